@@ -1,0 +1,93 @@
+"""The errors and the warning, and how they find the user's line."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+import warnings
+from types import FrameType
+
+_ENGINES = frozenset({"jax", "torch", "autograd", "cupy"})
+_NOT_THE_USERS = _ENGINES | {
+    "adinterface",
+    "adinterface_autograd",
+    "adinterface_finitediff",
+    "adinterface_jax",
+    "adinterface_native",
+    "adinterface_torch",
+    "array_api_compat",
+    "contextlib",
+    "functools",
+    "numpy",
+    "scipy",
+}
+
+
+class ADError(Exception):
+    """The base of every error that adinterface raises."""
+
+
+class BackendUnavailableError(ADError):
+    """A backend cannot run here. The message says why, and what to install."""
+
+
+class StructureError(ADError):
+    """An argument or a result has the wrong form. The message gives the path of the leaf."""
+
+
+class TraceError(ADError):
+    """`f` did something that would lose a derivative. The message gives the line and the remedy."""
+
+
+class UnsupportedError(ADError):
+    """The backend cannot compute what was asked."""
+
+
+class NotConcreteError(TraceError):
+    """A value was needed where only its shape and dtype are known, as during compilation."""
+
+
+class NoPushforwardError(UnsupportedError):
+    """Forward mode met an operation that only has a pullback."""
+
+
+class PerformanceWarning(UserWarning):
+    """The answer is right, but it came by a slow path. The message says how to avoid it."""
+
+
+def package_of(frame: FrameType) -> str:
+    """The top-level package whose code a frame runs."""
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back is not None and package_of(frame) in _NOT_THE_USERS:
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def user_line() -> str:
+    """`file:line` of the innermost running code that is not a library's."""
+    frame, _ = _user_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def user_line_of(error: BaseException) -> str:
+    """`file:line` of the user's innermost code in the traceback of `error`."""
+    lines = [
+        f"{frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if package_of(frame) not in _NOT_THE_USERS
+    ]
+    return lines[-1] if lines else user_line()
+
+
+def trace_error(what: str, remedy: str) -> TraceError:
+    """A `TraceError` that says what happened, on which line, and what to write instead."""
+    return TraceError(f"{what} (at {user_line()}).\n{remedy}")
+
+
+def warn_slow(message: str) -> None:
+    """Give a `PerformanceWarning` that points at the user's line."""
+    warnings.warn(message, PerformanceWarning, stacklevel=_user_frame()[1])

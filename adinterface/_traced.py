@@ -1,0 +1,103 @@
+"""The state of a traced array. `_frontend` gives it the behaviour of an `ndarray`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from adinterface._errors import trace_error
+from adinterface._libraries import Array, DType, Form, Shape
+
+if TYPE_CHECKING:
+    from adinterface._scope import Scope
+
+
+class TracedArray:
+    """The array that portable code sees: a mutable name for an immutable value of a backend.
+
+    Attributes:
+        _value: The backend's value. A write replaces it.
+        _scope: The innermost call that the value belongs to.
+        _active: One bit for each running differentiation that the value depends on.
+        _form: Whether it stands for an array, a NumPy scalar or a Python number.
+        _permuted: Whether NumPy might have laid the elements out in another order than C's.
+        _view: How it reads and writes the array it is a view of, if any.
+        _version: The number of writes, by which views know that they are stale.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_active",
+        "_form",
+        "_permuted",
+        "_scope",
+        "_value",
+        "_version",
+        "_view",
+        "dtype",
+        "shape",
+    )
+
+    def __init__(self, value: Any, shape: Shape, dtype: DType, scope: Scope, active: int = 0) -> None:
+        self._value = value
+        self.shape = shape
+        self.dtype = dtype
+        self._scope = scope
+        self._active = active
+        self._form: Form = "array" if shape else "scalar"
+        self._permuted = False
+        self._view: View | None = None
+        self._version = 0
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def _take(self, other: TracedArray) -> None:
+        """Hold what `other` holds."""
+        self._value, self._scope, self._active = other._value, other._scope, other._active
+
+    def _sync(self) -> TracedArray:
+        """Catch up with writes to the array that this is a view of."""
+        stale = []
+        array = self
+        while (view := array._view) is not None and view.seen != view.root._version:
+            stale.append((array, view))
+            array = view.parent
+        for array, view in reversed(stale):
+            view.require_certain()
+            array._take(view.read(view.parent))
+            view.seen = view.root._version
+        return self
+
+
+@dataclass(slots=True, eq=False)
+class View:
+    """The link from a view to the array it was taken from.
+
+    `read(parent)` gives the view's value, and works on plain arrays too. `write(parent, value)` gives the
+    parent's value after the view is set to `value`; it is `None` for a read-only view. A view is not
+    `certain` when NumPy would have made a view or a copy depending on a memory layout that is not known.
+    """
+
+    parent: TracedArray
+    root: TracedArray
+    read: Callable[[Array], Array]
+    write: Callable[[Array, Array], Array] | None
+    seen: int
+    certain: bool = True
+    layout: Array = None
+
+    def require_certain(self) -> None:
+        if not self.certain:
+            raise trace_error(
+                "An array and its reshaped form are both in use after a write to one of them, and whether "
+                "NumPy shares their memory depends on its layout",
+                "Call .copy() on the result of reshape to separate them, or on its argument to link them.",
+            )
