@@ -1,0 +1,1 @@
+"""The structure walker: nested objects to flat lists of leaves, and back."""

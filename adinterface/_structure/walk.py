@@ -1,0 +1,218 @@
+"""Flattening a structure, rebuilding it, and matching another structure against it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from adinterface._errors import StructureError
+from adinterface._libraries import library_of
+from adinterface._structure.frameworks import framework_node
+from adinterface._structure.nodes import DICT, FREE, FROZEN, LIST, TUPLE, Instance, Node, is_plain_class
+from adinterface._traced import TracedArray
+
+MAX_DEPTH = 200
+
+Skeleton: TypeAlias = Any
+"""A structure without its leaves: `None` for a leaf, or `(node, static, skeletons of the children)`."""
+
+_NODES: dict[type, Node | None] = {list: LIST, tuple: TUPLE, dict: DICT, np.ndarray: None, TracedArray: None}
+
+
+def register_node(cls: type, node: Node) -> None:
+    _NODES[cls] = node
+
+
+def node_of(value: object) -> Node | None:
+    """How to open a value, or `None` for a leaf."""
+    cls = type(value)
+    try:
+        return _NODES[cls]
+    except KeyError:
+        node = None
+        if library_of(value) is None:
+            node = framework_node(cls) or (Instance(cls) if is_plain_class(cls) else None)
+        _NODES[cls] = node
+        return node
+
+
+def _holds_arrays(root: object) -> bool:
+    seen, pending = {id(root): root}, [root]
+    while pending:
+        value = pending.pop()
+        node = node_of(value)
+        if node is None:
+            if type(value) is TracedArray or isinstance(value, np.ndarray) or library_of(value):
+                return True
+            continue
+        for child in node.split(value)[0]:
+            if id(child) not in seen:
+                seen[id(child)] = child
+                pending.append(child)
+    return False
+
+
+class _TooDeep(Exception):
+    """Collects the way down while it rises: `(container, label of the child taken)`, innermost first."""
+
+    def __init__(self) -> None:
+        self.steps: list[tuple[object, str]] = []
+
+    def explain(self, name: str) -> StructureError:
+        path, first_seen = name, {}
+        for container, label in reversed(self.steps):
+            if id(container) in first_seen:
+                return StructureError(
+                    f"{path} is {first_seen[id(container)]} again, so the structure has a cycle.\n"
+                    "Remove the reference back, or describe the type with ad.tree.register."
+                )
+            first_seen[id(container)] = path
+            path += label
+        return StructureError(
+            f"{path[:60]}... has more than {MAX_DEPTH} levels of nesting.\nKeep its arrays in a list."
+        )
+
+
+class Flat:
+    """A structure taken apart.
+
+    Attributes:
+        name: The root of its paths in errors, such as "x".
+        leaves: Every leaf, differentiated or not, at each place where it stands.
+        roles: The role of the leaf at each place.
+        modules: The stateful containers met, each with its node.
+
+    With `open_all`, objects that hold no array are opened too, so that a change inside one can be seen.
+    """
+
+    __slots__ = "_open_all", "leaves", "modules", "name", "roles", "skeleton"
+
+    def __init__(self, tree: Any, name: str = "x", *, open_all: bool = False) -> None:
+        self.name = name
+        self.leaves: list[Any] = []
+        self.roles: list[int] = []
+        self.modules: list[tuple[Node, Any]] = []
+        self._open_all = open_all
+        try:
+            self.skeleton: Skeleton = self.walk(tree, FREE, 0)
+        except _TooDeep as error:
+            raise error.explain(name) from None
+
+    def walk(self, value: Any, role: int, depth: int) -> Skeleton:
+        node = node_of(value)
+        if node is not None:
+            if type(node) is not Instance or not node.needs_arrays or _holds_arrays(value):
+                return self._open(node, value, role, depth)
+            # An object with no attributes is a marker, known by its identity.
+            if self._open_all and node.split(value)[0] and _is_finite_tree(value):
+                return self._open(node, value, max(role, FROZEN), depth)
+        self.leaves.append(value)
+        self.roles.append(role)
+        return None
+
+    def _open(self, node: Node, value: Any, role: int, depth: int) -> Skeleton:
+        if depth >= MAX_DEPTH:
+            raise _TooDeep
+        if node.stateful:
+            self.modules.append((node, value))
+        children, static = node.split(value)
+        roles = node.roles(static)
+        skeletons: list[Skeleton] = []
+        try:
+            for child in children:
+                child_role = role if roles is None else max(role, roles[len(skeletons)])
+                if type(child) is np.ndarray:
+                    self.leaves.append(child)
+                    self.roles.append(child_role)
+                    skeletons.append(None)
+                else:
+                    skeletons.append(self.walk(child, child_role, depth + 1))
+        except _TooDeep as error:
+            error.steps.append((value, node.label(static, len(skeletons))))
+            raise
+        return node, static, tuple(skeletons)
+
+    def build(self, leaves: Sequence[Any]) -> Any:
+        """The same structure with other leaves."""
+        return _build(self.skeleton, iter(leaves), "build")
+
+    def build_derivative(self, leaves: Sequence[Any]) -> Any:
+        """The structure that a derivative has, which for a module is not the module."""
+        return _build(self.skeleton, iter(leaves), "build_derivative")
+
+    def paths(self) -> list[str]:
+        """The path of each place, from `name`."""
+        return [self.name + path for path in _paths(self.skeleton)]
+
+    def path(self, place: int) -> str:
+        return self.paths()[place]
+
+    def match(self, other: Any, name: str) -> list[Any]:
+        """What `other` holds at each place. A `None` stands for every place below it."""
+        found: list[Any] = []
+        _match(self.skeleton, other, found, [name])
+        return found
+
+
+def _is_finite_tree(root: object) -> bool:
+    """Whether an object ends within a modest number of containers, which one with a cycle never does."""
+    pending = [(root, 0)]
+    for _ in range(10_000):
+        if not pending:
+            return True
+        value, depth = pending.pop()
+        if depth > 20:
+            break
+        if (node := node_of(value)) is not None:
+            pending += [(child, depth + 1) for child in node.split(value)[0]]
+    return False
+
+
+def _build(skeleton: Skeleton, leaves: Iterator[Any], method: str) -> Any:
+    if skeleton is None:
+        return next(leaves)
+    node, static, children = skeleton
+    built = [next(leaves) if child is None else _build(child, leaves, method) for child in children]
+    return getattr(node, method)(static, built)
+
+
+def _paths(skeleton: Skeleton) -> list[str]:
+    if skeleton is None:
+        return [""]
+    node, static, children = skeleton
+    return [node.label(static, i) + path for i, child in enumerate(children) for path in _paths(child)]
+
+
+def describe(value: object) -> str:
+    """A few words on a value, for an error."""
+    if value is None:
+        return "None"
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return f"an array of shape {tuple(value.shape)}"
+    if isinstance(value, dict):
+        return f"a dict with the keys {list(value)}"
+    if isinstance(value, list | tuple):
+        return f"a {type(value).__name__} of length {len(value)}"
+    name = type(value).__name__
+    return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
+
+
+def _match(skeleton: Skeleton, other: Any, found: list[Any], way: list[Any]) -> None:
+    if skeleton is None:
+        found.append(other)
+        return
+    node, static, children = skeleton
+    others = [None] * len(children) if other is None else node.match(static, other)
+    if others is None or len(others) != len(children):
+        path = way[0] + "".join(step[0].label(*step[1:]) for step in way[1:])
+        length = f" of length {len(children)}" if node in (LIST, TUPLE) else ""
+        raise StructureError(
+            f"{path} is {describe(other)}, where {node.describe(static)}{length} is expected.\n"
+            "Give it the same structure; ad.tree.zeros_like makes one."
+        )
+    for position, (child, other_child) in enumerate(zip(children, others, strict=True)):
+        way.append((node, static, position))
+        _match(child, other_child, found, way)
+        way.pop()
