@@ -1,0 +1,30 @@
+"""Checks on values, which compiled code must put off until it has run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from adinterface._errors import NotConcreteError
+from adinterface._libraries import Array
+from adinterface._scope import current, value_for
+from adinterface._traced import TracedArray
+
+
+def check(condition: Array, error: Callable[[], Exception]) -> None:
+    """Raise `error()` unless every element of `condition` is true.
+
+    Under compilation the condition becomes a flag. If the flag is false after a call, the call is repeated
+    uncompiled, and raises here. The caller must therefore stay safe whether or not the condition holds.
+    """
+    holds: Array = np.all(condition)
+    if type(holds) is TracedArray:
+        try:
+            holds = holds._scope.backend.to_array(holds._value)
+        except NotConcreteError:
+            if (scope := current()) is not None:
+                scope.checks.append(value_for(scope.backend, holds))
+            return
+    if not holds:
+        raise error()

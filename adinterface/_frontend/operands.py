@@ -1,0 +1,111 @@
+"""Whatever NumPy accepts as an array, made ready for a primitive; and NumPy's promotion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface import _primitives as p
+from adinterface._errors import trace_error
+from adinterface._libraries import NUMPY, Array, DType, library_of
+from adinterface._scope import Scope, current, innermost
+from adinterface._traced import TracedArray
+
+_NUMBERS = frozenset({float, int, bool, complex})
+_WEAK = {"f": float, "c": complex, "i": int, "b": bool}
+
+
+def operand(value: Any) -> Any:
+    """A traced array, a NumPy array or scalar, or a Python number, which promotes weakly."""
+    cls = type(value)
+    if cls is TracedArray or cls in _NUMBERS:
+        return value
+    library = library_of(value)
+    if library is not None and library is not NUMPY:
+        scope = current()
+        return library.to_numpy(value) if scope is None else scope.constant(value)
+    if isinstance(value, list | tuple) and _holds_traced(value):
+        return _from_nested(value)
+    if isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise trace_error(
+            f"A traced array met a {cls.__name__}, whose operations differ from an array's",
+            "Convert it first, with .filled(0.0) or np.asarray.",
+        )
+    array = value if library is NUMPY else np.asarray(value)
+    if array.dtype.kind == "O" and array.size and _holds_traced(items := array.ravel().tolist()):
+        return p.reshape(_from_nested(items), shape=array.shape)
+    if array.dtype.kind == "O":
+        array = np.array(array.tolist())
+    if array.dtype.kind in "OSUMm":
+        raise TypeError(f"A traced array cannot be combined with a {cls.__name__} of dtype {array.dtype}.")
+    return array
+
+
+def as_array(value: Any) -> Array:
+    """`operand`, with a Python number as an array of NumPy's default dtype."""
+    value = operand(value)
+    return np.asarray(value) if type(value) in _NUMBERS else value
+
+
+def _holds_traced(items: Sequence[Any]) -> bool:
+    return any(
+        type(item) is TracedArray
+        or (isinstance(item, list | tuple) and _holds_traced(item))
+        or (type(item) is np.ndarray and item.dtype.kind == "O")
+        or library_of(item) not in (None, NUMPY)
+        for item in items
+    )
+
+
+def _from_nested(items: Sequence[Any]) -> Array:
+    rows = promote(*(as_array(item) for item in items), weak=False)
+    shape = rows[0].shape
+    if any(row.shape != shape for row in rows):
+        raise ValueError("setting an array element with a sequence. The array has an inhomogeneous shape.")
+    return p.concat(*(p.reshape(row, shape=(1, *shape)) for row in rows), axis=0)
+
+
+def promotion_key(value: Any) -> Any:
+    """The dtype of an operand, or its Python type if it promotes weakly."""
+    if type(value) is TracedArray:
+        return _WEAK[value.dtype.kind] if value._form == "number" else value.dtype
+    return type(value) if type(value) in _NUMBERS else value.dtype
+
+
+def result_type(*operands: Any) -> DType:
+    """The dtype that NumPy would give to these operands together."""
+    keys = {(type(key), key): key for key in map(promotion_key, operands)}
+    return np.result_type(*(key() if isinstance(key, type) else key for key in keys.values()))
+
+
+def to_dtype(value: Any, dtype: DType, scope: Scope | None) -> Array:
+    """An operand as an array of `dtype`; a traced one if there is a `scope`."""
+    if type(value) is TracedArray:
+        return value if value.dtype == dtype else p.cast(value, dtype)
+    if scope is None:
+        return np.asarray(value, dtype)
+    return scope.scalar(value, dtype) if type(value) in _NUMBERS else scope.constant(value, dtype)
+
+
+def promote(*values: Any, weak: bool = True) -> list[Array]:
+    """Operands as arrays of their common dtype. With `weak=False`, numbers count as arrays."""
+    operands = [operand(value) if weak else as_array(value) for value in values]
+    dtype = result_type(*operands) if weak else np.result_type(*{array.dtype for array in operands})
+    scope = innermost(operands)
+    return [to_dtype(value, dtype, scope) for value in operands]
+
+
+def as_inexact(value: Any) -> Array:
+    """An array that is floating or complex: integers and booleans become float64."""
+    array = as_array(value)
+    return p.cast(array, np.dtype(float)) if array.dtype.kind in "biu" else array
+
+
+def fresh(array: Array) -> Array:
+    """The same values under a new name, so that a write to one does not reach the other."""
+    if type(array) is not TracedArray:
+        return np.array(array)
+    array._sync()
+    return TracedArray(array._value, array.shape, array.dtype, array._scope, array._active)

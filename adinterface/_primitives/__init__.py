@@ -1,0 +1,32 @@
+"""The primitives: the small set of operations that backends provide, with the one set of derivative rules.
+
+Each family is a module. A primitive is an attribute of this package, by its name.
+"""
+
+from __future__ import annotations
+
+from adinterface._primitives import activations, elementwise, reductions, shapes, special
+from adinterface._primitives.core import PRIMITIVES, Primitive, rule
+from adinterface._primitives.elementwise import cast
+from adinterface._primitives.shapes import Region, full
+
+__all__ = [
+    "PRIMITIVES",
+    "Primitive",
+    "Region",
+    "activations",
+    "cast",
+    "elementwise",
+    "full",
+    "reductions",
+    "rule",
+    "shapes",
+    "special",
+]
+
+
+def __getattr__(name: str) -> Primitive:
+    try:
+        return PRIMITIVES[name]
+    except KeyError:
+        raise AttributeError(f"There is no primitive called {name!r}.") from None

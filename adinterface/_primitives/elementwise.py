@@ -1,0 +1,374 @@
+"""Elementwise primitives and their rules. The conventions at kinks are settled here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adinterface._libraries import Array, DType, Shape, Spec, complex_dtype, real_dtype
+from adinterface._primitives.core import Primitive, define, rule
+
+BOOL = np.dtype(bool)
+
+
+def broadcast_shape(*args: Spec) -> Shape:
+    shape = args[0].shape
+    for arg in args:
+        if arg.shape and arg.shape != shape:
+            shape = _broadcast(shape, arg.shape) if shape else arg.shape
+    return shape
+
+
+def _broadcast(first: Shape, second: Shape) -> Shape:
+    rank = max(len(first), len(second))
+    pairs = zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second, strict=True)
+    shape = []
+    for a, b in pairs:
+        if a != b and a != 1 and b != 1:
+            shapes = f"{first}".replace(" ", "") + " " + f"{second}".replace(" ", "")
+            raise ValueError(f"operands could not be broadcast together with shapes {shapes} ")
+        shape.append(b if a == 1 else a)
+    return tuple(shape)
+
+
+def elementwise(name: str, dtype: Callable[[DType], DType] | None = None, **options: Any) -> Primitive:
+    """An elementwise primitive. `dtype` gives the result's dtype from the last argument's."""
+
+    def abstract(*args: Spec, **params: Any) -> tuple[Shape, DType]:
+        return broadcast_shape(*args), args[-1].dtype if dtype is None else dtype(args[-1].dtype)
+
+    options.setdefault("standard", lambda xp: getattr(xp, name, None))
+    return define(name, abstract, elementwise=True, **options)
+
+
+def _flat(name: str, **options: Any) -> Primitive:
+    return elementwise(name, differentiable=False, **options)
+
+
+def _predicate(name: str) -> Primitive:
+    return _flat(name, dtype=lambda _: BOOL)
+
+
+add = elementwise("add")
+subtract = elementwise("subtract")
+multiply = elementwise("multiply")
+divide = elementwise("divide")
+negative = elementwise("negative")
+square = elementwise("square")
+sqrt = elementwise("sqrt")
+pow = elementwise("pow")
+remainder = elementwise("remainder")
+exp = elementwise("exp")
+expm1 = elementwise("expm1")
+log = elementwise("log")
+log1p = elementwise("log1p")
+sin = elementwise("sin")
+cos = elementwise("cos")
+tan = elementwise("tan")
+asin = elementwise("asin")
+acos = elementwise("acos")
+atan = elementwise("atan")
+sinh = elementwise("sinh")
+cosh = elementwise("cosh")
+tanh = elementwise("tanh")
+asinh = elementwise("asinh")
+acosh = elementwise("acosh")
+atanh = elementwise("atanh")
+
+# These take real arguments only.
+abs = elementwise("abs")
+maximum = elementwise("maximum")
+minimum = elementwise("minimum")
+atan2 = elementwise("atan2")
+hypot = elementwise("hypot")
+sign = _flat("sign")
+floor = _flat("floor")
+ceil = _flat("ceil")
+trunc = _flat("trunc")
+round = _flat("round", numpy=np.rint)
+floor_divide = _flat("floor_divide")
+
+equal = _predicate("equal")
+not_equal = _predicate("not_equal")
+less = _predicate("less")
+less_equal = _predicate("less_equal")
+signbit = _predicate("signbit")
+
+# All but the shifts take booleans too.
+bitwise_and = _flat("bitwise_and")
+bitwise_or = _flat("bitwise_or")
+bitwise_xor = _flat("bitwise_xor")
+bitwise_invert = _flat("bitwise_invert")
+bitwise_left_shift = _flat("bitwise_left_shift")
+bitwise_right_shift = _flat("bitwise_right_shift")
+
+# These take complex arguments only.
+conj = elementwise("conj", linear=True)
+real = elementwise("real", real_dtype, linear=True)
+imag = elementwise("imag", real_dtype, linear=True)
+
+
+def _join_parts(re: Array, im: Array) -> Array:
+    z = np.empty(broadcast_shape(re, im), complex_dtype(re.dtype))
+    z.real, z.imag = re, im
+    return z
+
+
+complex = elementwise("complex", complex_dtype, standard=None, numpy=_join_parts, linear=True)
+"""`re + 1j * im` from two real arrays, exact at infinities."""
+
+where = elementwise("where", linear=True)
+stop_gradient = _flat("stop_gradient", standard=None, numpy=lambda x: x)
+
+
+def _astype_kernel(xp: Any) -> Callable[..., Array]:
+    return lambda x, dtype: xp.astype(x, getattr(xp, dtype.name))
+
+
+astype = define(
+    "astype",
+    lambda x, dtype: (x.shape, dtype),
+    standard=_astype_kernel,
+    numpy=lambda x, dtype: x.astype(dtype),
+    elementwise=True,
+    linear=True,
+)
+"""Never from complex to real: `real` does that."""
+
+
+@rule(add, 0)
+@rule(add, 1)
+@rule(subtract, 0)
+@rule(remainder, 0)
+def _(dy: Array, y: Spec, a: Spec, b: Spec) -> Array:
+    return dy
+
+
+@rule(subtract, 1)
+def _(dy: Array, y: Spec, a: Spec, b: Spec) -> Array:
+    return -dy
+
+
+@rule(multiply, 0)
+def _(dy: Array, y: Spec, a: Spec, b: Array) -> Array:
+    return dy * b
+
+
+@rule(multiply, 1)
+def _(dy: Array, y: Spec, a: Array, b: Spec) -> Array:
+    return dy * a
+
+
+@rule(divide, 0)
+def _(dy: Array, y: Spec, a: Spec, b: Array) -> Array:
+    return dy / b
+
+
+@rule(divide, 1)
+def _(dy: Array, y: Array, a: Spec, b: Array) -> Array:
+    return -(dy / b) * y
+
+
+@rule(remainder, 1)
+def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
+    return -dy * (a // b)
+
+
+@rule(negative)
+def _(dy: Array, y: Spec, x: Spec) -> Array:
+    return -dy
+
+
+@rule(square)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy * (2 * x)
+
+
+@rule(sqrt)
+def _(dy: Array, y: Array, x: Spec) -> Array:
+    return dy / (2 * y)
+
+
+@rule(pow, 0)
+def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
+    # 0**0 is the constant 1. The base is changed, not the exponent, so that the mixed derivative survives.
+    return dy * (b * np.where((a == 0) & (b == 0), 1, a) ** (b - 1))
+
+
+@rule(pow, 1)
+def _(dy: Array, y: Array, a: Array, b: Spec) -> Array:
+    return dy * (y * np.log(np.where(a == 0, 1, a)))
+
+
+@rule(exp)
+def _(dy: Array, y: Array, x: Spec) -> Array:
+    return dy * y
+
+
+@rule(expm1)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy * np.exp(x)
+
+
+@rule(log)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy / x
+
+
+@rule(log1p)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy / (1 + x)
+
+
+@rule(sin)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy * np.cos(x)
+
+
+@rule(cos)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return -dy * np.sin(x)
+
+
+@rule(tan)
+def _(dy: Array, y: Array, x: Spec) -> Array:
+    return dy * (1 + y * y)
+
+
+@rule(asin)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy / np.sqrt((1 - x) * (1 + x))
+
+
+@rule(acos)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return -dy / np.sqrt((1 - x) * (1 + x))
+
+
+@rule(atan)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy / (1 + x * x)
+
+
+@rule(sinh)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy * np.cosh(x)
+
+
+@rule(cosh)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy * np.sinh(x)
+
+
+@rule(tanh)
+def _(dy: Array, y: Array, x: Spec) -> Array:
+    return dy * (1 - y * y)
+
+
+@rule(asinh)
+def _(dy: Array, y: Array, x: Spec) -> Array:
+    return dy / np.cosh(y)
+
+
+@rule(acosh)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy / (np.sqrt(x - 1) * np.sqrt(x + 1))
+
+
+@rule(atanh)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy / ((1 - x) * (1 + x))
+
+
+@rule(abs)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy * np.sign(x)
+
+
+def _share(dy: Array, loses: Array, ties: Array) -> Array:
+    return np.where(loses, 0, np.where(ties, 0.5 * dy, dy))
+
+
+@rule(maximum, 0)
+@rule(minimum, 1)
+def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
+    return _share(dy, a < b, a == b)
+
+
+@rule(maximum, 1)
+@rule(minimum, 0)
+def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
+    return _share(dy, b < a, a == b)
+
+
+def _over_radius(x: Array, radius: Array) -> Array:
+    return x / np.where(radius == 0, 1, radius)
+
+
+@rule(hypot, 0)
+def _(dy: Array, y: Array, a: Array, b: Spec) -> Array:
+    return dy * _over_radius(a, y)
+
+
+@rule(hypot, 1)
+def _(dy: Array, y: Array, a: Spec, b: Array) -> Array:
+    return dy * _over_radius(b, y)
+
+
+@rule(atan2, 0)
+def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
+    return dy * _over_radius(b, a * a + b * b)
+
+
+@rule(atan2, 1)
+def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
+    return -dy * _over_radius(a, a * a + b * b)
+
+
+@rule(where, 1)
+def _(dy: Array, y: Spec, condition: Array, a: Spec, b: Spec) -> Array:
+    return np.where(condition, dy, 0)
+
+
+@rule(where, 2)
+def _(dy: Array, y: Spec, condition: Array, a: Spec, b: Spec) -> Array:
+    return np.where(condition, 0, dy)
+
+
+@rule(conj)
+def _(dy: Array, y: Spec, x: Spec) -> Array:
+    return conj(dy)
+
+
+@rule(real)
+def _(dy: Array, y: Spec, x: Spec) -> Array:
+    return astype(dy, dtype=x.dtype)
+
+
+@rule(imag)
+def _(dy: Array, y: Spec, x: Spec) -> Array:
+    return complex(np.zeros((), dy.dtype), -dy)
+
+
+@rule(complex, 0)
+def _(dy: Array, y: Spec, re: Spec, im: Spec) -> Array:
+    return real(dy)
+
+
+@rule(complex, 1)
+def _(dy: Array, y: Spec, re: Spec, im: Spec) -> Array:
+    return -imag(dy)
+
+
+@rule(astype)
+def _(dy: Array, y: Spec, x: Spec, *, dtype: DType) -> Array:
+    return cast(dy, x.dtype)
+
+
+def cast(x: Array, dtype: DType) -> Array:
+    """`x` in another dtype, without its imaginary part if that dtype is real."""
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        x = x != 0 if dtype.kind == "b" else real(x)
+    return x if x.dtype == dtype else astype(x, dtype=dtype)

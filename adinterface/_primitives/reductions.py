@@ -1,0 +1,122 @@
+"""Reductions, scans and the matrix product, and their rules.
+
+A reduction takes sorted, non-negative `axes`, at least one, and keeps them with length one. It keeps its
+argument's dtype.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from adinterface._libraries import Array, DType, Shape, Spec
+from adinterface._primitives.core import Primitive, define, rule, same_spec
+from adinterface._primitives.elementwise import astype, broadcast_shape
+from adinterface._primitives.shapes import broadcast_to, flip, permute_dims
+
+INDEX = np.dtype(np.int64)
+
+
+def reduced(x: Spec, axes: Shape) -> tuple[Shape, DType]:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype
+
+
+sum = define(
+    "sum",
+    reduced,
+    standard=lambda xp: lambda x, axes: xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True),
+    numpy=lambda x, axes: np.add.reduce(x, axes, x.dtype, None, True),
+    linear=True,
+)
+
+
+def _extreme(name: str, ufunc: np.ufunc) -> Primitive:
+    return define(
+        name,
+        reduced,
+        standard=lambda xp: lambda x, axes: getattr(xp, name)(x, axis=axes, keepdims=True),
+        numpy=lambda x, axes: ufunc.reduce(x, axes, None, None, True),
+    )
+
+
+def _position_of_extreme(name: str) -> Primitive:
+    return define(
+        name,
+        lambda x, axis: (reduced(x, (axis,))[0], INDEX),
+        standard=lambda xp: lambda x, axis: getattr(xp, name)(x, axis=axis, keepdims=True),
+        differentiable=False,
+    )
+
+
+max = _extreme("max", np.maximum)
+min = _extreme("min", np.minimum)
+argmax = _position_of_extreme("argmax")
+argmin = _position_of_extreme("argmin")
+
+cumulative_sum = define(
+    "cumulative_sum",
+    same_spec,
+    standard=lambda xp: lambda x, axis: xp.cumulative_sum(x, axis=axis, dtype=x.dtype),
+    numpy=lambda x, axis: np.add.accumulate(x, axis, x.dtype),
+    linear=True,
+)
+
+argsort = define(
+    "argsort",
+    lambda x: (x.shape, INDEX),
+    standard=lambda xp: lambda x: xp.argsort(x, axis=-1, stable=True),
+    batches=True,
+    differentiable=False,
+)
+"""The stable order along the last axis."""
+
+
+def _product(a: Spec, b: Spec) -> tuple[Shape, DType]:
+    batch: Shape = ()
+    if len(a.shape) > 2 or len(b.shape) > 2:
+        batch = broadcast_shape(Spec(a.shape[:-2], a.dtype), Spec(b.shape[:-2], b.dtype))
+    return (*batch, a.shape[-2], b.shape[-1]), a.dtype
+
+
+def _numpy_product(a: Array, b: Array) -> Any:
+    # An outer product is faster as a multiplication, and BLAS cannot take a broadcast matrix.
+    if a.shape[-1] == 1:
+        return a * b
+    return np.matmul(a.copy() if 0 in a.strides[-2:] else a, b.copy() if 0 in b.strides[-2:] else b)
+
+
+matmul = define("matmul", _product, standard=lambda xp: xp.matmul, numpy=_numpy_product)
+"""The product of arrays of two or more axes, whose leading axes broadcast."""
+
+
+def transposed(x: Array) -> Array:
+    """`x` with its last two axes swapped."""
+    return permute_dims(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+@rule(sum)
+def _(dy: Array, y: Spec, x: Spec, *, axes: Shape) -> Array:
+    return broadcast_to(dy, shape=x.shape)
+
+
+@rule(max)
+@rule(min)
+def _(dy: Array, y: Array, x: Array, *, axes: Shape) -> Array:
+    chosen = astype(x == y, dtype=x.dtype)
+    return chosen * (dy / sum(chosen, axes=axes))
+
+
+@rule(cumulative_sum)
+def _(dy: Array, y: Spec, x: Spec, *, axis: int) -> Array:
+    return flip(cumulative_sum(flip(dy, axes=(axis,)), axis=axis), axes=(axis,))
+
+
+@rule(matmul, 0)
+def _(dy: Array, y: Spec, a: Spec, b: Array) -> Array:
+    return matmul(dy, transposed(b))
+
+
+@rule(matmul, 1)
+def _(dy: Array, y: Spec, a: Array, b: Spec) -> Array:
+    return matmul(transposed(a), dy)

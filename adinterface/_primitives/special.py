@@ -1,0 +1,67 @@
+"""Special functions of real arguments, and their rules. SciPy is imported when one is first computed."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from adinterface._backend import Kernel
+from adinterface._libraries import Array, Spec
+from adinterface._primitives.core import Primitive, rule
+from adinterface._primitives.elementwise import elementwise
+
+
+def scipy_kernel(name: str) -> Kernel:
+    """A function of `scipy.special` that keeps its argument's dtype."""
+
+    def kernel(x: Array) -> Any:
+        import scipy.special
+
+        return getattr(scipy.special, name)(x).astype(x.dtype, copy=False)
+
+    return kernel
+
+
+def _special(name: str, scipy_name: str) -> Primitive:
+    return elementwise(name, standard=None, numpy=scipy_kernel(scipy_name))
+
+
+sigmoid = _special("sigmoid", "expit")
+erf = _special("erf", "erf")
+erfc = _special("erfc", "erfc")
+logaddexp = elementwise("logaddexp")
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+
+@rule(sigmoid)
+def _(dy: Array, y: Array, x: Spec) -> Array:
+    return dy * (y * (1 - y))
+
+
+@rule(erf)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy * (_ERF_SLOPE * np.exp(-x * x))
+
+
+@rule(erfc)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy * (-_ERF_SLOPE * np.exp(-x * x))
+
+
+def _gap(a: Array, b: Array) -> Array:
+    """`a - b`, and zero between equal infinities."""
+    both_infinite = (a == b) & np.isinf(a)
+    return np.where(both_infinite, 0, a) - np.where(both_infinite, 0, b)
+
+
+@rule(logaddexp, 0)
+def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
+    return dy * sigmoid(_gap(a, b))
+
+
+@rule(logaddexp, 1)
+def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
+    return dy * sigmoid(_gap(b, a))

@@ -1,0 +1,146 @@
+"""What NumPy lacks, on each backend's own kernels.
+
+Every function takes traced arrays, ordinary arrays of any library, and a framework's raw tracers.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from adinterface import _primitives as p
+from adinterface._frontend.operands import as_inexact
+from adinterface._frontend.reducing import axes_of, reduce
+from adinterface._libraries import Array
+from adinterface._styles import call_portably
+
+__all__ = [
+    "erf",
+    "gelu",
+    "log_softmax",
+    "logsumexp",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+]
+
+
+def _real(x: Any, name: str) -> Array:
+    array = as_inexact(x)
+    if array.dtype.kind == "c":
+        raise TypeError(f"ops.{name} takes real numbers, not {array.dtype}. Apply it to x.real or np.abs(x).")
+    return array
+
+
+def _elementwise(primitive: p.Primitive, x: Any, **params: Any) -> Array:
+    def apply(x: Any) -> Array:
+        result = primitive(_real(x, primitive.name), **params)
+        return result if result.shape else result[()]
+
+    return call_portably(apply, x)
+
+
+def _normalised(primitive: p.Primitive, x: Any, axis: Any) -> Array:
+    def apply(x: Any) -> Array:
+        array = _real(x, primitive.name)
+        if not array.size:
+            return array.copy()
+        axes = axes_of(array, axis)
+        return (
+            primitive(array, axes=axes) if axes else primitive(array[..., None], axes=(array.ndim,))[..., 0]
+        )
+
+    return call_portably(apply, x)
+
+
+def relu(x: Array) -> Array:
+    """`max(x, 0)`, with derivative 0 at 0.
+
+    >>> ops.relu(np.array([-1.0, 2.0]))
+    array([0., 2.])
+    """
+    return _elementwise(p.relu, x)
+
+
+def sigmoid(x: Array) -> Array:
+    """`1 / (1 + exp(-x))`, finite with its derivative at any `x`.
+
+    >>> ops.sigmoid(np.array([-1000.0, 0.0]))
+    array([0. , 0.5])
+    """
+    return _elementwise(p.sigmoid, x)
+
+
+def softplus(x: Array) -> Array:
+    """`log(1 + exp(x))`, without overflow.
+
+    >>> ops.softplus(np.array([1000.0]))
+    array([1000.])
+    """
+    return _elementwise(p.softplus, x)
+
+
+def gelu(x: Array, approximate: bool = False) -> Array:
+    """`x` times the normal distribution function of `x`, or its tanh approximation.
+
+    >>> ops.gelu(np.array([1.0])).round(4)
+    array([0.8413])
+    """
+    if approximate not in (True, False):
+        raise ValueError(f"approximate must be True or False, not {approximate!r}.")
+    return _elementwise(p.gelu, x, approximate=bool(approximate))
+
+
+def silu(x: Array) -> Array:
+    """`x * sigmoid(x)`.
+
+    >>> ops.silu(np.array([0.0, 1.0])).round(4)
+    array([0.    , 0.7311])
+    """
+    return _elementwise(p.silu, x)
+
+
+def erf(x: Array) -> Array:
+    """The error function.
+
+    >>> ops.erf(np.array([1.0])).round(4)
+    array([0.8427])
+    """
+    return _elementwise(p.erf, x)
+
+
+def logsumexp(x: Array, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> Array:
+    """`log(sum(exp(x), axis))`, without overflow. By default it sums over every axis.
+
+    >>> ops.logsumexp(np.array([[1000.0, -np.inf]]), axis=1)
+    array([1000.])
+    """
+
+    def apply(x: Any) -> Array:
+        array = _real(x, "logsumexp")
+        if not array.size:
+            return array.sum(axis, keepdims=keepdims) - float("inf")
+        result = reduce(p.logsumexp, array, axes_of(array, axis), keepdims)
+        return result if result.shape else result[()]
+
+    return call_portably(apply, x)
+
+
+def softmax(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
+    """`exp(x) / sum(exp(x), axis)`, without overflow. By default it normalises the last axis.
+
+    >>> ops.softmax(np.array([[0.0, 0.0], [1000.0, 0.0]]))
+    array([[0.5, 0.5],
+           [1. , 0. ]])
+    """
+    return _normalised(p.softmax, x, axis)
+
+
+def log_softmax(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
+    """`log(softmax(x, axis))`, without overflow.
+
+    >>> ops.log_softmax(np.array([1000.0, 0.0]))
+    array([    0., -1000.])
+    """
+    return _normalised(p.log_softmax, x, axis)
