@@ -1,0 +1,92 @@
+"""Differentiate one function with any engine: `gradient(f, backend, x, *constants)`."""
+
+from adinterface import _frontend, ops, tree  # noqa: F401
+from adinterface._errors import (
+    ADError,
+    BackendUnavailableError,
+    PerformanceWarning,
+    StructureError,
+    TraceError,
+    UnsupportedError,
+)
+from adinterface._operators.forward import (
+    derivative,
+    pushforward,
+    value_and_derivative,
+    value_and_pushforward,
+)
+from adinterface._operators.jacobian import jacobian, value_and_jacobian
+from adinterface._operators.reverse import (
+    evaluate,
+    gradient,
+    pullback,
+    value_and_gradient,
+    value_and_pullback,
+    vjp,
+)
+from adinterface._operators.second_order import (
+    gradient_and_hvp,
+    hessian,
+    hvp,
+    second_derivative,
+    value_derivative_and_second_derivative,
+    value_gradient_and_hessian,
+)
+from adinterface._prepare.prepared import prepare
+from adinterface._selectors import (
+    AutoAutograd,
+    AutoCuPy,
+    AutoFiniteDiff,
+    AutoJAX,
+    AutoNumPy,
+    AutoTorch,
+    SecondOrder,
+    available_backends,
+    backend,
+)
+from adinterface._stopping import stop_gradient
+from adinterface._styles import portable, raw
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ADError",
+    "AutoAutograd",
+    "AutoCuPy",
+    "AutoFiniteDiff",
+    "AutoJAX",
+    "AutoNumPy",
+    "AutoTorch",
+    "BackendUnavailableError",
+    "PerformanceWarning",
+    "SecondOrder",
+    "StructureError",
+    "TraceError",
+    "UnsupportedError",
+    "available_backends",
+    "backend",
+    "derivative",
+    "evaluate",
+    "gradient",
+    "gradient_and_hvp",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "ops",
+    "portable",
+    "prepare",
+    "pullback",
+    "pushforward",
+    "raw",
+    "second_derivative",
+    "stop_gradient",
+    "tree",
+    "value_and_derivative",
+    "value_and_gradient",
+    "value_and_jacobian",
+    "value_and_pullback",
+    "value_and_pushforward",
+    "value_derivative_and_second_derivative",
+    "value_gradient_and_hessian",
+    "vjp",
+]

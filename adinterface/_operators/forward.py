@@ -1,0 +1,81 @@
+"""The operators that push forward: `pushforward` and `derivative`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from adinterface._errors import StructureError
+from adinterface._operators.call import Call
+from adinterface._operators.results import operator
+from adinterface._operators.reverse import Function, first_order
+from adinterface._selectors import Selector
+from adinterface._structure.parameters import spec_of
+from adinterface._structure.walk import describe
+
+_UNIT = object()
+
+
+def _pushforward(
+    op: Function, f: Function, backend: Selector, x: Any, dx: Any, constants: Any, has_aux: bool, out: Any
+) -> Any:
+    call = Call(f, backend, x, constants, has_aux)
+    if dx is _UNIT:
+        if call.x.flat.skeleton is not None or spec_of(x).shape:
+            raise StructureError(
+                f"A derivative needs x to be one number, but x is {describe(x)}.\n"
+                "Use ad.gradient or ad.jacobian, or ad.pushforward along one direction."
+            )
+        dx = 1
+    with call.context():
+        inputs = call.inputs()
+        outputs, aux, pushed = call.calculus().jvp(call.function, inputs, call.tangents(dx, "dx", inputs))
+        call.receive(outputs, aux)
+        return first_order(op, call, call.like_y(pushed), has_aux, out)
+
+
+@operator(tangents=1)
+def pushforward(
+    f: Function, backend: Selector, x: Any, dx: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """The product of the Jacobian with `dx`, which is like `x`. It has the structure of `y`.
+
+    >>> ad.pushforward(lambda x: x**2, ad.AutoNumPy(), np.array([1.0, 2.0]), np.array([1.0, 10.0]))
+    array([ 2., 40.])
+    """
+    return _pushforward(pushforward, f, backend, x, dx, constants, has_aux, out)
+
+
+@operator(tangents=1, value=True)
+def value_and_pushforward(
+    f: Function, backend: Selector, x: Any, dx: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """`(y, pushforward)`, or `((y, aux), pushforward)` with `has_aux=True`.
+
+    >>> ad.value_and_pushforward(lambda x: x**2, ad.AutoNumPy(), 3.0, 10.0)
+    (9.0, 60.0)
+    """
+    return _pushforward(value_and_pushforward, f, backend, x, dx, constants, has_aux, out)
+
+
+@operator()
+def derivative(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """The derivative at a number `x`. It has the structure of `y`.
+
+    >>> ad.derivative(lambda t: t * np.array([1.0, 2.0]), ad.AutoNumPy(), 3.0)
+    array([1., 2.])
+    """
+    return _pushforward(derivative, f, backend, x, _UNIT, constants, has_aux, out)
+
+
+@operator(value=True)
+def value_and_derivative(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """`(y, derivative)`, or `((y, aux), derivative)` with `has_aux=True`.
+
+    >>> ad.value_and_derivative(lambda t: t**2, ad.AutoNumPy(), 3.0)
+    (9.0, 6.0)
+    """
+    return _pushforward(value_and_derivative, f, backend, x, _UNIT, constants, has_aux, out)

@@ -1,0 +1,136 @@
+"""Dense Jacobians, by rows or by columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface import _primitives as p
+from adinterface._backend import Values, ValuesMap
+from adinterface._checks import check
+from adinterface._errors import NoPushforwardError, UnsupportedError
+from adinterface._frontend.views import with_shape
+from adinterface._libraries import Array, Spec, complex_dtype, real_dtype
+from adinterface._operators.calculus import Calculus, real_specs, size_of, spans
+from adinterface._operators.call import Call
+from adinterface._operators.results import operator
+from adinterface._operators.reverse import Function, first_order
+from adinterface._selectors import Selector
+
+MAX_ENTRIES = 2**28
+
+
+def require_fits(rows: int, columns: int, what: str, instead: str) -> None:
+    if rows * columns > MAX_ENTRIES:
+        raise UnsupportedError(
+            f"A dense {what} of {rows:,} by {columns:,} has more than 2**28 entries.\n"
+            f"Use {instead} for products with it, which need no matrix."
+        )
+
+
+def _responses(calculus: Calculus, linear: ValuesMap, domain: Sequence[Spec], image: Sequence[Spec]) -> Any:
+    """`[a][b]`: the responses of leaf `b` of the image to the real, then the imaginary, basis of leaf `a`.
+
+    Each has the shape of leaf `a` followed by that of leaf `b`.
+    """
+    stacked = calculus.on_basis(linear, domain, image)
+    remaining = iter(spans(real_specs(domain)))
+    responses = []
+    for a in domain:
+        own = [next(remaining) for _ in real_specs([a])]
+        responses.append(
+            [
+                [with_shape(rows[start:stop], a.shape + b.shape) for start, stop in own]
+                for rows, b in zip(stacked, image, strict=True)
+            ]
+        )
+    return responses
+
+
+def _not_holomorphic() -> Exception:
+    return UnsupportedError(
+        "The function is not holomorphic, so no single complex matrix is its Jacobian (for a Hessian, the "
+        "function is the gradient).\nPass the real and imaginary parts as separate real arrays, or use "
+        "ad.pushforward, ad.pullback or ad.hvp."
+    )
+
+
+def _block(parts: Sequence[Array], by_rows: bool, y: Spec, x: Spec) -> Array:
+    """One block, of shape `y.shape + x.shape`, from the responses to real and imaginary basis vectors."""
+    block = parts[0]
+    if len(parts) == 1:
+        # A real y has the gradient's convention as it stands, and a real x needs none.
+        pass
+    elif block.dtype.kind != "c":
+        block = p.complex(*parts)
+    else:
+        # Holomorphic means linear over the complex numbers, and then so is the adjoint.
+        if block.size:
+            scale = np.max(np.abs(block)) + np.max(np.abs(parts[1]))
+            tolerance = max(float(np.finfo(real_dtype(spec.dtype)).eps) for spec in (x, y)) ** 0.3
+            check(~(np.abs(parts[1] - 1j * block) > tolerance * scale), _not_holomorphic)
+        block = p.conj(block) if by_rows else block
+    if not by_rows and x.shape and y.shape:
+        block = p.permute_dims(block, axes=(*range(len(x.shape), block.ndim), *range(len(x.shape))))
+    return p.cast(block, complex_dtype(x.dtype) if y.dtype.kind == "c" else x.dtype)
+
+
+def _blocks(call: Call, inputs: Values) -> list[list[Array]]:
+    """The block for each leaf of `y` and each leaf of `x`, from the cheaper of rows and columns."""
+    calculus = call.calculus()
+    by_forward = calculus.goes_forward
+    outputs, aux, linear = (calculus.forward if by_forward else calculus.reverse)(call.function, inputs)
+    xs, ys = calculus.specs(inputs), calculus.specs(outputs)
+    require_fits(size_of(ys), size_of(xs), "Jacobian", "ad.pushforward or ad.pullback")
+    call.receive(outputs, aux)
+    if by_forward or (calculus.mode is None and size_of(xs) < size_of(ys)):
+        try:
+            columns = _responses(calculus, linear if by_forward else calculus.adjoint(linear, ys), xs, ys)
+            return [[_block(columns[j][i], False, y, x) for j, x in enumerate(xs)] for i, y in enumerate(ys)]
+        except NoPushforwardError:
+            if by_forward:
+                raise
+    rows = _responses(calculus, linear, ys, xs)
+    return [[_block(rows[i][j], True, y, x) for j, x in enumerate(xs)] for i, y in enumerate(ys)]
+
+
+def _jacobian(
+    op: Function, f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, out: Any
+) -> Any:
+    call = Call(f, backend, x, constants, has_aux)
+    with call.context():
+        rows = []
+        for blocks, y in zip(_blocks(call, call.inputs()), call.outputs, strict=True):
+            likes = [like.for_other_shapes() for like in call.likes] if y.shape else call.likes
+            pairs = zip(call.calculus().unwrap(blocks), likes, strict=True)
+            rows.append(call.x.derivative([call.export(*pair) for pair in pairs]))
+        return first_order(op, call, call.y_parameters.derivative(rows), has_aux, out)
+
+
+@operator()
+def jacobian(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """The Jacobian, of shape `y.shape + x.shape`. For structures, a `y` whose leaves are `x`s.
+
+    Where `x` is complex, a real `y` has gradients for rows, and a complex `y` must be holomorphic.
+
+    >>> ad.jacobian(lambda x: x * x[0], ad.AutoNumPy(), np.array([2.0, 3.0]))
+    array([[4., 0.],
+           [3., 2.]])
+    """
+    return _jacobian(jacobian, f, backend, x, constants, has_aux, out)
+
+
+@operator(value=True)
+def value_and_jacobian(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """`(y, jacobian)`, or `((y, aux), jacobian)` with `has_aux=True`.
+
+    >>> ad.value_and_jacobian(lambda x: x**2, ad.AutoNumPy(), np.array([3.0]))
+    (array([9.]), array([[6.]]))
+    """
+    return _jacobian(value_and_jacobian, f, backend, x, constants, has_aux, out)

@@ -1,0 +1,172 @@
+"""The operators that pull back: `gradient`, `pullback` and `vjp`; and `evaluate`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adinterface._errors import StructureError
+from adinterface._operators.call import Call
+from adinterface._operators.results import FORMS, fill, operator
+from adinterface._selectors import Selector
+from adinterface._structure.parameters import spec_of
+from adinterface._structure.walk import describe
+
+Function = Callable[..., Any]
+
+
+def first_order(op: Function, call: Call, derivative: Any, has_aux: bool, out: Any) -> Any:
+    """The result of a first-order operator, in the form that `op` has."""
+    form = FORMS[op]
+    if form.value:
+        return form.fill((call.value(), derivative), has_aux, out)
+    return form.fill((derivative, call.aux()) if has_aux else derivative, has_aux, out)
+
+
+def _require_one_real_number(call: Call) -> None:
+    y = call.y
+    if y.flat.skeleton is not None:
+        raise StructureError(
+            f"gradient needs f to return one real number, but y is {describe(y.flat.build(y.flat.leaves))}.\n"
+            "If f returns (loss, something else), pass has_aux=True. For several outputs use ad.jacobian."
+        )
+    leaf = y.flat.leaves[0]
+    if not call.outputs and not isinstance(leaf, int) and not hasattr(leaf, "dtype"):
+        raise StructureError(
+            f"gradient needs f to return one real number, but y is {describe(leaf)}.\nMake f return its result."
+        )
+    spec = call.calculus().specs(call.outputs)[0] if call.outputs else spec_of(leaf)
+    if math.prod(spec.shape) != 1:
+        raise StructureError(
+            f"gradient needs f to return one real number, but y is an array of shape {spec.shape}.\n"
+            "Reduce it, as with np.sum(y), or use ad.jacobian or ad.pullback."
+        )
+    if spec.dtype.kind == "c":
+        raise StructureError(
+            "gradient needs f to return one real number, but y is complex.\n"
+            "Return np.real(y) or np.abs(y), or use ad.jacobian or ad.pullback."
+        )
+
+
+def _gradient(
+    op: Function, f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, out: Any
+) -> Any:
+    call = Call(f, backend, x, constants, has_aux)
+    with call.context():
+        calculus = call.calculus()
+        outputs, aux, pull = calculus.vjp(call.function, call.inputs())
+        call.receive(outputs, aux)
+        _require_one_real_number(call)
+        seeds = [call.backend.constant(np.ones(*spec)) for spec in calculus.specs(outputs)]
+        return first_order(op, call, call.like_x(pull(seeds)), has_aux, out)
+
+
+@operator()
+def gradient(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """The gradient in `x` of `f(x, *constants)`, which returns one real number. It has the structure of `x`.
+
+    With `has_aux=True`, `f` returns `(y, aux)` and the result is `(gradient, aux)`. With `out=`, the
+    gradient is written into the arrays of `out`.
+
+    >>> ad.gradient(lambda p, c: np.sum(c * p["w"] ** 2), ad.AutoNumPy(), {"w": np.array([1.0, 2.0])}, 3.0)
+    {'w': array([ 6., 12.])}
+    """
+    return _gradient(gradient, f, backend, x, constants, has_aux, out)
+
+
+@operator(value=True)
+def value_and_gradient(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """`(y, gradient)`, or `((y, aux), gradient)` with `has_aux=True`.
+
+    >>> ad.value_and_gradient(lambda x: x**3, ad.AutoNumPy(), 2.0)
+    (8.0, 12.0)
+    """
+    return _gradient(value_and_gradient, f, backend, x, constants, has_aux, out)
+
+
+def _pullback(
+    op: Function, f: Function, backend: Selector, x: Any, dy: Any, constants: Any, has_aux: bool, out: Any
+) -> Any:
+    call = Call(f, backend, x, constants, has_aux)
+    with call.context():
+        outputs, aux, pull = call.calculus().vjp(call.function, call.inputs())
+        call.receive(outputs, aux)
+        return first_order(
+            op, call, call.like_x(pull(call.tangents(dy, "dy", outputs, of_y=True))), has_aux, out
+        )
+
+
+@operator(tangents=1)
+def pullback(
+    f: Function, backend: Selector, x: Any, dy: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """The product of `dy`, which is like `y`, with the Jacobian. It has the structure of `x`.
+
+    >>> ad.pullback(lambda x: x**2, ad.AutoNumPy(), np.array([1.0, 2.0]), np.array([1.0, 10.0]))
+    array([ 2., 40.])
+    """
+    return _pullback(pullback, f, backend, x, dy, constants, has_aux, out)
+
+
+@operator(tangents=1, value=True)
+def value_and_pullback(
+    f: Function, backend: Selector, x: Any, dy: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """`(y, pullback)`, or `((y, aux), pullback)` with `has_aux=True`.
+
+    >>> ad.value_and_pullback(lambda x: x**2, ad.AutoNumPy(), 3.0, 10.0)
+    (9.0, 60.0)
+    """
+    return _pullback(value_and_pullback, f, backend, x, dy, constants, has_aux, out)
+
+
+@operator(value=True)
+def vjp(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """`(y, pull)`, where `pull(dy)` is the pullback at `x`.
+
+    `pull` can be called many times. On a backend with a reverse mode it never runs `f` again, whatever the
+    selector's `mode`. With `out=`, here or in `pull`, it writes into the arrays of `out`.
+
+    >>> y, pull = ad.vjp(lambda x: x**2, ad.AutoNumPy(), 3.0)
+    >>> y, pull(1.0), pull(10.0)
+    (9.0, 6.0, 60.0)
+    """
+    call = Call(f, backend, x, constants, has_aux)
+    with call.context():
+        calculus = call.calculus()
+        linearise = calculus.reverse if calculus.has_reverse else calculus.vjp
+        outputs, aux, pull_values = linearise(call.function, call.inputs(keeps=True))
+        call.receive(outputs, aux)
+        value = call.value()
+
+    def pull(dy: Any, *, out: Any = out) -> Any:
+        call.require_running()
+        with call.context():
+            cotangent = call.like_x(pull_values(call.tangents(dy, "dy", outputs, of_y=True)))
+        return cotangent if out is None else fill(cotangent, out)
+
+    return value, pull
+
+
+@operator(value=True, derivatives=0)
+def evaluate(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """`f(x, *constants)`, computed by the backend. With `prepare`, it compiles any function.
+
+    >>> ad.evaluate(lambda x: np.sum(x**2), ad.AutoNumPy(), np.array([1.0, 2.0]))
+    np.float64(5.0)
+    """
+    call = Call(f, backend, x, constants, has_aux, differentiates=False)
+    with call.context():
+        call.receive(*call.function(call.inputs()))
+        return FORMS[evaluate].fill(call.value(), has_aux, out)

@@ -1,0 +1,130 @@
+"""Second-order operators: each is a first-order operator applied to another."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from adinterface._operators.calculus import size_of
+from adinterface._operators.forward import value_and_derivative, value_and_pushforward
+from adinterface._operators.jacobian import require_fits, value_and_jacobian
+from adinterface._operators.results import FORMS, operator
+from adinterface._operators.reverse import Function, value_and_gradient
+from adinterface._selectors import SecondOrder, Selector, check_arguments
+from adinterface._structure.parameters import Parameters, spec_of
+from adinterface._styles import in_style_of
+
+
+def _compose(
+    op: Function,
+    outer: Function,
+    inner: Function,
+    f: Function,
+    backend: Selector,
+    args: Any,
+    has_aux: bool,
+    out: Any,
+) -> Any:
+    check_arguments(f, backend)
+    backends = (backend.outer, backend.inner) if isinstance(backend, SecondOrder) else (backend, backend)
+
+    def first_derivative(x: Any, *constants: Any) -> Any:
+        value, first = inner(f, backends[1], x, *constants, has_aux=has_aux)
+        return first, value
+
+    (first, value), second = outer(in_style_of(f, first_derivative), backends[0], *args, has_aux=True)
+    form = FORMS[op]
+    if form.value:
+        return form.fill((value, first, second), has_aux, out)
+    result = (first, second) if form.derivatives == 2 else second
+    return form.fill((result, value[1]) if has_aux else result, has_aux, out)
+
+
+def _hessian(
+    op: Function, f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, out: Any
+) -> Any:
+    check_arguments(f, backend)
+    size = size_of([spec_of(leaf) for leaf in Parameters.of(x).leaves])
+    require_fits(size, size, "Hessian", "ad.hvp")
+    return _compose(op, value_and_jacobian, value_and_gradient, f, backend, (x, *constants), has_aux, out)
+
+
+@operator(tangents=1)
+def hvp(
+    f: Function, backend: Selector, x: Any, v: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """The product of the Hessian with `v`, which is like `x`, without forming the Hessian.
+
+    >>> ad.hvp(lambda x: np.sum(x**3), ad.AutoNumPy(), np.array([1.0, 2.0]), np.array([1.0, 1.0]))
+    array([ 6., 12.])
+    """
+    return _compose(
+        hvp, value_and_pushforward, value_and_gradient, f, backend, (x, v, *constants), has_aux, out
+    )
+
+
+@operator(tangents=1, derivatives=2)
+def gradient_and_hvp(
+    f: Function, backend: Selector, x: Any, v: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """`(gradient, hvp)`, or `((gradient, hvp), aux)` with `has_aux=True`.
+
+    >>> ad.gradient_and_hvp(lambda x: x**3, ad.AutoNumPy(), 2.0, 10.0)
+    (12.0, 120.0)
+    """
+    args = x, v, *constants
+    return _compose(
+        gradient_and_hvp, value_and_pushforward, value_and_gradient, f, backend, args, has_aux, out
+    )
+
+
+@operator()
+def hessian(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """The Jacobian of the gradient. For a structure, an `x` whose leaves are `x`s.
+
+    >>> ad.hessian(lambda x: x[0] * x[1] ** 2, ad.AutoNumPy(), np.array([1.0, 2.0]))
+    array([[0., 4.],
+           [4., 2.]])
+    """
+    return _hessian(hessian, f, backend, x, constants, has_aux, out)
+
+
+@operator(value=True, derivatives=2)
+def value_gradient_and_hessian(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """`(y, gradient, hessian)`, or `((y, aux), gradient, hessian)` with `has_aux=True`.
+
+    >>> ad.value_gradient_and_hessian(lambda x: x**3, ad.AutoNumPy(), 3.0)
+    (27.0, 27.0, 18.0)
+    """
+    return _hessian(value_gradient_and_hessian, f, backend, x, constants, has_aux, out)
+
+
+@operator()
+def second_derivative(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """The second derivative at a number `x`. It has the structure of `y`.
+
+    >>> ad.second_derivative(lambda t: t**3, ad.AutoNumPy(), 3.0)
+    18.0
+    """
+    args = x, *constants
+    return _compose(
+        second_derivative, value_and_derivative, value_and_derivative, f, backend, args, has_aux, out
+    )
+
+
+@operator(value=True, derivatives=2)
+def value_derivative_and_second_derivative(
+    f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
+) -> Any:
+    """`(y, derivative, second derivative)`, with `(y, aux)` first if `has_aux=True`.
+
+    >>> ad.value_derivative_and_second_derivative(lambda t: t**3, ad.AutoNumPy(), 3.0)
+    (27.0, 27.0, 18.0)
+    """
+    op, args = value_derivative_and_second_derivative, (x, *constants)
+    return _compose(op, value_and_derivative, value_and_derivative, f, backend, args, has_aux, out)

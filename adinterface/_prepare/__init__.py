@@ -1,0 +1,1 @@
+"""Preparation: compile an operator once for each form of its arguments."""
