@@ -1,0 +1,162 @@
+"""autograd's tracer behind the backend protocol."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from autograd.core import JVPNode, VJPNode, add_outgrads
+from autograd.extend import defjvp_argnums, defvjp_argnums
+from autograd.extend import primitive as autograd_primitive
+from autograd.tracer import getval, isbox, new_box, trace_stack
+from autograd.util import toposort
+
+from adinterface.extend import PRIMITIVES, Backend, FlatFunction, Kernel, Primitive, Value, Values, ValuesMap
+from adinterface_autograd._kernels import KERNELS
+
+
+class _Levels(threading.local):
+    """Trace levels for this thread. autograd's own counter is shared, so threads would confuse theirs.
+
+    A fraction above the current level keeps the order with traces that autograd itself opens.
+    """
+
+    top = -1.0
+
+    @contextlib.contextmanager
+    def new(self) -> Iterator[float]:
+        outer = self.top
+        self.top = max(outer, trace_stack.top) + 2.0**-10
+        try:
+            yield self.top
+        finally:
+            self.top = outer
+
+
+_LEVELS = _Levels()
+
+
+class _End:
+    """A node whose parents are the outputs."""
+
+    def __init__(self, parents: list[Any]) -> None:
+        self.parents = parents
+
+
+def _node(value: Value, level: float) -> Any:
+    return value._node if isbox(value) and value._trace == level else None
+
+
+def _lowered(values: Values, level: float) -> list[Value]:
+    return [value if _node(value, level) is None else value._value for value in values]
+
+
+def _with_borrowed_rule(backend: AutogradBackend, primitive: Primitive) -> Kernel:
+    """The primitive's NumPy kernel as an autograd primitive with the shared rule."""
+
+    def compute(*args: Value, params: Any) -> Value:
+        return primitive.numpy(*args, **params)
+
+    def make_pull(wanted: Any, y: Value, args: Values, keywords: Any) -> Any:
+        return lambda dy: primitive.pull(backend, backend.like(dy, y), y, args, wanted, keywords["params"])
+
+    def push(wanted: Any, given: Values, y: Value, args: Values, keywords: Any) -> Value:
+        moved = {i: backend.like(t, args[i]) for i, t in zip(wanted, given, strict=True)}
+        return primitive.push(backend, [moved.get(i) for i in range(len(args))], y, args, keywords["params"])
+
+    traced = autograd_primitive(compute)
+    defvjp_argnums(traced, make_pull)
+    defjvp_argnums(traced, push)
+
+    def kernel(*args: Value, **params: Any) -> Value:
+        if primitive.differentiable and primitive.abstract(*args, **params)[1].kind not in "biu":
+            return traced(*args, params=params)
+        return primitive.numpy(*map(getval, args), **params)
+
+    return kernel
+
+
+class AutogradBackend(Backend):
+    """A value is a NumPy array or one of autograd's boxes."""
+
+    cotangents = "transpose"
+    supports_raw = True
+
+    def owns(self, array: Any) -> bool:
+        return bool(isbox(array))
+
+    def asarray(self, array: Any) -> Value:
+        return array if isbox(array) else super().asarray(array)
+
+    def copy(self, value: Value) -> Value:
+        return value * 1 if isbox(value) else np.array(value)
+
+    def to_array(self, value: Value) -> Any:
+        return np.asarray(getval(value))
+
+    def like(self, tangent: Value, value: Value) -> Value:
+        """A tangent with the shape and dtype of its value, which autograd's own rules do not always keep."""
+        if not isbox(tangent):
+            tangent = np.asarray(tangent)
+        if tangent.dtype != value.dtype:
+            if tangent.dtype.kind == "c" and value.dtype.kind != "c":
+                tangent = self._own("real")(tangent)
+            tangent = self._own("astype")(tangent, dtype=value.dtype)
+        return (
+            tangent if tangent.shape == value.shape else self._own("broadcast_to")(tangent, shape=value.shape)
+        )
+
+    def _own(self, name: str) -> Kernel:
+        kernel = self.kernel(PRIMITIVES[name])
+        assert kernel is not None
+        return kernel
+
+    def kernel(self, primitive: Primitive) -> Kernel | None:
+        own = KERNELS.get(primitive.name)
+        if own is not None:
+            return lambda *args, **params: (own if any(map(isbox, args)) else primitive.numpy)(
+                *args, **params
+            )
+        if primitive.differentiable and not primitive.has_rule:
+            return None
+        if primitive not in _BORROWED:
+            kernel = _with_borrowed_rule(self, primitive)
+            if PRIMITIVES.get(primitive.name) is not primitive:
+                return kernel
+            _BORROWED[primitive] = kernel
+        return _BORROWED[primitive]
+
+    def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
+        # One root for each leaf: autograd's own containers take quadratic time.
+        roots = [VJPNode.new_root() for _ in inputs]
+        with _LEVELS.new() as level:
+            outputs, aux = function([new_box(x, level, root) for x, root in zip(inputs, roots, strict=True)])
+        ends = [_node(y, level) for y in outputs]
+        order = list(toposort(_End([end for end in ends if end is not None])))[1:]
+
+        def pull(cotangents: Values) -> Values:
+            totals: dict[Any, Any] = {}
+            for end, dy in zip(ends, cotangents, strict=True):
+                totals[end] = add_outgrads(totals.get(end), dy)
+            with np.errstate(all="ignore"):
+                for node in order:
+                    if node.parents:
+                        for parent, part in zip(node.parents, node.vjp(totals.pop(node)[0]), strict=True):
+                            totals[parent] = add_outgrads(totals.get(parent), part)
+            pairs = zip(roots, inputs, strict=True)
+            return [self.like(totals[root][0], x) if root in totals else None for root, x in pairs]
+
+        return _lowered(outputs, level), _lowered(aux, level), pull
+
+    def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
+        with _LEVELS.new() as level:
+            pairs = zip(inputs, tangents, strict=True)
+            outputs, aux = function([new_box(x, level, JVPNode.new_root(dx)) for x, dx in pairs])
+        pushed = [None if (node := _node(y, level)) is None else self.like(node.g, y) for y in outputs]
+        return _lowered(outputs, level), _lowered(aux, level), pushed
+
+
+_BORROWED: dict[Primitive, Kernel] = {}

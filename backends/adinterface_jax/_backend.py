@@ -1,0 +1,171 @@
+"""JAX's transformations behind the backend protocol."""
+
+from __future__ import annotations
+
+import contextlib
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from adinterface.extend import (
+    Backend,
+    BackendUnavailableError,
+    FlatFunction,
+    Kernel,
+    NotConcreteError,
+    Primitive,
+    Selector,
+    Value,
+    Values,
+    ValuesMap,
+)
+from adinterface_jax._kernels import BORROWED, KERNELS
+
+_NOTHING = contextlib.nullcontext()
+
+
+def _on_lists(function: FlatFunction) -> Any:
+    def listed(*inputs: Value) -> tuple[list[Value], list[Value]]:
+        outputs, aux = function(inputs)
+        return list(outputs), list(aux)
+
+    return listed
+
+
+class JaxBackend(Backend):
+    """A value is a JAX array or tracer, or a NumPy array for a constant of portable code."""
+
+    library = "jax"
+    namespace = jnp
+    kernels = KERNELS
+    cotangents = "transpose"
+    supports_raw = True
+
+    @classmethod
+    def choose_device(cls, selector: Selector, found: str) -> str:
+        device: str = getattr(selector, "device", None) or found
+        if device == "cpu":
+            return device
+        number = int(device.partition(":")[2] or 0)
+        try:
+            jax.devices("gpu")[number]
+        except (RuntimeError, IndexError):
+            raise BackendUnavailableError(
+                f"JAX sees no GPU number {number}.\nInstall its CUDA build with: pip install 'jax[cuda13]', "
+                'or use device="cpu".'
+            ) from None
+        return f"gpu:{number}"
+
+    def owns(self, array: Any) -> bool:
+        return type(array) is not np.ndarray and isinstance(array, jax.Array)
+
+    def asarray(self, array: Any) -> Value:
+        if self.owns(array):
+            if isinstance(array, jax.core.Tracer) or getattr(self.selector, "device", None) is None:
+                return array
+        elif not hasattr(array, "dtype"):
+            return jnp.asarray(array)
+        value = super().asarray(array)
+        # Outside 64-bit mode, a 64-bit array narrows as JAX itself would narrow it.
+        narrow = (
+            jax.dtypes.canonicalize_dtype(value.dtype) if isinstance(value.dtype, np.dtype) else value.dtype
+        )
+        return value if narrow == value.dtype else value.astype(narrow)
+
+    def constant(self, array: Any) -> Value:
+        if type(array) is np.ndarray and array.dtype.isnative:
+            return array
+        return np.asarray(array) if isinstance(array, float | complex) else self.asarray(array)
+
+    def copy(self, value: Value) -> Value:
+        return jnp.copy(value) if isinstance(value.dtype, np.dtype) else value
+
+    def to_array(self, value: Value) -> Any:
+        while isinstance(value, jax.core.Tracer):
+            value = value.to_concrete_value()
+        if value is None:
+            raise NotConcreteError("a JAX tracer has no value")
+        return value
+
+    def context(self, wide: bool, differentiates: bool) -> AbstractContextManager[object]:
+        width: AbstractContextManager[object] = jax.enable_x64(True) if wide else _NOTHING
+        if self.device == "cpu" and jax.default_backend() == "cpu":
+            return width
+        platform, _, number = self.device.partition(":")
+        return _both(width, jax.default_device(jax.devices(platform)[int(number or 0)]))
+
+    def kernel(self, primitive: Primitive) -> Kernel | None:
+        found = super().kernel(primitive)
+        if found is None:
+            return None
+        kernel = self._borrowing(primitive, found) if primitive.name in BORROWED else found
+
+        def folding(*args: Value, **params: Any) -> Value:
+            # Under jit, JAX would hide even the value of a function of constants, so that f could not use it.
+            if all(type(arg) is np.ndarray for arg in args):
+                with np.errstate(all="ignore"):
+                    return np.asarray(primitive.numpy(*args, **params))
+            return kernel(*args, **params)
+
+        return folding
+
+    def _borrowing(self, primitive: Primitive, kernel: Kernel) -> Kernel:
+        """`kernel` with the shared rule in place of JAX's."""
+
+        def apply(*args: Value, **params: Any) -> Value:
+            function = jax.custom_jvp(lambda *args: kernel(*args, **params))
+
+            def rule(primals: Values, tangents: Values) -> tuple[Value, Value]:
+                y = function(*primals)
+                given = [
+                    None if isinstance(t, SymbolicZero) or t.dtype == jax.dtypes.float0 else t
+                    for t in tangents
+                ]
+                with jax.enable_x64(True) if y.dtype.char in "dD" else _NOTHING:
+                    return y, primitive.push(self, given, y, primals, params)
+
+            function.defjvp(rule, symbolic_zeros=True)
+            return function(*args) if jnp.issubdtype(args[0].dtype, jnp.inexact) else kernel(*args, **params)
+
+        return apply
+
+    def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
+        outputs, pull, aux = jax.vjp(_on_lists(function), *map(jnp.asarray, inputs), has_aux=True)
+        return outputs, aux, lambda cotangents: pull(list(cotangents))
+
+    def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
+        outputs, pushed, aux = jax.jvp(_on_lists(function), tuple(inputs), tuple(tangents), has_aux=True)
+        return outputs, aux, pushed
+
+    def linearize(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
+        outputs, push, aux = jax.linearize(_on_lists(function), *inputs, has_aux=True)
+        return outputs, aux, lambda tangents: push(*tangents)
+
+    def vmap(self, function: ValuesMap, batches: Values) -> Values:
+        stacked: Values = jax.vmap(lambda *row: list(function(row)))(*batches)
+        return stacked
+
+    def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
+        jitted = jax.jit(lambda *inputs: tuple(function(inputs)))
+        jitted.lower(*examples).compile()
+        if not any(type(example) is np.ndarray for example in examples):
+            return lambda inputs: jitted(*inputs)
+
+        def call(inputs: Values) -> Values:
+            results: Values = jitted(*inputs)
+            # JAX may still be reading the NumPy arrays, which the caller is free to overwrite.
+            for result in results:
+                result.block_until_ready()
+            return results
+
+        return call
+
+
+@contextlib.contextmanager
+def _both(first: AbstractContextManager[object], second: AbstractContextManager[object]) -> Any:
+    with first, second:
+        yield

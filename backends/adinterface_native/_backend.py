@@ -1,0 +1,99 @@
+"""The native engine behind the backend protocol, over any array module that has NumPy's interface."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from adinterface.extend import (
+    Backend,
+    FlatFunction,
+    Kernel,
+    NotConcreteError,
+    Primitive,
+    Value,
+    Values,
+    ValuesMap,
+)
+from adinterface_native._batching import Batch
+from adinterface_native._graph import Graph, record
+from adinterface_native._replay import Replay
+from adinterface_native._tape import Tape
+from adinterface_native._tracing import Params, Tracer, innermost_trace
+
+
+class NativeBackend(Backend):
+    """A value is an array of the module `arrays`, or a tracer."""
+
+    cotangents = "transpose"
+
+    arrays: Any
+    """The array module."""
+
+    runs_rules_directly: ClassVar[bool] = False
+    """Whether the shared rules can take the module's arrays as they are."""
+
+    def array_kernel(self, primitive: Primitive) -> Kernel:
+        """A primitive on the module's arrays."""
+        raise NotImplementedError
+
+    def build(self, graph: Graph) -> ValuesMap:
+        """A recorded graph as a fast function."""
+        raise NotImplementedError
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        trace = innermost_trace(args)
+        if trace is None:
+            return self.array_kernel(primitive)(*args, **params)
+        return trace.process(primitive, args, params)
+
+    def kernel(self, primitive: Primitive) -> Kernel | None:
+        if primitive.differentiable and not primitive.has_rule:
+            return None
+        return lambda *args, **params: self.apply(primitive, args, params)
+
+    def asarray(self, array: Any) -> Value:
+        return array if type(array) is Tracer else super().asarray(array)
+
+    def to_array(self, value: Value) -> Any:
+        while type(value) is Tracer:
+            if type(value.trace) is not Tape:
+                raise NotConcreteError("a recorded or batched array has no single value")
+            value = value.inner
+        return value
+
+    def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
+        tape = Tape(self)
+        outputs, aux = function([tape.watch(x) for x in inputs])
+        ends = [y.index if tape.owns(y) else None for y in outputs]
+
+        def pull(cotangents: Values) -> Values:
+            with np.errstate(all="ignore"):
+                return tape.backward(ends, cotangents, len(inputs))
+
+        outputs, aux = ([v.inner if tape.owns(v) else v for v in values] for values in (outputs, aux))
+        return outputs, aux, pull
+
+    def vmap(self, function: ValuesMap, batches: Values) -> Values:
+        batch = Batch(self, batches[0].shape[0])
+        return [batch.stacked(result) for result in function([batch.row(values) for values in batches])]
+
+    def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
+        with np.errstate(all="ignore"):
+            return self.build(record(function, examples))
+
+
+class NumPyBackend(NativeBackend):
+    arrays = np
+    runs_rules_directly = True
+
+    def array_kernel(self, primitive: Primitive) -> Kernel:
+        return primitive.numpy
+
+    def constant(self, array: Any) -> Value:
+        return array if type(array) is np.ndarray and array.dtype.isnative else self.asarray(array)
+
+    def build(self, graph: Graph) -> ValuesMap:
+        return Replay(graph, np, self.array_kernel, None)

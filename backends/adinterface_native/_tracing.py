@@ -1,0 +1,57 @@
+"""Nested traces. This file knows no mathematics and no array library."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from adinterface.extend import Primitive, Value
+
+Params = Mapping[str, Any]
+
+# A trace that starts later is nested deeper, in whichever thread.
+_LEVELS = itertools.count()
+
+
+class Engine(Protocol):
+    """What a trace needs of the engine that it runs on."""
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value: ...
+
+
+class Trace:
+    """A transformation in progress, which intercepts every primitive applied to its tracers."""
+
+    def __init__(self) -> None:
+        self.level = next(_LEVELS)
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        raise NotImplementedError
+
+    def owns(self, value: Value) -> bool:
+        return type(value) is Tracer and value.trace is self
+
+
+class Tracer:
+    """An array that a trace follows.
+
+    `inner` is the value one level down, or `None` in a graph. `index` is its place in the trace's record.
+    """
+
+    __slots__ = "dtype", "index", "inner", "shape", "trace"
+
+    def __init__(self, trace: Trace, inner: Value, index: int, shape: tuple[int, ...], dtype: Any) -> None:
+        self.trace = trace
+        self.inner = inner
+        self.index = index
+        self.shape = shape
+        self.dtype = dtype
+
+
+def innermost_trace(args: Sequence[Value]) -> Trace | None:
+    trace = None
+    for arg in args:
+        if type(arg) is Tracer and (trace is None or arg.trace.level > trace.level):
+            trace = arg.trace
+    return trace

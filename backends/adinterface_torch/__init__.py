@@ -1,0 +1,5 @@
+"""The PyTorch backend."""
+
+from adinterface_torch._backend import TorchBackend
+
+__all__ = ["TorchBackend"]

@@ -1,0 +1,206 @@
+"""PyTorch's differentiation behind the backend protocol.
+
+Reverse mode uses `torch.autograd.grad`, which costs half of `torch.func.vjp` and accepts buffers,
+checkpointing and old-style functions. Inside a `torch.func` transformation only `torch.func` works.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import array_api_compat.torch
+import torch
+
+from adinterface.extend import (
+    Backend,
+    BackendUnavailableError,
+    FlatFunction,
+    NotConcreteError,
+    Selector,
+    Value,
+    Values,
+    ValuesMap,
+)
+from adinterface_torch._kernels import KERNELS
+
+_NOTHING = contextlib.nullcontext()
+
+
+class _Running(threading.local):
+    """How many of each transformation this thread is inside."""
+
+    reverse = 0
+    forward = 0
+    compiling = 0
+
+    @contextlib.contextmanager
+    def inside(self, transformation: str) -> Iterator[None]:
+        setattr(self, transformation, getattr(self, transformation) + 1)
+        try:
+            yield
+        finally:
+            setattr(self, transformation, getattr(self, transformation) - 1)
+
+
+_RUNNING = _Running()
+# PyTorch keeps the level of forward mode, and the state of its tracer, for the whole process.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+@contextlib.contextmanager
+def _recording() -> Iterator[None]:
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def _on_tuples(function: FlatFunction) -> Any:
+    """`function` for `torch.func`, which refuses an empty result."""
+
+    def listed(*inputs: Value) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+        outputs, aux = function(inputs)
+        return (*outputs, inputs[0].new_zeros(())), tuple(aux)
+
+    return listed
+
+
+class TorchBackend(Backend):
+    library = "torch"
+    namespace = array_api_compat.torch
+    kernels = KERNELS
+    supports_raw = True
+
+    @classmethod
+    def choose_device(cls, selector: Selector, found: str) -> str:
+        device: str = getattr(selector, "device", None) or found
+        if not device.startswith("gpu"):
+            return device
+        number = device.partition(":")[2]
+        if not torch.cuda.is_available() or int(number or 0) >= torch.cuda.device_count():
+            raise BackendUnavailableError(
+                f"PyTorch sees no GPU number {number or 0}.\nInstall a CUDA build of PyTorch and an NVIDIA "
+                'driver, or use device="cpu".'
+            )
+        return (
+            device if number else found if found.startswith("gpu") else f"gpu:{torch.cuda.current_device()}"
+        )
+
+    def offers(self, method: Any) -> bool:
+        if method == "compile":
+            return bool(getattr(self.selector, "compile", False))
+        if method == "jvp":
+            # Forward mode refuses much raw code, and inside itself it skips the rules of custom functions.
+            return getattr(self.selector, "mode", None) == "forward" and not _RUNNING.forward
+        return super().offers(method)
+
+    def owns(self, array: Any) -> bool:
+        return isinstance(array, torch.Tensor)
+
+    def asarray(self, array: Any) -> Value:
+        value = super().asarray(array)
+        return value.clone() if value.is_inference() and not torch.is_inference_mode_enabled() else value
+
+    def copy(self, value: Value) -> Value:
+        return value.clone()
+
+    def to_array(self, value: Value) -> Any:
+        if _RUNNING.compiling:
+            raise NotConcreteError("a tensor has no value during compilation")
+        while torch._C._functorch.is_functorch_wrapped_tensor(value):
+            if torch._C._functorch.is_batchedtensor(value):
+                raise NotConcreteError("a batched tensor has no single value")
+            value = torch._C._functorch.get_unwrapped(value)
+        with torch._C._DisableFuncTorch():
+            return value.detach().resolve_conj().resolve_neg()
+
+    def to_numpy(self, array: Any) -> Any:
+        with torch._C._DisableFuncTorch():
+            return super().to_numpy(array)
+
+    def context(self, wide: bool, differentiates: bool) -> AbstractContextManager[object]:
+        if differentiates and (torch.is_inference_mode_enabled() or not torch.is_grad_enabled()):
+            return _recording()
+        return _NOTHING
+
+    def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
+        if torch._C._are_functorch_transforms_active():
+            outputs, pull_tuple, aux = torch.func.vjp(_on_tuples(function), *inputs, has_aux=True)
+            return outputs[:-1], aux, lambda dy: pull_tuple((*dy, torch.zeros_like(outputs[-1])))
+        nested = _RUNNING.reverse > 0
+        # A view is a new node, so a use of the original, as a constant, is not counted as a use of x.
+        watched = [
+            x.view_as(x) if nested and x.requires_grad else x.detach().requires_grad_() for x in inputs
+        ]
+        _RUNNING.reverse += 1
+        try:
+            outputs, aux = function(watched)
+        finally:
+            _RUNNING.reverse -= 1
+
+        def pull(cotangents: Values) -> Values:
+            pairs = [(y, dy) for y, dy in zip(outputs, cotangents, strict=True) if y.requires_grad]
+            if not pairs:
+                return [None] * len(watched)
+            ys, dys = zip(*pairs, strict=True)
+            again = _RUNNING.reverse > 0
+            pulled: Values = torch.autograd.grad(
+                ys, watched, dys, retain_graph=True, create_graph=again, allow_unused=True
+            )
+            return pulled
+
+        if nested:
+            return outputs, aux, pull
+        return [y.detach() for y in outputs], [value.detach() for value in aux], pull
+
+    def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
+        # A dual number needs memory of its own, which an expanded tensor lacks.
+        points, directions = (tuple(v.contiguous() for v in values) for values in (inputs, tangents))
+        with _ONE_AT_A_TIME, _RUNNING.inside("forward"):
+            outputs, pushed, aux = torch.func.jvp(_on_tuples(function), points, directions, has_aux=True)
+        # Forward mode may promote a tangent that meets a scalar.
+        return outputs[:-1], aux, [dy.to(y.dtype) for y, dy in zip(outputs[:-1], pushed, strict=False)]
+
+    def vmap(self, function: ValuesMap, batches: Values) -> Values:
+        stacked: Values = torch.func.vmap(lambda *row: tuple(function(row)), randomness="same")(*batches)
+        return stacked
+
+    def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        # The whole operator, backward pass included, is recorded as one graph of PyTorch's own operations.
+        def detached(*inputs: Value) -> list[Value]:
+            return [value.detach() for value in function(inputs)]
+
+        with _ONE_AT_A_TIME:
+            with _RUNNING.inside("compiling"):
+                graph = make_fx(detached)(*(example.detach().clone() for example in examples))
+            graph.graph.eliminate_dead_code()
+            graph.recompile()
+            compiled = torch.compile(graph, dynamic=False)
+
+            def call(inputs: Values) -> Values:
+                with torch.inference_mode(False), torch.no_grad():
+                    given = [
+                        x.detach().clone() if x.is_inference() else x.detach().contiguous() for x in inputs
+                    ]
+                    return _unshared(compiled(*given), [*given, *graph.buffers(), *graph.parameters()])
+
+            call(examples)
+        return call
+
+
+def _unshared(results: Values, others: Values) -> list[Value]:
+    seen = {tensor.untyped_storage().data_ptr() for tensor in others}
+    own = []
+    for result in results:
+        address = result.untyped_storage().data_ptr()
+        own.append(
+            result.clone(memory_format=torch.contiguous_format)
+            if address in seen or not result.is_contiguous()
+            else result
+        )
+        seen.add(address)
+    return own
