@@ -5,7 +5,7 @@ Each family is a module. A primitive is an attribute of this package, by its nam
 
 from __future__ import annotations
 
-from adinterface._primitives import activations, elementwise, reductions, shapes, special
+from adinterface._primitives import activations, elementwise, reductions, shapes, special, windows
 from adinterface._primitives.core import PRIMITIVES, Primitive, rule
 from adinterface._primitives.elementwise import cast
 from adinterface._primitives.shapes import Region, full
@@ -22,6 +22,7 @@ __all__ = [
     "rule",
     "shapes",
     "special",
+    "windows",
 ]
 
 

@@ -10,6 +10,7 @@ import jax.scipy.special
 from jax import lax
 
 from adinterface.extend import Kernel, Region, Value
+from adinterface_jax import _windows
 
 BORROWED = frozenset({"abs", "pow", "hypot", "atan2", "logaddexp"})
 """JAX's rule for these differs from ours at a kink or a singular point."""
@@ -60,6 +61,7 @@ def _pair(function: Any) -> Kernel:
 
 
 KERNELS: dict[str, Kernel | None] = {
+    **_windows.KERNELS,
     "astype": lambda x, dtype: lax.convert_element_type(x, dtype) if dtype.kind != "b" else x != 0,
     "complex": _pair(lax.complex),
     "embed": _embed,

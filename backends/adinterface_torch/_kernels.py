@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from adinterface.extend import Kernel, Region, Value
+from adinterface_torch import _windows
 
 _SAME_NAME = (
     "add subtract multiply divide negative square sqrt pow remainder exp expm1 log log1p sin cos tan asin "
@@ -86,6 +87,7 @@ def _along(function: Callable[[Value, int], Value]) -> Kernel:
 
 KERNELS: dict[str, Kernel | None] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
+    **_windows.KERNELS,
     "argsort": lambda x: torch.argsort(x, dim=-1, stable=True),
     "astype": lambda x, dtype: x.to(torch_dtype(dtype)),
     "atan2": _guarded(torch.atan2, _at_origin),

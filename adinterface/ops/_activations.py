@@ -1,7 +1,4 @@
-"""What NumPy lacks, on each backend's own kernels.
-
-Every function takes traced arrays, ordinary arrays of any library, and a framework's raw tracers.
-"""
+"""Activations and softmaxes."""
 
 from __future__ import annotations
 
@@ -13,20 +10,8 @@ from adinterface._frontend.reducing import axes_of, reduce
 from adinterface._libraries import Array
 from adinterface._styles import call_portably
 
-__all__ = [
-    "erf",
-    "gelu",
-    "log_softmax",
-    "logsumexp",
-    "relu",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-]
 
-
-def _real(x: Any, name: str) -> Array:
+def real_operand(x: Any, name: str) -> Array:
     array = as_inexact(x)
     if array.dtype.kind == "c":
         raise TypeError(f"ops.{name} takes real numbers, not {array.dtype}. Apply it to x.real or np.abs(x).")
@@ -35,7 +20,7 @@ def _real(x: Any, name: str) -> Array:
 
 def _elementwise(primitive: p.Primitive, x: Any, **params: Any) -> Array:
     def apply(x: Any) -> Array:
-        result = primitive(_real(x, primitive.name), **params)
+        result = primitive(real_operand(x, primitive.name), **params)
         return result if result.shape else result[()]
 
     return call_portably(apply, x)
@@ -43,7 +28,7 @@ def _elementwise(primitive: p.Primitive, x: Any, **params: Any) -> Array:
 
 def _normalised(primitive: p.Primitive, x: Any, axis: Any) -> Array:
     def apply(x: Any) -> Array:
-        array = _real(x, primitive.name)
+        array = real_operand(x, primitive.name)
         if not array.size:
             return array.copy()
         axes = axes_of(array, axis)
@@ -118,7 +103,7 @@ def logsumexp(x: Array, axis: int | tuple[int, ...] | None = None, *, keepdims: 
     """
 
     def apply(x: Any) -> Array:
-        array = _real(x, "logsumexp")
+        array = real_operand(x, "logsumexp")
         if not array.size:
             return array.sum(axis, keepdims=keepdims) - float("inf")
         result = reduce(p.logsumexp, array, axes_of(array, axis), keepdims)

@@ -1,0 +1,66 @@
+"""JAX's kernels for convolution and pooling."""
+
+from __future__ import annotations
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from adinterface.extend import Kernel, Value
+
+Shape = tuple[int, ...]
+
+
+def _conv(
+    x: Value,
+    w: Value,
+    stride: Shape,
+    padding: object,
+    dilation: Shape,
+    groups: int,
+    spread: Shape | None = None,
+) -> Value:
+    return lax.conv_general_dilated(
+        x, w, stride, padding, spread, dilation, feature_group_count=groups, precision=lax.Precision.HIGHEST
+    )
+
+
+def _conv_transpose(
+    x: Value, w: Value, stride: Shape, padding: Shape, output_padding: Shape, dilation: Shape, groups: int
+) -> Value:
+    inputs, outputs, *window = w.shape
+    swapped = jnp.reshape(w, (groups, inputs // groups, outputs, *window)).swapaxes(1, 2)
+    filters = lax.rev(swapped.reshape(groups * outputs, inputs // groups, *window), range(2, w.ndim))
+    margins = [gap * (size - 1) - cut for size, gap, cut in zip(window, dilation, padding, strict=True)]
+    pairs = [(margin, margin + extra) for margin, extra in zip(margins, output_padding, strict=True)]
+    return _conv(x, filters, (1,) * len(window), pairs, dilation, groups, stride)
+
+
+def _max_pool(x: Value, window: Shape, stride: Shape, dilation: Shape) -> Value:
+    # The rule of reduce_window gives all to the first of equal elements, and refuses a dilation.
+    for axis, (size, step, gap) in enumerate(zip(window, stride, dilation, strict=True)):
+        place = 2 + 2 * axis
+        count = (x.shape[place] - gap * (size - 1) - 1) // step + 1
+        if step == size and gap == 1:
+            tiles = lax.slice_in_dim(x, 0, count * size, axis=place)
+            x = tiles.reshape(*x.shape[:place], count, size, *x.shape[place + 1 :])
+        else:
+            starts = range(0, size * gap, gap)
+            taps = [lax.slice_in_dim(x, i, i + (count - 1) * step + 1, step, place) for i in starts]
+            x = jnp.stack(taps, place + 1)
+    return jnp.max(x, tuple(range(3, x.ndim, 2)))
+
+
+def _avg_pool(x: Value, window: Shape, stride: Shape) -> Value:
+    total = lax.reduce_window(x, np.zeros((), x.dtype), lax.add, (1, 1, *window), (1, 1, *stride), "VALID")
+    return total / math.prod(window)
+
+
+KERNELS: dict[str, Kernel] = {
+    "avg_pool": _avg_pool,
+    "conv": _conv,
+    "conv_transpose": _conv_transpose,
+    "max_pool": _max_pool,
+}

@@ -1,0 +1,46 @@
+"""PyTorch's kernels for convolution and pooling."""
+
+from __future__ import annotations
+
+import torch.nn.functional as F
+
+from adinterface.extend import Kernel, Value
+
+Shape = tuple[int, ...]
+
+
+def _conv(
+    x: Value, w: Value, stride: Shape, padding: tuple[tuple[int, int], ...], dilation: Shape, groups: int
+) -> Value:
+    if any(before != after for before, after in padding):
+        x = F.pad(x, [size for before, after in reversed(padding) for size in (0, after - before)])
+    both_sides = [before for before, _ in padding]
+    return getattr(F, f"conv{len(stride)}d")(x, w, None, stride, both_sides, dilation, groups)
+
+
+def _conv_transpose(
+    x: Value, w: Value, stride: Shape, padding: Shape, output_padding: Shape, dilation: Shape, groups: int
+) -> Value:
+    function = getattr(F, f"conv_transpose{len(stride)}d")
+    return function(x, w, None, stride, padding, output_padding, groups, dilation)
+
+
+def _max_pool(x: Value, window: Shape, stride: Shape, dilation: Shape) -> Value:
+    # The rule of PyTorch's max_pool gives all to the first of equal elements.
+    for axis, (size, step, gap) in enumerate(zip(window, stride, dilation, strict=True)):
+        place = 2 + 2 * axis
+        if step == size and gap == 1:
+            count = x.shape[place] // size
+            tiles = x if count * size == x.shape[place] else x.narrow(place, 0, count * size)
+            x = tiles.unflatten(place, (count, size))
+        else:
+            x = x.unfold(place, gap * (size - 1) + 1, step)[..., ::gap].movedim(-1, place + 1)
+    return x.amax(tuple(range(3, x.ndim, 2)))
+
+
+KERNELS: dict[str, Kernel] = {
+    "avg_pool": lambda x, window, stride: getattr(F, f"avg_pool{len(window)}d")(x, window, stride),
+    "conv": _conv,
+    "conv_transpose": _conv_transpose,
+    "max_pool": _max_pool,
+}
