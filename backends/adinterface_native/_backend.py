@@ -18,7 +18,10 @@ from adinterface.extend import (
     ValuesMap,
 )
 from adinterface_native._batching import Batch
-from adinterface_native._graph import Graph, record
+from adinterface_native._cpu.program import Program
+from adinterface_native._cpu.toolchain import CompilerError, find_compiler
+from adinterface_native._recording import record
+from adinterface_native._simplify import simplify, simplify_for_loops
 from adinterface_native._replay import Replay
 from adinterface_native._tape import Tape
 from adinterface_native._tracing import Params, Tracer, innermost_trace
@@ -37,10 +40,6 @@ class NativeBackend(Backend):
 
     def array_kernel(self, primitive: Primitive) -> Kernel:
         """A primitive on the module's arrays."""
-        raise NotImplementedError
-
-    def build(self, graph: Graph) -> ValuesMap:
-        """A recorded graph as a fast function."""
         raise NotImplementedError
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
@@ -80,10 +79,6 @@ class NativeBackend(Backend):
         batch = Batch(self, batches[0].shape[0])
         return [batch.stacked(result) for result in function([batch.row(values) for values in batches])]
 
-    def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
-        with np.errstate(all="ignore"):
-            return self.build(record(function, examples))
-
 
 class NumPyBackend(NativeBackend):
     arrays = np
@@ -95,5 +90,11 @@ class NumPyBackend(NativeBackend):
     def constant(self, array: Any) -> Value:
         return array if type(array) is np.ndarray and array.dtype.isnative else self.asarray(array)
 
-    def build(self, graph: Graph) -> ValuesMap:
-        return Replay(graph, np, self.array_kernel, None)
+    def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
+        graph = None
+        try:
+            find_compiler()
+            graph = record(function, examples, simplify_for_loops)
+            return Program(graph)
+        except CompilerError as error:
+            return Replay(graph or record(function, examples, simplify), np, self.array_kernel, str(error))

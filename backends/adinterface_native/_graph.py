@@ -1,27 +1,35 @@
-"""Recording: a program as a list of nodes, with repeated and dead work removed."""
+"""A program as a list of nodes, built without repeated work and pruned of dead work."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from adinterface.extend import Primitive, Value, Values, ValuesMap
-from adinterface_native._tracing import Params, Trace, Tracer
+from adinterface.extend import PRIMITIVES, Primitive
+from adinterface_native._tracing import Params
+
+Shape = tuple[int, ...]
 
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """An input (no primitive, no value), a constant (a value), or a primitive applied to other nodes."""
+    """An "input", a "constant" with a C-ordered `value`, or a primitive applied to other nodes."""
 
-    shape: tuple[int, ...]
+    name: str
+    shape: Shape
     dtype: np.dtype[Any]
     primitive: Primitive | None = None
     args: tuple[Node, ...] = ()
     params: Params = field(default_factory=dict)
     value: Any = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass
@@ -33,46 +41,84 @@ class Graph:
     outputs: list[Node]
 
 
-class _Recorder(Trace):
-    def __init__(self) -> None:
-        super().__init__()
-        self.nodes: list[Node] = []
-        self.known: dict[Hashable, Tracer] = {}
+Rewrite = Callable[["Builder", Node], Node | None]
+"""Gives a cheaper node with the same values, or `None`."""
 
-    def add(self, node: Node) -> Tracer:
-        self.nodes.append(node)
-        return Tracer(self, None, len(self.nodes) - 1, node.shape, node.dtype)
 
-    def lift(self, value: Value) -> Tracer:
-        if type(value) is Tracer:
-            return value
-        is_small = isinstance(value, np.ndarray | np.generic) and value.size <= 16
-        key = (value.dtype, value.shape, value.tobytes()) if is_small else id(value)
-        if key not in self.known:
-            self.known[key] = self.add(Node(value.shape, value.dtype, value=value))
-        return self.known[key]
+class Builder:
+    """Makes nodes. Asking twice for the same one gives the same node."""
 
-    def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
-        if primitive.name == "stop_gradient":
-            return args[0]
-        indices = tuple(self.lift(arg).index for arg in args)
-        key = primitive, indices, *params.items()
-        if key not in self.known:
+    def __init__(self, rewrite: Rewrite) -> None:
+        self._rewrite = rewrite
+        self._nodes: list[Node] = []
+        self._known: dict[Hashable, Node] = {}
+        self._lifted: list[Any] = []
+
+    def __call__(self, name: str, *args: Node, **params: Any) -> Node:
+        return self.apply(PRIMITIVES[name], args, params)
+
+    def apply(self, primitive: Primitive, args: Sequence[Node], params: Params) -> Node:
+        key = primitive, *args, *params.items()
+        node = self._known.get(key)
+        if node is None:
             shape, dtype = primitive.abstract(*args, **params)
-            self.known[key] = self.add(
-                Node(shape, dtype, primitive, tuple(self.nodes[i] for i in indices), params)
-            )
-        return self.known[key]
+            made = Node(primitive.name, shape, dtype, primitive, tuple(args), params)
+            node = self._known[key] = self._rewrite(self, made) or made
+            if node is made:
+                self._nodes.append(node)
+        return node
+
+    def constant(self, value: Any) -> Node:
+        """An array that never changes. Its memory is shared with its transposes, and repeats are dropped."""
+        if not isinstance(value, np.ndarray | np.generic):
+            return self._stored(id(value), value)
+        value = np.asarray(value)
+        key: Hashable = (value.dtype, value.shape, value.tobytes()) if value.size <= 16 else _address(value)
+        if key not in self._known:
+            self._lifted.append(value)  # Keeps its address from being used again.
+            self._known[key] = self._compressed(key, value)
+        return self._known[key]
+
+    def _compressed(self, key: Hashable, value: Any) -> Node:
+        core = _without_repeats(value) if value.size else value
+        if core.size == 1 and value.ndim:
+            return self("broadcast_to", self.constant(core.reshape(())), shape=value.shape)
+        if core.shape != value.shape:
+            return self("broadcast_to", self.constant(core), shape=value.shape)
+        order = sorted(range(value.ndim), key=lambda axis: -value.strides[axis])
+        if not value.flags.c_contiguous and value.transpose(order).flags.c_contiguous:
+            axes = tuple(order.index(axis) for axis in range(value.ndim))
+            return self("permute_dims", self.constant(value.transpose(order)), axes=axes)
+        return self._stored(key, np.require(value, requirements="CA"))
+
+    def _stored(self, key: Hashable, value: Any) -> Node:
+        if key not in self._known:
+            self._known[key] = Node("constant", value.shape, value.dtype, value=value)
+            self._nodes.append(self._known[key])
+        return self._known[key]
+
+    def full(self, like: Node, number: float) -> Node:
+        return self("broadcast_to", self.constant(np.asarray(number, like.dtype)), shape=like.shape)
+
+    def finish(self, inputs: list[Node], outputs: list[Node]) -> Graph:
+        needed = set(outputs)
+        for node in reversed(self._nodes):
+            if node in needed:
+                needed.update(node.args)
+        return Graph(inputs, [node for node in self._nodes if node in needed], outputs)
 
 
-def record(function: ValuesMap, examples: Values) -> Graph:
-    """Trace `function` on inputs of the shapes and dtypes of `examples`."""
-    recorder = _Recorder()
-    inputs = [recorder.add(Node(example.shape, example.dtype)) for example in examples]
-    outputs = [recorder.nodes[recorder.lift(value).index] for value in function(inputs)]
-    needed = set(outputs)
-    for node in reversed(recorder.nodes):
-        if node in needed:
-            needed.update(node.args)
-    nodes = [node for node in recorder.nodes[len(inputs) :] if node in needed]
-    return Graph(recorder.nodes[: len(inputs)], nodes, outputs)
+def _address(array: Any) -> Hashable:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
+def _without_repeats(array: Any) -> Any:
+    """The array, with length one on each axis along which its bits never change."""
+    for axis, size in enumerate(array.shape):
+        first = array[(slice(None),) * axis + (slice(1),)]
+        if size == 1 or array.strides[axis] == 0:
+            array = first
+        elif first.tobytes() == array.take([-1], axis).tobytes():
+            if np.broadcast_to(first, array.shape).tobytes() == array.tobytes():
+                array = first
+    return array

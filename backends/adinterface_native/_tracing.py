@@ -36,7 +36,7 @@ class Trace:
 class Tracer:
     """An array that a trace follows.
 
-    `inner` is the value one level down, or `None` in a graph. `index` is its place in the trace's record.
+    `inner` is the value one level down, or its node in a graph. `index` is its place in the trace's record.
     """
 
     __slots__ = "dtype", "index", "inner", "shape", "trace"

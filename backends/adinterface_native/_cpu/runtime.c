@@ -1,0 +1,168 @@
+/* Runs a table of kernel calls, shares the large ones between threads, and calls BLAS. */
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+typedef long long word;
+typedef void (*kernel)(char *const *bases, const word *args, word low, word high);
+
+/* ---- Threads. A call is cut into chunks, and the caller takes whichever no worker has taken, so it never
+   waits for a worker that is asleep or has no core. ---- */
+
+#define SPIN_NANOSECONDS 200000
+
+static struct {
+    pthread_mutex_t owner, sleep;
+    pthread_cond_t wake;
+    int wanted, started;
+    kernel function;
+    char *const *bases;
+    const word *args;
+    word extent, chunks;
+    _Alignas(64) _Atomic word untaken;
+    _Atomic word unfinished;
+    _Atomic int sleepers;
+} pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
+static word now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+/* The call's fields are read only while holding one of its chunks, so they cannot be another call's. */
+static void take_chunks(void) {
+    word left = pool.untaken;
+    while (left > 0) {
+        if (!atomic_compare_exchange_weak(&pool.untaken, &left, left - 1)) continue;
+        const word chunk = pool.chunks - left;
+        pool.function(pool.bases, pool.args, pool.extent * chunk / pool.chunks, pool.extent * (chunk + 1) / pool.chunks);
+        pool.unfinished--;
+        left = pool.untaken;
+    }
+}
+
+static void *work(void *unused) {
+    for (;;) {
+        take_chunks();
+        for (const word start = now(); pool.untaken <= 0 && now() - start < SPIN_NANOSECONDS;) sched_yield();
+        if (pool.untaken > 0) continue;
+        pthread_mutex_lock(&pool.sleep);
+        pool.sleepers++;
+        while (pool.untaken <= 0) pthread_cond_wait(&pool.wake, &pool.sleep);
+        pool.sleepers--;
+        pthread_mutex_unlock(&pool.sleep);
+    }
+    return unused;
+}
+
+static void start_workers(void) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* Signals belong to Python's threads. */
+    for (pthread_t thread; pool.started < pool.wanted; pool.started++)
+        if (pthread_create(&thread, NULL, work, NULL) == 0) pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static void share(kernel function, char *const *bases, const word *args, word extent, word chunks) {
+    if (!pool.wanted || pthread_mutex_trylock(&pool.owner) != 0) {
+        for (word chunk = 0; chunk < chunks; chunk++)
+            function(bases, args, extent * chunk / chunks, extent * (chunk + 1) / chunks);
+        return;
+    }
+    if (pool.started < pool.wanted) start_workers();
+    pool.function = function, pool.bases = bases, pool.args = args, pool.extent = extent, pool.chunks = chunks;
+    pool.unfinished = chunks;
+    pool.untaken = chunks;
+    if (pool.sleepers) {
+        pthread_mutex_lock(&pool.sleep);
+        pthread_cond_broadcast(&pool.wake);
+        pthread_mutex_unlock(&pool.sleep);
+    }
+    take_chunks();
+    while (pool.unfinished) sched_yield();
+    pthread_mutex_unlock(&pool.owner);
+}
+
+/* A forked child has none of the workers, and its locks may have been held. */
+static void forget_workers(void) {
+    pthread_mutex_init(&pool.owner, NULL);
+    pthread_mutex_init(&pool.sleep, NULL);
+    pthread_cond_init(&pool.wake, NULL);
+    pool.started = 0, pool.untaken = 0, pool.unfinished = 0, pool.sleepers = 0;
+}
+
+/* ---- The table. Each row is: kernel, extent, chunks, the number of arguments, the arguments. ---- */
+
+static word first_item, array_data;
+
+/* The offsets are those of a tuple's first item and of an ndarray's data pointer. */
+void configure(word workers, word item_offset, word data_offset) {
+    pool.wanted = (int)workers, first_item = item_offset, array_data = data_offset;
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+char *data_of(const char *tuple, word number) {
+    return *(char *const *)(((char *const *)(tuple + first_item))[number] + array_data);
+}
+
+/* `table` begins with its length and the number of arrays in the tuple. Returns 1 if memory ran out. */
+int run(const word *table, const char *arrays) {
+    const word *end = table + table[0], count = table[1];
+    char *few[256], **bases = count <= 256 ? few : malloc(count * sizeof *bases);
+    if (!bases) return 1;
+    for (word number = 0; number < count; number++) bases[number] = data_of(arrays, number);
+    for (const word *row = table + 2; row < end; row += 4 + row[3]) {
+        if (row[2] > 1) share((kernel)row[0], bases, row + 4, row[1], row[2]);
+        else ((kernel)row[0])(bases, row + 4, 0, row[1]);
+    }
+    if (bases != few) free(bases);
+    return 0;
+}
+
+/* ---- Matrix products, through the CBLAS that NumPy uses. Its integers are passed as 64 bits, which a
+   32-bit interface reads correctly too, since each takes a whole register or stack slot. ---- */
+
+enum { ROW_MAJOR = 101, PLAIN = 111, TRANSPOSED = 112 };
+
+struct product {
+    word a_base, a_offset, b_base, b_offset, c_base, c_offset;
+    word gemm, gemv, rows, inner, columns, a_transposed, a_leading, b_transposed, b_leading, rank;
+    struct { word extent, a_stride, b_stride; } batch[];
+};
+
+#define DEFINE_PRODUCT(name, T)                                                                              \
+    void name(char *const *bases, const struct product *p, word low, word high) {                            \
+        void (*gemm)(int, int, int, word, word, word, T, const T *, word, const T *, word, T, T *, word) =   \
+            (void *)p->gemm;                                                                                 \
+        void (*gemv)(int, int, word, word, T, const T *, word, const T *, word, T, T *, word) =              \
+            (void *)p->gemv;                                                                                 \
+        const word m = p->rows, k = p->inner, n = p->columns, at = p->a_transposed, bt = p->b_transposed;    \
+        for (word number = low; number < high; number++) {                                                   \
+            const T *a = (T *)(bases[p->a_base] + p->a_offset), *b = (T *)(bases[p->b_base] + p->b_offset);  \
+            T *c = (T *)(bases[p->c_base] + p->c_offset) + number * m * n;                                   \
+            for (word axis = p->rank - 1, rest = number; axis >= 0; rest /= p->batch[axis--].extent) {       \
+                a += rest % p->batch[axis].extent * p->batch[axis].a_stride;                                 \
+                b += rest % p->batch[axis].extent * p->batch[axis].b_stride;                                 \
+            }                                                                                                \
+            /* Some gemv multiply the old result by zero, which would keep a NaN left in scratch memory. */  \
+            if (n == 1 || m == 1) for (word i = 0; i < m * n; i++) c[i] = 0;                                 \
+            if (n == 1)                                                                                      \
+                gemv(ROW_MAJOR, at ? TRANSPOSED : PLAIN, at ? k : m, at ? m : k, 1, a, p->a_leading, b,      \
+                     bt ? 1 : p->b_leading, 0, c, 1);                                                        \
+            else if (m == 1)                                                                                 \
+                gemv(ROW_MAJOR, bt ? PLAIN : TRANSPOSED, bt ? n : k, bt ? k : n, 1, b, p->b_leading, a,      \
+                     at ? p->a_leading : 1, 0, c, 1);                                                        \
+            else                                                                                             \
+                gemm(ROW_MAJOR, at ? TRANSPOSED : PLAIN, bt ? TRANSPOSED : PLAIN, m, n, k, 1, a,             \
+                     p->a_leading, b, p->b_leading, 0, c, n);                                                \
+        }                                                                                                    \
+    }
+
+DEFINE_PRODUCT(product_float32, float)
+DEFINE_PRODUCT(product_float64, double)
