@@ -1,0 +1,1 @@
+"""Speed, as ratios to the peers in one run. Run `make bench`."""
