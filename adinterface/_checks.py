@@ -12,11 +12,11 @@ from adinterface._scope import current, value_for
 from adinterface._traced import TracedArray
 
 
-def check(condition: Array, error: Callable[[], Exception]) -> None:
-    """Raise `error()` unless every element of `condition` is true.
+def assume(condition: Array) -> bool:
+    """Whether every element of `condition` is true; under compilation, `True`.
 
-    Under compilation the condition becomes a flag. If the flag is false after a call, the call is repeated
-    uncompiled, and raises here. The caller must therefore stay safe whether or not the condition holds.
+    There the condition becomes a flag. If the flag is false after a call, the call is repeated uncompiled.
+    The caller must therefore stay safe whether or not the condition holds.
     """
     holds: Array = np.all(condition)
     if type(holds) is TracedArray:
@@ -25,6 +25,11 @@ def check(condition: Array, error: Callable[[], Exception]) -> None:
         except NotConcreteError:
             if (scope := current()) is not None:
                 scope.checks.append(value_for(scope.backend, holds))
-            return
-    if not holds:
+            return True
+    return bool(holds)
+
+
+def check(condition: Array, error: Callable[[], Exception]) -> None:
+    """Raise `error()` unless every element of `condition` is true. Compiled code raises after it has run."""
+    if not assume(condition):
         raise error()

@@ -5,7 +5,17 @@ Each family is a module. A primitive is an attribute of this package, by its nam
 
 from __future__ import annotations
 
-from adinterface._primitives import activations, elementwise, reductions, shapes, special, windows
+from adinterface._primitives import (
+    activations,
+    elementwise,
+    fourier,
+    linalg,
+    reductions,
+    shapes,
+    special,
+    spectral,
+    windows,
+)
 from adinterface._primitives.core import PRIMITIVES, Primitive, rule
 from adinterface._primitives.elementwise import cast
 from adinterface._primitives.shapes import Region, full
@@ -17,13 +27,18 @@ __all__ = [
     "activations",
     "cast",
     "elementwise",
+    "fourier",
     "full",
+    "linalg",
     "reductions",
     "rule",
     "shapes",
     "special",
+    "spectral",
     "windows",
 ]
+
+globals().update(PRIMITIVES)
 
 
 def __getattr__(name: str) -> Primitive:

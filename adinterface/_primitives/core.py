@@ -179,12 +179,17 @@ class Primitive:
             terms = [self._rules[i][0](scope.wrap(tangents[i]), result, *operands, **params) for i in wanted]
             total: Array = np.broadcast_to(sum(terms[1:], terms[0]), result.shape)
             return total._value
+        zero = np.zeros_like(result)._value  # type: ignore[attr-defined]
         _, _, transpose = backend.vjp(
-            lambda dy: (self.pull(backend, dy[0], y, args, wanted, params), ()),
-            [np.zeros_like(result)._value],  # type: ignore[attr-defined]
+            lambda dy: (self.pull(backend, dy[0], y, args, wanted, params), ()), [zero]
         )
-        (tangent,) = transpose([tangents[position] for position in wanted])
-        return np.zeros_like(result)._value if tangent is None else tangent  # type: ignore[attr-defined]
+
+        def as_transpose(value: Value) -> Value:
+            is_conjugated = backend.cotangents == "adjoint" and backend.dtype(value).kind == "c"
+            return PRIMITIVES["conj"](scope.wrap(value))._value if is_conjugated else value
+
+        (tangent,) = transpose([as_transpose(tangents[position]) for position in wanted])
+        return zero if tangent is None else as_transpose(tangent)
 
 
 def define(name: str, abstract: Callable[..., tuple[Shape, DType]], **options: Any) -> Primitive:

@@ -31,7 +31,20 @@ def _special(name: str, scipy_name: str) -> Primitive:
 sigmoid = _special("sigmoid", "expit")
 erf = _special("erf", "erf")
 erfc = _special("erfc", "erfc")
+gammaln = _special("gammaln", "gammaln")
+ndtri = _special("ndtri", "ndtri")
 logaddexp = elementwise("logaddexp")
+
+
+def _polygamma(x: Array, order: int) -> Array:
+    import scipy.special
+
+    values = scipy.special.polygamma(order, x) if order else scipy.special.digamma(x)
+    return values.astype(x.dtype, copy=False)
+
+
+polygamma = elementwise("polygamma", standard=None, numpy=_polygamma)
+"""Derivative number `order + 1` of `gammaln`."""
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
@@ -49,6 +62,21 @@ def _(dy: Array, y: Spec, x: Array) -> Array:
 @rule(erfc)
 def _(dy: Array, y: Spec, x: Array) -> Array:
     return dy * (-_ERF_SLOPE * np.exp(-x * x))
+
+
+@rule(gammaln)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy * polygamma(x, order=0)
+
+
+@rule(polygamma)
+def _(dy: Array, y: Spec, x: Array, *, order: int) -> Array:
+    return dy * polygamma(x, order=order + 1)
+
+
+@rule(ndtri)
+def _(dy: Array, y: Array, x: Spec) -> Array:
+    return dy * (math.sqrt(2 * math.pi) * np.exp(0.5 * y * y))
 
 
 def _gap(a: Array, b: Array) -> Array:

@@ -14,6 +14,7 @@ from adinterface.ops._activations import (
     softmax,
     softplus,
 )
+from adinterface.ops._solving import solve_triangular
 from adinterface.ops._windows import avg_pool, conv, conv_transpose, max_pool
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "silu",
     "softmax",
     "softplus",
+    "solve_triangular",
 ]

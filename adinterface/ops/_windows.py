@@ -60,7 +60,7 @@ def _batched(name: str, x: Array, rank: int, function: Callable[[Array], Array])
     if not 1 <= rank <= 3 or x.ndim - rank not in (1, 2) or 0 in x.shape[-rank - 1 :]:
         raise ValueError(
             f"ops.{name} takes x of shape (batch, channels, *spatial), with one to three spatial axes as in "
-            f"the window, and only the batch may be empty. It got {x.shape} and a window of {max(rank, 0)} axes."
+            f"the window, and no empty one. It got {x.shape} and a window of {max(rank, 0)} axes."
         )
     if x.ndim == rank + 2:
         return function(x)

@@ -10,9 +10,9 @@ import jax.scipy.special
 from jax import lax
 
 from adinterface.extend import Kernel, Region, Value
-from adinterface_jax import _windows
+from adinterface_jax import _linalg, _windows
 
-BORROWED = frozenset({"abs", "pow", "hypot", "atan2", "logaddexp"})
+BORROWED = frozenset({"abs", "pow", "hypot", "atan2", "logaddexp", "cofactor", "det", "eigh", "svd"})
 """JAX's rule for these differs from ours at a kink or a singular point."""
 
 
@@ -61,7 +61,11 @@ def _pair(function: Any) -> Kernel:
 
 
 KERNELS: dict[str, Kernel | None] = {
+    **_linalg.KERNELS,
     **_windows.KERNELS,
+    "gammaln": lax.lgamma,
+    "ndtri": jax.scipy.special.ndtri,
+    "polygamma": lambda x, order: lax.polygamma(jnp.asarray(order, x.dtype), x) if order else lax.digamma(x),
     "astype": lambda x, dtype: lax.convert_element_type(x, dtype) if dtype.kind != "b" else x != 0,
     "complex": _pair(lax.complex),
     "embed": _embed,

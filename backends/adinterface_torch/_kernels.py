@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from adinterface.extend import Kernel, Region, Value
-from adinterface_torch import _windows
+from adinterface_torch import _linalg, _windows
 
 _SAME_NAME = (
     "add subtract multiply divide negative square sqrt pow remainder exp expm1 log log1p sin cos tan asin "
@@ -87,7 +87,11 @@ def _along(function: Callable[[Value, int], Value]) -> Kernel:
 
 KERNELS: dict[str, Kernel | None] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
+    **_linalg.KERNELS,
     **_windows.KERNELS,
+    "gammaln": torch.lgamma,
+    "ndtri": torch.special.ndtri,
+    "polygamma": lambda x, order: torch.polygamma(order, x),
     "argsort": lambda x: torch.argsort(x, dim=-1, stable=True),
     "astype": lambda x, dtype: x.to(torch_dtype(dtype)),
     "atan2": _guarded(torch.atan2, _at_origin),

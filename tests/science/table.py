@@ -1,0 +1,85 @@
+"""The rows of the function table for `numpy.linalg`, `numpy.fft` and `scipy.special`."""
+
+import numpy as np
+from numpy import fft, linalg
+from scipy import special
+
+from frontend.table import EMPTY, F32, C, K, M, N, P, Q, Row, T, V, W, Z, uniform
+
+A = Q + 2 * np.eye(3)
+"""Positive definite from either triangle, and not symmetric."""
+AC = A + 0.5j * uniform(3, 3, seed=1)
+STACK = uniform(2, 3, 3) + 2 * np.eye(3)
+U = uniform(3)
+
+ROWS = [
+    Row(linalg.solve, A, M),
+    Row(linalg.solve, A, U),
+    Row(linalg.solve, AC, T),
+    Row(linalg.solve, STACK, U),
+    Row(linalg.inv, A),
+    Row(linalg.tensorsolve, A.reshape(3, 1, 3), U),
+    Row(linalg.tensorinv, A.reshape(3, 1, 3)),
+    Row(linalg.matrix_power, A, 5),
+    Row(linalg.matrix_power, A, -2),
+    Row(linalg.matrix_power, A, 0),
+    Row(linalg.det, A),
+    Row(linalg.slogdet, -A),
+    Row(linalg.cholesky, A),
+    Row(linalg.cholesky, A, upper=True),
+    Row(linalg.qr, A),
+    Row(linalg.qr, M, mode="r"),
+    Row(linalg.eigh, A),
+    Row(linalg.eigvalsh, A, "U"),
+    Row(linalg.svd, A),
+    Row(linalg.svd, A, hermitian=True),
+    Row(linalg.svd, M, compute_uv=False),
+    Row(linalg.svdvals, M),
+    Row(linalg.pinv, M),
+    Row(linalg.pinv, A, hermitian=True),
+    Row(linalg.lstsq, M.T, V),
+    Row(linalg.matrix_rank, M),
+    Row(linalg.cond, A),
+    Row(linalg.cond, A, 1),
+    Row(linalg.norm, M),
+    Row(linalg.norm, F32),
+    Row(linalg.norm, K),
+    Row(linalg.norm, EMPTY, axis=0),
+    Row(linalg.norm, C, 3, axis=1, keepdims=True),
+    Row(linalg.norm, T, np.inf, axis=(2, 0), keepdims=True),
+    Row(linalg.vector_norm, M, ord=1),
+    Row(linalg.matrix_norm, M, ord="nuc"),
+    Row(linalg.multi_dot, [U, A, M, V]),
+    Row(linalg.multi_dot, [A, A, M]),
+    Row(linalg.outer, V, W),
+    Row(linalg.cross, A, Q),
+    Row(linalg.diagonal, T, offset=1),
+    Row(linalg.trace, T),
+    Row(linalg.matmul, A, M),
+    Row(linalg.matrix_transpose, T),
+    Row(linalg.tensordot, M, N),
+    Row(linalg.vecdot, C, N),
+    Row(fft.fft, V),
+    Row(fft.fft, F32),
+    Row(fft.ifft, Z, 6, norm="ortho"),
+    Row(fft.rfft, V),
+    Row(fft.irfft, Z),
+    Row(fft.hfft, Z),
+    Row(fft.ihfft, V),
+    Row(fft.fft2, C),
+    Row(fft.ifft2, C),
+    Row(fft.rfft2, M),
+    Row(fft.irfft2, C),
+    Row(fft.fftn, C),
+    Row(fft.ifftn, C),
+    Row(fft.rfftn, M),
+    Row(fft.irfftn, C),
+    Row(fft.fftshift, M),
+    Row(fft.ifftshift, M, axes=0),
+    *(Row(getattr(special, name), V) for name in ["erf", "erfc", "expit", "log_expit", "ndtr", "log_ndtr"]),
+    *(Row(getattr(special, name), P) for name in ["logit", "ndtri", "erfcinv", "entr"]),
+    *(Row(getattr(special, name), P - 2) for name in ["gamma", "gammaln", "digamma"]),
+    *(Row(getattr(special, name), P, W + 2) for name in ["beta", "betaln", "rel_entr", "kl_div"]),
+    *(Row(getattr(special, name), V, P) for name in ["xlogy", "xlog1py"]),
+    Row(special.huber, P, V),
+]
