@@ -1,0 +1,202 @@
+"""Generated code against NumPy: special values, accuracy, integers, large loops and products."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.special
+
+import adinterface as ad
+from adinterface import ops
+from support import assert_close
+
+NATIVE = ad.AutoNumPy()
+
+
+def compiled(f, *args):
+    prepared = ad.prepare(ad.evaluate, f, NATIVE, *args)
+    assert prepared.info.compiled
+    return prepared(*args)
+
+
+def special_values(dtype):
+    info = np.finfo(dtype)
+    positive = [
+        0,
+        info.smallest_subnormal,
+        info.tiny,
+        1e-9,
+        0.5,
+        1,
+        1.5,
+        2.5,
+        20,
+        88.5,
+        100,
+        709,
+        740,
+        info.max,
+        np.inf,
+    ]
+    return np.array([*positive, *(-float(value) for value in positive), np.nan], dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_elementwise_functions_treat_special_values_as_numpy_does(dtype):
+    unary = [
+        np.exp, np.expm1, np.log, np.log1p, np.sqrt, np.sin, np.cos, np.tanh, np.sinh, np.arctan, np.arcsin, np.abs,
+        np.sign, np.floor, np.ceil, np.trunc, np.rint, np.signbit, np.isnan, np.isinf, scipy.special.erf,
+    ]  # fmt: skip
+    binary = [
+        np.maximum,
+        np.minimum,
+        np.power,
+        np.arctan2,
+        np.hypot,
+        np.logaddexp,
+        np.divide,
+        np.less,
+        np.equal,
+    ]
+
+    def f(x):
+        return (
+            [g(x) for g in unary]
+            + [g(x[:, None], x) for g in binary]
+            + [np.max(x), np.min(x[:-1]), np.sum(x)]
+        )
+
+    x = special_values(dtype)
+    with np.errstate(all="ignore"):
+        expected = f(x)
+    for actual, right in zip(compiled(f, x), expected, strict=True):
+        assert actual.dtype == right.dtype
+        np.testing.assert_allclose(
+            actual, right, rtol=6 * np.finfo(dtype).eps, atol=np.finfo(dtype).smallest_subnormal
+        )
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [(np.float32, 87), (np.float64, 708)])
+def test_exp_and_tanh_are_within_three_units_in_the_last_place(dtype, limit):
+    rng = np.random.default_rng(0)
+    x = np.concatenate(
+        [rng.uniform(-limit, limit, 50_000), rng.normal(size=50_000), rng.normal(size=5000) * 1e-6]
+    )
+    x = x.astype(dtype)
+    for actual, function in zip(
+        compiled(lambda x: (np.exp(x), np.tanh(x)), x), (np.exp, np.tanh), strict=True
+    ):
+        exact = function(x.astype(np.longdouble))
+        assert np.max(np.abs(actual - exact) / np.spacing(np.abs(actual))) <= 3
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint8, np.uint64])
+def test_integers_wrap_divide_and_shift_as_in_numpy(dtype):
+    info = np.iinfo(dtype)
+    values = [info.min, info.max, 0, 1, 2, 7, 63, 64, 100] + ([-1, -7] if info.min else [])
+    n = np.array(values, dtype)
+
+    def f(x, n):
+        a, b = n[:, None], n
+        return [
+            a + b,
+            a - b,
+            a * b,
+            a // b,
+            a % b,
+            a << b,
+            a >> b,
+            a ^ b,
+            ~n,
+            -n,
+            np.abs(n),
+            a @ a.T,
+            np.max(n),
+        ]
+
+    with np.errstate(all="ignore"):
+        expected = f(0.0, n)
+    for actual, right in zip(compiled(f, 0.0, n), expected, strict=True):
+        np.testing.assert_array_equal(actual, right, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_long_sums_are_as_accurate_as_numpys(dtype):
+    x = np.full(3_000_001, 0.1, dtype)
+    exact = math.fsum(x.tolist())
+    error = abs(float(compiled(np.sum, x)) - exact)
+    assert error <= max(abs(float(np.sum(x)) - exact), 3 * np.finfo(dtype).eps * exact)
+
+
+def test_loops_shared_between_threads():
+    x = np.random.default_rng(0).normal(size=(7, 301, 211))
+
+    def f(x):
+        y = np.tanh(x)
+        sums = [np.sum(y * x, axis=axes) for axes in (0, 1, 2, (0, 1), (0, 2), (1, 2), None)]
+        return [y.T + 1, np.max(y * x), np.min(y * x, axis=(0, 1)), *sums]
+
+    for actual, right in zip(compiled(f, x), f(x), strict=True):
+        assert_close(actual, right, rtol=1e-12, atol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_of_every_layout(dtype):
+    x = np.random.default_rng(0).normal(size=(3, 80, 80)).astype(dtype)
+
+    def f(x):
+        a, b = x[0], x[1]
+        matrices = [
+            a[:40, :40],
+            a[:40, :40].T,
+            a[::2, :40],
+            a[::2, ::2],
+            a[:39:-1, 40:],
+            np.broadcast_to(a[0, :40], (40, 40)),
+        ]
+        vectors = [b[0, :40], b[:40, 0], b[1, ::2], b[2, :39:-1]]
+        return [
+            *(left @ right for left in matrices for right in matrices + vectors),
+            *(vector @ matrix for vector in vectors for matrix in matrices),
+            a @ x, x @ b, x[:, None] @ np.swapaxes(x, 1, 2), x[::-1] @ x,
+        ]  # fmt: skip
+
+    for actual, right in zip(compiled(f, x), f(x.astype(float)), strict=True):
+        assert_close(actual, right, rtol=0, atol=500 * np.finfo(dtype).eps)
+
+
+def test_a_write_never_reaches_a_value_that_is_still_needed():
+    def f(x):
+        y = np.tanh(x)
+        first, before = y[0], y[1:4].copy()
+        y[1:] = y[:-1] * 2
+        y[0] = y[5] + y[4]
+        y[2:5] = y[2:5][::-1]
+        z = y.copy()
+        for i in range(1, 6):
+            z[i] = z[i - 1] * y[i]
+        return first, before, y, z
+
+    x = np.linspace(-1, 2, 6)
+    for actual, right in zip(compiled(f, x), f(x), strict=True):
+        assert_close(actual, right)
+
+
+def test_convolution_windows():
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(2, 2, 9)), rng.normal(size=(3, 2, 3))
+    dy = rng.normal(size=(2, 3, 4))
+
+    def f(x):
+        return ops.conv(x, w, stride=2, padding=1, dilation=2)
+
+    expected = np.zeros((2, 2, 11))
+    for position, offset in np.ndindex(4, 3):
+        expected[:, :, 2 * position + 2 * offset] += dy[:, :, position] @ w[:, :, offset]
+    assert_close(ad.prepare(ad.pullback, f, NATIVE, x, dy)(x, dy), expected[:, :, 1:-1])
+
+
+def test_the_floating_point_mode_is_left_alone():
+    tiny = np.finfo(float).smallest_subnormal
+    assert compiled(lambda x: x * 2, np.full(100, tiny))[0] == 2 * tiny > 0
+    assert np.float64(tiny) * 2 > 0
