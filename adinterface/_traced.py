@@ -63,15 +63,23 @@ class TracedArray:
         """Hold what `other` holds."""
         self._value, self._scope, self._active = other._value, other._scope, other._active
 
+    def _fresh(self) -> TracedArray:
+        """The same values under a new name, so that a write to one does not reach the other."""
+        if self._view is not None:
+            self._sync()
+        result = TracedArray(self._value, self.shape, self.dtype, self._scope, self._active)
+        result._permuted = self._permuted
+        return result
+
     def _sync(self) -> TracedArray:
         """Catch up with writes to the array that this is a view of."""
         stale = []
         array = self
-        while (view := array._view) is not None and view.seen != view.root._version:
+        while (view := array._view) is not None and view.seen != view.root._version and not view.severed:
+            view.require_certain()
             stale.append((array, view))
             array = view.parent
         for array, view in reversed(stale):
-            view.require_certain()
             array._take(view.read(view.parent))
             view.seen = view.root._version
         return self
@@ -84,6 +92,7 @@ class View:
     `read(parent)` gives the view's value, and works on plain arrays too. `write(parent, value)` gives the
     parent's value after the view is set to `value`; it is `None` for a read-only view. A view is not
     `certain` when NumPy would have made a view or a copy depending on a memory layout that is not known.
+    A write to such a view makes it `severed`: it lives on alone, and its root can no longer be used.
     """
 
     parent: TracedArray
@@ -93,6 +102,7 @@ class View:
     seen: int
     certain: bool = True
     layout: Array = None
+    severed: bool = False
 
     def require_certain(self) -> None:
         if not self.certain:

@@ -3,6 +3,21 @@
 Importing a module registers its functions.
 """
 
-from adinterface._frontend import array, basics, fft, linalg, products, reducing, shaping, special, ufuncs
-
-__all__ = ["array", "basics", "fft", "linalg", "products", "reducing", "shaping", "special", "ufuncs"]
+from adinterface._frontend import (  # noqa: F401
+    array,
+    basics,
+    conversions,
+    einsum,
+    fft,
+    joining,
+    linalg,
+    methods,
+    products,
+    rearranging,
+    reducing,
+    shaping,
+    sorting,
+    special,
+    statistics,
+    ufuncs,
+)

@@ -1,4 +1,4 @@
-"""The operators, methods and conversions of the traced array."""
+"""The operators of the traced array."""
 
 from __future__ import annotations
 
@@ -7,82 +7,67 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._errors import NotConcreteError
-from adinterface._frontend import basics, dispatch, indexing, products, shaping
-from adinterface._frontend.operands import fresh, promotion_key
-from adinterface._frontend.views import plain
+from adinterface._frontend import dispatch, indexing, products, ufunc_calls
+from adinterface._frontend.operands import NUMBERS
+from adinterface._frontend.ufunc_calls import call_ufunc
 from adinterface._libraries import Array
-from adinterface._scope import to_host
 from adinterface._traced import TracedArray
 
-_NUMBER_REMEDY = (
-    "Keep it as an array and use NumPy's functions (np.exp, not math.exp), and store it only in an array "
-    "made by np.zeros_like(x) or adinterface.numpy. If no derivative is wanted, use ad.stop_gradient(x)."
-)
-_FIELD_REMEDY = (
-    "It stands for a Python float of x, and every such float is differentiated. If it is a setting, mark its "
-    'dataclass field with metadata={"static": True}, or pass it as a constant. Otherwise use NumPy\'s '
-    "functions (np.exp, not math.exp)."
-)
+_LOGICAL = np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (int, float, complex, bool) or (
-        type(value) is TracedArray and isinstance(promotion_key(value), type)
-    )
+    return type(value) in NUMBERS or (type(value) is TracedArray and value._form == "number")
 
 
-def _operator(ufunc: Any, *operands: Any) -> Array:
-    result = dispatch.call_ufunc(ufunc, *operands)
-    # Python's operators keep numbers as numbers, where NumPy's functions give NumPy scalars.
-    if not result.shape and result.dtype.kind in "fc" and all(map(_is_number, operands)):
-        result._form = "number"
+def _on_number(ufunc: Any, *operands: Any) -> Any:
+    """Python's operators keep numbers as numbers, where NumPy's functions give NumPy scalars."""
+    if not all(map(_is_number, operands)):
+        return call_ufunc(ufunc, *operands)
+    if ufunc not in _LOGICAL:
+        # Python's booleans count as integers.
+        operands = tuple(
+            _on_number(np.bitwise_and, x, 1) if type(x) is TracedArray and x.dtype.kind == "b" else x
+            for x in operands
+        )
+    result = call_ufunc(ufunc, *operands)
+    for item in result if type(result) is tuple else (result,):
+        item._form = "number"
     return result
 
 
+def _unary(ufunc: Any) -> Callable[[TracedArray], Array]:
+    return lambda x: _on_number(ufunc, x) if x._form == "number" else call_ufunc(ufunc, x)
+
+
 def _defers(other: Any) -> bool:
-    return type(other) is not TracedArray and getattr(other, "__array_ufunc__", True) is None
+    return other is None or type(other) is str or getattr(other, "__array_ufunc__", True) is None
 
 
 def _define_binary(name: str, ufunc: Any, *, reflects: bool = True) -> None:
-    compute: Callable[..., Array] = (
-        products.matmul if ufunc is np.matmul else lambda a, b: _operator(ufunc, a, b)
-    )
+    compute: Callable[..., Array] = call_ufunc
+    on_number: Callable[..., Array] = _on_number
+    if ufunc is np.matmul:
+        compute = on_number = lambda _, a, b: products.matmul(a, b)
 
     def forward(self: TracedArray, other: Any) -> Any:
-        if other is None or type(other) is str or _defers(other):
+        if type(other) is not TracedArray and type(other) not in NUMBERS and _defers(other):
             return NotImplemented
-        return compute(self, other)
+        return (on_number if self._form == "number" else compute)(ufunc, self, other)
+
+    def reflected(self: TracedArray, other: Any) -> Any:
+        return (on_number if self._form == "number" else compute)(ufunc, other, self)
 
     def in_place(self: TracedArray, other: Any) -> Any:
-        result = compute(self, other)
-        return dispatch.store(self, result, ufunc.__name__) if self._form == "array" else result
+        result = forward(self, other)
+        if self._form != "array" or result is NotImplemented:
+            return result
+        return dispatch.store(self, result, ufunc.__name__)
 
     setattr(TracedArray, f"__{name}__", forward)
     if reflects:
-        setattr(TracedArray, f"__r{name}__", lambda self, other: compute(other, self))
+        setattr(TracedArray, f"__r{name}__", reflected)
         setattr(TracedArray, f"__i{name}__", in_place)
-
-
-def _number(x: TracedArray, what: str) -> Any:
-    return plain(x, what, _FIELD_REMEDY if x._form == "number" else _NUMBER_REMEDY)
-
-
-def _as_numpy(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Array:
-    array = np.array(plain(x, "A conversion to a plain array"), dtype)
-    # A write to it could not reach the traced array, as it would in NumPy.
-    array.flags.writeable = bool(copy)
-    return array
-
-
-def _shown(x: TracedArray, show: Callable[[Array], str]) -> str:
-    try:
-        if x._scope.alive:
-            backend = x._sync()._scope.backend
-            return show(backend.to_numpy(backend.to_array(x._value)))
-    except NotConcreteError:
-        pass
-    return f"TracedArray(shape={x.shape}, dtype={x.dtype})"
 
 
 def _length(x: TracedArray) -> int:
@@ -97,24 +82,8 @@ def _iterate(x: TracedArray) -> Iterator[Array]:
     return (indexing.getitem(x, i) for i in range(x.shape[0]))
 
 
-def _index(x: TracedArray) -> int:
-    if x.shape or x.dtype.kind not in "iu":
-        raise TypeError("only integer scalar arrays can be converted to a scalar index")
-    return int(to_host(x, "An index or a count"))
-
-
-def _copy(x: TracedArray) -> Array:
-    result = fresh(x)
-    result._form = x._form
-    return result
-
-
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args, **keywords: dispatch.call_function(function, (self, *args), keywords)
-
-
-def _one_or_many(args: tuple[Any, ...]) -> Any:
-    return args[0] if len(args) == 1 and not isinstance(args[0], int) else args
+def _refuse_deletion(x: TracedArray, key: Any) -> None:
+    raise ValueError("cannot delete array elements")
 
 
 _ARITHMETIC = {
@@ -124,6 +93,7 @@ _ARITHMETIC = {
     "truediv": np.divide,
     "floordiv": np.floor_divide,
     "mod": np.remainder,
+    "divmod": np.divmod,
     "pow": np.power,
     "matmul": np.matmul,
     "and": np.bitwise_and,
@@ -140,44 +110,22 @@ _COMPARISONS = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_METHODS = "all any argmax argmin clip max mean min ravel squeeze sum swapaxes"
 _MEMBERS = {
-    "__array_ufunc__": dispatch.array_ufunc,
+    "__array_ufunc__": ufunc_calls.array_ufunc,
     "__array_function__": dispatch.array_function,
-    "__array__": _as_numpy,
     "__array_priority__": 10_000.0,
     "__pandas_priority__": 10_000,
     "__hash__": None,
     "__getitem__": indexing.getitem,
     "__setitem__": indexing.setitem,
+    "__delitem__": _refuse_deletion,
     "__len__": _length,
     "__iter__": _iterate,
-    "__neg__": lambda x: _operator(np.negative, x),
-    "__pos__": lambda x: _operator(np.positive, x),
-    "__abs__": lambda x: _operator(np.absolute, x),
-    "__invert__": lambda x: _operator(np.invert, x),
-    "__bool__": lambda x: bool(to_host(x, "A branch on a value")),
-    "__index__": _index,
-    "__int__": lambda x: int(_number(x, "int(x)")),
-    "__float__": lambda x: float(_number(x, "float(x), which math's functions and plain arrays call,")),
-    "__complex__": lambda x: complex(_number(x, "complex(x)")),
-    "__copy__": _copy,
-    "__deepcopy__": lambda x, memo: _copy(x),
-    "__repr__": lambda x: _shown(
-        x, lambda a: f"TracedArray({np.array2string(a, separator=', ')}, dtype={a.dtype})"
-    ),
-    "__str__": lambda x: _shown(x, str),
-    "__format__": lambda x, spec: _shown(x, lambda a: format(a, spec)),
-    "item": lambda x, *index: _number(x, "x.item()").item(*index),
-    "copy": _copy,
-    "astype": basics.astype,
-    "conj": lambda x: np.conjugate(x),
-    "reshape": lambda x, *shape: shaping.reshape(x, _one_or_many(shape)),
-    "transpose": lambda x, *axes: shaping.transpose(x, _one_or_many(axes) if axes else None),
-    "T": property(shaping.transpose),
-    "real": property(basics.real),
-    "imag": property(basics.imag),
-    **{name: _method(getattr(np, name)) for name in _METHODS.split()},
+    "__contains__": lambda x, item: bool(np.any(x == item)),
+    "__neg__": _unary(np.negative),
+    "__pos__": _unary(np.positive),
+    "__abs__": _unary(np.absolute),
+    "__invert__": _unary(np.invert),
 }
 
 for _name, _ufunc in _ARITHMETIC.items():

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from typing import Any
 
 import numpy as np
 
 from adinterface import _primitives as p
+from adinterface._errors import trace_error
 from adinterface._frontend.operands import as_array, fresh, operand, promote, result_type, to_dtype
 from adinterface._frontend.registry import FUNCTIONS, implements
-from adinterface._frontend.views import view
+from adinterface._frontend.views import laid_out_as, layout_of, view
 from adinterface._libraries import Array, Shape, real_dtype
 from adinterface._primitives.elementwise import BOOL
 from adinterface._scope import current, innermost
@@ -19,7 +22,9 @@ FUNCTIONS.update(
     {
         np.shape: lambda a: a.shape,
         np.ndim: lambda a: a.ndim,
-        np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+        np.size: lambda a, axis=None: (
+            a.size if axis is None else math.prod(a.shape[i] for i in as_shape(axis))
+        ),
         np.iscomplexobj: lambda x: x.dtype.kind == "c",
         np.isrealobj: lambda x: x.dtype.kind != "c",
     }
@@ -27,7 +32,35 @@ FUNCTIONS.update(
 
 
 def as_shape(shape: Any) -> Shape:
-    return tuple(map(int, shape)) if np.iterable(shape) else (int(shape),)
+    if type(shape) is int:
+        return (shape,)
+    return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+
+
+def is_fortran(a: Array, order: Any, allowed: str = "CFAK") -> bool:
+    """Whether NumPy's `order` argument asks for Fortran's order of the elements of `a`."""
+    letter = "C" if order is None else order.upper()
+    if letter not in tuple(allowed):
+        raise ValueError(f"order must be one of {', '.join(allowed)} (got {order!r})")
+    if letter in "CF" or a.ndim < 2:
+        return letter == "F"
+    layout = layout_of(a)
+    if layout is True or (layout is not None and layout.flags.c_contiguous):
+        return False
+    if layout is not None and (letter == "A" or layout.flags.f_contiguous):
+        return bool(layout.flags.f_contiguous)
+    raise trace_error(
+        f"order={letter!r} depends on a memory layout that a traced array does not have",
+        'Pass order="C" or order="F".',
+    )
+
+
+def in_order(result: Array, order: Any, model: Array = None) -> Array:
+    """A new array, noted to have the memory order that NumPy's `order` argument gives to a copy of `model`."""
+    if order is None or order in ("K", "A", "k", "a"):
+        return laid_out_as(model, result)
+    result._permuted = is_fortran(result, order) and result.ndim > 1
+    return result
 
 
 def mutable(array: Array) -> Array:
@@ -51,7 +84,7 @@ def _result_type(*arrays_and_dtypes: Any) -> Any:
 
 
 @implements(np.full_like)
-def full_like(a: Array, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+def full_like(a: Array, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
     fill = operand(fill_value)
     running = current()
     scope = innermost((a, fill))
@@ -64,30 +97,29 @@ def full_like(a: Array, fill_value: Any, dtype: Any = None, *, shape: Any = None
         scope = running
     fill = to_dtype(fill, a.dtype if dtype is None else np.dtype(dtype), scope)
     result = mutable(np.broadcast_to(fill, a.shape if shape is None else as_shape(shape)))
-    result._permuted = getattr(a, "_permuted", False) and result.ndim > 1
-    return result
+    return in_order(result, order, a) if type(result) is TracedArray else result
 
 
 @implements(np.zeros_like, np.empty_like)
-def zeros_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    return full_like(a, 0, dtype, shape=shape)
+def zeros_like(a: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
+    return full_like(a, 0, dtype, order, shape=shape)
 
 
 @implements(np.ones_like)
-def ones_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    return full_like(a, 1, dtype, shape=shape)
+def ones_like(a: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
+    return full_like(a, 1, dtype, order, shape=shape)
 
 
 @implements(np.copy)
-def copy(a: Array) -> Array:
-    result = mutable(a)
-    result._permuted = a._permuted
-    return result
+def copy(a: Array, order: Any = "K") -> Array:
+    return in_order(mutable(a), order, a)
 
 
 @implements(np.astype)
 def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     dtype = np.dtype(dtype)
+    if dtype.kind in "OSUMm":
+        return np.array(x, dtype)
     if dtype == x.dtype and not copy and x._form != "number":
         return x
     converted = p.cast(x, dtype)
@@ -97,18 +129,32 @@ def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
 
 
 @implements(np.where)
-def where(condition: Any, x: Any, y: Any) -> Array:
+def where(condition: Any, x: Any = None, y: Any = None) -> Array:
+    if x is None or y is None:
+        if x is not y:
+            raise ValueError("either both or neither of x and y should be given")
+        return np.nonzero(as_array(condition))
     result = p.where(p.cast(as_array(condition), BOOL), *promote(x, y))
     return result if result.shape else mutable(result)
 
 
 @implements(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Array:
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None, dtype: Any = None
+) -> Array:
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise ValueError(
+            "Passing `min` or `max` keyword argument when `a_min` and `a_max` are provided is forbidden."
+        )
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     result = fresh(as_array(a))
+    if result.dtype.kind in "iu":
+        limits = np.iinfo(result.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
     if low is not None:
-        result = np.maximum(result, low)
-    return result if high is None else np.minimum(result, high)
+        result = np.maximum(result, operand(low), dtype=dtype)
+    return result if high is None else np.minimum(result, operand(high), dtype=dtype)
 
 
 @implements(np.real)

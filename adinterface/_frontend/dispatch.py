@@ -1,69 +1,67 @@
-"""NumPy's dispatch protocols: from a ufunc or a function to our form of it."""
+"""NumPy's dispatch protocol for functions: from a call to our form of the function."""
 
 from __future__ import annotations
 
+import functools
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._errors import TraceError, trace_error
-from adinterface._frontend import indexing
-from adinterface._frontend.operands import as_array, operand, promotion_key, to_dtype
-from adinterface._frontend.registry import FUNCTIONS, UFUNCS
-from adinterface._frontend.ufuncs import small_power
+from adinterface._frontend.operands import as_array, operand
+from adinterface._frontend.registry import FUNCTIONS, name_of
 from adinterface._frontend.views import assign
-from adinterface._libraries import Array, DType
-from adinterface._scope import innermost
+from adinterface._libraries import Array
+from adinterface._scope import require_alive, to_host
 from adinterface._traced import TracedArray
 
-_LOOPS: dict[tuple[Any, ...], tuple[Callable[..., Array], Sequence[DType]]] = {}
+NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
 
 
 def no_rule(name: str) -> TraceError:
     return trace_error(
         f"{name} has no derivative rule",
         "Write it with supported functions, give it a rule with ad.custom_rule, or pass it "
-        "np.asarray(ad.stop_gradient(x)) if its derivative is not needed.",
+        "ad.stop_gradient(x) if its derivative is not needed.",
     )
 
 
-def _loop(ufunc: Any, keys: Sequence[Any]) -> tuple[Callable[..., Array], Sequence[DType]]:
-    name = ufunc.__name__
-    homes = np, sys.modules.get("scipy.special._ufuncs")
-    if name not in UFUNCS or not any(getattr(home, name, None) is ufunc for home in homes):
-        raise no_rule(name)
-    given = tuple(np.dtype(bool) if key is bool else key for key in keys)
-    dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[: ufunc.nin]
-    if any(dtype.kind == "O" for dtype in dtypes):  # Python integers compared with each other.
-        dtypes = (np.dtype(np.int64),) * ufunc.nin
-    return UFUNCS[name], dtypes
+def unsupported(name: str, problem: str) -> TraceError:
+    return trace_error(
+        f"{name} cannot be differentiated with {problem}",
+        "Leave that argument out, and get its effect with a separate operation.",
+    )
 
 
-def call_ufunc(ufunc: Any, *inputs: Any) -> Array:
-    """A ufunc with no keywords, on operands of which at least one is traced."""
-    operands = [value if type(value) is TracedArray else operand(value) for value in inputs]
-    keys = [promotion_key(value) for value in operands]
-    # A dtype equals the Python type of its name, so the key holds what kind of thing each is too.
-    signature = ufunc, *keys, *map(type, keys)
-    loop = _LOOPS.get(signature)
-    if loop is None:
-        loop = _LOOPS[signature] = _loop(ufunc, keys)
-    implementation, dtypes = loop
-    scope = innermost(operands)
-    if ufunc is np.power and isinstance(operands[1], int | float | np.integer | np.floating):
-        power = small_power(to_dtype(operands[0], dtypes[0], scope), float(operands[1]))
-        if power is not None:
-            return power
-    return implementation(*[to_dtype(v, dtype, scope) for v, dtype in zip(operands, dtypes, strict=True)])
+def on_host(
+    function: Callable[..., Any], args: Any, keywords: Any, name: str, error: Callable[[], Exception]
+) -> Any:
+    """Let NumPy serve a call that we cannot, if no derivative is at stake. Otherwise raise `error()`."""
+
+    def lower(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(lower, value))
+        if type(value) is np.ndarray and value.dtype.kind == "O":
+            return lower(operand(value))
+        if type(value) is not TracedArray:
+            return value
+        require_alive(value._sync())
+        if value._active:
+            raise error()
+        array = np.array(to_host(value, name))
+        # A write to the copy would be lost.
+        array.flags.writeable = False
+        return array if value._form == "array" else array.item() if value._form == "number" else array[()]
+
+    return function(*lower(tuple(args)), **{key: lower(value) for key, value in keywords.items()})
 
 
 def store(out: Array, result: Array, name: str, casting: Any = "same_kind") -> Array:
     """Write the result of a function into its `out` argument."""
-    if not np.can_cast(result.dtype, out.dtype, casting):
+    if result.dtype != out.dtype and not np.can_cast(result.dtype, out.dtype, casting):
         raise TypeError(
             f"Cannot cast ufunc {name!r} output from {result.dtype!r} to {out.dtype!r} with casting rule "
             f"{casting!r}"
@@ -77,43 +75,82 @@ def store(out: Array, result: Array, name: str, casting: Any = "same_kind") -> A
     return out
 
 
-def _unsupported_keywords(name: str, problem: str) -> TraceError:
-    return trace_error(
-        f"{name} cannot be differentiated with these arguments: {problem}",
-        "Leave that argument out, and get its effect with a separate operation.",
+def store_exactly(out: Array, result: Any, name: str) -> Array:
+    """`store` for a function that is not elementwise, whose result does not broadcast."""
+    result = as_array(result)
+    if result.shape != out.shape:
+        raise ValueError(f"{name}: out has the shape {out.shape}, but the result has {result.shape}")
+    return store(out, p.cast(result, out.dtype) if out.dtype.kind != "O" else result, name)
+
+
+class _Plan(NamedTuple):
+    """How NumPy's parameters map to those of our form of a function."""
+
+    positions: float
+    names: frozenset[str] | None
+    numpy_order: list[str]
+    defaults: dict[str, Any]
+
+
+def _positional(parameters: Sequence[inspect.Parameter]) -> list[str]:
+    return [item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD]
+
+
+@functools.cache
+def _plan(function: Callable[..., Any]) -> _Plan:
+    ours = list(inspect.signature(FUNCTIONS[function]).parameters.values())
+    try:
+        theirs = list(inspect.signature(function).parameters.values())
+    except ValueError:  # Before NumPy 2.4, functions written in C have no signature.
+        theirs = ours
+    kinds = {item.kind for item in ours}
+    return _Plan(
+        np.inf if inspect.Parameter.VAR_POSITIONAL in kinds else len(_positional(ours)),
+        None if inspect.Parameter.VAR_KEYWORD in kinds else frozenset(item.name for item in ours),
+        _positional(theirs),
+        {item.name: item.default for item in theirs},
     )
 
 
-def array_ufunc(self: TracedArray, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-    name = ufunc.__name__
-    if method == "at" and ufunc is np.add and type(inputs[0]) is TracedArray:
-        return indexing.add_at(*inputs)
-    if method != "__call__":
-        raise no_rule(f"{name}.{method}")
-    out = keywords.pop("out", (None,))[0]
-    if keywords:
-        raise _unsupported_keywords(name, ", ".join(keywords))
-    result = FUNCTIONS[ufunc](*inputs) if ufunc in FUNCTIONS else call_ufunc(ufunc, *inputs)
-    return result if out is None else store(out, result, name)
+def _changes_nothing(key: str, value: Any, default: Any) -> bool:
+    if key == "device":
+        return value is None or value == "cpu"
+    # No subclass is ever traced, and nothing obliges a function to overwrite its input.
+    if key in ("subok", "overwrite_input"):
+        return True
+    return value is default or (isinstance(value, str | int | float) and value == default)
 
 
 def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """Our form of a NumPy function. `out=` is served here, for all of them."""
-    name = f"{function.__module__}.{function.__name__}"
+    """Our form of a NumPy function. `out=`, and defaults that are spelled out, are served here for all."""
     implementation = FUNCTIONS.get(function)
     if implementation is None:
-        raise no_rule(name)
-    given = {key: value for key, value in keywords.items() if key != "out" and value is not np._NoValue}  # type: ignore[attr-defined]
-    try:
-        result = implementation(*args, **given)
-    except TypeError:
-        try:
-            inspect.signature(implementation).bind(*args, **given)
-        except TypeError as problem:
-            raise _unsupported_keywords(name, str(problem)) from None
-        raise
-    out = keywords.get("out")
-    return result if out is None else store(out, p.cast(as_array(result), out.dtype), name)
+        name = name_of(function)
+        return on_host(function, args, keywords, name, lambda: no_rule(name))
+    plan = _plan(function)
+    if not keywords and len(args) <= plan.positions:
+        return implementation(*args)
+    leading, given = args, keywords
+    if len(args) > plan.positions:
+        count = int(plan.positions)
+        if len(args) > len(plan.numpy_order):
+            raise TypeError(f"{name_of(function)} takes at most {len(plan.numpy_order)} positional arguments")
+        leading, given = (
+            args[:count],
+            {**dict(zip(plan.numpy_order[count:], args[count:], strict=False)), **given},
+        )
+    accepted = {}
+    for key, value in given.items():
+        if value is NO_VALUE or key == "out":
+            continue
+        if plan.names is None or key in plan.names:
+            accepted[key] = value
+        elif not _changes_nothing(key, value, plan.defaults.get(key)):
+            name = name_of(function)
+            return on_host(function, args, keywords, name, functools.partial(unsupported, name, f"{key}="))
+    result = implementation(*leading, **accepted)
+    out = given.get("out")
+    return result if out is None else store_exactly(out, result, function.__name__)
 
 
 def array_function(

@@ -11,6 +11,7 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._checks import check
+from adinterface._frontend.axes import permute, unpermute
 from adinterface._frontend.operands import as_array, fresh
 from adinterface._frontend.views import assign, fitted, view, with_shape
 from adinterface._libraries import Array, Shape
@@ -63,13 +64,13 @@ class _Advanced(NamedTuple):
         return self.axes + tuple(axis for axis in range(x.ndim) if axis not in self.axes)
 
     def table(self, x: Array) -> Array:
-        moved = _permute(x, self._order(x))
+        moved = permute(x, self._order(x))
         count = len(self.axes)
         return with_shape(moved, (math.prod(moved.shape[:count]), *moved.shape[count:]))
 
     def from_table(self, table: Array, x: Array) -> Array:
         order = self._order(x)
-        return _unpermute(with_shape(table, tuple(x.shape[axis] for axis in order)), order)
+        return unpermute(with_shape(table, tuple(x.shape[axis] for axis in order)), order)
 
     def _result_order(self, rest: int) -> Shape:
         count = len(self.shape)
@@ -79,22 +80,14 @@ class _Advanced(NamedTuple):
     def read(self, x: Array) -> Array:
         table = self.table(x)
         taken = with_shape(p.take(table, self.rows), self.shape + table.shape[1:])
-        return _permute(taken, self._result_order(table.ndim - 1))
+        return permute(taken, self._result_order(table.ndim - 1))
 
     def rows_of(self, value: Any, table: Array) -> Array:
         """A value to be written, with one row for each index."""
         order = self._result_order(table.ndim - 1)
         full = self.shape + table.shape[1:]
         part = fitted(value, table, tuple(full[axis] for axis in order))
-        return with_shape(_unpermute(part, order), self.rows.shape + table.shape[1:])
-
-
-def _permute(x: Array, order: Shape) -> Array:
-    return x if order == tuple(range(len(order))) else p.permute_dims(x, axes=order)
-
-
-def _unpermute(x: Array, order: Shape) -> Array:
-    return _permute(x, tuple(order.index(axis) for axis in range(len(order))))
+        return with_shape(unpermute(part, order), self.rows.shape + table.shape[1:])
 
 
 def _out_of_bounds(index: object, axis: int, size: int) -> IndexError:

@@ -8,25 +8,26 @@ from typing import Any
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._errors import trace_error
+from adinterface._errors import trace_error, warn_slow
 from adinterface._libraries import NUMPY, Array, DType, library_of
-from adinterface._scope import Scope, current, innermost
+from adinterface._scope import Scope, current, innermost, to_host
 from adinterface._traced import TracedArray
 
-_NUMBERS = frozenset({float, int, bool, complex})
+NUMBERS = frozenset({float, int, bool, complex})
+_FEW_OBJECTS, _MOST_OBJECTS = 256, 100_000
 _WEAK = {"f": float, "c": complex, "i": int, "b": bool}
 
 
 def operand(value: Any) -> Any:
     """A traced array, a NumPy array or scalar, or a Python number, which promotes weakly."""
     cls = type(value)
-    if cls is TracedArray or cls in _NUMBERS:
+    if cls is TracedArray or cls in NUMBERS or (cls is np.ndarray and value.dtype.kind in "fiubc"):
         return value
     library = library_of(value)
     if library is not None and library is not NUMPY:
         scope = current()
         return library.to_numpy(value) if scope is None else scope.constant(value)
-    if isinstance(value, list | tuple) and _holds_traced(value):
+    if isinstance(value, list | tuple) and holds_traced(value):
         return _from_nested(value)
     if isinstance(value, np.ma.MaskedArray | np.matrix):
         raise trace_error(
@@ -34,10 +35,11 @@ def operand(value: Any) -> Any:
             "Convert it first, with .filled(0.0) or np.asarray.",
         )
     array = value if library is NUMPY else np.asarray(value)
-    if array.dtype.kind == "O" and array.size and _holds_traced(items := array.ravel().tolist()):
+    if array.dtype.kind == "O" and array.size and holds_traced(items := array.ravel().tolist()):
+        limit_object_route(array.size)
         return p.reshape(_from_nested(items), shape=array.shape)
     if array.dtype.kind == "O":
-        array = np.array(array.tolist())
+        array = np.array(array.tolist()).reshape(array.shape)
     if array.dtype.kind in "OSUMm":
         raise TypeError(f"A traced array cannot be combined with a {cls.__name__} of dtype {array.dtype}.")
     return array
@@ -46,13 +48,14 @@ def operand(value: Any) -> Any:
 def as_array(value: Any) -> Array:
     """`operand`, with a Python number as an array of NumPy's default dtype."""
     value = operand(value)
-    return np.asarray(value) if type(value) in _NUMBERS else value
+    return np.asarray(value) if type(value) in NUMBERS else value
 
 
-def _holds_traced(items: Sequence[Any]) -> bool:
-    return any(
+def holds_traced(items: Sequence[Any]) -> bool:
+    """Whether a sequence holds, at any depth, something that NumPy alone would not make a numeric array of."""
+    return not NUMBERS.issuperset(map(type, items)) and any(
         type(item) is TracedArray
-        or (isinstance(item, list | tuple) and _holds_traced(item))
+        or (isinstance(item, list | tuple) and holds_traced(item))
         or (type(item) is np.ndarray and item.dtype.kind == "O")
         or library_of(item) not in (None, NUMPY)
         for item in items
@@ -71,7 +74,7 @@ def promotion_key(value: Any) -> Any:
     """The dtype of an operand, or its Python type if it promotes weakly."""
     if type(value) is TracedArray:
         return _WEAK[value.dtype.kind] if value._form == "number" else value.dtype
-    return type(value) if type(value) in _NUMBERS else value.dtype
+    return type(value) if type(value) in NUMBERS else value.dtype
 
 
 def result_type(*operands: Any) -> DType:
@@ -86,7 +89,7 @@ def to_dtype(value: Any, dtype: DType, scope: Scope | None) -> Array:
         return value if value.dtype == dtype else p.cast(value, dtype)
     if scope is None:
         return np.asarray(value, dtype)
-    return scope.scalar(value, dtype) if type(value) in _NUMBERS else scope.constant(value, dtype)
+    return scope.scalar(value, dtype) if type(value) in NUMBERS else scope.constant(value, dtype)
 
 
 def promote(*values: Any, weak: bool = True) -> list[Array]:
@@ -105,7 +108,23 @@ def as_inexact(value: Any) -> Array:
 
 def fresh(array: Array) -> Array:
     """The same values under a new name, so that a write to one does not reach the other."""
-    if type(array) is not TracedArray:
-        return np.array(array)
-    array._sync()
-    return TracedArray(array._value, array.shape, array.dtype, array._scope, array._active)
+    return array._fresh() if type(array) is TracedArray else np.array(array)
+
+
+def values_of(value: Any, need: str) -> Array:
+    """The values of an operand as a NumPy array, for a shape that depends on them. `need` says who asks."""
+    array = as_array(value)
+    return to_host(array, need) if type(array) is TracedArray else np.asarray(array)
+
+
+def limit_object_route(size: int) -> None:
+    """Announce, or refuse, an object array of `size` traced scalars."""
+    remedy = (
+        "Write `import adinterface.numpy as np`, whose array and asarray keep an array whole; and A @ x for "
+        "A.dot(x), or df.to_numpy() @ x for a DataFrame."
+    )
+    what = f"An array of {size} elements is being traced one element at a time, through an object array"
+    if size > _MOST_OBJECTS:
+        raise trace_error(what, remedy)
+    if size > _FEW_OBJECTS:
+        warn_slow(f"{what}. {remedy}")

@@ -1,24 +1,24 @@
-"""NumPy's reductions."""
+"""NumPy's reductions and scans."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from adinterface import _primitives as p
-from adinterface._frontend.operands import as_array, as_inexact, fresh
-from adinterface._frontend.registry import implements
+from adinterface._frontend import folding
+from adinterface._frontend.axes import flat, reduced_shape
+from adinterface._frontend.folding import axes_of
+from adinterface._frontend.operands import as_array, fresh
+from adinterface._frontend.registry import FUNCTIONS, implements
 from adinterface._frontend.views import with_shape
 from adinterface._libraries import Array, Shape
 from adinterface._primitives.elementwise import BOOL
 
-
-def axes_of(x: Array, axis: Any) -> Shape:
-    """NumPy's `axis` argument as sorted, non-negative axes."""
-    return tuple(range(x.ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+__all__ = ["axes_of", "reduce"]
 
 
 def reduce(primitive: p.Primitive, x: Array, axes: Shape, keepdims: bool) -> Array:
@@ -26,77 +26,113 @@ def reduce(primitive: p.Primitive, x: Array, axes: Shape, keepdims: bool) -> Arr
     if not axes:
         return fresh(x)
     result = primitive(x, axes=axes)
-    if keepdims:
-        return result
-    return p.reshape(result, shape=tuple(size for axis, size in enumerate(x.shape) if axis not in axes))
-
-
-def _accumulator(x: Array, dtype: Any) -> Array:
-    if dtype is None and x.dtype.kind in "biu":
-        dtype = np.uint64 if x.dtype.kind == "u" else np.int64
-    return x if dtype is None else p.cast(x, np.dtype(dtype))
+    return result if keepdims else p.reshape(result, shape=reduced_shape(x.shape, axes, False))
 
 
 @implements(np.sum)
-def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    x = _accumulator(as_array(a), dtype)
-    return reduce(p.sum, x, axes_of(x, axis), keepdims)
-
-
-@implements(np.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    x = as_inexact(a) if dtype is None else p.cast(as_array(a), np.dtype(dtype))
-    axes = axes_of(x, axis)
-    return reduce(p.sum, x, axes, keepdims) / math.prod(x.shape[i] for i in axes)
-
-
-def _extreme(primitive: p.Primitive, name: str, a: Any, axis: Any, keepdims: bool) -> Array:
+def sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
     x = as_array(a)
-    axes = axes_of(x, axis)
-    if 0 in [x.shape[i] for i in axes]:
-        raise ValueError(f"zero-size array to reduction operation {name} which has no identity")
-    return reduce(primitive, x, axes, keepdims)
+    if dtype is None and initial is None and where is True and x.dtype.kind not in "biu":
+        return reduce(p.sum, x, axes_of(x, axis), keepdims)
+    return folding.reduce(np.add, x, axis, dtype, keepdims, initial, where)
+
+
+@implements(np.prod)
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    return folding.reduce(np.multiply, a, axis, dtype, keepdims, initial, where)
 
 
 @implements(np.max, np.amax)
-def max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _extreme(p.max, "maximum", a, axis, keepdims)
+def max(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Array:
+    return folding.reduce(np.maximum, a, axis, None, keepdims, initial, where)
 
 
 @implements(np.min, np.amin)
-def min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _extreme(p.min, "minimum", a, axis, keepdims)
+def min(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Array:
+    return folding.reduce(np.minimum, a, axis, None, keepdims, initial, where)
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
 
 
 @implements(np.any)
-def any(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    x = p.cast(as_array(a), BOOL)
-    return reduce(p.max, x, axes_of(x, axis), keepdims) if x.size else sum(x, axis, keepdims=keepdims) > 0
+def any(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    return folding.reduce(np.logical_or, a, axis, None, keepdims, None, where)
 
 
 @implements(np.all)
-def all(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    x = p.cast(as_array(a), BOOL)
-    return reduce(p.min, x, axes_of(x, axis), keepdims) if x.size else sum(x, axis, keepdims=keepdims) == 0
+def all(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    return folding.reduce(np.logical_and, a, axis, None, keepdims, None, where)
 
 
-def _position(primitive: p.Primitive, x: Array, axis: int | None, keepdims: bool) -> Array:
-    shape = x.shape
-    axes = axes_of(x, axis)
-    if axis is None:
-        x, axis = with_shape(x, (x.size,)), 0
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return sum(p.cast(as_array(a), BOOL), axis, keepdims=keepdims)
+
+
+def _position(primitive: p.Primitive, a: Any, axis: int | None, keepdims: bool) -> Array:
+    x = as_array(a)
+    shape = reduced_shape(x.shape, axes_of(x, axis), keepdims)
+    if axis is None or not x.shape:
+        x, axis = flat(x), 0
     axis = normalize_axis_index(axis, x.ndim)
     if not x.shape[axis]:
         raise ValueError(f"attempt to get {primitive.name} of an empty sequence")
-    kept = tuple(1 if i in axes else size for i, size in enumerate(shape) if keepdims or i not in axes)
-    return with_shape(primitive(p.cast(x, np.dtype(np.int8)) if x.dtype == BOOL else x, axis=axis), kept)
+    if x.dtype.kind == "c":
+        best = (max if primitive is p.argmax else min)(x, axis, keepdims=True)
+        x, primitive = (x == best) | np.isnan(x), p.argmax
+    return with_shape(primitive(p.cast(x, np.dtype(np.int8)) if x.dtype == BOOL else x, axis=axis), shape)
 
 
 @implements(np.argmax)
-def argmax(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Array:
     return _position(p.argmax, a, axis, keepdims)
 
 
 @implements(np.argmin)
-def argmin(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Array:
     return _position(p.argmin, a, axis, keepdims)
+
+
+def _scans(ufunc: Any) -> tuple[Callable[..., Array], Callable[..., Array]]:
+    def classic(a: Any, axis: int | None = None, dtype: Any = None) -> Array:
+        x = as_array(a)
+        return folding.accumulate(ufunc, flat(x) if axis is None or not x.shape else x, axis or 0, dtype)
+
+    def standard(
+        x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    ) -> Array:
+        if axis is None and np.ndim(x) > 1:
+            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+        totals = classic(x, axis, dtype)
+        if not include_initial:
+            return totals
+        axis = normalize_axis_index(axis or 0, totals.ndim)
+        start = p.full(totals, reduced_shape(totals.shape, (axis,), True), ufunc.identity)
+        return p.concat(start, totals, axis=axis)
+
+    return classic, standard
+
+
+for _ufunc, _names in {np.add: "cumsum cumulative_sum", np.multiply: "cumprod cumulative_prod"}.items():
+    for _name, _scan in zip(_names.split(), _scans(_ufunc), strict=True):
+        if hasattr(np, _name):  # The Array API's names came with NumPy 2.1.
+            FUNCTIONS[getattr(np, _name)] = _scan

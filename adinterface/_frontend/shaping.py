@@ -1,25 +1,34 @@
-"""NumPy's functions that change shapes and join arrays."""
+"""NumPy's functions that change the shape of an array, most of which give views."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from adinterface import _primitives as p
-from adinterface._frontend.basics import as_shape
-from adinterface._frontend.operands import as_array, promote
+from adinterface._frontend.basics import as_shape, is_fortran
+from adinterface._frontend.joining import depth_shape, padded_shape
+from adinterface._frontend.operands import as_array
 from adinterface._frontend.registry import implements
-from adinterface._frontend.views import permuted, reshaped, view, with_shape
-from adinterface._libraries import Array
+from adinterface._frontend.views import permuted, reshaped, view
+from adinterface._libraries import Array, Shape
+from adinterface._scope import innermost
 
 
 @implements(np.reshape)
-def reshape(a: Array, shape: Any) -> Array:
+def reshape(a: Array, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
     wanted = as_shape(shape)
+    if copy is not None:
+        result = reshape(a.copy() if copy else a, wanted, order)
+        if not copy and a.size and a._form == "array" and result._view is None:
+            raise ValueError("Unable to avoid creating a copy while reshaping.")
+        return result
+    if order != "C" and is_fortran(a, order, "CFA"):
+        return transpose(reshape(transpose(a), wanted[::-1]))
     unknown = [axis for axis, size in enumerate(wanted) if size < 0]
     if len(unknown) > 1:
         raise ValueError("can only specify one unknown dimension")
@@ -31,14 +40,15 @@ def reshape(a: Array, shape: Any) -> Array:
 
 
 @implements(np.ravel)
-def ravel(a: Array) -> Array:
-    return reshaped(a, (a.size,), needs_contiguity=True)
+def ravel(a: Array, order: Any = "C") -> Array:
+    return reshaped(transpose(a) if is_fortran(a, order) else a, (a.size,), needs_contiguity=True)
 
 
 @implements(np.transpose)
 def transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
     if axes is None:
         return permuted(a, tuple(range(a.ndim))[::-1])
+    axes = as_shape(axes)
     if len(axes) != a.ndim:
         raise ValueError("axes don't match array")
     return permuted(a, normalize_axis_tuple(axes, a.ndim))
@@ -87,30 +97,77 @@ def broadcast_to(array: Array, shape: Any) -> Array:
     return view(array, lambda x: x if x.shape == wanted else p.broadcast_to(x, shape=wanted), None)
 
 
-@implements(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0) -> Array:
-    parts = promote(*arrays, weak=False)
-    if axis is None:
-        parts, axis = [with_shape(part, (part.size,)) for part in parts], 0
-    first = parts[0].shape
-    if not first:
-        raise ValueError("zero-dimensional arrays cannot be concatenated")
-    axis = normalize_axis_index(axis, len(first))
-    for part in parts:
-        shape = part.shape
-        if len(shape) != len(first) or (shape[:axis], shape[axis + 1 :]) != (first[:axis], first[axis + 1 :]):
-            raise ValueError(
-                "all the input array dimensions except for the concatenation axis must match exactly, "
-                f"but the shapes {first} and {shape} differ"
-            )
-    return p.concat(*parts, axis=axis)
+@implements(np.matrix_transpose)
+def matrix_transpose(x: Array) -> Array:
+    if x.ndim < 2:
+        raise ValueError(f"Input array must be at least 2-dimensional, but it is {x.ndim}")
+    return swapaxes(x, -1, -2)
 
 
-@implements(np.stack)
-def stack(arrays: Any, axis: int = 0) -> Array:
-    parts = [as_array(part) for part in arrays]
-    shape = parts[0].shape
-    if any(part.shape != shape for part in parts):
-        raise ValueError("all input arrays must have the same shape")
-    axis = normalize_axis_index(axis, len(shape) + 1)
-    return concatenate([p.reshape(part, shape=(*shape[:axis], 1, *shape[axis:])) for part in parts], axis)
+@implements(np.rollaxis)
+def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
+    axis = normalize_axis_index(axis, a.ndim)
+    start = start if start == a.ndim else normalize_axis_index(start, a.ndim)
+    return moveaxis(a, axis, start - (axis < start))
+
+
+@implements(np.flip)
+def flip(m: Array, axis: Any = None) -> Array:
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+
+
+@implements(np.flipud)
+def flipud(m: Array) -> Array:
+    return flip(m, 0)
+
+
+@implements(np.fliplr)
+def fliplr(m: Array) -> Array:
+    return flip(m, 1)
+
+
+@implements(np.rot90)
+def rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    turned = flip(m, [(), second, (first, second), first][k % 4])
+    return swapaxes(turned, first, second) if k % 2 else turned
+
+
+def _at_least(function: Any, shape_of: Callable[[Shape], Shape]) -> None:
+    @implements(function)
+    def widened(*arys: Any) -> Any:
+        arrays = [as_array(item) for item in arys]
+        arrays = [x if shape_of(x.shape) == x.shape else reshaped(x, shape_of(x.shape)) for x in arrays]
+        return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+_at_least(np.atleast_1d, lambda shape: padded_shape(shape, 1))
+_at_least(np.atleast_2d, lambda shape: padded_shape(shape, 2))
+_at_least(np.atleast_3d, depth_shape)
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
+    arrays = [as_array(item) for item in args]
+    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in arrays)
+
+
+@implements(np.meshgrid)
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    axes = list(range(len(xi)))
+    if indexing == "xy" and len(xi) > 1:
+        axes[:2] = 1, 0
+    arrays = [as_array(x) for x in xi]
+    scope = innermost(arrays)
+    if copy and scope is not None:
+        arrays = [scope.adopt(x) for x in arrays]
+    grids = tuple(
+        reshape(x, [-1 if i == axis else 1 for i in range(len(xi))])
+        for x, axis in zip(arrays, axes, strict=True)
+    )
+    grids = grids if sparse else broadcast_arrays(*grids)
+    return tuple(grid.copy() for grid in grids) if copy else grids

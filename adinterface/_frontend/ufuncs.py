@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from adinterface import _primitives as p
+from adinterface._checks import check
 from adinterface._frontend.operands import fresh
 from adinterface._frontend.registry import UFUNCS, ufunc
 from adinterface._libraries import Array
@@ -18,7 +19,7 @@ from adinterface._primitives.elementwise import BOOL
 
 _SAME_NAME = (
     "subtract divide negative square sqrt remainder exp expm1 log log1p sin cos tan sinh cosh tanh hypot "
-    "floor_divide equal not_equal less less_equal signbit bitwise_and bitwise_or bitwise_xor logaddexp erf erfc"
+    "floor_divide signbit bitwise_and bitwise_or bitwise_xor logaddexp erf erfc"
 )
 UFUNCS.update({name: p.PRIMITIVES[name] for name in _SAME_NAME.split()})
 UFUNCS.update(
@@ -30,13 +31,10 @@ UFUNCS.update(
     arctanh=p.atanh,
     arctan2=p.atan2,
     expit=p.sigmoid,
-    power=p.pow,
     invert=p.bitwise_invert,
     left_shift=p.bitwise_left_shift,
     right_shift=p.bitwise_right_shift,
     positive=fresh,
-    greater=lambda a, b: p.less(b, a),
-    greater_equal=lambda a, b: p.less_equal(b, a),
     reciprocal=lambda x: p.cast(1 / x, x.dtype),
     log2=lambda x: p.log(x) / math.log(2),
     log10=lambda x: p.log(x) / math.log(10),
@@ -67,8 +65,6 @@ def _rounding(primitive: p.Primitive) -> Callable[[Array], Array]:
 UFUNCS.update(
     add=_or_logical(p.add, p.bitwise_or),
     multiply=_or_logical(p.multiply, p.bitwise_and),
-    maximum=_or_logical(p.maximum, p.bitwise_or),
-    minimum=_or_logical(p.minimum, p.bitwise_and),
     logical_and=_on_truth(p.bitwise_and),
     logical_or=_on_truth(p.bitwise_or),
     logical_xor=_on_truth(p.bitwise_xor),
@@ -76,6 +72,114 @@ UFUNCS.update(
     ceil=_rounding(p.ceil),
     trunc=_rounding(p.trunc),
     rint=_rounding(p.round),
+)
+
+
+def _comparison(primitive: p.Primitive) -> Callable[[Array, Array], Array]:
+    orders = primitive in (p.less, p.less_equal)
+
+    def compare(a: Array, b: Array) -> Array:
+        kind = a.dtype.kind
+        if kind == "c" and orders:
+            is_number = (p.imag(a) == p.imag(a)) & (p.imag(b) == p.imag(b))
+            tied = (p.real(a) == p.real(b)) & primitive(p.imag(a), p.imag(b))
+            return ((p.real(a) < p.real(b)) & is_number) | tied
+        if kind != b.dtype.kind:
+            # No dtype holds both int64 and uint64, but a negative number is below every unsigned one.
+            unsigned = np.dtype(np.uint64)
+            result = primitive(p.cast(a, unsigned), p.cast(b, unsigned))
+            negative, outcome = (a < 0, primitive(-1, 0)) if kind == "i" else (b < 0, primitive(0, -1))
+            return result | negative if outcome else result & ~negative
+        return primitive(a, b)
+
+    return compare
+
+
+_less, _less_equal = _comparison(p.less), _comparison(p.less_equal)
+COMPARISONS: dict[str, Callable[[Array, Array], Array]] = {
+    "equal": _comparison(p.equal),
+    "not_equal": _comparison(p.not_equal),
+    "less": _less,
+    "less_equal": _less_equal,
+    "greater": lambda a, b: _less(b, a),
+    "greater_equal": lambda a, b: _less_equal(b, a),
+}
+UFUNCS.update(COMPARISONS)
+
+
+@ufunc("maximum")
+def _maximum(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "c":
+        return p.where(_less_equal(b, a) | (a != a), a, b)
+    return p.bitwise_or(a, b) if a.dtype.kind == "b" else p.maximum(a, b)
+
+
+@ufunc("minimum")
+def _minimum(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "c":
+        return p.where(_less_equal(a, b) | (a != a), a, b)
+    return p.bitwise_and(a, b) if a.dtype.kind == "b" else p.minimum(a, b)
+
+
+def _skipping_nan(extreme: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+    return lambda a, b: extreme(p.where(a != a, b, a), p.where(b != b, a, b))
+
+
+@ufunc("power", "float_power")
+def _power(base: Array, exponent: Array) -> Array:
+    if exponent.dtype.kind == "i":
+        check(exponent >= 0, lambda: ValueError("Integers to negative integer powers are not allowed."))
+    return p.pow(base, exponent)
+
+
+@ufunc("copysign")
+def _copysign(a: Array, b: Array) -> Array:
+    return p.where(p.signbit(b), -p.abs(a), p.abs(a))
+
+
+@ufunc("cbrt")
+def _cbrt(x: Array) -> Array:
+    root = p.abs(x) ** (1 / 3)
+    # One third is not exact. A Newton step that takes no part in the derivative mends the last digits.
+    rough, cube = p.stop_gradient(root), p.stop_gradient(p.abs(x))
+    is_ordinary = (rough > 0) & (rough < math.inf)
+    rough, cube = np.where(is_ordinary, rough, 1), np.where(is_ordinary, cube, 1)
+    root = root + (cube / p.square(rough) - rough) / 3
+    return p.where(p.signbit(x), -root, root)
+
+
+@ufunc("fmod")
+def _fmod(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "u":
+        return p.remainder(a, b)
+    size = p.remainder(p.where(a < 0, -a, a), p.abs(b))
+    return p.where(a < 0, -size, size)
+
+
+@ufunc("modf")
+def _modf(x: Array) -> tuple[Array, Array]:
+    return np.where(np.isinf(x), 0, x) - np.where(np.isinf(x), 0, p.trunc(x)), p.trunc(x)
+
+
+@ufunc("heaviside")
+def _heaviside(x: Array, at_zero: Array) -> Array:
+    return p.where(x == 0, at_zero, p.where(x != x, p.stop_gradient(x), p.cast(x > 0, x.dtype)))
+
+
+@ufunc("ldexp")
+def _ldexp(x: Array, exponent: Array) -> Array:
+    # In two factors, since the power alone can overflow where the product does not.
+    half = exponent // 2
+    return x * 2 ** p.cast(half, x.dtype) * 2 ** p.cast(exponent - half, x.dtype)
+
+
+UFUNCS.update(
+    fmax=_skipping_nan(_maximum),
+    fmin=_skipping_nan(_minimum),
+    divmod=lambda a, b: (p.floor_divide(a, b), p.remainder(a, b)),
+    logaddexp2=lambda a, b: p.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    **dict.fromkeys(["deg2rad", "radians"], lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(["rad2deg", "degrees"], lambda x: x * (180 / math.pi)),
 )
 
 

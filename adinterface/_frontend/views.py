@@ -6,6 +6,7 @@ other views read themselves again when they are next used.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,8 @@ from adinterface._frontend.operands import fresh, operand, to_dtype
 from adinterface._libraries import Array, Shape
 from adinterface._scope import innermost, require_alive, to_host
 from adinterface._traced import TracedArray, View
+
+_EXPORTS: dict[int, tuple[object, TracedArray]] = {}
 
 
 def view(
@@ -32,7 +35,6 @@ def view(
         return result
     if result is parent:
         result = fresh(parent)
-        result._permuted = parent._permuted
     if parent._form == "array":
         root = parent if parent._view is None else parent._view.root
         result._view = View(parent, root, read, write, root._version, certain)
@@ -53,6 +55,13 @@ def permuted(x: Array, axes: Shape) -> Array:
     return result
 
 
+def laid_out_as(model: Array, result: Array) -> Array:
+    """A new array, noted to have the memory order of `model`; C's order if that is `None`."""
+    if type(result) is TracedArray:
+        result._permuted = result.ndim > 1 and getattr(model, "_permuted", False)
+    return result
+
+
 def with_shape(x: Array, shape: Shape) -> Array:
     """The values of `x` in another shape, with no link between the two."""
     return x if x.shape == shape else p.reshape(x, shape=shape)
@@ -67,22 +76,22 @@ def reshaped(x: Array, shape: Shape, *, needs_contiguity: bool = False) -> Array
         return x.reshape(shape)
     old, certain = x.shape, True
     if needs_contiguity or [n for n in old if n != 1] != [n for n in shape if n != 1]:
-        layout = _layout(x)
+        layout = layout_of(x)
         if layout is None:
             certain = False
         elif layout is not True and not layout.flags.c_contiguous:
             if needs_contiguity or not np.may_share_memory(layout, layout.reshape(shape)):
-                return fresh(with_shape(x, shape))
+                return laid_out_as(None, fresh(with_shape(x, shape)))
     return view(
         x, lambda parent: with_shape(parent, shape), lambda _, new: with_shape(new, old), certain=certain
     )
 
 
-def _layout(x: TracedArray) -> Array:
+def layout_of(x: TracedArray) -> Array:
     """True if `x` is contiguous, `None` if unknown, or else an empty NumPy array with its strides."""
     if x._view is None:
         return None if x._permuted else True
-    if x._view.root._permuted:
+    if x._view.root._permuted or x._view.root._view is not None:
         return None
     links: list[View] = []
     while x._view is not None and x._view.layout is None:
@@ -117,25 +126,52 @@ def fitted(value: Any, like: TracedArray, shape: Shape) -> Array:
 def assign(target: Array, value: Any) -> None:
     """`target[...] = value`."""
     if type(target) is not TracedArray:
-        target[...] = plain(value, "A store into a plain array")
+        is_objects = type(target) is np.ndarray and target.dtype.kind == "O"
+        target[...] = np.asarray(value, object) if is_objects else plain(value, "A store into a plain array")
         return
     require_alive(target._sync())
     if target._form != "array":
         raise TypeError(f"'numpy.{target.dtype}' object does not support item assignment")
     new = fitted(value, target, target.shape)
     new = (innermost((target, new._sync())) or target._scope).adopt(new)
+    root = target if target._view is None else target._view.root
+    if _EXPORTS and any(source is root for _, source in list(_EXPORTS.values())):
+        raise trace_error(
+            "An array was written to while the result of np.asarray on it, which cannot follow, is still held",
+            "Use np.array(x) for a copy, or `import adinterface.numpy as np` for the array itself.",
+        )
     written = [(target, new)]
-    while (link := target._view) is not None:
+    while (link := target._view) is not None and link.certain:
         if link.write is None:
             raise ValueError("assignment destination is read-only")
-        link.require_certain()
         target, new = link.parent, link.write(link.parent, new)
         written.append((target, new))
-    target._version += 1
+    if link is not None and not link.severed:
+        # The write may or may not reach the root, which is most often a temporary: spoil it, and go on.
+        link.severed = True
+        root._view = View(root, root, link.read, None, -1, certain=False)
+    root._version += 1
     for array, new in written:
         array._take(new)
         if array._view is not None:
-            array._view.seen = target._version
+            array._view.seen = root._version
+
+
+def is_writable(x: TracedArray) -> bool:
+    while (link := x._view) is not None and link.certain:
+        if link.write is None:
+            return False
+        x = link.parent
+    return x._form == "array"
+
+
+def note_export(x: TracedArray, array: Array) -> None:
+    """Refuse writes to `x` while `array` lives, since in NumPy the two would share their memory."""
+    key = id(array)
+    _EXPORTS[key] = (
+        weakref.ref(array, lambda _: _EXPORTS.pop(key, None)),
+        x if x._view is None else x._view.root,
+    )
 
 
 def plain(value: Any, what: str, remedy: str | None = None) -> Any:

@@ -1,0 +1,193 @@
+"""The functions that make an array from nothing that NumPy could dispatch on."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adinterface._frontend import basics
+from adinterface._frontend.operands import as_array, holds_traced, to_dtype
+from adinterface._frontend.views import layout_of, plain
+from adinterface._libraries import CUPY, NUMPY, Array, library_of
+from adinterface._scope import Scope, current, innermost
+from adinterface._traced import TracedArray
+from adinterface.numpy._forwarding import portable_scope
+
+CONSTRUCTORS: dict[str, Any] = {}
+
+
+def _holds_cupy(value: Any) -> bool:
+    return any(map(_holds_cupy, value)) if type(value) in (list, tuple) else library_of(value) is CUPY
+
+
+def _untraced(name: str, args: Any, keywords: dict[str, Any]) -> Any:
+    """NumPy's function; or CuPy's, if an argument or the running function is on CuPy."""
+    cupy, scope = sys.modules.get("cupy"), current()
+    if cupy is not None and hasattr(cupy, name):
+        is_running_on_cupy = scope is not None and scope.like.library is CUPY
+        if is_running_on_cupy or _holds_cupy((*args, *keywords.values())):
+            return getattr(cupy, name)(
+                *args, **{k: v for k, v in keywords.items() if v is not None or k == "copy"}
+            )
+    return getattr(np, name)(*args, **keywords)
+
+
+def _constructor(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Declare `traced(scope, *args, **keywords)` as what `np.<name>` does while portable code runs."""
+
+    def declare(traced: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(getattr(np, name))
+        def construct(*args: Any, **keywords: Any) -> Any:
+            scope = portable_scope() or innermost(args)
+            if scope is None:
+                return _untraced(name, args, keywords)
+            if keywords.get("device") in (None, "cpu"):
+                keywords.pop("device", None)
+            # The result is traced already, which is all that `like` could ask for.
+            keywords.pop("like", None)
+            return traced(scope, *args, **keywords)
+
+        construct.__module__, construct.__qualname__ = "adinterface.numpy", name
+        CONSTRUCTORS[name] = construct
+        return traced
+
+    return declare
+
+
+def _is_numeric(dtype: Any) -> bool:
+    return np.dtype(dtype).kind not in "OSUMm" and np.dtype(dtype).fields is None
+
+
+def _lifted(scope: Scope, result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple(_lifted(scope, item) for item in result)
+    if type(result) is np.ndarray and _is_numeric(result.dtype):
+        return basics.mutable(scope.constant(result))
+    return result
+
+
+@_constructor("array")
+def _array(
+    scope: Scope,
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Array:
+    if (dtype is not None and not _is_numeric(dtype)) or not holds_traced([object]):
+        return _lifted(scope, np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin))
+    x = as_array(object)
+    x = scope.adopt(x) if type(x) is not TracedArray else x
+    result = to_dtype(x, x.dtype if dtype is None else np.dtype(dtype), scope)
+    is_laid_out = order not in ("C", "F") or x.flags[order] or (order == "C" and layout_of(x) is True)
+    if copy or result is not object or result._form != "array" or not is_laid_out:
+        if copy is False:
+            raise ValueError("Unable to avoid copy while creating an array as requested.")
+        result = basics.copy(result, order)
+    return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+
+
+@_constructor("asarray")
+@_constructor("asanyarray")
+def _asarray(
+    scope: Scope, a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None
+) -> Array:
+    return _array(scope, a, dtype, copy=copy, order=order)
+
+
+@_constructor("ascontiguousarray")
+def _ascontiguousarray(scope: Scope, a: Any, dtype: Any = None) -> Array:
+    return _array(scope, a, dtype, copy=None, order="C", ndmin=1)
+
+
+@_constructor("asfortranarray")
+def _asfortranarray(scope: Scope, a: Any, dtype: Any = None) -> Array:
+    return _array(scope, a, dtype, copy=None, order="F", ndmin=1)
+
+
+@_constructor("from_dlpack")
+def _from_dlpack(scope: Scope, x: Any, /, *, copy: bool | None = None) -> Array:
+    return _array(scope, x if type(x) is TracedArray or library_of(x) else np.from_dlpack(x), copy=copy)
+
+
+@_constructor("fromiter")
+def _fromiter(scope: Scope, iter: Any, dtype: Any, count: int = -1) -> Array:
+    return _array(scope, np.fromiter(iter, object, count).tolist(), dtype)
+
+
+@_constructor("full")
+def _full(scope: Scope, shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
+    if isinstance(fill_value, str | None) or (dtype is not None and not _is_numeric(dtype)):
+        return np.full(shape, fill_value, dtype, order)
+    dtype = as_array(fill_value).dtype if dtype is None else np.dtype(dtype)
+    return basics.full_like(scope.scalar(0, dtype), fill_value, dtype, order, shape=shape)
+
+
+def _filled(name: str, number: int) -> None:
+    @_constructor(name)
+    def filled(scope: Scope, shape: Any, dtype: Any = None, order: Any = "C") -> Array:
+        if not _is_numeric(dtype):
+            return getattr(np, name)(shape, dtype, order)
+        return _full(scope, shape, number, np.dtype(dtype), order)
+
+
+def _made_by_numpy(name: str) -> None:
+    @_constructor(name)
+    def made(scope: Scope, *args: Any, **keywords: Any) -> Any:
+        if name.endswith("space") or name in ("diag", "meshgrid", "tile"):
+            args = tuple(
+                as_array(arg) if type(arg) in (list, tuple) and holds_traced(arg) else arg for arg in args
+            )
+            if args and library_of(args[0]) not in (None, NUMPY):
+                args = (scope.adopt(args[0]), *args[1:])
+        return _lifted(scope, getattr(np, name)(*args, **keywords))
+
+
+def _like(name: str) -> None:
+    @_constructor(name)
+    def like(scope: Scope, a: Any, /, *args: Any, **keywords: Any) -> Array:
+        if not holds_traced([a]) and not _is_numeric(np.asarray(a).dtype):
+            return getattr(np, name)(a, *args, **keywords)
+        return getattr(np, name)(_asarray(scope, a), *args, **keywords)
+
+
+for _name, _number in {"zeros": 0, "empty": 0, "ones": 1}.items():
+    _filled(_name, _number)
+for _name in ("zeros_like", "empty_like", "ones_like", "full_like", "copy"):
+    _like(_name)
+for _name in [
+    "arange",
+    "linspace",
+    "logspace",
+    "geomspace",
+    "eye",
+    "identity",
+    "tri",
+    "indices",
+    "diag",
+    "meshgrid",
+    "tile",
+]:
+    _made_by_numpy(_name)
+
+
+def asnumpy(a: Any) -> Array:
+    """CuPy's `asnumpy`: any array as a NumPy array on the host. It refuses to drop a derivative.
+
+    >>> import adinterface.numpy as cp
+    >>> cp.asnumpy(cp.ones(2))
+    array([1., 1.])
+    """
+    if type(a) is TracedArray:
+        return np.array(plain(a, "asnumpy"))
+    return (library_of(a) or NUMPY).to_numpy(a)
+
+
+CONSTRUCTORS["asnumpy"] = asnumpy

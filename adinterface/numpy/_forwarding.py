@@ -1,0 +1,76 @@
+"""NumPy's names under the drop-in import, with lists of traced values made into arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from adinterface._frontend.operands import holds_traced, operand
+from adinterface._frontend.registry import FUNCTIONS
+from adinterface._scope import Scope, current
+
+# Their lists are lists of arrays, or of axes.
+_TAKE_SEQUENCES = frozenset(
+    [
+        "block",
+        "choose",
+        "column_stack",
+        "concatenate",
+        "dstack",
+        "hstack",
+        "lexsort",
+        "multi_dot",
+        "piecewise",
+        "ravel_multi_index",
+        "select",
+        "stack",
+        "vstack",
+    ]
+)
+
+
+def portable_scope() -> Scope | None:
+    """The scope of the portable code that is running, if any."""
+    scope = current()
+    return scope if scope is not None and scope.style == "portable" else None
+
+
+def _whole(value: Any) -> Any:
+    """NumPy does not look into a list or an object array for something to dispatch to."""
+    return operand(value) if type(value) in (list, tuple, np.ndarray) and holds_traced([value]) else value
+
+
+def _each_whole(value: Any) -> Any:
+    return type(value)(map(_whole, value)) if type(value) in (list, tuple) else value
+
+
+def _accepting_lists(function: Callable[..., Any]) -> Callable[..., Any]:
+    convert = _each_whole if function.__name__ in _TAKE_SEQUENCES else _whole
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if function is np.block or portable_scope() is None:
+            return function(*args, **keywords)
+        return function(*map(convert, args), **{key: convert(value) for key, value in keywords.items()})
+
+    return call
+
+
+def forwarder(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
+    """The `__getattr__` of a module that stands for one of NumPy's."""
+
+    def get(name: str) -> Any:
+        if name in ("__path__", "__wrapped__"):
+            raise AttributeError(name)
+        value = getattr(module, name)
+        if type(value) is type(np.sum) and value in FUNCTIONS:
+            value = _accepting_lists(value)
+            value.__module__, value.__qualname__ = namespace["__name__"], name
+        namespace[name] = value
+        return value
+
+    return get
