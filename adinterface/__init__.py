@@ -9,13 +9,17 @@ from adinterface._errors import (
     TraceError,
     UnsupportedError,
 )
+from adinterface._operators.checking import check_gradient
 from adinterface._operators.forward import (
     derivative,
     pushforward,
     value_and_derivative,
     value_and_pushforward,
 )
+from adinterface._operators.inplace import inplace
 from adinterface._operators.jacobian import jacobian, value_and_jacobian
+from adinterface._operators.mixing.rules import custom_rule, differentiate_with
+from adinterface._operators.nonfinite import find_nonfinite
 from adinterface._operators.reverse import (
     evaluate,
     gradient,
@@ -65,12 +69,17 @@ __all__ = [
     "UnsupportedError",
     "available_backends",
     "backend",
+    "check_gradient",
+    "custom_rule",
     "derivative",
+    "differentiate_with",
     "evaluate",
+    "find_nonfinite",
     "gradient",
     "gradient_and_hvp",
     "hessian",
     "hvp",
+    "inplace",
     "jacobian",
     "ops",
     "portable",

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from adinterface import _scope
-from adinterface._libraries import NUMPY, Array, DType, convert, library_named
+from adinterface._libraries import NUMPY, Array, DType, convert, library_named, library_of
 
 if TYPE_CHECKING:
     from adinterface._primitives import Primitive
@@ -105,6 +105,14 @@ class Backend:
         """Whether an array is the framework's own. Such a leaf in `x` makes `f` raw code."""
         return False
 
+    def follows(self, array: Array) -> bool:
+        """Whether a running differentiation depends on an array that `owns` accepts. By default, any tracer."""
+        return (library_of(array) or NUMPY).is_tracer(array)
+
+    def paused(self) -> AbstractContextManager[object]:
+        """A context in which the framework's running transformations leave ordinary arrays alone."""
+        return contextlib.nullcontext()
+
     def context(self, wide: bool, differentiates: bool) -> AbstractContextManager[object]:
         """A context around all work on values.
 
@@ -113,7 +121,11 @@ class Backend:
         return contextlib.nullcontext()
 
     def kernel(self, primitive: Primitive) -> Kernel | None:
-        """The function that applies a primitive to values, or `None` to use the primitive's default."""
+        """The function that applies a primitive to values, or `None` to use the primitive's default.
+
+        `ad.custom_rule` and `ad.differentiate_with` ask for primitives that are not in `PRIMITIVES`. To serve
+        them, compute with `primitive.numpy` and differentiate with `primitive.pull` or `primitive.push`.
+        """
         if primitive.name in self.kernels:
             return self.kernels[primitive.name]
         return None if self.namespace is None else primitive.from_namespace(self.namespace)

@@ -7,7 +7,7 @@ import traceback
 import warnings
 from types import FrameType
 
-_ENGINES = frozenset({"jax", "torch", "autograd", "cupy"})
+_ENGINES = frozenset({"jax", "torch", "autograd", "cupy", "cupyx", "equinox", "flax"})
 _NOT_THE_USERS = _ENGINES | {
     "adinterface",
     "adinterface_autograd",
@@ -60,17 +60,27 @@ def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
+def is_users(frame: FrameType) -> bool:
+    """Whether a frame runs the user's code, and not a library's."""
+    return package_of(frame) not in _NOT_THE_USERS
+
+
 def _user_frame() -> tuple[FrameType, int]:
     frame, depth = sys._getframe(1), 1
-    while frame.f_back is not None and package_of(frame) in _NOT_THE_USERS:
+    while frame.f_back is not None and not is_users(frame):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 
 
-def user_line() -> str:
-    """`file:line` of the innermost running code that is not a library's."""
+def user_place() -> tuple[str, int]:
+    """The file and the line of the innermost running code that is not a library's."""
     frame, _ = _user_frame()
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def user_line() -> str:
+    """`user_place` as `file:line`."""
+    return "{}:{}".format(*user_place())
 
 
 def user_line_of(error: BaseException) -> str:
@@ -78,7 +88,7 @@ def user_line_of(error: BaseException) -> str:
     lines = [
         f"{frame.f_code.co_filename}:{line}"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if package_of(frame) not in _NOT_THE_USERS
+        if is_users(frame)
     ]
     return lines[-1] if lines else user_line()
 

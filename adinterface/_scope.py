@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from adinterface._errors import NotConcreteError, UnsupportedError, trace_error, user_line
+from adinterface._errors import NotConcreteError, TraceError, UnsupportedError, trace_error, user_line
 from adinterface._libraries import (
     NUMBER,
     NUMPY,
@@ -35,6 +36,7 @@ _WORTH_SHARING = 256
 
 _CURRENT: ContextVar[Scope | None] = ContextVar("adinterface_scope", default=None)
 current = _CURRENT.get
+_SUSPENDED: ContextVar[tuple[Scope, ...]] = ContextVar("adinterface_suspended", default=())
 
 
 @contextmanager
@@ -45,6 +47,19 @@ def isolated() -> Iterator[None]:
         yield
     finally:
         _CURRENT.reset(token)
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """`isolated`, for the user's code: it is refused any array that the running operators trace."""
+    running = current()
+    scopes = () if running is None else tuple(running.chain())
+    with ExitStack() as stack:
+        stack.callback(_SUSPENDED.reset, _SUSPENDED.set(_SUSPENDED.get() + scopes))
+        for backend in {scope.backend for scope in scopes}:
+            stack.enter_context(backend.paused())
+        stack.enter_context(isolated())
+        yield
 
 
 class Scope:
@@ -74,6 +89,7 @@ class Scope:
         self.compiles: bool = compiles or (outer is not None and outer.compiles)
         self.bit: int = 1 if outer is None else outer.bit << 1
         self.alive = True
+        self.thread = threading.get_ident()
         self.checks: list[Any] = []
         self.obstacles: list[str] = [] if outer is None else outer.obstacles
         self._likes: dict[int, tuple[object, Like]] = {}
@@ -216,11 +232,40 @@ def differentiating_bits(backend: Backend) -> int:
 
 
 def require_alive(array: TracedArray) -> None:
-    if not array._scope.alive:
+    """Refuse a traced array that the running code cannot differentiate."""
+    scope, running = array._scope, current()
+    if scope is running or not scope.bit:
+        return
+    if not scope.alive:
         raise trace_error(
             "A traced array was kept after the call that made it had ended",
             "Return it from f, with has_aux=True, to get it back as an ordinary array.",
         )
+    if scope in _SUSPENDED.get():
+        raise closed_over()
+    if running is not None and scope not in running.chain():
+        raise other_thread()
+
+
+def closed_over() -> TraceError:
+    return trace_error(
+        "A function given to custom_rule or differentiate_with closes over a traced array",
+        "Pass the array in the function's first argument, or as a constant if it does not depend on x.",
+    )
+
+
+def other_thread() -> UnsupportedError:
+    return UnsupportedError(
+        f"An operator met an array that an operator on another thread is tracing (at {user_line()}).\n"
+        "Nest operators on one thread."
+    )
+
+
+def require_not_suspended(array: Array) -> None:
+    """Refuse a framework's tracer that a suspended operator is differentiating."""
+    for scope in _SUSPENDED.get():
+        if scope.backend.owns(array) and scope.backend.follows(array):
+            raise closed_over()
 
 
 def _mixed_backends(outer: str, inner: Backend) -> UnsupportedError:
@@ -235,10 +280,14 @@ def require_untraced(array: Array, library: Library, backend: Backend) -> None:
     """Refuse a framework's tracer that `backend` would cut off from its derivative."""
     if not library.is_tracer(array) or backend.owns(array):
         return
+    require_not_suspended(array)
     scope = current()
     # A tensor may require gradients just because it is a parameter; other tracers are never at rest.
     if not library.mutable or (
-        scope is not None and any(s.differentiates and s.backend.owns(array) for s in scope.chain())
+        scope is not None
+        and any(
+            s.differentiates and s.backend.owns(array) and s.backend.follows(array) for s in scope.chain()
+        )
     ):
         raise _mixed_backends(library.name, backend)
 

@@ -83,7 +83,7 @@ class AutoCuPy(Selector):
     """
 
     name = "cupy"
-    implementation = "adinterface_native.gpu:CuPyBackend"
+    implementation = "adinterface_native._gpu:CuPyBackend"
     install = "pip install cupy-cuda13x (the cuda13 extra), or cupy-cuda12x for CUDA 12"
 
     device: str | None = None

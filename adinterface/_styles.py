@@ -110,6 +110,14 @@ def choose_style(f: Callable[..., Any], backend: Backend, leaves: Sequence[Any])
     return style or ("raw" if any(backend.owns(leaf) for leaf in leaves) else "portable")
 
 
+def own_backend(array: Any) -> Backend | None:
+    """The backend of the framework that an array belongs to, on its device; `None` for NumPy's."""
+    library = library_of(array)
+    if library is None or library not in _SELECTORS:
+        return None
+    return resolve(_SELECTORS[library], library.device(library.placement(array)))
+
+
 def _map_arrays(flat: Flat, convert: Callable[[Any], Any]) -> Any:
     """Rebuild a structure with each array converted, and a tied one converted once."""
     leaves: list[Any] = []
@@ -135,9 +143,8 @@ def call_portably(function: Callable[..., _R], /, *args: Any, **keywords: Any) -
             flat, lambda leaf: leaf if library_of(leaf) is NUMPY else running.adopt(leaf)
         )
         return function(*args, **keywords)
-    library = library_of(foreign)
-    assert library is not None
-    backend = resolve(_SELECTORS[library], library.device(library.placement(foreign)))
+    library, backend = library_of(foreign), own_backend(foreign)
+    assert library is not None and backend is not None
     outer = current()
     scope = Scope(backend, "portable", kind_of(foreign).for_other_shapes(), differentiates=True)
 

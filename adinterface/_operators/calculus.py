@@ -11,12 +11,14 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._backend import Backend, FlatFunction, Value, Values, ValuesMap
-from adinterface._errors import NoPushforwardError, UnsupportedError
+from adinterface._errors import NoPushforwardError, StructureError, UnsupportedError, warn_slow
 from adinterface._frontend.views import with_shape
 from adinterface._libraries import Array, Spec, real_dtype
 
 # A batch of basis vectors is kept to about this many elements of the widest array in sight.
 _BATCH_ELEMENTS = 2**22
+# Beyond this, going one row at a time deserves a warning.
+_MANY_ROWS = 256
 
 
 def real_parts(arrays: Sequence[Array]) -> list[Array]:
@@ -31,6 +33,14 @@ def real_specs(specs: Sequence[Spec]) -> list[Spec]:
 def _from_real_parts(parts: Sequence[Array], specs: Sequence[Spec]) -> list[Array]:
     rest = iter(parts)
     return [p.complex(next(rest), next(rest)) if spec.dtype.kind == "c" else next(rest) for spec in specs]
+
+
+def from_vector(vector: Array, specs: Sequence[Spec]) -> list[Array]:
+    """The arrays whose real parts, laid end to end, make a vector."""
+    parts = real_specs(specs)
+    pairs = zip(parts, spans(parts), strict=True)
+    arrays = [p.cast(with_shape(vector[start:stop], part.shape), part.dtype) for part, (start, stop) in pairs]
+    return _from_real_parts(arrays, specs)
 
 
 def size_of(specs: Sequence[Any]) -> int:
@@ -139,11 +149,12 @@ class Calculus:
         except NoPushforwardError:
             if self.mode == "forward":
                 raise
-            return (
-                outputs,
-                aux,
-                self._adjoint_by_basis(pull, self.specs(outputs), self.specs(inputs))(tangents),
+        if (rows := size_of(outputs)) > _MANY_ROWS:
+            warn_slow(
+                f"A custom rule has no pushforward, so this one takes {rows:,} pullbacks.\n"
+                "Give custom_rule a pushforward=."
             )
+        return outputs, aux, self._adjoint_by_basis(pull, self.specs(outputs), self.specs(inputs))(tangents)
 
     def adjoint(self, linear: ValuesMap, domain: Sequence[Spec]) -> ValuesMap:
         """The adjoint of a linear map, as its own pullback at zero."""
@@ -167,12 +178,7 @@ class Calculus:
 
             scalar = Spec((), np.result_type(*(weight.dtype for weight in weights)))
             (vector,) = self.on_basis(inner_product, domain, [scalar], size_of(image))
-            specs = real_specs(domain)
-            parts = [
-                p.cast(with_shape(vector[start:stop], spec.shape), spec.dtype)
-                for spec, (start, stop) in zip(specs, spans(specs), strict=True)
-            ]
-            return self.unwrap(_from_real_parts(parts, domain))
+            return self.unwrap(from_vector(vector, domain))
 
         return adjoint
 
@@ -198,16 +204,18 @@ class Calculus:
         ]
 
     def _batched(self, linear: ValuesMap, batches: Sequence[Array]) -> list[Array]:
-        backend = self.backend
+        backend, obstacle = self.backend, None
         if backend.offers("vmap") and len(batches[0]) > 1:
             try:
                 return self.wrap(backend.vmap(linear, [backend.constant(batch) for batch in batches]))
-            except NoPushforwardError:
+            except (StructureError, UnsupportedError):
                 raise
-            except Exception:  # Not all code can be batched. A real error comes again below.
-                pass
+            except Exception as error:  # Not all code can be batched. A real error comes again below.
+                obstacle = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
         rows = [
             self.wrap(linear([backend.constant(np.asarray(part)) for part in row]))
             for row in zip(*batches, strict=True)
         ]
+        if obstacle is not None and len(rows) > _MANY_ROWS:
+            warn_slow(f"{backend.selector!r} could not batch f, so it went row by row. It raised {obstacle}")
         return [np.stack(parts) for parts in zip(*rows, strict=True)]

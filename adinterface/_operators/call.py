@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-import numpy as np
-
-from adinterface import _primitives as p
 from adinterface._backend import Value, Values
-from adinterface._checks import check
 from adinterface._errors import StructureError, trace_error
-from adinterface._frontend.operands import as_array, fresh
-from adinterface._libraries import CUPY, NUMPY, Like, Spec, library_of, like_of
+from adinterface._libraries import JAX, NUMPY, Like, library_of
 from adinterface._operators import arguments
 from adinterface._operators.calculus import Calculus
 from adinterface._operators.outputs import Output
+from adinterface._operators.presenting import present_constants, present_x
 from adinterface._operators.running import commit_state, module_state, pending_flag, run, spoiled
-from adinterface._scope import Scope, current, differentiating_bits, enclosing, kind_of, value_for
+from adinterface._operators.tangents import read_tangents
+from adinterface._scope import (
+    Scope,
+    current,
+    differentiating_bits,
+    enclosing,
+    kind_of,
+    other_thread,
+    require_alive,
+    require_not_suspended,
+    value_for,
+)
 from adinterface._selectors import Selector, check_arguments
-from adinterface._structure.parameters import Parameters, dtype_of, is_numeric_array, spec_of
+from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._structure.walk import Flat, describe
-from adinterface._styles import choose_style, forced_style
+from adinterface._styles import choose_style, forced_style, own_backend
 from adinterface._traced import TracedArray
 
 
@@ -67,12 +75,17 @@ class Call:
         self._constants = [(constant, self._opened(constant)) for constant in constants]
         self._all_leaves = list(self.x.flat.leaves)
         self._modules = list(self.x.flat.modules)
-        for constant, flat in self._constants:
+        self._stateful = [0] if self._modules else []
+        for position, (constant, flat) in enumerate(self._constants, 1):
             self._all_leaves += [constant] if flat is None else flat.leaves
-            self._modules += [] if flat is None else flat.modules
+            if flat is not None and flat.modules:
+                self._modules += flat.modules
+                self._stateful.append(position)
         self._wide = arguments.is_wide(self.style, self._all_leaves)
         self._parent = enclosing(backend)
         self._is_traced = any(type(leaf) is TracedArray for leaf in self.x.leaves)
+        if self._is_traced or self._parent is not None:
+            self._require_own_thread()
         self._active = 0
         self._flag: Value | None = None
         self._ran = False
@@ -81,7 +94,21 @@ class Call:
         flat = arguments.open_constant(constant)
         return flat if flat is None or arguments.fits_modules(flat, self.backend, self.style) else None
 
+    def _require_own_thread(self) -> None:
+        scopes = [] if self._parent is None else [self._parent]
+        for leaf in self.x.leaves:
+            if type(leaf) is TracedArray:
+                require_alive(leaf)
+                scopes += [leaf._scope] if leaf._scope.bit else []
+        if any(scope.thread != threading.get_ident() for scope in scopes):
+            raise other_thread()
+
     def context(self) -> AbstractContextManager[object]:
+        if self.style == "plain":
+            # Even on ordinary arrays, JAX code keeps 64 bits only in its own context.
+            held = [leaf for leaf in self._all_leaves if library_of(leaf) is JAX]
+            if held and (framework := own_backend(held[0])) is not None:
+                return framework.context(arguments.is_wide("raw", self._all_leaves), False)
         return self.backend.context(self._wide, self._differentiates)
 
     def calculus(self) -> Calculus:
@@ -101,74 +128,13 @@ class Call:
             values.append(value_for(self.backend, leaf, copy=copy or library is NUMPY))
         return values
 
-    def _shown(self, leaf: Any, scope: Scope, *, private: bool) -> Any:
-        """A leaf that is not differentiated, as `f` sees it."""
-        if not is_numeric_array(leaf) or isinstance(leaf, np.generic):
-            return leaf
-        backend, library = self.backend, library_of(leaf)
-        if self.style == "raw":
-            is_ready = backend.owns(leaf) and not private and kind_of(leaf).device == backend.device
-            if is_ready and not (
-                library and library.mutable and self._parent is None and library.is_tracer(leaf)
-            ):
-                return leaf
-            like = kind_of(leaf)
-            if library is not None and self._parent is None:
-                leaf = library.detach(leaf)
-            return scope.present(
-                backend.asarray(value_for(backend, leaf, copy=private or library is NUMPY)), like
-            )
-        if library is None:
-            return self._private_traced(leaf, scope) if private else leaf
-        if self.style == "plain" or library is (NUMPY if backend.device == "cpu" else CUPY):
-            return library.copy(leaf) if private else leaf
-        traced = scope.constant(leaf)
-        traced._form = "array"
-        scope.stands_for(traced, like_of(leaf))
-        return traced
-
-    @staticmethod
-    def _private_traced(leaf: TracedArray, scope: Scope) -> TracedArray:
-        copy: TracedArray = fresh(leaf)
-        copy._form = leaf._form
-        scope.stands_for(copy, scope.like_of(leaf))
-        return copy
-
-    def _show_all(self, leaves: Sequence[Any], scope: Scope, *, private: bool) -> list[Any]:
-        shown = {id(leaf): leaf for leaf in leaves}
-        shown = {key: self._shown(leaf, scope, private=private) for key, leaf in shown.items()}
-        return [shown[id(leaf)] for leaf in leaves]
-
-    def _arguments(self, values: Values, scope: Scope) -> tuple[list[Any], list[Any]]:
-        """The arguments of `f`, and those among them that hold modules."""
-        bit = scope.bit if self._differentiates else 0
-        outer = differentiating_bits(self.backend) if self._parent is not None else 0
-        active = [
-            scope.present(
-                value, like, bit | getattr(leaf, "_active", outer if self.backend.owns(leaf) else 0)
-            )
-            for value, like, leaf in zip(values, self.likes, self.x.leaves, strict=True)
-        ]
-        slots, flat = self.x.slots, self.x.flat
-        rest = [leaf for slot, leaf in zip(slots, flat.leaves, strict=True) if slot is None]
-        passive = iter(self._show_all(rest, scope, private=True) if rest else ())
-        args = [flat.build([next(passive) if slot is None else active[slot] for slot in slots])]
-        stateful = args[:] if flat.modules else []
-        for constant, opened in self._constants:
-            if opened is None:
-                args.append(self._shown(constant, scope, private=False))
-                continue
-            leaves = self._show_all(opened.leaves, scope, private=False)
-            is_same = not opened.modules and all(a is b for a, b in zip(leaves, opened.leaves, strict=True))
-            args.append(constant if is_same else opened.build(leaves))
-            stateful += args[-1:] if opened.modules else []
-        return args, stateful
-
     def function(self, values: Values) -> tuple[Values, Values]:
         """`f`, flat. Its aux holds the other traced leaves, the modules' state, and the flag of the checks."""
         backend = self.backend
         with Scope(backend, self.style, self._like, differentiates=self._differentiates) as scope:
-            args, stateful = self._arguments(values, scope)
+            nested = self._parent is not None
+            args = [present_x(self.x, self.likes, values, scope, nested)]
+            args += present_constants(self._constants, scope, nested)
             y, aux = run(self._f, args, scope), None
             if self._has_aux:
                 if not isinstance(y, tuple | list) or len(y) != 2:
@@ -179,7 +145,7 @@ class Call:
                 y, aux = y
             result = Output(y, "y", scope, differentiated=self._differentiates)
             extra = Output(aux, "aux", scope, differentiated=False) if self._has_aux else None
-            state = module_state(stateful)
+            state = module_state([args[i] for i in self._stateful]) if self._stateful else []
             flag = pending_flag(scope)
         if not self._ran:
             self.y, self._aux, self._state, self._ran = result, extra, state, True
@@ -230,6 +196,7 @@ class Call:
             active = (self._active if active is None else active) & differentiating_bits(backend)
             if active or parent.compiles or self._is_traced:
                 return parent.present(value, like, active)
+        require_not_suspended(value)
         library = library_of(value)
         if library is not None and not library.mutable and library.is_tracer(value):
             return value  # The caller is inside a transformation of the framework's own.
@@ -277,47 +244,8 @@ class Call:
 
     def tangents(self, tree: Any, name: str, like: Values, *, of_y: bool = False) -> list[Value]:
         """A tangent of `x`, or a cotangent of `y`, as values with the shapes and dtypes of `like`."""
-        parameters = self.y_parameters if of_y else self.x
-        specs = self.calculus().specs(like)
-        values = []
-        for spec, found in zip(specs, parameters.match(tree, name), strict=True):
-            place, given = found[0]
-            total = self._tangent(given, spec, lambda place=place: parameters.path_in(name, place))  # type: ignore[misc]
-            for other_place, other in found[1:]:
-                if other is given and not of_y:
-                    continue
-                first, path = parameters.path_in(name, place), parameters.path_in(name, other_place)
-                array = self._tangent(other, spec, lambda path=path: path)  # type: ignore[misc]
-                if of_y:
-                    total = total + array
-                    continue
-                message = (
-                    f"{first} and {path} differ, but x holds one array at both places.\n"
-                    "Give them equal tangents, or untie them in x with .copy()."
-                )
-                same = (total == array) | (np.isnan(total) & np.isnan(array))
-                check(same, lambda message=message: StructureError(message))  # type: ignore[misc]
-            values.append(total._value)
-        return values
-
-    def _tangent(self, given: Any, spec: Spec, path: Callable[[], str]) -> TracedArray:
-        leaf = given
-        if not is_numeric_array(leaf) and not isinstance(leaf, int | float | complex):
-            try:
-                leaf = as_array(leaf)
-            except (TypeError, ValueError):
-                leaf = None
-        if leaf is None or spec_of(leaf).shape != spec.shape:
-            raise StructureError(
-                f"{path()} is {describe(given)}, where an array of shape {spec.shape} is expected.\n"
-                "Give it the shape of the leaf that it belongs to."
-            )
-        dtype = dtype_of(leaf) or spec_of(leaf).dtype
-        if dtype.kind == "c" and spec.dtype.kind != "c":
-            raise StructureError(f"{path()} is complex, but belongs to a real leaf.\nPass its real part.")
-        backend = self.backend
-        if type(leaf) is not TracedArray and library_of(leaf) in (None, NUMPY):
-            leaf = np.array(leaf, spec.dtype)
-        self._active |= getattr(leaf, "_active", differentiating_bits(backend) if backend.owns(leaf) else 0)
-        tangent: TracedArray = p.cast(backend._ambient.wrap(value_for(backend, leaf)), spec.dtype)
-        return tangent
+        parameters, specs = self.y_parameters if of_y else self.x, self.calculus().specs(like)
+        tangents = read_tangents(self.backend, parameters, specs, tree, name, adds=of_y)
+        for tangent in tangents:
+            self._active |= tangent._active
+        return [tangent._value for tangent in tangents]

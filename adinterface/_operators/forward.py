@@ -7,7 +7,8 @@ from typing import Any
 from adinterface._errors import StructureError
 from adinterface._operators.call import Call
 from adinterface._operators.results import operator
-from adinterface._operators.reverse import Function, first_order
+from adinterface._operators.reverse import first_order
+from adinterface._operators.signatures import Function
 from adinterface._selectors import Selector
 from adinterface._structure.parameters import spec_of
 from adinterface._structure.walk import describe

@@ -16,7 +16,8 @@ from adinterface._libraries import Array, Spec, complex_dtype, real_dtype
 from adinterface._operators.calculus import Calculus, real_specs, size_of, spans
 from adinterface._operators.call import Call
 from adinterface._operators.results import operator
-from adinterface._operators.reverse import Function, first_order
+from adinterface._operators.reverse import first_order
+from adinterface._operators.signatures import Function
 from adinterface._selectors import Selector
 
 MAX_ENTRIES = 2**28

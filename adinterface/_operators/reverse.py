@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ import numpy as np
 from adinterface._errors import StructureError
 from adinterface._operators.call import Call
 from adinterface._operators.results import FORMS, fill, operator
+from adinterface._operators.signatures import Function, LikeX, ValueAndLikeX, ValueAndPull, typed
 from adinterface._selectors import Selector
 from adinterface._structure.parameters import spec_of
 from adinterface._structure.walk import describe
-
-Function = Callable[..., Any]
 
 
 def first_order(op: Function, call: Call, derivative: Any, has_aux: bool, out: Any) -> Any:
@@ -64,6 +62,7 @@ def _gradient(
         return first_order(op, call, call.like_x(pull(seeds)), has_aux, out)
 
 
+@typed[LikeX]()
 @operator()
 def gradient(
     f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
@@ -79,6 +78,7 @@ def gradient(
     return _gradient(gradient, f, backend, x, constants, has_aux, out)
 
 
+@typed[ValueAndLikeX]()
 @operator(value=True)
 def value_and_gradient(
     f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
@@ -103,6 +103,7 @@ def _pullback(
         )
 
 
+@typed[LikeX]()
 @operator(tangents=1)
 def pullback(
     f: Function, backend: Selector, x: Any, dy: Any, *constants: Any, has_aux: bool = False, out: Any = None
@@ -115,6 +116,7 @@ def pullback(
     return _pullback(pullback, f, backend, x, dy, constants, has_aux, out)
 
 
+@typed[ValueAndLikeX]()
 @operator(tangents=1, value=True)
 def value_and_pullback(
     f: Function, backend: Selector, x: Any, dy: Any, *constants: Any, has_aux: bool = False, out: Any = None
@@ -127,6 +129,7 @@ def value_and_pullback(
     return _pullback(value_and_pullback, f, backend, x, dy, constants, has_aux, out)
 
 
+@typed[ValueAndPull]()
 @operator(value=True)
 def vjp(
     f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None

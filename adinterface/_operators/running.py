@@ -3,68 +3,20 @@
 from __future__ import annotations
 
 import functools
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from adinterface._backend import Backend, Value
-from adinterface._errors import ADError, package_of
+from adinterface._errors import ADError
 from adinterface._libraries import is_inexact
+from adinterface._operators.notes import add_remedy
 from adinterface._scope import Scope, value_for
 from adinterface._structure.nodes import Node
 from adinterface._structure.walk import Flat
 
 Modules = Sequence[tuple[Node, Any]]
-
-_USE_RAW = (
-    "f got adinterface's traced arrays, which behave as NumPy's. If f is written with {0}, wrap it as "
-    "ad.raw(f) and use that framework's backend, or pass x as {0}'s own arrays."
-)
-_USE_PORTABLE = (
-    "f got the framework's own tracers. If f is written with NumPy, wrap it as ad.portable(f), or pass x as "
-    "NumPy arrays."
-)
-_USE_DROP_IN = (
-    "NumPy's own constructors and CuPy's functions cannot make traced arrays. Write `import "
-    "adinterface.numpy as np` (or `as cp`) in the module that defines f."
-)
-_FRAMEWORKS = {"jax": "JAX", "torch": "PyTorch"}
-_NUMPY_MET_A_TRACER = (
-    "numpy()",
-    "__array__",
-    "item assignment",
-    "immutable",
-    "unexpected keyword",
-    "invalid comb",
-)
-
-
-def _note(error: Exception, scope: Scope) -> str | None:
-    message = str(error)
-    packages = [package_of(frame) for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if scope.style == "raw":
-        return (
-            _USE_PORTABLE if "numpy" in packages or any(s in message for s in _NUMPY_MET_A_TRACER) else None
-        )
-    if scope.style != "portable":
-        return None
-    outside = [package for package in packages if not package.startswith("adinterface")]
-    named = "TracedArray" in message
-    for package, framework in _FRAMEWORKS.items():
-        if package in outside[1:] and (named or "object" in message or isinstance(error, ADError)):
-            return _USE_RAW.format(framework)
-    if named and "Tensor" in message:
-        return _USE_RAW.format("PyTorch")
-    if (
-        "cupy" in outside
-        or "dtype('O')" in message
-        or "object" in message.replace("' object", "")
-        or (named and ("loop of ufunc" in message or "Unsupported type" in message))
-    ):
-        return None if isinstance(error, ADError) else _USE_DROP_IN
-    return None
 
 
 def run(f: Callable[..., Any], args: Sequence[Any], scope: Scope) -> Any:
@@ -75,9 +27,7 @@ def run(f: Callable[..., Any], args: Sequence[Any], scope: Scope) -> Any:
         # NumPy turns our refusal to become a float into "setting an array element with a sequence".
         if type(error) is ValueError and isinstance(error.__cause__, ADError) and "sequence" in str(error):
             raise error.__cause__.with_traceback(error.__traceback__) from None
-        note = _note(error, scope)
-        if note is not None and note not in getattr(error, "__notes__", ()):
-            error.add_note(note)
+        add_remedy(error, scope.style)
         raise
 
 

@@ -8,7 +8,8 @@ from adinterface._operators.calculus import size_of
 from adinterface._operators.forward import value_and_derivative, value_and_pushforward
 from adinterface._operators.jacobian import require_fits, value_and_jacobian
 from adinterface._operators.results import FORMS, operator
-from adinterface._operators.reverse import Function, value_and_gradient
+from adinterface._operators.reverse import value_and_gradient
+from adinterface._operators.signatures import Function, LikeX, TwoLikeX, ValueLikeXAndMatrix, typed
 from adinterface._selectors import SecondOrder, Selector, check_arguments
 from adinterface._structure.parameters import Parameters, spec_of
 from adinterface._styles import in_style_of
@@ -48,6 +49,7 @@ def _hessian(
     return _compose(op, value_and_jacobian, value_and_gradient, f, backend, (x, *constants), has_aux, out)
 
 
+@typed[LikeX]()
 @operator(tangents=1)
 def hvp(
     f: Function, backend: Selector, x: Any, v: Any, *constants: Any, has_aux: bool = False, out: Any = None
@@ -62,6 +64,7 @@ def hvp(
     )
 
 
+@typed[TwoLikeX]()
 @operator(tangents=1, derivatives=2)
 def gradient_and_hvp(
     f: Function, backend: Selector, x: Any, v: Any, *constants: Any, has_aux: bool = False, out: Any = None
@@ -90,6 +93,7 @@ def hessian(
     return _hessian(hessian, f, backend, x, constants, has_aux, out)
 
 
+@typed[ValueLikeXAndMatrix]()
 @operator(value=True, derivatives=2)
 def value_gradient_and_hessian(
     f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None

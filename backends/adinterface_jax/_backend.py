@@ -12,6 +12,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from adinterface.extend import (
+    PRIMITIVES,
     Backend,
     BackendUnavailableError,
     FlatFunction,
@@ -24,6 +25,7 @@ from adinterface.extend import (
     ValuesMap,
 )
 from adinterface_jax._kernels import BORROWED, KERNELS
+from adinterface_jax._opaque import opaque_kernel
 
 _NOTHING = contextlib.nullcontext()
 
@@ -99,6 +101,8 @@ class JaxBackend(Backend):
         return _both(width, jax.default_device(jax.devices(platform)[int(number or 0)]))
 
     def kernel(self, primitive: Primitive) -> Kernel | None:
+        if primitive.name not in PRIMITIVES:
+            return opaque_kernel(self, primitive)
         found = super().kernel(primitive)
         if found is None:
             return None

@@ -14,25 +14,32 @@ from typing import Any
 
 import array_api_compat.torch
 import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from adinterface.extend import (
+    PRIMITIVES,
     Backend,
     BackendUnavailableError,
     FlatFunction,
+    Kernel,
     NotConcreteError,
+    Primitive,
     Selector,
     Value,
     Values,
     ValuesMap,
 )
+from adinterface_torch._borrowing import with_right_rule
 from adinterface_torch._kernels import KERNELS
+from adinterface_torch._opaque import opaque_kernel
 
 _NOTHING = contextlib.nullcontext()
 
 
 class _Running(threading.local):
-    """How many of each transformation this thread is inside."""
+    """How many of each transformation this thread is inside, and the tensors that reverse mode watches."""
 
+    watched: tuple[Values, ...] = ()
     reverse = 0
     forward = 0
     compiling = 0
@@ -67,6 +74,21 @@ def _on_tuples(function: FlatFunction) -> Any:
     return listed
 
 
+def _reaches(tensor: Value, sources: Values) -> bool:
+    """Whether a tensor was computed from one of `sources`, and not merely from a parameter."""
+    leaves, nodes = set(map(id, sources)), {source.grad_fn for source in sources} - {None}
+    seen, pending = set(), [tensor.grad_fn]
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen:
+            continue
+        if node in nodes or id(getattr(node, "variable", None)) in leaves:
+            return True
+        seen.add(node)
+        pending += [parent for parent, _ in node.next_functions]
+    return id(tensor) in leaves
+
+
 class TorchBackend(Backend):
     library = "torch"
     namespace = array_api_compat.torch
@@ -98,6 +120,32 @@ class TorchBackend(Backend):
 
     def owns(self, array: Any) -> bool:
         return isinstance(array, torch.Tensor)
+
+    def follows(self, array: Any) -> bool:
+        while torch._C._functorch.is_functorch_wrapped_tensor(array):
+            if array.requires_grad or torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+                return True
+            array = torch._C._functorch.get_unwrapped(array)
+        if not array.requires_grad:
+            return False
+        if _RUNNING.watched:
+            return _reaches(array, [x for inputs in _RUNNING.watched for x in inputs])
+        # The caller's own backward pass may want it.
+        return not _RUNNING.forward and bool(torch.is_grad_enabled())
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        reverse, _RUNNING.reverse = _RUNNING.reverse, 0
+        try:
+            with temporarily_clear_interpreter_stack():
+                yield
+        finally:
+            _RUNNING.reverse = reverse
+
+    def kernel(self, primitive: Primitive) -> Kernel | None:
+        if primitive.name not in PRIMITIVES:
+            return opaque_kernel(self, primitive)
+        return with_right_rule(self, primitive, super().kernel(primitive))
 
     def asarray(self, array: Any) -> Value:
         value = super().asarray(array)
@@ -135,10 +183,12 @@ class TorchBackend(Backend):
             x.view_as(x) if nested and x.requires_grad else x.detach().requires_grad_() for x in inputs
         ]
         _RUNNING.reverse += 1
+        _RUNNING.watched += (watched,)
         try:
             outputs, aux = function(watched)
         finally:
             _RUNNING.reverse -= 1
+            _RUNNING.watched = _RUNNING.watched[:-1]
 
         def pull(cotangents: Values) -> Values:
             pairs = [(y, dy) for y, dy in zip(outputs, cotangents, strict=True) if y.requires_grad]

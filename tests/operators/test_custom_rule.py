@@ -1,0 +1,224 @@
+import math
+import pickle
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+import scipy.special
+
+import adinterface as ad
+from support import ENGINES, assert_close
+
+FORWARD = [ad.AutoJAX(mode="forward"), ad.AutoTorch(mode="forward"), ad.AutoAutograd(mode="forward")]
+X = np.array([0.5, 1.5, 2.5])
+
+
+def jv(x, order):
+    return scipy.special.jv(order, x)
+
+
+def jv_product(x, y, d, order):
+    return d * scipy.special.jvp(order, np.asarray(x))
+
+
+bessel = ad.custom_rule(jv, jv_product)
+bessel_both_ways = ad.custom_rule(jv, jv_product, pushforward=jv_product)
+
+
+def slope(x):
+    """The derivative of x J1(x), by the recurrence."""
+    return x * scipy.special.jv(0, x)
+
+
+def test_outside_an_operator_it_is_the_function():
+    assert_close(bessel(X, 1), scipy.special.jv(1, X))
+    assert_close(pickle.loads(pickle.dumps(bessel))(X, 1), scipy.special.jv(1, X))
+
+
+@pytest.mark.parametrize("backend", [*ENGINES, ad.AutoFiniteDiff()], ids=repr)
+def test_a_pullback_serves_every_first_order_operator(backend):
+    def f(x):
+        return x * bessel(x, 1)
+
+    value, gradient = ad.value_and_gradient(lambda x: np.sum(f(x)), backend, X)
+    assert_close(value, np.sum(X * scipy.special.jv(1, X)))
+    assert_close(gradient, slope(X))
+    assert_close(ad.pushforward(f, backend, X, X), X * slope(X))
+    assert_close(ad.jacobian(f, backend, X), np.diag(slope(X)))
+    assert_close(ad.jacobian(lambda t: f(t * X), backend, 1.0), X * slope(X))
+    assert_close(ad.derivative(f, backend, 2.0), slope(2.0))
+
+
+@pytest.mark.parametrize("backend", FORWARD, ids=repr)
+def test_forward_mode_needs_a_pushforward(backend):
+    assert_close(ad.pushforward(lambda x: x * bessel_both_ways(x, 1), backend, X, X), X * slope(X))
+    assert_close(ad.gradient(lambda x: np.sum(x * bessel_both_ways(x, 1)), backend, X), slope(X))
+    for op, args in (ad.pushforward, (X, X)), (ad.jacobian, (X,)), (ad.gradient, (X,)):
+        with pytest.raises(ad.UnsupportedError, match="jv .* no pushforward"):
+            op(lambda x: np.sum(bessel(x, 1)), backend, *args)
+
+
+def test_a_pushforward_is_one_call(engine):
+    calls = []
+    double = ad.custom_rule(
+        lambda x: 2 * x, lambda x, y, dy: 2 * dy, pushforward=lambda x, y, dx: calls.append(dx) or 2 * dx
+    )
+    assert_close(ad.pushforward(lambda x: double(x) ** 2, engine, X, np.ones(3)), 8 * X)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("backend", ENGINES + FORWARD, ids=repr)
+def test_a_second_derivative_raises(backend):
+    def f(x):
+        return np.sum(bessel_both_ways(x, 1))
+
+    for op, args in (ad.hessian, (X,)), (ad.hvp, (X, X)), (ad.second_derivative, (1.0,)):
+        with pytest.raises(ad.UnsupportedError, match="only first derivatives"):
+            op(f, backend, *args)
+    expected = np.diag(scipy.special.jvp(1, X, 2))
+    assert_close(ad.hessian(f, ad.SecondOrder(ad.AutoFiniteDiff(), backend), X), expected, rtol=1e-6)
+
+
+def test_a_mixed_derivative_that_needs_only_the_rule(engine):
+    def inner(c):
+        return ad.gradient(lambda x: c**2 * bessel_both_ways(x, 1), engine, 2.0)
+
+    assert_close(ad.gradient(inner, engine, 3.0), 6 * scipy.special.jvp(1, 2.0))
+
+
+@dataclass
+class Inputs:
+    z: np.ndarray
+    scale: float
+    count: int
+    power: float = field(default=2.0, metadata={"static": True})
+
+
+def test_structures_dtypes_and_complex_leaves(engine):
+    def fn(p, shift):
+        assert type(p.z) is np.ndarray and p.z.dtype == np.complex64 and type(p.scale) is float
+        return {"w": p.scale * p.z**p.power + shift["by"], "n": p.count}
+
+    def pullback(p, y, dy, shift):
+        assert dy["n"] is None and y["n"] == 4
+        return Inputs(np.conj(2 * p.scale * p.z) * dy["w"], np.vdot(p.z**2, dy["w"]).real, None)
+
+    def f(p):
+        y = ad.custom_rule(fn, pullback)(p, {"by": np.float32(1)})
+        assert y["w"].dtype == np.complex64
+        return y["n"] * np.sum(np.imag(y["w"]))
+
+    z = np.array([1 + 2j, 3 - 1j], np.complex64)
+    gradient = ad.gradient(f, engine, Inputs(z, 0.5, 4))
+    assert gradient.z.dtype == np.complex64
+    assert_close(gradient.z, 4 * (z.imag + 1j * z.real))
+    assert gradient.scale == 8 * np.sum(z.real * z.imag)
+
+
+def test_one_array_at_two_places_gets_both_partials(engine):
+    product = ad.custom_rule(lambda p: p[0] * p[1], lambda p, y, dy: (dy * p[1], dy * p[0]))
+    assert_close(ad.gradient(lambda x: np.sum(product((x, x))), engine, X), 2 * X)
+    assert_close(ad.gradient(lambda x: np.sum(product((x, 2 * X))), engine, X), 2 * X)
+    twice = ad.custom_rule(lambda x: (x, x), lambda x, y, dy: dy[0] + dy[1])
+    assert_close(ad.gradient(lambda x: np.sum(twice(x)[0] + 3 * twice(x)[1]), engine, X), np.full(3, 4.0))
+
+
+def test_writes_reach_neither_the_rule_nor_the_caller(engine):
+    def fn(x, c):
+        x *= c
+        return x
+
+    def f(x):
+        c = np.full(3, 2.0)
+        y = ad.custom_rule(fn, lambda x, y, dy, c: dy * c)(x, c)
+        c[:] = 9
+        y[0] = 0
+        return np.sum(y + x * x)
+
+    assert_close(ad.gradient(f, engine, X), [0, 2, 2] + 2 * X)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        (lambda dy: dy[:2], r"dx is an array of shape \(2,\)"),
+        (lambda dy: None, "dx is None"),
+        (lambda dy: {"x": dy}, "dx is a dict"),
+    ],
+)
+def test_a_misfit_pullback(engine, wrong, words):
+    rule = ad.custom_rule(np.sin, lambda x, y, dy: wrong(dy))
+    with pytest.raises(ad.StructureError, match=f"pullback of sin .*{words}"):
+        ad.gradient(lambda x: np.sum(rule(x)), engine, X)
+
+
+def test_what_depends_on_x_must_be_in_x(engine):
+    scale = ad.custom_rule(lambda x, c: x * c, lambda x, y, dy, c: dy * c)
+    for f in lambda x: scale(x, x), lambda x: scale(X, x):
+        with pytest.raises(ad.TraceError, match="constant given to custom_rule depends on x"):
+            ad.jacobian(f, engine, X)
+    with pytest.raises(ad.TraceError, match="closes over"):
+        ad.jacobian(lambda x: ad.custom_rule(lambda a: a * x, lambda a, y, dy: dy)(x), engine, X)
+    assert_close(ad.jacobian(lambda x: scale(x, ad.stop_gradient(x)), engine, X), np.diag(X))
+
+
+def test_an_exception_in_a_rule_keeps_its_type(engine):
+    with pytest.raises(ZeroDivisionError):
+        ad.gradient(ad.custom_rule(math.exp, lambda x, y, dy: 1 / 0), engine, 1.0)
+    assert ad.gradient(ad.custom_rule(math.exp, lambda x, y, dy: y * dy), engine, 0.0) == 1
+
+
+def test_a_rule_may_use_an_operator(engine):
+    sine = ad.custom_rule(np.sin, lambda x, y, dy: ad.pullback(np.sin, engine, x, dy))
+    assert_close(ad.gradient(lambda x: np.sum(sine(x)), engine, X), np.cos(X))
+
+
+@pytest.mark.parametrize("backend", [ad.AutoNumPy(), ad.AutoJAX(), ad.AutoTorch(compile=True)], ids=repr)
+def test_prepared_it_runs_uncompiled(backend):
+    with pytest.warns(ad.PerformanceWarning, match="custom_rule .*test_custom_rule.py"):
+        prepared = ad.prepare(ad.gradient, lambda x: np.sum(x * bessel(x, 1)), backend, X)
+    assert_close(prepared(X + 1), slope(X + 1))
+
+
+@pytest.mark.parametrize("mode", [None, "forward"])
+def test_in_raw_torch_code(mode):
+    import torch
+
+    backend, x = ad.AutoTorch(mode=mode), torch.tensor(X)
+    product = lambda x, y, d, c: d * c * torch.from_numpy(np.cos(x.numpy()))  # noqa: E731
+    sine = ad.custom_rule(lambda x, c: c * torch.from_numpy(np.sin(x.numpy())), product, pushforward=product)
+    weight = torch.nn.Parameter(torch.tensor(2.0))
+    assert_close(
+        ad.jacobian(lambda x: sine(x, weight * 1).exp(), backend, x),
+        np.diag(2 * np.cos(X) * np.exp(2 * np.sin(X))),
+    )
+    with pytest.raises(ad.TraceError, match="constant"):
+        ad.jacobian(lambda x: sine(x, x * weight), backend, x)
+    if mode is None:
+        with pytest.raises(ad.TraceError, match="closes over"):
+            ad.jacobian(lambda x: ad.custom_rule(lambda a: a * x, product)(x), backend, x)
+
+
+def test_in_raw_jax_code_it_keeps_32_bits():
+    import jax
+    import jax.numpy as jnp
+
+    wide = ad.custom_rule(lambda x: jv(np.asarray(x, float), 1), lambda x, y, dy: jv_product(x, y, dy, 1))
+    x = jnp.asarray(X, jnp.float32)
+    value, gradient = ad.value_and_gradient(lambda x: jnp.sum(x * wide(x)), ad.AutoJAX(), x)
+    assert value.dtype == gradient.dtype == jnp.float32
+    assert_close(gradient, slope(X), rtol=1e-4)
+    assert_close(jax.grad(lambda x: jnp.sum(x * wide(x)))(x), slope(X), rtol=1e-4)
+    with pytest.raises(ad.TraceError, match="constant"):
+        ad.jacobian(lambda x: bessel(x, x), ad.AutoJAX(), x)
+
+
+def test_in_raw_autograd_code():
+    import autograd.numpy as anp
+
+    assert_close(ad.gradient(ad.raw(lambda x: anp.sum(x * bessel(x, 1))), ad.AutoAutograd(), X), slope(X))
+
+
+def test_its_parts_must_be_functions():
+    with pytest.raises(TypeError, match="pullback"):
+        ad.custom_rule(np.sin, None)
