@@ -21,8 +21,8 @@ from adinterface_native._batching import Batch
 from adinterface_native._cpu.program import Program
 from adinterface_native._cpu.toolchain import CompilerError, find_compiler
 from adinterface_native._recording import record
-from adinterface_native._simplify import simplify, simplify_for_loops
 from adinterface_native._replay import Replay
+from adinterface_native._simplify import simplify, simplify_for_loops
 from adinterface_native._tape import Tape
 from adinterface_native._tracing import Params, Tracer, innermost_trace
 
@@ -37,6 +37,9 @@ class NativeBackend(Backend):
 
     runs_rules_directly: ClassVar[bool] = False
     """Whether the shared rules can take the module's arrays as they are."""
+
+    counts_views: ClassVar[bool] = False
+    """Whether every view of an array holds a reference to it, so that its count shows who can see it."""
 
     def array_kernel(self, primitive: Primitive) -> Kernel:
         """A primitive on the module's arrays."""
@@ -83,6 +86,7 @@ class NativeBackend(Backend):
 class NumPyBackend(NativeBackend):
     arrays = np
     runs_rules_directly = True
+    counts_views = True
 
     def array_kernel(self, primitive: Primitive) -> Kernel:
         return primitive.numpy

@@ -127,11 +127,10 @@ def choose_stored(graph: Graph, can_scatter: bool) -> tuple[set[Node], set[Node]
     def fuses(node: Node, readers: set[_Use]) -> bool:
         if node in views:
             # A part that is read after its array is updated would keep the update from being done in place.
-            update = updated.get(node.args[0])
-            if update is not None and node.name == "slice" and node.args[0].primitive is not None:
-                if any(use.root is not update for use in readers):
-                    early.add(node)
-                    return False
+            update = updated.get(node.args[0]) if node.name == "slice" and node.args[0].primitive else None
+            if update is not None and any(use.root is not update for use in readers):
+                early.add(node)
+                return False
             return all(_depth(use.path) < _FUSED_VIEWS for use in readers)
         if any(use.repeats or operations[use.root] >= _FUSED_OPERATIONS for use in readers):
             return False

@@ -89,7 +89,7 @@ class Builder:
         if not value.flags.c_contiguous and value.transpose(order).flags.c_contiguous:
             axes = tuple(order.index(axis) for axis in range(value.ndim))
             return self("permute_dims", self.constant(value.transpose(order)), axes=axes)
-        return self._stored(key, np.require(value, requirements="CA"))
+        return self._stored(key, np.require(value, requirements=["C", "A"]))
 
     def _stored(self, key: Hashable, value: Any) -> Node:
         if key not in self._known:
@@ -116,9 +116,10 @@ def _without_repeats(array: Any) -> Any:
     """The array, with length one on each axis along which its bits never change."""
     for axis, size in enumerate(array.shape):
         first = array[(slice(None),) * axis + (slice(1),)]
-        if size == 1 or array.strides[axis] == 0:
+        is_known = size == 1 or array.strides[axis] == 0
+        if is_known or (
+            first.tobytes() == array.take([-1], axis).tobytes()
+            and np.broadcast_to(first, array.shape).tobytes() == array.tobytes()
+        ):
             array = first
-        elif first.tobytes() == array.take([-1], axis).tobytes():
-            if np.broadcast_to(first, array.shape).tobytes() == array.tobytes():
-                array = first
     return array

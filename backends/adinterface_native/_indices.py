@@ -1,4 +1,4 @@
-"""Indices as affine functions of a loop's variables, and how the primitives that move elements change them."""
+"""Indices as affine functions of a loop's variables, and how views change them."""
 
 from __future__ import annotations
 

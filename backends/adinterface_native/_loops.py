@@ -126,7 +126,7 @@ class Loop:
 
 @dataclass(eq=False, slots=True)
 class Product:
-    """A matrix product into a contiguous result. Each access has the strides of its batch, then its matrix."""
+    """A matrix product into a contiguous result. A read has the strides of the batch, then the matrix."""
 
     batch: Shape
     rows: int

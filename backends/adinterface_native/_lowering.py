@@ -307,7 +307,7 @@ class _Lowering:
 
 
 def leading_dimension(shape: Sequence[int], strides: Sequence[int]) -> tuple[bool, int] | None:
-    """`(transposed, leading dimension)` of a matrix for a row-major BLAS, or `None` if it has no such form."""
+    """`(transposed, leading dimension)` of a matrix for a row-major BLAS, if it has such a form."""
     for transposed, step in (False, 1), (True, -1):
         (rows, columns), (down, across) = shape[::step], strides[::step]
         if (across == 1 or columns == 1) and (down >= columns or rows == 1):

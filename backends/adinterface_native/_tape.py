@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,22 @@ if TYPE_CHECKING:
 
 _ADD, _SLICE, _UPDATE = (PRIMITIVES[name] for name in ("add", "slice", "update"))
 
+# A part is small if its array is this many times larger, and long enough for a copy to matter.
+_SMALL_PART, _LONG_ARRAY = 8, 512
+
+_spec = functools.lru_cache(maxsize=4096)(Spec)
+
+
+def _references(tracer: Tracer) -> int:
+    return sys.getrefcount(tracer.inner)
+
+
+_SOLE_REFERENCE = _references(Tracer(Trace(), object(), 0, (), None)) if hasattr(sys, "getrefcount") else None
+
+
+def _is_small_part(part: Value, whole: Value) -> bool:
+    return type(part) is not Tracer and whole.size >= max(_LONG_ARRAY, _SMALL_PART * part.size)
+
 
 class Tape(Trace):
     """Each step keeps only the values that its rule reads."""
@@ -22,28 +40,50 @@ class Tape(Trace):
         self.engine = engine
         self.steps: list[Any] = []
         self.holds_tracers = False
+        self._written: set[int] = set()
 
     def watch(self, value: Value, step: Any = None) -> Tracer:
         self.steps.append(step)
         return Tracer(self, value, len(self.steps) - 1, value.shape, value.dtype)
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
-        values, wanted, parents = [], [], []
+        is_free = primitive is _UPDATE and self._is_free(args[0])
+        values, positions, parents = list(args), [], []
         for position, arg in enumerate(args):
             if type(arg) is Tracer and arg.trace is self:
-                wanted.append(position)
+                positions.append(position)
                 parents.append(arg.index)
-                arg = arg.inner
-            values.append(arg)
-        y = self.engine.apply(primitive, values, params)
+                values[position] = arg.inner
+        in_place = is_free and _is_small_part(values[1], values[0])
+        y = values[0] if in_place else self.engine.apply(primitive, values, params)
         if not primitive.differentiable or y.dtype.kind in "biu":
             return y
         if type(y) is Tracer:
             self.holds_tracers = True
-        reads = primitive.reads(tuple(wanted))
-        saved = [value if i in reads else Spec(value.shape, value.dtype) for i, value in enumerate(values)]
-        return self.watch(
-            y, (primitive, y if -1 in reads else Spec(y.shape, y.dtype), saved, wanted, params, parents)
+        elif primitive is _SLICE and _is_small_part(y, values[0]):
+            y = y.copy()  # A view would keep each version of an array that a loop is filling.
+        elif primitive is _UPDATE:
+            self._written.add(len(self.steps))
+        wanted = tuple(positions)
+        reads = primitive.reads(wanted)
+        saved = [value if i in reads else _spec(value.shape, value.dtype) for i, value in enumerate(values)]
+        kept = y if -1 in reads else _spec(y.shape, y.dtype)
+        result = self.watch(y, (primitive, kept, tuple(saved), wanted, params, tuple(parents)))
+        if in_place:
+            key = params["region"].key
+            args[0].undo = result, key, y[key].copy()
+            del args[0].inner
+            y[key] = values[1]
+        return result
+
+    def _is_free(self, array: Value) -> bool:
+        """Whether an earlier write made an array that nothing but its tracer can see."""
+        return (
+            self.engine.counts_views
+            and self.owns(array)
+            and array.index in self._written
+            and _SOLE_REFERENCE is not None
+            and _references(array) == _SOLE_REFERENCE
         )
 
     def backward(self, ends: Sequence[int | None], cotangents: Values, count: int) -> list[Value]:
@@ -66,9 +106,8 @@ class Tape(Trace):
             elif concrete and primitive is _UPDATE:
                 totals.split(index, y, params["region"].key, dict(zip(wanted, parents, strict=True)))
             else:
-                for parent, part in zip(
-                    parents, primitive.pull(backend, dy, y, args, wanted, params), strict=True
-                ):
+                parts = primitive.pull(backend, dy, y, args, wanted, params)
+                for parent, part in zip(parents, parts, strict=True):
                     totals.add(parent, part)
             totals.values[index] = None
         return totals.values[:count]
@@ -104,7 +143,7 @@ class _Totals:
         return self.values[index]
 
     def split(self, index: int, spec: Spec, key: Any, parents: dict[int, int]) -> None:
-        """The rule of `update`, in place: the region's cotangent goes to the part, and the rest to the array."""
+        """The rule of `update`, in place: the part takes the region's cotangent, and the array the rest."""
         total = self.owned(index, spec)
         if 1 in parents:
             self.add(parents[1], total[key].copy())

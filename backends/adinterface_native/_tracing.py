@@ -37,9 +37,13 @@ class Tracer:
     """An array that a trace follows.
 
     `inner` is the value one level down, or its node in a graph. `index` is its place in the trace's record.
+    A tracer whose array was taken for a write in place has no `inner`. Its `undo` is `(the tracer that has
+    the array now, the key written, the old values there)`, from which it is rebuilt if it is ever read.
     """
 
-    __slots__ = "dtype", "index", "inner", "shape", "trace"
+    __slots__ = "dtype", "index", "inner", "shape", "trace", "undo"
+
+    undo: tuple[Tracer, Any, Value] | None
 
     def __init__(self, trace: Trace, inner: Value, index: int, shape: tuple[int, ...], dtype: Any) -> None:
         self.trace = trace
@@ -47,6 +51,20 @@ class Tracer:
         self.index = index
         self.shape = shape
         self.dtype = dtype
+        self.undo = None
+
+    def __getattr__(self, name: str) -> Value:
+        if name != "inner":
+            raise AttributeError(name)
+        writes, newest = [], self
+        while newest.undo is not None:
+            newest, *write = newest.undo
+            writes.append(write)
+        array = newest.inner.copy()
+        for key, values in reversed(writes):
+            array[key] = values
+        self.inner, self.undo = array, None
+        return array
 
 
 def innermost_trace(args: Sequence[Value]) -> Trace | None:

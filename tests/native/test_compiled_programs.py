@@ -11,7 +11,8 @@ from adinterface import ops
 
 NATIVE = ad.AutoNumPy()
 UNARY = [
-    np.tanh, np.sin, np.cos, np.square, np.abs, np.negative, np.arctan, np.sign, np.floor, ops.relu, ops.sigmoid,
+    np.tanh, np.sin, np.cos, np.square, np.abs, np.negative, np.arctan, np.sign, np.floor,
+    ops.relu, ops.sigmoid,
     lambda a: np.exp(-a * a), lambda a: np.sqrt(a * a + 1), lambda a: np.log1p(a * a), lambda a: 0.5 * a + 1,
     lambda a: a.astype(np.float32).astype(a.dtype), lambda a: np.real(np.exp(1j * a)),
 ]  # fmt: skip

@@ -44,8 +44,9 @@ def special_values(dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_elementwise_functions_treat_special_values_as_numpy_does(dtype):
     unary = [
-        np.exp, np.expm1, np.log, np.log1p, np.sqrt, np.sin, np.cos, np.tanh, np.sinh, np.arctan, np.arcsin, np.abs,
-        np.sign, np.floor, np.ceil, np.trunc, np.rint, np.signbit, np.isnan, np.isinf, scipy.special.erf,
+        np.exp, np.expm1, np.log, np.log1p, np.sqrt, np.sin, np.cos, np.tanh, np.sinh, np.arctan,
+        np.arcsin, np.abs, np.sign, np.floor, np.ceil, np.trunc, np.rint, np.signbit, np.isnan, np.isinf,
+        scipy.special.erf,
     ]  # fmt: skip
     binary = [
         np.maximum,
@@ -200,3 +201,15 @@ def test_the_floating_point_mode_is_left_alone():
     tiny = np.finfo(float).smallest_subnormal
     assert compiled(lambda x: x * 2, np.full(100, tiny))[0] == 2 * tiny > 0
     assert np.float64(tiny) * 2 > 0
+
+
+def test_a_long_maximum_keeps_nan_and_infinities():
+    x = np.tile(np.linspace(-3, -1, 100), (4, 1))
+    x[1, 57], x[2], x[3] = np.nan, -np.inf, np.inf
+    for actual, right in zip(compiled(lambda x: (x.max(1), x.min(1)), x), (x.max(1), x.min(1)), strict=True):
+        np.testing.assert_array_equal(actual, right)
+
+
+def test_many_small_products_shared_between_threads():
+    x = np.random.default_rng(0).normal(size=(301, 20, 20))
+    assert_close(compiled(lambda x: x @ x[::-1], x), x @ x[::-1])

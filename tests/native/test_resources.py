@@ -10,7 +10,7 @@ from adinterface_native import _backend
 from adinterface_native._loops import Loop
 from adinterface_native._lowering import lower
 from adinterface_native._memory import plan_memory
-from support import assert_close
+from support import assert_close, numerical_gradient
 
 NATIVE = ad.AutoNumPy()
 
@@ -91,3 +91,33 @@ def test_a_long_chain_needs_no_recursion(prepare, length):
 
     gradient = ad.prepare(ad.gradient, f, NATIVE, 1.0)(2.0) if prepare else ad.gradient(f, NATIVE, 2.0)
     assert_close(gradient, 1.00001**length)
+
+
+def test_filling_the_rows_of_an_array_keeps_one_version_of_it():
+    def f(start):
+        u = np.zeros_like(start, shape=(1000, 20))
+        u[0] = start
+        for i in range(1, len(u)):
+            u[i] = u[i - 1] * start
+        return np.sum(u[-1])
+
+    gradient, peak = with_peak(lambda: ad.gradient(f, NATIVE, np.ones(20)))
+    assert_close(gradient, np.full(20, 1000.0))
+    assert peak < 20 * 1000 * 20 * 8
+
+
+def test_earlier_versions_survive_writes_in_place():
+    def f(x):
+        y, kept = np.tile(x, 300), []
+        for i in range(6):
+            y[i] = y[i + 1] * y[i + 2]
+            kept.append(y.copy() if i % 2 else y[:400] ** 2)
+        y[:3] = y[1:4]
+        return sum(np.sum(np.sin(version[:9])) for version in [*kept, y])
+
+    x = np.array([0.3, -0.8, 1.1])
+    value, gradient = ad.value_and_gradient(f, NATIVE, x)
+    assert_close(value, f(x))
+    assert_close(gradient, numerical_gradient(f, x))
+    rows = [numerical_gradient(lambda x, i=i: numerical_gradient(f, x, 1e-3)[i], x, 1e-3) for i in range(3)]
+    assert_close(ad.hessian(f, NATIVE, x), rows, rtol=1e-6, atol=1e-6)

@@ -21,6 +21,8 @@ from adinterface_native._memory import plan_memory
 # Threads share a loop of more operations than this, in chunks of about half as many.
 _SHARED_WORK = 400_000
 _MAX_CHUNKS = 32
+# OpenBLAS uses threads of its own for a product of more multiplications than this.
+_THREADED_BY_BLAS = 2**18
 # A program with more distinct kernels than this is optimised less, to keep compilation short.
 _MANY_KERNELS = 300
 _C_CONTIGUOUS_AND_ALIGNED = 0x101
@@ -28,8 +30,7 @@ _C_CONTIGUOUS_AND_ALIGNED = 0x101
 Arrays = tuple[Any, ...]
 
 
-def _chunks(loop: Loop) -> int:
-    work = source.work(loop)
+def _chunks(work: int) -> int:
     return 1 if work < _SHARED_WORK else min(2 * work // _SHARED_WORK, _MAX_CHUNKS)
 
 
@@ -43,7 +44,7 @@ def _scheduled(steps: Sequence[Step]) -> Iterator[Step]:
         elif isinstance(step, Loop):
             loop = source.ordered(step)
             longest = max((loop.extents[axis] for axis in loop.reduced), default=0)
-            pieces = 1 if source.is_divisible(loop) else min(_chunks(loop), longest // 16)
+            pieces = 1 if source.is_divisible(loop) else min(_chunks(source.work(loop)), longest // 16)
             yield from map(source.ordered, split_reduction(loop, pieces)) if pieces > 1 else [loop]
         else:
             yield step
@@ -58,7 +59,13 @@ def _is_huge(product: Product) -> bool:
 
 
 def _sharing(loop: Loop) -> int:
-    return min(_chunks(loop), loop.extents[0]) if source.is_divisible(loop) else 1
+    return min(_chunks(source.work(loop)), loop.extents[0]) if source.is_divisible(loop) else 1
+
+
+def _product_sharing(product: Product) -> tuple[int, int]:
+    """The number of matrices, and of chunks."""
+    count, each = math.prod(product.batch), product.rows * product.inner * product.columns
+    return count, 1 if each > _THREADED_BY_BLAS else min(_chunks(count * each // 2), count)
 
 
 class Program:
@@ -80,15 +87,17 @@ class Program:
         self._kernels = self._build([step for step in plan.steps if isinstance(step, Loop)])
         self._tables: list[Any] = []
         self._stages: list[int | Callable[[Arrays], None]] = []
-        for is_external, steps in itertools.groupby(plan.steps, lambda step: isinstance(step, External)):
-            self._stages += map(self._external, steps) if is_external else [self._table(steps)]  # type: ignore[arg-type]
+        for is_external, group in itertools.groupby(plan.steps, lambda step: isinstance(step, External)):
+            steps: list[Any] = list(group)
+            self._stages += map(self._external, steps) if is_external else [self._table(steps)]
         self._idle: list[Arrays] = []
 
     @staticmethod
     def _build(loops: Sequence[Loop]) -> dict[Loop, int]:
         """The address of the kernel for each loop."""
         numbers: dict[Hashable, int] = {}
-        distinct, chosen = [], []
+        distinct: list[tuple[Loop, bool]] = []
+        chosen = []
         for loop in loops:
             is_shared = _sharing(loop) > 1
             chosen.append(numbers.setdefault(source.form(loop, is_shared), len(numbers)))
@@ -108,14 +117,14 @@ class Program:
             return 0, buffer.place + offset
         return self._first[buffer.role] + buffer.place, offset
 
-    def _table(self, steps: Iterator[Loop | Product]) -> int:
+    def _table(self, steps: Sequence[Loop | Product]) -> int:
         words = [0, self._count]
         for step in steps:
             if isinstance(step, Loop):
                 head = self._kernels.pop(step), step.extents[0] if step.extents else 1, _sharing(step)
                 args = [word for access in (step.write, *step.reads) for word in self._pointer(access)]
             else:
-                head = address(runtime()[f"product_{step.write.buffer.dtype.name}"]), math.prod(step.batch), 1
+                head = address(runtime()[f"product_{step.write.buffer.dtype.name}"]), *_product_sharing(step)
                 args = self._product(step)
             words += *head, len(args), *args
         words[0] = len(words)
@@ -142,7 +151,7 @@ class Program:
         return lambda arrays: np.ndarray(shape, dtype, arrays[number], offset, strides)
 
     def _external(self, step: External) -> Callable[[Arrays], None]:
-        kernel = np.asarray if step.primitive is None else step.primitive.numpy
+        kernel: Callable[..., Any] = np.asarray if step.primitive is None else step.primitive.numpy
         reads = [self._viewer(read, shape) for read, shape in zip(step.reads, step.shapes, strict=True)]
         write, params, takes_out = self._viewer(step.write, step.shape), step.params, type(kernel) is np.ufunc
 

@@ -45,7 +45,7 @@ def runtime() -> ctypes.CDLL:
 
 @functools.cache
 def blas(dtype: np.dtype[Any]) -> tuple[int, int] | None:
-    """The addresses of gemm and gemv for a dtype, or `None` if NumPy's BLAS has no CBLAS that can be found."""
+    """The addresses of gemm and gemv for a dtype, or `None` if NumPy's CBLAS cannot be found."""
     try:
         library = ctypes.CDLL(sys.modules["numpy._core._multiarray_umath"].__file__)
     except (OSError, KeyError):

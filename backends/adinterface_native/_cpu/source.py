@@ -35,7 +35,7 @@ def work(loop: Loop) -> int:
 
 
 def ordered(loop: Loop) -> Loop:
-    """The loop with its axes in nesting order: the kept ones, the reduced ones, then the best to vectorise."""
+    """The loop with its axes in nesting order: those kept, those reduced, then the best to vectorise."""
     if len(loop.extents) < 2 or loop.scatter:
         return loop
     reduced = loop.reduced
@@ -153,6 +153,19 @@ class _Kernel:
                 self.inner, [*self.body, f"block += {self.result};"], bounds, "reduction(+:block)"
             )
             lines = self._in_blocks(_BLOCK, [f"{self.type} block = 0;", *terms, "total += block;"])[0]
+        elif loop.combine != "sum" and self.dtype.kind == "f" and loop.extents[self.inner] >= 32:
+            # A vector maximum skips NaN, so NaN is looked for apart.
+            value, order = self.result, ">" if loop.combine == "max" else "<"
+            steps = [f"best = {value} {order} best ? {value} : best;", f"nan += {value} != {value} ? 1 : 0;"]
+            terms = self._for(
+                self.inner, [*self.body, *steps], None, f"reduction({loop.combine}:best) reduction(+:nan)"
+            )
+            lines = [
+                f"{kind} best = {self._start()}, nan = 0;",
+                *terms,
+                'best = nan > 0 ? __builtin_nan("") : best;',
+                self._combined("total", "best"),
+            ]
         else:
             lines = self._for(self.inner, [*self.body, self._combined("total", self.result)])
         lines = [f"{kind} total = {self._start()};", *self._nest(loop.reduced[:-1], lines)]
@@ -184,7 +197,8 @@ class _Kernel:
         arguments = "".join(f", (void *)POINTER({i + 1})" for i, _ in inputs)
         return "\n".join(
             [
-                f"INLINE void {name}_loop(long long low, long long high, {self.type} *restrict out{parameters}) {{",
+                f"INLINE void {name}_loop(long long low, long long high,",
+                f"{self.type} *restrict out{parameters}) {{",
                 *lines,
                 "}",
                 f"KERNEL({name}) {{ {name}_loop(low, high, (void *)POINTER(0){arguments}); }}",
