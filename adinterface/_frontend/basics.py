@@ -56,7 +56,7 @@ def is_fortran(a: Array, order: Any, allowed: str = "CFAK") -> bool:
 
 
 def in_order(result: Array, order: Any, model: Array = None) -> Array:
-    """A new array, noted to have the memory order that NumPy's `order` argument gives to a copy of `model`."""
+    """A new array, noted to have the memory order that `order` gives to a copy of `model`."""
     if order is None or order in ("K", "A", "k", "a"):
         return laid_out_as(model, result)
     result._permuted = is_fortran(result, order) and result.ndim > 1

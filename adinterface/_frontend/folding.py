@@ -93,7 +93,7 @@ def _fold(ufunc: Any, x: Array, axes: Shape, start: Array | None) -> Array:
     if ufunc not in _ASSOCIATIVE:
         if len(axes) > 1:
             raise ValueError(
-                f"reduction operation {ufunc.__name__!r} is not reorderable, so at most one axis may be specified"
+                f"reduction operation {ufunc.__name__!r} is not reorderable, so it takes one axis"
             )
         x = merged(x, axes)
         if start is not None:

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from adinterface import _primitives as p
 from adinterface._frontend.axes import flat, pick
 from adinterface._frontend.indexing import getitem
-from adinterface._frontend.operands import as_array, promote, values_of
+from adinterface._frontend.operands import as_array, promote, require_cast, values_of
 from adinterface._frontend.registry import computes, implements
 from adinterface._frontend.views import with_shape
 from adinterface._libraries import Array, Shape
@@ -33,10 +33,7 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting
     if dtype is not None or casting != "same_kind":
         dtype = np.result_type(*{item.dtype for item in parts}) if dtype is None else np.dtype(dtype)
         for item in parts:
-            if not np.can_cast(item.dtype, dtype, casting):
-                raise TypeError(
-                    f"Cannot cast array data from {item.dtype!r} to {dtype!r} according to the rule {casting!r}"
-                )
+            require_cast(item.dtype, dtype, casting)
         parts = [p.cast(item, dtype) for item in parts]
     parts = promote(*parts, weak=False)
     if axis is None:

@@ -14,7 +14,7 @@ from adinterface._errors import trace_error
 from adinterface._frontend import basics, shaping
 from adinterface._frontend.axes import flat
 from adinterface._frontend.dispatch import call_function, no_rule
-from adinterface._frontend.operands import as_array, fresh
+from adinterface._frontend.operands import as_array, fresh, require_cast
 from adinterface._frontend.views import assign, is_writable, layout_of, view, with_shape
 from adinterface._libraries import Array, complex_dtype, real_dtype
 from adinterface._traced import TracedArray
@@ -46,10 +46,8 @@ def _astype(
     subok: bool = True,
     copy: bool = True,
 ) -> Array:
-    if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
-        raise TypeError(
-            f"Cannot cast array data from {x.dtype!r} to {np.dtype(dtype)!r} according to the rule {casting!r}"
-        )
+    if casting != "unsafe":
+        require_cast(x.dtype, dtype, casting)
     result = basics.astype(x, dtype, copy=copy)
     if (
         order == "K"

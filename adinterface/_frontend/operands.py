@@ -52,7 +52,7 @@ def as_array(value: Any) -> Array:
 
 
 def holds_traced(items: Sequence[Any]) -> bool:
-    """Whether a sequence holds, at any depth, something that NumPy alone would not make a numeric array of."""
+    """Whether a sequence holds, at any depth, a traced array, an object array or a framework's array."""
     return not NUMBERS.issuperset(map(type, items)) and any(
         type(item) is TracedArray
         or (isinstance(item, list | tuple) and holds_traced(item))
@@ -81,6 +81,13 @@ def result_type(*operands: Any) -> DType:
     """The dtype that NumPy would give to these operands together."""
     keys = {(type(key), key): key for key in map(promotion_key, operands)}
     return np.result_type(*(key() if isinstance(key, type) else key for key in keys.values()))
+
+
+def require_cast(source: DType, target: Any, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise TypeError(
+            f"Cannot cast array data from {source!r} to {np.dtype(target)!r} under the rule {casting!r}"
+        )
 
 
 def to_dtype(value: Any, dtype: DType, scope: Scope | None) -> Array:

@@ -19,7 +19,7 @@ from adinterface._primitives.elementwise import BOOL
 
 _SAME_NAME = (
     "subtract divide negative square sqrt remainder exp expm1 log log1p sin cos tan sinh cosh tanh hypot "
-    "floor_divide signbit bitwise_and bitwise_or bitwise_xor logaddexp erf erfc"
+    "floor_divide signbit bitwise_and bitwise_or bitwise_xor logaddexp"
 )
 UFUNCS.update({name: p.PRIMITIVES[name] for name in _SAME_NAME.split()})
 UFUNCS.update(
@@ -30,7 +30,6 @@ UFUNCS.update(
     arccosh=p.acosh,
     arctanh=p.atanh,
     arctan2=p.atan2,
-    expit=p.sigmoid,
     invert=p.bitwise_invert,
     left_shift=p.bitwise_left_shift,
     right_shift=p.bitwise_right_shift,
@@ -213,7 +212,7 @@ def _isfinite(x: Array) -> Array:
 
 
 def small_power(x: Array, exponent: float) -> Array | None:
-    """`x**exponent` by products, which are faster than `pow`; `None` for an exponent that has no such form."""
+    """`x**exponent` by products, which are faster than `pow`; `None` if it has no such form."""
     match exponent:
         case 1:
             return fresh(x)

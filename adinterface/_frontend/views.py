@@ -36,10 +36,15 @@ def view(
     if result is parent:
         result = fresh(parent)
     if parent._form == "array":
-        root = parent if parent._view is None else parent._view.root
+        root = root_of(parent)
         result._view = View(parent, root, read, write, root._version, certain)
         result._form = "array"
     return result
+
+
+def root_of(x: TracedArray) -> TracedArray:
+    """The array that owns the elements of `x`."""
+    return x if x._view is None else x._view.root
 
 
 def permuted(x: Array, axes: Shape) -> Array:
@@ -79,9 +84,12 @@ def reshaped(x: Array, shape: Shape, *, needs_contiguity: bool = False) -> Array
         layout = layout_of(x)
         if layout is None:
             certain = False
-        elif layout is not True and not layout.flags.c_contiguous:
-            if needs_contiguity or not np.may_share_memory(layout, layout.reshape(shape)):
-                return laid_out_as(None, fresh(with_shape(x, shape)))
+        elif (
+            layout is not True
+            and not layout.flags.c_contiguous
+            and (needs_contiguity or not np.may_share_memory(layout, layout.reshape(shape)))
+        ):
+            return laid_out_as(None, fresh(with_shape(x, shape)))
     return view(
         x, lambda parent: with_shape(parent, shape), lambda _, new: with_shape(new, old), certain=certain
     )
@@ -134,10 +142,10 @@ def assign(target: Array, value: Any) -> None:
         raise TypeError(f"'numpy.{target.dtype}' object does not support item assignment")
     new = fitted(value, target, target.shape)
     new = (innermost((target, new._sync())) or target._scope).adopt(new)
-    root = target if target._view is None else target._view.root
+    root = root_of(target)
     if _EXPORTS and any(source is root for _, source in list(_EXPORTS.values())):
         raise trace_error(
-            "An array was written to while the result of np.asarray on it, which cannot follow, is still held",
+            "An array was written to while the result of np.asarray on it, which cannot follow, is held",
             "Use np.array(x) for a copy, or `import adinterface.numpy as np` for the array itself.",
         )
     written = [(target, new)]
@@ -170,7 +178,7 @@ def note_export(x: TracedArray, array: Array) -> None:
     key = id(array)
     _EXPORTS[key] = (
         weakref.ref(array, lambda _: _EXPORTS.pop(key, None)),
-        x if x._view is None else x._view.root,
+        root_of(x),
     )
 
 

@@ -18,6 +18,7 @@ from adinterface._traced import TracedArray
 from adinterface.numpy._forwarding import portable_scope
 
 CONSTRUCTORS: dict[str, Any] = {}
+_MADE_BY_NUMPY = "arange linspace logspace geomspace eye identity tri indices diag meshgrid tile"
 
 
 def _holds_cupy(value: Any) -> bool:

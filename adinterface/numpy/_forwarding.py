@@ -9,27 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._frontend.dispatch import call_function
 from adinterface._frontend.operands import holds_traced, operand
 from adinterface._frontend.registry import FUNCTIONS
-from adinterface._scope import Scope, current
+from adinterface._scope import Scope, current, innermost
 
 # Their lists are lists of arrays, or of axes.
-_TAKE_SEQUENCES = frozenset(
-    [
-        "block",
-        "choose",
-        "column_stack",
-        "concatenate",
-        "dstack",
-        "hstack",
-        "lexsort",
-        "multi_dot",
-        "piecewise",
-        "ravel_multi_index",
-        "select",
-        "stack",
-        "vstack",
-    ]
+_TAKE_SEQUENCES = (
+    "choose column_stack concatenate dstack hstack lexsort multi_dot piecewise ravel_multi_index select "
+    "stack vstack"
 )
 
 
@@ -49,13 +37,17 @@ def _each_whole(value: Any) -> Any:
 
 
 def _accepting_lists(function: Callable[..., Any]) -> Callable[..., Any]:
-    convert = _each_whole if function.__name__ in _TAKE_SEQUENCES else _whole
+    convert = _each_whole if function.__name__ in _TAKE_SEQUENCES.split() else _whole
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
         if function is np.block or portable_scope() is None:
             return function(*args, **keywords)
-        return function(*map(convert, args), **{key: convert(value) for key, value in keywords.items()})
+        args, keywords = tuple(map(convert, args)), {key: convert(value) for key, value in keywords.items()}
+        # NumPy dispatches on some arguments only: not on the `left` of `interp`, for one.
+        if args and innermost(args[:1]) is None and innermost((*args, *keywords.values())) is not None:
+            return call_function(function, args, keywords)
+        return function(*args, **keywords)
 
     return call
 
