@@ -106,7 +106,7 @@ class Backend:
         return False
 
     def follows(self, array: Array) -> bool:
-        """Whether a running differentiation depends on an array that `owns` accepts. By default, any tracer."""
+        """Whether an array that `owns` accepts depends on what is being differentiated now."""
         return (library_of(array) or NUMPY).is_tracer(array)
 
     def paused(self) -> AbstractContextManager[object]:

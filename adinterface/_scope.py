@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,6 +16,7 @@ from adinterface._libraries import (
     NUMBER,
     NUMPY,
     NUMPY_SCALAR,
+    TORCH,
     Array,
     DType,
     Library,
@@ -174,7 +176,9 @@ class Scope:
         backend = self.backend
         if backend.owns(array) and library.is_tracer(array):
             return self.wrap(library.copy(array), differentiating_bits(backend))
-        if library.mutable and self.bit:
+        # On a GPU, a comparison waits for the device, so only a large array is worth it.
+        least = _WORTH_SHARING if backend.device == "cpu" or self.compiles else 2**16
+        if library.mutable and self.bit and math.prod(array.shape) >= least:
             return self.wrap(self._stored_once(array, library, None))
         return self.wrap(value_for(backend, library.copy(array)))
 
@@ -268,6 +272,14 @@ def require_not_suspended(array: Array) -> None:
             raise closed_over()
 
 
+def is_transformed(array: Array) -> bool:
+    """Whether an array is the tracer of a running transformation, unlike a tensor that is only a parameter."""
+    library = library_of(array)
+    if library is TORCH:
+        return bool(library.module._C._functorch.is_functorch_wrapped_tensor(array))
+    return library is not None and library.is_tracer(array)
+
+
 def _mixed_backends(outer: str, inner: Backend) -> UnsupportedError:
     return UnsupportedError(
         f"An array that {outer} is differentiating reached {inner.selector!r} (at {user_line()}).\n"
@@ -283,7 +295,7 @@ def require_untraced(array: Array, library: Library, backend: Backend) -> None:
     require_not_suspended(array)
     scope = current()
     # A tensor may require gradients just because it is a parameter; other tracers are never at rest.
-    if not library.mutable or (
+    if is_transformed(array) or (
         scope is not None
         and any(
             s.differentiates and s.backend.owns(array) and s.backend.follows(array) for s in scope.chain()
@@ -315,6 +327,8 @@ def value_for(backend: Backend, leaf: Array, *, copy: bool = False) -> Any:
     if type(leaf) is TracedArray:
         require_alive(leaf._sync())
         source = leaf._scope.backend
+        if leaf._scope.bit and leaf._scope.thread != threading.get_ident():
+            raise other_thread()
         if source.engine == backend.engine:
             return leaf._value
         if leaf._active:

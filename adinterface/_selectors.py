@@ -234,9 +234,17 @@ def available_backends() -> list[Selector]:
     return found
 
 
-@functools.lru_cache(maxsize=256)
 def resolve(selector: Selector, found: str) -> Backend:
     """The backend that serves a selector when `x` lives on the device `found`."""
+    loaded = _first_resolved(selector, found)
+    if loaded.device in (found, "cpu", getattr(selector, "device", None)):
+        return loaded
+    # The current GPU was chosen, and it may be another by now.
+    return _instance(type(loaded), selector, loaded.choose_device(selector, found))
+
+
+@functools.lru_cache(maxsize=256)
+def _first_resolved(selector: Selector, found: str) -> Backend:
     try:
         engine = selector.load()
     except (ImportError, OSError) as error:

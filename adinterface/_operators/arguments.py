@@ -29,10 +29,11 @@ def require_parameters(parameters: Parameters, x: Any) -> None:
                 f"float({path})" if dtype is None else f"{path} with a float dtype, as {path}.astype(float)"
             )
             raise StructureError(
-                f"x has nothing to differentiate: {path} holds integers, which have no derivative.\nPass {remedy}."
+                f"x has nothing to differentiate: {path} holds integers, which have no derivative.\n"
+                f"Pass {remedy}."
             )
     raise StructureError(
-        f"x has nothing to differentiate: it is {describe(x)} with no float array and no float that may vary.\n"
+        f"x has nothing to differentiate: it is {describe(x)} with no float or float array that may vary.\n"
         "Pass float arrays (np.asarray(x, dtype=float)), alone or in dicts, lists, tuples or dataclasses."
     )
 

@@ -185,7 +185,7 @@ class Calculus:
     def on_basis(
         self, linear: ValuesMap, domain: Sequence[Spec], image: Sequence[Spec], width: int = 1
     ) -> list[Array]:
-        """A linear map applied to each real basis vector of `domain`, stacked: one array for each of `image`."""
+        """A linear map on each real basis vector of `domain`, stacked: one array for each of `image`."""
         specs = real_specs(domain)
         count = size_of(specs)
         if not count or not image:

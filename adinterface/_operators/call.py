@@ -1,4 +1,4 @@
-"""One call of an operator: `f` as a flat function of a backend's values, and its results as the user's objects."""
+"""One call of an operator: `f` as a flat function of values, and its results as the user's objects."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ from adinterface._scope import (
     current,
     differentiating_bits,
     enclosing,
+    is_transformed,
     kind_of,
     other_thread,
-    require_alive,
     require_not_suspended,
     value_for,
 )
@@ -84,8 +84,8 @@ class Call:
         self._wide = arguments.is_wide(self.style, self._all_leaves)
         self._parent = enclosing(backend)
         self._is_traced = any(type(leaf) is TracedArray for leaf in self.x.leaves)
-        if self._is_traced or self._parent is not None:
-            self._require_own_thread()
+        if self._parent is not None and self._parent.thread != threading.get_ident():
+            raise other_thread()
         self._active = 0
         self._flag: Value | None = None
         self._ran = False
@@ -93,15 +93,6 @@ class Call:
     def _opened(self, constant: Any) -> Flat | None:
         flat = arguments.open_constant(constant)
         return flat if flat is None or arguments.fits_modules(flat, self.backend, self.style) else None
-
-    def _require_own_thread(self) -> None:
-        scopes = [] if self._parent is None else [self._parent]
-        for leaf in self.x.leaves:
-            if type(leaf) is TracedArray:
-                require_alive(leaf)
-                scopes += [leaf._scope] if leaf._scope.bit else []
-        if any(scope.thread != threading.get_ident() for scope in scopes):
-            raise other_thread()
 
     def context(self) -> AbstractContextManager[object]:
         if self.style == "plain":
@@ -123,7 +114,12 @@ class Call:
         values = []
         for leaf in self.x.leaves:
             library = library_of(leaf)
-            if self._parent is None and library is not None and self.backend.owns(leaf):
+            if (
+                self._parent is None
+                and library is not None
+                and self.backend.owns(leaf)
+                and not is_transformed(leaf)
+            ):
                 leaf = library.detach(leaf)
             values.append(value_for(self.backend, leaf, copy=copy or library is NUMPY))
         return values
@@ -139,10 +135,15 @@ class Call:
             if self._has_aux:
                 if not isinstance(y, tuple | list) or len(y) != 2:
                     raise StructureError(
-                        f"With has_aux=True, f must return a pair (y, aux), but it returned {describe(y)}.\n"
+                        f"With has_aux=True, f must return a pair (y, aux), not {describe(y)}.\n"
                         "Return both, or leave has_aux out."
                     )
                 y, aux = y
+            if y is None and self._differentiates:
+                raise StructureError(
+                    "f returned nothing to differentiate: y is None.\n"
+                    "Make f return its result, or wrap a function that fills an array in ad.inplace."
+                )
             result = Output(y, "y", scope, differentiated=self._differentiates)
             extra = Output(aux, "aux", scope, differentiated=False) if self._has_aux else None
             state = module_state([args[i] for i in self._stateful]) if self._stateful else []
@@ -151,7 +152,8 @@ class Call:
             self.y, self._aux, self._state, self._ran = result, extra, state, True
         elif [tuple(v.shape) for v in result.values] != [tuple(v.shape) for v in self.y.values]:
             raise StructureError(
-                "f returned results of different shapes on two runs.\nMake the shapes depend only on those of x."
+                "f returned results of different shapes on two runs.\n"
+                "Make the shapes depend only on those of x."
             )
         carried = [] if self.style == "plain" else [array for arrays in state for array in arrays]
         return result.values, [*result.extras, *(extra.extras if extra else ()), *carried, *flag]
@@ -197,9 +199,8 @@ class Call:
             if active or parent.compiles or self._is_traced:
                 return parent.present(value, like, active)
         require_not_suspended(value)
-        library = library_of(value)
-        if library is not None and not library.mutable and library.is_tracer(value):
-            return value  # The caller is inside a transformation of the framework's own.
+        if is_transformed(value):
+            return backend.copy(value)  # The caller is inside a transformation of the framework's own.
         return like.make(backend.to_array(value))
 
     def value(self) -> Any:

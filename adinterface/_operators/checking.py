@@ -50,7 +50,7 @@ class GradientReport:
     def __str__(self) -> str:
         if self.ok:
             error = self.errors[self.worst]
-            return f"The gradient agrees with finite differences; the worst error is {error:.1e}, in {self.worst}."
+            return f"The gradient agrees with finite differences (worst: {error:.1e}, in {self.worst})."
         lines = [f"  {path}: relative error {self.errors[path]:.1e}" for path in self.failed[:20]]
         count = f"{len(self.failed)} of {len(self.errors)} leaves"
         return "\n".join([f"The gradient differs from finite differences in {count}:", *lines])
@@ -106,8 +106,12 @@ class _Differences:
     def epsilon(self, slots: Sequence[int]) -> float:
         return max(self._output_epsilon, *(_epsilon(self.point[slot].dtype) for slot in slots))
 
-    def error(self, gradients: Mapping[int, Array], tolerance: float) -> float:
-        """The relative error of some leaves' gradients along one random direction."""
+    def error(self, gradients: Mapping[int, Array], precision: float, norm: float) -> float:
+        """The relative error of some leaves' gradients along one random direction.
+
+        The whole gradient has the size `norm`, and was computed with the machine epsilon `precision`.
+        """
+        tolerance = precision ** (1 / 3)
         directions = {slot: self._direction(self.point[slot]) for slot in gradients}
         size = math.sqrt(sum(np.sum(np.abs(g * directions[slot]) ** 2) for slot, g in gradients.items()))
         epsilon = self.epsilon(list(gradients))
@@ -122,12 +126,19 @@ class _Differences:
                 }
                 for h in (step, -step)
             )
-            if step < 8 * epsilon or not math.isfinite(change := self._at(above)[0] - self._at(below)[0]):
+            if step < 8 * epsilon:
+                continue
+            high, low = self._at(above)[0], self._at(below)[0]
+            if not math.isfinite(change := high - low):
                 continue
             claimed = sum(
                 np.vdot(g, _double(above[s]) - _double(below[s])).real for s, g in gradients.items()
             )
-            scale = scale or max(size, abs(change) / (2 * step), rounding / usual / tolerance, 1e-300)
+            if scale is None:
+                # Where a gradient should vanish, rounding leaves a trace of its neighbours and of x's error.
+                curvature = abs(high + low - 2 * self._base) / step**2
+                noise = rounding / usual + 16 * precision * (norm + curvature)
+                scale = max(size, abs(change) / (2 * step), noise / tolerance, 1e-300)
             # A short step agrees with anything once rounding swamps it, so that counts against it.
             doubt = max(0.0, rounding / step - rounding / usual)
             best = min(best, (abs(change - claimed) / (2 * step) + doubt) / scale)
@@ -166,16 +177,18 @@ def check_gradient(f: Callable[..., Any], backend: Selector, x: Any, *constants:
         found = parameters.match(gradient(f, backend, x, *constants), "gradient")
         gradients = [_double(places[0][1]) for places in found]
         precisions = [_epsilon(spec_of(leaf).dtype) for leaf in parameters.leaves]
+        norm = math.sqrt(sum(np.sum(np.abs(g[np.isfinite(g)]) ** 2) for g in gradients))
         count = len(gradients)
         errors, failed = [0.0] * count, []
         pending = [part.tolist() for part in np.array_split(np.arange(count), min(count, _GROUPS))]
         while pending:
             slots = pending.pop()
-            tolerance = max(differences.epsilon(slots), *(precisions[slot] for slot in slots)) ** (1 / 3)
+            precision = max(differences.epsilon(slots), *(precisions[slot] for slot in slots))
+            tolerance = precision ** (1 / 3)
             group = {slot: gradients[slot] for slot in slots}
             error = math.inf
             if all(np.isfinite(g).all() for g in group.values()):
-                error = max(differences.error(group, tolerance) for _ in range(_DIRECTIONS))
+                error = max(differences.error(group, precision, norm) for _ in range(_DIRECTIONS))
             if error > tolerance and len(slots) > 1:
                 pending += slots[: len(slots) // 2], slots[len(slots) // 2 :]
                 continue

@@ -17,7 +17,15 @@ _UNIT = object()
 
 
 def _pushforward(
-    op: Function, f: Function, backend: Selector, x: Any, dx: Any, constants: Any, has_aux: bool, out: Any
+    op: Function,
+    f: Function,
+    backend: Selector,
+    x: Any,
+    dx: Any,
+    constants: Any,
+    has_aux: bool,
+    out: Any,
+    name: str = "dx",
 ) -> Any:
     call = Call(f, backend, x, constants, has_aux)
     if dx is _UNIT:
@@ -29,9 +37,14 @@ def _pushforward(
         dx = 1
     with call.context():
         inputs = call.inputs()
-        outputs, aux, pushed = call.calculus().jvp(call.function, inputs, call.tangents(dx, "dx", inputs))
+        outputs, aux, pushed = call.calculus().jvp(call.function, inputs, call.tangents(dx, name, inputs))
         call.receive(outputs, aux)
         return first_order(op, call, call.like_y(pushed), has_aux, out)
+
+
+def value_and_product(f: Function, backend: Selector, x: Any, v: Any, *constants: Any, has_aux: bool) -> Any:
+    """`value_and_pushforward` for `hvp`, whose errors call the tangent `v`."""
+    return _pushforward(value_and_pushforward, f, backend, x, v, constants, has_aux, None, "v")
 
 
 @operator(tangents=1)

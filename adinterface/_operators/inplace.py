@@ -71,6 +71,7 @@ def inplace(f: Callable[..., Any], like: Any) -> Callable[..., Any]:
     for slot, leaf in enumerate(parameters.leaves):
         if not is_numeric_array(leaf):
             raise StructureError(
-                f"{parameters.path(slot)} is a number, which f cannot fill.\nPass an array, such as np.zeros(1)."
+                f"{parameters.path(slot)} is a number, which f cannot fill.\n"
+                "Pass an array, such as np.zeros(1)."
             )
     return in_style_of(f, _Filling(forced_style(f)[0], parameters))

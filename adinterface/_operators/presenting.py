@@ -10,7 +10,7 @@ import numpy as np
 from adinterface._backend import Values
 from adinterface._frontend.operands import fresh
 from adinterface._libraries import CUPY, NUMPY, Library, Like, library_of, like_of
-from adinterface._scope import Scope, differentiating_bits, kind_of, value_for
+from adinterface._scope import Scope, differentiating_bits, is_transformed, kind_of, value_for
 from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._structure.walk import Flat
 from adinterface._traced import TracedArray
@@ -21,12 +21,11 @@ Constants = Sequence[tuple[Any, Flat | None]]
 
 def _for_raw_code(leaf: Any, library: Library | None, scope: Scope, nested: bool, private: bool) -> Any:
     backend, like = scope.backend, kind_of(leaf)
-    detaches = library is not None and not nested
     if backend.owns(leaf) and not private and like.device == backend.device:
         assert library is not None
-        if not (detaches and library.mutable and library.is_tracer(leaf)):
+        if nested or not library.is_tracer(leaf):
             return backend.asarray(leaf)
-    if library is not None and detaches:
+    if library is not None and not nested:
         leaf = library.detach(leaf)
     return scope.present(backend.asarray(value_for(backend, leaf, copy=private or library is NUMPY)), like)
 
@@ -35,7 +34,7 @@ def _passive(leaf: Any, scope: Scope, nested: bool, private: bool) -> Any:
     """A leaf that is not differentiated. A write to a `private` one does not reach the original."""
     if not is_numeric_array(leaf) or isinstance(leaf, np.generic):
         return leaf
-    library = library_of(leaf)
+    library, nested = library_of(leaf), nested or is_transformed(leaf)
     if scope.style == "raw":
         return _for_raw_code(leaf, library, scope, nested, private)
     if library is None:

@@ -96,6 +96,13 @@ def _overlap(arrays: dict[int, tuple[Any, int, int]]) -> tuple[int, int] | None:
     return None
 
 
+def _is_returned_fresh(leaf: Any, target: Any) -> bool:
+    """Whether a leaf is a Python number, or a scalar for which `out` holds no array."""
+    form = "array" if spec_of(leaf).shape else kind_of(leaf).form
+    holds_array = dtype_of(target) is not None and not isinstance(target, np.generic)
+    return form == "number" or (form == "scalar" and not holds_array)
+
+
 def fill(result: Any, out: Any) -> Any:
     """Write the arrays of `result` into those of `out`, and return a result that holds them."""
     parameters = Parameters.of(result, "result")
@@ -104,13 +111,8 @@ def fill(result: Any, out: Any) -> Any:
     shared = None
     for slot, (leaf, found) in enumerate(zip(parameters.leaves, parameters.match(out, "out"), strict=True)):
         for place, target in found:
-            if not spec_of(leaf).shape and kind_of(leaf).form != "array":
-                if (
-                    dtype_of(target) is None
-                    or isinstance(target, np.generic)
-                    or kind_of(leaf).form == "number"
-                ):
-                    continue
+            if _is_returned_fresh(leaf, target):
+                continue
             if (problem := _misfit(target, leaf)) is not None:
                 raise StructureError(
                     f"{parameters.path_in('out', place)} {problem}.\n"

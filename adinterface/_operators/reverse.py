@@ -28,23 +28,23 @@ def _require_one_real_number(call: Call) -> None:
     y = call.y
     if y.flat.skeleton is not None:
         raise StructureError(
-            f"gradient needs f to return one real number, but y is {describe(y.flat.build(y.flat.leaves))}.\n"
-            "If f returns (loss, something else), pass has_aux=True. For several outputs use ad.jacobian."
+            f"f must return one real number, but y is {describe(y.flat.build(y.flat.leaves))}.\n"
+            "If f returns (loss, something else), pass has_aux=True. For several outputs, use ad.jacobian."
         )
     leaf = y.flat.leaves[0]
     if not call.outputs and not isinstance(leaf, int) and not hasattr(leaf, "dtype"):
         raise StructureError(
-            f"gradient needs f to return one real number, but y is {describe(leaf)}.\nMake f return its result."
+            f"f must return one real number, but y is {describe(leaf)}.\nMake f return its result."
         )
     spec = call.calculus().specs(call.outputs)[0] if call.outputs else spec_of(leaf)
     if math.prod(spec.shape) != 1:
         raise StructureError(
-            f"gradient needs f to return one real number, but y is an array of shape {spec.shape}.\n"
+            f"f must return one real number, but y is an array of shape {spec.shape}.\n"
             "Reduce it, as with np.sum(y), or use ad.jacobian or ad.pullback."
         )
     if spec.dtype.kind == "c":
         raise StructureError(
-            "gradient needs f to return one real number, but y is complex.\n"
+            "f must return one real number, but y is complex.\n"
             "Return np.real(y) or np.abs(y), or use ad.jacobian or ad.pullback."
         )
 

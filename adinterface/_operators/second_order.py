@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from adinterface._operators.calculus import size_of
-from adinterface._operators.forward import value_and_derivative, value_and_pushforward
+from adinterface._operators.forward import value_and_derivative, value_and_product
 from adinterface._operators.jacobian import require_fits, value_and_jacobian
 from adinterface._operators.results import FORMS, operator
 from adinterface._operators.reverse import value_and_gradient
@@ -59,9 +59,7 @@ def hvp(
     >>> ad.hvp(lambda x: np.sum(x**3), ad.AutoNumPy(), np.array([1.0, 2.0]), np.array([1.0, 1.0]))
     array([ 6., 12.])
     """
-    return _compose(
-        hvp, value_and_pushforward, value_and_gradient, f, backend, (x, v, *constants), has_aux, out
-    )
+    return _compose(hvp, value_and_product, value_and_gradient, f, backend, (x, v, *constants), has_aux, out)
 
 
 @typed[TwoLikeX]()
@@ -75,9 +73,7 @@ def gradient_and_hvp(
     (12.0, 120.0)
     """
     args = x, v, *constants
-    return _compose(
-        gradient_and_hvp, value_and_pushforward, value_and_gradient, f, backend, args, has_aux, out
-    )
+    return _compose(gradient_and_hvp, value_and_product, value_and_gradient, f, backend, args, has_aux, out)
 
 
 @operator()

@@ -60,7 +60,7 @@ def _untied(first: str, second: str) -> StructureError:
 def read_tangents(
     backend: Backend, parameters: Parameters, specs: Sequence[Spec], tree: Any, name: str, *, adds: bool
 ) -> list[TracedArray]:
-    """What `tree` holds for each of `parameters`. At tied places cotangents add, and tangents must be equal."""
+    """What `tree` holds for each of `parameters`. At tied places cotangents add; tangents must be equal."""
     tangents = []
     for spec, ((place, given), *others) in zip(specs, parameters.match(tree, name), strict=True):
         first = functools.partial(parameters.path_in, name, place)

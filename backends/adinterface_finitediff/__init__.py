@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextvars import ContextVar
 from typing import Any
 
@@ -26,7 +27,7 @@ class FiniteDiffBackend(Backend):
         return primitive.numpy
 
     def _step(self, inputs: Values, outputs: Values, tangents: Values, depth: int) -> float | None:
-        """The longest step along `tangents` that moves no element by more than its own; `None` if none moves."""
+        """The longest step along `tangents` that moves no element by more than its own step, if any moves."""
         moving = [(x, np.abs(t)) for x, t in zip(inputs, tangents, strict=True) if np.any(t)]
         if not moving:
             return None
@@ -50,18 +51,19 @@ class FiniteDiffBackend(Backend):
         outputs, aux = run(inputs)
 
         def push(tangents: Values) -> Values:
+            # A power of two rescales exactly, and keeps the squares below in range.
+            unit = 2.0 ** (math.frexp(max(float(np.max(np.abs(t), initial=0)) for t in tangents))[1] - 1)
+            tangents = [np.asarray(t, np.promote_types(t.dtype, float)) / unit for t in tangents]
             step = self._step(inputs, outputs, tangents, depth)
             if step is None:
                 return [None] * len(outputs)
             pairs = list(zip(inputs, tangents, strict=True))
             above, below = ([np.asarray(x + h * t, x.dtype) for x, t in pairs] for h in (step, -step))
             # Rounding changed the step, so measure the one that was taken.
-            taken = sum(
-                np.vdot(t * 1.0, a - b).real.item() for t, a, b in zip(tangents, above, below, strict=True)
-            )
+            taken = sum(np.vdot(t, a - b).real.item() for t, a, b in zip(tangents, above, below, strict=True))
             length = taken / sum(np.vdot(t, t).real.item() for t in tangents) if taken else 2 * step
             return [
-                np.asarray((a - b) / length, a.dtype)
+                np.asarray((a - b) / np.float64(length) * unit, a.dtype)
                 for a, b in zip(run(above)[0], run(below)[0], strict=True)
             ]
 

@@ -152,7 +152,7 @@ class TorchBackend(Backend):
         return value.clone() if value.is_inference() and not torch.is_inference_mode_enabled() else value
 
     def copy(self, value: Value) -> Value:
-        return value.clone()
+        return value.clone(memory_format=torch.contiguous_format)
 
     def to_array(self, value: Value) -> Any:
         if _RUNNING.compiling:
@@ -206,8 +206,8 @@ class TorchBackend(Backend):
         return [y.detach() for y in outputs], [value.detach() for value in aux], pull
 
     def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
-        # A dual number needs memory of its own, which an expanded tensor lacks.
-        points, directions = (tuple(v.contiguous() for v in values) for values in (inputs, tangents))
+        # A dual number needs memory of its own, which an expanded tensor lacks, and raw code may write to it.
+        points, directions = (tuple(map(self.copy, values)) for values in (inputs, tangents))
         with _ONE_AT_A_TIME, _RUNNING.inside("forward"):
             outputs, pushed, aux = torch.func.jvp(_on_tuples(function), points, directions, has_aux=True)
         # Forward mode may promote a tangent that meets a scalar.

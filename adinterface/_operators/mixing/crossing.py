@@ -1,4 +1,4 @@
-"""Leaving the running engine with ordinary arrays, and coming back with a result that it can differentiate."""
+"""Leaving the running engine with ordinary arrays, and returning a result that it can differentiate."""
 
 from __future__ import annotations
 
@@ -14,7 +14,15 @@ from adinterface._libraries import CUPY, NUMPY, Like, library_of, like_of
 from adinterface._operators import arguments
 from adinterface._operators.mixing.opaque import Formula, Opaque
 from adinterface._operators.mixing.packing import Packing
-from adinterface._scope import closed_over, concrete, current, innermost, require_not_suspended, suspended
+from adinterface._scope import (
+    closed_over,
+    concrete,
+    current,
+    innermost,
+    is_transformed,
+    require_not_suspended,
+    suspended,
+)
 from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._structure.walk import Flat
 from adinterface._styles import call_portably, own_backend
@@ -39,7 +47,7 @@ def _is_followed(leaf: Any) -> bool:
 
 
 def _ordinary(leaf: Any, name: str) -> Any:
-    """A copy of a leaf with no derivative: of NumPy or CuPy for portable code, and of its framework for raw."""
+    """A copy of a leaf with no derivative: NumPy's or CuPy's in portable code, the framework's in raw."""
     if not is_numeric_array(leaf):
         return leaf
     backend = _tracing(leaf)
@@ -111,7 +119,7 @@ class Crossing:
         return stack
 
     def apply(self, run: Callable[[Packing, Sequence[Any]], tuple[Any, Derivatives]]) -> Any:
-        """The result of `run(layout of x, ordinary constants)`, tied to `x` by the derivatives that it gives."""
+        """The result of `run(layout of x, ordinary constants)`, tied to `x` by the derivatives it gives."""
         self._flat.leaves = [_ordinary(leaf, self.name) for leaf in self._leaves]
         constants = [self._constant(constant) for constant in self._constants]
         self._require_constant(self._passive, "A static field")
@@ -120,8 +128,7 @@ class Crossing:
             result, derivatives = run(x, constants)
             flat = Flat(result, "y")
             for leaf in flat.leaves:
-                library = library_of(leaf) or NUMPY
-                if type(leaf) is TracedArray or (not library.mutable and library.is_tracer(leaf)):
+                if type(leaf) is TracedArray or is_transformed(leaf):
                     raise closed_over()
                 require_not_suspended(leaf)
             if self.backend is None:

@@ -21,7 +21,7 @@ from adinterface._traced import TracedArray
 
 
 class Packing:
-    """The layout of an ordinary structure. Each place counts by itself, so a rule deals in partial derivatives.
+    """The layout of an ordinary structure. Tied places count apart, so a rule gives partial derivatives.
 
     Attributes:
         places: Where the differentiated leaves stand.

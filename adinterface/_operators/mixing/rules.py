@@ -54,8 +54,8 @@ class _CustomRule(_Wrapper):
         def push(_: Array, dx: Array) -> Array:
             if self._pushforward is None:
                 raise NoPushforwardError(
-                    f"The custom rule of {where} has no pushforward, which forward mode and the derivative of "
-                    "a pullback need.\nGive custom_rule a pushforward=, or leave mode out of the backend."
+                    f"The custom rule of {where} has no pushforward, which forward mode needs, as does the "
+                    "derivative of a pullback.\nGive custom_rule a pushforward=, or leave mode out."
                 )
             return use(self._pushforward, "pushforward", x, y, dx)
 
