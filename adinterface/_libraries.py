@@ -375,7 +375,13 @@ class Like(NamedTuple):
     def make(self, array: Array, *, fresh: bool = False) -> Array:
         """`array` as this kind of object, in memory of its own. A `fresh` array already has that."""
         library = self.library
-        result = convert(array, library, self.placement)
+        if type(array) is np.ndarray and library is NUMPY:
+            result = array
+        elif library is NUMPY and library_of(array) is JAX:
+            result, fresh = np.array(array, order="C"), True
+            array = result
+        else:
+            result = convert(array, library, self.placement)
         if self.form != "array" and not result.shape:
             return result.item() if self.form == "number" and result.dtype.char in "dD" else result[()]
         if fresh and (result is array or library.is_writable(result)) and library_of(array) is not JAX:

@@ -15,11 +15,11 @@ import numpy as np
 
 from adinterface._errors import StructureError
 from adinterface._frontend.basics import mutable
-from adinterface._libraries import NUMPY, Array, library_of, like_of
+from adinterface._libraries import NUMPY, Array, Spec, library_of, like_of
 from adinterface._primitives import cast
 from adinterface._scope import innermost, kind_of
 from adinterface._structure.nodes import Registered
-from adinterface._structure.parameters import Parameters, spec_of
+from adinterface._structure.parameters import Parameters, as_kind, at_rest, spec_of
 from adinterface._structure.walk import describe, register_node
 from adinterface._styles import call_portably
 from adinterface._traced import TracedArray
@@ -44,9 +44,7 @@ def paths(tree: Any) -> list[str]:
     >>> ad.tree.paths({"layers": [{"w": np.ones(2)}, {"w": np.ones(2)}]})
     ['layers[0].w', 'layers[1].w']
     """
-    parameters = Parameters.of(tree, "tree")
-    every = parameters.flat.paths()
-    return [every[place].removeprefix("tree").removeprefix(".") for place in parameters.places]
+    return Parameters.of(tree, "tree").paths()
 
 
 def map(fn: Callable[..., Any], tree: _T, *rest: Any) -> _T:
@@ -70,9 +68,7 @@ def map(fn: Callable[..., Any], tree: _T, *rest: Any) -> _T:
 def _zeros(leaf: Any) -> Any:
     library = library_of(leaf)
     if type(leaf) is TracedArray:
-        zeros = np.zeros_like(leaf)
-        zeros._form = leaf._form  # type: ignore[attr-defined]
-        return zeros
+        return as_kind(np.zeros_like(leaf), kind_of(leaf))
     if library is None or library is NUMPY or library.name == "autograd":
         return like_of(leaf).make(np.zeros(*spec_of(leaf)), fresh=True)
     if library.name == "jax":
@@ -99,6 +95,10 @@ def _join(*arrays: Any) -> Array:
     return np.concatenate([np.reshape(array, -1) for array in arrays]) if arrays else np.zeros(0)
 
 
+def _piece(part: Array, spec: Spec) -> Array:
+    return mutable(cast(part if spec.dtype.kind == "c" else part.real, spec.dtype).reshape(spec.shape))
+
+
 def ravel(tree: _T) -> tuple[Array, Callable[[Array], _T]]:
     """The differentiated leaves as one vector, and a function that makes such a vector a `tree` again.
 
@@ -118,14 +118,7 @@ def ravel(tree: _T) -> tuple[Array, Callable[[Array], _T]]:
 
     def cut(vector: Array) -> list[Array]:
         pairs = zip(specs, itertools.pairwise(edges), strict=True)
-        return [cast(vector[start:stop], spec.dtype).reshape(spec.shape) for spec, (start, stop) in pairs]
-
-    def finish(piece: Array, like: Any) -> Any:
-        if type(piece) is TracedArray:
-            piece = mutable(piece)
-            piece._form = "array" if piece.shape else like.form
-            return piece
-        return piece if (library_of(piece) or NUMPY).is_tracer(piece) else like.make(piece)
+        return [_piece(vector[start:stop], spec) for spec, (start, stop) in pairs]
 
     def unravel(vector: Array) -> _T:
         if isinstance(vector, list | tuple):
@@ -135,14 +128,13 @@ def ravel(tree: _T) -> tuple[Array, Callable[[Array], _T]]:
                 f"unravel got {describe(vector)}.\nPass a vector of length {edges[-1]}, as ravel returned."
             )
         pieces = call_portably(cut, vector)
-        result: _T = parameters.replace([finish(*pair) for pair in zip(pieces, likes, strict=True)])
+        result: _T = parameters.replace(
+            [as_kind(*pair, fresh=True) for pair in zip(pieces, likes, strict=True)]
+        )
         return result
 
-    detached = [
-        leaf.detach() if parameters.flat.modules and hasattr(leaf, "grad") and leaf.is_leaf else leaf
-        for leaf in parameters.leaves
-    ]
-    return call_portably(_join, *detached), unravel
+    arrays = [at_rest(leaf) for leaf in parameters.leaves] if parameters.flat.modules else parameters.leaves
+    return call_portably(_join, *arrays), unravel
 
 
 def register(

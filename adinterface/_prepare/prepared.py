@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from adinterface._errors import NotConcreteError, StructureError, user_line_of, warn_slow
@@ -12,12 +13,14 @@ from adinterface._libraries import library_of
 from adinterface._operators import arguments
 from adinterface._operators.results import FORMS
 from adinterface._operators.reverse import vjp
-from adinterface._prepare.program import FAILED_CHECK, Program
+from adinterface._prepare.guard import Guard, make_guard
+from adinterface._prepare.program import FAILED_CHECK, ChangedConstantError, Program
 from adinterface._prepare.signature import Signature
+from adinterface._prepare.snapshot import Snapshot
 from adinterface._scope import current, kind_of
 from adinterface._selectors import SecondOrder, Selector, check_arguments, resolve
+from adinterface._structure.keys import value_key
 from adinterface._structure.parameters import Parameters, is_numeric_array
-from adinterface._structure.walk import Flat
 from adinterface._styles import choose_style
 
 _CACHE_SIZE = 32
@@ -38,35 +41,33 @@ class PreparationInfo:
     preparations: int
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Entry:
-    """How to serve one signature. `fixed` has the floats that the program was traced with, by place."""
+    """How to serve one signature. `fixed` has the key of each float and value that is fixed, by place."""
 
-    key: Any
-    program: Program | None = None
-    reason: str | None = None
-    fixed: dict[int, Any] = field(default_factory=dict)
+    guard: Guard
+    run: Callable[..., Any] | None
+    reason: str | None
+    fixed: dict[int, Any]
 
-    def fits(self, key: Any) -> bool:
-        try:
-            return bool(self.key == key)
-        except Exception:  # Static data whose == gives no single answer.
-            return False
+    def changed(self, signature: Signature, places: Sequence[int]) -> list[int]:
+        """Those of `places` where a signature has another leaf than the one that is fixed here."""
+        return [p for p in places if p in self.fixed and self.fixed[p] != value_key(signature.leaves[p])]
 
-    def changed(self, leaves: Sequence[Any]) -> list[int]:
-        # repr tells the two zeros apart, and finds NaN equal to itself.
-        return [
-            place
-            for place, old in self.fixed.items()
-            if (new := leaves[place]) is not old and not (old and new == old) and repr(new) != repr(old)
-        ]
+
+_BYPASS = _Entry(lambda args, exact: None, None, "it has only been called inside another transformation", {})
 
 
 class Prepared:
     """An operator with its function and backend. Call it as `p(x, [tangent,] *constants, out=None)`."""
 
     def __init__(
-        self, op: Callable[..., Any], f: Callable[..., Any], backend: Selector, has_aux: bool
+        self,
+        op: Callable[..., Any],
+        f: Callable[..., Any],
+        backend: Selector,
+        has_aux: bool,
+        name: str | None = None,
     ) -> None:
         if not any(op is known for known in FORMS):
             raise StructureError(
@@ -75,18 +76,22 @@ class Prepared:
             )
         check_arguments(f, backend)
         self._op, self._f, self._selector, self._has_aux = op, f, backend, has_aux
+        self._name = name or f"The prepared {op.__name__}"
         self._form = FORMS[op]
         self._varying = 1 + self._form.tangents
         self._entries: list[_Entry] = []
-        self._latest = _Entry(None, reason="it has not been called")
+        self._latest = _BYPASS
         self._preparations = 0
+        # The floats that have changed, each as (the number of leaves, its place).
+        self._moving: set[tuple[int, int]] = set()
         self._warned: set[str] = set()
         self._lock = threading.RLock()
 
     @property
     def info(self) -> PreparationInfo:
         """Whether the latest call was compiled, why not, and how often it has been prepared."""
-        return PreparationInfo(self._latest.reason is None, self._latest.reason, self._preparations)
+        reason = self._latest.reason
+        return PreparationInfo(reason is None, reason, self._preparations)
 
     def __repr__(self) -> str:
         name = getattr(self._f, "__name__", "f")
@@ -99,113 +104,143 @@ class Prepared:
         return self._op(self._f, self._selector, *args, has_aux=self._has_aux, out=out)
 
     def __call__(self, *args: Any, out: Any = None) -> Any:
-        found = self._find(args)
-        if found is not None and (program := found[0].program) is not None:
-            result = program(found[1])
-            if result is not FAILED_CHECK:
-                return result if out is None else self._form.fill(result, self._has_aux, out)
+        if current() is None:
+            entry = self._latest
+            found = entry.guard(args, True)
+            if found is None:
+                entry = self._entry_for(args)
+                found = entry.guard(args, False)
+            if entry.run is not None and found is not None:
+                result = entry.run(*found)
+                if result is not FAILED_CHECK:
+                    return result if out is None else self._form.fill(result, self._has_aux, out)
         return self._operate(*args, out=out)
 
-    def _find(self, args: Sequence[Any]) -> tuple[_Entry, Signature] | None:
-        """The entry for some arguments, prepared now if need be; `None` if they must bypass the cache."""
+    def _entry_for(self, args: Sequence[Any], *, rehearse: bool = False) -> _Entry:
+        """The entry for some arguments, prepared now if need be."""
         if len(args) < self._varying:
             wanted = "x and a tangent" if self._form.tangents else "x"
             raise TypeError(f"A prepared {self._op.__name__} takes {wanted}, then the constants.")
-        if current() is not None:
-            return None
-        try:
-            signature = Signature(args, self._varying)
-        except StructureError:
-            Flat(args[0])
-            self._latest = self._slow(None, "a constant has a cycle or is nested too deeply")
-            return None
-        entry = self._latest
-        if not entry.fits(signature.key) or (entry.fixed and entry.changed(signature.leaves)):
-            if any(_is_outer_tracer(signature.leaves[place]) for place in signature.inputs):
-                return None
-            with self._lock:
-                entry = self._latest = self._entry_for(args, signature)
-        return entry, signature
-
-    def _entry_for(self, args: Sequence[Any], signature: Signature) -> _Entry:
-        old = next((entry for entry in self._entries if entry.fits(signature.key)), None)
-        entry = old
-        if old is None:
-            entry = self._prepare(args, signature, signature.floats)
-        elif changed := old.changed(signature.leaves):
-            entry = self._prepare(args, signature, [place for place in old.fixed if place not in changed])
-        assert entry is not None
-        self._preparations += entry is not old
-        self._entries = [entry, *(other for other in self._entries if other is not old)][:_CACHE_SIZE]
+        with self._lock:
+            old = entry = next((entry for entry in self._entries if entry.guard(args, False)), None)
+            if entry is None or not entry.guard(args, True):
+                signature = Signature(args, self._varying)
+                if signature.has_tracers():
+                    return _BYPASS
+                if old is not None:
+                    self._moving |= {
+                        (len(signature.leaves), p) for p in old.changed(signature, signature.floats)
+                    }
+                elif len(self._entries) == _CACHE_SIZE:
+                    self._warn_of_churn(signature)
+                entry = self._prepare(signature, rehearse)
+                self._preparations += 1
+            self._entries = [entry, *(other for other in self._entries if other is not old)][:_CACHE_SIZE]
+            self._latest = entry
         return entry
 
-    def _slow(self, key: Any, reason: str, program: Program | None = None) -> _Entry:
-        if reason not in self._warned:
-            self._warned.add(reason)
-            warn_slow(f"The prepared {self._op.__name__} runs uncompiled, because {reason}.")
-        return _Entry(key, program, reason)
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn_slow(f"{self._name} {message}.")
 
-    def _prepare(self, args: Sequence[Any], signature: Signature, fixed: Sequence[int]) -> _Entry:
-        key, selector = signature.key, self._selector
-        x = Parameters.of(args[0])
+    def _warn_of_churn(self, signature: Signature) -> None:
+        """Name a leaf that differs from what every program in the full cache has in its place."""
+        places: Sequence[int] = signature.values
+        for entry in self._entries:
+            places = entry.changed(signature, places) if entry.run is not None else ()
+        if places:
+            self._warn_once(
+                "churn",
+                f"compiles again at every call, because {self._describe(signature, places[0])} keeps "
+                "changing; pass such a number as np.asarray(n), and make a function only once",
+            )
+
+    def _describe(self, signature: Signature, place: int) -> str:
+        leaf = signature.leaves[place]
+        kind = type(getattr(leaf, "__self__", leaf)).__name__
+        return f"{signature.path(place)} (of type {kind})"
+
+    def _prepare(self, signature: Signature, rehearse: bool) -> _Entry:
+        moving = [place for place in signature.floats if (len(signature.leaves), place) in self._moving]
+        program, reason = self._compile(signature, signature.inputs + moving, rehearse)
+        inputs = signature.inputs + (signature.floats if program is None else moving)
+        fixed = {*signature.floats, *signature.values} - set(inputs)
+        keys = {place: value_key(signature.leaves[place]) for place in fixed}
+        guard = make_guard(signature, inputs)
+        if guard(signature.args, True) is None:  # No later call could be matched to this one either.
+            if reason is None:
+                reason = "an argument has static data that does not equal itself"
+                self._warn_once("uncompiled", f"runs uncompiled, because {reason}")
+            return _Entry(lambda args, exact: ([], []), None, reason, {})
+        return _Entry(guard, program.run if program else None, reason, keys)
+
+    def _compile(
+        self, signature: Signature, inputs: Sequence[int], rehearse: bool
+    ) -> tuple[Program | None, str | None]:
+        """A program if there can be one, and why calls will be slow if they will."""
+        selector = self._selector
+        x = Parameters.of(signature.args[0])
         leaves = x.leaves or [leaf for leaf in x.flat.leaves if is_numeric_array(leaf)]
         backend = arguments.choose_backend(selector, x, [kind_of(leaf) for leaf in x.leaves])
-        if isinstance(selector, SecondOrder) and not resolve(selector.outer, backend.device).offers(
-            "compile"
-        ):
-            return _Entry(key, reason=f"{selector.outer!r} has no compiler")
-        if not backend.offers("compile"):
-            return _Entry(key, reason=f"{backend.selector!r} has no compiler")
+        outer = resolve(selector.outer, backend.device) if isinstance(selector, SecondOrder) else backend
+        for part in outer, backend:
+            if not part.offers("compile"):
+                if rehearse and not signature.opaque:
+                    self._rehearse(signature)
+                return None, f"{part.selector!r} has no compiler"
         style = choose_style(self._f, backend, leaves)
         arguments.require_modules_fit(x.flat, backend, style)
+        program = None
+        reason: str | None
         if self._op is vjp:
-            return self._slow(key, "vjp returns a function; prepare ad.pullback instead")
-        if not arguments.fits_modules(signature, backend, style):
-            return self._slow(key, "a constant is a module of another framework")
-        if (stateful := next(signature.stateful(), None)) is not None:
-            return self._slow(
-                key,
-                f"an argument of {_named(self._f)} is a {stateful}, whose contents may change unseen; pass its "
-                "arrays instead, or close over it if it never changes",
+            reason = "vjp returns a function; prepare ad.pullback instead"
+        elif not arguments.fits_modules(signature, backend, style):  # type: ignore[arg-type]
+            reason = "a constant is a module of another framework"
+        elif signature.opaque:
+            reason = (
+                f"{self._describe(signature, signature.opaque[0])}, an argument of f"
+                f"{_defined_at(self._f)}, may change unseen; pass its arrays instead, or close over it if it "
+                "never changes"
             )
-        like = arguments.result_like([kind_of(leaf) for leaf in leaves])
-        inputs = signature.inputs + [place for place in signature.floats if place not in fixed]
-        try:
-            program = Program(self._operate, backend, style, like, signature, inputs, self._varying)
-        except Exception as error:
-            obstacle = _explained(error)
         else:
-            entry = (
-                _Entry(key, program) if program.reason is None else self._slow(key, program.reason, program)
-            )
-            entry.fixed = {place: signature.leaves[place] for place in fixed}
-            return entry
-        self._rehearse(signature)
-        return self._slow(key, obstacle)
+            like = arguments.result_like([kind_of(leaf) for leaf in leaves])
+            try:
+                program = Program(self._operate, backend, style, like, signature, inputs)
+                reason = program.reason
+            except Exception as error:
+                reason = _explained(error, self._f)
+            if program is None:
+                self._rehearse(signature)
+        if reason is not None:
+            self._warn_once("uncompiled", f"runs uncompiled, because {reason}")
+        return program, reason
 
     def _rehearse(self, signature: Signature) -> None:
         """Run uncompiled on copies of the arguments, so that a fault that is not the compiler's is raised."""
-        copies = {id(leaf): _private(leaf) for leaf in signature.leaves}
-        self._operate(*signature.build([copies[id(leaf)] for leaf in signature.leaves]))
+        args = signature.template(signature.inputs)([_private(signature.leaves[p]) for p in signature.inputs])
+        before = Snapshot(signature.skeleton, args)
+        try:
+            self._operate(*args)
+        finally:
+            before.restore()
 
 
 def _private(leaf: Any) -> Any:
     library = library_of(leaf)
-    return library.copy(library.detach(leaf)) if library and getattr(leaf, "shape", ()) else leaf
+    is_array = library is not None and kind_of(leaf).form == "array"
+    return library.copy(library.detach(leaf)) if library and is_array else leaf
 
 
-def _is_outer_tracer(leaf: Any) -> bool:
-    library = library_of(leaf)
-    return library is not None and not library.mutable and library.is_tracer(leaf)
+def _defined_at(f: Callable[..., Any]) -> str:
+    code = getattr(inspect.unwrap(f), "__code__", None)
+    return "" if code is None else f" (at {code.co_filename}:{code.co_firstlineno})"
 
 
-def _named(f: Callable[..., Any]) -> str:
-    code = getattr(getattr(f, "__wrapped__", f), "__code__", None)
-    return "f" if code is None else f"f (at {code.co_filename}:{code.co_firstlineno})"
-
-
-def _explained(error: Exception) -> str:
-    summary = (str(error).splitlines() or [""])[0].rstrip(".")[:300]
+def _explained(error: Exception, f: Callable[..., Any]) -> str:
+    summary = (str(error).splitlines() or [""])[0].rstrip(".")[:400]
+    if isinstance(error, ChangedConstantError):
+        return f"f{_defined_at(f)} changes one of its constants"
     if isinstance(error, NotConcreteError):
         return summary if "(at " in summary else f"{summary} (at {user_line_of(error)})"
     return f"tracing it raised {type(error).__name__}: {summary} (at {user_line_of(error)})"
@@ -219,7 +254,7 @@ def prepare(
     *args: Any,
     has_aux: bool = False,
 ) -> Prepared:
-    """Compile `op(f, backend, ...)` for arguments like these: `x`, a tangent if `op` takes one, and the constants.
+    """Compile `op(f, backend, ...)` for arguments like these: `x`, any tangent, and the constants.
 
     The result is called with new values of the same arguments, and prepares again by itself if their form
     changes. What `f` closes over may be frozen. If `f` cannot be compiled, it gives one `PerformanceWarning`
@@ -232,8 +267,7 @@ def prepare(
     1
     """
     prepared = Prepared(op, f, backend, has_aux)
-    found = prepared._find((x, *args))
-    # With no trace to show a fault in f, a rehearsal shows it here, as on a backend that compiles.
-    if found and found[0].program is None and not prepared._warned and not any(found[1].stateful()):
-        prepared._rehearse(found[1])
+    if current() is None:
+        # With no trace to show a fault in f, a rehearsal shows it here, as on a backend that compiles.
+        prepared._entry_for((x, *args), rehearse=True)
     return prepared

@@ -5,18 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from adinterface._backend import Backend, Values
 from adinterface._errors import NotConcreteError
-from adinterface._libraries import Like, library_of, like_of
+from adinterface._libraries import JAX, NUMBER, NUMPY, Like, library_of, like_of
 from adinterface._operators import arguments
 from adinterface._operators.outputs import Output
-from adinterface._operators.running import commit_state, module_state, pending_flag, spoiled
+from adinterface._operators.running import commit_state, pending_flag, spoiled
 from adinterface._prepare.signature import Signature
+from adinterface._prepare.snapshot import Snapshot
+from adinterface._prepare.source import Source, listed
 from adinterface._scope import Scope, Style
-from adinterface._structure.walk import Flat
 
 FAILED_CHECK = object()
 """What a program returns when one of its checks did not hold."""
+
+
+class ChangedConstantError(Exception):
+    """`f` has an effect on its arguments, which compiled code would not repeat."""
+
+
+class _Result(int):
+    """Stands in a structure for the compiled function's result at this position."""
 
 
 class Program:
@@ -26,6 +37,7 @@ class Program:
     keeps it from being compiled.
 
     Attributes:
+        run: `run(inputs, modules)` is what `operate` would return, or `FAILED_CHECK`.
         reason: Why the backend's program is slower than it should be, or `None`.
     """
 
@@ -37,81 +49,91 @@ class Program:
         like: Like,
         signature: Signature,
         inputs: Sequence[int],
-        varying: int,
     ) -> None:
-        self._backend, self._inputs = backend, inputs
+        self._operate, self._backend, self._style, self._like = operate, backend, style, like
         self._wide = arguments.is_wide(style, signature.leaves)
-        likes = [like_of(signature.leaves[place]) for place in inputs]
-        # The backend may keep `function`, which must not keep the arrays of this call alive.
-        template = signature.leaves.copy()
-        for place in *inputs, *(place for place, _ in signature.ties):
-            template[place] = None
-        build, ties, has_modules = _builder(signature), signature.ties, bool(signature.modules)
-
-        def function(values: Values) -> Values:
-            with Scope(backend, style, like, compiles=True) as scope:
-                leaves = template.copy()
-                for place, value, kind in zip(inputs, values, likes, strict=True):
-                    leaves[place] = scope.present(value, kind)
-                for place, first in ties:
-                    leaves[place] = leaves[first]
-                args = build(leaves)
-                before = [_contents(constant) for constant in args[varying:]]
-                try:
-                    result = operate(*args)
-                finally:
-                    if scope.obstacles:
-                        raise NotConcreteError(scope.obstacles[0])
-                if not all(map(_is_unchanged, args[varying:], before)):
-                    raise NotConcreteError("f changes one of its constants")
-                self._output = Output(result, "result", scope, differentiated=False)
-                state = module_state(args) if has_modules else []
-                self._counts = [len(arrays) for arrays in state]
-                results, flag = self._output.extras, pending_flag(scope)
-                self._output.extras = []
-                if flag and backend.device != "cpu":
-                    results, flag = [spoiled(backend, value, flag[0]) for value in results], []
-                self._has_flag = bool(flag)
-                return [*results, *(array for arrays in state for array in arrays), *flag]
-
+        self._skeleton, self._template = signature.skeleton, signature.template(inputs)
+        leaves = [signature.leaves[place] for place in inputs]
+        self._likes = [like_of(leaf) for leaf in leaves]
+        # In raw code a Python number must promote as the framework's own conversion of it does.
+        converters = [
+            backend.asarray if style == "raw" and like is NUMBER else backend.constant for like in self._likes
+        ]
         with backend.context(self._wide, True):
-            self._compiled = backend.compile(
-                function, [backend.constant(signature.leaves[i]) for i in inputs]
-            )
-        self._makers = [origin.like.make for origin in self._output.extra_origins]
-        self.reason: str | None = getattr(self._compiled, "reason", None)
+            examples = [convert(leaf) for convert, leaf in zip(converters, leaves, strict=True)]
+            compiled = backend.compile(self._trace, examples)
+        self.reason: str | None = getattr(compiled, "reason", None)
+        # Whether a JAX array needs converting depends on nothing that the guard lets change.
+        ready = [library_of(leaf) is JAX and new is leaf for leaf, new in zip(leaves, examples, strict=True)]
+        self.run = self._caller(compiled, [None if r else c for r, c in zip(ready, converters, strict=True)])
 
-    def __call__(self, signature: Signature) -> Any:
-        backend, leaves = self._backend, signature.leaves
-        with backend.context(self._wide, False):
-            results = self._compiled([backend.constant(leaves[place]) for place in self._inputs])
-        if self._has_flag and not results[-1]:
-            return FAILED_CHECK
-        if signature.modules:
-            commit_state(signature.modules, self._counts, results[len(self._makers) :])
-        finished = [make(result, fresh=True) for make, result in zip(self._makers, results, strict=False)]
-        return self._output.flat.build(self._output.leaves_with(finished))
+    def _trace(self, values: Values) -> Values:
+        backend = self._backend
+        with Scope(backend, self._style, self._like, compiles=True) as scope:
+            args = self._template([scope.present(*pair) for pair in zip(values, self._likes, strict=True)])
+            before = Snapshot(self._skeleton, args)
+            try:
+                result = self._operate(*args)
+                if before.has_changed():
+                    raise ChangedConstantError
+                self._output = Output(result, "result", scope, differentiated=False)
+            finally:
+                before.restore()
+                if scope.obstacles:
+                    raise NotConcreteError(scope.obstacles[0])
+            state = [node.state(module) for node, module in before.modules]
+            self._counts = [len(arrays) for arrays in state]
+            results, flag = self._output.extras, pending_flag(scope)
+            self._output.extras = []
+            if flag and backend.device != "cpu":
+                results, flag = [spoiled(backend, value, flag[0]) for value in results], []
+            self._has_flag = bool(flag)
+            return [*results, *(array for arrays in state for array in arrays), *flag]
 
+    def _caller(
+        self, compiled: Callable[[Values], Values], converters: Sequence[Callable[[Any], Any] | None]
+    ) -> Callable[..., Any]:
+        source, backend = Source(), self._backend
+        names = source.unpack("inputs", len(converters))
+        values = [
+            name if convert is None else f"{source.constant(convert)}({name})"
+            for name, convert in zip(names, converters, strict=True)
+        ]
+        call = f"results = {source.constant(compiled)}({listed(values)})"
+        if type(backend).context is not Backend.context:
+            call = f"with {source.constant(backend.context)}({self._wide}, False): {call}"
+        source.lines.append(call)
+        if self._has_flag:
+            source.lines.append(f"if not results[-1]: return {source.constant(FAILED_CHECK)}")
+        likes = [origin.like for origin in self._output.extra_origins]
+        if self._counts:
+            commit, counts = source.constant(commit_state), source.constant(self._counts)
+            source.lines.append(f"{commit}(modules, {counts}, results[{len(likes)}:])")
+        source.lines.append(f"return {self._result(source, likes)}")
+        return source.function("program", "inputs, modules")
 
-def _builder(signature: Signature) -> Callable[[Sequence[Any]], Any]:
-    bare = Flat(None)
-    bare.skeleton = signature.skeleton
-    return bare.build
-
-
-def _contents(constant: Any) -> tuple[Flat, list[int]]:
-    flat = Flat(constant, open_all=True)
-    counted = [leaf for leaf in flat.leaves if library_of(leaf) is None or library_of(leaf).mutable]  # type: ignore[union-attr]
-    return flat, [getattr(leaf, "_version", 0) for leaf in counted]
-
-
-def _is_unchanged(constant: Any, before: tuple[Flat, list[int]]) -> bool:
-    old, versions = before
-    if old.modules:
-        return True
-    new, new_versions = _contents(constant)
-    return (
-        versions == new_versions
-        and len(old.leaves) == len(new.leaves)
-        and all(a is b for a, b in zip(old.leaves, new.leaves, strict=True))
-    )
+    def _result(self, source: Source, likes: Sequence[Like]) -> str:
+        """An expression for the result, as the user's objects."""
+        finished = []
+        for position, like in enumerate(likes):
+            made = f"{source.constant(like.make)}(results[{position}], fresh=True)"
+            if like.library is NUMPY and self._backend.library == "numpy":
+                result, array = f"results[{position}]", source.constant(np.ndarray)
+                usual = {"array": result, "scalar": f"({result} if {result}.ndim else {result}[()])"}
+                if like.form in usual:
+                    made = f"{usual[like.form]} if type({result}) is {array} else {made}"
+            finished.append(source.assign(made))
+        leaves, copies = [], {}
+        for leaf in self._output.leaves_with([_Result(position) for position in range(len(likes))]):
+            library = library_of(leaf)
+            if type(leaf) is _Result:
+                leaves.append(finished[leaf])
+            elif library is None or not library.mutable or isinstance(leaf, np.generic):
+                leaves.append(source.constant(leaf))
+            else:  # An array that f made from nothing: each call gets a copy.
+                if id(leaf) not in copies:
+                    copies[id(leaf)] = source.assign(
+                        f"{source.constant(library.copy)}({source.constant(leaf)})"
+                    )
+                leaves.append(copies[id(leaf)])
+        return source.build(self._output.flat.skeleton, iter(leaves))

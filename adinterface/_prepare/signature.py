@@ -1,115 +1,189 @@
-"""The form of a call's arguments: everything but the values that compiled code takes as inputs."""
+"""The form of a call's arguments: which leaves are inputs of compiled code, and which are fixed in it."""
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import functools
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from adinterface._libraries import NUMPY, library_of
-from adinterface._structure.nodes import FREE, TUPLE
-from adinterface._structure.parameters import is_numeric_array
-from adinterface._structure.walk import Flat, node_of
+from adinterface._errors import StructureError
+from adinterface._libraries import library_of
+from adinterface._structure.nodes import FREE, STATIC, TUPLE, Children, Node
+from adinterface._structure.parameters import first_tied, is_differentiated, is_numeric_array
+from adinterface._structure.walk import Flat, Skeleton, build, node_of
+from adinterface._traced import TracedArray
 
-_FLOATS = float, complex, np.inexact
+# Immutable, though they compare by identity.
+_MARKERS = frozenset({"object", "ellipsis", "dtype", "layout", "memory_format", "Device"})
 
 
-class Signature(Flat):
+class _Method(Node):
+    def split(self, container: Any) -> tuple[Children, Any]:
+        return [container.__self__], container.__func__
+
+    def build(self, static: Any, children: Children) -> Any:
+        return types.MethodType(static, children[0])
+
+    def label(self, static: Any, position: int) -> str:
+        return ".__self__"
+
+
+class _Partial(Node):
+    def split(self, container: Any) -> tuple[Children, Any]:
+        return [container.func, container.args, container.keywords], None
+
+    def build(self, static: Any, children: Children) -> Any:
+        return functools.partial(children[0], *children[1], **children[2])
+
+    def label(self, static: Any, position: int) -> str:
+        return (".func", ".args", ".keywords")[position]
+
+
+_CALLABLES: dict[type, Node] = {types.MethodType: _Method(), functools.partial: _Partial()}
+
+
+def _has_own_equality(value: object) -> bool:
+    return type(value).__hash__ not in (None, object.__hash__) and not dataclasses.is_dataclass(value)
+
+
+def _inside_object(value: object) -> Node | None:
+    """The node of an object that holds no array, so that a change to one of its attributes is seen."""
+    node = node_of(value)
+    return None if node is None or _has_own_equality(value) or not node.split(value)[0] else node
+
+
+def _inside_constant(value: object) -> Node | None:
+    return _CALLABLES.get(type(value)) or _inside_object(value)
+
+
+def is_value(leaf: Any) -> bool:
+    """Whether `value_key` tells all that `f` can learn from a leaf, but for what a function closes over."""
+    if leaf is None or isinstance(leaf, int | str | type | enum.Enum | types.FunctionType | types.ModuleType):
+        return True
+    if isinstance(leaf, types.MethodType):
+        return node_of(leaf.__self__) is not None or is_value(leaf.__self__)
+    if isinstance(leaf, types.BuiltinMethodType):
+        owner = leaf.__self__
+        return type(owner).__name__ == "PyCapsule" or (not isinstance(owner, set) and is_value(owner))
+    if hasattr(leaf, "__next__") or isinstance(leaf, tuple | list | dict):
+        return False
+    if isinstance(leaf, np.ndarray):
+        return type(leaf) is np.ndarray and not leaf.dtype.hasobject
+    if (node := node_of(leaf)) is not None:
+        return _has_own_equality(leaf) or not node.split(leaf)[0]
+    return isinstance(leaf, slice | set) or callable(leaf) or _has_own_equality(leaf) or _is_marker(leaf)
+
+
+def _is_marker(leaf: object) -> bool:
+    package = type(leaf).__module__.partition(".")[0]
+    return type(leaf).__name__ in _MARKERS and package in ("builtins", "torch", "jaxlib")
+
+
+class Signature:
     """The arguments of a prepared call, taken apart.
 
     Attributes:
-        key: Equal for two calls that one compiled program can serve, if their `floats` allow.
-        inputs: The places of the leaves that are inputs, with a tied array once.
-        ties: `(place, first place)` for each later place of a tied array.
-        floats: The places of the floats that are not differentiated. Each is fixed until it changes.
-        constants: The place where the constants begin.
+        leaves: Every leaf of every argument, by place.
+        inputs: The places of the arrays and the differentiated numbers, with a tied array once.
+        ties: For each later place of a tied array, its first.
+        floats: The places of the floats in the constants. Each is fixed until it changes.
+        values: The places of the leaves that are fixed in the compiled code.
+        opaque: The places of the objects that may change unseen.
     """
-
-    __slots__ = "constants", "floats", "inputs", "key", "ties"
 
     def __init__(self, args: Sequence[Any], varying: int) -> None:
         """`varying` is the number of arguments before the constants."""
-        self.name, self._open_all = "arguments", True
-        self.leaves, self.roles, self.modules = [], [], []
+        self.args = tuple(args)
+        self.leaves: list[Any] = []
+        self.modules: list[tuple[Node, Any]] = []
         self.inputs: list[int] = []
-        self.ties: list[tuple[int, int]] = []
+        self.ties: dict[int, int] = {}
         self.floats: list[int] = []
-        leaves, inputs, skeletons = self.leaves, self.inputs, []
-        key: list[Any] = []
-        seen: dict[int, int] = {}
+        self.values: list[int] = []
+        self.opaque: list[int] = []
+        self.tie_groups: list[dict[int, int]] = []
+        self._flats: list[Flat] = []
         for number, argument in enumerate(args):
-            if 0 < number <= varying:
-                seen = {}  # Nothing is tied between x, the tangent and the constants.
-            start = len(leaves)
-            skeletons.append(self.walk(argument, FREE, 0))
-            if number < varying:
-                self.constants = len(leaves)
-            for place in range(start, len(leaves)):
-                leaf = leaves[place]
-                if type(leaf) is np.ndarray and leaf.dtype.kind in "fiubc":
-                    first = seen.setdefault(id(leaf), place)
-                    key.append((leaf.shape, leaf.dtype, first))
-                elif (first := self._other(place, number, varying, key, seen)) < 0:
-                    continue
-                if first == place:
-                    inputs.append(place)
-                else:
-                    self.ties.append((place, first))
-        self.skeleton = TUPLE, None, tuple(skeletons)
-        self.key = key, skeletons
+            if number <= varying:
+                self.tie_groups.append({})  # Nothing is tied between x, the tangent and the constants.
+            name = f"constants[{number - varying}]" if number >= varying else "the tangent" if number else "x"
+            try:
+                flat = Flat(
+                    argument, name, look_inside=_inside_constant if number >= varying else _inside_object
+                )
+            except StructureError:  # It has a cycle, which is an error only where it is differentiated.
+                flat = Flat(None, name)
+                self.opaque.append(len(self.leaves))
+                self.leaves.append(argument)
+            else:
+                for leaf, role in zip(flat.leaves, flat.roles, strict=True):
+                    self._add(leaf, role, is_constant=number >= varying, is_tangent=0 < number < varying)
+            self.modules += flat.modules
+            self._flats.append(flat)
+        self.skeleton: Skeleton = TUPLE, None, tuple(flat.skeleton for flat in self._flats)
 
-    def _other(self, place: int, number: int, varying: int, key: list[Any], seen: dict[int, int]) -> int:
-        """Describe a leaf that is not a NumPy array. Returns its first place if it is an input, or -1."""
-        leaf = self.leaves[place]
-        if 0 < number < varying and type(leaf) is int:
-            leaf = self.leaves[place] = float(leaf)
-        if isinstance(leaf, _FLOATS):
-            key.append(type(leaf))
-            if number < varying and self.roles[place] == FREE:
-                return place
+    def _add(self, leaf: Any, role: int, *, is_constant: bool, is_tangent: bool) -> None:
+        place = len(self.leaves)
+        if is_tangent and type(leaf) is int and role == FREE:
+            leaf = float(leaf)
+        self.leaves.append(leaf)
+        if is_numeric_array(leaf) and not isinstance(leaf, np.generic):
+            first = first_tied(leaf, place, self.tie_groups[-1])
+            if first == place:
+                self.inputs.append(place)
+            else:
+                self.ties[place] = first
+        elif not is_constant and is_differentiated(leaf, role):
+            self.inputs.append(place)
+        elif is_constant and role != STATIC and isinstance(leaf, float | complex | np.inexact):
             self.floats.append(place)
-            return -1
-        library = library_of(leaf)
-        if library is None or (
-            library is NUMPY and (isinstance(leaf, np.generic) or not is_numeric_array(leaf))
-        ):
-            key.append((type(leaf), leaf if _is_value(leaf) else None))
-            return -1
-        first = seen.setdefault(id(leaf), place) if library.mutable else place
-        key.append((leaf.shape, leaf.dtype, library.placement(leaf), first))
-        return first
+        else:
+            (self.values if is_value(leaf) else self.opaque).append(place)
 
-    def stateful(self) -> Iterator[str]:
-        """The types of the leaves that may change without the key showing it."""
-        for leaf in self.leaves:
-            if not (is_numeric_array(leaf) or _is_value(leaf)):
-                yield type(getattr(leaf, "__self__", leaf)).__name__
+    def path(self, place: int) -> str:
+        return [path for flat in self._flats for path in flat.paths()][place]
 
-
-def _is_value(leaf: Any) -> bool:
-    """Whether equality tells all that `f` can learn from a leaf, leaving aside what a function closes over."""
-    if leaf is None or isinstance(leaf, int | str | type | enum.Enum | types.FunctionType | types.ModuleType):
-        return True
-    if isinstance(leaf, types.MethodType | types.BuiltinMethodType):
-        owner = leaf.__self__
-        return not _is_random_or_iterator(owner) and (node_of(owner) is not None or _is_value(owner))
-    if _is_random_or_iterator(leaf):
+    def has_tracers(self) -> bool:
+        """Whether an input belongs to a transformation that is running, or has run, around this call."""
+        for leaf in (self.leaves[place] for place in self.inputs):
+            library = library_of(leaf)
+            if type(leaf) is TracedArray or (library and not library.mutable and library.is_tracer(leaf)):
+                return True
         return False
-    if (
-        isinstance(leaf, slice | functools.partial)
-        or leaf is Ellipsis
-        or type(leaf) is object
-        or callable(leaf)
-    ):
-        return True
-    if (node := node_of(leaf)) is not None:
-        return not node.split(leaf)[0]
-    return type(leaf).__hash__ not in (None, object.__hash__)
+
+    def template(self, inputs: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+        """A function that makes the arguments again, with other leaves at the places `inputs`.
+
+        A part that holds none of them stays the same object. The function keeps no input alive.
+        """
+        positions = {place: position for position, place in enumerate(inputs)}
+        positions |= {place: positions[first] for place, first in self.ties.items()}
+        parts: list[tuple[int | None, Any]] = []
+        skeleton = _prune(self.skeleton, self.args, iter(range(len(self.leaves))), positions, parts)
+        return lambda new: build(skeleton, (old if at is None else new[at] for at, old in parts))
 
 
-def _is_random_or_iterator(value: Any) -> bool:
-    return hasattr(value, "__next__") or type(value).__module__.startswith(("random", "numpy.random"))
+def _prune(
+    skeleton: Skeleton,
+    value: Any,
+    places: Iterator[int],
+    positions: dict[int, int],
+    parts: list[tuple[int | None, Any]],
+) -> Skeleton:
+    if skeleton is None:
+        position = positions.get(next(places))
+        parts.append((position, value if position is None else None))
+        return None
+    node, static, skeletons = skeleton
+    start = len(parts)
+    pairs = zip(skeletons, node.split(value)[0], strict=True)
+    pruned = tuple([_prune(child, item, places, positions, parts) for child, item in pairs])
+    if node.stateful or any(pruned) or any(position is not None for position, _ in parts[start:]):
+        return node, static, pruned
+    parts[start:] = [(None, value)]
+    return None

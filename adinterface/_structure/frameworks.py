@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from adinterface._libraries import TORCH
 from adinterface._scope import current
+from adinterface._structure.keys import value_key
 from adinterface._structure.nodes import ARRAYS_ONLY, FREE, FROZEN, Children, Node, key_label
 
 
@@ -49,6 +50,9 @@ class _JaxNode(Node):
     def build(self, static: Any, children: Children) -> Any:
         return static[0].unflatten(children)
 
+    def key(self, static: Any) -> Any:
+        return static[0]
+
     def label(self, static: Any, position: int) -> str:
         return _jax_label(static[1][position])
 
@@ -82,6 +86,9 @@ class _NnxModule(Node):
     def build(self, static: Any, children: Children) -> Any:
         return sys.modules["flax.nnx"].merge(static, *children)
 
+    def key(self, static: Any) -> Any:
+        return static
+
     def label(self, static: Any, position: int) -> str:
         return ""
 
@@ -110,12 +117,13 @@ class _TorchLayout(NamedTuple):
     parameters: tuple[str, ...]
     buffers: tuple[str, ...]
     frozen: frozenset[str]
-    settings: tuple[Any, ...]
 
 
 # A copy made for tracing holds plain tensors, which cannot say whether they are frozen parameters.
 _FROZEN_NAMES = "_adinterface_frozen"
 _SETTINGS = bool, int, float, str
+# The cache that a recurrent layer keeps of its weights.
+_NOT_SETTINGS = frozenset({_FROZEN_NAMES, "_flat_weight_refs"})
 
 
 class _TorchModule(Node):
@@ -124,12 +132,11 @@ class _TorchModule(Node):
     stateful, library = True, "torch"
 
     def split(self, container: Any) -> tuple[Children, Any]:
-        parameters, buffers, settings = {}, {}, []
+        parameters, buffers = {}, {}
         for prefix, module in container.named_modules(remove_duplicate=False):
             prefix += "." if prefix else ""
             parameters |= {prefix + name: p for name, p in module._parameters.items() if p is not None}
             buffers |= {prefix + name: b for name, b in module._buffers.items() if b is not None}
-            settings += [value for value in vars(module).values() if type(value) in _SETTINGS]
         parameter_class = sys.modules["torch.nn"].Parameter
         known = vars(container).get(_FROZEN_NAMES, ())
         frozen = frozenset(
@@ -137,13 +144,14 @@ class _TorchModule(Node):
             for name, p in parameters.items()
             if (not p.requires_grad if isinstance(p, parameter_class) else name in known)
         )
-        layout = _TorchLayout(container, tuple(parameters), tuple(buffers), frozen, tuple(settings))
+        layout = _TorchLayout(container, tuple(parameters), tuple(buffers), frozen)
         return [*parameters.values(), *buffers.values()], layout
 
     def build(self, static: Any, children: Children) -> Any:
         count = len(static.parameters)
         tensors = dict(zip(static.parameters, children[:count], strict=True))
-        if current() is None:
+        is_kept = current() is None
+        if is_kept:
             parameter_class, made = sys.modules["torch.nn"].Parameter, {}
             for name, tensor in tensors.items():
                 if id(tensor) not in made:
@@ -152,9 +160,23 @@ class _TorchModule(Node):
         # The copy gets buffers of its own, since a call updates them in place.
         for name, buffer in zip(static.buffers, children[count:], strict=True):
             tensors[name] = TORCH.copy(buffer)
-        built = _ModuleCopier(static.module, tensors).result
-        vars(built)[_FROZEN_NAMES] = static.frozen
+        built = _ModuleCopier(static.module, tensors, is_kept).result
+        vars(built).pop(_FROZEN_NAMES, None)
+        if not is_kept:
+            vars(built)[_FROZEN_NAMES] = static.frozen
         return built
+
+    def key(self, static: Any) -> Any:
+        root = static.module
+        parts = (*root.named_modules(), *root.named_parameters(), *root.named_buffers())
+        names = {id(part): f".{name}" for name, part in parts}
+        settings = [
+            (type(module), name, value_key(value, names))
+            for module in root.modules()
+            for name, value in vars(module).items()
+            if name not in _NOT_SETTINGS and not (isinstance(value, dict | set) and not value)
+        ]
+        return static.frozen, settings
 
     def label(self, static: Any, position: int) -> str:
         return f".{(*static.parameters, *static.buffers)[position]}"
@@ -204,7 +226,7 @@ class _ModuleCopier:
     copy's part afterwards; otherwise that use would be missing from the gradient.
     """
 
-    def __init__(self, root: Any, tensors: dict[str, Any]) -> None:
+    def __init__(self, root: Any, tensors: dict[str, Any], is_kept: bool) -> None:
         self.copies: dict[int, Any] = {}
         modules = list(root.named_modules(remove_duplicate=False))
         for prefix, module in modules:
@@ -218,6 +240,9 @@ class _ModuleCopier:
             for name, value in vars(module).items():
                 if type(value) not in _SETTINGS:
                     attributes[name] = self._remap(value)
+                # A hook that is later added to one module must not appear on the other.
+                if is_kept and attributes[name] is value and isinstance(value, dict | set):
+                    attributes[name] = value.copy()
             for name in "_parameters", "_buffers", "_modules":
                 attributes[name] = dict(attributes[name])
             attributes.pop("_compiled_call_impl", None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import collections.abc
 import dataclasses
 import enum
 import functools
@@ -10,6 +11,8 @@ import sys
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Final
+
+from adinterface._structure.keys import value_key
 
 # The role of a leaf. A container passes its own down, and the larger number wins.
 FREE: Final = 0
@@ -22,6 +25,8 @@ STATIC: Final = 3
 """Not differentiated, and kept in a derivative."""
 
 Children = Sequence[Any]
+
+_ITEMS_ARE_ATTRIBUTES = "items are attributes"
 
 
 class Node:
@@ -38,6 +43,13 @@ class Node:
 
     def build(self, static: Any, children: Children) -> Any:
         raise NotImplementedError
+
+    def key(self, static: Any) -> Any:
+        """Equal for two containers that differ only in their children."""
+        return value_key(static)
+
+    def refill(self, container: Any, static: Any, children: Children) -> None:
+        """Undo changes in place since `split` returned these, if this kind of container allows it."""
 
     def label(self, static: Any, position: int) -> str:
         """A child's step in a path."""
@@ -79,6 +91,10 @@ class _Sequence(Node):
     def build(self, static: Any, children: Children) -> Any:
         return self.cls(children)
 
+    def refill(self, container: Any, static: Any, children: Children) -> None:
+        if self.cls is list:
+            container[:] = children
+
     def match(self, static: Any, other: Any) -> Children | None:
         return other if type(other) in (list, tuple) else None
 
@@ -87,17 +103,27 @@ class _Sequence(Node):
 
 
 class _Dict(Node):
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+
     def split(self, container: Any) -> tuple[Children, Any]:
         return list(container.values()), tuple(container)
 
     def build(self, static: Any, children: Children) -> Any:
-        return dict(zip(static, children, strict=False))
+        built = dict(zip(static, children, strict=False))
+        return built if self.cls is dict else self.cls(built)
+
+    def refill(self, container: Any, static: Any, children: Children) -> None:
+        if self.cls is dict:
+            container.clear()
+            container.update(zip(static, children, strict=True))
 
     def label(self, static: Any, position: int) -> str:
         return key_label(static[position])
 
     def match(self, static: Any, other: Any) -> Children | None:
-        if isinstance(other, dict) and len(other) == len(static) and all(key in other for key in static):
+        is_mapping = isinstance(other, (dict, self.cls))
+        if is_mapping and len(other) == len(static) and all(key in other for key in static):
             return [other[key] for key in static]
         return None
 
@@ -117,6 +143,9 @@ class Instance(Node):
     def __init__(self, cls: type) -> None:
         self.cls = cls
         self.base: Any = next((base for base in self._BASES if issubclass(cls, base)), None)
+        self._maker: Any = self.base or (
+            types.SimpleNamespace if issubclass(cls, types.SimpleNamespace) else object
+        )
         self.is_mapping = issubclass(cls, dict)
         self.fields: tuple[str, ...] = getattr(cls, "_fields", ()) if self.base is tuple else ()
         self.slots = _slots(cls)
@@ -125,17 +154,18 @@ class Instance(Node):
             field.name for field in declared or getattr(cls, "__attrs_attrs__", ()) if _is_static(field)
         }
         # A cached value was computed from the other attributes, so a copy must compute it again.
-        self.cached = {
+        self.ignored = {"__orig_class__"} | {
             name
             for base in cls.__mro__
             for name, value in vars(base).items()
             if isinstance(value, functools.cached_property)
         }
+        self.has_cache = len(self.ignored) > 1
         self.needs_arrays = not (
             self.base
             or dataclasses.is_dataclass(cls)
             or hasattr(cls, "__attrs_attrs__")
-            or issubclass(cls, types.SimpleNamespace)
+            or issubclass(cls, types.SimpleNamespace | collections.abc.Mapping | collections.UserList)
         )
 
     def _attributes(self, container: Any) -> dict[str, Any]:
@@ -146,7 +176,7 @@ class Instance(Node):
             except AttributeError:
                 continue
         attributes.update(getattr(container, "__dict__", ()))
-        for name in self.cached:
+        for name in self.ignored:
             attributes.pop(name, None)
         return attributes
 
@@ -164,37 +194,45 @@ class Instance(Node):
         elif self.base is collections.deque:
             setting = container.maxlen
         if self.is_mapping and getattr(container, "__dict__", None) is container:
-            attributes, setting = {}, "items are attributes"
+            attributes, setting = {}, _ITEMS_ARE_ATTRIBUTES
         return [*items.values(), *attributes.values()], (tuple(items), tuple(attributes), setting)
 
     def build(self, static: Any, children: Children) -> Any:
         keys, names, setting = static
-        built = self._with_items(keys, children[: len(keys)], setting)
+        if self.base is tuple:
+            built: Any = tuple.__new__(self.cls, children[: len(keys)])
+        else:
+            built = self._maker.__new__(self.cls)
+            if setting is _ITEMS_ARE_ATTRIBUTES:
+                object.__setattr__(built, "__dict__", built)
+        self._fill(built, keys, names, setting, children)
+        return built
+
+    def _fill(self, built: Any, keys: Any, names: Any, setting: Any, children: Children) -> None:
+        base = self.base
+        if self.is_mapping:
+            for key, item in zip(keys, children, strict=False):
+                base.__setitem__(built, key, item)
+            if base is collections.defaultdict:
+                built.default_factory = setting
+        elif base is not None and base is not tuple:
+            base.__init__(built, children[: len(keys)], *([setting] if base is collections.deque else []))
         for name, child in zip(names, children[len(keys) :], strict=True):
             if name in self.slots:
                 self.slots[name].__set__(built, child)
             else:
                 built.__dict__[name] = child
-        return built
 
-    def _with_items(self, keys: Sequence[Hashable], items: Children, setting: Any) -> Any:
-        base = self.base
-        if base is None:
-            is_namespace = issubclass(self.cls, types.SimpleNamespace)
-            return (types.SimpleNamespace if is_namespace else object).__new__(self.cls)  # type: ignore[arg-type]
-        if base is tuple:
-            return tuple.__new__(self.cls, items)
-        built = base.__new__(self.cls)
-        if not self.is_mapping:
-            base.__init__(built, items, *([setting] if base is collections.deque else []))
-            return built
-        for key, item in zip(keys, items, strict=True):
-            base.__setitem__(built, key, item)
-        if base is collections.defaultdict:
-            built.default_factory = setting
-        elif setting:
-            object.__setattr__(built, "__dict__", built)
-        return built
+    def key(self, static: Any) -> Any:
+        keys, names, setting = static
+        return value_key(keys) if self.is_mapping else len(keys), names, setting
+
+    def refill(self, container: Any, static: Any, children: Children) -> None:
+        for name in self._attributes(container).keys() - set(static[1]):
+            object.__delattr__(container, name)
+        if self.is_mapping:
+            self.base.clear(container)
+        self._fill(container, static[0], static[1], static[2], children)
 
     def label(self, static: Any, position: int) -> str:
         keys, names, _ = static
@@ -262,7 +300,8 @@ class Registered(Node):
         return f"a {self.cls.__name__}"
 
 
-LIST, TUPLE, DICT = _Sequence(list), _Sequence(tuple), _Dict()
+LIST, TUPLE, DICT = _Sequence(list), _Sequence(tuple), _Dict(dict)
+MAPPING_PROXY = _Dict(types.MappingProxyType)
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from adinterface._errors import StructureError
-from adinterface._libraries import DType, Spec, is_inexact, library_of
-from adinterface._scope import kind_of
+from adinterface._libraries import NUMPY, DType, Like, Spec, is_inexact, library_of
+from adinterface._scope import current, kind_of
 from adinterface._structure.nodes import ARRAYS_ONLY, FREE, STATIC
 from adinterface._structure.walk import Flat
 from adinterface._traced import TracedArray
@@ -49,6 +49,32 @@ def can_tie(leaf: Any) -> bool:
         return True
     like = kind_of(leaf)
     return like.library.mutable and (like.form == "array" or bool(getattr(leaf, "shape", ())))
+
+
+def as_kind(array: Any, like: Like, *, fresh: bool = False) -> Any:
+    """A computed array as an object of the kind `like` or, if it is traced, as standing for one.
+
+    A traced array must be one that nothing else refers to.
+    """
+    scope = current()
+    if type(array) is TracedArray:
+        array._form = "array" if array.shape else like.form
+        (scope or array._scope).stands_for(array, like)
+    elif scope is not None and scope.style == "raw" and scope.backend.owns(array):
+        scope.stands_for(array, like)
+    elif not (library_of(array) or NUMPY).is_tracer(array):
+        return like.make(array, fresh=fresh)
+    return array
+
+
+def at_rest(leaf: Any) -> Any:
+    """A module's parameter without the gradient that it requires, unless an operator is following it."""
+    library = library_of(leaf)
+    return leaf if library is None or current() is not None else library.detach(leaf)
+
+
+def _is_odd(array: Any) -> bool:
+    return library_of(array) is None or array.dtype.kind in "OV"
 
 
 def _refuse_odd_array(leaf: Any, path: str) -> None:
@@ -98,9 +124,8 @@ class Parameters:
                 if slot == len(self.leaves):
                     self.leaves.append(leaf)
                     self.places.append(place)
-            elif role <= ARRAYS_ONLY and isinstance(leaf, np.ndarray):
-                if library_of(leaf) is None or leaf.dtype.kind in "OV":
-                    _refuse_odd_array(leaf, flat.path(place))
+            elif role <= ARRAYS_ONLY and isinstance(leaf, np.ndarray) and _is_odd(leaf):
+                _refuse_odd_array(leaf, flat.path(place))
             self.slots.append(slot)
 
     @classmethod
@@ -109,6 +134,14 @@ class Parameters:
 
     def path(self, slot: int) -> str:
         return self.flat.path(self.places[slot])
+
+    def inner_path(self, place: int) -> str:
+        """The path of a place without its root, as users see it: `layers[1].w`."""
+        return self.path_in("", place).removeprefix(".")
+
+    def paths(self) -> list[str]:
+        """The inner path of each of `leaves`."""
+        return [self.inner_path(place) for place in self.places]
 
     def replace(self, leaves: Sequence[Any]) -> Any:
         """The structure with new differentiated leaves, and the others as they are."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import types
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +11,17 @@ import numpy as np
 from adinterface._errors import StructureError
 from adinterface._libraries import library_of
 from adinterface._structure.frameworks import framework_node
-from adinterface._structure.nodes import DICT, FREE, FROZEN, LIST, TUPLE, Instance, Node, is_plain_class
+from adinterface._structure.nodes import (
+    DICT,
+    FREE,
+    FROZEN,
+    LIST,
+    MAPPING_PROXY,
+    TUPLE,
+    Instance,
+    Node,
+    is_plain_class,
+)
 from adinterface._traced import TracedArray
 
 MAX_DEPTH = 200
@@ -18,7 +29,14 @@ MAX_DEPTH = 200
 Skeleton: TypeAlias = Any
 """A structure without its leaves: `None` for a leaf, or `(node, static, skeletons of the children)`."""
 
-_NODES: dict[type, Node | None] = {list: LIST, tuple: TUPLE, dict: DICT, np.ndarray: None, TracedArray: None}
+_NODES: dict[type, Node | None] = {
+    list: LIST,
+    tuple: TUPLE,
+    dict: DICT,
+    types.MappingProxyType: MAPPING_PROXY,
+    np.ndarray: None,
+    TracedArray: None,
+}
 
 
 def register_node(cls: type, node: Node) -> None:
@@ -84,30 +102,31 @@ class Flat:
         roles: The role of the leaf at each place.
         modules: The stateful containers met, each with its node.
 
-    With `open_all`, objects that hold no array are opened too, so that a change inside one can be seen.
+    `look_inside` may give a node for what is otherwise a leaf. Nothing in there is differentiated.
     """
 
-    __slots__ = "_open_all", "leaves", "modules", "name", "roles", "skeleton"
+    __slots__ = "_look_inside", "_paths", "leaves", "modules", "name", "roles", "skeleton"
 
-    def __init__(self, tree: Any, name: str = "x", *, open_all: bool = False) -> None:
+    def __init__(
+        self, tree: Any, name: str = "x", *, look_inside: Callable[[Any], Node | None] | None = None
+    ) -> None:
         self.name = name
         self.leaves: list[Any] = []
         self.roles: list[int] = []
         self.modules: list[tuple[Node, Any]] = []
-        self._open_all = open_all
+        self._look_inside = look_inside
+        self._paths: list[str] | None = None
         try:
-            self.skeleton: Skeleton = self.walk(tree, FREE, 0)
+            self.skeleton: Skeleton = self._walk(tree, FREE, 0)
         except _TooDeep as error:
             raise error.explain(name) from None
 
-    def walk(self, value: Any, role: int, depth: int) -> Skeleton:
+    def _walk(self, value: Any, role: int, depth: int) -> Skeleton:
         node = node_of(value)
-        if node is not None:
-            if type(node) is not Instance or not node.needs_arrays or _holds_arrays(value):
-                return self._open(node, value, role, depth)
-            # An object with no attributes is a marker, known by its identity.
-            if self._open_all and node.split(value)[0] and _is_finite_tree(value):
-                return self._open(node, value, max(role, FROZEN), depth)
+        if node is not None and (type(node) is not Instance or not node.needs_arrays or _holds_arrays(value)):
+            return self._open(node, value, role, depth)
+        if self._look_inside is not None and (node := self._look_inside(value)) is not None:
+            return self._open(node, value, max(role, FROZEN), depth)
         self.leaves.append(value)
         self.roles.append(role)
         return None
@@ -128,7 +147,7 @@ class Flat:
                     self.roles.append(child_role)
                     skeletons.append(None)
                 else:
-                    skeletons.append(self.walk(child, child_role, depth + 1))
+                    skeletons.append(self._walk(child, child_role, depth + 1))
         except _TooDeep as error:
             error.steps.append((value, node.label(static, len(skeletons))))
             raise
@@ -136,15 +155,17 @@ class Flat:
 
     def build(self, leaves: Sequence[Any]) -> Any:
         """The same structure with other leaves."""
-        return _build(self.skeleton, iter(leaves), "build")
+        return build(self.skeleton, iter(leaves))
 
     def build_derivative(self, leaves: Sequence[Any]) -> Any:
         """The structure that a derivative has, which for a module is not the module."""
-        return _build(self.skeleton, iter(leaves), "build_derivative")
+        return build(self.skeleton, iter(leaves), "build_derivative")
 
     def paths(self) -> list[str]:
         """The path of each place, from `name`."""
-        return [self.name + path for path in _paths(self.skeleton)]
+        if self._paths is None:
+            self._paths = [self.name + path for path in _paths(self.skeleton)]
+        return self._paths
 
     def path(self, place: int) -> str:
         return self.paths()[place]
@@ -156,25 +177,12 @@ class Flat:
         return found
 
 
-def _is_finite_tree(root: object) -> bool:
-    """Whether an object ends within a modest number of containers, which one with a cycle never does."""
-    pending = [(root, 0)]
-    for _ in range(10_000):
-        if not pending:
-            return True
-        value, depth = pending.pop()
-        if depth > 20:
-            break
-        if (node := node_of(value)) is not None:
-            pending += [(child, depth + 1) for child in node.split(value)[0]]
-    return False
-
-
-def _build(skeleton: Skeleton, leaves: Iterator[Any], method: str) -> Any:
+def build(skeleton: Skeleton, leaves: Iterator[Any], method: str = "build") -> Any:
+    """A structure from its skeleton and its leaves."""
     if skeleton is None:
         return next(leaves)
     node, static, children = skeleton
-    built = [next(leaves) if child is None else _build(child, leaves, method) for child in children]
+    built = [next(leaves) if child is None else build(child, leaves, method) for child in children]
     return getattr(node, method)(static, built)
 
 

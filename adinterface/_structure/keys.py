@@ -1,0 +1,67 @@
+"""Comparing static data by type and equality."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from adinterface._libraries import TORCH, library_of
+
+_PLAIN = frozenset({str, int, bool, bytes, type(None)})
+_DEEPEST = 50
+
+
+def version_of(array: Any) -> int:
+    """How many writes a traced array or a tensor has counted."""
+    if library_of(array) is TORCH and array.is_inference():
+        return 0
+    return getattr(array, "_version", 0)
+
+
+class _Identity:
+    """Equal to another only for the same object, which it keeps alive so that its `id` is not reused."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Identity and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def value_key(value: Any, names: Mapping[int, str] | None = None, depth: int = 0) -> Any:
+    """A record of a value as it is now. It tells 1 from `True` and 0.0 from -0.0, and finds NaN equal to NaN.
+
+    An object whose `id` is in `names` is known by that name. Comparing two keys runs the `==` of unknown
+    types, which may raise.
+    """
+    cls = type(value)
+    if cls in _PLAIN:
+        return cls, value
+    if names and id(value) in names:
+        return names[id(value)]
+    if depth > _DEEPEST:
+        return _Identity(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return cls, value.shape, value.dtype, value.tobytes()
+    if isinstance(value, float | complex):
+        return cls, complex(value).real.hex(), complex(value).imag.hex()
+    if isinstance(value, tuple | list):
+        return cls, *[value_key(item, names, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return cls, *[value_key(item, names, depth + 1) for item in value.items()]
+    if isinstance(value, set | frozenset):
+        return cls, frozenset(value_key(item, names, depth + 1) for item in value)
+    if library_of(value) is not None or hasattr(cls, "__array_ufunc__"):
+        return _Identity(value), version_of(value)
+    # A change in place shows in the hash, since the object still equals itself.
+    try:
+        return cls, hash(value), value
+    except TypeError:
+        if cls.__eq__ is object.__eq__ or not hasattr(value, "__dict__"):
+            return cls, value
+        return cls, value_key(vars(value), names, depth + 1)
