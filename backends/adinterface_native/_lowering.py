@@ -76,12 +76,20 @@ class _Body:
         operands = tuple(self.value(arg, indices.broadcast(index, arg.shape, self.rank)) for arg in node.args)
         return self.emit(node.name, node.dtype, operands)
 
+    def row(self, rows: Node, index: Index, count: int) -> int:
+        """An index from the data, held within `count` rows: no mistake above may become a wild address."""
+        last = self.emit("literal", rows.dtype, (), literal(count - 1, rows.dtype))
+        row = self.emit("maximum", rows.dtype, (self.value(rows, index[:1]), self.zero(rows.dtype)))
+        return self.emit("minimum", rows.dtype, (row, last))
+
     def _taken(self, node: Node, index: Index) -> int:
         table, rows = node.args
         # One more loop variable, for the row, gives the stride between rows.
         wider = ((0,) * (self.rank + 1) + (1,), *((*affine, 0) for affine in index[1:]))
         buffer, offset, (*strides, stride) = self.lowering.access(table, wider, self.rank + 1)
-        return self.load(Access(buffer, offset, tuple(strides)), (self.value(rows, index[:1]),), stride)
+        return self.load(
+            Access(buffer, offset, tuple(strides)), (self.row(rows, index, table.shape[0]),), stride
+        )
 
     def _is_below(self, affine: Affine, bound: int) -> bool:
         """Whether `affine < bound`, which must hold in all of the box or in none of it."""
@@ -272,7 +280,7 @@ class _Lowering:
         rows, targets = node.args
         self._clear(buffer)
         body, index = _Body(self, rows.shape), indices.identity((0,) * len(rows.shape))
-        target = body.value(targets, index[:1])
+        target = body.row(targets, index, node.shape[0])
         statements = body.ending_with(body.value(rows, index))
         stride, *strides = whole(buffer, node.shape).strides
         write = Access(buffer, 0, (0, *strides))

@@ -92,8 +92,7 @@ class Program:
             self._stages += map(self._external, steps) if is_external else [self._table(steps)]
         self._idle: list[Arrays] = []
 
-    @staticmethod
-    def _build(loops: Sequence[Loop]) -> dict[Loop, int]:
+    def _build(self, loops: Sequence[Loop]) -> dict[Loop, int]:
         """The address of the kernel for each loop."""
         numbers: dict[Hashable, int] = {}
         distinct: list[tuple[Loop, bool]] = []
@@ -106,7 +105,7 @@ class Program:
         if not distinct:
             return {}
         level = "-O2" if len(distinct) <= _MANY_KERNELS else "-O1"
-        library = build(source.translation_unit(distinct), [level, *source.libraries()])
+        library = self._library = build(source.translation_unit(distinct), [level, *source.libraries()])
         addresses = [address(library[f"k{number}"]) for number in range(len(distinct))]
         return {loop: addresses[number] for loop, number in zip(loops, chosen, strict=True)}
 

@@ -103,6 +103,7 @@ static word first_item, array_data;
 
 /* The offsets are those of a tuple's first item and of an ndarray's data pointer. */
 void configure(word workers, word item_offset, word data_offset) {
+    if (first_item) return; /* Two threads may both be first. */
     pool.wanted = (int)workers, first_item = item_offset, array_data = data_offset;
     pthread_atfork(NULL, NULL, forget_workers);
 }

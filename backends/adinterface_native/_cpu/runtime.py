@@ -30,7 +30,7 @@ def _threads() -> int:
 
 @functools.cache
 def runtime() -> ctypes.CDLL:
-    """The runtime, built on first use."""
+    """The runtime, built on first use and kept for good, since its workers never end."""
     library = build(files(__package__).joinpath("runtime.c").read_text(), ["-O2", "-pthread"])
     library.configure.argtypes = [ctypes.c_longlong] * 3
     library.data_of.argtypes, library.data_of.restype = [ctypes.py_object, ctypes.c_longlong], ctypes.c_void_p

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import functools
 import hashlib
@@ -12,6 +13,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,7 +29,7 @@ _FLAGS = (
     "-ffp-contract=off",
     "-fopenmp-simd",
 )
-_LOADED: dict[str, ctypes.CDLL] = {}
+_LOADED: weakref.WeakValueDictionary[str, ctypes.CDLL] = weakref.WeakValueDictionary()
 _LOCK = threading.Lock()
 
 
@@ -96,24 +98,32 @@ def _open(code: bytes, key: str) -> ctypes.CDLL:
             with tempfile.NamedTemporaryFile(prefix=key, suffix=".so", dir=folder) as file:
                 file.write(code)
                 file.flush()
-                return ctypes.CDLL(file.name)
+                library = ctypes.CDLL(file.name)
         except OSError as error:
             failure = error
+            continue
+        if hasattr(_ctypes, "dlclose"):
+            weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+        return library
     raise CompilerError(f"the compiled code could not be loaded: {failure}")
 
 
 def build(source: str, options: Sequence[str]) -> ctypes.CDLL:
-    """A shared library made from C source: from this process, from the cache, or built now."""
+    """A shared library made from C source: from this process, from the cache, or built now.
+
+    It is unloaded when nothing refers to it any more.
+    """
     compiler = find_compiler()
     try:
         key = _key(compiler, source, options)
         with _LOCK:
-            if key not in _LOADED:
+            library = _LOADED.get(key)
+            if library is None:
                 code = cache.read(key)
                 if code is None:
                     code = _compile(compiler, source, options)
                     cache.write(key, code)
-                _LOADED[key] = _open(code, key)
-            return _LOADED[key]
+                library = _LOADED[key] = _open(code, key)
+            return library
     except OSError as error:
         raise CompilerError(f"the C compiler {compiler[0]} could not be run: {error}") from error
