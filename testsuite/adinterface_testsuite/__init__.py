@@ -1,1 +1,8 @@
-"""The conformance suite that every backend shares."""
+"""The conformance suite: scenarios whose derivatives are known, and checks that any backend must pass."""
+
+from adinterface_testsuite._in_process import check, pytest_suite
+from adinterface_testsuite._results import Result
+from adinterface_testsuite._scenario import Scenario
+from adinterface_testsuite._scenarios import scenarios
+
+__all__ = ["Result", "Scenario", "check", "pytest_suite", "scenarios"]

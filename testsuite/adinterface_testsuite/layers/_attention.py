@@ -97,7 +97,7 @@ class MultiHeadAttention(Layer):
         value = key if value is None else value
         if query.ndim not in (2, 3) or key.ndim != query.ndim or key.shape[:-1] != value.shape[:-1]:
             raise ValueError(
-                "MultiHeadAttention needs inputs that all have two or three axes, and one value for each key, "
+                "MultiHeadAttention needs inputs that all have two or three axes, and a value for each key, "
                 f"but their shapes are {query.shape}, {key.shape} and {value.shape}."
             )
         q, k, v = (
