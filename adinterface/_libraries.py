@@ -92,6 +92,10 @@ class Library:
     def detach(self, array: Array) -> Array:
         return array
 
+    def exportable(self, array: Array) -> Array:
+        """An array for DLPack, through which PyTorch takes no negative stride and JAX no gap."""
+        return array
+
     def move(self, array: Array, placement: Any) -> Array:
         return array if type(array) is np.ndarray else np.asarray(array)
 
@@ -152,6 +156,17 @@ class _CuPy(Library):
         with array.device:
             return array.copy()
 
+    def write(self, target: Array, array: Array) -> None:
+        with target.device:
+            target[...] = array
+
+    def same(self, first: Array, second: Array) -> bool:
+        with first.device:
+            return super().same(first, second)
+
+    def exportable(self, array: Array) -> Array:
+        return array if array.flags.c_contiguous else self.copy(array)
+
     def address(self, array: Array) -> Hashable:
         return array.data.ptr, array.shape, array.strides, array.dtype
 
@@ -208,6 +223,9 @@ class _Torch(Library):
 
     def detach(self, array: Array) -> Array:
         return array.detach().resolve_conj().resolve_neg()
+
+    def exportable(self, array: Array) -> Array:
+        return self.detach(array).contiguous()
 
     def move(self, array: Array, placement: Any) -> Array:
         return array if array.device == placement else array.to(placement)
@@ -343,7 +361,7 @@ def convert(array: Array, library: Library, placement: Any) -> Array:
     if source is not NUMPY and library is not NUMPY:
         device = source.device(source.placement(array))
         if device != "cpu" and device == library.device(placement):
-            return library.from_dlpack(source.detach(array))
+            return library.from_dlpack(source.exportable(array))
     host = source.to_numpy(array)
     if not host.dtype.isnative:
         host = host.astype(host.dtype.newbyteorder())
@@ -383,7 +401,7 @@ class Like(NamedTuple):
         else:
             result = convert(array, library, self.placement)
         if self.form != "array" and not result.shape:
-            return result.item() if self.form == "number" and result.dtype.char in "dD" else result[()]
+            return result.item() if self.form == "number" and is_inexact(result.dtype) else result[()]
         if fresh and (result is array or library.is_writable(result)) and library_of(array) is not JAX:
             return result
         return library.copy(result)

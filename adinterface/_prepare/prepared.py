@@ -11,6 +11,7 @@ from typing import Any
 from adinterface._errors import NotConcreteError, StructureError, user_line_of, warn_slow
 from adinterface._libraries import library_of
 from adinterface._operators import arguments
+from adinterface._operators.direct import DirectGradient, direct_gradient
 from adinterface._operators.results import FORMS
 from adinterface._operators.reverse import vjp
 from adinterface._prepare.guard import Guard, make_guard
@@ -24,6 +25,8 @@ from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._styles import choose_style
 
 _CACHE_SIZE = 32
+_WITHOUT_VALUES = "write a branch or a mask with np.where, and close over a constant that never changes instead of passing it"
+_NOT_GIVEN: Any = object()
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class _Entry:
     run: Callable[..., Any] | None
     reason: str | None
     fixed: dict[int, Any]
+    direct: DirectGradient | None = None
 
     def changed(self, signature: Signature, places: Sequence[int]) -> list[int]:
         """Those of `places` where a signature has another leaf than the one that is fixed here."""
@@ -110,17 +114,25 @@ class Prepared:
             if found is None:
                 entry = self._entry_for(args)
                 found = entry.guard(args, False)
-            if entry.run is not None and found is not None:
-                result = entry.run(*found)
+            if found is not None:
+                result = FAILED_CHECK
+                if entry.run is not None:
+                    result = entry.run(*found)
+                elif entry.direct is not None and (direct := entry.direct(found[0], args[1:])) is not None:
+                    result = direct
                 if result is not FAILED_CHECK:
                     return result if out is None else self._form.fill(result, self._has_aux, out)
         return self._operate(*args, out=out)
 
     def _entry_for(self, args: Sequence[Any], *, rehearse: bool = False) -> _Entry:
         """The entry for some arguments, prepared now if need be."""
-        if len(args) < self._varying:
+        if len(args) < self._varying or (
+            args[0] is self._f and any(isinstance(arg, Selector) for arg in args)
+        ):
             wanted = "x and a tangent" if self._form.tangents else "x"
-            raise TypeError(f"A prepared {self._op.__name__} takes {wanted}, then the constants.")
+            raise TypeError(
+                f"A prepared {self._op.__name__} takes {wanted}, then the constants. It already has f and the backend."
+            )
         with self._lock:
             old = entry = next((entry for entry in self._entries if entry.guard(args, False)), None)
             if entry is None or not entry.guard(args, True):
@@ -173,7 +185,12 @@ class Prepared:
                 reason = "an argument has static data that does not equal itself"
                 self._warn_once("uncompiled", f"runs uncompiled, because {reason}")
             return _Entry(lambda args, exact: ([], []), None, reason, {})
-        return _Entry(guard, program.run if program else None, reason, keys)
+        if program is not None:
+            return _Entry(guard, program.run, reason, keys)
+        if signature.opaque:
+            return _Entry(guard, None, reason, keys)
+        direct = direct_gradient(self._op, self._f, self._selector, signature.args, self._has_aux)
+        return _Entry(guard, None, reason, keys, direct)
 
     def _compile(
         self, signature: Signature, inputs: Sequence[int], rehearse: bool
@@ -242,7 +259,8 @@ def _explained(error: Exception, f: Callable[..., Any]) -> str:
     if isinstance(error, ChangedConstantError):
         return f"f{_defined_at(f)} changes one of its constants"
     if isinstance(error, NotConcreteError):
-        return summary if "(at " in summary else f"{summary} (at {user_line_of(error)})"
+        where = "" if "(at " in summary else f" (at {user_line_of(error)})"
+        return f"{summary[:1].lower()}{summary[1:]}{where}; {_WITHOUT_VALUES}"
     return f"tracing it raised {type(error).__name__}: {summary} (at {user_line_of(error)})"
 
 
@@ -250,7 +268,7 @@ def prepare(
     op: Callable[..., Any],
     f: Callable[..., Any],
     backend: Selector,
-    x: Any,
+    x: Any = _NOT_GIVEN,
     *args: Any,
     has_aux: bool = False,
 ) -> Prepared:
@@ -267,6 +285,8 @@ def prepare(
     1
     """
     prepared = Prepared(op, f, backend, has_aux)
+    if x is _NOT_GIVEN:
+        raise TypeError("prepare needs an example of x: the order is prepare(op, f, backend, x, *constants).")
     if current() is None:
         # With no trace to show a fault in f, a rehearsal shows it here, as on a backend that compiles.
         prepared._entry_for((x, *args), rehearse=True)

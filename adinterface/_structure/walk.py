@@ -197,8 +197,11 @@ def describe(value: object) -> str:
     """A few words on a value, for an error."""
     if value is None:
         return "None"
-    if hasattr(value, "shape") and hasattr(value, "dtype"):
-        return f"an array of shape {tuple(value.shape)}"
+    shape = getattr(value, "shape", None)
+    if shape is not None and (
+        type(value) is TracedArray or library_of(value) or isinstance(value, np.ndarray)
+    ):
+        return f"an array of shape {tuple(shape)}"
     if isinstance(value, dict):
         return f"a dict with the keys {list(value)}"
     if isinstance(value, list | tuple):

@@ -199,6 +199,10 @@ def test_a_failed_factorisation_raises_from_compiled_code(compiler):
     assert p.info.compiled
 
 
-def test_the_operator_comes_first():
+def test_misplaced_arguments_are_named():
+    with pytest.raises(TypeError, match="already has f and the backend"):
+        ad.prepare(ad.gradient, np.sum, ad.AutoAutograd(), 1.0)(np.sum, ad.AutoAutograd(), 1.0)
+    with pytest.raises(TypeError, match="an example of x"):
+        ad.prepare(ad.gradient, np.sum, ad.AutoNumPy())
     with pytest.raises(ad.StructureError, match=r"prepare\(op, f, backend"):
-        ad.prepare(branches, ad.AutoNumPy(), np.ones(2), 1.0)
+        ad.prepare(branches, ad.AutoNumPy(), np.ones(2))
