@@ -52,6 +52,8 @@ def _define_binary(name: str, ufunc: Any, *, reflects: bool = True) -> None:
 
     def forward(self: TracedArray, other: Any) -> Any:
         if type(other) is not TracedArray and type(other) not in NUMBERS and _defers(other):
+            if name in ("eq", "ne") and (other is None or type(other) is str):
+                return np.full_like(self, name == "ne", bool)[()]
             return NotImplemented
         return (on_number if self._form == "number" else compute)(ufunc, self, other)
 
@@ -67,6 +69,7 @@ def _define_binary(name: str, ufunc: Any, *, reflects: bool = True) -> None:
     setattr(TracedArray, f"__{name}__", forward)
     if reflects:
         setattr(TracedArray, f"__r{name}__", reflected)
+    if reflects and ufunc.nout == 1:
         setattr(TracedArray, f"__i{name}__", in_place)
 
 

@@ -12,7 +12,7 @@ from adinterface import _primitives as p
 from adinterface._errors import trace_error
 from adinterface._frontend.operands import as_array, fresh, operand, promote, result_type, to_dtype
 from adinterface._frontend.registry import FUNCTIONS, implements
-from adinterface._frontend.views import laid_out_as, layout_of, view
+from adinterface._frontend.views import laid_out_as, layout_of, root_of, view
 from adinterface._libraries import Array, Shape, real_dtype
 from adinterface._primitives.elementwise import BOOL
 from adinterface._scope import current, innermost
@@ -175,3 +175,38 @@ def _same_form(part: TracedArray, whole: TracedArray) -> Array:
     assert part.dtype == real_dtype(whole.dtype)
     part._form = whole._form
     return part
+
+
+def _reading_no_value(function: Any) -> None:
+    def stand_in(x: Any) -> Any:
+        return np.broadcast_to(np.zeros((), x.dtype), x.shape) if type(x) is TracedArray else x
+
+    FUNCTIONS[function] = lambda *args, **keywords: function(*map(stand_in, args), **keywords)
+
+
+def _comparing_memory(function: Any) -> None:
+    def compare(a: Any, b: Any) -> bool:
+        if type(a) is not type(b) or root_of(a) is not root_of(b):
+            return False
+        memory = np.empty(root_of(a).shape, root_of(a).dtype)
+        return bool(function(located(a, memory), located(b, memory)))
+
+    def located(x: TracedArray, memory: Array) -> Array:
+        if x._view is None:
+            return memory
+        x._view.require_certain()
+        return x._view.read(located(x._view.parent, memory))
+
+    FUNCTIONS[function] = compare
+
+
+for _function in (
+    np.diag_indices_from,
+    np.tril_indices_from,
+    np.triu_indices_from,
+    np.can_cast,
+    np.common_type,
+):
+    _reading_no_value(_function)
+_comparing_memory(np.shares_memory)
+_comparing_memory(np.may_share_memory)

@@ -26,6 +26,14 @@ _FIELD_REMEDY = (
     'dataclass field with metadata={"static": True}, or pass it as a constant. Otherwise use NumPy\'s '
     "functions (np.exp, not math.exp)."
 )
+_ARRAY_REMEDY = (
+    "To store it, make the target with np.zeros_like(x). For a list, as in np.mean(items), pass np.stack(items). "
+    "`import adinterface.numpy as np` mends both. For a function that has no rule, see ad.custom_rule."
+)
+_PLAIN_NEED = (
+    "A conversion to a plain array (for np.asarray, use adinterface.numpy's; for table[index], pass the table "
+    "as a constant too)"
+)
 
 
 def _values(x: TracedArray, what: str) -> Any:
@@ -46,10 +54,12 @@ def _as_numpy(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Ar
     must_stay = x._active or (x._scope.compiles and not x.shape and is_inexact(x.dtype))
     if must_stay and (dtype is None or np.dtype(dtype).kind == "O"):
         array = _objects(x)
-    else:
-        array = np.array(
-            plain(x, "A conversion to a plain array", _FIELD_REMEDY if x._form == "number" else None), dtype
+    elif x._active:
+        array = plain(
+            x, "A conversion to a plain array", _FIELD_REMEDY if x._form == "number" else _ARRAY_REMEDY
         )
+    else:
+        array = np.array(to_host(x, _PLAIN_NEED), dtype)
     if not copy and x._form == "array" and (dtype is None or dtype == x.dtype):
         # In NumPy the two would share their memory, so a write to either must not pass unnoticed.
         array.flags.writeable = False

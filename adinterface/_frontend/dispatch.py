@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,12 @@ from adinterface._scope import require_alive, to_host
 from adinterface._traced import TracedArray
 
 NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+
+# Constructors, which dispatch only on `like=`.
+_TAKE_LIKE = frozenset(
+    {np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.fromiter}
+    | {np.empty, np.zeros, np.ones, np.full, np.arange, np.eye, np.identity, np.tri}
+)
 
 
 def no_rule(name: str) -> TraceError:
@@ -125,6 +132,8 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
     """Our form of a NumPy function. `out=`, and defaults that are spelled out, are served here for all."""
     implementation = FUNCTIONS.get(function)
     if implementation is None:
+        if function in _TAKE_LIKE:
+            return getattr(importlib.import_module("adinterface.numpy"), function.__name__)(*args, **keywords)
         name = name_of(function)
         return on_host(function, args, keywords, name, lambda: no_rule(name))
     plan = _plan(function)
@@ -145,8 +154,10 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
             continue
         if plan.names is None or key in plan.names:
             accepted[key] = value
-        elif not _changes_nothing(key, value, plan.defaults.get(key)):
+        elif not _changes_nothing(key, value, plan.defaults.get(key, NO_VALUE)):
             name = name_of(function)
+            if key not in plan.defaults and "kwargs" not in plan.defaults:
+                raise TypeError(f"{name}() got an unexpected keyword argument {key!r}")
             return on_host(function, args, keywords, name, functools.partial(unsupported, name, f"{key}="))
     result = implementation(*leading, **accepted)
     out = given.get("out")

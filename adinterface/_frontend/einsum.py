@@ -16,11 +16,10 @@ from adinterface._frontend.axes import permute
 from adinterface._frontend.dispatch import unsupported
 from adinterface._frontend.operands import as_array, promote
 from adinterface._frontend.registry import implements
-from adinterface._frontend.views import permuted, view, with_shape
+from adinterface._frontend.views import laid_out_as, of_unknown_layout, permuted, view, with_shape
 from adinterface._libraries import Array, Shape
 from adinterface._primitives.elementwise import BOOL
 from adinterface._primitives.reductions import INDEX
-from adinterface._traced import TracedArray
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 # Up to this many operands, every order of contraction is weighed.
@@ -174,6 +173,4 @@ def einsum(
         second, first = terms.pop(j), terms.pop(i)
         terms.append(_contract(first, second, output + "".join(term.labels for term in terms), sizes))
     result = p.cast(_grouped(_summed(terms[0], output, sizes), list(output), sizes), dtype)
-    if type(result) is TracedArray:
-        result._permuted = result.ndim > 1 and order != "C"
-    return result
+    return laid_out_as(None, result) if order == "C" else of_unknown_layout(result)

@@ -240,9 +240,11 @@ def getitem(x: Array, key: Any) -> Array:
 
 def setitem(x: TracedArray, key: Any, value: Any) -> None:
     """`x[key] = value`. Among repeated indices the last wins, as in NumPy."""
-    if type(key) is TracedArray and key.dtype.kind == "b" and key.shape == x.shape[: key.ndim]:
+    if type(key) in (TracedArray, np.ndarray) and key.dtype.kind == "b" and key.shape == x.shape[: key.ndim]:
         rest, part = x.shape[key.ndim :], as_array(value)
-        if part.ndim <= len(rest) or part.size == 1:
+        if not rest and part.ndim > 1:
+            raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
+        if part.ndim <= len(rest) or (part.ndim == len(rest) + 1 and len(part) == 1):
             # The same for every selected row, so the number of rows need not be known.
             mask = with_shape(key, key.shape + (1,) * len(rest))
             assign(x, p.where(mask, fitted(value, x, rest), x))

@@ -14,7 +14,7 @@ from adinterface._frontend.axes import flat, pick
 from adinterface._frontend.indexing import getitem
 from adinterface._frontend.operands import as_array, promote, require_cast, values_of
 from adinterface._frontend.registry import computes, implements
-from adinterface._frontend.views import with_shape
+from adinterface._frontend.views import of_unknown_layout, with_shape
 from adinterface._libraries import Array, Shape
 
 
@@ -138,7 +138,8 @@ def _positions(obj: Any, need: str) -> Any:
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
     x = flat(as_array(arr)) if axis is None else as_array(arr)
     axis = normalize_axis_index(axis or 0, x.ndim)
-    return pick(x, np.delete(np.arange(x.shape[axis]), _positions(obj, "np.delete")), axis)
+    kept = pick(x, np.delete(np.arange(x.shape[axis]), _positions(obj, "np.delete")), axis)
+    return of_unknown_layout(kept) if axis else kept
 
 
 @implements(np.insert)

@@ -58,14 +58,22 @@ def prod(
     return folding.reduce(np.multiply, a, axis, dtype, keepdims, initial, where)
 
 
+def _extreme(
+    ufunc: Any, primitive: p.Primitive, x: Array, axis: Any, keepdims: bool, initial: Any, where: Any
+) -> Array:
+    if initial is None and where is True and x.dtype.kind != "c" and 0 not in x.shape:
+        return reduce(primitive, x, axes_of(x, axis), keepdims)
+    return folding.reduce(ufunc, x, axis, None, keepdims, initial, where)
+
+
 @implements(np.max, np.amax)
 def max(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Array:
-    return folding.reduce(np.maximum, a, axis, None, keepdims, initial, where)
+    return _extreme(np.maximum, p.max, as_array(a), axis, keepdims, initial, where)
 
 
 @implements(np.min, np.amin)
 def min(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Array:
-    return folding.reduce(np.minimum, a, axis, None, keepdims, initial, where)
+    return _extreme(np.minimum, p.min, as_array(a), axis, keepdims, initial, where)
 
 
 @implements(np.ptp)

@@ -14,12 +14,10 @@ from adinterface import _primitives as p
 from adinterface._checks import assume, check
 from adinterface._frontend.axes import flat, pick
 from adinterface._frontend.operands import as_array, values_of
-from adinterface._frontend.registry import FUNCTIONS, implements
-from adinterface._frontend.views import root_of
+from adinterface._frontend.registry import implements
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import BOOL
 from adinterface._primitives.reductions import INDEX
-from adinterface._traced import TracedArray
 
 
 def _truth(a: Any, name: str) -> Array:
@@ -181,27 +179,3 @@ def ix_(*args: Any) -> tuple[Array, ...]:
         raise ValueError("Cross index must be 1 dimensional")
     vectors = [np.flatnonzero(vector) if vector.dtype == BOOL else vector for vector in vectors]
     return tuple(np.meshgrid(*vectors, copy=False, sparse=True, indexing="ij"))
-
-
-def _from_shape_and_dtype(function: Any) -> None:
-    """For a function that reads no value."""
-
-    def stand_in(x: Any) -> Any:
-        return np.broadcast_to(np.zeros((), x.dtype), x.shape) if type(x) is TracedArray else x
-
-    FUNCTIONS[function] = lambda *args, **keywords: function(*map(stand_in, args), **keywords)
-
-
-for _function in (
-    np.diag_indices_from,
-    np.tril_indices_from,
-    np.triu_indices_from,
-    np.can_cast,
-    np.common_type,
-):
-    _from_shape_and_dtype(_function)
-
-
-@implements(np.may_share_memory)
-def may_share_memory(a: Any, b: Any) -> bool:
-    return type(a) is type(b) and root_of(a) is root_of(b)

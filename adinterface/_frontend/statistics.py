@@ -16,7 +16,7 @@ from adinterface._frontend.dispatch import unsupported
 from adinterface._frontend.folding import as_mask, axes_of
 from adinterface._frontend.operands import as_array, as_inexact, operand, result_type
 from adinterface._frontend.registry import computes, implements
-from adinterface._frontend.views import with_shape
+from adinterface._frontend.views import of_unknown_layout, with_shape
 from adinterface._libraries import Array, DType, real_dtype
 from adinterface._primitives.reductions import INDEX
 
@@ -225,7 +225,7 @@ def quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, *, skips_n
         result = np.where(share < 0.5, result + gap * share, above - gap * (1 - share))
     if not skips_nan:
         result = _spoiled_by_nan(result, ordered)
-    return p.reshape(permute(result, (last, *range(last))), shape=shape)
+    return of_unknown_layout(p.reshape(permute(result, (last, *range(last))), shape=shape))
 
 
 def _spoiled_by_nan(result: Array, ordered: Array) -> Array:

@@ -67,6 +67,13 @@ def laid_out_as(model: Array, result: Array) -> Array:
     return result
 
 
+def of_unknown_layout(result: Array) -> Array:
+    """A new array, noted to have a memory order in NumPy that need not be C's."""
+    if type(result) is TracedArray:
+        result._permuted = result.ndim > 1
+    return result
+
+
 def with_shape(x: Array, shape: Shape) -> Array:
     """The values of `x` in another shape, with no link between the two."""
     return x if x.shape == shape else p.reshape(x, shape=shape)

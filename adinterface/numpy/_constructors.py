@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._frontend import basics
-from adinterface._frontend.operands import as_array, holds_traced, to_dtype
+from adinterface._frontend.operands import as_array, holds_traced, promote, to_dtype
 from adinterface._frontend.views import layout_of, plain
 from adinterface._libraries import CUPY, NUMPY, Array, library_of
 from adinterface._scope import Scope, current, innermost
@@ -179,6 +179,31 @@ for _name in [
     _made_by_numpy(_name)
 
 
+class _Indexed:
+    """One of NumPy's objects that build an array from an index, such as `r_` and `mgrid`."""
+
+    def __init__(self, original: Any, join: Callable[[list[Array]], Array] | None = None) -> None:
+        self._original, self._join = original, join
+
+    def __getitem__(self, key: Any) -> Any:
+        scope, items = portable_scope(), key if type(key) is tuple else (key,)
+        if scope is None:
+            return self._original[key]
+        if self._join is None or not holds_traced(items) or type(items[0]) is str:
+            return _lifted(scope, self._original[key])
+        return self._join(promote(*(np.r_[item] if type(item) is slice else item for item in items)))
+
+
+def isscalar(element: Any) -> bool:
+    """`np.isscalar`, which also knows the traced values that stand for scalars.
+
+    >>> import adinterface.numpy as anp
+    >>> ad.gradient(lambda x: x[0] * anp.isscalar(x[0]), ad.AutoNumPy(), np.ones(1))
+    array([1.])
+    """
+    return element._form != "array" if type(element) is TracedArray else np.isscalar(element)
+
+
 def asnumpy(a: Any) -> Array:
     """CuPy's `asnumpy`: any array as a NumPy array on the host. It refuses to drop a derivative.
 
@@ -191,4 +216,14 @@ def asnumpy(a: Any) -> Array:
     return (library_of(a) or NUMPY).to_numpy(a)
 
 
-CONSTRUCTORS["asnumpy"] = asnumpy
+CONSTRUCTORS.update(
+    asnumpy=asnumpy,
+    isscalar=isscalar,
+    r_=_Indexed(np.r_, lambda parts: np.concatenate([np.atleast_1d(part) for part in parts])),
+    c_=_Indexed(
+        np.c_,
+        lambda parts: np.concatenate([np.atleast_1d(x)[:, None] if x.ndim < 2 else x for x in parts], -1),
+    ),
+    mgrid=_Indexed(np.mgrid),
+    ogrid=_Indexed(np.ogrid),
+)

@@ -121,11 +121,12 @@ REDUCTIONS = [
     *each("cumsum cumprod", M, axis=1),
     *each("cumulative_sum cumulative_prod", M, axis=0, include_initial=True),
     *each(
-        "nansum nanprod nanmean nanvar nanstd nanmax nanmin nanargmax nanargmin nanmedian nancumsum nancumprod",
+        "nansum nanprod nanmean nanvar nanstd nanmax nanmin nanargmax nanargmin nanmedian nancumsum",
         M,
         axis=1,
         via=with_gaps,
     ),
+    Row(np.nancumprod, M, via=with_gaps),
     Row(np.nanvar, M, ddof=1, via=with_gaps),
     Row(np.nanquantile, M, [0.3, 0.8], axis=0, via=with_gaps),
     Row(np.nanpercentile, M, 40, via=with_gaps),
@@ -159,7 +160,9 @@ SHAPES = [
     Row(np.result_type, F32, K, via=lambda f, *arrays: f(*arrays).itemsize),
     Row(np.can_cast, F32, np.float64),
     Row(np.common_type, F32, Z, via=lambda f, *arrays: np.dtype(f(*arrays)).itemsize),
-    Row(np.may_share_memory, M, via=lambda f, x: (f(x, x.T), f(x, x + 1))),
+    *each(
+        "may_share_memory shares_memory", M, via=lambda f, x: (f(x, x.T), f(x, x + 1), f(x[:, 0], x[:, 1]))
+    ),
     *each("array2string array_repr array_str", V, via=lambda f, x: type(f(x)) is str),
     Row(np.reshape, M, (2, -1)),
     Row(np.reshape, M, (2, 6), order="F"),

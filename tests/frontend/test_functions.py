@@ -1,4 +1,4 @@
-"""Every supported function, against NumPy: value, shape, dtype and aliasing; and against finite differences."""
+"""Every supported function: value, shape, dtype and aliasing against NumPy, gradient against differences."""
 
 import copy
 import functools
@@ -138,10 +138,17 @@ def test_a_result_follows_its_argument_exactly_where_numpy_makes_a_view(row):
         results = call(row, inputs)
         for x in inputs:
             x[...] = 1
-        return results
+        return results, [hasattr(y, "flags") and y.flags.c_contiguous for y in results]
 
     point = 0.0, inputs_of(row)
-    for actual, wanted in zip(ad.evaluate(f, ad.AutoNumPy(), point), f(point), strict=True):
+    (results, contiguous), (expected, truly_contiguous) = ad.evaluate(f, ad.AutoNumPy(), point), f(point)
+    # A reshape is taken for a view of whatever is believed to be contiguous.
+    assert all(
+        truth
+        for belief, truth, y in zip(contiguous, truly_contiguous, expected, strict=True)
+        if belief and np.ndim(y) > 1
+    )
+    for actual, wanted in zip(results, expected, strict=True):
         assert_close(np.asarray(actual) * 1, np.asarray(wanted) * 1, 1e-5, 1e-6)
 
 
