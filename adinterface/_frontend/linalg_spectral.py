@@ -11,7 +11,7 @@ from adinterface import _primitives as p
 from adinterface._checks import assume, check
 from adinterface._errors import trace_error
 from adinterface._frontend.linalg_solving import common, completed, identities, matrices, results
-from adinterface._frontend.operands import as_array, fresh
+from adinterface._frontend.operands import as_array, as_inexact, fresh
 from adinterface._frontend.registry import implements
 from adinterface._libraries import Array, real_dtype
 from adinterface._primitives.matrices import adjoint, hermitian
@@ -162,6 +162,24 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array
         misfit = b - a @ x
         return x, np.atleast_1d((misfit * np.conj(misfit)).real.sum(axis=0)), rank, s
     return x, np.zeros_like(s, shape=(0,)), rank, s
+
+
+@implements(np.polyfit)
+def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Array:
+    x, y = as_inexact(x), as_inexact(y)
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(x) != len(y):
+        raise TypeError(f"expected a vector x and as many rows in y, not the shapes {x.shape} and {y.shape}")
+    powers = np.vander(x, int(deg) + 1)
+    if w is not None:
+        weights = as_inexact(w)
+        if weights.shape != x.shape:
+            raise TypeError("expected w and y to have the same length")
+        powers, y = powers * weights[:, None], (y.T * weights).T
+    scales = np.linalg.norm(powers, axis=0)
+    scaled = lstsq(powers / scales, y, len(x) * np.finfo(x.dtype).eps if rcond is None else rcond)[0]
+    return (scaled.T / scales).T
 
 
 @implements(np.linalg.matrix_rank)

@@ -105,9 +105,9 @@ def _entr(x: Array) -> Array:
 
 @_real_only("rel_entr")
 def _rel_entr(x: Array, y: Array) -> Array:
-    limit = (x <= 0) | (y <= 0)
+    limit = ((x <= 0) | (y <= 0)) & (x == x) & (y == y)
     above, below = np.where(limit, 1, x), np.where(limit, 1, y)
-    infinite = (x < 0) | (y < 0) | ((y == 0) & (x > 0))
+    infinite = limit & ((x != 0) | (y < 0))
     return np.where(infinite, math.inf, above * np.log(above / below))
 
 

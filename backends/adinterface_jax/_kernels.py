@@ -7,13 +7,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import jax.scipy.special
+import numpy as np
 from jax import lax
 
 from adinterface.extend import Kernel, Region, Value
 from adinterface_jax import _linalg, _windows
 
-BORROWED = frozenset({"abs", "pow", "hypot", "atan2", "logaddexp", "cofactor", "det", "eigh", "svd"})
-"""JAX's rule for these differs from ours at a kink or a singular point."""
+BORROWED = frozenset(
+    {
+        *("abs", "atan2", "hypot", "logaddexp", "pow"),  # At a kink or a singular point.
+        *("acosh", "asinh", "divide", "expm1"),  # At very large or very small arguments.
+        *("maximum", "minimum"),  # An infinite cotangent reaches the argument that was not chosen.
+        *("cofactor", "det", "eigh", "svd"),  # At a singular matrix or repeated values.
+    }
+)
+"""The primitives for which JAX's rule differs from the shared one."""
 
 
 def _bounds(region: Region) -> list[range]:
@@ -56,6 +64,27 @@ def _matmul(a: Value, b: Value) -> Value:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
+def _floor_divide(a: Value, b: Value) -> Value:
+    quotient = jnp.floor_divide(lax.stop_gradient(a), lax.stop_gradient(b))
+    return jnp.where(b == 0, 0, quotient) if a.dtype.kind in "iu" else quotient
+
+
+def _pow(a: Value, b: Value) -> Value:
+    if a.dtype.kind not in "iu":
+        return jnp.power(a, b)
+    # JAX's own reads only six bits of an integer exponent.
+    result = jnp.ones_like(a)
+    for bit in range(int(b.max(initial=1)).bit_length() if type(b) is np.ndarray else 8 * b.dtype.itemsize):
+        result, a = jnp.where((b >> bit) & 1, result * a, result), a * a
+    return result
+
+
+def _polygamma(x: Value, order: int) -> Value:
+    if order:
+        return lax.polygamma(jnp.asarray(order, x.dtype), x)
+    return jnp.where(x == 0, -1 / lax.stop_gradient(x), lax.digamma(x))
+
+
 def _pair(function: Any) -> Kernel:
     return lambda a, b: function(*jnp.broadcast_arrays(a, b))
 
@@ -63,9 +92,11 @@ def _pair(function: Any) -> Kernel:
 KERNELS: dict[str, Kernel | None] = {
     **_linalg.KERNELS,
     **_windows.KERNELS,
-    "gammaln": lax.lgamma,
+    "floor_divide": _floor_divide,
+    "gammaln": lambda x: jnp.where(x == -np.inf, x, lax.lgamma(x)),
+    "pow": _pow,
     "ndtri": jax.scipy.special.ndtri,
-    "polygamma": lambda x, order: lax.polygamma(jnp.asarray(order, x.dtype), x) if order else lax.digamma(x),
+    "polygamma": _polygamma,
     "astype": lambda x, dtype: lax.convert_element_type(x, dtype) if dtype.kind != "b" else x != 0,
     "complex": _pair(lax.complex),
     "embed": _embed,

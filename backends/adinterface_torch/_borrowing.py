@@ -8,10 +8,10 @@ import torch
 
 from adinterface.extend import Backend, Kernel, Primitive, Value
 
-BORROWED = frozenset({"cofactor", "det", "eigh", "svd"})
-"""PyTorch's rule for these is wrong or NaN at a singular matrix or at repeated values.
+BORROWED = frozenset({"acosh", "asinh", "cofactor", "det", "eigh", "expm1", "gammaln", "polygamma", "svd"})
+"""PyTorch's rule for these is wrong at a singular matrix, NaN at repeated values, or short of digits.
 
-Each takes one stack of matrices.
+Each takes one argument, with any leading axes.
 """
 
 

@@ -11,11 +11,11 @@ import torch
 import torch.nn.functional as F
 
 from adinterface.extend import Kernel, Region, Value
-from adinterface_torch import _linalg, _windows
+from adinterface_torch import _integers, _linalg, _windows
 
 _SAME_NAME = (
-    "add subtract multiply divide negative square sqrt pow remainder exp expm1 log log1p sin cos tan asin "
-    "acos atan sinh cosh tanh asinh acosh atanh abs maximum minimum floor ceil trunc round floor_divide "
+    "add subtract multiply divide negative square sqrt exp expm1 log log1p sin cos tan asin "
+    "acos atan sinh cosh tanh asinh acosh atanh abs maximum minimum floor ceil trunc round "
     "not_equal less less_equal bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift "
     "where sigmoid erf erfc relu matmul"
 )
@@ -49,6 +49,26 @@ def _logaddexp(a: Value, b: Value) -> Value:
     infinite = (a == b) & torch.isinf(a)
     gap = torch.where(infinite, 0, low) - torch.where(infinite, 0, high)
     return torch.where(infinite, (a + b) / 2, high + torch.log1p(torch.exp(gap)))
+
+
+def _pow(a: Value, b: Value) -> Value:
+    if not (a.is_floating_point() or a.is_complex()):
+        return torch.pow(a, b)
+    # PyTorch's rule skips an exponent of zero, which spoils the second derivatives there.
+    flat = b == 0
+    power = torch.pow(torch.where(flat, 1, a), b)
+    if not (b.requires_grad or torch._C._functorch.is_functorch_wrapped_tensor(b)):
+        return power
+    logarithm = torch.log(torch.where(flat & (a != 0), a, 1))
+    is_smooth = flat & torch.isfinite(logarithm)
+    return torch.where(
+        is_smooth, torch.exp(torch.where(is_smooth, b, 0) * torch.where(is_smooth, logarithm, 0)), power
+    )
+
+
+def _polygamma(x: Value, order: int) -> Value:
+    # PyTorch's trigamma has only ten digits.
+    return torch.special.zeta(2, x) if order == 1 else torch.polygamma(order, x)
 
 
 def _embed(x: Value, region: Region, shape: tuple[int, ...]) -> Value:
@@ -85,13 +105,17 @@ def _along(function: Callable[[Value, int], Value]) -> Kernel:
     return kernel
 
 
-KERNELS: dict[str, Kernel | None] = {
+_KERNELS: dict[str, Kernel] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
     **_linalg.KERNELS,
     **_windows.KERNELS,
-    "gammaln": torch.lgamma,
+    "gammaln": lambda x: torch.where(x == -math.inf, x, torch.lgamma(x)),
     "ndtri": torch.special.ndtri,
-    "polygamma": lambda x, order: torch.polygamma(order, x),
+    "polygamma": _polygamma,
+    "pow": _pow,
+    "sign": lambda x: torch.where(x != x, x.detach(), torch.sign(x)),
+    "argmax": lambda x, axis: x.argmax(axis, keepdim=True),
+    "argmin": lambda x, axis: x.argmin(axis, keepdim=True),
     "argsort": lambda x: torch.argsort(x, dim=-1, stable=True),
     "astype": lambda x, dtype: x.to(torch_dtype(dtype)),
     "atan2": _guarded(torch.atan2, _at_origin),
@@ -124,3 +148,4 @@ KERNELS: dict[str, Kernel | None] = {
     "take": lambda x, indices: x.index_select(0, indices),
     "update": _update,
 }
+KERNELS = _integers.as_in_numpy(_KERNELS)

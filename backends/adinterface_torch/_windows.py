@@ -22,7 +22,12 @@ def _conv_transpose(
     x: Value, w: Value, stride: Shape, padding: Shape, output_padding: Shape, dilation: Shape, groups: int
 ) -> Value:
     function = getattr(F, f"conv_transpose{len(stride)}d")
-    return function(x, w, None, stride, padding, output_padding, groups, dilation)
+    if not any(output_padding):
+        return function(x, w, None, stride, padding, 0, groups, dilation)
+    # With its own output_padding, PyTorch refuses some second derivatives.
+    axes = list(zip(padding, output_padding, strict=True))
+    whole = function(x, w, None, stride, 0, 0, groups, dilation)
+    return F.pad(whole, [size for cut, extra in reversed(axes) for size in (-cut, extra - cut)])
 
 
 def _max_pool(x: Value, window: Shape, stride: Shape, dilation: Shape) -> Value:

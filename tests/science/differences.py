@@ -44,11 +44,7 @@ def prepared(op, f, engine, *args):
 
 def call(op, f, engine, *args):
     """An operator. JAX is prepared, since one compilation is quicker than one for each primitive."""
-    return (
-        prepared(op, f, engine, *args)
-        if getattr(engine, "inner", engine).name == "jax"
-        else op(f, engine, *args)
-    )
+    return prepared(op, f, engine, *args) if engine.name == "jax" else op(f, engine, *args)
 
 
 def assert_values(f, engine, x, reference=None, tolerance=1e-9):
@@ -66,11 +62,18 @@ def assert_derivatives(f, engine, x, reference=None):
     curvature = numerical_gradient(lambda x: directional(plain, x, v), x)
     scale = max(1, np.abs(gradient).max(), np.abs(curvature).max())
     forward, reverse = in_mode(engine, "forward"), in_mode(engine, "reverse")
-    value, slope = call(ad.value_and_pushforward, loss, forward, x, v)
+    # JAX's reverse mode is the transpose of its forward mode, so the other order would show nothing new.
+    outer_modes = [forward, reverse] if engine.name in ("torch", "autograd") else [forward]
+
+    def derivatives(x, v):
+        products = [ad.gradient_and_hvp(loss, ad.SecondOrder(outer, reverse), x, v) for outer in outer_modes]
+        return ad.value_and_pushforward(loss, forward, x, v), products
+
+    (value, slope), products = (
+        prepared(ad.evaluate, derivatives, engine, x, v) if engine.name == "jax" else derivatives(x, v)
+    )
     assert_close(value, plain(x), 1e-10)
     assert_close(slope, np.vdot(gradient, v).real, 0, 1e-8 * scale)
-    # JAX's reverse mode is the transpose of its forward mode, so the other order would show nothing new.
-    for outer in [forward, reverse] if engine.name in ("torch", "autograd") else [forward]:
-        first, second = call(ad.gradient_and_hvp, loss, ad.SecondOrder(outer, reverse), x, v)
+    for first, second in products:
         assert_close(first, gradient, 0, 1e-8 * scale)
         assert_close(second, curvature, 0, 1e-5 * scale)

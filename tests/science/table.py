@@ -38,6 +38,7 @@ ROWS = [
     Row(linalg.pinv, M),
     Row(linalg.pinv, A, hermitian=True),
     Row(linalg.lstsq, M.T, V),
+    Row(np.polyfit, V, M.T, 2, w=P),
     Row(linalg.matrix_rank, M),
     Row(linalg.cond, A),
     Row(linalg.cond, A, 1),

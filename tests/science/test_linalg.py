@@ -114,6 +114,7 @@ def test_det_is_smooth_at_singular_matrices_and_at_the_identity(engine, size):
         assert_close(product, numerical_gradient(lambda a: leibniz(a + 1e-20j * v).imag * 1e20, a, 0.1))
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("mode", ["forward", "reverse"])
 def test_repeated_values_are_harmless_without_the_vectors(engine, mode):
     def f(a):
