@@ -1,0 +1,96 @@
+"""Every script of examples/ runs from its command line, and reaches its answer."""
+
+import re
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from matplotlib.image import imread
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch, capsys):
+    """Run a script in an empty folder, and return the `name: value` lines that it prints."""
+
+    def run(name, options=""):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.syspath_prepend(EXAMPLES)
+        monkeypatch.setattr(sys, "argv", [name, *options.split()])
+        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        if "--plot" in options:
+            assert imread("plot.png").std() > 0.05
+        return dict(re.findall(r"^(.+?): (.+)$", capsys.readouterr().out, re.MULTILINE))
+
+    return run
+
+
+def number(text):
+    return float(re.match(r"[-+.e\d]+", text)[0])
+
+
+def test_digits(example, engine):
+    printed = example(
+        "digits", f"--backend {engine.name}" + ("" if engine.name == "numpy" else " --epochs 6")
+    )
+    assert number(printed["held-out accuracy"]) >= 95
+    compiles = engine.name == "jax" or (engine.name == "numpy" and shutil.which("cc") is not None)
+    assert printed["compiled"].startswith(str(compiles))
+
+
+def test_convolution(example):
+    assert number(example("convolution", "--epochs 4")["held-out accuracy"]) >= 95
+
+
+def test_neural_ode(example):
+    assert number(example("neural_ode", "--plot plot.png")["loss after"]) < 1e-4
+
+
+def test_stiff_ode(example):
+    printed = example("stiff_ode", "--steps 2 --backend autograd --plot plot.png")
+    assert printed["the adjoint agrees with finite differences"] == "True"
+    assert number(printed["loss after"]) < 0.7 * number(printed["loss before"])
+
+
+def test_curve_fit(example, engine):
+    printed = example("curve_fit", f"--backend {engine.name} --plot plot.png")
+    for name, true in {"height": 2.0, "centre": 6.0, "width": 0.7, "background": 3.0, "decay": 0.3}.items():
+        assert number(printed[name]) == pytest.approx(true, abs=0.02)
+
+
+def test_phase_retrieval(example):
+    assert number(example("phase_retrieval", "--plot plot.png")["relative error"]) < 1e-6
+
+
+def test_newton_library(example, engine):
+    # Bratu's problem has the closed form 2 log cosh(t / 4) at the middle, where t = sqrt(2) cosh(t / 4).
+    printed = example("newton_library", f"--backend {engine.name}")
+    assert number(printed["u(1/2)"]) == pytest.approx(0.140539, abs=2e-5)
+
+
+def test_torch_in_jax(example):
+    printed = example("torch_in_jax", "--steps 40")
+    assert number(printed["loss after"]) < 0.2 * number(printed["loss before"])
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ("--backend pytorch", "Choose one of"),
+        ("--steps 0", "positive"),
+        ("--plot no/a.png", "folder that exists"),
+    ],
+)
+def test_bad_options_are_refused_before_the_work(example, capsys, options, remedy):
+    with pytest.raises(SystemExit, match="2"):
+        example("phase_retrieval", options)
+    assert remedy in capsys.readouterr().err
+
+
+def test_no_example_is_left_out():
+    tested = {name.removeprefix("test_") for name in globals()}
+    elsewhere = {"command_line", "data_parallel"}  # The second needs processes, and is run by tests/training.
+    assert {path.stem for path in EXAMPLES.glob("*.py")} - tested == elsewhere
