@@ -172,5 +172,5 @@ def require_holds(name: str, result: Any, out: Any) -> None:
     """Require a result to be made of the arrays of `out`."""
     roles = Flat(out).roles
     for (path, leaf, buffer), role in zip(_paired(name, result, out), roles, strict=True):
-        if not role and getattr(buffer, "shape", ()) and leaf is not buffer:
+        if not role and len(getattr(buffer, "shape", ())) and leaf is not buffer:
             raise Mismatch("is not in out", path, "the array given as out", "another array")

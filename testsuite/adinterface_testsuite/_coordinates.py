@@ -32,7 +32,7 @@ def copied(leaf: Any, dtype: Any = None) -> Any:
     """A copy of an array that keeps its order in memory, its reversed axes and its write protection."""
     if not is_array(leaf):
         return leaf
-    flips = (*(slice(None, None, -1 if stride < 0 else 1) for stride in leaf.strides), ...)
+    flips: Any = (*(slice(None, None, -1 if stride < 0 else 1) for stride in leaf.strides), ...)
     copy = np.array(leaf[flips], dtype, order="K")[flips]
     copy.flags.writeable = leaf.flags.writeable
     return copy

@@ -51,7 +51,8 @@ def place_of(leaf: Any) -> Place | None:
     if isinstance(leaf, np.ndarray | np.number | np.bool_):
         return Place()
     for library, name in _ARRAY_CLASSES.items():
-        if isinstance(leaf, getattr(sys.modules.get(library), name, ())):
+        kind: Any = getattr(sys.modules.get(library), name, ())
+        if isinstance(leaf, kind):
             if library == "cupy":
                 return Place(library, f"gpu:{leaf.device.id}")
             if library == "torch":

@@ -32,6 +32,12 @@ def _likelihood(p: Any, t: Any, y: Any) -> Any:
     return np.sum(ops.solve_triangular(factor, y, lower=True) ** 2) / 2 + np.sum(np.log(np.diag(factor)))
 
 
+def _write_parts(z: Any) -> Any:
+    w = z * z
+    w.imag = np.sin(z.real)
+    return w
+
+
 @Family
 def _linear_algebra(add: Family) -> None:
     normal, definite = add.normal, add.definite
@@ -43,7 +49,11 @@ def _linear_algebra(add: Family) -> None:
         (normal(2, 2), normal(2)),
     )
     add("einsum", lambda p: np.einsum("ij,kj,k->ik", *p), (normal(2, 3), normal(2, 3), normal(2)))
-    add("tensordot", lambda p: np.tensordot(*p, axes=([0, 2], [1, 0])), (normal(2, 2, 3), normal(3, 2)))
+    add(
+        "tensordot",
+        lambda p: np.tensordot(p[0], p[1], axes=([0, 2], [1, 0])),
+        (normal(2, 2, 3), normal(3, 2)),
+    )
     add("diagonals", lambda a: [np.trace(a @ a), np.diag(a) ** 2, np.triu(a) * np.tril(a.T).T], normal(2, 2))
     add("inverse", np.linalg.inv, definite(2, 2) + 0.3 * normal(2, 2, 2))
     add("determinant", np.linalg.det, normal(3, 3), gradient=lambda a: np.linalg.det(a) * np.linalg.inv(a).T)
@@ -53,9 +63,11 @@ def _linear_algebra(add: Family) -> None:
         definite(2)[::-1].copy(),
         gradient=lambda a: np.linalg.inv(a).T,
     )
+    add("singular determinant", np.linalg.det, normal(5, 4) @ normal(4, 5) / 2)
     add("cholesky", np.linalg.cholesky, definite(3))
     add("eigh", _spectrum, definite(3))
     add("svd", _polar, normal(3, 2))
+    add("pseudo-inverse", np.linalg.pinv, normal(3, 2) + 2 * np.eye(3, 2))
     add("qr", _factors, normal(3, 2))
     add("triangular solve", lambda p: ops.solve_triangular(*p, lower=True), (definite(2), normal(2, 2)))
     add(
@@ -68,13 +80,14 @@ def _linear_algebra(add: Family) -> None:
 
 @Family
 def _complex(add: Family) -> None:
-    draw = add.complex
+    draw = add.normal_complex
     add("holomorphic", lambda z, c: np.exp(z * c) / (3 + z * z), 0.5 * draw(2), draw(2))
     add(
         "parts", lambda z: np.sum(np.real(z) + 3 * np.imag(z)), draw(2), gradient=lambda z: np.full(2, 1 + 3j)
     )
     add("squared modulus", lambda z: np.sum(np.abs(z) ** 2), draw(3), gradient=lambda z: 2 * z)
     add("conjugate", lambda z: np.conj(z) * z[::-1], draw(2))
+    add("write a part", _write_parts, draw(2))
     add("angle", np.angle, draw(3) + 2)
     add("functions", lambda z: [np.log(z), np.sqrt(z), np.sin(z), np.tanh(z), z**2.5], 0.3 * draw(2) + 1)
     add("real to complex", lambda t: np.exp(1j * t * np.arange(3)), 0.4)

@@ -35,6 +35,18 @@ def _recurrence(x: Any, steps: int) -> Any:
     return x
 
 
+def _integer_logic(x: Any) -> Any:
+    n = (8 * x).astype(np.int64)
+    return x * (((n << 2) ^ ~n) & 15 | (n >> 1)) + x * (x // 0.3) * np.signbit(x - 0.5) + x[np.argmin(x)]
+
+
+def _cube_by_rule(x: Any) -> Any:
+    cube = ad.custom_rule(
+        lambda x: x**3, lambda x, y, dy: 3 * x**2 * dy, pushforward=lambda x, y, dx: 3 * x**2 * dx
+    )
+    return np.sin(cube(x))
+
+
 @Family
 def _arrays(add: Family) -> None:
     normal, positive = add.normal, add.positive
@@ -128,6 +140,9 @@ def _arrays(add: Family) -> None:
     )
     add("while loop", _newton_root, np.array([2.0, 3.0]))
     add("for loop", _recurrence, normal(3), 4)
+    add("integer logic", _integer_logic, np.array([0.4, 0.7, 1.05]))
+    add("quantiles", _each(scipy.special.ndtri, scipy.special.digamma), positive(3))
+    add("custom rule", _cube_by_rule, positive(3), smooth=False)
     add("read-only", lambda x: np.sum(x**3), np.broadcast_to(normal(3), (2, 3)))
     add("fortran order", lambda x, c: np.ravel(x) ** 2 * np.ravel(c), normal(3, 2).T, normal(3, 2).T)
     add("reversed", lambda x: np.cumsum(x) ** 2, normal(4)[::-1])

@@ -32,7 +32,7 @@ class Family:
         """Between 0.2 and 0.8, which is inside the domain of most functions."""
         return np.asarray(self.rng.uniform(0.2, 0.8, shape))
 
-    def complex(self, *shape: int) -> Any:
+    def normal_complex(self, *shape: int) -> Any:
         return np.asarray(self.normal(*shape) + 1j * self.normal(*shape))
 
     def definite(self, *shape: int) -> Any:

@@ -95,7 +95,6 @@ def _models(add: Family) -> None:
     data = np.array([1.0, -0.5]), normal(2, 2)
 
     def from_vector(vector: Any, *data: Any) -> Any:
-        # unravel restores float64, whatever dtype is under test.
         return _trajectory_error(field, unravel(vector), state, *data)
 
     add("neural ODE", lambda p, *data: _trajectory_error(field, p, state, *data), params, *data)

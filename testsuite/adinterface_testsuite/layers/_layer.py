@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import functools
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -96,11 +95,6 @@ def _holds_layers(value: object) -> bool:
     return isinstance(value, list | tuple) and any(isinstance(item, Layer) for item in value)
 
 
-@functools.cache
-def _static_names(cls: type[Layer]) -> frozenset[str]:
-    return frozenset(entry.name for entry in dataclasses.fields(cls) if entry.metadata.get("static"))
-
-
 def _all_layers(layer: Layer) -> Iterator[Layer]:
     yield layer
     for value in vars(layer).values():
@@ -123,7 +117,7 @@ def _copied(value: Any, *, working: bool) -> Any:
 
 
 def _members(layer: Layer, is_state: bool) -> Tree:
-    static = _static_names(type(layer))
+    static = {entry.name for entry in dataclasses.fields(layer) if entry.metadata.get("static")}
     return {
         name: value
         for name, value in vars(layer).items()

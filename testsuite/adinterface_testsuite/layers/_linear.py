@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import adinterface as ad
+import adinterface.numpy as traced
 from adinterface_testsuite.layers._layer import (
     Activation,
     Array,
@@ -154,7 +155,8 @@ class Embedding(Weighted):
         indices = np.asarray(indices) if isinstance(indices, int | list) else indices
         if indices.dtype.kind not in "iu":
             raise TypeError(f"Embedding takes integer indices, not {indices.dtype}.")
-        rows = np.take(self.weight, indices, axis=0)
+        # NumPy cannot index a plain array, such as a frozen weight, with traced indices.
+        rows = np.take(traced.asarray(self.weight), indices, axis=0)
         if self.padding_idx is not None:
             is_padding = (indices == self.padding_idx) | (indices == self.padding_idx - self.num_embeddings)
             rows = np.where(is_padding[..., None], ad.stop_gradient(rows), rows)

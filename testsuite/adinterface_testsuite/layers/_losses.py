@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import adinterface as ad
+import adinterface.numpy as traced
 from adinterface import ops
 from adinterface_testsuite.layers._layer import Array
 
@@ -40,7 +41,7 @@ def _class_weights(prediction: Array, target: Array, axis: int) -> Array:
     if target.dtype.kind in "iu" and target.ndim == prediction.ndim - 1:
         # The lookup refuses an index that is out of range, and a negative one is moved out of range.
         count = prediction.shape[axis]
-        labels = np.take(np.arange(count), np.where(target < 0, count, target))
+        labels = traced.arange(count)[np.where(target < 0, count, target)]
         target = np.moveaxis(labels[..., None] == np.arange(count), -1, axis)
     return _matched(prediction, target)
 
