@@ -65,6 +65,17 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return cupy.where(b == 0, a / b, cupy.rint((a - rest) / b) - differs)
 
 
+def _shift(name: str) -> Kernel:
+    """In CUDA, a shift by the width or more is undefined. In NumPy it is that many shifts by one."""
+
+    def kernel(a: Value, b: Value) -> Value:
+        shift, last = getattr(cupy, name), b.dtype.type(8 * b.dtype.itemsize - 1)
+        is_beyond = (b < 0) | (b > last)
+        return shift(shift(a, cupy.where(is_beyond, last, b)), is_beyond.astype(b.dtype))
+
+    return kernel
+
+
 def _special(name: str) -> Kernel:
     def kernel(*args: Value) -> Value:
         import cupyx.scipy.special
@@ -151,6 +162,7 @@ _KERNELS: dict[str, Kernel] = {
     "take": lambda x, indices: x.take(indices, axis=0),
     "unfold": _unfold,
     "update": _update,
+    **{name: _shift(name) for name in ("bitwise_left_shift", "bitwise_right_shift")},
     **{name: _special(name) for name in ("erf", "erfc", "gammaln", "ndtri")},
 }
 
@@ -169,11 +181,13 @@ def _built_in(primitive: Primitive) -> Kernel:
         return kernel(*map(on_device, args), **params)
 
     def on_arrays_and_scalars(*args: Value) -> Value:
-        if all(isinstance(arg, np.generic) for arg in args) or np.ndarray in map(type, args):
+        # These take NumPy's scalars, though not as a condition, and refuse NumPy's arrays.
+        if np.ndarray in map(type, args) or cupy.ndarray not in map(type, args[:leading]):
             return on_arrays(*args)
         return kernel(*args)
 
-    return on_arrays_and_scalars if isinstance(kernel, cupy.ufunc) else on_arrays
+    leading = 1 if kernel is cupy.where else 2
+    return on_arrays_and_scalars if isinstance(kernel, cupy.ufunc) or kernel is cupy.where else on_arrays
 
 
 def array_kernel(primitive: Primitive) -> Kernel:

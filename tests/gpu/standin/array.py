@@ -211,26 +211,48 @@ def _fill_in(cls):
         setattr(cls, name, property(lambda self, name=name: wrap(getattr(self._array, name), self._device)))
     for name in "reshape", "transpose", "swapaxes", "diagonal", "view", "squeeze":
         setattr(cls, name, _method(name, True))
-    for name in "all any argmax argmin astype conj cumsum max mean min ravel sum".split(" "):
+    for name in [
+        "all",
+        "any",
+        "argmax",
+        "argmin",
+        "astype",
+        "conj",
+        "cumsum",
+        "max",
+        "mean",
+        "min",
+        "ravel",
+        "sum",
+    ]:
         setattr(cls, name, _method(name, False))
     for name in "__bool__", "__float__", "__int__", "__complex__", "item", "tolist":
         setattr(cls, name, lambda self, name=name: getattr(download(self), name)())
     arithmetic = {
-        **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"},
-        **{"floordiv": "floor_divide", "mod": "remainder", "and": "bitwise_and", "or": "bitwise_or"},
+        "add": "add",
+        "sub": "subtract",
+        "mul": "multiply",
+        "truediv": "divide",
+        "pow": "power",
+        "floordiv": "floor_divide",
+        "mod": "remainder",
+        "and": "bitwise_and",
+        "or": "bitwise_or",
     }
     for short, name in arithmetic.items():
         for prefix, order in ("", 1), ("r", -1), ("i", "in place"):
             setattr(cls, f"__{prefix}{short}__", _operator(name, order))
     others = {
-        **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater"},
-        **{
-            "ge": "greater_equal",
-            "neg": "negative",
-            "abs": "absolute",
-            "invert": "invert",
-            "matmul": "matmul",
-        },
+        "eq": "equal",
+        "ne": "not_equal",
+        "lt": "less",
+        "le": "less_equal",
+        "gt": "greater",
+        "ge": "greater_equal",
+        "neg": "negative",
+        "abs": "absolute",
+        "invert": "invert",
+        "matmul": "matmul",
     }
     for short, name in others.items():
         setattr(cls, f"__{short}__", _operator(name, 1))

@@ -125,6 +125,26 @@ def _remainder(a, b):
     return a - _floor_divide(a, b) * b if a.dtype.kind == "f" else a % b
 
 
+DIFFERENT["cupy.bitwise_left_shift"] = lambda a, b: a << b % (8 * b.itemsize)
+DIFFERENT["cupy.bitwise_right_shift"] = lambda a, b: a >> b % (8 * b.itemsize)
+
+
+@_differs("cupy.linalg.eigh")
+def _eigh(a, UPLO="L"):
+    """cuSOLVER need not choose LAPACK's signs."""
+    values, vectors = np.linalg.eigh(a, UPLO)
+    vectors[..., 0] *= -1
+    return values, vectors
+
+
+@_differs("cupy.linalg.svd")
+def _svd(a, full_matrices=True):
+    u, s, vh = np.linalg.svd(a, full_matrices)
+    u[..., 0] *= -1
+    vh[..., 0, :] *= -1
+    return u, s, vh
+
+
 @_differs("cupy.where")
 def _where(condition, x, y):
     if not all(isinstance(value, (np.ndarray, *SCALARS)) for value in (x, y)):

@@ -23,16 +23,19 @@ static __thread struct { unsigned x; } blockIdx, threadIdx;
     for (blockIdx.x = grid; blockIdx.x--;) for (threadIdx.x = block; threadIdx.x--;) name(__VA_ARGS__); }
 """
 _C_TYPES = {
-    **{
-        "b": "signed char",
-        "h": "short",
-        "i": "int",
-        "l": "long long",
-        "q": "long long",
-        "?": "unsigned char",
-    },
-    **{"B": "unsigned char", "H": "unsigned short", "I": "unsigned int", "L": "unsigned long long"},
-    **{"Q": "unsigned long long", "f": "float", "d": "double"},
+    "b": "signed char",
+    "h": "short",
+    "i": "int",
+    "l": "long long",
+    "q": "long long",
+    "?": "unsigned char",
+    "B": "unsigned char",
+    "H": "unsigned short",
+    "I": "unsigned int",
+    "L": "unsigned long long",
+    "Q": "unsigned long long",
+    "f": "float",
+    "d": "double",
 }
 _MATHEMATICS = ctypes.CDLL("libm.so.6")
 

@@ -1,0 +1,48 @@
+"""The conformance suite through the CuPy code path, with no traffic allowed in a prepared replay."""
+
+import pytest
+
+import adinterface as ad
+import adinterface_testsuite as suite
+from adinterface_native._gpu.program import Program
+from adinterface_testsuite._scenario import select
+from gpu.standin import machine
+
+SCENARIOS = suite.scenarios()
+QUICK = select(SCENARIOS, quick=True)
+FIRST_OF_FAMILY = list({scenario.family: scenario for scenario in reversed(SCENARIOS)}.values())
+
+
+def require_conformance(scenario, operators=None, dtype="float64"):
+    call, replays = Program.__call__, []
+
+    def counted(self, inputs):
+        with machine.counting() as events:
+            outputs = call(self, inputs)
+        replays.append(events)
+        return outputs
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Program, "__call__", counted)
+        results = suite.check(ad.AutoCuPy(), [scenario], operators=operators, device="gpu", dtype=dtype)
+    assert results
+    failures = [str(result) for result in results if result.status != "pass" or "build" in result.message]
+    assert not failures, "\n".join(failures)
+    assert replays or all("uncompiled" in result.message for result in results)
+    traffic = {event for events in replays for event in events} - {"launch"}
+    assert not traffic, f"A replay caused {sorted(traffic)}"
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.id)
+def test_the_gradient_of_every_scenario(scenario):
+    require_conformance(scenario, "gradient")
+
+
+@pytest.mark.parametrize("scenario", QUICK, ids=lambda scenario: scenario.id)
+def test_float32(scenario):
+    require_conformance(scenario, "gradient", "float32")
+
+
+@pytest.mark.parametrize("scenario", FIRST_OF_FAMILY, ids=lambda scenario: scenario.id)
+def test_every_operator(scenario):
+    require_conformance(scenario)
