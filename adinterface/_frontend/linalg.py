@@ -136,9 +136,7 @@ def multi_dot(arrays: Any) -> Array:
 @implements(np.linalg.outer)
 def outer(x1: Any, x2: Any, /) -> Array:
     if np.ndim(x1) != 1 or np.ndim(x2) != 1:
-        raise ValueError(
-            f"Input arrays must be one-dimensional, but they are x1.ndim={np.ndim(x1)} and x2.ndim={np.ndim(x2)}."
-        )
+        raise ValueError(f"Input arrays must be one-dimensional, not {np.shape(x1)} and {np.shape(x2)}.")
     return np.outer(x1, x2)
 
 
@@ -160,6 +158,6 @@ FUNCTIONS.update(
         np.linalg.matmul: lambda x1, x2, /: np.matmul(x1, x2),
         np.linalg.matrix_transpose: lambda x, /: np.matrix_transpose(x),
         np.linalg.tensordot: lambda x1, x2, /, *, axes=2: np.tensordot(x1, x2, axes),
-        np.linalg.vecdot: lambda x1, x2, /, *, axis=-1: np.vecdot(x1, x2, axis=axis),
+        np.linalg.vecdot: lambda x1, x2, /, *, axis=-1: np.vecdot(x1, x2, axis=axis),  # type: ignore[call-overload]
     }
 )

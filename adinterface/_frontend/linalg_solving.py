@@ -19,8 +19,8 @@ from adinterface._primitives.linalg import inverse, qr_parts
 from adinterface._primitives.matrices import adjoint, diagonal, hermitian
 
 # NumPy does not export the classes of its results.
-_SlogdetResult: Any = np.linalg._linalg.SlogdetResult  # type: ignore[attr-defined]
-_QRResult: Any = np.linalg._linalg.QRResult  # type: ignore[attr-defined]
+_SlogdetResult: Any = np.linalg._linalg.SlogdetResult
+_QRResult: Any = np.linalg._linalg.QRResult
 
 
 def matrices(a: Any, *, square: bool = False) -> Array:

@@ -17,8 +17,8 @@ from adinterface._libraries import Array, real_dtype
 from adinterface._primitives.matrices import adjoint, hermitian
 from adinterface._primitives.spectral import eigh_parts, svd_parts, undefined_at_ties
 
-_EighResult: Any = np.linalg._linalg.EighResult  # type: ignore[attr-defined]
-_SVDResult: Any = np.linalg._linalg.SVDResult  # type: ignore[attr-defined]
+_EighResult: Any = np.linalg._linalg.EighResult
+_SVDResult: Any = np.linalg._linalg.SVDResult
 _UNSET: Any = object()
 
 
@@ -110,7 +110,7 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
 
 
 def _rounding_level(x: Array) -> float:
-    return max(x.shape[-2:]) * float(np.finfo(x.dtype).eps)
+    return float(max(x.shape[-2:]) * float(np.finfo(x.dtype).eps))
 
 
 def _cutoff(value: Any) -> float:

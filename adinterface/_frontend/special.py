@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from adinterface import _primitives as p
 from adinterface._errors import trace_error
 from adinterface._frontend.registry import UFUNCS, ufunc
 from adinterface._libraries import Array
+from adinterface._primitives import activations, special
 
 _ROOT_HALF = math.sqrt(0.5)
 
@@ -60,7 +60,7 @@ def _logit(x: Array) -> Array:
 
 @_real_only("ndtr")
 def _ndtr(x: Array) -> Array:
-    return 0.5 * p.erfc(x * -_ROOT_HALF)
+    return 0.5 * special.erfc(x * -_ROOT_HALF)
 
 
 @_real_only("log_ndtr")
@@ -84,12 +84,12 @@ def _gamma_sign(x: Array) -> Array:
 
 @_real_only("gamma")
 def _gamma(x: Array) -> Array:
-    return _gamma_sign(x) * np.exp(p.gammaln(x))
+    return _gamma_sign(x) * np.exp(special.gammaln(x))
 
 
 @_real_only("betaln")
 def _betaln(a: Array, b: Array) -> Array:
-    return p.gammaln(a) + p.gammaln(b) - p.gammaln(a + b)
+    return special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b)
 
 
 @_real_only("beta")
@@ -122,11 +122,11 @@ def _huber(delta: Array, r: Array) -> Array:
     return np.where(delta < 0, math.inf, np.where(size <= delta, 0.5 * r * r, delta * (size - 0.5 * delta)))
 
 
-_real_only("erf")(p.erf)
-_real_only("erfc")(p.erfc)
-_real_only("expit")(p.sigmoid)
-_real_only("gammaln")(p.gammaln)
-_real_only("ndtri")(p.ndtri)
-_real_only("erfcinv")(lambda x: p.ndtri(0.5 * x) * -_ROOT_HALF)
-_real_only("log_expit")(lambda x: -p.softplus(-x))
-_real_only("psi")(functools.partial(p.polygamma, order=0))
+_real_only("erf")(special.erf)
+_real_only("erfc")(special.erfc)
+_real_only("expit")(special.sigmoid)
+_real_only("gammaln")(special.gammaln)
+_real_only("ndtri")(special.ndtri)
+_real_only("erfcinv")(lambda x: special.ndtri(0.5 * x) * -_ROOT_HALF)
+_real_only("log_expit")(lambda x: -activations.softplus(-x))
+_real_only("psi")(functools.partial(special.polygamma, order=0))

@@ -168,7 +168,8 @@ class Primitive:
         scope = backend._ambient
         wanted = [position for position, tangent in enumerate(tangents) if tangent is not None]
         if self.linear:
-            moved = [scope.wrap(arg if t is None else t) for arg, t in zip(args, tangents, strict=True)]
+            pairs = zip(args, tangents, strict=True)
+            moved: list[Array] = [scope.wrap(arg if t is None else t) for arg, t in pairs]
             for position, arg in enumerate(moved):
                 if tangents[position] is None and arg.dtype.kind not in "biu":
                     moved[position] = np.zeros_like(arg)

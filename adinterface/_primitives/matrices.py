@@ -1,4 +1,4 @@
-"""What the rules and the front end of linear algebra share: triangles, adjoints, and kernels that never raise."""
+"""The parts of linear algebra: triangles, adjoints, and kernels that never raise."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def triangle(x: Array, lower: bool) -> Array:
 def hermitian(x: Array, lower: bool) -> Array:
     """The Hermitian matrices that one triangle of `x` stands for."""
     mask = np.tri(x.shape[-1], dtype=bool)
-    mirrored = np.where(mask if lower else mask.T, x, adjoint(x))
+    mirrored: Array = np.where(mask if lower else mask.T, x, adjoint(x))
     return np.where(diagonal_mask(x), mirrored.real, mirrored) if x.dtype.kind == "c" else mirrored
 
 
@@ -95,7 +95,7 @@ def _nan_on_failure(function: Kernel, abstract: Callable[..., Any]) -> Kernel:
 
 
 def on_finite(compute: Callable[..., Array]) -> Callable[..., Array]:
-    """Keep NaN and infinity from an iteration that may raise or never end, and give NaN for their matrices."""
+    """Keep NaN and infinity from an iteration that may raise or never end. Their matrices give NaN."""
 
     def guarded(xp: Any, a: Array, **params: Any) -> Array:
         finite = xp.all(xp.isfinite(a), axis=(-2, -1), keepdims=True)

@@ -26,7 +26,7 @@ sum = define(
     "sum",
     reduced,
     standard=lambda xp: lambda x, axes: xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True),
-    numpy=lambda x, axes: np.add.reduce(x, axes, x.dtype, None, True),
+    numpy=lambda x, axes: np.add.reduce(x, axes, x.dtype, keepdims=True),
     linear=True,
 )
 
@@ -36,7 +36,7 @@ def _extreme(name: str, ufunc: np.ufunc) -> Primitive:
         name,
         reduced,
         standard=lambda xp: lambda x, axes: getattr(xp, name)(x, axis=axes, keepdims=True),
-        numpy=lambda x, axes: ufunc.reduce(x, axes, None, None, True),
+        numpy=lambda x, axes: ufunc.reduce(x, axes, keepdims=True),
     )
 
 

@@ -85,6 +85,14 @@ def _polygamma(x: Value, order: int) -> Value:
     return jnp.where(x == 0, -1 / lax.stop_gradient(x), lax.digamma(x))
 
 
+def _sqrt(x: Value) -> Value:
+    root = jnp.sqrt(x)
+    if x.dtype.kind != "c":
+        return root
+    # On the negative axis JAX ignores the sign of the zero that picks the branch.
+    return jnp.where((root.real == 0) & (jnp.signbit(root.imag) != jnp.signbit(x.imag)), -root, root)
+
+
 def _pair(function: Any) -> Kernel:
     return lambda a, b: function(*jnp.broadcast_arrays(a, b))
 
@@ -113,6 +121,7 @@ KERNELS: dict[str, Kernel | None] = {
     "silu": jax.nn.silu,
     "slice": _slice,
     "softmax": lambda x, axes: jax.nn.softmax(x, axes),
+    "sqrt": _sqrt,
     "stop_gradient": lax.stop_gradient,
     "take": lambda x, indices: jnp.asarray(x).at[indices].get(mode="promise_in_bounds"),
     "update": _update,

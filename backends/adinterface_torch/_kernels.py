@@ -51,12 +51,19 @@ def _logaddexp(a: Value, b: Value) -> Value:
     return torch.where(infinite, (a + b) / 2, high + torch.log1p(torch.exp(gap)))
 
 
+def _complex_power(a: Value, b: Value) -> Value:
+    # The derivatives of these powers of zero lead to 0**0, which PyTorch makes NaN.
+    polynomial = (a == 0) & ((b == 1) | (b == 2))
+    return torch.where(polynomial, torch.where(b == 1, a, a * a), torch.pow(torch.where(polynomial, 1, a), b))
+
+
 def _pow(a: Value, b: Value) -> Value:
     if not (a.is_floating_point() or a.is_complex()):
         return torch.pow(a, b)
     # PyTorch's rule skips an exponent of zero, which spoils the second derivatives there.
     flat = b == 0
-    power = torch.pow(torch.where(flat, 1, a), b)
+    base = torch.where(flat, 1, a)
+    power = _complex_power(base, b) if a.is_complex() else torch.pow(base, b)
     if not (b.requires_grad or torch._C._functorch.is_functorch_wrapped_tensor(b)):
         return power
     logarithm = torch.log(torch.where(flat & (a != 0), a, 1))

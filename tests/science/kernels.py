@@ -7,15 +7,13 @@ from adinterface.extend import Region
 
 REAL, FLOATING, INTEGER = "f", "fc", "iu"
 ORDERED, NUMERIC, ANY = "biuf", "iufc", "biufc"
+_ANALYTIC = "sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 
 # name: (kinds of dtype, number of arguments, reference)
 ELEMENTWISE = {
     **{name: (NUMERIC, 2, getattr(np, name)) for name in ["add", "subtract", "multiply", "pow"]},
     **{name: (NUMERIC, 1, getattr(np, name)) for name in ["negative", "square"]},
-    **{
-        name: (FLOATING, 1, getattr(np, name))
-        for name in "sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()  # noqa: SIM905
-    },
+    **{name: (FLOATING, 1, getattr(np, name)) for name in _ANALYTIC.split()},
     **{name: (REAL, 1, getattr(np, name)) for name in ["floor", "ceil", "trunc", "round", "signbit"]},
     **{name: (REAL, 2, getattr(np, name)) for name in ["atan2", "hypot", "logaddexp"]},
     **{name: ("iuf", 2, getattr(np, name)) for name in ["maximum", "minimum", "remainder", "floor_divide"]},

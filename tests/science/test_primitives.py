@@ -198,6 +198,20 @@ def test_mixed_derivative_of_a_power_at_exponent_zero(engine):
     assert_close(hessian, [[0, 0.5], [0.5, np.log(2) ** 2]])
 
 
+def test_complex_powers_of_zero(engine):
+    def f(z):
+        return np.sum(z ** np.arange(4.0)).real
+
+    gradient, product = call(ad.gradient_and_hvp, f, engine, np.zeros(4, complex), np.ones(4, complex))
+    assert_close(gradient, [0, 1, 0, 0])
+    assert_close(product, [0, 0, 2, 0])
+
+
+def test_the_sign_of_zero_picks_the_branch_of_a_complex_root(engine):
+    z = np.array([complex(-4, 0.0), complex(-4, -0.0)])
+    assert_close(call(ad.evaluate, np.sqrt, engine, z), [2j, -2j])
+
+
 def test_counter_based_random_numbers(run):
     def splitmix(x):
         z = (x.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
