@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from adinterface._errors import StructureError
-from adinterface._frontend.basics import mutable
+from adinterface._frontend.operands import fresh
 from adinterface._libraries import NUMPY, Array, Spec, library_of, like_of
 from adinterface._primitives import cast
 from adinterface._scope import innermost, kind_of
@@ -96,7 +96,8 @@ def _join(*arrays: Any) -> Array:
 
 
 def _piece(part: Array, spec: Spec) -> Array:
-    return mutable(cast(part if spec.dtype.kind == "c" else part.real, spec.dtype).reshape(spec.shape))
+    piece = cast(part if spec.dtype.kind == "c" else part.real, spec.dtype).reshape(spec.shape)
+    return fresh(piece) if type(piece) is TracedArray else piece
 
 
 def ravel(tree: _T) -> tuple[Array, Callable[[Array], _T]]:
@@ -128,9 +129,7 @@ def ravel(tree: _T) -> tuple[Array, Callable[[Array], _T]]:
                 f"unravel got {describe(vector)}.\nPass a vector of length {edges[-1]}, as ravel returned."
             )
         pieces = call_portably(cut, vector)
-        result: _T = parameters.replace(
-            [as_kind(*pair, fresh=True) for pair in zip(pieces, likes, strict=True)]
-        )
+        result: _T = parameters.replace([as_kind(*pair) for pair in zip(pieces, likes, strict=True)])
         return result
 
     arrays = [at_rest(leaf) for leaf in parameters.leaves] if parameters.flat.modules else parameters.leaves

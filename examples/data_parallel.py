@@ -3,7 +3,6 @@
 python examples/data_parallel.py --backend jax --processes 2
 """
 
-import argparse
 import os
 import sys
 import tempfile
@@ -11,6 +10,7 @@ import tempfile
 import numpy as np
 import torch
 import torch.distributed as dist
+from command_line import parse
 
 import adinterface as ad
 from adinterface.training import Adam, TrainState, apply_gradients, compute_gradients
@@ -47,9 +47,9 @@ def train(rank, options, folder):
     dist.init_process_group("gloo", store=store, rank=rank, world_size=options.processes)
     params, data = problem()
     share = tuple(array[rank :: options.processes] for array in data)
-    backend, ts = ad.backend(options.backend), TrainState.create(None, params, None, Adam(0.02))
+    ts = TrainState.create(None, params, None, Adam(0.02))
     while ts.step < options.steps:
-        grads, loss, _, ts = compute_gradients(objective, backend, ts, share)
+        grads, loss, _, ts = compute_gradients(objective, options.backend, ts, share)
         grads, loss = weighted_sum((grads, loss), len(share[0]) / SAMPLES)
         ts = apply_gradients(ts, grads)
         if rank == 0 and (ts.step % 20 == 0 or ts.step == options.steps):
@@ -58,18 +58,9 @@ def train(rank, options, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--backend", default="numpy", help="numpy, jax, torch or autograd")
-    parser.add_argument("--processes", type=int, default=2)
-    parser.add_argument("--steps", type=int, default=100)
-    options = parser.parse_args()
-    if not 1 <= options.processes <= SAMPLES:
-        parser.error(f"--processes must be between 1 and {SAMPLES}")
-    try:
-        if reason := ad.backend(options.backend).why_unavailable():
-            parser.error(reason)
-    except ad.BackendUnavailableError as error:
-        parser.error(str(error))
+    options = parse(__doc__, processes=2, steps=100)
+    if options.processes > SAMPLES:
+        sys.exit(f"There are {SAMPLES} samples, so at most {SAMPLES} processes can share them.")
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.spawn(train, (options, folder), options.processes)
 

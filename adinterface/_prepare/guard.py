@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -112,6 +113,10 @@ class _Writer(Source):
     def _differs(self, leaf: Any, name: str) -> str:
         if type(leaf) in (str, int, bool, type(None)) or (type(leaf) is float and abs(leaf) > 0):
             return f"{name} != {self.constant(leaf)}"
+        if isinstance(leaf, type | types.FunctionType | np.ufunc):
+            return f"{name} is not {self.constant(leaf)}"
+        if type(leaf) is frozenset and all(type(item) is str for item in leaf):
+            return f"{name} is not {self.constant(leaf)} and {name} != {self.constant(leaf)}"
         return f"{self.constant(value_key)}({name}) != {self.constant(value_key(leaf))}"
 
     def _require_untied(self) -> None:

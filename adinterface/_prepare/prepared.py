@@ -22,10 +22,11 @@ from adinterface._scope import current, kind_of
 from adinterface._selectors import SecondOrder, Selector, check_arguments, resolve
 from adinterface._structure.keys import value_key
 from adinterface._structure.parameters import Parameters, is_numeric_array
+from adinterface._structure.walk import register_node
 from adinterface._styles import choose_style
 
 _CACHE_SIZE = 32
-_WITHOUT_VALUES = "write a branch or a mask with np.where, and close over a constant that never changes instead of passing it"
+_WITHOUT_VALUES = "write a branch or a mask with np.where, and close over a constant that never changes"
 _NOT_GIVEN: Any = object()
 
 
@@ -131,7 +132,8 @@ class Prepared:
         ):
             wanted = "x and a tangent" if self._form.tangents else "x"
             raise TypeError(
-                f"A prepared {self._op.__name__} takes {wanted}, then the constants. It already has f and the backend."
+                f"A prepared {self._op.__name__} takes {wanted}, then the constants. "
+                "It already has f and the backend."
             )
         with self._lock:
             old = entry = next((entry for entry in self._entries if entry.guard(args, False)), None)
@@ -241,6 +243,9 @@ class Prepared:
             self._operate(*args)
         finally:
             before.restore()
+
+
+register_node(Prepared, None)
 
 
 def _private(leaf: Any) -> Any:

@@ -117,8 +117,12 @@ class Program:
         finished = []
         for position, like in enumerate(likes):
             made = f"{source.constant(like.make)}(results[{position}], fresh=True)"
-            if like.library is NUMPY and self._backend.library == "numpy":
-                result, array = f"results[{position}]", source.constant(np.ndarray)
+            result = f"results[{position}]"
+            if like.library is JAX and self._backend.library == "jax":
+                placed = f"getattr({result}, 'sharding', None) == {source.constant(like.placement)}"
+                made = f"{result} if {placed} else {made}" if like.placement is not None else made
+            elif like.library is NUMPY and self._backend.library == "numpy":
+                array = source.constant(np.ndarray)
                 usual = {"array": result, "scalar": f"({result} if {result}.ndim else {result}[()])"}
                 if like.form in usual:
                     made = f"{usual[like.form]} if type({result}) is {array} else {made}"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import sys
 import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from adinterface._errors import StructureError
 from adinterface._libraries import TORCH
 from adinterface._scope import current
 from adinterface._structure.keys import value_key
@@ -126,14 +128,28 @@ _SETTINGS = bool, int, float, str
 _NOT_SETTINGS = frozenset({_FROZEN_NAMES, "_flat_weight_refs"})
 
 
+def _require_copyable(module: Any, name: str) -> None:
+    if type(module._parameters) not in (dict, collections.OrderedDict):
+        problem = (
+            "is compiled with TorchScript, which hides its parameters.\nPass the module before torch.jit"
+        )
+    elif hasattr(type(module), "has_uninitialized_params") and module.has_uninitialized_params():
+        problem = "is lazy, and has no parameters yet.\nCall it once on a batch first"
+    else:
+        return
+    raise StructureError(f"The {type(module).__name__}{f' at {name}' if name else ''} {problem}.")
+
+
 class _TorchModule(Node):
     """A `torch.nn.Module`: its parameters, then its buffers. Its derivative is a dict."""
 
     stateful, library = True, "torch"
 
     def split(self, container: Any) -> tuple[Children, Any]:
-        parameters, buffers = {}, {}
+        parameters: dict[str, Any] = {}
+        buffers: dict[str, Any] = {}
         for prefix, module in container.named_modules(remove_duplicate=False):
+            _require_copyable(module, prefix)
             prefix += "." if prefix else ""
             parameters |= {prefix + name: p for name, p in module._parameters.items() if p is not None}
             buffers |= {prefix + name: b for name, b in module._buffers.items() if b is not None}

@@ -62,6 +62,4 @@ def value_key(value: Any, names: Mapping[int, str] | None = None, depth: int = 0
     try:
         return cls, hash(value), value
     except TypeError:
-        if cls.__eq__ is object.__eq__ or not hasattr(value, "__dict__"):
-            return cls, value
-        return cls, value_key(vars(value), names, depth + 1)
+        return cls, value_key(vars(value), names, depth + 1) if hasattr(value, "__dict__") else value

@@ -39,7 +39,8 @@ _NODES: dict[type, Node | None] = {
 }
 
 
-def register_node(cls: type, node: Node) -> None:
+def register_node(cls: type, node: Node | None) -> None:
+    """Say how to open a type, or with `None` that it is a leaf."""
     _NODES[cls] = node
 
 
@@ -79,7 +80,8 @@ class _TooDeep(Exception):
         self.steps: list[tuple[object, str]] = []
 
     def explain(self, name: str) -> StructureError:
-        path, first_seen = name, {}
+        path = name
+        first_seen: dict[int, str] = {}
         for container, label in reversed(self.steps):
             if id(container) in first_seen:
                 return StructureError(

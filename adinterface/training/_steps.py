@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 import threading
 import types
 from collections.abc import Callable
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from adinterface._errors import StructureError, warn_slow
 from adinterface._frontend.operands import fresh
@@ -17,8 +20,8 @@ from adinterface._operators.reverse import evaluate, value_and_gradient
 from adinterface._prepare.prepared import Prepared
 from adinterface._scope import current, kind_of
 from adinterface._selectors import Selector, check_arguments
-from adinterface._structure.parameters import Parameters, as_kind, is_numeric_array
-from adinterface._structure.walk import Flat, describe
+from adinterface._structure.parameters import Parameters, as_kind, is_numeric_array, spec_of
+from adinterface._structure.walk import Flat, describe, register_node
 from adinterface._styles import forced_style, in_style_of
 from adinterface._traced import TracedArray
 from adinterface.training import _storage
@@ -27,7 +30,7 @@ from adinterface.training._updates import (
     OptimizerState,
     Step,
     advance,
-    moment_like,
+    array_like,
     start,
     trained,
     updated,
@@ -46,20 +49,23 @@ def _copy(leaf: Any) -> Any:
     return as_kind(fresh(leaf) if library is None else library.copy(leaf), kind_of(leaf), fresh=True)
 
 
-def _with_arrays_kept(new_state: Any, old: Flat) -> Any:
-    """NumPy turns a 0-d array plus 1 into a scalar. As the next state, that would be compiled anew."""
-    places = [place for place, leaf in enumerate(old.leaves) if getattr(leaf, "shape", None) == ()]
-    kinds = {old.path(place): kind_of(old.leaves[place]) for place in places}
-    if not kinds:
-        return new_state
-    new = Flat(new_state, old.name)
-    leaves = [
-        as_kind(fresh(leaf) if type(leaf) is TracedArray else leaf, kinds[path])
-        if path in kinds and kinds[path].form == "array" and is_numeric_array(leaf) and not leaf.shape
-        else leaf
-        for path, leaf in zip(new.paths(), new.leaves, strict=True)
-    ]
-    return new.build(leaves)
+def _carried(new: Any, old: Any) -> Any:
+    """A leaf of the new state, as a 0-d array where a scalar would make the next step compile anew."""
+    if type(new) is int:
+        return np.array(new) if type(old) is int and new != old else new
+    if not is_numeric_array(new) or new.shape:
+        return new
+    was_array = is_numeric_array(old) and kind_of(old).form == "array"
+    if not was_array and spec_of(new).dtype.kind not in "iu":
+        return new
+    like = kind_of(old) if was_array and not old.shape else array_like(new)
+    return as_kind(fresh(new) if type(new) is TracedArray else new, like)
+
+
+def _next_state(state: Any, old: Flat) -> Any:
+    new, before = Flat(state, old.name), dict(zip(old.paths(), old.leaves, strict=True))
+    leaves = [_carried(leaf, before.get(path)) for path, leaf in zip(new.paths(), new.leaves, strict=True)]
+    return state if all(map(operator.is_, leaves, new.leaves)) else new.build(leaves)
 
 
 def _as_loss(objective: Objective) -> Callable[..., Any]:
@@ -75,7 +81,7 @@ def _as_loss(objective: Objective) -> Callable[..., Any]:
                 f"The objective returned {describe(result)}, where (loss, new_state, stats) is expected.\n"
                 "Return all three; the state that it was given and None will do for the last two."
             )
-        return result[0], (_with_arrays_kept(result[1], old), result[2])
+        return result[0], (_next_state(result[1], old), result[2])
 
     return in_style_of(objective, functools.update_wrapper(loss, function, (), ()))
 
@@ -117,7 +123,7 @@ class _Programs:
         parameters = Parameters.of(params, "params")
         backend = choose_backend(self._backend, parameters, [kind_of(leaf) for leaf in parameters.leaves])
         slots = trained(parameters, opt._moments, opt._frozen)
-        likes = {path: moment_like(parameters.leaves[slot]) for path, slot in slots.items()}
+        likes = {path: array_like(parameters.leaves[slot]) for path, slot in slots.items()}
         for path, like in likes.items():
             if backend.offers("compile") and like.library is not backend._library:
                 likes[path] = Like(backend._library, backend._placement, "array")
@@ -133,7 +139,7 @@ class _Cache:
         self._has_warned = False
         self._lock = threading.Lock()
 
-    def programs(self, objective: Objective, backend: Selector) -> _Programs:
+    def __call__(self, objective: Objective, backend: Selector) -> _Programs:
         with self._lock:
             for programs in self._kept:
                 if programs.serves(objective, backend):
@@ -146,6 +152,9 @@ class _Cache:
                 )
             self._kept = [_Programs(objective, backend), *self._kept][:_KEPT_OBJECTIVES]
             return self._kept[0]
+
+
+register_node(_Cache, None)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -225,7 +234,7 @@ def compute_gradients(
     (array([-2., -4.]), np.float64(5.0))
     """
     _require_train_state(ts, "compute_gradients(objective, backend, ts, data)")
-    prepared = ts._cache.programs(objective, backend).gradient
+    prepared = ts._cache(objective, backend).gradient
     (loss, (state, stats)), grads = prepared(ts.params, ts.model, ts.state, data)
     return grads, loss, stats, TrainState(ts.model, ts.params, state, ts.opt_state, ts._cache)
 
@@ -257,7 +266,7 @@ def train_step(
     (np.float64(5.0), array([0.5, 1. ]), 1)
     """
     _require_train_state(ts, "train_step(objective, backend, ts, data)")
-    programs = ts._cache.programs(objective, backend)
+    programs = ts._cache(objective, backend)
     opt = programs.settled(ts.opt_state, ts.params)
     flat = Flat(ts.params, "params")
     plan = opt._next_step(flat.leaves)

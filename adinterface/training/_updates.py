@@ -105,7 +105,8 @@ def _working_dtype(dtype: DType) -> DType:
     return dtype if dtype.itemsize > 2 else np.dtype(np.float32)
 
 
-def moment_like(leaf: Any) -> Like:
+def array_like(leaf: Any) -> Like:
+    """The kind of a leaf, but an array even at shape `()`."""
     return kind_of(leaf)._replace(form="array")
 
 
@@ -139,7 +140,7 @@ def start(
             leaf = parameters.leaves[slot]
             shape, dtype = spec_of(leaf)
             moments[path] = tuple(
-                moment_like(leaf).make(np.zeros(shape, _working_dtype(dtype)), fresh=True)
+                array_like(leaf).make(np.zeros(shape, _working_dtype(dtype)), fresh=True)
                 for _ in range(optimizer._moments)
             )
     if not moments:
@@ -267,7 +268,7 @@ def advance(step: Step, work: Sequence[Work]) -> tuple[list[Array], Moments]:
     weights = [as_kind(new[0], kind_of(w.weight), fresh=True) for w, new in zip(work, results, strict=True)]
     moments = {
         item.path: tuple(
-            as_kind(moment, moment_like(old), fresh=True)
+            as_kind(moment, array_like(old), fresh=True)
             for moment, old in zip(new[1:], step.moments[item.path], strict=True)
         )
         for item, new in zip(work, results, strict=True)
@@ -325,7 +326,7 @@ def _checked(opt: OptimizerState, parameters: Parameters, grads: Any) -> tuple[S
     step = opt._next_step(parameters.leaves)
     work = work_for(parameters, grads, step)
     if current() is None:
-        step = step._replace(moments=opt._moved({w.path: moment_like(w.weight) for w in work})._moments)
+        step = step._replace(moments=opt._moved({w.path: array_like(w.weight) for w in work})._moments)
     return step, work
 
 

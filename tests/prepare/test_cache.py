@@ -242,6 +242,12 @@ def test_it_can_be_called_inside_another_transformation(engine):
         assert jax.jit(p)(jnp.array([1.0, 2.0])).tolist() == [3, 12]
 
 
+def test_a_prepared_operator_can_be_a_constant(compiler):
+    inner = ad.prepare(ad.gradient, lambda x: x**3, compiler, 1.0)
+    p = ad.prepare(ad.gradient, lambda x, g: g(x), compiler, 1.0, inner)
+    assert p(2.0, inner) == 12 and p.info.compiled
+
+
 def test_it_pickles_without_its_programs():
     p = pickle.loads(pickle.dumps(ad.prepare(ad.gradient, weighted, ad.AutoNumPy(), 1.0, 1.0)))
     assert p(2.0, 3.0) == 12 and p.info.compiled

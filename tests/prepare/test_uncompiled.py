@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import scipy.interpolate
 import scipy.sparse
+import torch
 
 import adinterface as ad
 from support import assert_close
@@ -164,6 +165,16 @@ def test_a_backend_with_no_compiler_does_not_warn(backend):
     p = ad.prepare(ad.gradient, branches, backend, np.ones(2))
     assert_close(p(np.array([1.0, 2.0])), [2.0, 4.0])
     assert not p.info.compiled and "no compiler" in p.info.reason and p.info.preparations == 1
+
+
+def test_raw_torch_code_follows_its_arguments():
+    def f(p, c):
+        return (c["scale"] * p["w"] ** p["power"]).sum()
+
+    w, out = torch.tensor([1.0, 2.0]), {"w": torch.zeros(2), "power": None}
+    p = ad.prepare(ad.gradient, f, ad.AutoTorch(), {"w": w, "power": 2}, {"scale": 1.0})
+    assert p({"w": 2 * w, "power": 2}, {"scale": 0.5})["w"].tolist() == [2, 4]
+    assert p({"w": w, "power": 3}, {"scale": w}, out=out)["w"] is out["w"] and out["w"].tolist() == [3, 24]
 
 
 def test_a_prepared_vjp_says_what_to_prepare_instead(compiler):

@@ -133,6 +133,18 @@ def test_a_module_on_another_framework_s_backend_is_refused():
             call(ad.gradient, loss, ad.AutoNumPy(), model, data)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_scripted_and_lazy_modules_are_refused_but_a_scripted_constant_works():
+    scripted, data = torch.jit.script(nn.Linear(2, 1)), torch.ones(2)
+    for inner, message in (scripted, "at 0 is compiled with TorchScript"), (nn.LazyLinear(1), "at 0 is lazy"):
+        with pytest.raises(ad.StructureError, match=message):
+            ad.gradient(loss, TORCH, nn.Sequential(inner), data)
+    for call in directly, prepared:
+        assert torch.equal(
+            call(ad.gradient, lambda x, m: m(x).sum(), TORCH, data, scripted), scripted.weight[0]
+        )
+
+
 def test_a_compiled_module_follows_its_mode_its_weights_and_its_buffers(monkeypatch):
     # The recorded graph is what is under test, and Inductor would take a minute.
     monkeypatch.setattr(torch, "compile", lambda graph, **options: graph)

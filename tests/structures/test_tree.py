@@ -107,6 +107,14 @@ def test_the_functions_keep_a_framework_s_arrays_and_serve_raw_code(make, backen
     assert g["w"].tolist() == [2, 4] and g["b"] == 6
 
 
+def test_a_tensor_shares_no_memory_with_its_vector():
+    x = torch.ones(2)
+    vector, unravel = ad.tree.ravel(x)
+    back = unravel(vector)
+    vector += 1
+    assert x.tolist() == back.tolist() == [1, 1]
+
+
 def test_float64_jax_arrays_stay_float64():
     with jax.enable_x64(True):
         tree = [jnp.array([1 + 2.0**-40])]

@@ -21,7 +21,8 @@ def test_two_jax_devices_keep_their_sharding_and_give_the_single_device_result()
     assert output_of(HERE / "sharded.py") == "sharded on 2 devices\n"
 
 
-def test_two_gloo_processes_give_the_single_process_result():
+def test_two_gloo_processes_give_the_single_process_result(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLE.parent)
     example = runpy.run_path(str(EXAMPLE))
     params, data = example["problem"]()
     ts = TrainState.create(None, params, None, Adam(0.02))

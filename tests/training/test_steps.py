@@ -84,6 +84,15 @@ def test_a_framework_s_arrays_stay_its_own_on_every_engine(engine, make):
     assert ts.params.tolist() == [3, 0]
 
 
+def test_a_step_is_one_graph_for_torch_compile(monkeypatch):
+    graphs = []
+    # The recorded graph is what is under test, and Inductor would take a minute.
+    monkeypatch.setattr(torch, "compile", lambda graph, **options: graphs.append(graph) or graph)
+    ts = run_steps(ad.AutoTorch(compile=True), create(SGD(0.1, momentum=0.5)), 2)
+    assert_close(ts.params["w"], [1.0, -1.84])
+    assert len(graphs) == 1 and ts.params["w"] is ts.params["again"]
+
+
 def test_finite_differences_train_too():
     ts = run_steps(ad.AutoFiniteDiff(), create(SGD(0.1)), 1)
     assert_close(ts.params["w"], [1.0, -0.4])
@@ -116,6 +125,40 @@ def test_the_objective_may_write_into_its_state(engine):
     first = TrainState.create(None, np.ones(1), {"count": np.zeros(1)}, SGD(0.1))
     assert run_steps(engine, first, 3, counts).state["count"] == 3
     assert first.state == {"count": 0}
+
+
+def test_a_counter_in_the_state_does_not_prepare_at_each_step(engine):
+    runs = []
+
+    def counts(model, params, state, data):
+        runs.append(1)
+        new = {"steps": state["steps"] + 1, "positive": state["positive"] + np.sum(params > 0)}
+        return np.sum(params ** state["power"]), state | new, None
+
+    ts = TrainState.create(None, np.ones(2), {"steps": 0, "positive": 0, "power": 2}, SGD(0.1))
+    ts = run_steps(engine, ts, 5, counts)
+    assert ts.state == {"steps": 5, "positive": 10, "power": 2} and type(ts.state["power"]) is int
+    assert len(runs) == (2 if engine.name in ("numpy", "jax") else 5)
+
+
+def test_a_jax_key_in_the_state_gives_new_noise_at_each_step():
+    runs = []
+
+    def noisy(model, params, key, data):
+        runs.append(1)
+        key, draw = jax.random.split(key)
+        return params * jax.random.normal(draw, dtype=params.dtype), key, None
+
+    ts = run_steps(
+        ad.AutoJAX(), TrainState.create(None, jnp.zeros(()), jax.random.key(0), SGD(1.0)), 2, noisy
+    )
+    ts = run_steps(ad.AutoJAX(), pickle.loads(pickle.dumps(ts)), 1, noisy)
+    key, expected = jax.random.key(0), 0.0
+    for _ in range(3):
+        key, draw = jax.random.split(key)
+        expected -= jax.random.normal(draw)
+    assert_close(ts.params, expected, rtol=1e-6)
+    assert len(runs) == 2
 
 
 def test_a_nan_in_the_state_or_the_statistics_reaches_no_parameter(engine):
