@@ -2,7 +2,9 @@ site_name: adinterface
 site_description: Differentiate one function with JAX, PyTorch, autograd, or a native engine on NumPy and CuPy.
 strict: true
 use_directory_urls: false # The built site can be read from disk.
-exclude_docs: _tools/
+exclude_docs: |
+  *.py
+  _tools/
 hooks: [docs/_tools/inclusions.py]
 watch: [README.md, examples]
 
@@ -39,6 +41,7 @@ plugins:
             extensions: [docs/_tools/doctests.py]
             docstring_section_style: list
             filters: ["!^_"]
+            line_length: 100
             members_order: source
             merge_init_into_class: true
             separate_signature: true
@@ -56,13 +59,13 @@ nav:
   - Use:
       - Operators: operators.md
       - Structures and ties: structures.md
-      - Portable and raw code: code.md
+      - Writing f: code.md
       - Supported functions: functions.md
-      - Beyond NumPy: ops.md
+      - Layers and linear algebra: ops.md
       - Preparation: preparation.md
       - Training: training.md
       - Mixing and custom rules: mixing.md
-      - The GPU: gpu.md
+      - On a GPU: gpu.md
       - Performance: performance.md
       - Limits and errors: limits.md
   - Extend:
