@@ -22,9 +22,6 @@ FUNCTIONS.update(
     {
         np.shape: lambda a: a.shape,
         np.ndim: lambda a: a.ndim,
-        np.size: lambda a, axis=None: (
-            a.size if axis is None else math.prod(a.shape[i] for i in as_shape(axis))
-        ),
         np.iscomplexobj: lambda x: x.dtype.kind == "c",
         np.isrealobj: lambda x: x.dtype.kind != "c",
     }
@@ -32,9 +29,14 @@ FUNCTIONS.update(
 
 
 def as_shape(shape: Any) -> Shape:
-    if type(shape) is int:
-        return (shape,)
-    return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    if type(shape) is tuple or (type(shape) is not int and np.iterable(shape)):
+        return tuple(map(operator.index, shape))
+    return (operator.index(shape),)
+
+
+@implements(np.size)
+def _size(a: Array, axis: Any = None) -> int:
+    return math.prod(a.shape if axis is None else [a.shape[i] for i in as_shape(axis)])
 
 
 def is_fortran(a: Array, order: Any, allowed: str = "CFAK") -> bool:

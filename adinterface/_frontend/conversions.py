@@ -27,12 +27,13 @@ _FIELD_REMEDY = (
     "functions (np.exp, not math.exp)."
 )
 _ARRAY_REMEDY = (
-    "To store it, make the target with np.zeros_like(x). For a list, as in np.mean(items), pass np.stack(items). "
-    "`import adinterface.numpy as np` mends both. For a function that has no rule, see ad.custom_rule."
+    "To store it, make the target with np.zeros_like(x). For a list, as in np.mean(items), pass "
+    "np.stack(items). `import adinterface.numpy as np` mends both. For a function that has no rule, see "
+    "ad.custom_rule."
 )
 _PLAIN_NEED = (
-    "A conversion to a plain array (for np.asarray, use adinterface.numpy's; for table[index], pass the table "
-    "as a constant too)"
+    "A conversion to a plain array (for np.asarray, use adinterface.numpy's; for table[index], pass the "
+    "table as a constant too)"
 )
 
 
@@ -88,7 +89,7 @@ def _whole(function: Callable[[Any], int]) -> Callable[[TracedArray], int]:
     return lambda x: function(to_host(x, f"{function.__name__}(x)")[()])
 
 
-def _round(x: TracedArray, ndigits: int | None = None) -> Any:
+def _round(x: Array, ndigits: int | None = None) -> Any:
     if x._form == "array":
         raise TypeError("type numpy.ndarray doesn't define __round__ method")
     if ndigits is None:

@@ -19,13 +19,14 @@ from adinterface._libraries import Array
 from adinterface._scope import require_alive, to_host
 from adinterface._traced import TracedArray
 
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE: Any = np._NoValue
 
 # Constructors, which dispatch only on `like=`.
-_TAKE_LIKE = frozenset(
-    {np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.fromiter}
-    | {np.empty, np.zeros, np.ones, np.full, np.arange, np.eye, np.identity, np.tri}
+_CONSTRUCTORS = (
+    "array asarray asanyarray ascontiguousarray asfortranarray fromiter empty zeros ones full arange eye "
+    "identity tri"
 )
+_TAKE_LIKE = frozenset(getattr(np, name) for name in _CONSTRUCTORS.split())
 
 
 def no_rule(name: str) -> TraceError:

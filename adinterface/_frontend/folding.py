@@ -99,6 +99,8 @@ def _fold(ufunc: Any, x: Array, axes: Shape, start: Array | None) -> Array:
         if start is not None:
             x = p.concat(p.broadcast_to(start, shape=(*x.shape[:-1], 1)), x, axis=x.ndim - 1)
         return _in_order(ufunc, x, -1)[-1]
+    if ufunc is np.hypot:
+        x = np.abs(x)  # A single element is combined with the identity too.
     if ufunc is np.add and x.dtype == BOOL:
         primitive = p.max
     if primitive is None or (x.dtype.kind == "c" and ufunc is not np.add) or not axes:

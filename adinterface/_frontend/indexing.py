@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -90,6 +91,10 @@ class _Advanced(NamedTuple):
         return with_shape(unpermute(part, order), self.rows.shape + table.shape[1:])
 
 
+_Parsed: TypeAlias = tuple[_Basic, _Advanced | None, bool]
+_BOUNDS = frozenset({int, type(None)})
+
+
 def _out_of_bounds(index: object, axis: int, size: int) -> IndexError:
     return IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
 
@@ -150,8 +155,27 @@ def in_bounds(index: Array, axis: int, size: int) -> Array:
     return np.where(valid, np.where(index < 0, index + size, index), 0)
 
 
-def _parse(shape: Shape, key: Any) -> tuple[_Basic, _Advanced | None, bool]:
+def _parse(shape: Shape, key: Any) -> _Parsed:
     """An index as a basic part, then an advanced part; and whether it gives a scalar."""
+    items: list[Any] = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            item = item.start, item.stop, item.step
+            if not _BOUNDS.issuperset(map(type, item)):
+                return _parse_anew(shape, key)
+        elif type(item) is not int and item is not None and item is not Ellipsis:
+            return _parse_anew(shape, key)
+        items.append(item)
+    return _parse_basic(shape, *items)
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse_basic(shape: Shape, *items: Any) -> _Parsed:
+    """Slices come as tuples, since they cannot be hashed before Python 3.12."""
+    return _parse_anew(shape, tuple(slice(*item) if type(item) is tuple else item for item in items))
+
+
+def _parse_anew(shape: Shape, key: Any) -> _Parsed:
     items = [_item(item) for item in key] if isinstance(key, tuple) else [_item(key)]
     used = sum(map(_axes_used, items))
     ellipses = sum(item is Ellipsis for item in items)
@@ -230,7 +254,11 @@ def getitem(x: Array, key: Any) -> Array:
         return p.slice(x, region=p.Region((key,)))
     basic, advanced, is_scalar = _parse(x.shape, key)
     if advanced is None:
-        return fresh(basic.read(x)) if is_scalar else view(x, basic.read, basic.write)
+        return (
+            (fresh(x) if basic.region is None else basic.read(x))
+            if is_scalar
+            else view(x, basic.read, basic.write)
+        )
     result = advanced.read(basic.read(x))
     if type(result) is TracedArray:
         # NumPy lays the indexed axes out first, wherever they stand in the result.

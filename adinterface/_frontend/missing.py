@@ -91,7 +91,7 @@ implements(np.nanstd)(statistics.root_of(nanvar))
 
 @computes(np.nanquantile)
 def nanquantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
-    return statistics.quantiles(a, q, axis, method, keepdims, skips_nan=True)
+    return statistics.quantiles(statistics.as_real(a), q, axis, method, keepdims, skips_nan=True)
 
 
 @computes(np.nanpercentile)
@@ -103,4 +103,4 @@ def nanpercentile(
 
 @computes(np.nanmedian)
 def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return nanquantile(a, 0.5, axis, keepdims=keepdims)
+    return statistics.quantiles(a, 0.5, axis, "linear", keepdims, skips_nan=True)

@@ -49,7 +49,7 @@ def sinc(x: Array) -> Array:
     # The quotient's derivatives cancel near zero, where the series has none of that trouble.
     is_small = abs(y) < 0.25
     far, square = np.where(is_small, 1, y), np.square(np.where(is_small, y, 0))
-    series = 1
+    series: Array = 1
     for n in range(12, 0, -2):
         series = 1 - square / (n * (n + 1)) * series
     return np.where(is_small, series, np.sin(far) / far)

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from adinterface import _primitives as p
 from adinterface._frontend.axes import flat, merged, permute
+from adinterface._frontend.basics import mutable
 from adinterface._frontend.joining import padded_shape
 from adinterface._frontend.operands import as_array, fresh, promote
 from adinterface._frontend.registry import computes, implements
@@ -51,8 +52,12 @@ def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Array:
     return with_shape(product, shape)
 
 
-@computes(np.tensordot)
+@implements(np.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    return mutable(_contracted(a, b, axes))
+
+
+def _contracted(a: Any, b: Any, axes: Any) -> Array:
     a, b = as_array(a), as_array(b)
     first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     first, second = normalize_axis_tuple(first, a.ndim), normalize_axis_tuple(second, b.ndim)
@@ -70,13 +75,13 @@ def dot(a: Any, b: Any) -> Array:
     a, b = as_array(a), as_array(b)
     if not a.shape or not b.shape:
         return np.multiply(a, b)
-    return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+    return matmul(a, b) if b.ndim <= 2 else _contracted(a, b, (-1, -2))
 
 
 @implements(np.inner)
 def inner(a: Any, b: Any) -> Array:
     a, b = as_array(a), as_array(b)
-    return tensordot(a, b, (-1, -1)) if a.shape and b.shape else np.multiply(a, b)
+    return _contracted(a, b, (-1, -1)) if a.shape and b.shape else np.multiply(a, b)
 
 
 def _conjugate(x: Array) -> Array:

@@ -35,7 +35,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
         size = x.shape[i]
         if size and not isinstance(step, np.generic):
             x = pick(x, (np.arange(size) - p.cast(step, INDEX)) % size, i)
-        elif size and (cut := -int(step) % size):  # type: ignore[arg-type]
+        elif size and (cut := -int(step) % size):
             x = p.concat(part(x, i, cut, size), part(x, i, 0, cut), axis=i)
     return x
 
@@ -150,6 +150,18 @@ def _border(x: Array, axis: int, side: int, width: int, mode: str, option: Any) 
     return np.full_like(x, option, shape=(*x.shape[:axis], width, *x.shape[axis + 1 :]))
 
 
+def _reflected_oddly(x: Array, axis: int, width: int, mode: str) -> Array:
+    """`x` continued by `width` elements, each mirrored through the value at the edge."""
+    skipped = int(mode == "reflect")
+    while width:
+        size = x.shape[axis]
+        count = min(width, size - skipped)
+        mirrored = p.flip(part(x, axis, size - skipped - count, size - skipped), axes=(axis,))
+        x = p.concat(x, p.cast(2 * part(x, axis, size - 1, size) - mirrored, x.dtype), axis=axis)
+        width -= count
+    return x
+
+
 def _pad_widths(pad_width: Any, rank: int) -> list[list[int]]:
     if isinstance(pad_width, dict):
         by_axis = {normalize_axis_index(axis, rank): width for axis, width in pad_width.items()}
@@ -184,10 +196,10 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
             continue
         if not size and mode != "constant":
             raise ValueError(f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'")
-        if option == "odd" if isinstance(option, str) else False:
-            # Odd reflection is linear, with whole coefficients that NumPy works out.
-            matrix = np.pad(np.eye(size, dtype=x.dtype), (pair, (0, 0)), mode, reflect_type="odd")
-            x = np.moveaxis(np.tensordot(matrix, x, (1, axis)), 0, axis)
+        if isinstance(option, str) and option == "odd" and size > 1:
+            after = _reflected_oddly(x, axis, pair[1], mode)
+            before = _reflected_oddly(p.flip(x, axes=(axis,)), axis, pair[0], mode)
+            x = p.concat(p.flip(part(before, axis, size, size + pair[0]), axes=(axis,)), after, axis=axis)
         elif mode in ("edge", "wrap", "reflect", "symmetric"):
             x = pick(x, np.pad(np.arange(size), pair, mode), axis)
         else:
@@ -198,16 +210,22 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
     return x
 
 
+def _lower(x: Array, k: int) -> Array:
+    if not x.shape:
+        raise TypeError("A triangle needs an array of at least one dimension")
+    return np.tri(x.shape[-2:][0], x.shape[-1], k, bool)
+
+
 @implements(np.tril)
 def tril(m: Any, k: int = 0) -> Array:
     x = as_array(m)
-    return p.where(np.tri(*x.shape[-2:], k=k, dtype=bool), x, p.full(x, (), 0))
+    return p.where(_lower(x, k), x, p.full(x, (), 0))
 
 
 @implements(np.triu)
 def triu(m: Any, k: int = 0) -> Array:
     x = as_array(m)
-    return p.where(np.tri(*x.shape[-2:], k=k - 1, dtype=bool), p.full(x, (), 0), x)
+    return p.where(_lower(x, k - 1), p.full(x, (), 0), x)
 
 
 def _diagonal_span(rows: int, columns: int, offset: int) -> range:

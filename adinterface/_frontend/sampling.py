@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from adinterface import _primitives as p
-from adinterface._checks import check
+from adinterface._checks import assume, check
 from adinterface._frontend.axes import along, flat, part, pick, reduced_shape
 from adinterface._frontend.operands import as_array, as_inexact, fresh, operand, promote, result_type
 from adinterface._frontend.registry import computes, implements
@@ -128,7 +128,7 @@ def _slopes(y: Array, axis: int, spacing: Any, edge_order: int) -> Array:
     if np.ndim(spacing) and np.shape(spacing) != (size,):
         raise ValueError("distances must be scalars, or match the length of the corresponding dimension")
     steps = diff(as_inexact(spacing)) if np.ndim(spacing) else np.broadcast_to(spacing, size - 1)
-    steps = along(p.cast(steps, real_dtype(y.dtype)), axis, y.ndim)
+    steps = along(p.cast(steps, y.dtype if steps.dtype.kind == "c" else real_dtype(y.dtype)), axis, y.ndim)
     chords = diff(y, axis=axis) / steps
     (right, left), (after, before) = _neighbours(chords, axis), _neighbours(steps, axis)
     # Half the second derivative of the parabola through three neighbours.
@@ -208,6 +208,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     width, is_below, is_above = pick(xp, high) - x0, x < xp[0], x > xp[last]
     share = (np.where(is_below | is_above, x0, x) - x0) / np.where(width == 0, 1, width)
     inside = np.where(width == 0, y1, y0 + (y1 - y0) * share)
+    # A knot keeps its own value, even beside one that is not finite.
+    inside = np.where(np.isfinite(inside), inside, np.where(share == 0, y0, np.where(share == 1, y1, inside)))
     outside = np.where(is_below, fp[0] if left is None else left, fp[last] if right is None else right)
     return p.cast(np.where(is_below | is_above, outside, inside), fp.dtype)
 
@@ -240,7 +242,14 @@ def _correlation(a: Array, taps: Array, mode: str) -> Array:
     margins = {"valid": (0, 0), "same": (len(taps) // 2, reach - len(taps) // 2), "full": (reach, reach)}
     if mode not in margins:
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
-    return _sliding_products(np.pad(a, margins[mode]), taps)
+    before, after = margins[mode]
+    if mode == "valid" or assume(np.isfinite(taps)):
+        return _sliding_products(np.pad(a, (before, after)), taps)
+    # The margins must not meet a tap that would turn their zeros into NaN.
+    count = len(a) + before + after - reach
+    return functools.reduce(
+        np.add, (np.pad(a * tap, (before, after))[k : k + count] for k, tap in enumerate(taps))
+    )
 
 
 @computes(np.correlate)

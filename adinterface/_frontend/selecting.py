@@ -15,6 +15,7 @@ from adinterface._checks import assume, check
 from adinterface._frontend.axes import flat, pick
 from adinterface._frontend.operands import as_array, values_of
 from adinterface._frontend.registry import implements
+from adinterface._frontend.statistics import as_real
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import BOOL
 from adinterface._primitives.reductions import INDEX
@@ -80,7 +81,7 @@ def unique(
 
 def _standard_unique(function: Any, *wanted: bool) -> None:
     result_type = type(function(np.empty(0)))
-    implements(function)(lambda x: result_type(*unique(x, *wanted, equal_nan=False)))  # type: ignore[arg-type]
+    implements(function)(lambda x: result_type(*unique(x, *wanted, equal_nan=False)))
 
 
 _standard_unique(np.unique_all, True, True, True)
@@ -110,7 +111,8 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
 
 @implements(np.histogram_bin_edges)
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
-    x = as_array(a)
+    x = as_real(a)
+    x = p.cast(x, np.dtype(np.uint8)) if x.dtype == BOOL else x
     if isinstance(bins, str):
         bins = len(np.histogram_bin_edges(values_of(x, "The number of bins"), bins, range, weights)) - 1
     if np.ndim(bins):
@@ -123,7 +125,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
         raise ValueError("`bins` must be positive, when an integer")
     low, high = range if range is not None else (np.min(x), np.max(x)) if x.size else (0, 1)
     check(
-        np.isfinite(high - low) & (low <= high),
+        np.isfinite(low) & np.isfinite(high) & (low <= high),
         lambda: ValueError("The range must be finite, and increasing"),
     )
     margin = np.where(low == high, 0.5, 0.0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,14 +30,19 @@ def reshape(a: Array, shape: Any, order: Any = "C", *, copy: bool | None = None)
         return result
     if order != "C" and is_fortran(a, order, "CFA"):
         return transpose(reshape(transpose(a), wanted[::-1]))
-    unknown = [axis for axis, size in enumerate(wanted) if size < 0]
-    if len(unknown) > 1:
+    return reshaped(a, _resolved(wanted, a.size))
+
+
+@functools.lru_cache(maxsize=1024)
+def _resolved(wanted: Shape, size: int) -> Shape:
+    unknown = sum(length < 0 for length in wanted)
+    if unknown > 1:
         raise ValueError("can only specify one unknown dimension")
-    known = math.prod(size for size in wanted if size >= 0)
-    final = tuple(a.size // known if size < 0 and known else size for size in wanted)
-    if math.prod(final) != a.size or (unknown and not known):
-        raise ValueError(f"cannot reshape array of size {a.size} into shape {wanted}")
-    return reshaped(a, final)
+    known = math.prod(length for length in wanted if length >= 0)
+    shape = tuple(size // known if length < 0 and known else length for length in wanted)
+    if math.prod(shape) != size or (unknown and not known):
+        raise ValueError(f"cannot reshape array of size {size} into shape {wanted}")
+    return shape
 
 
 @implements(np.ravel)

@@ -112,7 +112,7 @@ def _observation_weights(weights: Any, name: str, count: int) -> Array:
     w = p.cast(as_array(weights), np.dtype(float))
     if w.shape != (count,):
         raise RuntimeError(f"incompatible numbers of samples and {name}")
-    check(w >= 0, lambda: ValueError(f"{name} cannot be negative"))
+    check(~(w < 0), lambda: ValueError(f"{name} cannot be negative"))
     if name == "fweights":
         check(w == np.rint(w), lambda: TypeError("fweights must be integer"))
     return w
@@ -201,8 +201,6 @@ def _rank(q: Array, count: Any, method: str) -> Array:
 def quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, *, skips_nan: bool = False) -> Array:
     """`np.quantile`, or `np.nanquantile`."""
     x, q = as_array(a), operand(q)
-    if x.dtype.kind == "c":
-        raise TypeError("a must be an array of real numbers")
     dtype = x.dtype if method in _DISCRETE else result_type(as_inexact(x), q)
     q = p.cast(as_array(q), np.dtype(float))
     check((q >= 0) & (q <= 1), lambda: ValueError("Quantiles must be in the range [0, 1]"))
@@ -235,6 +233,13 @@ def _spoiled_by_nan(result: Array, ordered: Array) -> Array:
     return np.where(np.isnan(part(ordered, -1, size - 1, size)), np.nan, result)
 
 
+def as_real(a: Any) -> Array:
+    x = as_array(a)
+    if x.dtype.kind == "c":
+        raise TypeError("a must be an array of real numbers")
+    return x
+
+
 def as_fraction(percent: Any) -> Any:
     percent = operand(percent)
     check((percent >= 0) & (percent <= 100), lambda: ValueError("Percentiles must be in the range [0, 100]"))
@@ -243,12 +248,12 @@ def as_fraction(percent: Any) -> Any:
 
 @computes(np.quantile)
 def quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
-    return quantiles(a, q, axis, method, keepdims)
+    return quantiles(as_real(a), q, axis, method, keepdims)
 
 
 @computes(np.percentile)
 def percentile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
-    return quantiles(a, as_fraction(q), axis, method, keepdims)
+    return quantiles(as_real(a), as_fraction(q), axis, method, keepdims)
 
 
 @computes(np.median)

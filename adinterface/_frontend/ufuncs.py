@@ -35,13 +35,17 @@ UFUNCS.update(
     right_shift=p.bitwise_right_shift,
     positive=fresh,
     reciprocal=lambda x: p.cast(1 / x, x.dtype),
-    log2=lambda x: p.log(x) / math.log(2),
-    log10=lambda x: p.log(x) / math.log(10),
+    log2=lambda x: np.log(x) / math.log(2),
+    log10=lambda x: np.log(x) / math.log(10),
     exp2=lambda x: 2**x,
-    conjugate=lambda x: p.conj(x) if x.dtype.kind == "c" else fresh(x),
-    logical_not=lambda x: p.bitwise_invert(p.cast(x, BOOL)),
-    isnan=lambda x: p.not_equal(x, x),
+    logical_not=lambda x: ~p.cast(x, BOOL),
+    isnan=lambda x: x != x,
 )
+
+
+@ufunc("conjugate")
+def _conjugate(x: Array) -> Array:
+    return p.conj(x) if x.dtype.kind == "c" else fresh(x)
 
 
 def _or_logical(arithmetic: p.Primitive, logical: p.Primitive) -> Callable[[Array, Array], Array]:
@@ -175,8 +179,8 @@ def _ldexp(x: Array, exponent: Array) -> Array:
 UFUNCS.update(
     fmax=_skipping_nan(_maximum),
     fmin=_skipping_nan(_minimum),
-    divmod=lambda a, b: (p.floor_divide(a, b), p.remainder(a, b)),
-    logaddexp2=lambda a, b: p.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    divmod=lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)),
+    logaddexp2=lambda a, b: np.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
     **dict.fromkeys(["deg2rad", "radians"], lambda x: x * (math.pi / 180)),
     **dict.fromkeys(["rad2deg", "degrees"], lambda x: x * (180 / math.pi)),
 )

@@ -87,7 +87,8 @@ def reshaped(x: Array, shape: Shape, *, needs_contiguity: bool = False) -> Array
     if type(x) is not TracedArray:
         return x.reshape(shape)
     old, certain = x.shape, True
-    if needs_contiguity or [n for n in old if n != 1] != [n for n in shape if n != 1]:
+    may_copy = x._view is not None or x._permuted
+    if may_copy and (needs_contiguity or [n for n in old if n != 1] != [n for n in shape if n != 1]):
         layout = layout_of(x)
         if layout is None:
             certain = False

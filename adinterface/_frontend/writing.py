@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from adinterface import _primitives as p
 from adinterface._frontend.axes import along, flat, pick
+from adinterface._frontend.basics import mutable
 from adinterface._frontend.folding import as_mask
 from adinterface._frontend.operands import as_array, operand, require_cast, result_type
 from adinterface._frontend.rearranging import bounded, index_along
@@ -34,7 +35,7 @@ def _writes(function: Callable[..., None]) -> Callable[[Callable[..., None]], Ca
                 return
             scope = innermost((*args, *keywords.values())) or current()
             assert scope is not None
-            copy = np.copy(scope.adopt(as_array(target)))
+            copy = mutable(scope.adopt(as_array(target)))
             write(copy, *args, **keywords)
             assign(target, copy)
 

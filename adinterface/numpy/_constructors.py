@@ -11,7 +11,7 @@ import numpy as np
 
 from adinterface._frontend import basics
 from adinterface._frontend.operands import as_array, holds_traced, promote, to_dtype
-from adinterface._frontend.views import layout_of, plain
+from adinterface._frontend.views import plain
 from adinterface._libraries import CUPY, NUMPY, Array, library_of
 from adinterface._scope import Scope, current, innermost
 from adinterface._traced import TracedArray
@@ -63,9 +63,9 @@ def _is_numeric(dtype: Any) -> bool:
     return np.dtype(dtype).kind not in "OSUMm" and np.dtype(dtype).fields is None
 
 
-def _lifted(scope: Scope, result: Any) -> Any:
+def lifted(scope: Scope, result: Any) -> Any:
     if isinstance(result, tuple):
-        return tuple(_lifted(scope, item) for item in result)
+        return tuple(lifted(scope, item) for item in result)
     if type(result) is np.ndarray and _is_numeric(result.dtype):
         return basics.mutable(scope.constant(result))
     return result
@@ -83,11 +83,11 @@ def _array(
     ndmin: int = 0,
 ) -> Array:
     if (dtype is not None and not _is_numeric(dtype)) or not holds_traced([object]):
-        return _lifted(scope, np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin))
-    x = as_array(object)
-    x = scope.adopt(x) if type(x) is not TracedArray else x
+        return lifted(scope, np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin))
+    x: Array = as_array(object)
+    x = scope.adopt(x) if library_of(x) else x
     result = to_dtype(x, x.dtype if dtype is None else np.dtype(dtype), scope)
-    is_laid_out = order not in ("C", "F") or x.flags[order] or (order == "C" and layout_of(x) is True)
+    is_laid_out = order not in ("C", "F") or x.flags[order]
     if copy or result is not object or result._form != "array" or not is_laid_out:
         if copy is False:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
@@ -148,7 +148,7 @@ def _made_by_numpy(name: str) -> None:
             )
             if args and library_of(args[0]) not in (None, NUMPY):
                 args = (scope.adopt(args[0]), *args[1:])
-        return _lifted(scope, getattr(np, name)(*args, **keywords))
+        return lifted(scope, getattr(np, name)(*args, **keywords))
 
 
 def _like(name: str) -> None:
@@ -190,7 +190,7 @@ class _Indexed:
         if scope is None:
             return self._original[key]
         if self._join is None or not holds_traced(items) or type(items[0]) is str:
-            return _lifted(scope, self._original[key])
+            return lifted(scope, self._original[key])
         return self._join(promote(*(np.r_[item] if type(item) is slice else item for item in items)))
 
 

@@ -161,7 +161,7 @@ SHAPES = [
     Row(np.can_cast, F32, np.float64),
     Row(np.common_type, F32, Z, via=lambda f, *arrays: np.dtype(f(*arrays)).itemsize),
     *each(
-        "may_share_memory shares_memory", M, via=lambda f, x: (f(x, x.T), f(x, x + 1), f(x[:, 0], x[:, 1]))
+        "may_share_memory shares_memory", M, via=lambda f, x: (f(x, x.T), f(x, x + 1), f(x[0, :2], x[0, 2:]))
     ),
     *each("array2string array_repr array_str", V, via=lambda f, x: type(f(x)) is str),
     Row(np.reshape, M, (2, -1)),
@@ -214,7 +214,7 @@ SHAPES = [
         for mode in ("constant", "edge", "wrap", "reflect", "symmetric", "linear_ramp", "mean", "median")
     ],
     Row(np.pad, V, 0),
-    Row(np.pad, V, (2, 5), "reflect", reflect_type="odd"),
+    *[Row(np.pad, V, (2, 13), mode, reflect_type="odd") for mode in ("reflect", "symmetric")],
     Row(np.pad, M, 1, "maximum", stat_length=2),
     Row(np.pad, M, ((1, 0), (0, 2)), constant_values=((1, 2), (3, 4))),
     *each("tril triu diag diagonal trace", M, 1),

@@ -138,10 +138,13 @@ def test_a_result_follows_its_argument_exactly_where_numpy_makes_a_view(row):
         results = call(row, inputs)
         for x in inputs:
             x[...] = 1
-        return results, [hasattr(y, "flags") and y.flags.c_contiguous for y in results]
+        contiguous = [hasattr(y, "flags") and y.flags.c_contiguous for y in results]
+        return results, contiguous, list(map(anp.isscalar, results))
 
     point = 0.0, inputs_of(row)
-    (results, contiguous), (expected, truly_contiguous) = ad.evaluate(f, ad.AutoNumPy(), point), f(point)
+    results, contiguous, scalars = ad.evaluate(f, ad.AutoNumPy(), point)
+    expected, truly_contiguous, true_scalars = f(point)
+    assert scalars == true_scalars
     # A reshape is taken for a view of whatever is believed to be contiguous.
     assert all(
         truth
@@ -170,6 +173,49 @@ def test_one_traced_argument_among_plain_ones(row, place):
         return score(call(drop_in, [*inputs[:place], x, *inputs[place + 1 :]]))
 
     assert_close(ad.gradient(f, ad.AutoNumPy(), inputs[place]), reference(row)[1][place], 1e-4, 1e-5)
+
+
+VARIANTS = {
+    "float32": lambda x: x.astype(np.float32),
+    "complex": lambda x: x + 1j * x**2,
+    "integer": lambda x: np.rint(4 * x).astype(np.int16),
+    "boolean": lambda x: x > 0,
+    "empty": lambda x: x[..., :0] if x.shape else x,
+    "transposed": np.asfortranarray,
+    "single": lambda x: x[..., :1] if x.shape else x,
+    "scalar": lambda x: np.array(x.flat[0]) if x.size else x,
+    "nonfinite": lambda x: np.where(np.arange(x.size).reshape(x.shape) == 1, np.nan, x),
+}
+
+# NumPy lets these through, but they have no meaning: unordered knots, a complex period, no bins.
+MEANINGLESS = {
+    "nonfinite": ("searchsorted", "interp", "histogram"),
+    "complex": ("interp", "histogram", "histogram_bin_edges"),
+    "boolean": ("quantile",),
+    "empty": ("histogram", "polymul"),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_other_dtypes_and_shapes_give_what_numpy_gives(variant):
+    wrong = []
+    for row in NUMPY_ROWS:
+        if row.function.__name__ in MEANINGLESS.get(variant, ()):
+            continue
+        inputs = [np.array(VARIANTS[variant](x)) if x.dtype == float else x for x in inputs_of(row)]
+        try:
+            expected = call(row, copy.deepcopy(inputs))
+        except (TypeError, ValueError, IndexError, RuntimeError, ZeroDivisionError):
+            continue
+        try:
+            results = ad.evaluate(objective([row]), ad.AutoNumPy(), (0.0, [inputs]))[1][0]
+            for actual, wanted in zip(results, map(np.asarray, expected), strict=True):
+                tolerance = max(np.finfo(np.result_type(wanted, 1.0)).eps * 30, 1e-5)
+                np.testing.assert_allclose(np.asarray(actual), wanted, tolerance, tolerance, strict=True)
+        except Exception as error:
+            wrong.append(f"{label(row)}: {error!r}")
+    assert wrong == []
 
 
 def test_the_table_covers_the_registry():

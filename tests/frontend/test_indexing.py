@@ -143,6 +143,7 @@ r = x.clip(2, 5) + x.clip(max=3) + x.round(1) + x.conj() + x.cumsum(1)
 r = x.sum(0, None, None, True) + x.max(0, None, True) + x.std(0, ddof=1) + x.take([0], 0, None, "clip")
 r = x.compress([True, False], 0).repeat(2).dot(2)
 r = x.sum(axis=3)
+r = np.interp([0, 0.5, 1, 2], [0, 1, 2], x[0, 0, :3] * [1, np.nan, 1])
 r = x.sum(dim=None)
 x[x[..., 0] > 5] = x[0, :1]
 r = x[:0].max()

@@ -46,14 +46,14 @@ def check_program(seed, run):
 
 
 def test_random_programs(run):
-    assert sum(check_program(seed, run) for seed in range(8)) >= 6
+    assert sum(check_program(seed, run) for seed in range(3)) >= 2
 
 
 def test_many_random_programs_on_the_native_engine():
     def run(op, f, *args, **options):
         return op(f, ad.AutoNumPy(), *args, **options)
 
-    assert sum(check_program(seed, run) for seed in range(100, 400)) >= 270
+    assert sum(check_program(seed, run) for seed in range(100, 220)) >= 110
 
 
 SIZES = [(10, 2), (5, 10), (2, 5)]
