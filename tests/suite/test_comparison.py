@@ -20,6 +20,7 @@ TOLERANCE = c.Tolerance.of(2.0**-52, 1, is_exact=True)
         ([A, 0.0], [A, None], r"g\[1\] is wrong"),
         ([None], [A], "not an ordinary array"),
         (A[None], A, "wrong shape"),
+        (1.0, np.float32(1), "wrong dtype"),
         (A * np.inf, A, "is wrong"),
         (A * np.nan, A * np.nan, "is NaN"),
         (1e-200 * A[::-1], 1e-200 * A, "is wrong"),

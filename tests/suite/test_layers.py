@@ -14,6 +14,11 @@ from support import assert_close, numerical_gradient
 X = np.random.default_rng(0).standard_normal((6, 3))
 
 
+class Hoard(L.Layer):
+    def __init__(self):
+        self.weights = {"w": X}
+
+
 def network():
     return L.Chain(
         L.Dense(3, 4, rng=1), L.BatchNorm(4, activation=np.tanh), L.Dropout(0.25, rng=2), L.Dense(4, 2, rng=3)
@@ -162,6 +167,7 @@ def test_attention_masks():
         (lambda: L.mse_loss(X[:, :1], X[:, 0]), ValueError, "Reshape"),
         (lambda: L.logit_cross_entropy(X, np.full(6, 3)), IndexError, "out of bounds"),
         (lambda: L.logit_cross_entropy(X, np.full(6, -1)), IndexError, "out of bounds"),
+        (lambda: L.setup(0, Hoard()), ad.StructureError, "Hoard.weights holds arrays"),
         (lambda: L.setup(network(), 0), TypeError, r"setup\(rng, model\)"),
         (
             lambda: L.apply(network(), X, *L.setup(0, network())[::-1]),

@@ -10,7 +10,7 @@ import numpy as np
 import adinterface as ad
 from adinterface_testsuite import _comparison
 from adinterface_testsuite._comparison import Tolerance
-from adinterface_testsuite._coordinates import is_array, like
+from adinterface_testsuite._coordinates import is_array
 from adinterface_testsuite._differences import BadScenario, Estimate
 from adinterface_testsuite._operators import PARTS, Operator
 from adinterface_testsuite._placement import Place
@@ -75,11 +75,6 @@ class Problem:
             self._right[name] = right
         return self._right[name]
 
-    def stale_buffer(self, place: Place) -> Any:
-        """An `out` that already holds numbers as large as the answer's."""
-        right = self.right(self.operator.parts[-1]).values
-        return place.put(ad.tree.map(lambda leaf: like(leaf, 7 + 2 * np.abs(leaf)), right))
-
     def tolerance(self, name: str) -> Tolerance:
         reference = self.reference
         order = PARTS[name].order if name in PARTS else 0
@@ -91,9 +86,11 @@ class Problem:
         """Raise `Mismatch` unless the parts are right and the arguments unchanged."""
         for (name, original), argument in zip(self._originals.items(), arguments, strict=True):
             _comparison.require_unchanged(name, argument, original)
+        # What is computed from a Python number comes back as one.
+        has_numbers = any(type(leaf) in (float, complex) for leaf in self.reference.xs.leaves)
         for name, actual in parts.items():
             right, label = self.right(name).values, "value" if name == "loss" else name
-            _comparison.compare(label, actual, right, self.tolerance(name))
+            _comparison.compare(label, actual, right, self.tolerance(name), allows_numbers=has_numbers)
             if name in PARTS and PARTS[name].is_like_x:
                 _comparison.require_like_x(label, actual, right, place)
             elif name != "aux" and (place == Place() or all(map(is_array, self.reference.xs.leaves))):

@@ -17,7 +17,7 @@ import adinterface as ad
 from adinterface_testsuite import _comparison
 from adinterface_testsuite._calls import Problem
 from adinterface_testsuite._comparison import Mismatch, Tolerance
-from adinterface_testsuite._coordinates import map_leaves, untied
+from adinterface_testsuite._coordinates import like, map_leaves, untied
 from adinterface_testsuite._differences import BadScenario
 from adinterface_testsuite._operators import OPERATORS, PARTS, Operator
 from adinterface_testsuite._placement import Place, Subject, fetch, place_of
@@ -112,6 +112,17 @@ class Trial:
         return self._result(operator=name, seconds=round(time.perf_counter() - start, 4), **fields)
 
 
+def _stale_buffer(result: Any) -> Any:
+    """An `out` with each leaf where that of a right result lives, and already full of numbers as large."""
+
+    def stale(leaf: Any) -> Any:
+        place, values = place_of(leaf), fetch(leaf)
+        filled = like(values, 7 + 2 * np.abs(values))
+        return like(leaf, filled) if place is None or place == Place() else place.put(filled)
+
+    return ad.tree.map(stale, result)
+
+
 class _Checks:
     """Each check raises if it does not pass. Later ones compare with the result of the first."""
 
@@ -168,7 +179,7 @@ class _Checks:
         self._call(self.place, has_aux=True)
 
     def out(self) -> None:
-        out = self.problem.stale_buffer(self.place)
+        out = _stale_buffer(self.first[self.highest])
         _comparison.require_holds(self.highest, self._call(self.place, out=out)[self.highest], out)
 
     def prepared(self) -> None:
@@ -194,7 +205,7 @@ class _Checks:
                 "was overwritten by a later call", error.path, error.expected, error.actual
             ) from None
 
-        out = None if place.library == "jax" else here.stale_buffer(place)
+        out = None if place.library == "jax" else _stale_buffer(first[self.highest])
         for _ in range(2):
             again = operator.name_parts(prepared(*arguments, out=out), has_aux)
             here.judge(again, arguments, place)

@@ -85,8 +85,13 @@ def _compare_numbers(path: str, actual: Any, expected: Any, tolerance: Tolerance
         raise Mismatch(problem, path + index, expected[worst], actual[worst])
 
 
-def compare(name: str, actual: Any, expected: Any, tolerance: Tolerance) -> None:
-    """Require the same structure, shapes and dtypes, and close numbers. A NaN is never close."""
+def compare(
+    name: str, actual: Any, expected: Any, tolerance: Tolerance, *, allows_numbers: bool = False
+) -> None:
+    """Require the same structure, shapes and dtypes, and close numbers. A NaN is never close.
+
+    With `allows_numbers`, a Python number, which has no width, may stand for a scalar of any.
+    """
     leaves = _paired(name, actual, expected)
     sizes = [
         np.abs(right * 1.0)
@@ -106,10 +111,11 @@ def compare(name: str, actual: Any, expected: Any, tolerance: Tolerance) -> None
             raise Mismatch(
                 "is not an ordinary array or number", path, type(right).__name__, type(leaf).__name__
             )
+        is_weak = allows_numbers and type(leaf) in (float, complex)
         leaf, right = fetch(leaf), np.asarray(right)
         if leaf.shape != right.shape:
             raise Mismatch("has the wrong shape", path, right.shape, leaf.shape)
-        if leaf.dtype != right.dtype:
+        if leaf.dtype != right.dtype and not (is_weak and leaf.dtype.kind == right.dtype.kind):
             raise Mismatch("has the wrong dtype", path, right.dtype, leaf.dtype)
         _compare_numbers(path, leaf, right, tolerance, floor)
 

@@ -63,7 +63,7 @@ def _linear_algebra(add: Family) -> None:
         definite(2)[::-1].copy(),
         gradient=lambda a: np.linalg.inv(a).T,
     )
-    add("singular determinant", np.linalg.det, normal(5, 4) @ normal(4, 5) / 2)
+    add("singular determinant", lambda a: 1 + np.linalg.det(a), normal(5, 4) @ normal(4, 5) / 2)
     add("cholesky", np.linalg.cholesky, definite(3))
     add("eigh", _spectrum, definite(3))
     add("svd", _polar, normal(3, 2))

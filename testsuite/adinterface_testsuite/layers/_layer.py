@@ -116,7 +116,19 @@ def _copied(value: Any, *, working: bool) -> Any:
     return layer
 
 
+def _hides_arrays(value: object) -> bool:
+    """Whether a container holds arrays or layers, at any depth."""
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return any(isinstance(item, Layer) or _is_array(item) or _hides_arrays(item) for item in items)
+
+
 def _members(layer: Layer, is_state: bool) -> Tree:
+    for name, value in vars(layer).items():
+        if _hides_arrays(value) and not _holds_layers(value):
+            raise ad.StructureError(
+                f"{type(layer).__name__}.{name} holds arrays or layers in a {type(value).__name__}, where they "
+                "would be missed.\nMake each an attribute, or keep layers in a flat list."
+            )
     static = {entry.name for entry in dataclasses.fields(layer) if entry.metadata.get("static")}
     return {
         name: value
