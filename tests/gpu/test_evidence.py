@@ -37,3 +37,8 @@ def test_the_real_cupy_with_no_gpu_fails_the_gpu_tests_and_says_why():
     done = run_pytest("test_engine.py", "-m", "gpu", "-x", CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 1
     assert "there is no NVIDIA driver" in done.stdout or "the driver sees no GPU" in done.stdout
+
+
+def test_on_the_real_wheel():
+    done = run_pytest("on_wheel.py")
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
