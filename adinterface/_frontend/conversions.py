@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from adinterface._errors import NotConcreteError
+from adinterface._errors import NotConcreteError, package_of
 from adinterface._frontend.axes import flat
 from adinterface._frontend.operands import limit_object_route
 from adinterface._frontend.registry import FUNCTIONS
@@ -31,6 +32,7 @@ _ARRAY_REMEDY = (
     "np.stack(items). `import adinterface.numpy as np` mends both. For a function that has no rule, see "
     "ad.custom_rule."
 )
+_PANDAS_REMEDY = "Take the values out of pandas first: df.to_numpy() @ x in place of df @ x."
 _PLAIN_NEED = (
     "A conversion to a plain array (for np.asarray, use adinterface.numpy's; for table[index], pass the "
     "table as a constant too)"
@@ -38,6 +40,8 @@ _PLAIN_NEED = (
 
 
 def _values(x: TracedArray, what: str) -> Any:
+    if package_of(sys._getframe(2)) == "pandas":
+        return plain(x, "A reduction of a pandas object", _PANDAS_REMEDY)
     return plain(x, what, _FIELD_REMEDY if x._form == "number" else _NUMBER_REMEDY)
 
 

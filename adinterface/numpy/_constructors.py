@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +14,7 @@ from adinterface._frontend.views import plain
 from adinterface._libraries import CUPY, NUMPY, Array, library_of
 from adinterface._scope import Scope, current, innermost
 from adinterface._traced import TracedArray
-from adinterface.numpy._forwarding import portable_scope
+from adinterface.numpy._forwarding import portable_scope, standing_for
 
 CONSTRUCTORS: dict[str, Any] = {}
 _MADE_BY_NUMPY = "arange linspace logspace geomspace eye identity tri indices diag meshgrid tile"
@@ -41,7 +40,6 @@ def _constructor(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]
     """Declare `traced(scope, *args, **keywords)` as what `np.<name>` does while portable code runs."""
 
     def declare(traced: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(getattr(np, name))
         def construct(*args: Any, **keywords: Any) -> Any:
             scope = portable_scope() or innermost(args)
             if scope is None:
@@ -52,8 +50,7 @@ def _constructor(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]
             keywords.pop("like", None)
             return traced(scope, *args, **keywords)
 
-        construct.__module__, construct.__qualname__ = "adinterface.numpy", name
-        CONSTRUCTORS[name] = construct
+        CONSTRUCTORS[name] = standing_for(getattr(np, name), construct, "adinterface.numpy", name)
         return traced
 
     return declare

@@ -27,6 +27,14 @@ def portable_scope() -> Scope | None:
     return scope if scope is not None and scope.style == "portable" else None
 
 
+def standing_for(original: Any, function: Callable[..., Any], module: str, name: str) -> Callable[..., Any]:
+    """`function` with the signature of NumPy's `original`, under a name by which pickle can find it."""
+    functools.update_wrapper(function, original, assigned=(), updated=())
+    function.__module__, function.__name__, function.__qualname__ = module, name, name
+    function.__doc__ = f"See `{module.removeprefix('adinterface.')}.{name}`."
+    return function
+
+
 def _whole(value: Any) -> Any:
     """NumPy does not look into a list or an object array for something to dispatch to."""
     return operand(value) if type(value) in (list, tuple, np.ndarray) and holds_traced([value]) else value
@@ -39,7 +47,6 @@ def _each_whole(value: Any) -> Any:
 def _accepting_lists(function: Callable[..., Any]) -> Callable[..., Any]:
     convert = _each_whole if function.__name__ in _TAKE_SEQUENCES.split() else _whole
 
-    @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
         if function is np.block or portable_scope() is None:
             return function(*args, **keywords)
@@ -60,8 +67,7 @@ def forwarder(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], 
             raise AttributeError(name)
         value = getattr(module, name)
         if type(value) is type(np.sum) and value in FUNCTIONS:
-            value = _accepting_lists(value)
-            value.__module__, value.__qualname__ = namespace["__name__"], name
+            value = standing_for(value, _accepting_lists(value), namespace["__name__"], name)
         namespace[name] = value
         return value
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as _numpy
 from adinterface.numpy._constructors import lifted as _lifted
 from adinterface.numpy._forwarding import forwarder as _forwarder
 from adinterface.numpy._forwarding import portable_scope as _portable_scope
+from adinterface.numpy._forwarding import standing_for as _standing_for
 
 __all__ = list(_numpy.random.__all__)
 __getattr__ = _forwarder(_numpy.random, globals())
@@ -19,13 +19,11 @@ __getattr__ = _forwarder(_numpy.random, globals())
 def _on_the_device(draw: Callable[..., Any]) -> Callable[..., Any]:
     """CuPy's arrays refuse to meet a host array, so beside them a draw is traced, on the device."""
 
-    @functools.wraps(draw)
     def call(*args: Any, **keywords: Any) -> Any:
         scope, result = _portable_scope(), draw(*args, **keywords)
         return _lifted(scope, result) if scope is not None and scope.backend.library == "cupy" else result
 
-    call.__module__, call.__qualname__ = __name__, draw.__name__
-    return call
+    return _standing_for(draw, call, __name__, draw.__name__)
 
 
 for _name in __all__:

@@ -140,6 +140,11 @@ def test_the_mean_of_a_list_names_its_remedy():
     assert_close(ad.gradient(lambda x: np.mean(np.stack([x[0], x[1]])), NATIVE, X), [0.5, 0.5])
 
 
+def test_a_mean_inside_pandas_names_its_remedy():
+    with pytest.raises(ad.TraceError, match="to_numpy"):
+        ad.gradient(lambda x: np.mean(pd.DataFrame(A) @ x), NATIVE, X)
+
+
 def test_a_function_with_no_rule_is_named():
     with pytest.raises(ad.TraceError, match=r"numpy\.union1d has no derivative rule"):
         ad.gradient(lambda x: np.sum(np.union1d(x, x)), NATIVE, X)
