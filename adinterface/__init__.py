@@ -1,5 +1,7 @@
 """Differentiate one function with any engine: `gradient(f, backend, x, *constants)`."""
 
+import typing as _typing
+
 from adinterface import _frontend, ops, tree  # noqa: F401
 from adinterface._errors import (
     ADError,
@@ -99,3 +101,6 @@ __all__ = [
     "value_gradient_and_hessian",
     "vjp",
 ]
+
+if not _typing.TYPE_CHECKING:  # A type checker must still see that other names are missing.
+    from adinterface._missing import missing_attribute as __getattr__  # noqa: F401

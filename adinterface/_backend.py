@@ -60,7 +60,7 @@ class Backend:
     def __init__(self, selector: Selector, device: str) -> None:
         self.selector = selector
         self.device = device
-        self.engine: Hashable = type(self), device
+        self.engine: object = type(self), device
         self._library = library_named(self.library)
         self._table: dict[Primitive, Kernel | None] = {}
 
@@ -146,6 +146,14 @@ class Backend:
         """Optional forward mode that shares work between tangents: `(outputs, aux, push)`."""
         raise NotImplementedError
 
+    def gradient(self, function: Callable[[Values], Any], inputs: Values) -> tuple[Array, Values] | None:
+        """Optional shortcut for prepared raw code where nothing compiles: `(value, gradients)`.
+
+        `inputs` and the results are the framework's ordinary arrays, and no result shares memory. `None`
+        declines, as it must unless `function` returns one real number; the facade then uses `vjp`.
+        """
+        raise NotImplementedError
+
     def vmap(self, function: ValuesMap, batches: Values) -> Values:
         """Optional: apply `function` along the first axis of every batch, and stack its results."""
         raise NotImplementedError
@@ -158,6 +166,6 @@ class Backend:
         """
         raise NotImplementedError
 
-    def offers(self, method: Literal["vjp", "jvp", "linearize", "vmap", "compile"]) -> bool:
+    def offers(self, method: Literal["vjp", "jvp", "linearize", "gradient", "vmap", "compile"]) -> bool:
         """Whether the facade may call a method now. By default, whether the subclass defines it."""
         return getattr(type(self), method) is not getattr(Backend, method)

@@ -273,7 +273,7 @@ def require_not_suspended(array: Array) -> None:
 
 
 def is_transformed(array: Array) -> bool:
-    """Whether an array is the tracer of a running transformation, unlike a tensor that is only a parameter."""
+    """Whether an array is the tracer of a running transformation, unlike a tensor that is a parameter."""
     library = library_of(array)
     if library is TORCH:
         return bool(library.module._C._functorch.is_functorch_wrapped_tensor(array))

@@ -121,6 +121,11 @@ class AutoTorch(Selector):
     device: str | None = None
     compile: bool = False
 
+    def __post_init__(self) -> None:
+        if self.compile not in (True, False):
+            raise ValueError(f"compile must be True or False, not {self.compile!r}.")
+        super().__post_init__()
+
 
 @dataclass(frozen=True, kw_only=True)
 class AutoAutograd(Selector):
@@ -240,13 +245,14 @@ def resolve(selector: Selector, found: str) -> Backend:
     if loaded.device in (found, "cpu", getattr(selector, "device", None)):
         return loaded
     # The current GPU was chosen, and it may be another by now.
-    return _instance(type(loaded), selector, loaded.choose_device(selector, found))
+    engine: Any = type(loaded)
+    return _instance(engine, selector, loaded.choose_device(selector, found))
 
 
 @functools.lru_cache(maxsize=256)
 def _first_resolved(selector: Selector, found: str) -> Backend:
     try:
-        engine = selector.load()
+        engine: Any = selector.load()
     except (ImportError, OSError) as error:
         remedy = f"\nInstall it with: {selector.install}" if selector.install else ""
         raise BackendUnavailableError(f"{selector!r} cannot run: {error}.{remedy}") from error
@@ -260,8 +266,9 @@ def _first_resolved(selector: Selector, found: str) -> Backend:
 
 
 @functools.lru_cache(maxsize=256)
-def _instance(engine: type[Backend], selector: Selector, device: str) -> Backend:
-    return engine(selector, device)
+def _instance(engine: Any, selector: Selector, device: str) -> Backend:
+    instance: Backend = engine(selector, device)
+    return instance
 
 
 def check_arguments(f: object, selector: object) -> None:

@@ -52,6 +52,10 @@ def spans(specs: Sequence[Spec]) -> list[tuple[int, int]]:
     return list(itertools.pairwise([0, *itertools.accumulate(math.prod(spec.shape) for spec in specs)]))
 
 
+def _summary(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error)[:400]}"
+
+
 class Calculus:
     """Pullbacks, pushforwards and their matrices on one backend.
 
@@ -140,21 +144,22 @@ class Calculus:
                     return outputs, aux, self._filled(pushed, outputs)
                 outputs, aux, push = self.forward(function, inputs)
                 return outputs, aux, push(tangents)
-            except NoPushforwardError:
+            except UnsupportedError:
                 if self.goes_forward:
                     raise
         outputs, aux, pull = self.reverse(function, inputs)
         try:
             return outputs, aux, self.adjoint(pull, self.specs(outputs))(tangents)
-        except NoPushforwardError:
-            if self.mode == "forward":
+        except Exception as error:  # Not every pullback can be differentiated. A real error comes again.
+            if isinstance(error, StructureError) or (
+                self.mode == "forward" and isinstance(error, NoPushforwardError)
+            ):
                 raise
+            obstacle = _summary(error)
+        pushed = self._adjoint_by_basis(pull, self.specs(outputs), self.specs(inputs))(tangents)
         if (rows := size_of(outputs)) > _MANY_ROWS:
-            warn_slow(
-                f"A custom rule has no pushforward, so this one takes {rows:,} pullbacks.\n"
-                "Give custom_rule a pushforward=."
-            )
-        return outputs, aux, self._adjoint_by_basis(pull, self.specs(outputs), self.specs(inputs))(tangents)
+            warn_slow(f"This pushforward took {rows:,} pullbacks, because of {obstacle}")
+        return outputs, aux, pushed
 
     def adjoint(self, linear: ValuesMap, domain: Sequence[Spec]) -> ValuesMap:
         """The adjoint of a linear map, as its own pullback at zero."""
@@ -211,11 +216,11 @@ class Calculus:
             except (StructureError, UnsupportedError):
                 raise
             except Exception as error:  # Not all code can be batched. A real error comes again below.
-                obstacle = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
+                obstacle = _summary(error)
         rows = [
             self.wrap(linear([backend.constant(np.asarray(part)) for part in row]))
             for row in zip(*batches, strict=True)
         ]
         if obstacle is not None and len(rows) > _MANY_ROWS:
-            warn_slow(f"{backend.selector!r} could not batch f, so it went row by row. It raised {obstacle}")
+            warn_slow(f"{backend.selector!r} could not batch f, so it went row by row, because of {obstacle}")
         return [np.stack(parts) for parts in zip(*rows, strict=True)]

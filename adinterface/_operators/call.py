@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -28,10 +29,10 @@ from adinterface._scope import (
     require_not_suspended,
     value_for,
 )
-from adinterface._selectors import Selector, check_arguments
+from adinterface._selectors import AutoJAX, Selector, check_arguments, resolve
 from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._structure.walk import Flat, describe
-from adinterface._styles import choose_style, forced_style, own_backend
+from adinterface._styles import choose_style, forced_style
 from adinterface._traced import TracedArray
 
 
@@ -97,9 +98,11 @@ class Call:
     def context(self) -> AbstractContextManager[object]:
         if self.style == "plain":
             # Even on ordinary arrays, JAX code keeps 64 bits only in its own context.
-            held = [leaf for leaf in self._all_leaves if library_of(leaf) is JAX]
-            if held and (framework := own_backend(held[0])) is not None:
-                return framework.context(arguments.is_wide("raw", self._all_leaves), False)
+            is_raw = forced_style(self._f)[1] == "raw" and "jax" in sys.modules
+            if is_raw or any(library_of(leaf) is JAX for leaf in self._all_leaves):
+                return resolve(AutoJAX(), JAX.device(None)).context(
+                    arguments.is_wide("raw", self._all_leaves), False
+                )
         return self.backend.context(self._wide, self._differentiates)
 
     def calculus(self) -> Calculus:
@@ -125,7 +128,7 @@ class Call:
         return values
 
     def function(self, values: Values) -> tuple[Values, Values]:
-        """`f`, flat. Its aux holds the other traced leaves, the modules' state, and the flag of the checks."""
+        """`f`, flat. Its aux holds the other traced leaves, the modules' state and the checks' flag."""
         backend = self.backend
         with Scope(backend, self.style, self._like, differentiates=self._differentiates) as scope:
             nested = self._parent is not None

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from adinterface import tree
 from adinterface._libraries import NUMPY, Array, DType, convert, is_inexact, library_of, like_of
 from adinterface._operators import arguments
 from adinterface._operators.call import Call
@@ -179,7 +178,8 @@ def check_gradient(f: Callable[..., Any], backend: Selector, x: Any, *constants:
         precisions = [_epsilon(spec_of(leaf).dtype) for leaf in parameters.leaves]
         norm = math.sqrt(sum(np.sum(np.abs(g[np.isfinite(g)]) ** 2) for g in gradients))
         count = len(gradients)
-        errors, failed = [0.0] * count, []
+        errors = [0.0] * count
+        failed: list[int] = []
         pending = [part.tolist() for part in np.array_split(np.arange(count), min(count, _GROUPS))]
         while pending:
             slots = pending.pop()
@@ -195,7 +195,7 @@ def check_gradient(f: Callable[..., Any], backend: Selector, x: Any, *constants:
             failed += slots if error > tolerance else []
             for slot in slots:
                 errors[slot] = error
-    paths = [path or "x" for path in tree.paths(x)]
+    paths = [path or "x" for path in parameters.paths()]
     failed.sort(key=lambda slot: -errors[slot])
     worst = failed[0] if failed else int(np.argmax(errors))
     return GradientReport(

@@ -10,7 +10,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._backend import Values, ValuesMap
 from adinterface._checks import check
-from adinterface._errors import NoPushforwardError, UnsupportedError
+from adinterface._errors import UnsupportedError
 from adinterface._frontend.views import with_shape
 from adinterface._libraries import Array, Spec, complex_dtype, real_dtype
 from adinterface._operators.calculus import Calculus, real_specs, size_of, spans
@@ -90,7 +90,7 @@ def _blocks(call: Call, inputs: Values) -> list[list[Array]]:
         try:
             columns = _responses(calculus, linear if by_forward else calculus.adjoint(linear, ys), xs, ys)
             return [[_block(columns[j][i], False, y, x) for j, x in enumerate(xs)] for i, y in enumerate(ys)]
-        except NoPushforwardError:
+        except Exception:  # Not every pullback can be differentiated. A real error comes again below.
             if by_forward:
                 raise
     rows = _responses(calculus, linear, ys, xs)

@@ -10,7 +10,7 @@ import numpy as np
 
 from adinterface._backend import Backend, Value
 from adinterface._errors import ADError
-from adinterface._libraries import is_inexact
+from adinterface._libraries import Array, is_inexact
 from adinterface._operators.notes import add_remedy
 from adinterface._scope import Scope, value_for
 from adinterface._structure.nodes import Node
@@ -26,8 +26,10 @@ def run(f: Callable[..., Any], args: Sequence[Any], scope: Scope) -> Any:
     except Exception as error:
         # NumPy turns our refusal to become a float into "setting an array element with a sequence".
         if type(error) is ValueError and isinstance(error.__cause__, ADError) and "sequence" in str(error):
-            raise error.__cause__.with_traceback(error.__traceback__) from None
-        add_remedy(error, scope.style)
+            ours = error.__cause__.with_traceback(error.__traceback__)
+            add_remedy(ours, f, args, scope.style)
+            raise ours from None
+        add_remedy(error, f, args, scope.style)
         raise
 
 
@@ -47,12 +49,13 @@ def pending_flag(scope: Scope) -> list[Value]:
     """One value that is true if every check put off in `scope` holds, or nothing if there were none."""
     if not scope.checks:
         return []
-    return [value_for(scope.backend, functools.reduce(np.logical_and, map(scope.wrap, scope.checks)))]
+    checks: list[Array] = [scope.wrap(check) for check in scope.checks]
+    return [value_for(scope.backend, functools.reduce(np.logical_and, checks))]
 
 
 def spoiled(backend: Backend, value: Value, flag: Value) -> Value:
     """`value`, as NaN if a flag that nobody can read is false."""
     if not is_inexact(backend.dtype(value)):
         return value
-    wrap = backend._ambient.wrap
+    wrap: Callable[[Value], Array] = backend._ambient.wrap
     return value_for(backend, np.where(wrap(flag), wrap(value), np.nan))

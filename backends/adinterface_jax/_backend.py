@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from adinterface.extend import (
     NotConcreteError,
     Primitive,
     Selector,
+    UnsupportedError,
     Value,
     Values,
     ValuesMap,
@@ -42,7 +43,7 @@ class JaxBackend(Backend):
     """A value is a JAX array or tracer, or a NumPy array for a constant of portable code."""
 
     library = "jax"
-    namespace = jnp
+    namespace: ClassVar[Any] = jnp
     kernels = KERNELS
     cotangents = "transpose"
     supports_raw = True
@@ -142,7 +143,14 @@ class JaxBackend(Backend):
         return outputs, aux, lambda cotangents: pull(list(cotangents))
 
     def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
-        outputs, pushed, aux = jax.jvp(_on_lists(function), tuple(inputs), tuple(tangents), has_aux=True)
+        try:
+            outputs, pushed, aux = jax.jvp(_on_lists(function), tuple(inputs), tuple(tangents), has_aux=True)
+        except TypeError as error:
+            if "custom_vjp" not in str(error):
+                raise
+            raise UnsupportedError(
+                "f uses a jax.custom_vjp, which has no forward mode.\nLeave mode out of the backend."
+            ) from error
         return outputs, aux, pushed
 
     def linearize(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:

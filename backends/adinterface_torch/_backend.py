@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
 import array_api_compat.torch
 import torch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch.autograd.graph import _engine_run_backward
 
 from adinterface.extend import (
     PRIMITIVES,
@@ -30,6 +31,7 @@ from adinterface.extend import (
     ValuesMap,
 )
 from adinterface_torch._borrowing import with_right_rule
+from adinterface_torch._graphs import differentiable_backward, reaches
 from adinterface_torch._kernels import KERNELS
 from adinterface_torch._opaque import opaque_kernel
 
@@ -74,19 +76,14 @@ def _on_tuples(function: FlatFunction) -> Any:
     return listed
 
 
-def _reaches(tensor: Value, sources: Values) -> bool:
-    """Whether a tensor was computed from one of `sources`, and not merely from a parameter."""
-    leaves, nodes = set(map(id, sources)), {source.grad_fn for source in sources} - {None}
-    seen, pending = set(), [tensor.grad_fn]
-    while pending:
-        node = pending.pop()
-        if node is None or node in seen:
-            continue
-        if node in nodes or id(getattr(node, "variable", None)) in leaves:
-            return True
-        seen.add(node)
-        pending += [parent for parent, _ in node.next_functions]
-    return id(tensor) in leaves
+def _watching(function: Callable[[Values], Any], watched: Values) -> Any:
+    """`function(watched)`, as a run of reverse mode."""
+    before = _RUNNING.reverse, _RUNNING.watched
+    _RUNNING.reverse, _RUNNING.watched = before[0] + 1, (*before[1], watched)
+    try:
+        return function(watched)
+    finally:
+        _RUNNING.reverse, _RUNNING.watched = before
 
 
 class TorchBackend(Backend):
@@ -126,12 +123,8 @@ class TorchBackend(Backend):
             if array.requires_grad or torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
                 return True
             array = torch._C._functorch.get_unwrapped(array)
-        if not array.requires_grad:
-            return False
-        if _RUNNING.watched:
-            return _reaches(array, [x for inputs in _RUNNING.watched for x in inputs])
-        # The caller's own backward pass may want it.
-        return not _RUNNING.forward and bool(torch.is_grad_enabled())
+        watched = [x for inputs in _RUNNING.watched for x in inputs]
+        return bool(watched and array.requires_grad and reaches(array, watched))
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -148,7 +141,8 @@ class TorchBackend(Backend):
         return with_right_rule(self, primitive, super().kernel(primitive))
 
     def asarray(self, array: Any) -> Value:
-        value = super().asarray(array)
+        is_here = isinstance(array, torch.Tensor) and self.device == "cpu" and array.is_cpu
+        value = array if is_here else super().asarray(array)
         return value.clone() if value.is_inference() and not torch.is_inference_mode_enabled() else value
 
     def copy(self, value: Value) -> Value:
@@ -182,13 +176,7 @@ class TorchBackend(Backend):
         watched = [
             x.view_as(x) if nested and x.requires_grad else x.detach().requires_grad_() for x in inputs
         ]
-        _RUNNING.reverse += 1
-        _RUNNING.watched += (watched,)
-        try:
-            outputs, aux = function(watched)
-        finally:
-            _RUNNING.reverse -= 1
-            _RUNNING.watched = _RUNNING.watched[:-1]
+        outputs, aux = _watching(function, watched)
 
         def pull(cotangents: Values) -> Values:
             pairs = [(y, dy) for y, dy in zip(outputs, cotangents, strict=True) if y.requires_grad]
@@ -196,14 +184,39 @@ class TorchBackend(Backend):
                 return [None] * len(watched)
             ys, dys = zip(*pairs, strict=True)
             again = _RUNNING.reverse > 0
-            pulled: Values = torch.autograd.grad(
-                ys, watched, dys, retain_graph=True, create_graph=again, allow_unused=True
-            )
-            return pulled
+            with differentiable_backward(ys, watched) if again else _NOTHING:
+                pulled = torch.autograd.grad(
+                    ys, watched, dys, retain_graph=True, create_graph=again, allow_unused=True
+                )
+            # An embedding may give a sparse gradient.
+            return [dx.to_dense() if dx is not None and dx.is_sparse else dx for dx in pulled]
 
         if nested:
             return outputs, aux, pull
         return [y.detach() for y in outputs], [value.detach() for value in aux], pull
+
+    def gradient(self, function: Callable[[Values], Any], inputs: Values) -> tuple[Any, Values] | None:
+        if _RUNNING.reverse or not torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
+            return None
+        if torch.is_inference_mode_enabled() or any(map(torch.Tensor.is_inference, inputs)):
+            return None
+        watched = tuple([x.detach().requires_grad_() for x in inputs])
+        y = _watching(function, watched)
+        if not (isinstance(y, torch.Tensor) and y.requires_grad and y.numel() == 1 and y.is_floating_point()):
+            return None
+        # As torch.autograd.grad does after checking its arguments.
+        pulled = _engine_run_backward(
+            (y,), (torch.ones_like(y),), False, False, watched, True, accumulate_grad=False
+        )
+        gradients = []
+        seen: set[int] = set()
+        for x, dx in zip(inputs, pulled, strict=True):
+            if dx is None:
+                dx = torch.zeros_like(x, memory_format=torch.contiguous_format)
+            elif not _is_own(dx, seen):
+                dx = self.copy(dx.to_dense())
+            gradients.append(dx)
+        return y.detach().clone(), gradients
 
     def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
         # A dual number needs memory of its own, which an expanded tensor lacks, and raw code may write to it.
@@ -240,6 +253,16 @@ class TorchBackend(Backend):
 
             call(examples)
         return call
+
+
+def _is_own(gradient: Value, seen: set[int]) -> bool:
+    """Whether a gradient is an ordinary tensor in memory that nothing else holds."""
+    if gradient.is_sparse or not gradient.is_contiguous() or gradient.is_conj() or gradient.is_neg():
+        return False
+    address = gradient.untyped_storage().data_ptr()
+    is_new = address not in seen and gradient._use_count() == 1
+    seen.add(address)
+    return bool(is_new)
 
 
 def _unshared(results: Values, others: Values) -> list[Value]:

@@ -35,7 +35,7 @@ def test_one_element_is_a_number(run):
 
 def test_other_operators_need_something_to_differentiate():
     for op, args in (ad.jacobian, ()), (ad.pushforward, (X,)), (ad.vjp, ()):
-        with pytest.raises(ad.StructureError, match="y is None.*\n.*ad.inplace"):
+        with pytest.raises(ad.StructureError, match=r"y is None.*\n.*ad.inplace"):
             op(lambda x: None, NATIVE, X, *args)
     with pytest.raises(ad.StructureError, match="f must return one real number"):
         ad.hessian(np.sin, NATIVE, X)
@@ -126,7 +126,7 @@ def test_misfit_tangents(run):
         run(ad.pullback, np.sin, X, np.ones(3))
     with pytest.raises(ad.StructureError, match=r"dx\.a is a float"):
         run(ad.pushforward, lambda p: p["a"], {"a": X}, {"a": 1.0})
-    with pytest.raises(ad.StructureError, match="^v is a list"):
+    with pytest.raises(ad.StructureError, match=r"^v is a list"):
         run(ad.hvp, lambda p: np.sum(p["a"]), {"a": X}, [X])
     with pytest.raises(ad.StructureError, match="complex"):
         run(ad.pushforward, np.sin, X, 1j * X)
@@ -145,5 +145,15 @@ def test_a_huge_matrix_is_refused_at_once(run):
 
     with pytest.raises(ad.UnsupportedError, match=r"1,000,000 by 1,000,000.*\n.*ad.hvp"):
         run(ad.hessian, never, {"a": np.zeros(500_000), "b": np.zeros(500_000)})
-    with pytest.raises(ad.UnsupportedError, match="Jacobian.*\n.*ad.pushforward"):
+    with pytest.raises(ad.UnsupportedError, match=r"Jacobian.*\n.*ad.pushforward"):
         run(ad.jacobian, np.negative, np.zeros(2**14 + 1))
+
+
+def test_notes_for_habits_from_elsewhere():
+    with pytest.raises(TypeError, match="pass a tuple as x"):
+        ad.gradient(lambda a, b: a * b, NATIVE, (1.0, 2.0))
+    with pytest.raises(TypeError, match=r"pass np.array\(x\)"):
+        ad.gradient(lambda x: np.sum(x**2), NATIVE, [1.0, 2.0])
+    with pytest.raises(AttributeError, match=r"Use ad\.gradient"):
+        _ = ad.grad
+    assert ad.extend.Backend

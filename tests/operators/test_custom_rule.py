@@ -54,7 +54,7 @@ def test_forward_mode_needs_a_pushforward(backend):
     assert_close(ad.pushforward(lambda x: x * bessel_both_ways(x, 1), backend, X, X), X * slope(X))
     assert_close(ad.gradient(lambda x: np.sum(x * bessel_both_ways(x, 1)), backend, X), slope(X))
     for op, args in (ad.pushforward, (X, X)), (ad.jacobian, (X,)), (ad.gradient, (X,)):
-        with pytest.raises(ad.UnsupportedError, match="jv .* no pushforward"):
+        with pytest.raises(ad.UnsupportedError, match=r"jv .* no pushforward"):
             op(lambda x: np.sum(bessel(x, 1)), backend, *args)
 
 
@@ -175,7 +175,7 @@ def test_a_rule_may_use_an_operator(engine):
 
 @pytest.mark.parametrize("backend", [ad.AutoNumPy(), ad.AutoJAX(), ad.AutoTorch(compile=True)], ids=repr)
 def test_prepared_it_runs_uncompiled(backend):
-    with pytest.warns(ad.PerformanceWarning, match="custom_rule .*test_custom_rule.py"):
+    with pytest.warns(ad.PerformanceWarning, match=r"custom_rule .*test_custom_rule.py"):
         prepared = ad.prepare(ad.gradient, lambda x: np.sum(x * bessel(x, 1)), backend, X)
     assert_close(prepared(X + 1), slope(X + 1))
 
@@ -222,3 +222,14 @@ def test_in_raw_autograd_code():
 def test_its_parts_must_be_functions():
     with pytest.raises(TypeError, match="pullback"):
         ad.custom_rule(np.sin, None)
+
+
+@pytest.mark.parametrize("backend", [ad.AutoNumPy(), ad.AutoTorch(), ad.AutoFiniteDiff()], ids=repr)
+def test_a_parameter_is_a_constant(backend):
+    import torch
+
+    scale = ad.custom_rule(lambda x, c: x * float(c), lambda x, y, dy, c: dy * float(c))
+    weight = torch.nn.Parameter(torch.tensor(2.0))
+    assert_close(ad.jacobian(lambda x: scale(x, weight), backend, X), 2 * np.eye(3))
+    with pytest.raises(ad.TraceError, match="constant"):
+        scale(torch.ones(2, requires_grad=True), weight)

@@ -132,3 +132,15 @@ def test_on_the_callers_own_backend_it_compiles():
 def test_swapped_arguments():
     with pytest.raises(ad.StructureError, match="swapped"):
         ad.differentiate_with(ad.AutoNumPy(), np.sin)
+
+
+def test_differences_for_the_second_order_of_a_rule():
+    exp = ad.custom_rule(math.exp, lambda x, y, dy: y * dy)
+    moved = ad.differentiate_with(exp, ad.SecondOrder(ad.AutoFiniteDiff(), ad.AutoNumPy()))
+    assert_close(ad.hessian(lambda x: x * moved(x), ad.AutoAutograd(), 1.0), 3 * math.e)
+
+
+def test_a_move_inside_a_move():
+    inner = ad.differentiate_with(np.sin, ad.AutoTorch())
+    outer = ad.differentiate_with(lambda x: x * inner(x), ad.AutoAutograd())
+    assert_close(ad.gradient(outer, ad.AutoTorch(mode="forward"), 3.0), math.sin(3) + 3 * math.cos(3))

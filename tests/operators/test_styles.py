@@ -35,7 +35,7 @@ def test_the_wrappers_force_a_style():
     assert isinstance(seen(JAX, X, wrap=ad.raw)[0], jax.core.Tracer)
     assert isbox(seen(ad.AutoAutograd(), X, wrap=ad.raw)[0])
     assert type(seen(TORCH, torch.tensor(X), wrap=ad.portable)[0]) is type(seen(NATIVE, X)[0])
-    with pytest.raises(ad.UnsupportedError, match="Remove ad.raw"):
+    with pytest.raises(ad.UnsupportedError, match=r"Remove ad.raw"):
         seen(NATIVE, X, wrap=ad.raw)
 
 
@@ -87,6 +87,7 @@ def notes(f, backend, x, op=ad.jacobian):
         (lambda x: torch.sum(x), "ad.raw(f) and use ad.AutoTorch"),
         (lambda x: torch.nn.Linear(2, 2)(x), "ad.raw(f) and use ad.AutoTorch"),
         (lambda x: x.unsqueeze(0), "ad.raw(f) and use ad.AutoTorch"),
+        (lambda x: scipy.linalg.expm(np.diag(x)), "SciPy's expm"),
         (lambda x: np.isnan(np.array([x[0], x[1]])), "adinterface.numpy"),
         (lambda x: np.linalg.inv(np.array([[x[0]]])), "adinterface.numpy"),
         (lambda x: np.exp(np.array([x[0], 1.0])), "adinterface.numpy"),
@@ -129,10 +130,17 @@ def test_one_note_for_a_second_order_operator():
         lambda x: np.zeros(2).reshape(3),
         lambda x: x @ x[:1],
         lambda x: len(object()),
-        lambda x: dict(a=1).get(1, unexpected=2),
+        lambda x: {}.get(1, unexpected=2),
         lambda x: jnp.zeros(2) + jnp.zeros(3),
     ],
 )
 def test_no_note_for_an_ordinary_mistake(f):
     for backend, x in (NATIVE, X), (JAX, X), (JAX, jnp.asarray(X)), (TORCH, torch.tensor(X)):
         assert not notes(f, backend, x)
+
+
+def test_differences_of_raw_code():
+    f, differences = ad.raw(lambda x: jnp.sum(jnp.sin(x))), ad.AutoFiniteDiff()
+    assert_close(ad.gradient(f, differences, np.ones(2)), np.full(2, np.cos(1)), rtol=1e-9)
+    with pytest.raises(TypeError, match="pass x as tensors"):
+        ad.gradient(ad.raw(torch.sum), differences, X)

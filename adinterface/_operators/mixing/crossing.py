@@ -39,13 +39,6 @@ def _tracing(leaf: Any) -> Backend | None:
     return own_backend(leaf) if (library_of(leaf) or NUMPY).is_tracer(leaf) else None
 
 
-def _is_followed(leaf: Any) -> bool:
-    if type(leaf) is TracedArray:
-        return bool(leaf._sync()._active)
-    backend = _tracing(leaf)
-    return backend is not None and backend.follows(leaf)
-
-
 def _ordinary(leaf: Any, name: str) -> Any:
     """A copy of a leaf with no derivative: NumPy's or CuPy's in portable code, the framework's in raw."""
     if not is_numeric_array(leaf):
@@ -92,8 +85,17 @@ class Crossing:
         scope = innermost(self._active)
         self.backend = scope.backend if scope else next(filter(None, map(_tracing, self._active)), None)
 
+    def _is_followed(self, leaf: Any) -> bool:
+        if type(leaf) is TracedArray:
+            return bool(leaf._sync()._active)
+        backend = _tracing(leaf)
+        # With no operator running, the caller's own backward pass may want any parameter.
+        return backend is not None and (
+            backend.follows(leaf) or (current() is None and backend is self.backend)
+        )
+
     def _require_constant(self, leaves: Sequence[Any], what: str) -> None:
-        if any(map(_is_followed, leaves)):
+        if any(map(self._is_followed, leaves)):
             raise trace_error(
                 f"{what} given to {self.name} depends on x, and would get no derivative",
                 "Pass it in the first argument, as in fn((a, b)), or wrap it in ad.stop_gradient.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -69,4 +70,4 @@ class Opaque(Primitive):
             if tangent is not None:
                 point, push, pull = self._along([wrap(arg) for arg in args], position)
                 terms.append(Opaque(self.name, push, self._result, pull)(*point, wrap(tangent)))
-        return sum(terms[1:], terms[0])._value
+        return functools.reduce(np.add, terms)._value

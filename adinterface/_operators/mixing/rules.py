@@ -95,6 +95,7 @@ def custom_rule(fn: Function, pullback: Function, *, pushforward: Function | Non
 
 def _differentiable(function: Function, selector: Selector) -> Formula:
     """Portable code on vectors, with derivatives of every order from a backend."""
+    higher = selector.outer if isinstance(selector, SecondOrder) else selector
 
     def derive(position: int) -> tuple[Formula, Formula]:
         def in_one(vector: Array, *others: Array) -> Array:
@@ -105,7 +106,7 @@ def _differentiable(function: Function, selector: Selector) -> Formula:
                 others = *vectors[:position], *vectors[position + 1 : -1]
                 return op(Styled(in_one, "portable"), selector, vectors[position], vectors[-1], *others)
 
-            return _differentiable(product, selector)
+            return _differentiable(product, higher)
 
         return along(forward.pushforward), along(reverse.pullback)
 
@@ -115,7 +116,7 @@ def _differentiable(function: Function, selector: Selector) -> Formula:
 class _Elsewhere(_Wrapper):
     def __init__(self, fn: Function, selector: Selector) -> None:
         super().__init__(fn)
-        self._selector = selector.inner if isinstance(selector, SecondOrder) else selector
+        self._selector = selector
         # A framework's module is that framework's code, whatever arrays it is given.
         is_module = getattr(node_of(fn), "stateful", False)
         self._fn = Styled(fn, "raw") if is_module else fn
@@ -135,9 +136,13 @@ class _Elsewhere(_Wrapper):
         if backend.traces and forced_style(fn)[1] is None:
             fn = Styled(fn, choose_style(fn, backend, parameters.leaves))
         outer = crossing.backend
-        if outer is None or outer.engine == backend.engine or getattr(selector, "mode", None) == "forward":
+        if (
+            outer is None
+            or outer.engine == backend.engine
+            or getattr(backend.selector, "mode", None) == "forward"
+        ):
             result = reverse.evaluate(fn, selector, point, *constants)
-            pull = lambda dy: reverse.pullback(fn, selector, point, dy, *constants)  # noqa: E731
+            pull: Function = lambda dy: reverse.pullback(fn, selector, point, dy, *constants)  # noqa: E731
         else:
             result, pull = reverse.vjp(fn, selector, point, *constants)
 

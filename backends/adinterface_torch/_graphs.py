@@ -1,0 +1,54 @@
+"""Questions about PyTorch's recorded graph, where it would otherwise drop a derivative in silence."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import torch
+
+from adinterface.extend import UnsupportedError, Value, Values
+
+
+def _nodes(tensors: Values, ends: Collection[Any]) -> Iterator[Any]:
+    """The nodes that some tensors were computed by, going no further back than `ends`."""
+    seen, pending = {None}, [tensor.grad_fn for tensor in tensors]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            yield node
+            if node not in ends:
+                pending += [parent for parent, _ in node.next_functions]
+
+
+def reaches(tensor: Value, sources: Values) -> bool:
+    """Whether a tensor was computed from one of `sources`, and not merely from a parameter."""
+    leaves, ends = set(map(id, sources)), {source.grad_fn for source in sources}
+    return id(tensor) in leaves or any(
+        node in ends or id(getattr(node, "variable", None)) in leaves for node in _nodes([tensor], ends)
+    )
+
+
+def _require_recorded(function: Any, results: Values, cotangents: Values) -> None:
+    is_declared = function.backward.__code__.co_qualname.startswith("once_differentiable")
+    is_followed = any(dy is not None and dy.requires_grad for dy in cotangents)
+    given = [dx for dx in results if dx is not None]
+    if is_declared or (is_followed and given and not any(dx.requires_grad for dx in given)):
+        raise UnsupportedError(
+            f"PyTorch cannot differentiate the backward of {function.__qualname__}.\n"
+            "For second derivatives, use ad.SecondOrder(ad.AutoFiniteDiff(), ad.AutoTorch())."
+        )
+
+
+@contextlib.contextmanager
+def differentiable_backward(outputs: Values, inputs: Values) -> Iterator[None]:
+    """Around a backward pass that will be differentiated: refuse a `Function` whose part is not recorded."""
+    with contextlib.ExitStack() as hooks:
+        for node in _nodes(outputs, {x.grad_fn for x in inputs}):
+            if isinstance(node, torch.autograd.function.BackwardCFunction):
+                hooks.enter_context(
+                    node.register_hook(functools.partial(_require_recorded, node._forward_cls))
+                )
+        yield
