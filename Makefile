@@ -33,6 +33,8 @@ bench: $(VENV)/.dev
 
 # Installs nothing, so that it runs from a checkout with no network, on the packages that $(PYTHON) has.
 test-gpu: export PYTHONPATH := .:backends:testsuite
+# JAX would otherwise take most of the GPU's memory from CuPy and PyTorch.
+test-gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
 test-gpu:
 	$(PYTHON) -m pytest -q -m gpu tests/gpu
 	$(PYTHON) -m adinterface_testsuite check cupy jax torch --device gpu

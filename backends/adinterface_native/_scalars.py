@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adinterface_native._graph import Node
-from adinterface_native._loops import Statement
+from adinterface_native._loops import Access, Statement
 
 TYPES = {
     np.dtype(name): text
@@ -142,6 +142,11 @@ def operation(name: str, dtype: np.dtype[Any], operand: np.dtype[Any], args: Seq
         U="unsigned long long" if operand.itemsize == 8 else "unsigned int",
         bits=8 * operand.itemsize,
     )
+
+
+def position(access: Access) -> str:
+    """The element that an access reaches at the loop variables `i0`, `i1` and so on, without its offset."""
+    return " + ".join(f"i{axis} * {stride}" for axis, stride in enumerate(access.strides) if stride) or "0"
 
 
 def statements(body: Sequence[Statement], element: Callable[[int, str], str]) -> list[str]:

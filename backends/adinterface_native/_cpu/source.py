@@ -11,7 +11,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from adinterface_native._loops import Access, Loop
+from adinterface_native._loops import Loop
 from adinterface_native._scalars import (
     BINARY_FUNCTIONS,
     COMBINERS,
@@ -19,6 +19,7 @@ from adinterface_native._scalars import (
     TYPES,
     UNARY_FUNCTIONS,
     operation,
+    position,
     statements,
 )
 
@@ -75,11 +76,11 @@ class _Kernel:
 
     def _read(self, number: int, extra: str) -> str:
         read = self.loop.reads[number]
-        return f"{'out' if read == self.loop.write else f'in{number}'}[{_position(read)}{extra}]"
+        return f"{'out' if read == self.loop.write else f'in{number}'}[{position(read)}{extra}]"
 
     @property
     def _target(self) -> str:
-        return f"out[{_position(self.loop.write)}]"
+        return f"out[{position(self.loop.write)}]"
 
     def _for(
         self,
@@ -129,7 +130,7 @@ class _Kernel:
     def _map(self) -> list[str]:
         if self.loop.scatter:
             statement, stride = self.loop.scatter
-            target = f"out[{_position(self.loop.write)} + v{statement} * {stride}]"
+            target = f"out[{position(self.loop.write)} + v{statement} * {stride}]"
             total = operation("add", self.dtype, self.dtype, [target, self.result])
             return self._nest(range(self.inner + 1), [*self.body, f"{target} = {total};"])
         lines = [*self.body, f"{self._target} = {self.result};"]
@@ -204,10 +205,6 @@ class _Kernel:
                 f"KERNEL({name}) {{ {name}_loop(low, high, (void *)POINTER(0){arguments}); }}",
             ]
         )
-
-
-def _position(access: Access) -> str:
-    return " + ".join(f"i{axis} * {stride}" for axis, stride in enumerate(access.strides) if stride) or "0"
 
 
 @functools.cache
