@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from adinterface import _frontend, ops, tree  # noqa: F401
+from adinterface import _frontend, ops, training, tree  # noqa: F401
 from adinterface._errors import (
     ADError,
     BackendUnavailableError,
@@ -91,6 +91,7 @@ __all__ = [
     "raw",
     "second_derivative",
     "stop_gradient",
+    "training",
     "tree",
     "value_and_derivative",
     "value_and_gradient",

@@ -19,6 +19,7 @@ _NOT_THE_USERS = _ENGINES | {
     "contextlib",
     "functools",
     "numpy",
+    "pandas",
     "scipy",
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from types import ModuleType
 
-_SUBMODULES = "extend", "numpy", "training"
+_SUBMODULES = "extend", "numpy"
 _KNOWN_ELSEWHERE = {
     "grad": "gradient(f, backend, x)",
     "value_and_grad": "value_and_gradient(f, backend, x)",

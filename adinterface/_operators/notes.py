@@ -28,7 +28,7 @@ _USE_PORTABLE = (
 )
 _USE_DROP_IN = (
     "NumPy's own constructors and CuPy's functions cannot make traced arrays. Write `import "
-    "adinterface.numpy as np` (or `as cp`) in the module that defines f."
+    "adinterface.numpy as np` (or `as cp`) in the module that defines f, and `A @ x` for `A.dot(x)`."
 )
 _NOT_SCIPY = (
     "SciPy's {0} cannot take traced arrays. Use a function of NumPy or adinterface.ops (np.linalg.solve, "
@@ -38,6 +38,7 @@ _HOW_F_IS_CALLED = (
     "f is called as f(x, *constants), here with {0} constant(s). Only x is differentiated: for several "
     "variables, pass a tuple as x and unpack it inside f."
 )
+_MIXED_DEVICES = "A CuPy array met a NumPy array. Wrap one of them in adinterface.numpy.asarray."
 _PASS_TENSORS = "Finite differences give f arrays of the kinds in x. For PyTorch code, pass x as tensors."
 _NOT_AN_ARRAY = "x is a {0} of numbers, so that is what f gets. For array arithmetic, pass np.array(x)."
 _USE_JAX, _USE_TORCH = _USE_RAW.format("JAX", "AutoJAX"), _USE_RAW.format("PyTorch", "AutoTorch")
@@ -55,7 +56,9 @@ _TORCH_REFUSED = re.compile(r"Tensor.*TracedArray|TracedArray.*Tensor|infer dtyp
 _JAX_REFUSED = re.compile(
     r"JAX.*TracedArray|TracedArray.*JAX|Error interpreting argument.*TracedArray", re.DOTALL
 )
-_CUPY_REFUSED = re.compile(r"Unsupported (type .*TracedArray|dtype object)")
+_CUPY_REFUSED = re.compile(
+    r"Unsupported (type .*TracedArray|dtype object)|expected cupy\S+, got \S*TracedArray"
+)
 _OBJECTS_REFUSED = re.compile(
     r"dtype\('O'\)|[Oo]bject arrays are not supported|dtype object|numpy\.object_|which has no callable"
     r"|ufunc '\w+' not supported for the input types|'TracedArray' object has no attribute '\w+'$"
@@ -115,6 +118,8 @@ def _for_portable_code(error: Exception, called: list[FrameType]) -> str | None:
             return _NOT_SCIPY.format(outside[0].f_code.co_qualname)
     if isinstance(error, ADError):
         return None
+    if "Unsupported type <class 'numpy.ndarray'>" in message:
+        return _MIXED_DEVICES
     if _JAX_REFUSED.search(message):
         return _USE_JAX
     if _TORCH_REFUSED.search(message):

@@ -61,7 +61,9 @@ def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) ->
 def _misfit(target: Any, leaf: Any) -> str | None:
     """Why `leaf` cannot be written into `target`."""
     spec, like = spec_of(leaf), kind_of(leaf)
-    if dtype_of(target) is None or isinstance(target, np.generic) or spec_of(target).shape != spec.shape:
+    if isinstance(target, np.generic):
+        return "is a NumPy scalar, which cannot be written to"
+    if dtype_of(target) is None or spec_of(target).shape != spec.shape:
         return f"is {describe(target)}, where an array of shape {spec.shape} is expected"
     if dtype_of(target) != spec.dtype:
         return f"has the dtype {dtype_of(target)}, where {spec.dtype} is expected"

@@ -53,7 +53,7 @@ class JaxBackend(Backend):
         device: str = getattr(selector, "device", None) or found
         if device == "cpu":
             return device
-        number = int(device.partition(":")[2] or 0)
+        number = int(device.partition(":")[2] or found.partition("gpu:")[2] or 0)
         try:
             jax.devices("gpu")[number]
         except (RuntimeError, IndexError):
