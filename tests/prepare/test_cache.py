@@ -186,6 +186,14 @@ def test_a_value_that_keeps_changing_is_named_once():
     assert len(caught) == 1
 
 
+def test_another_memory_layout_needs_no_preparation(compiler):
+    values = np.arange(6.0).reshape(2, 3)
+    p = ad.prepare(ad.gradient, weighted, compiler, values, values)
+    for x in np.asfortranarray(values), values[::-1, ::-1], np.broadcast_to(values[1], (2, 3)):
+        assert_close(p(x, x), 2 * x**2)
+    assert p.info.preparations == 1
+
+
 def test_a_tangent_is_an_input(compiler):
     p = ad.prepare(ad.pushforward, lambda x: x**2, compiler, 3.0, 1)
     assert [p(3.0, dx) for dx in (1, 2, 3)] == [6, 12, 18] and p.info.preparations == 1
