@@ -13,6 +13,7 @@ from adinterface._errors import trace_error
 from adinterface._frontend.linalg_solving import common, completed, identities, matrices, results
 from adinterface._frontend.operands import as_array, as_inexact, fresh
 from adinterface._frontend.registry import implements
+from adinterface._frontend.views import of_unknown_layout
 from adinterface._libraries import Array, real_dtype
 from adinterface._primitives.matrices import adjoint, hermitian
 from adinterface._primitives.spectral import eigh_parts, svd_parts, undefined_at_ties
@@ -83,7 +84,8 @@ def _hermitian_svd(a: Any, compute_uv: bool) -> Any:
     if not compute_uv:
         return np.abs(values)
     u = np.take_along_axis(vectors, order[..., None, :], axis=-1)
-    return _SVDResult(u, np.abs(values), adjoint(np.where(values[..., None, :] < 0, -u, u)))
+    vh = adjoint(np.where(values[..., None, :] < 0, -u, u))
+    return _SVDResult(u, np.abs(values), of_unknown_layout(vh))
 
 
 @implements(np.linalg.svd)
