@@ -18,7 +18,7 @@ _INTRODUCTION = """\
 # Supported functions
 
 These work on traced arrays, on every engine. [Writing f](code.md) gives the rules they share, and
-[Operations beyond NumPy](ops.md) lists what NumPy lacks. A function that is not listed raises
+[Layers and linear algebra](ops.md) adds what NumPy lacks. A function that is not listed raises
 `TraceError` if it is given an array that carries a derivative.
 """
 _UFUNC_NOTE = """\
