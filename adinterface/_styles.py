@@ -17,6 +17,7 @@ from adinterface._scope import (
     current,
     differentiating_bits,
     innermost,
+    is_transformed,
     kind_of,
     value_for,
 )
@@ -118,6 +119,16 @@ def own_backend(array: Any) -> Backend | None:
     return resolve(_SELECTORS[library], library.device(library.placement(array)))
 
 
+def keeps_width(backend: Backend, leaves: Sequence[Any]) -> bool:
+    """Whether portable code on these leaves must stay in the precision of the raw code that calls it.
+
+    That code's backward pass runs later, outside any context that is entered now.
+    """
+    if current() is not None and not differentiating_bits(backend):
+        return False
+    return any(backend.owns(leaf) and is_transformed(leaf) for leaf in leaves)
+
+
 def _map_arrays(flat: Flat, convert: Callable[[Any], Any]) -> Any:
     """Rebuild a structure with each array converted, and a tied one converted once."""
     leaves: list[Any] = []
@@ -164,7 +175,7 @@ def call_portably(function: Callable[..., _R], /, *args: Any, **keywords: Any) -
         return value if library_of(value) is not NUMPY or library is AUTOGRAD else backend.asarray(value)
 
     inputs.update(map(id, flat.leaves))
-    with backend.context(True, False), scope:
+    with backend.context(not keeps_width(backend, flat.leaves), False), scope:
         args, keywords = _map_arrays(flat, enter)
         result: _R = _map_arrays(Flat(function(*args, **keywords), "the result"), leave)
     if outer is not None:

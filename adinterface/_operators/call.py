@@ -32,7 +32,7 @@ from adinterface._scope import (
 from adinterface._selectors import AutoJAX, Selector, check_arguments, resolve
 from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._structure.walk import Flat, describe
-from adinterface._styles import choose_style, forced_style
+from adinterface._styles import choose_style, forced_style, keeps_width
 from adinterface._traced import TracedArray
 
 
@@ -82,7 +82,9 @@ class Call:
             if flat is not None and flat.modules:
                 self._modules += flat.modules
                 self._stateful.append(position)
-        self._wide = arguments.is_wide(self.style, self._all_leaves)
+        self._wide = arguments.is_wide(self.style, self._all_leaves) and not keeps_width(
+            backend, self.x.leaves
+        )
         self._parent = enclosing(backend)
         self._is_traced = any(type(leaf) is TracedArray for leaf in self.x.leaves)
         if self._parent is not None and self._parent.thread != threading.get_ident():

@@ -29,6 +29,7 @@ from adinterface_jax._kernels import BORROWED, KERNELS
 from adinterface_jax._opaque import opaque_kernel
 
 _NOTHING = contextlib.nullcontext()
+_allowed = jax.dtypes.canonicalize_dtype
 
 
 def _on_lists(function: FlatFunction) -> Any:
@@ -114,6 +115,9 @@ class JaxBackend(Backend):
             if all(type(arg) is np.ndarray for arg in args):
                 with np.errstate(all="ignore"):
                     return np.asarray(primitive.numpy(*args, **params))
+            if not jax.config.jax_enable_x64:
+                args = tuple(np.asarray(x, _allowed(x.dtype)) if type(x) is np.ndarray else x for x in args)
+                params = {key: _allowed(v) if isinstance(v, np.dtype) else v for key, v in params.items()}
             return kernel(*args, **params)
 
         return folding

@@ -1,6 +1,7 @@
 """Raw and portable code, and the notes that name the wrapper to use."""
 
 import pickle
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -144,3 +145,19 @@ def test_differences_of_raw_code():
     assert_close(ad.gradient(f, differences, np.ones(2)), np.full(2, np.cos(1)), rtol=1e-9)
     with pytest.raises(TypeError, match="pass x as tensors"):
         ad.gradient(ad.raw(torch.sum), differences, X)
+
+
+def test_portable_code_keeps_the_precision_of_the_jax_code_around_it():
+    x, weights = jnp.ones(2), np.array([1.0, 2.0])
+    part = ad.portable(lambda x: np.sum(np.sin(x * weights)[np.array([1, 0])]))
+    scale = ad.custom_rule(lambda p: p[0] * p[1], lambda p, y, dy: (dy * p[1], dy * p[0]))
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        for gradient in (
+            ad.gradient(lambda x: scale((part(x), 1.0)), JAX, x),
+            ad.prepare(ad.gradient, lambda x: part(x), JAX, x)(x),
+            jax.grad(part)(x),
+        ):
+            assert gradient.dtype == np.float32
+            assert_close(gradient, weights * np.cos(weights), rtol=1e-5)
+        second = ad.jacobian(lambda x: ad.gradient(part, JAX, x), JAX, x)
+    assert_close(second, np.diag(-(weights**2) * np.sin(weights)), rtol=1e-5)

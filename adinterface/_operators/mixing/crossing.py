@@ -120,13 +120,25 @@ class Crossing:
             stack.enter_context(self.backend.paused())
         return stack
 
+    def _packing(self, flat: Flat) -> Packing:
+        """The layout of a structure, in the precision that the code around the call runs in."""
+        backend = self.backend
+        if backend is not None and backend.library == "jax":
+            is_raw = innermost(self._active) is None
+            for place, slot in enumerate(Parameters(flat).slots):
+                if slot is not None:
+                    leaf = flat.leaves[place]
+                    allowed = backend.asarray(leaf)
+                    flat.leaves[place] = allowed if is_raw else like_of(leaf).make(allowed)
+        return Packing(flat)
+
     def apply(self, run: Callable[[Packing, Sequence[Any]], tuple[Any, Derivatives]]) -> Any:
         """The result of `run(layout of x, ordinary constants)`, tied to `x` by the derivatives it gives."""
         self._flat.leaves = [_ordinary(leaf, self.name) for leaf in self._leaves]
         constants = [self._constant(constant) for constant in self._constants]
         self._require_constant(self._passive, "A static field")
         with self._outside():
-            x = Packing(self._flat)
+            x = self._packing(self._flat)
             result, derivatives = run(x, constants)
             flat = Flat(result, "y")
             for leaf in flat.leaves:
@@ -135,22 +147,12 @@ class Crossing:
                 require_not_suspended(leaf)
             if self.backend is None:
                 return result
-            is_raw = innermost(self._active) is None
-            if is_raw and self.backend.library == "jax":
-                flat.leaves = [_narrowed(leaf, self.backend) for leaf in flat.leaves]
-            y = Packing(flat)
+            y = self._packing(flat)
         if not y.places:
             return result
         formula = Formula(lambda _: y.vector, lambda _: derivatives(y))
         attach = functools.partial(_attach, Opaque(self.name, formula, y.spec), x, y)
         return y.build(call_portably(attach, self._active))
-
-
-def _narrowed(leaf: Any, backend: Backend) -> Any:
-    """A result in the width that the framework's code around it runs in."""
-    if isinstance(leaf, float | complex) or is_numeric_array(leaf):
-        return backend.asarray(leaf)
-    return leaf
 
 
 def _attach(primitive: Opaque, x: Packing, y: Packing, leaves: Sequence[Any]) -> list[Any]:
