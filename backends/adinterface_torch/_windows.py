@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 import torch.nn.functional as F
 
 from adinterface.extend import Kernel, Value
@@ -39,7 +40,10 @@ def _max_pool(x: Value, window: Shape, stride: Shape, dilation: Shape) -> Value:
             tiles = x if count * size == x.shape[place] else x.narrow(place, 0, count * size)
             x = tiles.unflatten(place, (count, size))
         else:
-            x = x.unfold(place, gap * (size - 1) + 1, step)[..., ::gap].movedim(-1, place + 1)
+            # The rule of Tensor.unfold cannot be batched.
+            span, lead = x.shape[place] - gap * (size - 1), (slice(None),) * place
+            taps = [x[(*lead, slice(i, i + span, step))] for i in range(0, size * gap, gap)]
+            x = torch.stack(taps, place + 1)
     return x.amax(tuple(range(3, x.ndim, 2)))
 
 

@@ -93,6 +93,14 @@ def test_max_pool_shares_the_gradient_among_ties(engine, mode):
     assert_close(gradient[0, 0], [[1 / 3 + 5, 1 / 3 + 10, 5], [1 / 3, 0, 0]])
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_jacobian_of_overlapping_windows_is_batched(engine):
+    jacobian = call(
+        ad.jacobian, lambda x: ops.max_pool(x[None], (2,), 1)[0], engine, np.array([1.0, 3.0, 2.0])
+    )
+    assert_close(jacobian, [[0, 1, 0], [0, 1, 0]])
+
+
 def test_same_padding_with_a_stride_and_no_batch_axis():
     x = np.arange(1.0, 7.0)[None]
     assert_close(ops.conv(x, np.ones((1, 1, 3)), 2, "same"), [[6, 12, 11]])
