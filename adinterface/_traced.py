@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,13 @@ from adinterface._libraries import Array, DType, Form, Shape
 
 if TYPE_CHECKING:
     from adinterface._scope import Scope
+
+
+def _read_only(name: str, remedy: str) -> Any:
+    def refuse(array: object, value: object) -> None:
+        raise trace_error(f"The {name} of a traced array cannot be assigned", remedy)
+
+    return property(operator.attrgetter(f"_{name}"), refuse)
 
 
 class TracedArray:
@@ -30,20 +38,23 @@ class TracedArray:
     __slots__ = (
         "__weakref__",
         "_active",
+        "_dtype",
         "_form",
         "_permuted",
         "_scope",
+        "_shape",
         "_value",
         "_version",
         "_view",
-        "dtype",
-        "shape",
     )
+
+    shape: Shape = _read_only("shape", "Write x = x.reshape(...).")
+    dtype: DType = _read_only("dtype", "Write x = x.astype(...).")
 
     def __init__(self, value: Any, shape: Shape, dtype: DType, scope: Scope, active: int = 0) -> None:
         self._value = value
-        self.shape = shape
-        self.dtype = dtype
+        self._shape = shape
+        self._dtype = dtype
         self._scope = scope
         self._active = active
         self._form: Form = "array" if shape else "scalar"
@@ -53,11 +64,11 @@ class TracedArray:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._shape)
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self._shape)
 
     def _take(self, other: TracedArray) -> None:
         """Hold what `other` holds."""
@@ -67,7 +78,7 @@ class TracedArray:
         """The same values under a new name, so that a write to one does not reach the other."""
         if self._view is not None:
             self._sync()
-        result = TracedArray(self._value, self.shape, self.dtype, self._scope, self._active)
+        result = TracedArray(self._value, self._shape, self._dtype, self._scope, self._active)
         result._permuted = self._permuted
         return result
 

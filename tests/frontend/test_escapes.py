@@ -206,3 +206,9 @@ def test_a_traced_float_behaves_as_a_float(engine):
 def test_a_float_field_names_static():
     with pytest.raises(ad.TraceError, match="static"):
         ad.gradient(lambda p: math.exp(p["rate"]), NATIVE, {"rate": 1.0})
+
+
+@pytest.mark.parametrize(("name", "value"), [("shape", (2, 1)), ("dtype", np.float32)])
+def test_assigning_a_shape_or_a_dtype_raises(name, value):
+    with pytest.raises(ad.TraceError, match=f"{name} of a traced array"):
+        ad.gradient(lambda x: setattr(x, name, value), NATIVE, X)
