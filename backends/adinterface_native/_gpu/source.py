@@ -10,7 +10,7 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 
 from adinterface_native._loops import Access, Loop, split_reduction
-from adinterface_native._scalars import COMBINERS, TYPES, operation, statements
+from adinterface_native._scalars import COMBINERS, TYPES, operation, position, statements
 
 BLOCK = 256
 """The threads in a block."""
@@ -65,10 +65,6 @@ def _index_type(loop: Loop) -> str:
     return "int" if reach < 2**31 else "long long"
 
 
-def _position(access: Access) -> str:
-    return " + ".join(f"i{axis} * {stride}" for axis, stride in enumerate(access.strides) if stride) or "0"
-
-
 def form(loop: Loop) -> Hashable:
     """Equal for the loops that one kernel serves."""
     reads = [None if read == loop.write else read.strides for read in loop.reads]
@@ -80,10 +76,10 @@ def _work(loop: Loop, index: str) -> list[str]:
 
     def element(number: int, extra: str) -> str:
         read = loop.reads[number]
-        return f"{'out' if read == loop.write else f'in{number}'}[{_position(read)}{extra}]"
+        return f"{'out' if read == loop.write else f'in{number}'}[{position(read)}{extra}]"
 
     body, result = statements(loop.body, element), f"v{len(loop.body) - 1}"
-    target, dtype = f"out[{_position(loop.write)}]", loop.write.buffer.dtype
+    target, dtype = f"out[{position(loop.write)}]", loop.write.buffer.dtype
     if not loop.combine:
         return [*body, f"{target} = {result};"]
     combined = operation(COMBINERS[loop.combine], dtype, dtype, ["total", result])
