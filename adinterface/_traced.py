@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from adinterface._errors import trace_error
+import numpy as np
+
+from adinterface._errors import is_users, trace_error
 from adinterface._libraries import Array, DType, Form, Shape
 
 if TYPE_CHECKING:
@@ -61,6 +64,24 @@ class TracedArray:
         self._permuted = False
         self._view: View | None = None
         self._version = 0
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` falls back on.
+
+        A constant is traced only for the compiler's sake, so a test of its type in the user's code must go
+        the way that it goes uncompiled. Libraries are told the truth.
+        """
+        if self._active or not self._scope.compiles or self._scope.backend.device != "cpu":
+            return TracedArray
+        caller = sys._getframe(1)
+        if caller.f_code.co_name in ("__instancecheck__", "isscalar"):
+            caller = caller.f_back or caller
+        if not is_users(caller):
+            return TracedArray
+        if self._form == "number":
+            return type(self._dtype.type(0).item())
+        return np.ndarray if self._form == "array" else self._dtype.type
 
     @property
     def ndim(self) -> int:

@@ -4,6 +4,7 @@ import dataclasses
 import fractions
 import functools
 import gc
+import numbers
 import pathlib
 import pickle
 import sys
@@ -301,3 +302,15 @@ def test_ten_thousand_leaves():
     p = ad.prepare(ad.gradient, lambda p: np.sum(p["w2"] * p["w9999"]), ad.AutoNumPy(), x)
     g = p(x)
     assert (g["w2"][0], g["w9999"][0], g["w5"][0], len(g), p.info.compiled) == (9999, 2, 0, 10_000, True)
+
+
+def test_a_test_of_a_constants_type_goes_as_it_does_uncompiled(engine):
+    def f(x, weights, scale):
+        y = x * weights if isinstance(weights, np.ndarray) else 0 * x
+        is_number = isinstance(scale, float) and isinstance(scale, numbers.Real) and np.isscalar(scale)
+        return np.sum(y * scale if is_number else y)
+
+    x, weights = np.ones(2), np.array([2.0, 3.0])
+    p = ad.prepare(ad.gradient, f, engine, x, weights, 1.0)
+    for scale in 1.0, 2.0, 3.0:
+        assert_close(p(x, weights, scale), scale * weights)
