@@ -126,8 +126,8 @@ def _members(layer: Layer, is_state: bool) -> Tree:
     for name, value in vars(layer).items():
         if _hides_arrays(value) and not _holds_layers(value):
             raise ad.StructureError(
-                f"{type(layer).__name__}.{name} holds arrays or layers in a {type(value).__name__}, where they "
-                "would be missed.\nMake each an attribute, or keep layers in a flat list."
+                f"{type(layer).__name__}.{name} holds arrays or layers in a {type(value).__name__}, where "
+                "they would be missed.\nMake each an attribute, or keep layers in a flat list."
             )
     static = {entry.name for entry in dataclasses.fields(layer) if entry.metadata.get("static")}
     return {
