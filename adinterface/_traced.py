@@ -75,8 +75,8 @@ class TracedArray:
         if self._active or not self._scope.compiles or self._scope.backend.device != "cpu":
             return TracedArray
         caller = sys._getframe(1)
-        if caller.f_code.co_name in ("__instancecheck__", "isscalar"):
-            caller = caller.f_back or caller
+        while caller.f_back is not None and caller.f_code.co_name in ("__instancecheck__", "isscalar"):
+            caller = caller.f_back
         if not is_users(caller):
             return TracedArray
         if self._form == "number":
