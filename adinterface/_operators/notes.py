@@ -32,7 +32,8 @@ _USE_DROP_IN = (
 )
 _NOT_SCIPY = (
     "SciPy's {0} cannot take traced arrays. Use a function of NumPy or adinterface.ops (np.linalg.solve, "
-    "ops.logsumexp), or wrap the call in ad.custom_rule or ad.differentiate_with(fn, ad.AutoFiniteDiff())."
+    "ops.logsumexp), or wrap the call in ad.custom_rule or ad.differentiate_with(fn, ad.AutoFiniteDiff()). "
+    "SciPy's Array API functions take them if SCIPY_ARRAY_API=1 is set before SciPy is imported."
 )
 _HOW_F_IS_CALLED = (
     "f is called as f(x, *constants), here with {0} constant(s). Only x is differentiated: for several "

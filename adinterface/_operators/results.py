@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from adinterface._errors import StructureError
 from adinterface._frontend.views import assign
 from adinterface._libraries import library_of
 from adinterface._scope import kind_of
+from adinterface._selectors import check_arguments
 from adinterface._structure.parameters import Parameters, dtype_of, spec_of
 from adinterface._structure.walk import describe
 from adinterface._traced import TracedArray
@@ -52,8 +54,15 @@ def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) ->
     """Declare a function as an operator, which `prepare` then accepts."""
 
     def declare(function: _F) -> _F:
-        FORMS[function] = Form(tangents, value, derivatives)
-        return function
+        @functools.wraps(function)
+        def checked(*args: Any, **keywords: Any) -> Any:
+            # Given (f, x), Python would say that x is missing, when it is the backend.
+            if len(args) == 2:
+                check_arguments(*args)
+            return function(*args, **keywords)
+
+        FORMS[checked] = Form(tangents, value, derivatives)
+        return cast(_F, checked)
 
     return declare
 
