@@ -8,11 +8,13 @@ import numpy as np
 
 from adinterface_testsuite.layers._layer import STATIC, Array, Layer, Seed
 
-_WORD = 2**32 - 1
+# JAX's 32-bit mode computes in int32. The low 31 bits of a sum or a product are the same there as in int64.
+_BITS = 31
+_WORD = 2**_BITS - 1
 
 
 def _mixed(word: Array) -> Array:
-    """A bijection of 32-bit words held in int64. The factors are below 2**31, so no product overflows."""
+    """A bijection of words, in which each bit affects every other."""
     word = ((word ^ (word >> 16)) * 0x21F0AAAD) & _WORD
     word = ((word ^ (word >> 15)) * 0x735A2D97) & _WORD
     return word ^ (word >> 15)
@@ -48,7 +50,7 @@ class Dropout(Layer):
             return x
         seed = self.seed.astype(np.int64)
         self.seed = self.seed + 1
-        key = _mixed((seed & _WORD) ^ _mixed((seed >> 32) & _WORD))
+        key = _mixed((seed & _WORD) ^ _mixed((seed >> _BITS) & _WORD))
         words = _mixed(_mixed((np.arange(x.size, dtype=np.int64) + key) & _WORD) ^ key)
-        is_kept = (words >= round(self.p * 2**32)).reshape(x.shape)
+        is_kept = (words > round(self.p * 2**_BITS) - 1).reshape(x.shape)
         return np.where(is_kept, x * (1 / (1 - self.p) if self.p < 1 else 0.0), 0)
