@@ -119,7 +119,7 @@ class Program:
             made = f"{source.constant(like.make)}(results[{position}], fresh=True)"
             result = f"results[{position}]"
             if like.library is JAX and self._backend.library == "jax":
-                placed = f"getattr({result}, 'sharding', None) == {source.constant(like.placement)}"
+                placed = source.equals(f"getattr({result}, 'sharding', None)", like.placement)
                 made = f"{result} if {placed} else {made}" if like.placement is not None else made
             elif like.library is NUMPY and self._backend.library == "numpy":
                 array = source.constant(np.ndarray)

@@ -23,6 +23,17 @@ class Source:
         self._constants[name] = value
         return name
 
+    def equals(self, expression: str, value: object) -> str:
+        """A test that an expression equals `value`, quick when it is the same object as the last time."""
+        last = [value]
+
+        def compare(found: object) -> bool:
+            if is_equal := bool(found == last[0]):
+                last[0] = found
+            return is_equal
+
+        return f"({expression} is {self.constant(last)}[0] or {self.constant(compare)}({expression}))"
+
     def variable(self) -> str:
         """A name that is not in use."""
         self._variables += 1

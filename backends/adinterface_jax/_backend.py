@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
@@ -29,6 +30,8 @@ from adinterface_jax._kernels import BORROWED, KERNELS
 from adinterface_jax._opaque import opaque_kernel
 
 _NOTHING = contextlib.nullcontext()
+# Up to this many bytes, copying the arguments costs less than waiting for the results.
+_CHEAP_TO_COPY = 2**14
 _allowed = jax.dtypes.canonicalize_dtype
 
 
@@ -95,9 +98,14 @@ class JaxBackend(Backend):
             raise NotConcreteError("a JAX tracer has no value")
         return value
 
+    @functools.cached_property
+    def _has_only_the_cpu(self) -> bool:
+        return self.device == "cpu" and jax.default_backend() == "cpu"
+
     def context(self, wide: bool, differentiates: bool) -> AbstractContextManager[object]:
-        width: AbstractContextManager[object] = jax.enable_x64(True) if wide else _NOTHING
-        if self.device == "cpu" and jax.default_backend() == "cpu":
+        widens = wide and not jax.config.jax_enable_x64
+        width: AbstractContextManager[object] = jax.enable_x64(True) if widens else _NOTHING
+        if self._has_only_the_cpu:
             return width
         platform, _, number = self.device.partition(":")
         return _both(width, jax.default_device(jax.devices(platform)[int(number or 0)]))
@@ -168,12 +176,15 @@ class JaxBackend(Backend):
     def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
         jitted = jax.jit(lambda *inputs: tuple(function(inputs)))
         jitted.lower(*examples).compile()
-        if not any(type(example) is np.ndarray for example in examples):
+        # JAX may go on reading a NumPy array after the call, when the caller is free to overwrite it.
+        borrowed = [example.nbytes for example in examples if type(example) is np.ndarray]
+        if not borrowed:
             return lambda inputs: jitted(*inputs)
+        if sum(borrowed) <= _CHEAP_TO_COPY:
+            return lambda inputs: jitted(*[x.copy() if type(x) is np.ndarray else x for x in inputs])
 
         def call(inputs: Values) -> Values:
             results: Values = jitted(*inputs)
-            # JAX may still be reading the NumPy arrays, which the caller is free to overwrite.
             for result in results:
                 result.block_until_ready()
             return results

@@ -314,3 +314,16 @@ def test_a_test_of_a_constants_type_goes_as_it_does_uncompiled(engine):
     p = ad.prepare(ad.gradient, f, engine, x, weights, 1.0)
     for scale in 1.0, 2.0, 3.0:
         assert_close(p(x, weights, scale), scale * weights)
+
+
+@pytest.mark.parametrize("size", [4, 100_000])
+def test_a_numpy_constant_may_be_overwritten_as_soon_as_jax_returns(size):
+    def f(x, c):
+        return jnp.sum(jnp.linalg.matrix_power(x, 64)) + c.sum()
+
+    x, memory = jnp.eye(300), np.ones(size + 16, np.float32)
+    c = memory[-memory.ctypes.data % 64 // 4 :][:size]  # JAX reads aligned memory in place.
+    p = ad.prepare(ad.evaluate, ad.portable(lambda x, c: ad.raw(f)(x, c)), ad.AutoJAX(), x, c)
+    y = p(x, c)
+    c[:] = 0
+    assert y == 300 + size
