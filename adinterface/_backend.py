@@ -57,6 +57,12 @@ class Backend:
     traces: ClassVar[bool] = True
     """False for a backend that calls `f` on ordinary arrays, as finite differences do."""
 
+    repeats_kernels: ClassVar[bool] = False
+    """Whether, with no `compile`, `prepare` may note the kernel calls of portable code and repeat them.
+
+    `vjp` and the kernels then get the caller's own memory, which they must neither change nor keep.
+    """
+
     def __init__(self, selector: Selector, device: str) -> None:
         self.selector = selector
         self.device = device

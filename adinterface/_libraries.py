@@ -209,9 +209,12 @@ class _Torch(Library):
         return all(stride or size <= 1 for stride, size in zip(array.stride(), array.shape, strict=True))
 
     def to_numpy(self, array: Array) -> Array:
-        if array.dtype is self.module.bfloat16:
-            return array.float().numpy(force=True).astype(self.dtype(array))
-        return array.numpy(force=True)
+        torch = self.module
+        # Inside torch.func, even detaching an ordinary tensor would give one that has no memory.
+        with torch._C._DisableFuncTorch():
+            if array.dtype is torch.bfloat16:
+                return array.float().numpy(force=True).astype(self.dtype(array))
+            return array.numpy(force=True)
 
     def from_numpy(self, array: Array, placement: Any) -> Array:
         torch = self.module

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from adinterface._libraries import JAX, NUMPY, library_of
+from adinterface._libraries import JAX, NUMPY, TORCH, library_of
 from adinterface._prepare.signature import Signature, is_value
 from adinterface._prepare.source import Source, listed
 from adinterface._structure.keys import value_key
@@ -96,18 +96,21 @@ class _Writer(Source):
             self._leaves[-1] = f"float({name})" if type(leaf) is int else name
             return
         misfits, library = [other_type], library_of(leaf)
-        if library is not None and not isinstance(leaf, np.generic):
+        if library is JAX:
+            # The abstract value holds the shape, the dtype and whether that is weak.
+            parts = "aval", "sharding"
+            misfits += [f"not {self.equals(f'{name}.{part}', getattr(leaf, part))}" for part in parts]
+        elif library is not None and not isinstance(leaf, np.generic):
             dtype = self.constant(leaf.dtype)
             misfits += [
                 f"{name}.shape != {self.constant(leaf.shape)}",
                 f"({name}.dtype is not {dtype} and {name}.dtype != {dtype})",
             ]
-            if library is JAX:
-                misfits.append(f"{name}.sharding != {self.constant(leaf.sharding)}")
-                if hasattr(leaf, "weak_type"):
-                    misfits.append(f"{name}.weak_type != {self.constant(leaf.weak_type)}")
-            elif library is not NUMPY:
+            if library is not NUMPY:
                 misfits.append(f"{name}.device != {self.constant(leaf.device)}")
+            if library is TORCH:  # A tracer of torch.func has the type of an ordinary tensor.
+                is_wrapped = self.constant(TORCH.module._C._functorch.is_functorch_wrapped_tensor)
+                misfits.append(f"{is_wrapped}({name})")
         self._refuse(" or ".join(misfits))
 
     def _differs(self, leaf: Any, name: str) -> str:

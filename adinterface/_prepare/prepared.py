@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from adinterface._backend import Backend
 from adinterface._errors import NotConcreteError, StructureError, user_line_of, warn_slow
-from adinterface._libraries import library_of
+from adinterface._libraries import Like, library_of
 from adinterface._operators import arguments
 from adinterface._operators.direct import DirectGradient, direct_gradient
 from adinterface._operators.results import FORMS
-from adinterface._operators.reverse import vjp
+from adinterface._operators.reverse import gradient, pullback, value_and_gradient, value_and_pullback, vjp
 from adinterface._prepare.guard import Guard, make_guard
 from adinterface._prepare.program import FAILED_CHECK, ChangedConstantError, Program
 from adinterface._prepare.signature import Signature
 from adinterface._prepare.snapshot import Snapshot
+from adinterface._prepare.transcript import Transcribing
 from adinterface._scope import current, kind_of
 from adinterface._selectors import SecondOrder, Selector, check_arguments, resolve
 from adinterface._structure.keys import value_key
@@ -28,6 +31,7 @@ from adinterface._styles import choose_style
 _CACHE_SIZE = 32
 _WITHOUT_VALUES = "write a branch or a mask with np.where, and close over a constant that never changes"
 _NOT_GIVEN: Any = object()
+_ONE_PULLBACK = gradient, value_and_gradient, pullback, value_and_pullback
 
 
 @dataclass(frozen=True)
@@ -162,7 +166,7 @@ class Prepared:
         """Name a leaf that differs from what every program in the full cache has in its place."""
         places: Sequence[int] = signature.values
         for entry in self._entries:
-            places = entry.changed(signature, places) if entry.run is not None else ()
+            places = entry.changed(signature, places) if entry.reason is None else ()
         if places:
             self._warn_once(
                 "churn",
@@ -203,12 +207,14 @@ class Prepared:
         leaves = x.leaves or [leaf for leaf in x.flat.leaves if is_numeric_array(leaf)]
         backend = arguments.choose_backend(selector, x, [kind_of(leaf) for leaf in x.leaves])
         outer = resolve(selector.outer, backend.device) if isinstance(selector, SecondOrder) else backend
+        style = choose_style(self._f, backend, leaves)
+        like = arguments.result_like([kind_of(leaf) for leaf in leaves])
         for part in outer, backend:
             if not part.offers("compile"):
-                if rehearse and not signature.opaque:
+                program = self._transcribe(backend, like, signature, inputs) if style == "portable" else None
+                if program is None and rehearse and not signature.opaque:
                     self._rehearse(signature)
-                return None, f"{part.selector!r} has no compiler"
-        style = choose_style(self._f, backend, leaves)
+                return program, f"{part.selector!r} has no compiler"
         arguments.require_modules_fit(x.flat, backend, style)
         program = None
         reason: str | None
@@ -223,7 +229,6 @@ class Prepared:
                 "never changes"
             )
         else:
-            like = arguments.result_like([kind_of(leaf) for leaf in leaves])
             try:
                 program = Program(self._operate, backend, style, like, signature, inputs)
                 reason = program.reason
@@ -234,6 +239,21 @@ class Prepared:
         if reason is not None:
             self._warn_once("uncompiled", f"runs uncompiled, because {reason}")
         return program, reason
+
+    def _transcribe(
+        self, backend: Backend, like: Like, signature: Signature, inputs: Sequence[int]
+    ) -> Program | None:
+        """A program that repeats the kernel calls of portable code, if they are the same at every call."""
+        if not backend.repeats_kernels or backend.device != "cpu" or self._op not in _ONE_PULLBACK:
+            return None
+        if getattr(backend.selector, "mode", None) == "forward" or signature.opaque or signature.modules:
+            return None
+        selector = Transcribing(target=backend.selector)
+        operate = functools.partial(self._op, self._f, selector, has_aux=self._has_aux)
+        try:
+            return Program(operate, resolve(selector, "cpu"), "portable", like, signature, inputs)
+        except Exception:
+            return None
 
     def _rehearse(self, signature: Signature) -> None:
         """Run uncompiled on copies of the arguments, so that a fault that is not the compiler's is raised."""

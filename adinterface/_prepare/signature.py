@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._errors import StructureError
-from adinterface._libraries import library_of
+from adinterface._scope import is_transformed
 from adinterface._structure.nodes import FREE, STATIC, TUPLE, Children, Node
 from adinterface._structure.parameters import first_tied, is_differentiated, is_numeric_array
 from adinterface._structure.walk import Flat, Skeleton, build, node_of
@@ -150,11 +150,8 @@ class Signature:
 
     def has_tracers(self) -> bool:
         """Whether an input belongs to a transformation that is running, or has run, around this call."""
-        for leaf in (self.leaves[place] for place in self.inputs):
-            library = library_of(leaf)
-            if type(leaf) is TracedArray or (library and not library.mutable and library.is_tracer(leaf)):
-                return True
-        return False
+        leaves = (self.leaves[place] for place in self.inputs)
+        return any(type(leaf) is TracedArray or is_transformed(leaf) for leaf in leaves)
 
     def template(self, inputs: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
         """A function that makes the arguments again, with other leaves at the places `inputs`.

@@ -66,6 +66,16 @@ def _recording() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _pausing() -> Iterator[None]:
+    reverse, _RUNNING.reverse = _RUNNING.reverse, 0
+    try:
+        with temporarily_clear_interpreter_stack():
+            yield
+    finally:
+        _RUNNING.reverse = reverse
+
+
 def _on_tuples(function: FlatFunction) -> Any:
     """`function` for `torch.func`, which refuses an empty result."""
 
@@ -86,11 +96,19 @@ def _watching(function: Callable[[Values], Any], watched: Values) -> Any:
         _RUNNING.reverse, _RUNNING.watched = before
 
 
+def _backward(ys: Values, dys: Values, xs: Values, *, retain: bool, create: bool) -> Any:
+    """`torch.autograd.grad`, without its checks of the arguments, which cost as much as a small model."""
+    if torch.overrides.has_torch_function((*ys, *xs)):
+        return torch.autograd.grad(ys, xs, dys, retain_graph=retain, create_graph=create, allow_unused=True)
+    return _engine_run_backward(ys, dys, retain, create, xs, True, accumulate_grad=False)
+
+
 class TorchBackend(Backend):
     library = "torch"
     namespace = array_api_compat.torch
     kernels = KERNELS
     supports_raw = True
+    repeats_kernels = True
 
     @classmethod
     def choose_device(cls, selector: Selector, found: str) -> str:
@@ -126,14 +144,8 @@ class TorchBackend(Backend):
         watched = [x for inputs in _RUNNING.watched for x in inputs]
         return bool(watched and array.requires_grad and reaches(array, watched))
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        reverse, _RUNNING.reverse = _RUNNING.reverse, 0
-        try:
-            with temporarily_clear_interpreter_stack():
-                yield
-        finally:
-            _RUNNING.reverse = reverse
+    def paused(self) -> AbstractContextManager[object]:
+        return _pausing() if _RUNNING.reverse or torch._C._are_functorch_transforms_active() else _NOTHING
 
     def kernel(self, primitive: Primitive) -> Kernel | None:
         if primitive.name not in PRIMITIVES:
@@ -158,10 +170,6 @@ class TorchBackend(Backend):
         with torch._C._DisableFuncTorch():
             return value.detach().resolve_conj().resolve_neg()
 
-    def to_numpy(self, array: Any) -> Any:
-        with torch._C._DisableFuncTorch():
-            return super().to_numpy(array)
-
     def context(self, wide: bool, differentiates: bool) -> AbstractContextManager[object]:
         if differentiates and (torch.is_inference_mode_enabled() or not torch.is_grad_enabled()):
             return _recording()
@@ -185,9 +193,7 @@ class TorchBackend(Backend):
             ys, dys = zip(*pairs, strict=True)
             again = _RUNNING.reverse > 0
             with differentiable_backward(ys, watched) if again else _NOTHING:
-                pulled = torch.autograd.grad(
-                    ys, watched, dys, retain_graph=True, create_graph=again, allow_unused=True
-                )
+                pulled = _backward(ys, dys, tuple(watched), retain=True, create=again)
             # An embedding may give a sparse gradient.
             return [dx.to_dense() if dx is not None and dx.is_sparse else dx for dx in pulled]
 
@@ -204,10 +210,7 @@ class TorchBackend(Backend):
         y = _watching(function, watched)
         if not (isinstance(y, torch.Tensor) and y.requires_grad and y.numel() == 1 and y.is_floating_point()):
             return None
-        # As torch.autograd.grad does after checking its arguments.
-        pulled = _engine_run_backward(
-            (y,), (torch.ones_like(y),), False, False, watched, True, accumulate_grad=False
-        )
+        pulled = _backward((y,), (torch.ones_like(y),), watched, retain=False, create=False)
         gradients = []
         seen: set[int] = set()
         for x, dx in zip(inputs, pulled, strict=True):
@@ -216,7 +219,8 @@ class TorchBackend(Backend):
             elif not _is_own(dx, seen):
                 dx = self.copy(dx.to_dense())
             gradients.append(dx)
-        return y.detach().clone(), gradients
+        # A result that is x, or a view of it, must not share the caller's memory.
+        return (y.detach().clone() if y.is_leaf or y._is_view() else y.detach()), gradients
 
     def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
         # A dual number needs memory of its own, which an expanded tensor lacks, and raw code may write to it.

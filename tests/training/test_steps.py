@@ -69,7 +69,8 @@ def test_a_step_by_formula(engine, step):
     assert ts.params["w"] is ts.params["again"] and ts.params["fixed"] is first.params["fixed"]
     assert type(ts.params["scale"]) is float and ts.params["scale"] == 2
     assert first.step == 0 and first.params["w"].tolist() == [1, 2]
-    assert len(runs) == (1 if engine.name in ("numpy", "jax") else 3)
+    is_traced_once = engine.name in ("numpy", "jax") or (engine.name == "torch" and step is in_two_calls)
+    assert len(runs) == (1 if is_traced_once else 3)
 
 
 @pytest.mark.parametrize("make", [torch.tensor, jnp.array], ids=["tensors", "jax arrays"])
