@@ -110,6 +110,7 @@ class Tape(Trace):
                 for parent, part in zip(parents, parts, strict=True):
                     totals.add(parent, part)
             totals.values[index] = None
+            totals.private.discard(index)
         return totals.values[:count]
 
 
