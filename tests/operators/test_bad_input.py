@@ -157,3 +157,8 @@ def test_notes_for_habits_from_elsewhere():
     with pytest.raises(AttributeError, match=r"Use ad\.gradient"):
         _ = ad.grad
     assert ad.extend.Backend
+
+
+def test_a_call_with_no_backend_says_so():
+    with pytest.raises(ad.StructureError, match="must be a backend"):
+        ad.gradient(np.sum, X)
