@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from rich.markup import escape
 from rich.table import Table
 
 
@@ -38,7 +39,7 @@ def tables(figures: Sequence[Figure]) -> Iterable[Table]:
             if figure.group == group:
                 verdict = "" if figure.target is None else "[red]missed" if figure.is_missed else "[green]met"
                 target = "" if figure.target is None else f"{figure.target:.3g}"
-                table.add_row(figure.name, f"{figure.value:.2f}", target, verdict, figure.detail)
+                table.add_row(escape(figure.name), f"{figure.value:.2f}", target, verdict, figure.detail)
         yield table
 
 

@@ -107,7 +107,7 @@ def facade(names: Sequence[str]) -> Iterator[Figure]:
             if name in ("mlp", "matmul", "conv"):
                 steps["portable"] = contenders.prepared(workload, backend)
             contenders.require_agreement(steps)
-            times = race(steps, rounds=7)
+            times = race(steps, one_framework=True)
             targets = {"raw": 1.1 + _FACADE_ALLOWANCE / times[peer], "portable": 1.5}
             for style in list(steps)[1:]:
                 group = f"Prepared {type(backend).__name__} on {style} code, to {peer}"

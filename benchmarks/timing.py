@@ -16,18 +16,22 @@ def seconds(step: Step) -> float:
     return time.perf_counter() - start
 
 
-def _sample(step: Step, duration: float) -> float:
-    # The last contender's worker threads spin for a while before they sleep.
-    time.sleep(0.15)
+def _sample(step: Step, duration: float, pause: float) -> float:
+    time.sleep(pause)
     step()
     start, calls = time.perf_counter(), 0
-    while calls < 3 or time.perf_counter() < start + duration:
+    while calls < 1 or time.perf_counter() < start + duration:
         step()
         calls += 1
     return (time.perf_counter() - start) / calls
 
 
-def race(steps: Mapping[str, Step], rounds: int = 5, duration: float = 0.12) -> dict[str, float]:
-    """The median time of a call of each step. The contenders take turns, so that noise reaches them all."""
-    samples = [{name: _sample(step, duration) for name, step in steps.items()} for _ in range(rounds)]
+def race(steps: Mapping[str, Step], *, one_framework: bool = False) -> dict[str, float]:
+    """The median time of a call of each step. The contenders take turns, so that noise reaches them all.
+
+    A framework's worker threads spin for a while before they sleep, so between frameworks each turn begins
+    with a pause. Within one there is no need, and the turns can be many and short.
+    """
+    rounds, duration, pause = (61, 0.015, 0) if one_framework else (9, 0.12, 0.15)
+    samples = [{name: _sample(step, duration, pause) for name, step in steps.items()} for _ in range(rounds)]
     return {name: statistics.median(sample[name] for sample in samples) for name in steps}

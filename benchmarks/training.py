@@ -63,7 +63,7 @@ def training() -> Iterator[Figure]:
         "AutoJAX, JAX arrays": _ours(workload, ad.AutoJAX(), toolkits.jax(), on_jax(workload)),
         "AutoJAX, NumPy arrays": _ours(workload, ad.AutoJAX(), toolkits.portable(), on_numpy),
     }
-    times = race({"Optax": _optax(workload), **ours}, rounds=7)
+    times = race({"Optax": _optax(workload), **ours})
     for name in ours:
         yield ratio(
             "train_step on mlp, to jitted JAX and Optax", name, times[name], "Optax", times["Optax"], 1.25
