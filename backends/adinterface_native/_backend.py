@@ -18,11 +18,12 @@ from adinterface.extend import (
     ValuesMap,
 )
 from adinterface_native._batching import Batch
+from adinterface_native._cpu.complex_parts import simplify_into_parts
 from adinterface_native._cpu.program import Program
 from adinterface_native._cpu.toolchain import CompilerError, find_compiler
 from adinterface_native._recording import record
 from adinterface_native._replay import Replay
-from adinterface_native._simplify import simplify, simplify_for_loops
+from adinterface_native._simplify import simplify
 from adinterface_native._tape import Tape
 from adinterface_native._tracing import Params, Tracer, innermost_trace
 
@@ -98,7 +99,7 @@ class NumPyBackend(NativeBackend):
         graph = None
         try:
             find_compiler()
-            graph = record(function, examples, simplify_for_loops)
+            graph = record(function, examples, simplify_into_parts)
             return Program(graph)
         except CompilerError as error:
             return Replay(graph or record(function, examples, simplify), np, self.array_kernel, str(error))

@@ -23,6 +23,7 @@ _BOXES = 16
 _DIVISIONS = frozenset({"divide", "sqrt"})
 _PIECEWISE = frozenset({"embed", "concat"})
 _WRITERS = _PIECEWISE | {"update", "fold", "scatter_add"}
+_HALVES = frozenset({"real", "imag"})
 
 
 class _Use(NamedTuple):
@@ -38,10 +39,12 @@ class _Use(NamedTuple):
     can_cut: bool
 
 
-def is_generated(node: Node, can_scatter: bool) -> bool:
+def is_generated(node: Node, on_cpu: bool) -> bool:
     """Whether a node that has memory is written by generated loops."""
-    if node.name == "scatter_add" and not can_scatter:
+    if node.name == "scatter_add" and not on_cpu:
         return False
+    if node.name in ("complex", *_HALVES):
+        return on_cpu and node.dtype.char in "fdFD"
     if node.name in _WRITERS or node.name == "take" or is_view(node):
         return has_types(node) and not (node.name in ("fold", "scatter_add") and node.dtype.kind == "b")
     return is_scalar_operation(node) or can_combine(node)
@@ -102,6 +105,11 @@ def _passed_on(node: Node, use: _Use, is_a_view: bool) -> Iterator[tuple[Node, _
     elif node.name == "take":
         yield node.args[0], _Use(root, None, True, False)
         yield node.args[1], _Use(root, (path, node), node.size > node.args[1].size, False)
+    elif node.name in _HALVES:
+        yield node.args[0], _Use(root, None, True, False)
+    elif node.name == "complex":
+        for position, arg in enumerate(node.args):
+            yield arg, _Use(root, (path, node, position), arg.size < node.size, False)
     elif node.name in _WRITERS:
         for position, arg in enumerate(node.args):
             is_repeated = node.name == "scatter_add" and position == 1 and node.args[0].size > arg.size
@@ -113,7 +121,7 @@ def _passed_on(node: Node, use: _Use, is_a_view: bool) -> Iterator[tuple[Node, _
             yield arg, use if arg.size == node.size else _Use(root, None, True, False)
 
 
-def choose_stored(graph: Graph, can_scatter: bool) -> tuple[set[Node], set[Node]]:
+def choose_stored(graph: Graph, on_cpu: bool) -> tuple[set[Node], set[Node]]:
     """The nodes that get memory, and those among them to compute as soon as their argument is known."""
     views = {node for node in graph.nodes if is_view(node)}
     cheap = _cheap_nodes(graph, views)
@@ -140,6 +148,8 @@ def choose_stored(graph: Graph, can_scatter: bool) -> tuple[set[Node], set[Node]
                 return False
             boxes[use.root] *= _boxes(node)
             return True
+        if node.name in _HALVES:
+            return is_generated(node, on_cpu)
         is_scalar = is_scalar_operation(node) or (node.name == "take" and has_types(node))
         return is_scalar and (len(readers) == 1 or node in cheap)
 
@@ -152,7 +162,7 @@ def choose_stored(graph: Graph, can_scatter: bool) -> tuple[set[Node], set[Node]
             continue
         if node in stored or not fuses(node, readers):
             stored.add(node)
-            if not is_generated(node, can_scatter):
+            if not is_generated(node, on_cpu):
                 for arg in node.args:
                     uses[arg].add(_Use(node, None, True, False))
                 continue

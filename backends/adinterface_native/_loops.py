@@ -32,11 +32,21 @@ class Buffer:
 
 
 class Access(NamedTuple):
-    """The element `offset + sum(strides * index)` of a buffer."""
+    """The element `offset + sum(strides * index)` of a buffer. A loop sees a complex number as two."""
 
     buffer: Buffer
     offset: int
     strides: Shape
+
+    @property
+    def scalar_dtype(self) -> np.dtype[Any]:
+        """The dtype of an element, as a loop sees it."""
+        dtype = self.buffer.dtype
+        return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
+
+    def half(self, is_imaginary: bool) -> Access:
+        """A loop's access to one part of the complex numbers that this one reaches."""
+        return Access(self.buffer, 2 * self.offset + is_imaginary, tuple(2 * step for step in self.strides))
 
     def span(self, extents: Shape) -> tuple[int, int]:
         """The first and last elements that it can reach."""

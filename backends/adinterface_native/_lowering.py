@@ -45,7 +45,7 @@ class _Body:
 
     def load(self, access: Access, operands: tuple[int, ...] = (), stride: int = 0) -> int:
         read = self.reads.setdefault(access, len(self.reads))
-        return self.emit("load", access.buffer.dtype, operands, (read, stride))
+        return self.emit("load", access.scalar_dtype, operands, (read, stride))
 
     def zero(self, dtype: np.dtype[Any]) -> int:
         return self.emit("literal", dtype, (), literal(0, dtype))
@@ -69,6 +69,8 @@ class _Body:
             return self.value(node.args[0], indices.through(node, index, self.rank))
         if node.name == "take":
             return self._taken(node, index)
+        if node.name in ("real", "imag"):
+            return self.load(self.lowering.access(node.args[0], index, self.rank).half(node.name == "imag"))
         if node.name == "embed":
             return self._embedded(node, index)
         if node.name == "concat":
@@ -127,11 +129,11 @@ class _Body:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, can_scatter: bool) -> None:
+    def __init__(self, graph: Graph, on_cpu: bool) -> None:
         self.steps: list[Step] = []
         self.constants: list[Any] = []
-        self.stored, early = choose_stored(graph, can_scatter)
-        self.can_scatter = can_scatter
+        self.stored, early = choose_stored(graph, on_cpu)
+        self.on_cpu = on_cpu
         self.buffers = {
             node: Buffer(node.size, node.dtype, "input", i) for i, node in enumerate(graph.inputs)
         }
@@ -228,13 +230,21 @@ class _Lowering:
             part.shape, lambda body, i: body.computed(part, i) if part is node else body.value(part, i), place
         )
 
+    def _store_half(self, node: Node, buffer: Buffer, *, is_imaginary: bool) -> None:
+        part, rank = node.args[is_imaginary], len(node.shape)
+        self._loops(
+            node.shape,
+            lambda body, index: body.value(part, indices.broadcast(index, part.shape, rank)),
+            lambda index: indices.access(buffer, node.shape, index, rank).half(is_imaginary),
+        )
+
     def _clear(self, buffer: Buffer) -> None:
         shape = (buffer.size,)
         self._loops(shape, lambda body, _: body.zero(buffer.dtype), lambda _: whole(buffer, shape))
 
     def _compute(self, node: Node, buffer: Buffer) -> None:
         args, name = node.args, node.name
-        if not is_generated(node, self.can_scatter):
+        if not is_generated(node, self.on_cpu):
             self._call(node, buffer)
         elif name in COMBINERS:
             rank = len(node.shape)
@@ -254,6 +264,9 @@ class _Lowering:
         elif name in ("embed", "update"):
             self._clear(buffer) if name == "embed" else self._store(args[0], node, buffer)
             self._store(args[-1], node, buffer, node.params["region"])
+        elif name == "complex":
+            self._store_half(node, buffer, is_imaginary=False)
+            self._store_half(node, buffer, is_imaginary=True)
         elif name == "fold":
             self._fold(node, buffer)
         elif name == "scatter_add":
@@ -336,7 +349,10 @@ def _is_finite_number(node: Node) -> bool:
     )
 
 
-def lower(graph: Graph, *, can_scatter: bool) -> Plan:
-    """The steps of a graph, before memory is planned. Without `can_scatter`, `scatter_add` is external."""
-    lowering = _Lowering(graph, can_scatter)
+def lower(graph: Graph, *, on_cpu: bool) -> Plan:
+    """The steps of a graph, before memory is planned.
+
+    Only `on_cpu` do loops scatter, or reach the parts of complex numbers.
+    """
+    lowering = _Lowering(graph, on_cpu)
     return Plan(lowering.steps, lowering.constants, [(node.shape, node.dtype) for node in graph.outputs])

@@ -1,4 +1,4 @@
-"""Rewrites that make a graph cheaper without changing its values. NaN and infinity keep their effects."""
+"""Rewrites that make a graph cheaper and keep its values to rounding, NaN and infinity included."""
 
 from __future__ import annotations
 
@@ -138,6 +138,20 @@ def _(build: Builder, node: Node) -> Node | None:
     return None
 
 
+@_rewrites("bitwise_and")
+def _(build: Builder, node: Node) -> Node | None:
+    return build.full(node, 0) if any(_is_number(arg, 0) for arg in node.args) else None
+
+
+@_rewrites("where")
+def _(build: Builder, node: Node) -> Node | None:
+    condition, *branches = node.args
+    for value, branch in zip((1, 0), branches, strict=True):
+        if _is_number(condition, value):
+            return build("broadcast_to", branch, shape=node.shape)
+    return None
+
+
 @_rewrites("add")
 def _(build: Builder, node: Node) -> Node | None:
     # Adding a small part should cost its own size, not that of the whole.
@@ -151,17 +165,28 @@ def _(build: Builder, node: Node) -> Node | None:
 
 # Below this many multiplications, a call to BLAS costs more than a loop.
 _SMALL_PRODUCT = 1024
+# A power by multiplication may be wrong by about this many units in the last place.
+_LARGEST_EXPONENT = 16
 
 
-def simplify_for_loops(build: Builder, node: Node) -> Node | None:
-    """`simplify`, with small products, dot products and integer ones as sums that can be fused."""
-    simpler = simplify(build, node)
-    if (
-        simpler is not None
-        or node.name != "matmul"
-        or node.dtype.char not in "fd" + np.typecodes["AllInteger"]
-    ):
-        return simpler
+def _whole_power(build: Builder, node: Node) -> Node | None:
+    base, exponent = node.args
+    if node.dtype.char not in "fd" or exponent.shape or not _is_host_constant(exponent):
+        return None
+    if not (abs(exponent.value) <= _LARGEST_EXPONENT and exponent.value % 1 == 0):
+        return None
+    count, power = int(exponent.value), build.full(node, 1)
+    if count < 0:  # Inverting first overflows only where the result does.
+        count, base = -count, build("divide", power, base)
+    while count:
+        power = build("multiply", power, base) if count % 2 else power
+        count, base = count // 2, build("square", base)
+    return power
+
+
+def _product_as_a_sum(build: Builder, node: Node) -> Node | None:
+    if node.dtype.char not in "fd" + np.typecodes["AllInteger"]:
+        return None
     a, b = node.args
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     if node.dtype.kind == "f" and rows * inner * columns > _SMALL_PRODUCT and rows * columns > 1:
@@ -170,3 +195,12 @@ def simplify_for_loops(build: Builder, node: Node) -> Node | None:
     right = build("reshape", b, shape=(*b.shape[:-2], 1, inner, columns))
     terms = build("multiply", left, right)
     return build("reshape", build("sum", terms, axes=(len(terms.shape) - 2,)), shape=node.shape)
+
+
+_FOR_LOOPS: dict[str, Rewrite] = {"pow": _whole_power, "matmul": _product_as_a_sum}
+
+
+def simplify_for_loops(build: Builder, node: Node) -> Node | None:
+    """`simplify`, with small whole powers and small, dot and integer products in a form that fuses."""
+    simpler, rewrite = simplify(build, node), _FOR_LOOPS.get(node.name)
+    return rewrite(build, node) if simpler is None and rewrite is not None else simpler

@@ -15,6 +15,7 @@ UNARY = [
     ops.relu, ops.sigmoid,
     lambda a: np.exp(-a * a), lambda a: np.sqrt(a * a + 1), lambda a: np.log1p(a * a), lambda a: 0.5 * a + 1,
     lambda a: a.astype(np.float32).astype(a.dtype), lambda a: np.real(np.exp(1j * a)),
+    lambda a: (a * a + 1) ** -3, lambda a: np.tanh(a) ** 5,
 ]  # fmt: skip
 BINARY = [
     np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.logaddexp,

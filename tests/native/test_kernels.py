@@ -213,3 +213,44 @@ def test_a_long_maximum_keeps_nan_and_infinities():
 def test_many_small_products_shared_between_threads():
     x = np.random.default_rng(0).normal(size=(301, 20, 20))
     assert_close(compiled(lambda x: x @ x[::-1], x), x @ x[::-1])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_whole_powers(dtype):
+    x = np.concatenate([special_values(dtype), np.random.default_rng(0).normal(size=200).astype(dtype)])
+
+    def f(x):
+        return np.stack([x**n for n in range(-17, 18)])
+
+    with np.errstate(all="ignore"):
+        expected = f(x.astype(np.longdouble)).astype(dtype)
+    actual, info = compiled(f, x), np.finfo(dtype)
+    np.testing.assert_allclose(actual, expected, rtol=16 * info.eps, atol=4 * info.smallest_subnormal)
+    assert np.array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+def test_fourier_transforms_shared_between_threads():
+    x = np.random.default_rng(0).normal(size=(257, 256))
+
+    def f(x):
+        return np.fft.fft2(x), np.fft.rfft(x), np.fft.irfft(x)
+
+    for actual, right in zip(compiled(f, x), f(x), strict=True):
+        assert_close(actual, right)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("lower", [True, False])
+def test_triangular_systems_of_every_layout(dtype, lower):
+    x = (np.random.default_rng(0).normal(size=(30, 30)) + 20 * np.eye(30)).astype(dtype)
+
+    def systems(x):
+        return [(a, b) for a in (x, x.T, x[::-1, ::-1]) for b in (x[:, :7], x[:3].T, x[0])]
+
+    results = compiled(lambda x: [ops.solve_triangular(a, b, lower=lower) for a, b in systems(x)], x)
+    for solution, (a, b) in zip(results, systems(x), strict=True):
+        triangle = np.tril(a) if lower else np.triu(a)
+        assert_close(triangle @ solution, b, rtol=0, atol=200 * np.finfo(dtype).eps)
+    x[4, 4] = 0
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(lambda x: ops.solve_triangular(x, x, lower=lower), x)

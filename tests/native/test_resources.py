@@ -60,7 +60,7 @@ def test_a_compiled_loop_over_elements_is_linear(graphs):
 
     x = np.arange(300.0)
     assert_close(ad.prepare(ad.gradient, f, NATIVE, x)(x), 3 * x**2)
-    plan = lower(graphs[0], can_scatter=True)
+    plan = lower(graphs[0], on_cpu=True)
     plan_memory(plan)
     assert sum(np.prod(step.extents) for step in plan.steps if isinstance(step, Loop)) < 20 * len(x)
 

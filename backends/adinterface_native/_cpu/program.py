@@ -11,6 +11,7 @@ import numpy as np
 
 from adinterface.extend import PRIMITIVES, Values
 from adinterface_native._cpu import source
+from adinterface_native._cpu.externals import external_kernel
 from adinterface_native._cpu.runtime import address, blas, runtime
 from adinterface_native._cpu.toolchain import build
 from adinterface_native._graph import Graph, Shape
@@ -76,7 +77,7 @@ class Program:
 
     def __init__(self, graph: Graph) -> None:
         self._run = runtime().run
-        plan = lower(graph, can_scatter=True)
+        plan = lower(graph, on_cpu=True)
         plan.steps = list(_scheduled(plan.steps))
         plan_memory(plan)
         self.scratch_bytes = plan.scratch_bytes
@@ -109,9 +110,10 @@ class Program:
         addresses = [address(library[f"k{number}"]) for number in range(len(distinct))]
         return {loop: addresses[number] for loop, number in zip(loops, chosen, strict=True)}
 
-    def _pointer(self, access: Access) -> tuple[int, int]:
+    def _pointer(self, access: Access, element: np.dtype[Any] | None = None) -> tuple[int, int]:
         """The number of an array in a call's tuple, and an offset in bytes."""
-        buffer, offset = access.buffer, access.offset * access.buffer.dtype.itemsize
+        buffer = access.buffer
+        offset = access.offset * (access.scalar_dtype if element is None else element).itemsize
         if buffer.role == "scratch":
             return 0, buffer.place + offset
         return self._first[buffer.role] + buffer.place, offset
@@ -143,14 +145,15 @@ class Program:
         ]
 
     def _viewer(self, access: Access, shape: Shape) -> Callable[[Arrays], Any]:
-        dtype, (number, offset) = access.buffer.dtype, self._pointer(access)
+        dtype = access.buffer.dtype
+        number, offset = self._pointer(access, dtype)
         strides = tuple(stride * dtype.itemsize for stride in access.strides)
         if 0 in shape:
             return lambda arrays: np.empty(shape, dtype)
         return lambda arrays: np.ndarray(shape, dtype, arrays[number], offset, strides)
 
     def _external(self, step: External) -> Callable[[Arrays], None]:
-        kernel: Callable[..., Any] = np.asarray if step.primitive is None else step.primitive.numpy
+        kernel = external_kernel(step)
         reads = [self._viewer(read, shape) for read, shape in zip(step.reads, step.shapes, strict=True)]
         write, params, takes_out = self._viewer(step.write, step.shape), step.params, type(kernel) is np.ufunc
 

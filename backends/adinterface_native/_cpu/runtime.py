@@ -20,7 +20,8 @@ def address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-def _threads() -> int:
+def threads() -> int:
+    """How many threads may share compiled work."""
     for variable in "ADINTERFACE_NUM_THREADS", "OMP_NUM_THREADS":
         if (chosen := os.environ.get(variable, "")).isdigit() and int(chosen) > 0:
             return int(chosen)
@@ -36,25 +37,30 @@ def runtime() -> ctypes.CDLL:
     library.data_of.argtypes, library.data_of.restype = [ctypes.py_object, ctypes.c_longlong], ctypes.c_void_p
     library.run.argtypes = [ctypes.c_void_p, ctypes.py_object]
     # Asking Python for an array's address costs more than a small kernel, so C reads it from the object.
-    library.configure(_threads() - 1, tuple.__basicsize__, object.__basicsize__)
+    library.configure(threads() - 1, tuple.__basicsize__, object.__basicsize__)
     probe = np.empty(1)
     if sys.implementation.name != "cpython" or library.data_of((None, probe), 1) != probe.ctypes.data:
         raise CompilerError("compiled code needs CPython's layout of arrays")
     return library
 
 
-@functools.cache
-def blas(dtype: np.dtype[Any]) -> tuple[int, int] | None:
-    """The addresses of gemm and gemv for a dtype, or `None` if NumPy's CBLAS cannot be found."""
+def blas_function(name: str, dtype: np.dtype[Any]) -> int | None:
+    """The address of a function of NumPy's CBLAS for a real dtype, or `None` if it cannot be found."""
     try:
         library = ctypes.CDLL(sys.modules["numpy._core._multiarray_umath"].__file__)
     except (OSError, KeyError):
         return None
     letter = "s" if dtype.itemsize == 4 else "d"
     patterns = ["scipy_cblas_{}64_", "cblas_{}64_", "cblas_{}$NEWLAPACK$ILP64"]
-    # Apple's processors pack 32-bit arguments on the stack, where the runtime passes 64 bits.
+    # Apple's processors pack 32-bit arguments on the stack, where we pass 64 bits.
     for pattern in patterns if sys.platform == "darwin" else [*patterns, "scipy_cblas_{}", "cblas_{}"]:
-        gemm, gemv = (getattr(library, pattern.format(letter + name), None) for name in ("gemm", "gemv"))
-        if gemm is not None and gemv is not None:
-            return address(gemm), address(gemv)
+        if (function := getattr(library, pattern.format(letter + name), None)) is not None:
+            return address(function)
     return None
+
+
+@functools.cache
+def blas(dtype: np.dtype[Any]) -> tuple[int, int] | None:
+    """The addresses of gemm and gemv for a dtype, if NumPy's CBLAS has them."""
+    gemm, gemv = (blas_function(name, dtype) for name in ("gemm", "gemv"))
+    return None if gemm is None or gemv is None else (gemm, gemv)

@@ -68,7 +68,7 @@ class _Kernel:
 
     def __init__(self, loop: Loop, is_shared: bool) -> None:
         self.loop, self.is_shared = loop, is_shared
-        self.dtype = loop.write.buffer.dtype
+        self.dtype = loop.write.scalar_dtype
         self.type = TYPES[self.dtype]
         self.inner = len(loop.extents) - 1
         self.result = f"v{len(loop.body) - 1}"
@@ -193,7 +193,7 @@ class _Kernel:
             lines = self._map()
         else:
             lines = self._reduction_inside() if self.inner in loop.reduced else self._reduction_outside()
-        inputs = [(i, TYPES[read.buffer.dtype]) for i, read in enumerate(loop.reads) if read != loop.write]
+        inputs = [(i, TYPES[read.scalar_dtype]) for i, read in enumerate(loop.reads) if read != loop.write]
         parameters = "".join(f", const {kind} *restrict in{i}" for i, kind in inputs)
         arguments = "".join(f", (void *)POINTER({i + 1})" for i, _ in inputs)
         return "\n".join(

@@ -45,7 +45,7 @@ class Program:
     """A compiled graph, for the device that is current when it is made and called."""
 
     def __init__(self, graph: Graph) -> None:
-        plan = lower(graph, can_scatter=False)
+        plan = lower(graph, on_cpu=False)
         plan.steps = [
             part
             for step in plan.steps
