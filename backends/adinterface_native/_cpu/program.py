@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adinterface.extend import PRIMITIVES, Values
-from adinterface_native._cpu import source
+from adinterface_native._cpu import small_matrices, source
 from adinterface_native._cpu.externals import external_kernel
 from adinterface_native._cpu.runtime import address, blas, runtime
 from adinterface_native._cpu.toolchain import build
@@ -88,9 +88,10 @@ class Program:
         self._kernels = self._build([step for step in plan.steps if isinstance(step, Loop)])
         self._tables: list[Any] = []
         self._stages: list[int | Callable[[Arrays], None]] = []
-        for is_external, group in itertools.groupby(plan.steps, lambda step: isinstance(step, External)):
-            steps: list[Any] = list(group)
-            self._stages += map(self._external, steps) if is_external else [self._table(steps)]
+        rows = [(step, self._row(step)) for step in plan.steps]
+        for is_external, group in itertools.groupby(rows, lambda pair: pair[1] is None):
+            steps, words = zip(*group, strict=True)
+            self._stages += map(self._external, steps) if is_external else [self._table(words)]
         self._idle: list[Arrays] = []
 
     def _build(self, loops: Sequence[Loop]) -> dict[Loop, int]:
@@ -118,18 +119,21 @@ class Program:
             return 0, buffer.place + offset
         return self._first[buffer.role] + buffer.place, offset
 
-    def _table(self, steps: Sequence[Loop | Product]) -> int:
-        words = [0, self._count]
-        for step in steps:
-            if isinstance(step, Loop):
-                head = self._kernels.pop(step), step.extents[0] if step.extents else 1, _sharing(step)
-                args = [word for access in (step.write, *step.reads) for word in self._pointer(access)]
-            else:
-                head = address(runtime()[f"product_{step.write.buffer.dtype.name}"]), *_product_sharing(step)
-                args = self._product(step)
-            words += *head, len(args), *args
-        words[0] = len(words)
-        self._tables.append(np.array(words, np.int64))
+    def _row(self, step: Step) -> list[int] | None:
+        """A step as a row of a table, or `None` if only NumPy can do it."""
+        if isinstance(step, External):
+            return small_matrices.table_row(step, self._pointer)
+        if isinstance(step, Loop):
+            head = self._kernels.pop(step), step.extents[0] if step.extents else 1, _sharing(step)
+            args = [word for access in (step.write, *step.reads) for word in self._pointer(access)]
+        else:
+            head = address(runtime()[f"product_{step.write.buffer.dtype.name}"]), *_product_sharing(step)
+            args = self._product(step)
+        return [*head, len(args), *args]
+
+    def _table(self, rows: Sequence[list[int]]) -> int:
+        words = [word for row in rows for word in row]
+        self._tables.append(np.array([2 + len(words), self._count, *words], np.int64))
         return int(self._tables[-1].ctypes.data)
 
     def _product(self, step: Product) -> list[int]:

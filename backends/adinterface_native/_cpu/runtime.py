@@ -1,4 +1,4 @@
-"""The C runtime that every program shares, and the BLAS that NumPy has loaded."""
+"""The C runtime that every program shares, and the BLAS and LAPACK that NumPy has loaded."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import sys
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -32,7 +33,8 @@ def threads() -> int:
 @functools.cache
 def runtime() -> ctypes.CDLL:
     """The runtime, built on first use and kept for good, since its workers never end."""
-    library = build(files(__package__).joinpath("runtime.c").read_text(), ["-O2", "-pthread"])
+    texts = [files(__package__).joinpath(name).read_text() for name in ("runtime.c", "small_matrices.c")]
+    library = build("\n".join(texts), ["-O2", "-pthread", "-lm"])
     library.configure.argtypes = [ctypes.c_longlong] * 3
     library.data_of.argtypes, library.data_of.restype = [ctypes.py_object, ctypes.c_longlong], ctypes.c_void_p
     library.run.argtypes = [ctypes.c_void_p, ctypes.py_object]
@@ -44,22 +46,31 @@ def runtime() -> ctypes.CDLL:
     return library
 
 
-def blas_function(name: str, dtype: np.dtype[Any]) -> int | None:
-    """The address of a function of NumPy's CBLAS for a real dtype, or `None` if it cannot be found."""
+def _linked_by_numpy(patterns: Sequence[str], name: str) -> int | None:
     try:
         library = ctypes.CDLL(sys.modules["numpy._core._multiarray_umath"].__file__)
     except (OSError, KeyError):
         return None
-    letter = "s" if dtype.itemsize == 4 else "d"
-    patterns = ["scipy_cblas_{}64_", "cblas_{}64_", "cblas_{}$NEWLAPACK$ILP64"]
-    # Apple's processors pack 32-bit arguments on the stack, where we pass 64 bits.
-    for pattern in patterns if sys.platform == "darwin" else [*patterns, "scipy_cblas_{}", "cblas_{}"]:
-        if (function := getattr(library, pattern.format(letter + name), None)) is not None:
-            return address(function)
-    return None
+    found = (getattr(library, pattern.format(name), None) for pattern in patterns)
+    return next((address(function) for function in found if function is not None), None)
 
 
 @functools.cache
+def lapack(name: str) -> int | None:
+    """The address of a float64 routine of NumPy's LAPACK, if that has 64-bit integers."""
+    return _linked_by_numpy(["scipy_d{}_64_", "d{}_64_", "d{}$NEWLAPACK$ILP64"], name)
+
+
+@functools.cache
+def blas_function(name: str, dtype: np.dtype[Any]) -> int | None:
+    """The address of a function of NumPy's CBLAS for a real dtype, or `None` if it cannot be found."""
+    patterns = ["scipy_cblas_{}64_", "cblas_{}64_", "cblas_{}$NEWLAPACK$ILP64"]
+    # Apple's processors pack 32-bit arguments on the stack, where we pass 64 bits.
+    if sys.platform != "darwin":
+        patterns += ["scipy_cblas_{}", "cblas_{}"]
+    return _linked_by_numpy(patterns, ("s" if dtype.itemsize == 4 else "d") + name)
+
+
 def blas(dtype: np.dtype[Any]) -> tuple[int, int] | None:
     """The addresses of gemm and gemv for a dtype, if NumPy's CBLAS has them."""
     gemm, gemv = (blas_function(name, dtype) for name in ("gemm", "gemv"))
