@@ -13,6 +13,10 @@ EXTRA_cupy := ,cuda13
 demo: $(VENV)/.demo-$(BACKEND)
 	$(BIN)/python examples/digits.py --backend $(BACKEND)
 
+# The tests run side by side and call most programs once, so threads and XLA's optimiser only cost time.
+test: export OMP_NUM_THREADS := 1
+test: export ADINTERFACE_NUM_THREADS := 2
+test: export JAX_DISABLE_MOST_OPTIMIZATIONS := 1
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto --dist worksteal -q -m "not gpu"
 
@@ -44,7 +48,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
 	touch $@
 
 $(VENV)/.demo-%: pyproject.toml | $(BIN)/python

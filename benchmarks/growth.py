@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import gc
+import statistics
 import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,12 +12,13 @@ from typing import Any
 import numpy as np
 
 import adinterface as ad
-from benchmarks import contenders
+from benchmarks import contenders, toolkits
 from benchmarks.figures import Figure, duration
 from benchmarks.timing import Step, seconds
 from benchmarks.workloads import conv, rosenbrock
 
 _MIB = 2**20
+_GROWTH = "Growth at ten times the size"
 
 
 def _peak(step: Step) -> int:
@@ -61,21 +64,33 @@ def _backward_of_a_loop(count: int) -> Step:
     return lambda: pull(1.0)
 
 
+def _in_plain_numpy(count: int) -> Step:
+    workload = rosenbrock(count)
+    return functools.partial(workload.function(toolkits.portable()), workload.x)
+
+
+def _time_growth(name: str, steps: tuple[Step, Step], sizes: str, target: float | None) -> Figure:
+    turns = [[seconds(step) for step in steps] for _ in range(5)]
+    small, large = map(statistics.median, zip(*turns, strict=True))
+    detail = f"{sizes}: {duration(small)} to {duration(large)}"
+    return Figure(_GROWTH, f"{name}: time", large / small, target, detail)
+
+
 def growth() -> Iterator[Figure]:
     problems = {
         "leaves": (_leaves, 1000),
         "operations": (_operations, 10_000),
         "elements": (_elements, 1_000_000),
+        "more elements": (_elements, 5_000_000),
         "y[i] = x[i] ** 2, backward": (_backward_of_a_loop, 2000),
     }
     for name, (build, size) in problems.items():
         steps = build(size), build(10 * size)
-        small, large = (min(seconds(step) for _ in range(3)) for step in steps)
-        group, sizes = "Growth at ten times the size", f"{size:,} to {10 * size:,}"
-        yield Figure(
-            group, f"{name}: time", large / small, 13, f"{sizes}: {duration(small)} to {duration(large)}"
-        )
-        yield Figure(group, f"{name}: memory", _peak(steps[1]) / _peak(steps[0]), 13, sizes)
+        sizes = f"{size:,} to {10 * size:,}"
+        yield _time_growth(name, steps, sizes, 13)
+        yield Figure(_GROWTH, f"{name}: memory", _peak(steps[1]) / _peak(steps[0]), 13, sizes)
+    steps = _in_plain_numpy(1_000_000), _in_plain_numpy(10_000_000)
+    yield _time_growth("for comparison, f in plain NumPy", steps, "1,000,000 to 10,000,000", None)
 
 
 def memory() -> Iterator[Figure]:
