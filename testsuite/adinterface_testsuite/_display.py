@@ -31,7 +31,8 @@ def say(text: str, style: str = "", *, stderr: bool = False) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    table = Table(*(Column(_text(heading), overflow="fold") for heading in headings), box=box.SIMPLE_HEAD)
+    columns = (Column(_text(heading), overflow="fold") for heading in headings)
+    table = Table(*columns, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for row in rows:
         table.add_row(*(_text(cell) if isinstance(cell, str) else cell for cell in row))
     console = Console()
@@ -101,24 +102,17 @@ def _timing_cells(entry: dict[str, Any]) -> list[str]:
 
 
 def show_timings(entries: Sequence[dict[str, Any]]) -> None:
-    by_scenario: dict[str, list[dict[str, Any]]] = {}
+    """A table for each backend and dtype, which as columns would leave the names no room on a terminal."""
+    tables: dict[str, list[list[str]]] = {}
+    problems = []
     for entry in entries:
-        by_scenario.setdefault(f"{entry['family']}/{entry['scenario']}", []).append(entry)
-    listed = [(name, entry) for name, group in by_scenario.items() for entry in group]
-    show_table(
-        [
-            "scenario",
-            "backend",
-            "dtype",
-            "prepare",
-            "call",
-            "call / f",
-            "call peak",
-            "process peak",
-            "compiled",
-        ],
-        ([name, entry["backend"], entry["dtype"], *_timing_cells(entry)] for name, entry in listed),
-    )
-    for name, entry in listed:
+        name, backend = f"{entry['family']}/{entry['scenario']}", entry["backend"]
+        tables.setdefault(f"{backend}, in {entry['dtype']}", []).append([name, *_timing_cells(entry)])
         if entry["status"] != "pass":
-            say(f"{entry['status'].upper()} {entry['backend']}: {name}: {entry['message']}")
+            problems.append(f"{entry['status'].upper()} {backend}: {name}: {entry['message']}")
+    headings = "scenario", "prepare", "call", "call / f", "call\npeak", "process\npeak", "compiled"
+    for title, rows in tables.items():
+        say(title, "bold")
+        show_table(headings, rows)
+    for problem in problems:
+        say(problem)
