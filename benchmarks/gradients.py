@@ -69,7 +69,7 @@ def unprepared(names: Sequence[str]) -> Iterator[Figure]:
         workload = WORKLOADS[name]()
         steps = {"autograd": contenders.hips_autograd(workload), "ours": contenders.unprepared(workload)}
         contenders.require_agreement(steps)
-        times = race(steps)
+        times = race(steps, same_threads=True)
         target = 1.0 if name in CORE else None
         figures.append(
             ratio(
@@ -107,7 +107,7 @@ def facade(names: Sequence[str]) -> Iterator[Figure]:
             if name in ("mlp", "matmul", "conv"):
                 steps["portable"] = contenders.prepared(workload, backend)
             contenders.require_agreement(steps)
-            times = race(steps, one_framework=True)
+            times = race(steps, same_threads=True)
             targets = {"raw": 1.1 + _FACADE_ALLOWANCE / times[peer], "portable": 1.5}
             for style in list(steps)[1:]:
                 group = f"Prepared {type(backend).__name__} on {style} code, to {peer}"

@@ -100,7 +100,10 @@ class _Transcriber(Backend):
         super().__init__(selector, device)
 
     def asarray(self, array: Array) -> Value:
-        return array if type(array) is _Unknown else self._library.detach(self._target.asarray(array))
+        if type(array) is _Unknown:
+            return array
+        value = self._target.asarray(array)
+        return value if type(array) is np.ndarray else self._library.detach(value)
 
     def to_array(self, value: Value) -> Array:
         if type(value) is _Unknown:

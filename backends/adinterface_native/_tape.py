@@ -49,13 +49,21 @@ class Tape(Trace):
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
         is_free = primitive is _UPDATE and self._is_free(args[0])
         values, positions, parents = list(args), [], []
+        is_direct = self.engine.runs_rules_directly
         for position, arg in enumerate(args):
-            if type(arg) is Tracer and arg.trace is self:
-                positions.append(position)
-                parents.append(arg.index)
-                values[position] = arg.inner
-        in_place = is_free and _is_small_part(values[1], values[0])
-        y = values[0] if in_place else self.engine.apply(primitive, values, params)
+            if type(arg) is Tracer:
+                if arg.trace is self:
+                    positions.append(position)
+                    parents.append(arg.index)
+                    values[position] = arg.inner
+                if type(values[position]) is Tracer:
+                    is_direct = False
+        if in_place := is_free and _is_small_part(values[1], values[0]):
+            y = values[0]
+        elif is_direct:
+            y = primitive.numpy(*values, **params)
+        else:
+            y = self.engine.apply(primitive, values, params)
         if not primitive.differentiable or y.dtype.kind in "biu":
             return y
         if type(y) is Tracer:
@@ -66,14 +74,16 @@ class Tape(Trace):
             self._written.add(len(self.steps))
         wanted = tuple(positions)
         reads = primitive.reads(wanted)
-        saved = [value if i in reads else _spec(value.shape, value.dtype) for i, value in enumerate(values)]
+        for position, value in enumerate(values):
+            if position not in reads:
+                values[position] = _spec(value.shape, value.dtype)
         kept = y if -1 in reads else _spec(y.shape, y.dtype)
-        result = self.watch(y, (primitive, kept, tuple(saved), wanted, params, tuple(parents)))
+        result = self.watch(y, (primitive, kept, tuple(values), wanted, params, tuple(parents)))
         if in_place:
             key = params["region"].key
             args[0].undo = result, key, y[key].copy()
             del args[0].inner
-            y[key] = values[1]
+            y[key] = args[1].inner if self.owns(args[1]) else args[1]
         return result
 
     def _is_free(self, array: Value) -> bool:

@@ -167,6 +167,8 @@ class TorchBackend(Backend):
             if torch._C._functorch.is_batchedtensor(value):
                 raise NotConcreteError("a batched tensor has no single value")
             value = torch._C._functorch.get_unwrapped(value)
+        if not (value.requires_grad or value.is_complex() or value.is_neg() or _RUNNING.forward):
+            return value
         with torch._C._DisableFuncTorch():
             return value.detach().resolve_conj().resolve_neg()
 
