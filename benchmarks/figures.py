@@ -52,10 +52,10 @@ def chart(figures: Sequence[Figure], path: str) -> None:
     bars = axes.barh(
         [figure.name for figure in figures], [figure.value for figure in figures], color="#3f51b5"
     )
-    axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.bar_label(bars, fmt="%.2f", padding=-32, color="white")
     axes.axvline(1, color="black", linewidth=1)
     axes.invert_yaxis()
-    axes.margins(x=0.1)
+    axes.set_xlim(0, 1.05 * max(1, *(figure.value for figure in figures)))
     axes.set_xlabel("Time, as a ratio to the fastest of jax.jit, PyTorch and torch.compile")
     axes.set_title("Prepared AutoNumPy: value and gradient (shorter is faster)")
     axes.spines[["top", "right"]].set_visible(False)

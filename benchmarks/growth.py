@@ -70,7 +70,8 @@ def _in_plain_numpy(count: int) -> Step:
 
 
 def _time_growth(name: str, steps: tuple[Step, Step], sizes: str, target: float | None) -> Figure:
-    turns = [[seconds(step) for step in steps] for _ in range(5)]
+    # Ten small runs against one large, so that both last long enough to meet the same noise.
+    turns = [(statistics.mean(seconds(steps[0]) for _ in range(10)), seconds(steps[1])) for _ in range(5)]
     small, large = map(statistics.median, zip(*turns, strict=True))
     detail = f"{sizes}: {duration(small)} to {duration(large)}"
     return Figure(_GROWTH, f"{name}: time", large / small, target, detail)

@@ -107,10 +107,8 @@ class Calculus:
         return [self.full(self.specs([old])[0], 0) if value is None else value for value, old in pairs]
 
     def _conjugated(self, values: Values) -> Values:
-        is_complex = [self.backend.dtype(value).kind == "c" for value in values]
-        return [
-            p.conj(self.scope.wrap(v))._value if c else v for v, c in zip(values, is_complex, strict=True)
-        ]
+        dtype = self.backend.dtype
+        return [p.conj(self.scope.wrap(v))._value if dtype(v).kind == "c" else v for v in values]
 
     def reverse(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         """The backend's own `vjp`, in our convention."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from adinterface._errors import StructureError
+from adinterface._libraries import Spec
 from adinterface._operators.call import Call
 from adinterface._operators.results import FORMS, fill, operator
 from adinterface._operators.signatures import Function, LikeX, ValueAndLikeX, ValueAndPull, typed
@@ -24,7 +26,7 @@ def first_order(op: Function, call: Call, derivative: Any, has_aux: bool, out: A
     return form.fill((derivative, call.aux()) if has_aux else derivative, has_aux, out)
 
 
-def _require_one_real_number(call: Call) -> None:
+def _require_one_real_number(call: Call, specs: Sequence[Spec]) -> None:
     y = call.y
     if y.flat.skeleton is not None:
         raise StructureError(
@@ -36,7 +38,7 @@ def _require_one_real_number(call: Call) -> None:
         raise StructureError(
             f"f must return one real number, but y is {describe(leaf)}.\nMake f return its result."
         )
-    spec = call.calculus().specs(call.outputs)[0] if call.outputs else spec_of(leaf)
+    spec = specs[0] if specs else spec_of(leaf)
     if math.prod(spec.shape) != 1:
         raise StructureError(
             f"f must return one real number, but y is an array of shape {spec.shape}.\n"
@@ -57,8 +59,9 @@ def _gradient(
         calculus = call.calculus()
         outputs, aux, pull = calculus.vjp(call.function, call.inputs())
         call.receive(outputs, aux)
-        _require_one_real_number(call)
-        seeds = [call.backend.constant(np.ones(*spec)) for spec in calculus.specs(outputs)]
+        specs = calculus.specs(outputs)
+        _require_one_real_number(call, specs)
+        seeds = [call.backend.constant(np.array(1, dtype).reshape(shape)) for shape, dtype in specs]
         return first_order(op, call, call.like_x(pull(seeds)), has_aux, out)
 
 

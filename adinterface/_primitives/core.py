@@ -12,7 +12,7 @@ import numpy as np
 from adinterface._backend import Backend, Kernel, Value, Values
 from adinterface._errors import UnsupportedError, user_line
 from adinterface._libraries import Array, DType, Shape, Spec
-from adinterface._scope import Scope, require_alive
+from adinterface._scope import Scope, current, require_alive
 from adinterface._traced import TracedArray
 
 Params: TypeAlias = Mapping[str, Any]
@@ -84,7 +84,7 @@ class Primitive:
         return bool(self._rules)
 
     def __call__(self, *args: Array, **params: Any) -> Array:
-        scope = None
+        scope, running = None, current()
         settled = True
         for arg in args:
             if type(arg) is not TracedArray:
@@ -93,7 +93,8 @@ class Primitive:
             if arg._view is not None:
                 arg._sync()
             if arg._scope is not scope:
-                require_alive(arg)
+                if arg._scope is not running:
+                    require_alive(arg)
                 if scope is not None and scope.backend is not arg._scope.backend:
                     settled = False
                 if scope is None or arg._scope.bit > scope.bit:
@@ -157,10 +158,10 @@ class Primitive:
         if None in self._rules:
             cotangents = self._rules[None][0](dy, y, *args, wanted=wanted, **params)
         else:
-            cotangents = [
-                _sum_to(self._rules[position][0](dy, y, *args, **params), args[position].shape)
-                for position in wanted
-            ]
+            cotangents = []
+            for position in wanted:
+                cotangent, shape = self._rules[position][0](dy, y, *args, **params), args[position].shape
+                cotangents.append(cotangent if cotangent.shape == shape else _sum_to(cotangent, shape))
         return list(cotangents) if backend is None else [cotangent._value for cotangent in cotangents]
 
     def push(self, backend: Backend, tangents: Values, y: Value, args: Values, params: Params) -> Value:
@@ -227,8 +228,6 @@ def same_spec(x: Spec, *others: Spec, **params: Any) -> tuple[Shape, DType]:
 
 
 def _sum_to(cotangent: Array, shape: Shape) -> Array:
-    if cotangent.shape == shape:
-        return cotangent
     extra = cotangent.ndim - len(shape)
     axes = tuple(i for i, size in enumerate(cotangent.shape) if i < extra or size != shape[i - extra])
     return PRIMITIVES["reshape"](PRIMITIVES["sum"](cotangent, axes=axes), shape=shape)

@@ -58,8 +58,23 @@ reshape = define(
     numpy=lambda x, shape: x.reshape(shape),
     linear=True,
 )
+
+
+def _broadcast(x: Array, shape: Shape) -> Array:
+    if x.size != 1 or x.dtype.kind not in "fc":
+        return np.broadcast_to(x, shape)
+    # Nearly every gradient begins by spreading one number, for which np.broadcast_to is five times slower.
+    result = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    result.setflags(False)
+    return result
+
+
 broadcast_to = define(
-    "broadcast_to", _with_shape, standard=lambda xp: lambda x, shape: xp.broadcast_to(x, shape), linear=True
+    "broadcast_to",
+    _with_shape,
+    standard=lambda xp: lambda x, shape: xp.broadcast_to(x, shape),
+    numpy=_broadcast,
+    linear=True,
 )
 permute_dims = define(
     "permute_dims",

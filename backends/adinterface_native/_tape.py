@@ -42,8 +42,8 @@ class Tape(Trace):
         self.holds_tracers = False
         self._written: set[int] = set()
 
-    def watch(self, value: Value, step: Any = None) -> Tracer:
-        self.steps.append(step)
+    def watch(self, value: Value) -> Tracer:
+        self.steps.append(None)
         return Tracer(self, value, len(self.steps) - 1, value.shape, value.dtype)
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
@@ -78,7 +78,8 @@ class Tape(Trace):
             if position not in reads:
                 values[position] = _spec(value.shape, value.dtype)
         kept = y if -1 in reads else _spec(y.shape, y.dtype)
-        result = self.watch(y, (primitive, kept, tuple(values), wanted, params, tuple(parents)))
+        result = Tracer(self, y, len(self.steps), y.shape, y.dtype)
+        self.steps.append((primitive, kept, tuple(values), wanted, params, tuple(parents)))
         if in_place:
             key = params["region"].key
             args[0].undo = result, key, y[key].copy()
@@ -117,8 +118,8 @@ class Tape(Trace):
                 totals.split(index, y, params["region"].key, dict(zip(wanted, parents, strict=True)))
             else:
                 parts = primitive.pull(backend, dy, y, args, wanted, params)
-                for parent, part in zip(parents, parts, strict=True):
-                    totals.add(parent, part)
+                for place, parent in enumerate(parents):
+                    totals.add(parent, parts[place])
             totals.values[index] = None
             totals.private.discard(index)
         return totals.values[:count]
