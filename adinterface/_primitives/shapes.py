@@ -65,7 +65,7 @@ def _broadcast(x: Array, shape: Shape) -> Array:
         return np.broadcast_to(x, shape)
     # Nearly every gradient begins by spreading one number, for which np.broadcast_to is five times slower.
     result = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
-    result.setflags(False)
+    result.setflags(write=False)
     return result
 
 
