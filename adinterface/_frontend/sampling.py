@@ -192,6 +192,10 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         raise TypeError("Cannot cast array data from a complex dtype to float64 according to the rule 'safe'")
     x, xp = p.cast(x, np.dtype(float)), p.cast(xp, np.dtype(float))
     fp = p.cast(fp, np.dtype(complex if fp.dtype.kind == "c" else float))
+    if not x.size and xp.shape == fp.shape == (0,):
+        # NumPy accepts this from version 2.5, so the installed one is left to decide.
+        np.interp([], [], [])
+        return p.cast(x, fp.dtype)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError("xp and fp must be one-dimensional, of the same length, and not empty")
     if period is not None:
