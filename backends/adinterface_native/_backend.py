@@ -92,24 +92,6 @@ class NumPyBackend(NativeBackend):
     def array_kernel(self, primitive: Primitive) -> Kernel:
         return primitive.numpy
 
-    def kernel(self, primitive: Primitive) -> Kernel | None:
-        general = super().kernel(primitive)
-        if general is None:
-            return None
-
-        def on_one_trace(*args: Value, **params: Any) -> Value:
-            # On small arrays, finding the innermost trace in the general way costs more than the arithmetic.
-            first, last = args[0], args[-1]
-            if (
-                len(args) <= 2
-                and type(first) is Tracer
-                and (type(last) is not Tracer or last.trace is first.trace)
-            ):
-                return first.trace.process(primitive, args, params)
-            return general(*args, **params)
-
-        return on_one_trace
-
     def constant(self, array: Any) -> Value:
         return array if type(array) is np.ndarray and array.dtype.isnative else self.asarray(array)
 

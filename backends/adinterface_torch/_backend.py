@@ -221,8 +221,7 @@ class TorchBackend(Backend):
             elif not _is_own(dx, seen):
                 dx = self.copy(dx.to_dense())
             gradients.append(dx)
-        # A result that is x, or a view of it, must not share the caller's memory.
-        return (y.detach().clone() if y.is_leaf or y._is_view() else y.detach()), gradients
+        return y.detach().clone(), gradients
 
     def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
         # A dual number needs memory of its own, which an expanded tensor lacks, and raw code may write to it.
