@@ -15,6 +15,11 @@ from adinterface_native._tracing import Params
 Shape = tuple[int, ...]
 
 
+def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype of the real part."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     """An "input", a "constant" with a C-ordered `value`, or a primitive applied to other nodes."""

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from adinterface.extend import Primitive
-from adinterface_native._graph import Shape
+from adinterface_native._graph import Shape, real_dtype
 from adinterface_native._tracing import Params
 
 
@@ -41,8 +41,7 @@ class Access(NamedTuple):
     @property
     def scalar_dtype(self) -> np.dtype[Any]:
         """The dtype of an element, as a loop sees it."""
-        dtype = self.buffer.dtype
-        return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
+        return real_dtype(self.buffer.dtype)
 
     def half(self, is_imaginary: bool) -> Access:
         """A loop's access to one part of the complex numbers that this one reaches."""

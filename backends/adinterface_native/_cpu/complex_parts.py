@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from adinterface_native._graph import Builder, Node
+from adinterface_native._graph import Builder, Node, real_dtype
 from adinterface_native._simplify import simplify_for_loops
 
 Parts: TypeAlias = tuple[Node, Node]
@@ -60,7 +60,7 @@ def _conjugate(build: Builder, node: Node) -> Parts:
 
 
 def _cast(build: Builder, node: Node) -> Parts:
-    (x,), dtype = node.args, np.dtype(node.dtype.char.lower())
+    (x,), dtype = node.args, real_dtype(node.dtype)
     parts = _parts(build, x) if x.dtype.kind == "c" else (x, build.constant(np.zeros((), dtype)))
     re, im = (part if part.dtype == dtype else build("astype", part, dtype=dtype) for part in parts)
     return re, im

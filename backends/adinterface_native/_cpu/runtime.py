@@ -16,6 +16,9 @@ from adinterface_native._cpu.toolchain import CompilerError, build
 
 _MAX_THREADS = 16
 
+LARGEST_SMALL_MATRIX = 16
+"""The most rows or columns for which small_matrices.c has room on its stack."""
+
 
 def address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
@@ -34,7 +37,7 @@ def threads() -> int:
 def runtime() -> ctypes.CDLL:
     """The runtime, built on first use and kept for good, since its workers never end."""
     texts = [files(__package__).joinpath(name).read_text() for name in ("runtime.c", "small_matrices.c")]
-    library = build("\n".join(texts), ["-O2", "-pthread", "-lm"])
+    library = build("\n".join(texts), ["-O2", "-pthread", f"-DLARGEST={LARGEST_SMALL_MATRIX}", "-lm"])
     library.configure.argtypes = [ctypes.c_longlong] * 3
     library.data_of.argtypes, library.data_of.restype = [ctypes.py_object, ctypes.c_longlong], ctypes.c_void_p
     library.run.argtypes = [ctypes.c_void_p, ctypes.py_object]

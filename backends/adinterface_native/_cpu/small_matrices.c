@@ -1,10 +1,8 @@
 /* Factorisations of small matrices, for which a call to NumPy costs ten times the arithmetic. They work as
    numpy.linalg does, in float64 and with its LAPACK, so that both find the same matrices singular. A failure
-   gives NaN. */
+   gives NaN. The compiler is given LARGEST, the most rows or columns that a matrix may have. */
 
 #include <math.h>
-
-#define LARGEST 16
 
 struct operand { word base, offset, next, down, across; };
 

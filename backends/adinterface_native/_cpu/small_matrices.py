@@ -6,11 +6,10 @@ import itertools
 import math
 from collections.abc import Callable
 
-from adinterface_native._cpu.runtime import address, lapack, runtime
+from adinterface_native._cpu.runtime import LARGEST_SMALL_MATRIX, address, lapack, runtime
 from adinterface_native._graph import Shape
 from adinterface_native._loops import Access, External
 
-_LARGEST = 16
 _ROUTINES = {"solve": "gesv", "cholesky": "potrf", "slogdet": "getrf", "det": "getrf", "solve_triangular": ""}
 
 
@@ -29,7 +28,7 @@ def table_row(step: External, pointer: Callable[[Access], tuple[int, int]]) -> l
         return None
     batch, (rows, columns) = step.shapes[0][:-2], step.shapes[-1][-2:]
     routine = lapack(_ROUTINES[name]) if _ROUTINES[name] else 0
-    if routine is None or not 0 < rows <= _LARGEST or not 0 < columns <= _LARGEST:
+    if routine is None or not 0 < rows <= LARGEST_SMALL_MATRIX or not 0 < columns <= LARGEST_SMALL_MATRIX:
         return None
     args = []
     for access in step.reads[0], step.reads[-1], step.write:
