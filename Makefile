@@ -8,7 +8,11 @@ EXTRA_torch := ,torch
 EXTRA_autograd := ,autograd
 EXTRA_cupy := ,cuda13
 
-.PHONY: demo test lint conformance docs bench test-gpu
+GPU_PARTS := test-gpu-cupy test-gpu-conformance test-gpu-frameworks test-gpu-bench
+REPORTS ?= gpu-reports
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+
+.PHONY: demo test lint conformance docs bench test-gpu $(GPU_PARTS)
 
 demo: $(VENV)/.demo-$(BACKEND)
 	$(BIN)/python examples/digits.py --backend $(BACKEND)
@@ -35,14 +39,33 @@ docs: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# Installs nothing, so that it runs from a checkout with no network, on the packages that $(PYTHON) has.
-test-gpu: export PYTHONPATH := .:backends:testsuite
-# JAX would otherwise take most of the GPU's memory from CuPy and PyTorch.
-test-gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
+# These install nothing, so that they run from a checkout with no network, on the packages that $(PYTHON) has.
+# The most telling part comes first, and a failure stops neither its part nor the next.
 test-gpu:
-	$(PYTHON) -m pytest -q -m gpu tests/gpu
-	$(PYTHON) -m adinterface_testsuite check cupy jax torch --device gpu
-	$(PYTHON) -m benchmarks.gpu
+	$(MAKE) --keep-going $(GPU_PARTS)
+
+$(GPU_PARTS): export PYTHONPATH := $(CURDIR):$(CURDIR)/backends:$(CURDIR)/testsuite$(PYTHONPATH:%=:%)
+# JAX would otherwise take most of the GPU's memory from CuPy and PyTorch.
+$(GPU_PARTS): export XLA_PYTHON_CLIENT_PREALLOCATE := false
+$(GPU_PARTS): | $(REPORTS)
+
+CHECK_ON_GPU = $(PYTHON) -m adinterface_testsuite check --device gpu --jobs $(JOBS) --dtype float64 --dtype float32
+
+test-gpu-cupy: export OMP_NUM_THREADS := 1
+test-gpu-cupy:
+	$(PYTHON) -m pytest -n $(JOBS) --dist worksteal -q -m gpu --tb=short --junitxml $(REPORTS)/cupy.xml tests/gpu
+
+test-gpu-conformance:
+	$(CHECK_ON_GPU) cupy --json $(REPORTS)/conformance.json $(ARGS)
+
+test-gpu-frameworks:
+	$(CHECK_ON_GPU) jax torch --quick --json $(REPORTS)/frameworks.json $(ARGS)
+
+test-gpu-bench:
+	$(PYTHON) -m benchmarks.gpu --report $(REPORTS)/bench.txt $(ARGS)
+
+$(REPORTS):
+	mkdir -p $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -159,3 +159,9 @@ def test_an_ill_conditioned_matrix_is_no_failure(on_gpu, dtype):
     x, factor = on_gpu(ad.evaluate, lambda a: (np.linalg.solve(a, a[0]), np.linalg.cholesky(a)), hilbert)
     assert_close(hilbert @ x, hilbert[0], rtol=1e-4)
     assert_close(factor @ factor.T, hilbert, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_real_transform_of_a_slice_that_no_complex_number_could_start_at(on_gpu, dtype):
+    x = np.sin(np.arange(17, dtype=dtype))
+    assert_close(on_gpu(ad.evaluate, lambda x: np.fft.rfft(x[1:]), x), np.fft.rfft(x[1:]), 1e-5, 1e-5)
