@@ -2,8 +2,9 @@
 
 import typing as _typing
 
-from adinterface import _frontend, ops, training, tree  # noqa: F401
-from adinterface._errors import (
+from adinterface import _former_modules, _frontend, ops, training, tree  # noqa: F401
+from adinterface._call.styles import portable, raw
+from adinterface._core.errors import (
     ADError,
     BackendUnavailableError,
     PerformanceWarning,
@@ -11,7 +12,20 @@ from adinterface._errors import (
     TraceError,
     UnsupportedError,
 )
-from adinterface._operators.checking import check_gradient
+from adinterface._core.selectors import (
+    AutoAutograd,
+    AutoCuPy,
+    AutoFiniteDiff,
+    AutoJAX,
+    AutoNumPy,
+    AutoTorch,
+    SecondOrder,
+    available_backends,
+    backend,
+)
+from adinterface._custom.rules import custom_rule, differentiate_with
+from adinterface._diagnose.gradient_check import check_gradient
+from adinterface._diagnose.nonfinite import find_nonfinite
 from adinterface._operators.forward import (
     derivative,
     pushforward,
@@ -20,8 +34,6 @@ from adinterface._operators.forward import (
 )
 from adinterface._operators.inplace import inplace
 from adinterface._operators.jacobian import jacobian, value_and_jacobian
-from adinterface._operators.mixing.rules import custom_rule, differentiate_with
-from adinterface._operators.nonfinite import find_nonfinite
 from adinterface._operators.reverse import (
     evaluate,
     gradient,
@@ -38,20 +50,8 @@ from adinterface._operators.second_order import (
     value_derivative_and_second_derivative,
     value_gradient_and_hessian,
 )
+from adinterface._operators.stopping import stop_gradient
 from adinterface._prepare.prepared import prepare
-from adinterface._selectors import (
-    AutoAutograd,
-    AutoCuPy,
-    AutoFiniteDiff,
-    AutoJAX,
-    AutoNumPy,
-    AutoTorch,
-    SecondOrder,
-    available_backends,
-    backend,
-)
-from adinterface._stopping import stop_gradient
-from adinterface._styles import portable, raw
 
 __version__ = "0.1.0"
 
@@ -104,4 +104,4 @@ __all__ = [
 ]
 
 if not _typing.TYPE_CHECKING:  # A type checker must still see that other names are missing.
-    from adinterface._missing import missing_attribute as __getattr__  # noqa: F401
+    from adinterface._spellings import missing_attribute as __getattr__  # noqa: F401

@@ -4,17 +4,17 @@ A backend is a `Selector`, which users hold, and a `Backend`, which maps the pri
 kernels and defines `vjp` or `jvp`. Name the selector in the entry-point group `adinterface.backends`.
 """
 
-from adinterface._backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
-from adinterface._errors import (
+from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
+from adinterface._core.errors import (
     BackendUnavailableError,
     NotConcreteError,
     UnsupportedError,
     warn_slow,
 )
+from adinterface._core.selectors import Selector
 from adinterface._libraries import Spec
+from adinterface._operators.stopping import HeldValues
 from adinterface._primitives import PRIMITIVES, Primitive, Region
-from adinterface._selectors import Selector
-from adinterface._stopping import HeldValues
 
 __all__ = [
     "PRIMITIVES",

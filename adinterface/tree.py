@@ -13,16 +13,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from adinterface._errors import StructureError
-from adinterface._frontend.operands import fresh
+from adinterface._call.styles import call_portably
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import innermost, kind_of
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.operands import fresh
 from adinterface._libraries import NUMPY, Array, Spec, library_of, like_of
 from adinterface._primitives import cast
-from adinterface._scope import innermost, kind_of
 from adinterface._structure.nodes import Registered
 from adinterface._structure.parameters import Parameters, as_kind, at_rest, spec_of
 from adinterface._structure.walk import describe, register_node
-from adinterface._styles import call_portably
-from adinterface._traced import TracedArray
 
 __all__ = ["leaves", "map", "paths", "ravel", "register", "zeros_like"]
 

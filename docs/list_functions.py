@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from adinterface._frontend.registry import FUNCTIONS, UFUNCS
-from adinterface._traced import TracedArray
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.registry import FUNCTIONS, UFUNCS
 
 PAGE = Path(__file__).with_name("functions.md")
 

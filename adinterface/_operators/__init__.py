@@ -1,1 +1,1 @@
-"""The operators: from a user's call, to flat lists of a backend's values, and back."""
+"""The public operators."""

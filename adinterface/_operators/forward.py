@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from adinterface._errors import StructureError
-from adinterface._operators.call import Call
-from adinterface._operators.results import operator
+from adinterface._call.call import Call
+from adinterface._call.results import operator
+from adinterface._core.errors import StructureError
+from adinterface._core.selectors import Selector
 from adinterface._operators.reverse import first_order
-from adinterface._operators.signatures import Function
-from adinterface._selectors import Selector
+from adinterface._operators.static_types import Function
 from adinterface._structure.parameters import spec_of
 from adinterface._structure.walk import describe
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._errors import StructureError
+from adinterface._call.styles import call_portably, forced_style, in_style_of
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import current, innermost
 from adinterface._libraries import NUMPY, Spec, library_of, like_of
-from adinterface._scope import current, innermost
 from adinterface._structure.parameters import Parameters, is_numeric_array, spec_of
 from adinterface._structure.walk import Flat, describe
-from adinterface._styles import call_portably, forced_style, in_style_of
 
 
 class _Filling:

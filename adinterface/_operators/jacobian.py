@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._backend import Values, ValuesMap
-from adinterface._checks import check
-from adinterface._errors import UnsupportedError
-from adinterface._frontend.views import with_shape
+from adinterface._call.calculus import Calculus, real_specs, size_of, spans
+from adinterface._call.call import Call
+from adinterface._call.results import operator
+from adinterface._core.backend import Values, ValuesMap
+from adinterface._core.checks import check
+from adinterface._core.errors import UnsupportedError
+from adinterface._core.selectors import Selector
+from adinterface._frontend.array.views import with_shape
 from adinterface._libraries import Array, Spec, complex_dtype, real_dtype
-from adinterface._operators.calculus import Calculus, real_specs, size_of, spans
-from adinterface._operators.call import Call
-from adinterface._operators.results import operator
 from adinterface._operators.reverse import first_order
-from adinterface._operators.signatures import Function
-from adinterface._selectors import Selector
+from adinterface._operators.static_types import Function
 
 MAX_ENTRIES = 2**28
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._errors import StructureError
+from adinterface._call.call import Call
+from adinterface._call.results import FORMS, fill, operator
+from adinterface._core.errors import StructureError
+from adinterface._core.selectors import Selector
 from adinterface._libraries import Spec
-from adinterface._operators.call import Call
-from adinterface._operators.results import FORMS, fill, operator
-from adinterface._operators.signatures import Function, LikeX, ValueAndLikeX, ValueAndPull, typed
-from adinterface._selectors import Selector
+from adinterface._operators.static_types import Function, LikeX, ValueAndLikeX, ValueAndPull, typed
 from adinterface._structure.parameters import spec_of
 from adinterface._structure.walk import describe
 

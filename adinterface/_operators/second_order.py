@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from adinterface._operators.calculus import size_of
+from adinterface._call.calculus import size_of
+from adinterface._call.results import FORMS, operator
+from adinterface._call.styles import in_style_of
+from adinterface._core.selectors import SecondOrder, Selector, check_arguments
 from adinterface._operators.forward import value_and_derivative, value_and_product
 from adinterface._operators.jacobian import require_fits, value_and_jacobian
-from adinterface._operators.results import FORMS, operator
 from adinterface._operators.reverse import value_and_gradient
-from adinterface._operators.signatures import Function, LikeX, TwoLikeX, ValueLikeXAndMatrix, typed
-from adinterface._selectors import SecondOrder, Selector, check_arguments
+from adinterface._operators.static_types import Function, LikeX, TwoLikeX, ValueLikeXAndMatrix, typed
 from adinterface._structure.parameters import Parameters, spec_of
-from adinterface._styles import in_style_of
 
 
 def _compose(

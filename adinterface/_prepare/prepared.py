@@ -9,24 +9,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from adinterface._backend import Backend
-from adinterface._errors import NotConcreteError, StructureError, user_line_of, warn_slow
+from adinterface._call import arguments
+from adinterface._call.results import FORMS
+from adinterface._call.styles import choose_style
+from adinterface._core.backend import Backend
+from adinterface._core.errors import NotConcreteError, StructureError, user_line_of, warn_slow
+from adinterface._core.scope import current, kind_of
+from adinterface._core.selectors import SecondOrder, Selector, check_arguments, resolve
 from adinterface._libraries import Like, library_of
-from adinterface._operators import arguments
-from adinterface._operators.direct import DirectGradient, direct_gradient
-from adinterface._operators.results import FORMS
 from adinterface._operators.reverse import gradient, pullback, value_and_gradient, value_and_pullback, vjp
-from adinterface._prepare.guard import Guard, make_guard
+from adinterface._prepare.direct import DirectGradient, direct_gradient
+from adinterface._prepare.matching import Guard, make_guard
 from adinterface._prepare.program import FAILED_CHECK, ChangedConstantError, Program
 from adinterface._prepare.signature import Signature
 from adinterface._prepare.snapshot import Snapshot
 from adinterface._prepare.transcript import Transcribing
-from adinterface._scope import current, kind_of
-from adinterface._selectors import SecondOrder, Selector, check_arguments, resolve
 from adinterface._structure.keys import value_key
 from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._structure.walk import register_node
-from adinterface._styles import choose_style
 
 _CACHE_SIZE = 32
 _WITHOUT_VALUES = "write a branch or a mask with np.where, and close over a constant that never changes"

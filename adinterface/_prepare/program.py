@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._backend import Backend, Values
-from adinterface._errors import NotConcreteError
+from adinterface._call import arguments
+from adinterface._call.outputs import Output
+from adinterface._call.running import commit_state, pending_flag, spoiled
+from adinterface._core.backend import Backend, Values
+from adinterface._core.errors import NotConcreteError
+from adinterface._core.scope import Scope, Style
 from adinterface._libraries import JAX, NUMBER, NUMPY, Like, library_of, like_of
-from adinterface._operators import arguments
-from adinterface._operators.outputs import Output
-from adinterface._operators.running import commit_state, pending_flag, spoiled
+from adinterface._prepare.codegen import Source, listed
 from adinterface._prepare.signature import Signature
 from adinterface._prepare.snapshot import Snapshot
-from adinterface._prepare.source import Source, listed
-from adinterface._scope import Scope, Style
 
 FAILED_CHECK = object()
 """What a program returns when one of its checks did not hold."""

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._errors import StructureError
-from adinterface._scope import is_transformed
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import is_transformed
+from adinterface._core.traced import TracedArray
 from adinterface._structure.nodes import FREE, STATIC, TUPLE, Children, Node
 from adinterface._structure.parameters import first_tied, is_differentiated, is_numeric_array
 from adinterface._structure.walk import Flat, Skeleton, build, node_of
-from adinterface._traced import TracedArray
 
 # Immutable, though they compare by identity.
 _MARKERS = frozenset({"object", "ellipsis", "dtype", "layout", "memory_format", "Device"})

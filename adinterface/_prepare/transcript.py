@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
-from adinterface._errors import NotConcreteError
+from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
+from adinterface._core.errors import NotConcreteError
+from adinterface._core.primitive import PRIMITIVES, Primitive
+from adinterface._core.selectors import Selector, resolve
 from adinterface._libraries import Array, DType, Shape, Spec
-from adinterface._primitives.core import PRIMITIVES, Primitive
-from adinterface._selectors import Selector, resolve
 
 _NOT_AN_ARRAY = Spec((), np.dtype(object))
 

@@ -5,6 +5,7 @@ Each family is a module. A primitive is an attribute of this package, by its nam
 
 from __future__ import annotations
 
+from adinterface._core.primitive import PRIMITIVES, Primitive, rule
 from adinterface._primitives import (
     activations,
     elementwise,
@@ -16,7 +17,6 @@ from adinterface._primitives import (
     spectral,
     windows,
 )
-from adinterface._primitives.core import PRIMITIVES, Primitive, rule
 from adinterface._primitives.elementwise import cast
 from adinterface._primitives.shapes import Region, full
 

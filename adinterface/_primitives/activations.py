@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from adinterface._core.primitive import Primitive, define, same_spec
 from adinterface._libraries import Array, Shape
 from adinterface._primitives import reductions
-from adinterface._primitives.core import Primitive, define, same_spec
 from adinterface._primitives.elementwise import stop_gradient
 from adinterface._primitives.special import erfc, sigmoid
 

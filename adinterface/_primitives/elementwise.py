@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._core.primitive import Primitive, define, rule
 from adinterface._libraries import Array, DType, Shape, Spec, complex_dtype, real_dtype
-from adinterface._primitives.core import Primitive, define, rule
 
 BOOL = np.dtype(bool)
 

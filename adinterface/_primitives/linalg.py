@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._core.primitive import define, rule, same_spec
 from adinterface._libraries import Array, DType, Shape, Spec
-from adinterface._primitives.core import define, rule, same_spec
 from adinterface._primitives.elementwise import cast
 from adinterface._primitives.matrices import (
     adjoint,

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._core.primitive import Primitive, define, rule, same_spec
 from adinterface._libraries import Array, DType, Shape, Spec
-from adinterface._primitives.core import Primitive, define, rule, same_spec
 from adinterface._primitives.elementwise import astype, broadcast_shape
 from adinterface._primitives.shapes import broadcast_to, flip, permute_dims
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._backend import Kernel
+from adinterface._core.backend import Kernel
+from adinterface._core.primitive import define, rule, same_spec
 from adinterface._libraries import Array, DType, Shape, Spec
-from adinterface._primitives.core import define, rule, same_spec
 
 
 class Region:

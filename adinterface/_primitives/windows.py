@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from adinterface._core.primitive import define, rule
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives import reductions, shapes
-from adinterface._primitives.core import define, rule
 from adinterface._primitives.elementwise import add
 from adinterface._primitives.reductions import matmul, transposed
 from adinterface._primitives.shapes import Region, concat, embed, full, reshape, update

@@ -9,9 +9,9 @@ import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from adinterface._errors import StructureError
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import current
 from adinterface._libraries import TORCH
-from adinterface._scope import current
 from adinterface._structure.keys import value_key
 from adinterface._structure.nodes import ARRAYS_ONLY, FREE, FROZEN, Children, Node, key_label
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._errors import StructureError
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import current, kind_of
+from adinterface._core.traced import TracedArray
 from adinterface._libraries import NUMPY, DType, Like, Spec, is_inexact, library_of
-from adinterface._scope import current, kind_of
 from adinterface._structure.nodes import ARRAYS_ONLY, FREE, STATIC
 from adinterface._structure.walk import Flat
-from adinterface._traced import TracedArray
 
 
 def dtype_of(leaf: Any) -> DType | None:

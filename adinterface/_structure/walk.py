@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from adinterface._errors import StructureError
+from adinterface._core.errors import StructureError
+from adinterface._core.traced import TracedArray
 from adinterface._libraries import library_of
 from adinterface._structure.frameworks import framework_node
 from adinterface._structure.nodes import (
@@ -22,7 +23,6 @@ from adinterface._structure.nodes import (
     Node,
     is_plain_class,
 )
-from adinterface._traced import TracedArray
 
 MAX_DEPTH = 200
 

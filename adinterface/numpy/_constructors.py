@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._frontend import basics
-from adinterface._frontend.operands import as_array, holds_traced, promote, to_dtype
-from adinterface._frontend.views import plain
+from adinterface._core.scope import Scope, current, innermost
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.operands import as_array, holds_traced, promote, to_dtype
+from adinterface._frontend.array.views import plain
+from adinterface._frontend.functions import creation
 from adinterface._libraries import CUPY, NUMPY, Array, library_of
-from adinterface._scope import Scope, current, innermost
-from adinterface._traced import TracedArray
 from adinterface.numpy._forwarding import portable_scope, standing_for
 
 CONSTRUCTORS: dict[str, Any] = {}
@@ -64,7 +64,7 @@ def lifted(scope: Scope, result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(lifted(scope, item) for item in result)
     if type(result) is np.ndarray and _is_numeric(result.dtype):
-        return basics.mutable(scope.constant(result))
+        return creation.mutable(scope.constant(result))
     return result
 
 
@@ -88,7 +88,7 @@ def _array(
     if copy or result is not object or result._form != "array" or not is_laid_out:
         if copy is False:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
-        result = basics.copy(result, order)
+        result = creation.copy(result, order)
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
@@ -125,7 +125,7 @@ def _full(scope: Scope, shape: Any, fill_value: Any, dtype: Any = None, order: A
     if isinstance(fill_value, str | None) or (dtype is not None and not _is_numeric(dtype)):
         return np.full(shape, fill_value, dtype, order)
     dtype = as_array(fill_value).dtype if dtype is None else np.dtype(dtype)
-    return basics.full_like(scope.scalar(0, dtype), fill_value, dtype, order, shape=shape)
+    return creation.full_like(scope.scalar(0, dtype), fill_value, dtype, order, shape=shape)
 
 
 def _filled(name: str, number: int) -> None:

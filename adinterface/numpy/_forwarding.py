@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._frontend.dispatch import call_function
-from adinterface._frontend.operands import holds_traced, operand
-from adinterface._frontend.registry import FUNCTIONS
-from adinterface._scope import Scope, current, innermost
+from adinterface._core.scope import Scope, current, innermost
+from adinterface._frontend.array.dispatch import call_function
+from adinterface._frontend.array.operands import holds_traced, operand
+from adinterface._frontend.array.registry import FUNCTIONS
 
 # Their lists are lists of arrays, or of axes.
 _TAKE_SEQUENCES = (

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from adinterface import _primitives as p
-from adinterface._frontend.operands import as_inexact
-from adinterface._frontend.reducing import axes_of, reduce
+from adinterface._call.styles import call_portably
+from adinterface._frontend.array.operands import as_inexact
+from adinterface._frontend.functions.reducing import axes_of, reduce
 from adinterface._libraries import Array
-from adinterface._styles import call_portably
 
 
 def real_operand(x: Any, name: str) -> Array:

@@ -11,10 +11,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._frontend.operands import as_inexact, promote
+from adinterface._call.styles import call_portably
+from adinterface._frontend.array.operands import as_inexact, promote
 from adinterface._libraries import Array, Shape
 from adinterface._primitives.windows import Padding, extents, padded, padded_shape, positions
-from adinterface._styles import call_portably
 from adinterface.ops._activations import real_operand
 
 Sizes: TypeAlias = int | Sequence[int]

@@ -12,18 +12,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from adinterface._errors import StructureError, warn_slow
-from adinterface._frontend.operands import fresh
+from adinterface._call.arguments import choose_backend
+from adinterface._call.styles import forced_style, in_style_of
+from adinterface._core.errors import StructureError, warn_slow
+from adinterface._core.scope import current, kind_of
+from adinterface._core.selectors import Selector, check_arguments
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.operands import fresh
 from adinterface._libraries import Library, Like, library_of
-from adinterface._operators.arguments import choose_backend
 from adinterface._operators.reverse import evaluate, value_and_gradient
 from adinterface._prepare.prepared import Prepared
-from adinterface._scope import current, kind_of
-from adinterface._selectors import Selector, check_arguments
 from adinterface._structure.parameters import Parameters, as_kind, is_numeric_array, spec_of
 from adinterface._structure.walk import Flat, describe, register_node
-from adinterface._styles import forced_style, in_style_of
-from adinterface._traced import TracedArray
 from adinterface.training import _storage
 from adinterface.training._optimizers import Optimizer
 from adinterface.training._updates import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from adinterface._errors import StructureError, UnsupportedError
+from adinterface._core.errors import StructureError, UnsupportedError
 from adinterface._libraries import JAX, NUMPY, convert, library_of
 from adinterface._structure.walk import Flat
 from adinterface.training._optimizers import SGD, Adam, AdamW, Optimizer

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._checks import check
-from adinterface._errors import StructureError
+from adinterface._call.arguments import is_wide
+from adinterface._call.styles import call_portably
+from adinterface._core.checks import check
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import current, kind_of
 from adinterface._libraries import NUMPY, Array, DType, Like, convert, library_of, real_dtype
-from adinterface._operators.arguments import is_wide
-from adinterface._scope import current, kind_of
 from adinterface._structure.parameters import Parameters, as_kind, at_rest, is_numeric_array, spec_of
 from adinterface._structure.walk import describe
-from adinterface._styles import call_portably
 from adinterface.training import _storage
 from adinterface.training._optimizers import Optimizer
 

@@ -17,15 +17,15 @@ from adinterface.extend import (
     Values,
     ValuesMap,
 )
-from adinterface_native._batching import Batch
-from adinterface_native._cpu.complex_parts import simplify_into_parts
-from adinterface_native._cpu.program import Program
-from adinterface_native._cpu.toolchain import CompilerError, find_compiler
-from adinterface_native._recording import record
-from adinterface_native._replay import Replay
-from adinterface_native._simplify import simplify
-from adinterface_native._tape import Tape
-from adinterface_native._tracing import Params, Tracer, innermost_trace
+from adinterface_native.cpu.complex_parts import simplify_into_parts
+from adinterface_native.cpu.program import Program
+from adinterface_native.cpu.toolchain import CompilerError, find_compiler
+from adinterface_native.graph.replay import Replay
+from adinterface_native.graph.simplify import simplify
+from adinterface_native.trace.batching import Batch
+from adinterface_native.trace.recording import record
+from adinterface_native.trace.tape import Tape
+from adinterface_native.trace.tracers import Params, Tracer, innermost_trace
 
 
 class NativeBackend(Backend):

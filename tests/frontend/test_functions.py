@@ -8,7 +8,7 @@ import pytest
 
 import adinterface as ad
 import adinterface.numpy as anp
-from adinterface._frontend.registry import FUNCTIONS, UFUNCS
+from adinterface._frontend.array.registry import FUNCTIONS, UFUNCS
 from frontend.rows import ROWS as NUMPY_ROWS
 from science.table import ROWS as SCIENCE_ROWS
 from support import assert_close, numerical_gradient

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from adinterface._frontend.registry import FUNCTIONS
+from adinterface._frontend.array.registry import FUNCTIONS
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "list_functions.py"))
 

@@ -6,10 +6,10 @@ import cupy
 import numpy as np
 import pytest
 
-from adinterface._traced import TracedArray
+from adinterface._core.traced import TracedArray
 from adinterface.extend import PRIMITIVES, Region
-from adinterface_native._gpu.kernels import array_kernel
-from adinterface_native._gpu.memory import _View
+from adinterface_native.gpu.kernels import array_kernel
+from adinterface_native.gpu.memory import _View
 
 HOST = np.arange(24.0).reshape(2, 3, 4)
 _MEMORY = cupy.cuda.UnownedMemory(HOST.ctypes.data, HOST.nbytes, HOST, 0)

@@ -122,7 +122,7 @@ def test_threads_share_a_program_on_their_own_streams_and_on_one(cp):
 
 
 def test_kernels_that_fail_to_build_leave_cupys_own_operations(cp, monkeypatch):
-    from adinterface_native._gpu import source
+    from adinterface_native.gpu import source
 
     text = source.translation_unit
     monkeypatch.setattr(source, "translation_unit", lambda loops: text(loops).replace("return;", "retrun;"))

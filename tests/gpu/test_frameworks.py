@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface._selectors import resolve
+from adinterface._core.selectors import resolve
 from support import assert_close
 
 pytestmark = pytest.mark.gpu

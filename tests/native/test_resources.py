@@ -7,9 +7,9 @@ import pytest
 
 import adinterface as ad
 from adinterface_native import _backend
-from adinterface_native._loops import Loop
-from adinterface_native._lowering import lower
-from adinterface_native._memory import plan_memory
+from adinterface_native.compile.loops import Loop
+from adinterface_native.compile.lowering import lower
+from adinterface_native.compile.memory import plan_memory
 from support import assert_close, numerical_gradient
 
 NATIVE = ad.AutoNumPy()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface_native._cpu import cache, source
+from adinterface_native.cpu import cache, source
 from support import assert_close
 
 PROGRAM = """

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import adinterface as ad
-from adinterface._operators.call import Call
+from adinterface._call.call import Call
 from support import assert_close
 
 TORCH = ad.AutoTorch()

@@ -7,7 +7,7 @@ import pytest
 
 import adinterface as ad
 from adinterface import extend
-from adinterface._operators import calculus
+from adinterface._call import calculus
 from support import ENGINES, assert_close
 
 X = np.array([1.0, -2.0, 0.5])

@@ -28,7 +28,7 @@ def test_every_layer_has_a_scenario_in_both_styles():
 
 
 def test_references_call_no_backend(monkeypatch):
-    monkeypatch.setattr("adinterface._operators.call.Call.__init__", None)
+    monkeypatch.setattr("adinterface._call.call.Call.__init__", None)
     reference = Reference(Scenario("wave", lambda x: np.sum(np.sin(x) * x[0]), X), "float64")
     hessian = np.diag(-X[0] * np.sin(X))
     hessian[0] += np.cos(X)

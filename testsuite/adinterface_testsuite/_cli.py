@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import adinterface as ad
-from adinterface._selectors import backend_names
+from adinterface._core.selectors import backend_names
 from adinterface_testsuite import _display
 from adinterface_testsuite._checks import DTYPES
 from adinterface_testsuite._loading import load_scenarios

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import adinterface as ad
-from adinterface._selectors import resolve
+from adinterface._core.selectors import resolve
 from adinterface.extend import Selector
 from adinterface_testsuite._coordinates import copied, is_array, map_leaves
 

@@ -4,7 +4,7 @@ import pytest
 
 import adinterface as ad
 import adinterface_testsuite as suite
-from adinterface_native._gpu.program import Program
+from adinterface_native.gpu.program import Program
 from adinterface_testsuite._scenario import select
 from gpu.standin import machine
 

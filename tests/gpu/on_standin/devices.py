@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface_native._gpu import source
-from adinterface_native._loops import Access, Buffer, Loop, Statement
+from adinterface_native.compile.loops import Access, Buffer, Loop, Statement
+from adinterface_native.gpu import source
 from gpu.standin import kernels, machine
 
 
@@ -81,7 +81,7 @@ def test_each_cause_is_named(monkeypatch, driver, device, cause):
 
 def test_no_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    for name in [name for name in sys.modules if name.startswith("adinterface_native._gpu")]:
+    for name in [name for name in sys.modules if name.startswith("adinterface_native.gpu")]:
         monkeypatch.delitem(sys.modules, name)
     require_refusal("gpu:2", "pip install cupy-cuda13x")
 

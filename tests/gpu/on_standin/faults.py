@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface_native import _scalars
-from adinterface_native._gpu import kernels as eager
-from adinterface_native._gpu import linalg, program, source
+from adinterface_native.compile import scalars
+from adinterface_native.gpu import kernels as eager
+from adinterface_native.gpu import linalg, program, source
 from adinterface_testsuite import Scenario
 from gpu.on_standin.conformance import require_conformance
 from gpu.standin import kernels, machine
@@ -94,13 +94,13 @@ def generated_in_float32():
 
 @pytest.mark.parametrize(("name", "text"), [("multiply", "{0} * 1.1 * {1}"), ("cos", "cos((double){0})")])
 def test_float64_arithmetic_in_a_float32_kernel_is_found(monkeypatch, name, text):
-    monkeypatch.setitem(_scalars._FLOAT, name, text)
+    monkeypatch.setitem(scalars._FLOAT, name, text)
     with pytest.raises(AssertionError, match="holds float64 arithmetic"):
         kernels.check_with_nvrtc(generated_in_float32())
 
 
 def test_text_that_only_a_cpu_compiler_takes_is_found(monkeypatch):
-    monkeypatch.setitem(_scalars._FLOAT, "multiply", "__builtin_nexttowardf({0} * {1}, 0)")
+    monkeypatch.setitem(scalars._FLOAT, "multiply", "__builtin_nexttowardf({0} * {1}, 0)")
     texts = generated_in_float32()
     with pytest.raises(kernels.CompileException, match="nexttoward"):
         kernels.check_with_nvrtc(texts)

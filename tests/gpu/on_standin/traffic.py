@@ -6,7 +6,7 @@ import pytest
 
 import adinterface as ad
 from adinterface import training
-from adinterface_native._gpu import source
+from adinterface_native.gpu import source
 from benchmarks import toolkits
 from benchmarks.workloads import WORKLOADS
 from gpu.standin import kernels, machine

@@ -1,0 +1,101 @@
+"""What the arguments of a call decide: the backend, the kind of the results, and the precision."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._core.backend import Backend
+from adinterface._core.errors import StructureError, UnsupportedError
+from adinterface._core.scope import Style, current
+from adinterface._core.selectors import SecondOrder, Selector, resolve
+from adinterface._core.traced import TracedArray
+from adinterface._libraries import NUMBER, NUMPY_SCALAR, Like
+from adinterface._structure.parameters import Parameters, dtype_of
+from adinterface._structure.walk import Flat, describe
+
+
+def require_parameters(parameters: Parameters, x: Any) -> None:
+    if parameters.leaves:
+        return
+    flat = parameters.flat
+    for place, leaf in enumerate(flat.leaves):
+        dtype = dtype_of(leaf)
+        if type(leaf) is int or (dtype is not None and dtype.kind in "biu"):
+            path = flat.path(place)
+            remedy = (
+                f"float({path})" if dtype is None else f"{path} with a float dtype, as {path}.astype(float)"
+            )
+            raise StructureError(
+                f"x has nothing to differentiate: {path} holds integers, which have no derivative.\n"
+                f"Pass {remedy}."
+            )
+    raise StructureError(
+        f"x has nothing to differentiate: it is {describe(x)} with no float or float array that may vary.\n"
+        "Pass float arrays (np.asarray(x, dtype=float)), alone or in dicts, lists, tuples or dataclasses."
+    )
+
+
+def choose_backend(selector: Selector, parameters: Parameters, likes: Sequence[Like]) -> Backend:
+    """The backend that serves a selector, on the device where the leaves live."""
+    scope = current()
+    first: dict[str, int] = {}
+    for slot, (leaf, like) in enumerate(zip(parameters.leaves, likes, strict=True)):
+        if type(leaf) is TracedArray:
+            first.setdefault(leaf._scope.backend.device, slot)
+        elif scope is not None and scope.style == "raw" and scope.backend.owns(leaf):
+            first.setdefault(scope.backend.device, slot)
+        elif like is not NUMBER:
+            first.setdefault(like.device, slot)
+    if len(first) > 1:
+        (one, a), (other, b), *_ = first.items()
+        raise StructureError(
+            f"{parameters.path(a)} is on {one} and {parameters.path(b)} is on {other}.\n"
+            "Move all the arrays of x to one device."
+        )
+    return resolve(
+        selector.inner if isinstance(selector, SecondOrder) else selector, next(iter(first), "cpu")
+    )
+
+
+def result_like(likes: Sequence[Like]) -> Like:
+    """The kind of a value computed from leaves of these kinds."""
+    for like in likes:
+        if like.form != "number":
+            return like.for_other_shapes()
+    return NUMBER if likes else NUMPY_SCALAR
+
+
+def is_wide(style: Style, leaves: Iterable[Any]) -> bool:
+    """Whether 64-bit types must keep their width: always, except in raw code on narrower arrays."""
+    if style != "raw":
+        return True
+    return any(dtype is not None and dtype.char in "dD" for dtype in map(dtype_of, leaves))
+
+
+def fits_modules(flat: Flat, backend: Backend, style: Style) -> bool:
+    """Whether the modules in a structure can be rebuilt from what `f` sees on this backend."""
+    libraries = {node.library for node, _ in flat.modules}
+    return style == "plain" or not libraries or (style == "raw" and libraries == {backend.library})
+
+
+def require_modules_fit(flat: Flat, backend: Backend, style: Style) -> None:
+    if not fits_modules(flat, backend, style):
+        node, module = flat.modules[0]
+        own = "ad.AutoTorch()" if node.library == "torch" else "ad.AutoJAX()"
+        raise UnsupportedError(
+            f"x holds a {type(module).__name__}, a module that only runs as raw code on its own framework.\n"
+            f"Use {own} without ad.portable, or ad.AutoFiniteDiff()."
+        )
+
+
+def open_constant(constant: Any) -> Flat | None:
+    """A constant taken apart, or `None` if it is a bare NumPy array or has no end."""
+    if type(constant) is np.ndarray:
+        return None
+    try:
+        return Flat(constant, "a constant")
+    except StructureError:
+        return None

@@ -1,0 +1,257 @@
+"""One call of an operator: `f` as a flat function of values, and its results as the user's objects."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from adinterface._call import arguments
+from adinterface._call.calculus import Calculus
+from adinterface._call.outputs import Output
+from adinterface._call.presenting import present_constants, present_x
+from adinterface._call.running import commit_state, module_state, pending_flag, run, spoiled
+from adinterface._call.styles import choose_style, forced_style, keeps_width
+from adinterface._call.tangents import read_tangents
+from adinterface._core.backend import Value, Values
+from adinterface._core.errors import StructureError, trace_error
+from adinterface._core.scope import (
+    Scope,
+    current,
+    differentiating_bits,
+    enclosing,
+    is_transformed,
+    kind_of,
+    other_thread,
+    require_not_suspended,
+    value_for,
+)
+from adinterface._core.selectors import AutoJAX, Selector, check_arguments, resolve
+from adinterface._core.traced import TracedArray
+from adinterface._libraries import JAX, NUMPY, Like, library_of
+from adinterface._structure.parameters import Parameters, is_numeric_array
+from adinterface._structure.walk import Flat, describe
+
+
+class Call:
+    """`f(x, *constants)` on a backend.
+
+    Give `function` and `inputs()` to the backend inside `context()`, pass what comes back to `receive`, then
+    ask for the results.
+
+    Attributes:
+        x: The differentiated leaves of `x`.
+        y: What `f` returned on its first run.
+        outputs: The values of the differentiated leaves of `y`, after `receive`.
+    """
+
+    y: Output
+    outputs: Values
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        selector: Selector,
+        x: Any,
+        constants: Sequence[Any],
+        has_aux: bool,
+        *,
+        differentiates: bool = True,
+    ) -> None:
+        check_arguments(f, selector)
+        self.x = Parameters.of(x)
+        if differentiates:
+            arguments.require_parameters(self.x, x)
+        leaves = self.x.leaves or [leaf for leaf in self.x.flat.leaves if is_numeric_array(leaf)]
+        self.likes = [kind_of(leaf) for leaf in self.x.leaves]
+        self._like = arguments.result_like(self.likes or [kind_of(leaf) for leaf in leaves])
+        self.backend = backend = arguments.choose_backend(selector, self.x, self.likes)
+        self.style = choose_style(f, backend, leaves)
+        self._f = f if self.style == "plain" else forced_style(f)[0]
+        arguments.require_modules_fit(self.x.flat, backend, self.style)
+        self._has_aux, self._differentiates = has_aux, differentiates
+        self._constants = [(constant, self._opened(constant)) for constant in constants]
+        self._all_leaves = list(self.x.flat.leaves)
+        self._modules = list(self.x.flat.modules)
+        self._stateful = [0] if self._modules else []
+        for position, (constant, flat) in enumerate(self._constants, 1):
+            self._all_leaves += [constant] if flat is None else flat.leaves
+            if flat is not None and flat.modules:
+                self._modules += flat.modules
+                self._stateful.append(position)
+        self._wide = arguments.is_wide(self.style, self._all_leaves) and not keeps_width(
+            backend, self.x.leaves
+        )
+        self._parent = enclosing(backend)
+        self._is_traced = any(type(leaf) is TracedArray for leaf in self.x.leaves)
+        if self._parent is not None and self._parent.thread != threading.get_ident():
+            raise other_thread()
+        self._active = 0
+        self._flag: Value | None = None
+        self._ran = False
+
+    def _opened(self, constant: Any) -> Flat | None:
+        flat = arguments.open_constant(constant)
+        return flat if flat is None or arguments.fits_modules(flat, self.backend, self.style) else None
+
+    def context(self) -> AbstractContextManager[object]:
+        if self.style == "plain":
+            # Even on ordinary arrays, JAX code keeps 64 bits only in its own context.
+            is_raw = forced_style(self._f)[1] == "raw" and "jax" in sys.modules
+            if is_raw or any(library_of(leaf) is JAX for leaf in self._all_leaves):
+                return resolve(AutoJAX(), JAX.device(None)).context(
+                    arguments.is_wide("raw", self._all_leaves), False
+                )
+        return self.backend.context(self._wide, self._differentiates)
+
+    def calculus(self) -> Calculus:
+        return Calculus(self.backend, self._widest)
+
+    def _widest(self) -> int:
+        return max((math.prod(leaf.shape) for leaf in self._all_leaves if is_numeric_array(leaf)), default=1)
+
+    def inputs(self, *, keeps: bool = False) -> list[Value]:
+        """The differentiated leaves as values. With `keeps`, they must outlast changes to the originals."""
+        copy = keeps or self.style != "raw"
+        values = []
+        for leaf in self.x.leaves:
+            library = library_of(leaf)
+            if (
+                self._parent is None
+                and library is not None
+                and self.backend.owns(leaf)
+                and not is_transformed(leaf)
+            ):
+                leaf = library.detach(leaf)
+            values.append(value_for(self.backend, leaf, copy=copy or library is NUMPY))
+        return values
+
+    def function(self, values: Values) -> tuple[Values, Values]:
+        """`f`, flat. Its aux holds the other traced leaves, the modules' state and the checks' flag."""
+        backend = self.backend
+        with Scope(backend, self.style, self._like, differentiates=self._differentiates) as scope:
+            nested = self._parent is not None
+            args = [present_x(self.x, self.likes, values, scope, nested)]
+            args += present_constants(self._constants, scope, nested)
+            y, aux = run(self._f, args, scope), None
+            if self._has_aux:
+                if not isinstance(y, tuple | list) or len(y) != 2:
+                    raise StructureError(
+                        f"With has_aux=True, f must return a pair (y, aux), not {describe(y)}.\n"
+                        "Return both, or leave has_aux out."
+                    )
+                y, aux = y
+            if y is None and self._differentiates:
+                raise StructureError(
+                    "f returned nothing to differentiate: y is None.\n"
+                    "Make f return its result, or wrap a function that fills an array in ad.inplace."
+                )
+            result = Output(y, "y", scope, differentiated=self._differentiates)
+            extra = Output(aux, "aux", scope, differentiated=False) if self._has_aux else None
+            state = module_state([args[i] for i in self._stateful]) if self._stateful else []
+            flag = pending_flag(scope)
+        if not self._ran:
+            self.y, self._aux, self._state, self._ran = result, extra, state, True
+        elif [tuple(v.shape) for v in result.values] != [tuple(v.shape) for v in self.y.values]:
+            raise StructureError(
+                "f returned results of different shapes on two runs.\n"
+                "Make the shapes depend only on those of x."
+            )
+        carried = [] if self.style == "plain" else [array for arrays in state for array in arrays]
+        return result.values, [*result.extras, *(extra.extras if extra else ()), *carried, *flag]
+
+    def receive(self, outputs: Values, aux: Values) -> None:
+        """Take the backend's results for `function`, and update the modules."""
+        self.outputs = outputs
+        y, counts = self.y, [len(arrays) for arrays in self._state]
+        origins = y.extra_origins + (self._aux.extra_origins if self._aux else [])
+        end = len(origins) + (0 if self.style == "plain" else sum(counts))
+        if len(aux) > end:
+            scope = current()
+            if scope is not None and scope.compiles:
+                scope.checks.append(aux[end])
+            else:
+                self._flag = aux[end]
+        for origin in y.origins:
+            self._active |= origin.active
+        if origins or y._plain_at or self._aux:
+            extras = [self.export(value, *origin) for value, origin in zip(aux, origins, strict=False)]
+            y.flat.leaves = y.leaves_with(extras)
+            if self._aux:
+                self._aux.flat.leaves = self._aux.leaves_with(extras[len(y.extras) :])
+        if self._modules:
+            state = aux[len(origins) : end]
+            if self.style == "plain":
+                state = [array for arrays in self._state for array in arrays]
+            commit_state(self._modules, counts, state)
+
+    def export(self, value: Value, like: Like, active: int | None = None) -> Any:
+        """A value as the user's object, or as a traced one for an enclosing operator.
+
+        Without `active`, it depends on whatever `y` and the tangents depend on.
+        """
+        backend = self.backend
+        if self._flag is not None:
+            value = spoiled(backend, value, self._flag)
+        parent = enclosing(backend)
+        if parent is not None and parent.style == "raw":
+            return parent.present(backend.copy(backend.asarray(value)), like)
+        if parent is not None and parent.style == "portable":
+            active = (self._active if active is None else active) & differentiating_bits(backend)
+            if active or parent.compiles or self._is_traced:
+                return parent.present(value, like, active)
+        require_not_suspended(value)
+        if is_transformed(value):
+            return backend.copy(value)  # The caller is inside a transformation of the framework's own.
+        return like.make(backend.to_array(value))
+
+    def value(self) -> Any:
+        """`y`, or `(y, aux)`."""
+        y = self.y
+        if y.parameters is None:
+            result = y.flat.build(y.flat.leaves)
+        else:
+            pairs = zip(self.outputs, y.origins, strict=True)
+            result = y.parameters.replace([self.export(value, *origin) for value, origin in pairs])
+        return (result, self.aux()) if self._has_aux else result
+
+    def aux(self) -> Any:
+        assert self._aux is not None
+        return self._aux.flat.build(self._aux.flat.leaves)
+
+    @property
+    def y_parameters(self) -> Parameters:
+        assert self.y.parameters is not None
+        return self.y.parameters
+
+    def like_x(self, values: Values) -> Any:
+        """A cotangent of `x`, as the user's objects."""
+        return self.x.derivative([self.export(*pair) for pair in zip(values, self.likes, strict=True)])
+
+    def like_y(self, values: Values) -> Any:
+        """A tangent of `y`, as the user's objects."""
+        pairs = zip(values, self.y.origins, strict=True)
+        return self.y_parameters.derivative([self.export(value, origin.like) for value, origin in pairs])
+
+    def require_running(self) -> None:
+        """Refuse to go on after an enclosing operator, whose arrays this call holds, has ended."""
+        if (
+            self._parent is not None
+            and not self._parent.alive
+            and (self._is_traced or self._active & (2 * self._parent.bit - 1))
+        ):
+            raise trace_error(
+                "A pullback made inside f was kept after the call had ended",
+                "Call it inside f, and return its result.",
+            )
+
+    def tangents(self, tree: Any, name: str, like: Values, *, of_y: bool = False) -> list[Value]:
+        """A tangent of `x`, or a cotangent of `y`, as values with the shapes and dtypes of `like`."""
+        parameters, specs = self.y_parameters if of_y else self.x, self.calculus().specs(like)
+        tangents = read_tangents(self.backend, parameters, specs, tree, name, adds=of_y)
+        for tangent in tangents:
+            self._active |= tangent._active
+        return [tangent._value for tangent in tangents]

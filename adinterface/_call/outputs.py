@@ -1,0 +1,93 @@
+"""What `f` returned: its arrays as a backend's values, and the way back to the user's objects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adinterface._core.backend import Value
+from adinterface._core.scope import Scope, differentiating_bits, value_for
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.operands import operand
+from adinterface._libraries import NUMBER, Like, library_of, like_of
+from adinterface._structure.parameters import Parameters, first_tied
+from adinterface._structure.walk import Flat
+
+
+class Origin(NamedTuple):
+    """What a returned array should become, and which differentiations it depends on."""
+
+    like: Like
+    active: int
+
+
+def _is_traced(leaf: Any, scope: Scope) -> bool:
+    if type(leaf) is TracedArray:
+        return leaf._scope.backend.engine == scope.backend.engine or not leaf._scope.alive
+    return scope.backend.owns(leaf)
+
+
+def _origin(leaf: Any, scope: Scope) -> Origin:
+    if type(leaf) is TracedArray:
+        return Origin(scope.like_of(leaf), leaf._sync()._active)
+    if scope.backend.owns(leaf):
+        return Origin(scope.like_of(leaf), differentiating_bits(scope.backend))
+    is_own_kind = scope.style == "plain" and scope.like is not NUMBER
+    return Origin(like_of(leaf) if is_own_kind else scope.like, 0)
+
+
+def _without_object_array(leaf: Any) -> Any:
+    if type(leaf) is np.ndarray and leaf.dtype.kind == "O" and any(type(x) is TracedArray for x in leaf.flat):
+        return operand(leaf)
+    return leaf
+
+
+class Output:
+    """A structure that `f` returned, read while `scope` is running.
+
+    Attributes:
+        parameters: Its differentiated leaves, if it is a result to differentiate.
+        values, origins: The value and the origin of each of those.
+        extras, extra_origins: The same for its other traced leaves.
+    """
+
+    def __init__(self, tree: Any, name: str, scope: Scope, *, differentiated: bool) -> None:
+        self.flat = flat = Flat(tree, name)
+        flat.leaves = [_without_object_array(leaf) for leaf in flat.leaves]
+        self.parameters = Parameters(flat) if differentiated else None
+        backend = scope.backend
+        leaves = [] if self.parameters is None else self.parameters.leaves
+        self.values: list[Value] = [value_for(backend, leaf, copy=scope.style != "raw") for leaf in leaves]
+        self.origins = [_origin(leaf, scope) for leaf in leaves]
+        self.extras: list[Value] = []
+        self.extra_origins: list[Origin] = []
+        self._extra_at: list[tuple[int, int]] = []
+        self._plain_at: list[int] = []
+        seen: dict[int, int] = {}
+        for place, leaf in enumerate(flat.leaves):
+            if self.parameters is not None and self.parameters.slots[place] is not None:
+                continue
+            if _is_traced(leaf, scope):
+                extra = first_tied(leaf, len(self.extras), seen)
+                if extra == len(self.extras):
+                    self.extras.append(value_for(backend, leaf))
+                    self.extra_origins.append(_origin(leaf, scope))
+                self._extra_at.append((place, extra))
+                flat.leaves[place] = None
+            elif (library := library_of(leaf)) and library.mutable and not isinstance(leaf, np.generic):
+                self._plain_at.append(place)
+
+    def leaves_with(self, extras: Sequence[Any]) -> list[Any]:
+        """Its leaves, with the finished `extras` in their places and a copy of each ordinary array."""
+        leaves = self.flat.leaves.copy()
+        for place, extra in self._extra_at:
+            leaves[place] = extras[extra]
+        if self._plain_at:
+            copies = {
+                id(leaves[place]): like_of(leaves[place]).make(leaves[place]) for place in self._plain_at
+            }
+            for place in self._plain_at:
+                leaves[place] = copies[id(leaves[place])]
+        return leaves

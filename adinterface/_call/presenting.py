@@ -1,0 +1,98 @@
+"""The arguments as `f` sees them on one run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._core.backend import Values
+from adinterface._core.scope import Scope, differentiating_bits, is_transformed, kind_of, value_for
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.operands import fresh
+from adinterface._libraries import CUPY, NUMPY, Library, Like, library_of, like_of
+from adinterface._structure.parameters import Parameters, is_numeric_array
+from adinterface._structure.walk import Flat
+
+Constants = Sequence[tuple[Any, Flat | None]]
+"""Each constant, with its leaves if it is a structure that can be rebuilt."""
+
+
+def _for_raw_code(leaf: Any, library: Library | None, scope: Scope, nested: bool, private: bool) -> Any:
+    backend, like = scope.backend, kind_of(leaf)
+    if backend.owns(leaf) and not private and like.device == backend.device:
+        assert library is not None
+        if nested or not library.is_tracer(leaf):
+            return backend.asarray(leaf)
+    if library is not None and not nested:
+        leaf = library.detach(leaf)
+    return scope.present(backend.asarray(value_for(backend, leaf, copy=private or library is NUMPY)), like)
+
+
+def _passive(leaf: Any, scope: Scope, nested: bool, private: bool) -> Any:
+    """A leaf that is not differentiated. A write to a `private` one does not reach the original."""
+    if not is_numeric_array(leaf) or isinstance(leaf, np.generic):
+        return leaf
+    library, nested = library_of(leaf), nested or is_transformed(leaf)
+    if scope.style == "raw":
+        return _for_raw_code(leaf, library, scope, nested, private)
+    if library is None:
+        if not private:
+            return leaf
+        copy: TracedArray = fresh(leaf)
+        copy._form = leaf._form
+        scope.stands_for(copy, scope.like_of(leaf))
+        return copy
+    if scope.style == "plain" or library is (NUMPY if scope.backend.device == "cpu" else CUPY):
+        return library.copy(leaf) if private else leaf
+    traced = scope.constant(leaf if nested or not scope.backend.owns(leaf) else library.detach(leaf))
+    traced._form = "array"
+    scope.stands_for(traced, like_of(leaf))
+    return traced
+
+
+def _all_passive(leaves: Sequence[Any], scope: Scope, nested: bool, private: bool) -> list[Any]:
+    distinct = {id(leaf): leaf for leaf in leaves}
+    shown = {key: _passive(leaf, scope, nested, private) for key, leaf in distinct.items()}
+    return [shown[id(leaf)] for leaf in leaves]
+
+
+def present_x(x: Parameters, likes: Sequence[Like], values: Values, scope: Scope, nested: bool) -> Any:
+    """`x`, with `values` for its differentiated leaves. `nested` says that its engine is already running."""
+    if scope.style == "portable":
+        backend = scope.backend
+        bit = scope.bit if scope.differentiates else 0
+        # Where only the framework's own transformation is running, this scope's bit stands for it.
+        outer = differentiating_bits(backend) if nested else scope.bit
+        active = [
+            scope.present(value, like, bit | _activity(leaf, value, outer, scope))
+            for value, like, leaf in zip(values, likes, x.leaves, strict=True)
+        ]
+    else:
+        active = list(map(scope.present, values, likes))
+    slots, flat = x.slots, x.flat
+    if len(active) == len(slots):
+        return flat.build(active)
+    rest = [leaf for slot, leaf in zip(slots, flat.leaves, strict=True) if slot is None]
+    passive = iter(_all_passive(rest, scope, nested, True))
+    return flat.build([next(passive) if slot is None else active[slot] for slot in slots])
+
+
+def _activity(leaf: Any, value: Any, outer: int, scope: Scope) -> int:
+    if type(leaf) is TracedArray:
+        return leaf._active
+    return outer if scope.backend.owns(leaf) and (library_of(value) or NUMPY).is_tracer(value) else 0
+
+
+def present_constants(constants: Constants, scope: Scope, nested: bool) -> list[Any]:
+    """The constants, each as it was passed unless one of its arrays had to be converted."""
+    shown = []
+    for constant, opened in constants:
+        if opened is None:
+            shown.append(_passive(constant, scope, nested, False))
+            continue
+        leaves = _all_passive(opened.leaves, scope, nested, False)
+        is_same = not opened.modules and all(a is b for a, b in zip(leaves, opened.leaves, strict=True))
+        shown.append(constant if is_same else opened.build(leaves))
+    return shown

@@ -1,0 +1,165 @@
+"""The remedy for an exception in `f` that comes from giving it the wrong kind of array."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from adinterface._core.errors import ADError, TraceError, is_users, package_of
+from adinterface._core.scope import Style
+from adinterface._core.traced import TracedArray
+from adinterface._libraries import NUMPY, library_of
+
+_USE_RAW = (
+    "f got adinterface's traced arrays, which behave as NumPy's. If f is written with {0}, wrap it as "
+    "ad.raw(f) and use ad.{1}(), or pass x as {0}'s own arrays."
+)
+_USE_PORTABLE = (
+    "f got the framework's own tracers. If f is written with NumPy, wrap it as ad.portable(f), or pass x as "
+    "NumPy arrays."
+)
+_USE_DROP_IN = (
+    "NumPy's own constructors and CuPy's functions cannot make traced arrays. Write `import "
+    "adinterface.numpy as np` (or `as cp`) in the module that defines f, and `A @ x` for `A.dot(x)`."
+)
+_NOT_SCIPY = (
+    "SciPy's {0} cannot take traced arrays. Use a function of NumPy or adinterface.ops (np.linalg.solve, "
+    "ops.logsumexp), or wrap the call in ad.custom_rule or ad.differentiate_with(fn, ad.AutoFiniteDiff()). "
+    "SciPy's Array API functions take them if SCIPY_ARRAY_API=1 is set before SciPy is imported."
+)
+_HOW_F_IS_CALLED = (
+    "f is called as f(x, *constants), here with {0} constant(s). Only x is differentiated: for several "
+    "variables, pass a tuple as x and unpack it inside f."
+)
+_MIXED_DEVICES = "A CuPy array met a NumPy array. Wrap one of them in adinterface.numpy.asarray."
+_PASS_TENSORS = "Finite differences give f arrays of the kinds in x. For PyTorch code, pass x as tensors."
+_NOT_AN_ARRAY = "x is a {0} of numbers, so that is what f gets. For array arithmetic, pass np.array(x)."
+_USE_JAX, _USE_TORCH = _USE_RAW.format("JAX", "AutoJAX"), _USE_RAW.format("PyTorch", "AutoTorch")
+_FOR_PACKAGE = {
+    "jax": _USE_JAX,
+    "equinox": _USE_JAX,
+    "flax": _USE_JAX,
+    "torch": _USE_TORCH,
+    "cupy": _USE_DROP_IN,
+    "cupyx": _USE_DROP_IN,
+}
+
+# Compiled code leaves no frame, so only its message tells what it was given.
+_TORCH_REFUSED = re.compile(r"Tensor.*TracedArray|TracedArray.*Tensor|infer dtype of TracedArray", re.DOTALL)
+_JAX_REFUSED = re.compile(
+    r"JAX.*TracedArray|TracedArray.*JAX|Error interpreting argument.*TracedArray", re.DOTALL
+)
+_CUPY_REFUSED = re.compile(
+    r"Unsupported (type .*TracedArray|dtype object)|expected cupy\S+, got \S*TracedArray"
+)
+_OBJECTS_REFUSED = re.compile(
+    r"dtype\('O'\)|[Oo]bject arrays are not supported|dtype object|numpy\.object_|which has no callable"
+    r"|ufunc '\w+' not supported for the input types|'TracedArray' object has no attribute '\w+'$"
+)
+_NUMPY_REFUSED = re.compile(
+    r"call numpy\(\) on Tensor|__array__\(\) was called on traced|Cannot access data pointer"
+    r"|JAX arrays are immutable|'ArrayBox' object does not support item assignment"
+    r"|loop of ufunc does not support argument \d+ of type ArrayBox"
+    r"|unsupported operand type\(s\) for .*'numpy\.ndarray' and 'Tensor'|oncatenation operation is not implem"
+)
+
+
+def _arguments(frame: FrameType) -> Iterator[Any]:
+    for value in frame.f_locals.values():
+        yield from value if type(value) in (tuple, list) else (value,)
+
+
+def _is_object_array(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype == object and TracedArray in map(type, value.flat[:8])
+
+
+def _for_raw_code(error: Exception, called: list[FrameType]) -> str | None:
+    if called and package_of(called[0]) in ("numpy", "scipy"):
+        libraries = [(library_of(value) or NUMPY, value) for value in _arguments(called[0])]
+        if any(library.is_tracer(value) for library, value in libraries):
+            return _USE_PORTABLE
+    return _USE_PORTABLE if _NUMPY_REFUSED.search(str(error)) else None
+
+
+def _for_attribute(name: str) -> str | None:
+    """The note for code that asks a traced array for what only a framework's arrays have."""
+    if hasattr(np.ndarray, name):
+        return None
+    if "torch" in sys.modules and hasattr(sys.modules["torch"].Tensor, name):
+        return _USE_TORCH
+    return _USE_JAX if name == "at" else None
+
+
+def _for_portable_code(error: Exception, called: list[FrameType]) -> str | None:
+    message = str(error)
+    if isinstance(error, AttributeError) and type(error.obj) is TracedArray and error.name:
+        note = _for_attribute(error.name)
+        return note or (_USE_DROP_IN if isinstance(getattr(np, error.name, None), np.ufunc) else None)
+    # Below adinterface's own frames, a framework is only computing a kernel.
+    outside = list(itertools.takewhile(lambda frame: not package_of(frame).startswith("adinterface"), called))
+    for frame in outside:
+        note = _FOR_PACKAGE.get(package_of(frame))
+        if note is not None and (
+            "TracedArray" in message
+            or len(outside) < len(called)
+            or any(type(value) is TracedArray or _is_object_array(value) for value in _arguments(frame))
+        ):
+            return note
+    if outside and package_of(outside[0]) == "scipy":
+        given = any(type(value) is TracedArray or _is_object_array(value) for value in _arguments(outside[0]))
+        if given or isinstance(error, TraceError):
+            return _NOT_SCIPY.format(outside[0].f_code.co_qualname)
+    if isinstance(error, ADError):
+        return None
+    if "Unsupported type <class 'numpy.ndarray'>" in message:
+        return _MIXED_DEVICES
+    if _JAX_REFUSED.search(message):
+        return _USE_JAX
+    if _TORCH_REFUSED.search(message):
+        return _USE_TORCH
+    if _CUPY_REFUSED.search(message) or _OBJECTS_REFUSED.search(message):
+        return _USE_DROP_IN
+    return _USE_DROP_IN if outside and any(map(_is_object_array, _arguments(outside[0]))) else None
+
+
+def _for_call(error: Exception, f: Callable[..., Any], args: Sequence[Any]) -> str | None:
+    """The note for arguments that are not what `f` was written for."""
+    if not isinstance(error, TypeError | AttributeError):
+        return None
+    try:
+        inspect.signature(f).bind(*args)
+    except TypeError:
+        return _HOW_F_IS_CALLED.format(len(args) - 1)
+    except ValueError:  # It has no signature.
+        pass
+    x = args[0]
+    is_numbers = type(x) in (list, tuple) and all(
+        type(item) is float or getattr(item, "shape", None) == () for item in x
+    )
+    if is_numbers and re.search(rf"'{type(x).__name__}'|multiply sequence", str(error)):
+        return _NOT_AN_ARRAY.format(type(x).__name__)
+    return None
+
+
+def add_remedy(error: Exception, f: Callable[..., Any], args: Sequence[Any], style: Style) -> None:
+    """Add a note to an exception that was caught just outside `f`, if the remedy is known."""
+    catcher, *frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    # An operator inside f has already judged it, knowing what its own function got.
+    if any(frame.f_code is catcher.f_code for frame in frames):
+        return
+    called = list(itertools.takewhile(lambda frame: not is_users(frame), reversed(frames)))[::-1]
+    note = _for_call(error, f, args)
+    if note is None and style == "plain":
+        note = _PASS_TENSORS if re.search(r"must be Tensor, not numpy", str(error)) else None
+    elif note is None:
+        note = (_for_raw_code if style == "raw" else _for_portable_code)(error, called)
+    if note is not None and note not in getattr(error, "__notes__", ()):
+        error.add_note(note)

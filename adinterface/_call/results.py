@@ -1,0 +1,143 @@
+"""The shape of an operator's result, and `out=`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import kind_of
+from adinterface._core.selectors import check_arguments
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.views import assign
+from adinterface._libraries import library_of
+from adinterface._structure.parameters import Parameters, dtype_of, spec_of
+from adinterface._structure.walk import describe
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class Form(NamedTuple):
+    """How an operator is called and what it returns.
+
+    Attributes:
+        tangents: How many arguments stand between `x` and the constants.
+        value: Whether the result begins with the value.
+        derivatives: How many derivatives follow.
+    """
+
+    tangents: int
+    value: bool
+    derivatives: int
+
+    def fill(self, result: Any, has_aux: bool, out: Any) -> Any:
+        """The result, with its highest derivative written into `out`."""
+        if out is None:
+            return result
+        if not self.derivatives:
+            return (fill(result[0], out), result[1]) if has_aux else fill(result, out)
+        if has_aux and not self.value:
+            return self.fill(result[0], False, out), result[1]
+        if self.value or self.derivatives > 1:
+            return (*result[:-1], fill(result[-1], out))
+        return fill(result, out)
+
+
+FORMS: dict[Callable[..., Any], Form] = {}
+"""The form of each operator."""
+
+
+def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) -> Callable[[_F], _F]:
+    """Declare a function as an operator, which `prepare` then accepts."""
+
+    def declare(function: _F) -> _F:
+        @functools.wraps(function)
+        def checked(*args: Any, **keywords: Any) -> Any:
+            # Given (f, x), Python would say that x is missing, when it is the backend.
+            if len(args) == 2:
+                check_arguments(*args)
+            return function(*args, **keywords)
+
+        FORMS[checked] = Form(tangents, value, derivatives)
+        return cast(_F, checked)
+
+    return declare
+
+
+def _misfit(target: Any, leaf: Any) -> str | None:
+    """Why `leaf` cannot be written into `target`."""
+    spec, like = spec_of(leaf), kind_of(leaf)
+    if isinstance(target, np.generic):
+        return "is a NumPy scalar, which cannot be written to"
+    if dtype_of(target) is None or spec_of(target).shape != spec.shape:
+        return f"is {describe(target)}, where an array of shape {spec.shape} is expected"
+    if dtype_of(target) != spec.dtype:
+        return f"has the dtype {dtype_of(target)}, where {spec.dtype} is expected"
+    if type(target) is TracedArray:
+        return None
+    library = library_of(target)
+    assert library is not None
+    if not library.is_writable(target):
+        return "is immutable or read-only"
+    if type(leaf) is TracedArray:
+        return "is a plain array, which cannot hold a derivative that is being traced"
+    if library is not like.library or kind_of(target).device != like.device:
+        return f"is not a {like.library.name} array on {like.device}, as the result is"
+    return None
+
+
+def _overlap(arrays: dict[int, tuple[Any, int, int]]) -> tuple[int, int] | None:
+    """The places of two NumPy arrays that belong to different leaves and share memory."""
+    bounds = sorted(
+        (np.lib.array_utils.byte_bounds(array), key)
+        for key, (array, _, _) in arrays.items()
+        if isinstance(array, np.ndarray) and array.size
+    )
+    open_: list[tuple[int, int]] = []
+    for (start, stop), key in bounds:
+        array, slot, place = arrays[key]
+        open_ = [(end, other) for end, other in open_ if end > start]
+        for _, other in open_:
+            if arrays[other][1] != slot and np.shares_memory(array, arrays[other][0]):
+                return arrays[other][2], place
+        open_.append((stop, key))
+    return None
+
+
+def _is_returned_fresh(leaf: Any, target: Any) -> bool:
+    """Whether a leaf is a Python number, or a scalar for which `out` holds no array."""
+    form = "array" if spec_of(leaf).shape else kind_of(leaf).form
+    holds_array = dtype_of(target) is not None and not isinstance(target, np.generic)
+    return form == "number" or (form == "scalar" and not holds_array)
+
+
+def fill(result: Any, out: Any) -> Any:
+    """Write the arrays of `result` into those of `out`, and return a result that holds them."""
+    parameters = Parameters.of(result, "result")
+    leaves = parameters.flat.leaves.copy()
+    targets: dict[int, tuple[Any, int, int]] = {}
+    shared = None
+    for slot, (leaf, found) in enumerate(zip(parameters.leaves, parameters.match(out, "out"), strict=True)):
+        for place, target in found:
+            if _is_returned_fresh(leaf, target):
+                continue
+            if (problem := _misfit(target, leaf)) is not None:
+                raise StructureError(
+                    f"{parameters.path_in('out', place)} {problem}.\n"
+                    "Make out with ad.tree.zeros_like from an earlier result, or leave it out."
+                )
+            known = targets.setdefault(id(target), (target, slot, place))
+            shared = (known[2], place) if known[1] != slot else shared
+            leaves[place] = target
+    if shared := shared or _overlap(targets):
+        first, second = (parameters.path_in("out", place) for place in shared)
+        raise StructureError(
+            f"{first} and {second} share memory, but hold different results.\nCopy one of them."
+        )
+    for target, slot, _ in targets.values():
+        library = library_of(target)
+        (assign if library is None else library.write)(target, parameters.leaves[slot])
+    return parameters.flat.build(leaves)

@@ -1,0 +1,1 @@
+"""What everything else rests on: primitives, operations, recorded functions, scopes and backends."""

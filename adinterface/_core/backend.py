@@ -1,0 +1,177 @@
+"""The protocol between the facade and an engine."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+
+from adinterface._core import scope
+from adinterface._libraries import NUMPY, Array, DType, convert, library_named, library_of
+
+if TYPE_CHECKING:
+    from adinterface._core.selectors import Selector
+    from adinterface._primitives import Primitive
+
+Value: TypeAlias = Any
+"""An engine's own array or tracer. It has a `shape`, and nobody writes to it."""
+
+Values: TypeAlias = Sequence[Value]
+Kernel: TypeAlias = Callable[..., Value]
+
+FlatFunction: TypeAlias = Callable[[Values], tuple[Values, Values]]
+"""Maps inputs to `(outputs, aux)`. Inputs and outputs are floating or complex; aux is not differentiated."""
+
+ValuesMap: TypeAlias = Callable[[Values], Values]
+"""Maps values to values: a pullback, a pushforward or a compiled function."""
+
+
+class Backend:
+    """An engine on one device. A subclass maps the primitives and defines `vjp`, `jvp` or both.
+
+    The facade derives every operator from what a subclass defines. It builds one instance for each
+    selector and device, and may call it from many threads.
+
+    Attributes:
+        selector: The selector that chose this backend.
+        device: "cpu" or "gpu:N".
+    """
+
+    library: ClassVar[str] = "numpy"
+    """The library of the engine's ordinary arrays: "numpy", "cupy", "torch" or "jax"."""
+
+    namespace: ClassVar[Any] = None
+    """An Array API namespace over the engine's values. It supplies the kernels that `kernels` lacks."""
+
+    kernels: ClassVar[Mapping[str, Kernel | None]] = {}
+    """Kernels by the name of their primitive. `None` hides the function of that name in `namespace`."""
+
+    cotangents: ClassVar[Literal["adjoint", "transpose"]] = "adjoint"
+    """What `vjp` applies to complex cotangents: the Jacobian's adjoint (PyTorch) or its transpose (JAX)."""
+
+    supports_raw: ClassVar[bool] = False
+    """Whether `ad.raw(f)` may hand the engine's values to `f`."""
+
+    traces: ClassVar[bool] = True
+    """False for a backend that calls `f` on ordinary arrays, as finite differences do."""
+
+    repeats_kernels: ClassVar[bool] = False
+    """Whether, with no `compile`, `prepare` may note the kernel calls of portable code and repeat them.
+
+    `vjp` and the kernels then get the caller's own memory, which they must neither change nor keep.
+    """
+
+    def __init__(self, selector: Selector, device: str) -> None:
+        self.selector = selector
+        self.device = device
+        self.engine: object = type(self), device
+        self._library = library_named(self.library)
+        self._table: dict[Primitive, Kernel | None] = {}
+
+    @classmethod
+    def choose_device(cls, selector: Selector, found: str) -> str:
+        """The device to compute on, when `x` lives on `found`. By default, only the CPU."""
+        return "cpu"
+
+    @functools.cached_property
+    def _placement(self) -> Hashable:
+        return self._library.placement_on(self.device)
+
+    @functools.cached_property
+    def _ambient(self) -> scope.Scope:
+        return scope.ambient(self)
+
+    def asarray(self, array: Array) -> Value:
+        """An ordinary array of any library, or a Python number, as a value. It may share memory."""
+        return convert(array, self._library, self._placement)
+
+    def constant(self, array: Array) -> Value:
+        """`asarray`, for a value that only kernels and compiled functions will read."""
+        return self.asarray(array)
+
+    def to_array(self, value: Value) -> Array:
+        """The ordinary array behind a value. Raises `NotConcreteError` if it has none yet."""
+        return value
+
+    def to_numpy(self, array: Array) -> Array:
+        """A result of `to_array` as a NumPy array."""
+        return convert(array, NUMPY, None)
+
+    def copy(self, value: Value) -> Value:
+        """The same value as a new object, for raw code, which may write to it or compare identities."""
+        return value
+
+    def dtype(self, value: Value) -> DType:
+        """The NumPy dtype of a value."""
+        return self._library.dtype(value)
+
+    def owns(self, array: Array) -> bool:
+        """Whether an array is the framework's own. Such a leaf in `x` makes `f` raw code."""
+        return False
+
+    def follows(self, array: Array) -> bool:
+        """Whether an array that `owns` accepts depends on what is being differentiated now."""
+        return (library_of(array) or NUMPY).is_tracer(array)
+
+    def paused(self) -> AbstractContextManager[object]:
+        """A context in which the framework's running transformations leave ordinary arrays alone."""
+        return contextlib.nullcontext()
+
+    def context(self, wide: bool, differentiates: bool) -> AbstractContextManager[object]:
+        """A context around all work on values.
+
+        `wide` says that 64-bit types must keep their width, and `differentiates` that derivatives are taken.
+        """
+        return contextlib.nullcontext()
+
+    def kernel(self, primitive: Primitive) -> Kernel | None:
+        """The function that applies a primitive to values, or `None` to use the primitive's default.
+
+        `ad.custom_rule` and `ad.differentiate_with` ask for primitives that are not in `PRIMITIVES`. To serve
+        them, compute with `primitive.numpy` and differentiate with `primitive.pull` or `primitive.push`.
+        """
+        if primitive.name in self.kernels:
+            return self.kernels[primitive.name]
+        return None if self.namespace is None else primitive.from_namespace(self.namespace)
+
+    def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
+        """Reverse mode: `(outputs, aux, pull)`.
+
+        `pull` maps cotangents of the outputs to cotangents of the inputs, with `None` for a zero, and may
+        be called many times. An output need not depend on the inputs.
+        """
+        raise NotImplementedError
+
+    def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
+        """Forward mode: `(outputs, aux, tangents of the outputs)`, with `None` for a zero."""
+        raise NotImplementedError
+
+    def linearize(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
+        """Optional forward mode that shares work between tangents: `(outputs, aux, push)`."""
+        raise NotImplementedError
+
+    def gradient(self, function: Callable[[Values], Any], inputs: Values) -> tuple[Array, Values] | None:
+        """Optional shortcut for prepared raw code where nothing compiles: `(value, gradients)`.
+
+        `inputs` and the results are the framework's ordinary arrays, and no result shares memory. `None`
+        declines, as it must unless `function` returns one real number; the facade then uses `vjp`.
+        """
+        raise NotImplementedError
+
+    def vmap(self, function: ValuesMap, batches: Values) -> Values:
+        """Optional: apply `function` along the first axis of every batch, and stack its results."""
+        raise NotImplementedError
+
+    def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
+        """Optional: trace `function` now, for inputs of the shapes and dtypes of `examples`.
+
+        The compiled function returns ordinary arrays that share memory with nothing else. If it is right
+        but slow, it has an attribute `reason` that says why.
+        """
+        raise NotImplementedError
+
+    def offers(self, method: Literal["vjp", "jvp", "linearize", "gradient", "vmap", "compile"]) -> bool:
+        """Whether the facade may call a method now. By default, whether the subclass defines it."""
+        return getattr(type(self), method) is not getattr(Backend, method)

@@ -1,0 +1,1 @@
+"""Finding out why a derivative is wrong or not finite."""

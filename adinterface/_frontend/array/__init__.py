@@ -1,0 +1,1 @@
+"""The traced array's behaviour: NumPy's protocols, views and indexing."""

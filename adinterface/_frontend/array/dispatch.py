@@ -1,0 +1,175 @@
+"""NumPy's dispatch protocol for functions: from a call to our form of the function."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adinterface import _primitives as p
+from adinterface._core.errors import TraceError, trace_error
+from adinterface._core.scope import require_alive, to_host
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.operands import as_array, operand
+from adinterface._frontend.array.registry import FUNCTIONS, name_of
+from adinterface._frontend.array.views import assign
+from adinterface._libraries import Array
+
+NO_VALUE: Any = np._NoValue
+
+# Constructors, which dispatch only on `like=`.
+_CONSTRUCTORS = (
+    "array asarray asanyarray ascontiguousarray asfortranarray fromiter empty zeros ones full arange eye "
+    "identity tri"
+)
+_TAKE_LIKE = frozenset(getattr(np, name) for name in _CONSTRUCTORS.split())
+
+
+def no_rule(name: str) -> TraceError:
+    return trace_error(
+        f"{name} has no derivative rule",
+        "Write it with supported functions, give it a rule with ad.custom_rule, or pass it "
+        "ad.stop_gradient(x) if its derivative is not needed.",
+    )
+
+
+def unsupported(name: str, problem: str) -> TraceError:
+    return trace_error(
+        f"{name} cannot be differentiated with {problem}",
+        "Leave that argument out, and get its effect with a separate operation.",
+    )
+
+
+def on_host(
+    function: Callable[..., Any], args: Any, keywords: Any, name: str, error: Callable[[], Exception]
+) -> Any:
+    """Let NumPy serve a call that we cannot, if no derivative is at stake. Otherwise raise `error()`."""
+
+    def lower(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(lower, value))
+        if type(value) is np.ndarray and value.dtype.kind == "O":
+            return lower(operand(value))
+        if type(value) is not TracedArray:
+            return value
+        require_alive(value._sync())
+        if value._active:
+            raise error()
+        array = np.array(to_host(value, name))
+        # A write to the copy would be lost.
+        array.flags.writeable = False
+        return array if value._form == "array" else array.item() if value._form == "number" else array[()]
+
+    return function(*lower(tuple(args)), **{key: lower(value) for key, value in keywords.items()})
+
+
+def store(out: Array, result: Array, name: str, casting: Any = "same_kind") -> Array:
+    """Write the result of a function into its `out` argument."""
+    if result.dtype != out.dtype and not np.can_cast(result.dtype, out.dtype, casting):
+        raise TypeError(
+            f"Cannot cast ufunc {name!r} output from {result.dtype!r} to {out.dtype!r} with casting rule "
+            f"{casting!r}"
+        )
+    if result.shape != out.shape and np.broadcast_shapes(result.shape, out.shape) != out.shape:
+        raise ValueError(
+            f"non-broadcastable output operand with shape {out.shape} doesn't match the broadcast shape "
+            f"{result.shape}"
+        )
+    assign(out, result)
+    return out
+
+
+def store_exactly(out: Array, result: Any, name: str) -> Array:
+    """`store` for a function that is not elementwise, whose result does not broadcast."""
+    result = as_array(result)
+    if result.shape != out.shape:
+        raise ValueError(f"{name}: out has the shape {out.shape}, but the result has {result.shape}")
+    return store(out, p.cast(result, out.dtype) if out.dtype.kind != "O" else result, name)
+
+
+class _Plan(NamedTuple):
+    """How NumPy's parameters map to those of our form of a function."""
+
+    positions: float
+    names: frozenset[str] | None
+    numpy_order: list[str]
+    defaults: dict[str, Any]
+
+
+def _positional(parameters: Sequence[inspect.Parameter]) -> list[str]:
+    return [item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD]
+
+
+@functools.cache
+def _plan(function: Callable[..., Any]) -> _Plan:
+    ours = list(inspect.signature(FUNCTIONS[function]).parameters.values())
+    try:
+        theirs = list(inspect.signature(function).parameters.values())
+    except ValueError:  # Before NumPy 2.4, functions written in C have no signature.
+        theirs = ours
+    kinds = {item.kind for item in ours}
+    return _Plan(
+        np.inf if inspect.Parameter.VAR_POSITIONAL in kinds else len(_positional(ours)),
+        None if inspect.Parameter.VAR_KEYWORD in kinds else frozenset(item.name for item in ours),
+        _positional(theirs),
+        {item.name: item.default for item in theirs},
+    )
+
+
+def _changes_nothing(key: str, value: Any, default: Any) -> bool:
+    if key == "device":
+        return value is None or value == "cpu"
+    # No subclass is ever traced, and nothing obliges a function to overwrite its input.
+    if key in ("subok", "overwrite_input"):
+        return True
+    return value is default or (isinstance(value, str | int | float) and value == default)
+
+
+def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Our form of a NumPy function. `out=`, and defaults that are spelled out, are served here for all."""
+    implementation = FUNCTIONS.get(function)
+    if implementation is None:
+        if function in _TAKE_LIKE:
+            return getattr(importlib.import_module("adinterface.numpy"), function.__name__)(*args, **keywords)
+        name = name_of(function)
+        return on_host(function, args, keywords, name, lambda: no_rule(name))
+    plan = _plan(function)
+    if not keywords and len(args) <= plan.positions:
+        return implementation(*args)
+    leading, given = args, keywords
+    if len(args) > plan.positions:
+        count = int(plan.positions)
+        if len(args) > len(plan.numpy_order):
+            raise TypeError(f"{name_of(function)} takes at most {len(plan.numpy_order)} positional arguments")
+        leading, given = (
+            args[:count],
+            {**dict(zip(plan.numpy_order[count:], args[count:], strict=False)), **given},
+        )
+    accepted = {}
+    for key, value in given.items():
+        if value is NO_VALUE or key == "out":
+            continue
+        if plan.names is None or key in plan.names:
+            accepted[key] = value
+        elif not _changes_nothing(key, value, plan.defaults.get(key, NO_VALUE)):
+            name = name_of(function)
+            if key not in plan.defaults and "kwargs" not in plan.defaults:
+                raise TypeError(f"{name}() got an unexpected keyword argument {key!r}")
+            return on_host(function, args, keywords, name, functools.partial(unsupported, name, f"{key}="))
+    result = implementation(*leading, **accepted)
+    out = given.get("out")
+    return result if out is None else store_exactly(out, result, function.__name__)
+
+
+def array_function(
+    self: TracedArray,
+    function: Callable[..., Any],
+    types: Any,
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+) -> Any:
+    return call_function(function, args, keywords)

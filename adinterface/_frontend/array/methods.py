@@ -1,0 +1,210 @@
+"""The methods and attributes of `ndarray`, on the traced array."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from adinterface import _primitives as p
+from adinterface._core.errors import trace_error
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.axes import flat
+from adinterface._frontend.array.dispatch import call_function, no_rule
+from adinterface._frontend.array.operands import as_array, fresh, require_cast
+from adinterface._frontend.array.views import assign, is_writable, layout_of, view, with_shape
+from adinterface._frontend.functions import creation, shaping
+from adinterface._libraries import Array, complex_dtype, real_dtype
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args, **keywords: call_function(function, (self, *args), keywords)
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
+    return lambda self, *args, **keywords: assign(self, function(self, *args, **keywords))
+
+
+def _one_or_many(args: tuple[Any, ...]) -> Any:
+    return args[0] if len(args) == 1 else args
+
+
+def _copy(x: TracedArray, order: Any = "C") -> Array:
+    result = creation.in_order(fresh(x), order, x)
+    result._form = x._form
+    return result
+
+
+def _astype(
+    x: TracedArray,
+    dtype: Any,
+    order: Any = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> Array:
+    if casting != "unsafe":
+        require_cast(x.dtype, dtype, casting)
+    result = creation.astype(x, dtype, copy=copy)
+    if (
+        order == "K"
+        or type(result) is not TracedArray
+        or (result is x and order == "C" and _flags(x).c_contiguous)
+    ):
+        return result
+    return _copy(result, order)
+
+
+def _view(x: TracedArray, dtype: Any = None) -> Array:
+    if dtype is None or dtype is np.ndarray or np.dtype(dtype) == x.dtype:
+        return view(x, lambda parent: parent, lambda _, value: value)
+    dtype = np.dtype(dtype)
+
+    def split(z: Array) -> Array:
+        if type(z) is np.ndarray:
+            return z.view(real_dtype(z.dtype))
+        return with_shape(np.stack([z.real, z.imag], -1), (*z.shape[:-1], 2 * z.shape[-1]))
+
+    def join(pairs: Array) -> Array:
+        if type(pairs) is np.ndarray:
+            return pairs.view(complex_dtype(pairs.dtype))
+        return p.complex(pairs[..., ::2], pairs[..., 1::2])
+
+    if x.shape and x.dtype.kind == "c" and dtype == real_dtype(x.dtype):
+        return view(x, split, lambda _, value: join(value))
+    if x.shape and dtype.kind == "c" and x.dtype == real_dtype(dtype) and x.shape[-1] % 2 == 0:
+        return view(x, join, lambda _, value: split(value))
+    if x.dtype.kind in "iu" and dtype.kind in "iu" and dtype.itemsize == x.dtype.itemsize:
+        return view(x, lambda parent: parent.astype(dtype), lambda old, value: value.astype(old.dtype))
+    raise no_rule(f"A view of {x.dtype} as {dtype}")
+
+
+def _fill(x: TracedArray, value: Any) -> None:
+    if np.ndim(value):
+        raise ValueError("setting an array element with a sequence.")
+    assign(x, value)
+
+
+def _layout(x: TracedArray) -> Array:
+    layout = layout_of(x)
+    return np.empty(x.shape, x.dtype) if layout is True else layout
+
+
+def _strides(x: TracedArray) -> Any:
+    layout = _layout(x)
+    if layout is None:
+        raise trace_error("The strides of this traced array are not known", "Call .copy() first.")
+    return layout.strides
+
+
+class _Flags(SimpleNamespace):
+    """The flags of `ndarray`, read-only. An array of unknown layout is not called contiguous."""
+
+    def __getitem__(self, key: str) -> Any:
+        return getattr(
+            self, {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}.get(key, key.lower())
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise trace_error("The flags of a traced array cannot be set", "Leave that line out.")
+
+
+def _flags(x: TracedArray) -> _Flags:
+    layout = _layout(x)
+    is_c, is_f = (False, False) if layout is None else (layout.flags.c_contiguous, layout.flags.f_contiguous)
+    return _Flags(
+        c_contiguous=is_c,
+        contiguous=is_c,
+        f_contiguous=is_f,
+        writeable=is_writable(x),
+        owndata=x._view is None,
+        aligned=True,
+    )
+
+
+class _Flat:
+    """`x.flat`."""
+
+    def __init__(self, base: TracedArray) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Array]:
+        array: Array = self.base
+        return (array[index] for index in np.ndindex(array.shape))
+
+    def __getitem__(self, key: Any) -> Array:
+        return fresh(flat(self.base)[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        elements, value = fresh(flat(self.base)), as_array(value)
+        elements[key] = np.resize(value, elements[key].shape) if value.shape else value
+        assign(self.base, with_shape(elements, self.base.shape))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(flat(self.base), dtype)
+
+
+def _set_imag(x: TracedArray, value: Any) -> None:
+    if x.dtype.kind != "c":
+        raise TypeError("array does not have imaginary part to set")
+    assign(creation.imag(x), value)
+
+
+def _resize(x: TracedArray, *shape: Any, refcheck: bool = True) -> None:
+    raise trace_error("A traced array cannot change its shape in place", "Write x = np.resize(x, shape).")
+
+
+def _to_device(x: TracedArray, device: Any, /, *, stream: None = None) -> TracedArray:
+    np.empty(0).to_device(device, stream=stream)
+    return x
+
+
+def _namespace(x: TracedArray, *, api_version: Any = None) -> Any:
+    np.empty(0).__array_namespace__(api_version=api_version)
+    return importlib.import_module("adinterface.numpy")
+
+
+_SAME_AS_FUNCTION = (
+    "all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero prod "
+    "put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
+)
+MEMBERS: dict[str, Any] = {
+    **{name: _method(getattr(np, name)) for name in _SAME_AS_FUNCTION.split()},
+    "__array_namespace__": _namespace,
+    "__copy__": lambda x: _copy(x, "K"),
+    "__deepcopy__": lambda x, memo: _copy(x, "K"),
+    "astype": _astype,
+    "clip": lambda x, min=None, max=None, out=None, **options: np.clip(x, min, max, out, **options),
+    "compress": lambda x, condition, axis=None, out=None: np.compress(condition, x, axis, out),
+    **dict.fromkeys(["conj", "conjugate"], lambda x: np.conjugate(x) if x.dtype.kind == "c" else x),
+    "copy": _copy,
+    "fill": _fill,
+    "flatten": lambda x, order="C": fresh(shaping.ravel(x, order)),
+    "partition": _in_place(np.partition),
+    "reshape": lambda x, *shape, **options: shaping.reshape(x, _one_or_many(shape), **options),
+    "resize": _resize,
+    "sort": _in_place(np.sort),
+    "to_device": _to_device,
+    "transpose": lambda x, *axes: shaping.transpose(x, _one_or_many(axes) if axes else None),
+    "view": _view,
+    "T": property(shaping.transpose),
+    "mT": property(shaping.matrix_transpose),
+    "real": property(creation.real, lambda x, value: assign(creation.real(x), value)),
+    "imag": property(creation.imag, _set_imag),
+    "flat": property(_Flat, lambda x, value: _Flat(x).__setitem__(slice(None), value)),
+    "base": property(lambda x: None if x._view is None else x._view.root),
+    # NumPy knows no other device; the backend decides where the values are.
+    "device": property(lambda x: "cpu"),
+    "flags": property(_flags),
+    "itemsize": property(lambda x: x.dtype.itemsize),
+    "nbytes": property(lambda x: x.dtype.itemsize * x.size),
+    "strides": property(_strides),
+}
+for _name, _member in MEMBERS.items():
+    setattr(TracedArray, _name, _member)

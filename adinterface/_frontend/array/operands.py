@@ -1,0 +1,137 @@
+"""Whatever NumPy accepts as an array, made ready for a primitive; and NumPy's promotion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface import _primitives as p
+from adinterface._core.errors import trace_error, warn_slow
+from adinterface._core.scope import Scope, current, innermost, to_host
+from adinterface._core.traced import TracedArray
+from adinterface._libraries import NUMPY, Array, DType, library_of
+
+NUMBERS = frozenset({float, int, bool, complex})
+_FEW_OBJECTS, _MOST_OBJECTS = 256, 100_000
+_WEAK = {"f": float, "c": complex, "i": int, "b": bool}
+
+
+def operand(value: Any) -> Any:
+    """A traced array, a NumPy array or scalar, or a Python number, which promotes weakly."""
+    cls = type(value)
+    if cls is TracedArray or cls in NUMBERS or (cls is np.ndarray and value.dtype.kind in "fiubc"):
+        return value
+    library = library_of(value)
+    if library is not None and library is not NUMPY:
+        scope = current()
+        return library.to_numpy(value) if scope is None else scope.constant(value)
+    if isinstance(value, list | tuple) and holds_traced(value):
+        return _from_nested(value)
+    if isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise trace_error(
+            f"A traced array met a {cls.__name__}, whose operations differ from an array's",
+            "Convert it first, with .filled(0.0) or np.asarray.",
+        )
+    array = value if library is NUMPY else np.asarray(value)
+    if array.dtype.kind == "O" and array.size and holds_traced(items := array.ravel().tolist()):
+        limit_object_route(array.size)
+        return p.reshape(_from_nested(items), shape=array.shape)
+    if array.dtype.kind == "O":
+        array = np.array(array.tolist()).reshape(array.shape)
+    if array.dtype.kind in "OSUMm":
+        raise TypeError(f"A traced array cannot be combined with a {cls.__name__} of dtype {array.dtype}.")
+    return array
+
+
+def as_array(value: Any) -> Array:
+    """`operand`, with a Python number as an array of NumPy's default dtype."""
+    value = operand(value)
+    return np.asarray(value) if type(value) in NUMBERS else value
+
+
+def holds_traced(items: Sequence[Any]) -> bool:
+    """Whether a sequence holds, at any depth, a traced array, an object array or a framework's array."""
+    return not NUMBERS.issuperset(map(type, items)) and any(
+        type(item) is TracedArray
+        or (isinstance(item, list | tuple) and holds_traced(item))
+        or (type(item) is np.ndarray and item.dtype.kind == "O")
+        or library_of(item) not in (None, NUMPY)
+        for item in items
+    )
+
+
+def _from_nested(items: Sequence[Any]) -> Array:
+    rows = promote(*(as_array(item) for item in items), weak=False)
+    shape = rows[0].shape
+    if any(row.shape != shape for row in rows):
+        raise ValueError("setting an array element with a sequence. The array has an inhomogeneous shape.")
+    return p.concat(*(p.reshape(row, shape=(1, *shape)) for row in rows), axis=0)
+
+
+def promotion_key(value: Any) -> Any:
+    """The dtype of an operand, or its Python type if it promotes weakly."""
+    if type(value) is TracedArray:
+        return _WEAK[value.dtype.kind] if value._form == "number" else value.dtype
+    return type(value) if type(value) in NUMBERS else value.dtype
+
+
+def result_type(*operands: Any) -> DType:
+    """The dtype that NumPy would give to these operands together."""
+    keys = {(type(key), key): key for key in map(promotion_key, operands)}
+    return np.result_type(*(key() if isinstance(key, type) else key for key in keys.values()))
+
+
+def require_cast(source: DType, target: Any, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise TypeError(
+            f"Cannot cast array data from {source!r} to {np.dtype(target)!r} under the rule {casting!r}"
+        )
+
+
+def to_dtype(value: Any, dtype: DType, scope: Scope | None) -> Array:
+    """An operand as an array of `dtype`; a traced one if there is a `scope`."""
+    if type(value) is TracedArray:
+        return value if value.dtype == dtype else p.cast(value, dtype)
+    if scope is None:
+        return np.asarray(value, dtype)
+    return scope.scalar(value, dtype) if type(value) in NUMBERS else scope.constant(value, dtype)
+
+
+def promote(*values: Any, weak: bool = True) -> list[Array]:
+    """Operands as arrays of their common dtype. With `weak=False`, numbers count as arrays."""
+    operands = [operand(value) if weak else as_array(value) for value in values]
+    dtype = result_type(*operands) if weak else np.result_type(*{array.dtype for array in operands})
+    scope = innermost(operands)
+    return [to_dtype(value, dtype, scope) for value in operands]
+
+
+def as_inexact(value: Any) -> Array:
+    """An array that is floating or complex: integers and booleans become float64."""
+    array = as_array(value)
+    return p.cast(array, np.dtype(float)) if array.dtype.kind in "biu" else array
+
+
+def fresh(array: Array) -> Array:
+    """The same values under a new name, so that a write to one does not reach the other."""
+    return array._fresh() if type(array) is TracedArray else np.array(array)
+
+
+def values_of(value: Any, need: str) -> Array:
+    """The values of an operand as a NumPy array, for a shape that depends on them. `need` says who asks."""
+    array = as_array(value)
+    return to_host(array, need) if type(array) is TracedArray else np.asarray(array)
+
+
+def limit_object_route(size: int) -> None:
+    """Announce, or refuse, an object array of `size` traced scalars."""
+    remedy = (
+        "Write `import adinterface.numpy as np`, whose array and asarray keep an array whole; and A @ x for "
+        "A.dot(x), or df.to_numpy() @ x for a DataFrame."
+    )
+    what = f"An array of {size} elements is being traced one element at a time, through an object array"
+    if size > _MOST_OBJECTS:
+        raise trace_error(what, remedy)
+    if size > _FEW_OBJECTS:
+        warn_slow(f"{what}. {remedy}")

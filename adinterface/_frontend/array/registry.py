@@ -1,0 +1,58 @@
+"""The tables of NumPy functions and ufuncs that traced arrays support."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from adinterface._core.traced import TracedArray
+from adinterface._libraries import Array
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+"""For a NumPy function, ours, with NumPy's parameter names. It leaves out those it does not support."""
+
+UFUNCS: dict[str, Callable[..., Array]] = {}
+"""For the name of a NumPy or SciPy ufunc, a function of operands already cast to the ufunc's dtypes."""
+
+
+def implements(*functions: Callable[..., Any] | None) -> Callable[[_F], _F]:
+    """Declare a function as the traced form of some NumPy functions. `None` is one that this NumPy lacks."""
+
+    def declare(implementation: _F) -> _F:
+        FUNCTIONS.update(dict.fromkeys(filter(None, functions), implementation))
+        return implementation
+
+    return declare
+
+
+def computes(*functions: Callable[..., Any] | None) -> Callable[[_F], _F]:
+    """`implements`, for a function whose result is a new array even if ours returns a view or an argument."""
+
+    def declare(implementation: _F) -> _F:
+        @functools.wraps(implementation)
+        def separated(*args: Any, **keywords: Any) -> Any:
+            result = implementation(*args, **keywords)
+            return result._fresh() if type(result) is TracedArray else result
+
+        implements(*functions)(separated)
+        return implementation
+
+    return declare
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """The full name of a function or a ufunc, for a message."""
+    return f"{getattr(function, '__module__', 'numpy')}.{function.__name__}"
+
+
+def ufunc(*names: str) -> Callable[[_F], _F]:
+    """Declare a function as the traced form of some ufuncs."""
+
+    def declare(implementation: _F) -> _F:
+        UFUNCS.update(dict.fromkeys(names, implementation))
+        return implementation
+
+    return declare

@@ -1,0 +1,194 @@
+"""Joining and splitting arrays."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from adinterface import _primitives as p
+from adinterface._frontend.array.axes import flat, pick
+from adinterface._frontend.array.indexing import getitem
+from adinterface._frontend.array.operands import as_array, promote, require_cast, values_of
+from adinterface._frontend.array.registry import computes, implements
+from adinterface._frontend.array.views import of_unknown_layout, with_shape
+from adinterface._libraries import Array, Shape
+
+
+def _arrays(arrays: Any) -> list[Array]:
+    if not hasattr(arrays, "__getitem__"):
+        raise TypeError('arrays to join must be passed as a "sequence" type such as list or tuple.')
+    parts = [as_array(item) for item in arrays]
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
+    return parts
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    parts = _arrays(arrays)
+    if dtype is not None or casting != "same_kind":
+        dtype = np.result_type(*{item.dtype for item in parts}) if dtype is None else np.dtype(dtype)
+        for item in parts:
+            require_cast(item.dtype, dtype, casting)
+        parts = [p.cast(item, dtype) for item in parts]
+    parts = promote(*parts, weak=False)
+    if axis is None:
+        parts, axis = [flat(item) for item in parts], 0
+    first = parts[0].shape
+    if not first:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    axis = normalize_axis_index(axis, len(first))
+    for item in parts:
+        shape = item.shape
+        if len(shape) != len(first) or (shape[:axis], shape[axis + 1 :]) != (first[:axis], first[axis + 1 :]):
+            raise ValueError(
+                "all the input array dimensions except for the concatenation axis must match exactly, "
+                f"but the shapes {first} and {shape} differ"
+            )
+    return p.concat(*parts, axis=axis)
+
+
+def _reshaped(arrays: Any, shape_of: Callable[[Shape], Shape]) -> list[Array]:
+    return [with_shape(item, shape_of(item.shape)) for item in _arrays(arrays)]
+
+
+def padded_shape(shape: Shape, rank: int) -> Shape:
+    """`shape` with ones in front, up to `rank` axes."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def depth_shape(shape: Shape) -> Shape:
+    """The shape that `np.atleast_3d` gives."""
+    return shape if len(shape) > 2 else (*padded_shape(shape, 2), 1)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    parts = _arrays(arrays)
+    shape = parts[0].shape
+    if any(item.shape != shape for item in parts):
+        raise ValueError("all input arrays must have the same shape")
+    axis = normalize_axis_index(axis, len(shape) + 1)
+    parts = _reshaped(parts, lambda _: (*shape[:axis], 1, *shape[axis:]))
+    return concatenate(parts, axis, dtype=dtype, casting=casting)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    parts = _reshaped(tup, lambda shape: shape or (1,))
+    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype, casting=casting)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    return concatenate(_reshaped(tup, lambda shape: padded_shape(shape, 2)), dtype=dtype, casting=casting)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Array:
+    return concatenate(_reshaped(tup, depth_shape), 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Array:
+    return concatenate(_reshaped(tup, lambda shape: shape if len(shape) > 1 else (*(shape or (1,)), 1)), 1)
+
+
+def _measure(blocks: Any) -> tuple[int, int]:
+    """The depth of nested lists, and the most axes that an array in them has."""
+    if isinstance(blocks, tuple):
+        raise TypeError("Only lists can be used to arrange blocks, not tuples.")
+    if not isinstance(blocks, list):
+        return 0, as_array(blocks).ndim
+    if not blocks:
+        raise ValueError("A list of blocks cannot be empty")
+    depths, ranks = zip(*map(_measure, blocks), strict=True)
+    if len(set(depths)) > 1:
+        raise ValueError("List depths are mismatched.")
+    return depths[0] + 1, max(ranks)
+
+
+@computes(np.block)
+def block(arrays: Any) -> Array:
+    depth, rank = _measure(arrays)
+
+    def join(blocks: Any, level: int) -> Array:
+        if level:
+            return concatenate([join(item, level - 1) for item in blocks], -level)
+        x = as_array(blocks)
+        return with_shape(x, padded_shape(x.shape, max(depth, rank)))
+
+    return join(arrays, depth)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: int | None = None) -> Array:
+    return concatenate((arr, values), axis)
+
+
+def _positions(obj: Any, need: str) -> Any:
+    return obj if isinstance(obj, slice | int | list) else values_of(obj, need)
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
+    x = flat(as_array(arr)) if axis is None else as_array(arr)
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    kept = pick(x, np.delete(np.arange(x.shape[axis]), _positions(obj, "np.delete")), axis)
+    return of_unknown_layout(kept) if axis else kept
+
+
+@implements(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
+    x = flat(as_array(arr)) if axis is None else as_array(arr)
+    new = p.cast(as_array(values), x.dtype)
+    # NumPy places the numbers of the elements, under its intricate rules for broadcasting them.
+    numbers = np.arange(x.size).reshape(x.shape), x.size + np.arange(new.size).reshape(new.shape)
+    sources = np.insert(numbers[0], _positions(obj, "np.insert"), numbers[1], axis)
+    return pick(concatenate((x, new), None), sources)
+
+
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    x, cuts = as_array(ary), values_of(indices_or_sections, "The sizes of a split").tolist()
+    size = x.shape[axis]
+    if not isinstance(cuts, list):
+        count = int(cuts)
+        if count <= 0:
+            raise ValueError("number sections must be larger than 0.")
+        cuts = [i * (size // count) + min(i, size % count) for i in range(1, count)]
+    before = (slice(None),) * (axis % x.ndim)
+    return [getitem(x, (*before, slice(a, b))) for a, b in itertools.pairwise([0, *cuts, size])]
+
+
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    x = as_array(ary)
+    if not np.ndim(indices_or_sections) and x.shape[axis] % indices_or_sections:
+        raise ValueError("array split does not result in an equal division")
+    return array_split(x, indices_or_sections, axis)
+
+
+def _splitter(name: str, rank: int, axis: int) -> None:
+    @implements(getattr(np, name))
+    def split_on_axis(ary: Any, indices_or_sections: Any) -> list[Array]:
+        x = as_array(ary)
+        if x.ndim < rank:
+            raise ValueError(f"{name} only works on arrays of {rank} or more dimensions")
+        return split(x, indices_or_sections, min(axis, x.ndim - 1))
+
+
+_splitter("hsplit", 1, 1)
+_splitter("vsplit", 2, 0)
+_splitter("dsplit", 3, 2)
+
+
+@implements(getattr(np, "unstack", None))
+def unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
+    if not x.shape:
+        raise ValueError("Input array must be at least 1-d.")
+    return tuple(np.moveaxis(x, axis, 0))

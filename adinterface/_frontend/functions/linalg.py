@@ -1,0 +1,163 @@
+"""`numpy.linalg`: norms and products. Importing it registers the rest of the package too."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.linalg import LinAlgError
+
+from adinterface._frontend.array.operands import as_array, as_inexact
+from adinterface._frontend.array.registry import FUNCTIONS, implements
+from adinterface._frontend.functions.linalg_solving import inv, matrices
+from adinterface._frontend.functions.linalg_spectral import svdvals
+from adinterface._libraries import Array
+
+
+def _root(total: Array, order: float) -> Array:
+    """`total ** (1 / order)`, with a derivative of zero at zero, as abs has."""
+    return np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / order))[()]
+
+
+def _largest(sizes: Array, axis: Any, keepdims: bool) -> Array:
+    return (np.max if sizes.size else np.sum)(sizes, axis=axis, keepdims=keepdims)
+
+
+def _euclidean(x: Array, axis: Any, keepdims: bool) -> Array:
+    squares = np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
+    return _root(squares.sum(axis=axis, keepdims=keepdims), 2)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    x = as_inexact(x)
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order '{ord}' for vectors")
+    if ord is None or ord == 2:
+        return _euclidean(x, axis, keepdims)
+    order, sizes = float(ord), np.abs(x)
+    if order == math.inf:
+        return _largest(sizes, axis, keepdims)
+    if order == -math.inf:
+        return sizes.min(axis=axis, keepdims=keepdims)
+    if order in (0, 1):
+        return (sizes if order else (x != 0).astype(sizes.dtype)).sum(axis=axis, keepdims=keepdims)
+    if order > 1:
+        return _root((sizes**order).sum(axis=axis, keepdims=keepdims), order)
+    # A lower power has an infinite slope at zero, and a negative one makes the norm zero.
+    total = np.where(x == 0, 0, np.where(x == 0, 1, sizes) ** order).sum(axis=axis, keepdims=keepdims)
+    return _root(
+        total if order > 0 else np.where((x == 0).any(axis=axis, keepdims=keepdims), 0, total), order
+    )
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    x = as_inexact(x)
+    normalize_axis_index(-2, x.ndim)
+    if ord in (None, "fro", "f"):
+        return _euclidean(x, (-2, -1), keepdims)
+    if ord in (2, -2, "nuc"):
+        sizes = svdvals(x)
+    elif ord in (1, -1, math.inf, -math.inf):
+        sizes = np.abs(x).sum(axis=-2 if abs(ord) == 1 else -1)
+    else:
+        raise ValueError("Invalid norm order for matrices.")
+    result = sizes.sum(axis=-1) if ord == "nuc" else _largest(sizes, -1, False) if ord > 0 else sizes.min(-1)
+    return result[..., None, None] if keepdims else result
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    x = as_inexact(x)
+    if axis is None and ord is None:
+        return _euclidean(x, None, keepdims)
+    try:
+        axes = (
+            tuple(range(x.ndim)) if axis is None else axis if type(axis) is tuple else (operator.index(axis),)
+        )
+    except TypeError:
+        raise TypeError("'axis' must be None, an integer or a tuple of integers") from None
+    if len(axes) == 1:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError("Improper number of dimensions to norm.")
+    if normalize_axis_index(axes[0], x.ndim) == normalize_axis_index(axes[1], x.ndim):
+        raise ValueError("Duplicate axes given.")
+    result = matrix_norm(np.moveaxis(x, axes, (-2, -1)), keepdims=keepdims, ord=ord)
+    return np.moveaxis(result, (-2, -1), axes) if keepdims else result
+
+
+@implements(np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Array:
+    x = matrices(x)
+    if not math.prod(x.shape[-2:]):
+        raise LinAlgError("cond is not defined on empty arrays")
+    if p not in (None, 2, -2):
+        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+    s = svdvals(x)
+    high, low = s.max(axis=-1), s.min(axis=-1)
+    above, below = (low, high) if p == -2 else (high, low)
+    return np.where(below == 0, math.inf, above / np.where(below == 0, 1, below))[()]
+
+
+def _cheapest_product(factors: list[Array]) -> Array:
+    """A chain of matrices, multiplied in the order that takes the fewest operations."""
+    sizes = [len(factor) for factor in factors] + [factors[-1].shape[1]]
+    best = {(i, i + 1): (0, i) for i in range(len(factors))}
+    for i, k in sorted(itertools.combinations(range(len(sizes)), 2), key=lambda span: span[1] - span[0]):
+        costs = ((best[i, j][0] + best[j, k][0] + sizes[i] * sizes[j] * sizes[k], j) for j in range(i + 1, k))
+        best[i, k] = min(costs, default=(0, i))
+
+    def product(i: int, k: int) -> Array:
+        return factors[i] if k == i + 1 else product(i, best[i, k][1]) @ product(best[i, k][1], k)
+
+    return product(0, len(factors))
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Any) -> Array:
+    if len(arrays) < 2:
+        raise ValueError("Expecting at least two arrays.")
+    first, *middle, last = map(as_array, arrays)
+    if not middle:
+        return np.dot(first, last)
+    factors = [first[None] if first.ndim == 1 else first, *middle, last[:, None] if last.ndim == 1 else last]
+    for factor in factors:
+        if factor.ndim != 2:
+            raise LinAlgError(f"{factor.ndim}-dimensional array given. Array must be two-dimensional")
+    return _cheapest_product(factors)[tuple(0 if end.ndim == 1 else slice(None) for end in (first, last))]
+
+
+@implements(np.linalg.outer)
+def outer(x1: Any, x2: Any, /) -> Array:
+    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
+        raise ValueError(f"Input arrays must be one-dimensional, not {np.shape(x1)} and {np.shape(x2)}.")
+    return np.outer(x1, x2)
+
+
+@implements(np.linalg.cross)
+def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
+    lengths = as_array(x1).shape[axis], as_array(x2).shape[axis]
+    if lengths != (3, 3):
+        raise ValueError(
+            "Both input arrays must be (arrays of) 3-dimensional vectors, but they are "
+            f"{lengths[0]} and {lengths[1]} dimensional instead."
+        )
+    return np.cross(x1, x2, axis=axis)
+
+
+FUNCTIONS.update(
+    {
+        np.linalg.diagonal: lambda x, /, *, offset=0: np.diagonal(x, offset, -2, -1),
+        np.linalg.trace: lambda x, /, *, offset=0, dtype=None: np.trace(x, offset, -2, -1, dtype),
+        np.linalg.matmul: lambda x1, x2, /: np.matmul(x1, x2),
+        np.linalg.matrix_transpose: lambda x, /: np.matrix_transpose(x),
+        np.linalg.tensordot: lambda x1, x2, /, *, axes=2: np.tensordot(x1, x2, axes),
+        np.linalg.vecdot: lambda x1, x2, /, *, axis=-1: np.vecdot(x1, x2, axis=axis),  # type: ignore[call-overload]
+    }
+)

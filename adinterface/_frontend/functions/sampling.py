@@ -1,0 +1,268 @@
+"""Functions of sampled data: grids, differences, integrals, interpolation and convolution."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from adinterface import _primitives as p
+from adinterface._core.checks import assume, check
+from adinterface._frontend.array.axes import along, flat, part, pick, reduced_shape
+from adinterface._frontend.array.operands import as_array, as_inexact, fresh, operand, promote, result_type
+from adinterface._frontend.array.registry import computes, implements
+from adinterface._frontend.array.views import with_shape
+from adinterface._libraries import Array, real_dtype
+
+# Up to this many taps, a sum of shifted copies beats gathering windows.
+_FEW_TAPS = 8
+
+
+def _ends(start: Any, stop: Any) -> list[Array]:
+    start, stop = operand(start), operand(stop)
+    dtype = result_type(start, stop, 1.0)
+    return list(np.broadcast_arrays(p.cast(as_array(start), dtype), p.cast(as_array(stop), dtype)))
+
+
+def _placed(samples: Array, axis: int, dtype: Any) -> Array:
+    return fresh(np.moveaxis(samples if dtype is None else p.cast(samples, np.dtype(dtype)), 0, axis))
+
+
+@implements(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    num = operator.index(num)
+    if num < 0:
+        raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    start, stop = _ends(start, stop)
+    gaps = num - 1 if endpoint else num
+    step = (stop - start) / max(gaps, 1)
+    counts = along(np.arange(num, dtype=real_dtype(start.dtype)), 0, start.ndim + 1)
+    samples = counts * step + start
+    if endpoint and num > 1:
+        samples = np.where(counts == gaps, stop, samples)
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        samples = np.floor(samples)
+    samples = _placed(samples, axis, dtype)
+    return (samples, step if gaps > 0 else np.nan) if retstep else samples
+
+
+@implements(np.logspace)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Array:
+    start, stop = _ends(start, stop)
+    start = with_shape(start, (1,) * (np.ndim(base) - start.ndim) + start.shape)
+    return _placed(np.power(operand(base), linspace(start, stop, num, endpoint)), axis, dtype)
+
+
+@implements(np.geomspace)
+def geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Array:
+    start, stop = promote(start, stop, np.zeros((), dtype), weak=False)[:2]
+    start, stop = _ends(start, stop)
+    check((start != 0) & (stop != 0), lambda: ValueError("Geometric sequence cannot include zero"))
+    sign = np.sign(start)
+    samples = sign * logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
+    counts = along(np.arange(num), 0, samples.ndim)
+    samples = np.where(counts == 0, start, np.where((counts == num - 1) & endpoint, stop, samples))
+    return _placed(samples, axis, dtype)
+
+
+def _neighbours(x: Array, axis: int) -> tuple[Array, Array]:
+    size = x.shape[axis]
+    return part(x, axis, min(size, 1), size), part(x, axis, 0, size - 1)
+
+
+@implements(np.diff)
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
+    if n == 0:
+        return a
+    if n < 0:
+        raise ValueError(f"order must be non-negative but got {n!r}")
+    x = as_array(a)
+    if not x.shape:
+        raise ValueError("diff requires input that is at least one dimensional")
+    axis = normalize_axis_index(axis, x.ndim)
+    if prepend is not None or append is not None:
+        edge = reduced_shape(x.shape, (axis,), True)
+        parts = [as_array(item) for item in (prepend, x, append) if item is not None]
+        x = np.concatenate([item if item.shape else np.broadcast_to(item, edge) for item in parts], axis)
+    for _ in range(n):
+        x = (np.not_equal if x.dtype.kind == "b" else np.subtract)(*_neighbours(x, axis))
+    return x
+
+
+@implements(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
+    steps = np.subtract(*_neighbours(flat(as_array(ary)), 0))
+    parts = [as_array(item) for item in (to_begin, steps, to_end) if item is not None]
+    return np.concatenate(parts, None, dtype=steps.dtype)
+
+
+def _slopes(y: Array, axis: int, spacing: Any, edge_order: int) -> Array:
+    size = y.shape[axis]
+    if size <= edge_order:
+        raise ValueError(
+            "Shape of array too small to calculate a numerical gradient, at least (edge_order + 1) elements "
+            "are required."
+        )
+    if np.ndim(spacing) and np.shape(spacing) != (size,):
+        raise ValueError("distances must be scalars, or match the length of the corresponding dimension")
+    steps = diff(as_inexact(spacing)) if np.ndim(spacing) else np.broadcast_to(spacing, size - 1)
+    steps = along(p.cast(steps, y.dtype if steps.dtype.kind == "c" else real_dtype(y.dtype)), axis, y.ndim)
+    chords = diff(y, axis=axis) / steps
+    (right, left), (after, before) = _neighbours(chords, axis), _neighbours(steps, axis)
+    # Half the second derivative of the parabola through three neighbours.
+    bend = (right - left) / (before + after)
+    first, last = part(chords, axis, 0, 1), part(chords, axis, size - 2, size - 1)
+    if edge_order == 2:
+        first = first - part(bend * before, axis, 0, 1)
+        last = last + part(bend * after, axis, size - 3, size - 2)
+    if np.ndim(spacing):
+        return p.concat(first, left + bend * before, last, axis=axis)
+    return p.concat(
+        first, (part(y, axis, 2, size) - part(y, axis, 0, size - 2)) / (2 * before), last, axis=axis
+    )
+
+
+@implements(np.gradient)
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    y = as_inexact(f)
+    axes = tuple(range(y.ndim)) if axis is None else normalize_axis_tuple(axis, y.ndim)
+    spacings = [as_array(spacing) for spacing in varargs or (1.0,)]
+    if len(spacings) == 1 and not spacings[0].shape:
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError("invalid number of arguments")
+    if edge_order > 2:
+        raise ValueError("'edge_order' greater than 2 not supported")
+    slopes = tuple(_slopes(y, i, spacing, edge_order) for i, spacing in zip(axes, spacings, strict=True))
+    return slopes[0] if len(slopes) == 1 else slopes
+
+
+@implements(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+    y = as_array(y)
+    axis = normalize_axis_index(axis, y.ndim)
+    if x is not None:
+        x = as_array(x)
+        dx = along(diff(x), axis, y.ndim) if x.ndim == 1 else diff(x, axis=axis - y.ndim)
+    return np.sum(operand(dx) * np.add(*_neighbours(y, axis)) / 2.0, axis - y.ndim)
+
+
+@computes(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Array:
+    x = as_array(p)
+    dtype = result_type(x, period)
+    steps = diff(x, axis=axis)
+    half = period // 2 if dtype.kind in "iu" else period / 2
+    wrapped = (steps + half) % period - half
+    if dtype.kind not in "iu" or period % 2 == 0:
+        wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
+    jumps = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
+    size = x.shape[axis]
+    return np.concatenate(
+        [part(x, axis, 0, min(size, 1)), _neighbours(x, axis)[0] + np.cumsum(jumps, axis)], axis
+    )
+
+
+@computes(np.interp)
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Array:
+    x, xp, fp = as_array(x), as_array(xp), as_array(fp)
+    if "c" in (x.dtype.kind, xp.dtype.kind):
+        raise TypeError("Cannot cast array data from a complex dtype to float64 according to the rule 'safe'")
+    x, xp = p.cast(x, np.dtype(float)), p.cast(xp, np.dtype(float))
+    fp = p.cast(fp, np.dtype(complex if fp.dtype.kind == "c" else float))
+    if not x.size and xp.shape == fp.shape == (0,):
+        # NumPy accepts this from version 2.5, so the installed one is left to decide.
+        np.interp([], [], [])
+        return p.cast(x, fp.dtype)
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise ValueError("xp and fp must be one-dimensional, of the same length, and not empty")
+    if period is not None:
+        check(period != 0, lambda: ValueError("period must be a non-zero value"))
+        period, left, right = abs(period), None, None
+        x, xp = x % period, xp % period
+        order = np.argsort(xp)
+        order = np.concatenate([order[-1:], order, order[:1]])
+        xp, fp = pick(xp, order) + np.array([-1, *[0] * len(xp), 1]) * period, pick(fp, order)
+    last = len(xp) - 1
+    low = np.clip(np.searchsorted(xp, x, "right") - 1, 0, max(last - 1, 0))
+    high = np.minimum(low + 1, last)
+    x0, y0, y1 = pick(xp, low), pick(fp, low), pick(fp, high)
+    width, is_below, is_above = pick(xp, high) - x0, x < xp[0], x > xp[last]
+    share = (np.where(is_below | is_above, x0, x) - x0) / np.where(width == 0, 1, width)
+    inside = np.where(width == 0, y1, y0 + (y1 - y0) * share)
+    # A knot keeps its own value, even beside one that is not finite.
+    inside = np.where(np.isfinite(inside), inside, np.where(share == 0, y0, np.where(share == 1, y1, inside)))
+    outside = np.where(is_below, fp[0] if left is None else left, fp[last] if right is None else right)
+    return p.cast(np.where(is_below | is_above, outside, inside), fp.dtype)
+
+
+def _sliding_products(a: Array, taps: Array) -> Array:
+    """`sum(a[i + k] * taps[k])` for each `i` at which all the taps fit."""
+    size, count = len(taps), len(a) - len(taps) + 1
+    if size <= _FEW_TAPS:
+        return functools.reduce(np.add, [part(a, 0, k, k + count) * taps[k] for k in range(size)])
+    # The taps form a near-square matrix, so that memory grows only with the root of their number.
+    width = math.isqrt(size)
+    blocks = size // width
+    used = blocks * width
+    windows = pick(a, np.arange(count + used - width)[:, None] + np.arange(width))
+    products = windows @ with_shape(part(taps, 0, 0, used), (blocks, width)).T
+    places = np.arange(count)[:, None] * blocks + np.arange(blocks) * (used + 1)
+    total = np.sum(pick(flat(products), places), 1, a.dtype)
+    return total if used == size else total + _sliding_products(a[used:], taps[used:])
+
+
+def _signals(a: Any, v: Any) -> list[Array]:
+    signals = [np.atleast_1d(x) for x in promote(a, v, weak=False)]
+    if any(x.ndim != 1 or not x.size for x in signals):
+        raise ValueError("Both arrays must be one-dimensional and not empty")
+    return signals
+
+
+def _correlation(a: Array, taps: Array, mode: str) -> Array:
+    reach = len(taps) - 1
+    margins = {"valid": (0, 0), "same": (len(taps) // 2, reach - len(taps) // 2), "full": (reach, reach)}
+    if mode not in margins:
+        raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
+    before, after = margins[mode]
+    if mode == "valid" or assume(np.isfinite(taps)):
+        return _sliding_products(np.pad(a, (before, after)), taps)
+    # The margins must not meet a tap that would turn their zeros into NaN.
+    count = len(a) + before + after - reach
+    return functools.reduce(
+        np.add, (np.pad(a * tap, (before, after))[k : k + count] for k, tap in enumerate(taps))
+    )
+
+
+@computes(np.correlate)
+def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
+    a, v = _signals(a, v)
+    return _correlation(a, v.conj(), mode) if len(a) >= len(v) else _correlation(v.conj(), a, mode)[::-1]
+
+
+@computes(np.convolve)
+def convolve(a: Any, v: Any, mode: str = "full") -> Array:
+    a, v = sorted(_signals(a, v), key=len, reverse=True)
+    return _correlation(a, v[::-1], mode)

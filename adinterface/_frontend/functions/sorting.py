@@ -1,0 +1,130 @@
+"""Sorting and searching. A sort is a stable order and a gather, so equal entries keep their places."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from adinterface import _primitives as p
+from adinterface._core.checks import check
+from adinterface._frontend.array.axes import flat, permute, pick, pick_along, unpermute
+from adinterface._frontend.array.operands import as_array, promote
+from adinterface._frontend.array.registry import computes, implements
+from adinterface._frontend.array.views import laid_out_as
+from adinterface._libraries import Array, complex_dtype
+from adinterface._primitives.elementwise import BOOL
+from adinterface._primitives.reductions import INDEX
+
+
+def _on_axis(a: Any, axis: int | None) -> tuple[Array, int]:
+    x = as_array(a)
+    return (flat(x), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+
+
+def _order(x: Array, axis: int) -> Array:
+    if x.dtype.kind == "c":
+        return lexsort((p.imag(x), p.real(x), np.isnan(x)), axis)
+    moved = (*(i for i in range(x.ndim) if i != axis), axis)
+    return unpermute(p.argsort(permute(p.cast(x, np.dtype(np.int8)) if x.dtype == BOOL else x, moved)), moved)
+
+
+def _require_kind(kind: str | None, stable: bool | None) -> None:
+    """Every kind of sort may give the stable order; NumPy judges whether the arguments name one."""
+    np.sort(np.empty(0), kind=kind, stable=stable)  # type: ignore[arg-type]
+
+
+@implements(np.argsort)
+def argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
+    _require_kind(kind, stable)
+    return _order(*_on_axis(np.atleast_1d(as_array(a)), axis))
+
+
+@implements(np.sort)
+def sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
+    _require_kind(kind, stable)
+    x, axis = _on_axis(a, axis)
+    return laid_out_as(x, pick_along(x, _order(x, axis), axis))
+
+
+@implements(np.sort_complex)
+def sort_complex(a: Any) -> Array:
+    x = sort(a)
+    return p.cast(x, complex_dtype(x.dtype) if x.dtype.char in "bhBHFD" else np.dtype(complex))
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: int = -1) -> Array:
+    first, *rest = [as_array(key) for key in keys]
+    if any(key.shape != first.shape for key in rest):
+        raise ValueError("all keys need to be the same shape")
+    axis = normalize_axis_index(axis, first.ndim)
+    order = _order(first, axis)
+    for key in rest:
+        order = pick_along(order, _order(pick_along(key, order, axis), axis), axis)
+    return order
+
+
+@implements(np.argpartition)
+def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Array:
+    x, axis = _on_axis(a, axis)
+    size, kth = x.shape[axis], as_array(kth)
+    if kth.dtype.kind not in "iu":
+        raise TypeError("Partition index must be integer")
+    check((kth >= -size) & (kth < size), lambda: ValueError(f"kth out of bounds ({size})"))
+    # NumPy leaves the order within each part open, and a full sort is one such order.
+    return _order(x, axis)
+
+
+@implements(np.partition)
+def partition(a: Any, kth: Any, axis: int | None = -1) -> Array:
+    x, axis = _on_axis(a, axis)
+    return pick_along(x, argpartition(x, kth, axis), axis)
+
+
+def _precedes(a: Array, b: Array) -> Array:
+    return a < b if a.dtype.kind in "biu" else (a < b) | ((b != b) & (a == a))
+
+
+@computes(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
+    if side not in ("left", "right"):
+        raise ValueError(f"search side must be 'left' or 'right' (got {side!r})")
+    table, values = (p.stop_gradient(x) if x.dtype.kind in "fc" else x for x in promote(a, v, weak=False))
+    if table.ndim != 1:
+        raise ValueError(f"searchsorted needs a one-dimensional array, not one of shape {table.shape}")
+    if sorter is not None:
+        table = np.take(table, as_array(sorter))
+    # A binary search whose steps do not depend on the values, so that it compiles.
+    size, low = len(table), np.zeros_like(values, INDEX)
+    while size:
+        half = max(size // 2, 1)
+        probe = pick(table, low + (half - 1))
+        passed = _precedes(probe, values) if side == "left" else ~_precedes(values, probe)
+        low, size = np.where(passed, low + half, low), size - half
+    return low
+
+
+@computes(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Array:
+    bins, side = as_array(bins), "left" if right else "right"
+    if as_array(x).dtype.kind == "c":
+        raise TypeError("x may not be complex")
+    rises = np.all(bins[1:] >= bins[:-1])
+    check(
+        rises | np.all(bins[1:] <= bins[:-1]),
+        lambda: ValueError("bins must be monotonically increasing or decreasing"),
+    )
+    found = searchsorted(np.where(rises, bins, bins[::-1]), x, side)
+    return np.where(rises, found, len(bins) - found)
+
+
+@implements(np.isin)
+def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Array:
+    x, table = promote(element, test_elements, weak=False)
+    if not table.size:
+        return np.full_like(x, invert, BOOL)
+    table = sort(table, None)
+    found = pick(table, np.minimum(searchsorted(table, x), len(table) - 1)) == x
+    return ~found if invert else found

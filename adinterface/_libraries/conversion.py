@@ -1,0 +1,110 @@
+"""Telling which library an array belongs to, and giving it to another."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from adinterface._libraries.autograd import AUTOGRAD
+from adinterface._libraries.cupy import CUPY
+from adinterface._libraries.jax import JAX
+from adinterface._libraries.numpy import NUMPY, Library
+from adinterface._libraries.specs import Array, is_inexact
+from adinterface._libraries.torch import TORCH
+
+_BY_TYPE: dict[type, Library | None] = {np.ndarray: NUMPY}
+
+
+def library_of(value: object) -> Library | None:
+    """The library of an array or a NumPy scalar; `None` for anything else, traced arrays included."""
+    try:
+        return _BY_TYPE[type(value)]
+    except KeyError:
+        library = _BY_TYPE[type(value)] = _identify(value)
+        return library
+
+
+def _identify(value: object) -> Library | None:
+    # Other subclasses of ndarray (masked arrays, matrices, units) mean more than their numbers.
+    if isinstance(value, np.number | np.bool_ | np.memmap):
+        return NUMPY
+    for library in CUPY, TORCH, JAX, AUTOGRAD:
+        for module, name in library.classes:
+            if module in sys.modules and isinstance(value, getattr(sys.modules[module], name)):
+                return library
+    return None
+
+
+def convert(array: Array, library: Library, placement: Any) -> Array:
+    """An ordinary array in another library or place. It may share the memory of the original."""
+    source = library_of(array)
+    if source is None:
+        source, array = NUMPY, np.asarray(array)
+    if source is library:
+        return library.move(array, placement)
+    if source is not NUMPY and library is not NUMPY:
+        device = source.device(source.placement(array))
+        if device != "cpu" and device == library.device(placement):
+            return library.from_dlpack(source.exportable(array))
+    host = source.to_numpy(array)
+    if not host.dtype.isnative:
+        host = host.astype(host.dtype.newbyteorder())
+    return library.from_numpy(host, placement)
+
+
+Form: TypeAlias = Literal["array", "scalar", "number"]
+
+
+class Like(NamedTuple):
+    """What kind of object a result should be.
+
+    `form` matters for shape `()`: a 0-d array, a NumPy scalar or a Python number.
+    """
+
+    library: Library
+    placement: Any
+    form: Form
+
+    @property
+    def device(self) -> str:
+        return self.library.device(self.placement)
+
+    def for_other_shapes(self) -> Like:
+        """The kind of a result that is computed from a leaf of this kind."""
+        form: Form = "scalar" if self.library is NUMPY and self.form == "array" else self.form
+        return Like(self.library, self.library.for_other_shapes(self.placement), form)
+
+    def make(self, array: Array, *, fresh: bool = False) -> Array:
+        """`array` as this kind of object, in memory of its own. A `fresh` array already has that."""
+        library = self.library
+        if type(array) is np.ndarray and library is NUMPY:
+            result = array
+        elif library is NUMPY and library_of(array) is JAX:
+            result, fresh = np.array(array, order="C"), True
+            array = result
+        else:
+            result = convert(array, library, self.placement)
+        if self.form != "array" and not result.shape:
+            return result.item() if self.form == "number" and is_inexact(result.dtype) else result[()]
+        if fresh and (result is array or library.is_writable(result)) and library_of(array) is not JAX:
+            return result
+        return library.copy(result)
+
+
+NUMBER = Like(NUMPY, None, "number")
+NUMPY_SCALAR = Like(NUMPY, None, "scalar")
+NUMPY_ARRAY = Like(NUMPY, None, "array")
+
+
+def like_of(value: object) -> Like:
+    """The kind of an ordinary array or a Python number."""
+    library = library_of(value)
+    if library is None:
+        return NUMBER
+    if library is NUMPY:
+        return NUMPY_ARRAY if isinstance(value, np.ndarray) else NUMPY_SCALAR
+    if library is AUTOGRAD:
+        return NUMPY_SCALAR
+    return Like(library, library.placement(value), "array")

@@ -1,0 +1,70 @@
+"""JAX's arrays and tracers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from adinterface._libraries.numpy import Library
+from adinterface._libraries.specs import Array, DType
+
+
+class _Jax(Library):
+    name = "jax"
+    classes = ("jax", "Array"), ("jax.core", "Tracer")
+    mutable = False
+
+    def dtype(self, array: Array) -> DType:
+        dtype = array.dtype
+        # Random keys have a dtype that NumPy does not know.
+        return dtype if isinstance(dtype, np.dtype) else np.dtype("V8")
+
+    def placement(self, array: Array) -> Hashable:
+        return None if self.is_tracer(array) else array.sharding
+
+    def device(self, placement: Any) -> str:
+        if placement is None:
+            return "cpu" if self.module.default_backend() == "cpu" else "gpu:0"
+        first = min(placement.device_set, key=lambda device: device.id)
+        return "cpu" if first.platform == "cpu" else f"gpu:{first.local_hardware_id}"
+
+    def placement_on(self, device: str) -> Hashable:
+        platform, _, number = device.partition(":")
+        jax = self.module
+        sharding: Hashable = jax.sharding.SingleDeviceSharding(jax.devices(platform)[int(number or 0)])
+        return sharding
+
+    def for_other_shapes(self, placement: Any) -> Hashable:
+        return None if placement is None or placement.num_devices > 1 else placement
+
+    def is_tracer(self, array: Array) -> bool:
+        return isinstance(array, self.module.core.Tracer)
+
+    def is_writable(self, array: Array) -> bool:
+        return False
+
+    def from_numpy(self, array: Array, placement: Any) -> Array:
+        jax = self.module
+        if placement is not None and placement.device_set == {jax.devices()[0]}:
+            placement = None  # An uncommitted array can meet arrays on any device.
+        with jax.enable_x64(True):
+            # On the CPU, JAX may keep reading the memory it is given.
+            return jax.device_put(np.array(array), placement)
+
+    def from_dlpack(self, array: Array) -> Array:
+        with self.module.enable_x64(True):
+            return self.module.numpy.from_dlpack(array)
+
+    def move(self, array: Array, placement: Any) -> Array:
+        if placement is None or self.is_tracer(array) or array.sharding == placement:
+            return array
+        with self.module.enable_x64(True):
+            return self.module.device_put(array, placement)
+
+    def copy(self, array: Array) -> Array:
+        return array
+
+
+JAX = _Jax()

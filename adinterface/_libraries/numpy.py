@@ -1,0 +1,116 @@
+"""NumPy, and with it the questions that every library answers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from adinterface._libraries.specs import Array, DType
+
+
+class Library:
+    """What adinterface needs to know of one array library. This base class is NumPy."""
+
+    name = "numpy"
+    mutable = True
+
+    classes: tuple[tuple[str, str], ...] = ()
+    """The module and the name of each class of its arrays."""
+
+    def __init__(self) -> None:
+        BY_NAME[self.name] = self
+
+    @property
+    def module(self) -> Any:
+        return sys.modules[self.name]
+
+    def dtype(self, array: Array) -> DType:
+        dtype: DType = array.dtype
+        return dtype
+
+    def placement(self, array: Array) -> Hashable:
+        """Where an array lives, in the library's own terms."""
+        return None
+
+    def device(self, placement: Any) -> str:
+        """A placement as "cpu" or "gpu:N"."""
+        return "cpu"
+
+    def placement_on(self, device: str) -> Hashable:
+        """The inverse of `device`."""
+        return None
+
+    def for_other_shapes(self, placement: Any) -> Hashable:
+        """The part of a placement that suits an array of any shape."""
+        return placement  # type: ignore[no-any-return]
+
+    def is_tracer(self, array: Array) -> bool:
+        """Whether the library's own differentiation is following this array."""
+        return False
+
+    def is_transformed(self, array: Array) -> bool:
+        """Whether an array is the tracer of a running transformation, unlike a tensor that is a parameter."""
+        return self.is_tracer(array)
+
+    def is_writable(self, array: Array) -> bool:
+        return bool(array.flags.writeable)
+
+    def to_numpy(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def from_numpy(self, array: Array, placement: Any) -> Array:
+        return array
+
+    def from_dlpack(self, array: Array) -> Array:
+        return self.module.from_dlpack(array)
+
+    def wait(self, array: Array) -> None:
+        """Wait for the work that this library has queued on the device of `array`."""
+
+    def detach(self, array: Array) -> Array:
+        return array
+
+    def exportable(self, array: Array) -> Array:
+        """An array for DLPack, through which PyTorch takes no negative stride and JAX no gap."""
+        return array
+
+    def move(self, array: Array, placement: Any) -> Array:
+        return array if type(array) is np.ndarray else np.asarray(array)
+
+    def copy(self, array: Array) -> Array:
+        return np.array(array, order="C")
+
+    def write(self, target: Array, array: Array) -> None:
+        target[...] = array
+
+    def address(self, array: Array) -> Hashable:
+        """Equal for two arrays that read the same memory in the same way."""
+        return array.ctypes.data, array.shape, array.strides, array.dtype
+
+    def snapshot(self, array: Array) -> Array:
+        """A copy that `same` compares quickly with the original."""
+        return array.copy(order="K")
+
+    def same(self, first: Array, second: Array) -> bool:
+        """Whether two arrays of one shape and dtype hold the same bits."""
+        if first.dtype.kind == "c":
+            return self.same(first.real, second.real) and self.same(first.imag, second.imag)
+        bits = f"u{first.dtype.itemsize}" if first.dtype.itemsize <= 8 else first.dtype
+        return bool((first.view(bits) == second.view(bits)).all())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return library_named, (self.name,)
+
+
+BY_NAME: dict[str, Library] = {}
+
+
+def library_named(name: str) -> Library:
+    """The library called "numpy", "cupy", "torch" or "jax"."""
+    return BY_NAME[name]
+
+
+NUMPY = Library()

@@ -1,0 +1,35 @@
+"""Shapes and dtypes, as NumPy has them for every library."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""An array of any library, traced or not."""
+
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Spec(NamedTuple):
+    """The shape and dtype of an array, without its values."""
+
+    shape: Shape
+    dtype: DType
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Whether a dtype is floating or complex. NumPy gives bfloat16 and its kin the kind "V"."""
+    return dtype.kind in "fc" or (dtype.kind == "V" and "float" in dtype.name)
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The dtype of the real part."""
+    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The narrowest complex dtype that holds `dtype`."""
+    return np.promote_types(dtype, np.complex64)

@@ -1,0 +1,100 @@
+"""PyTorch's tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from adinterface._core.errors import StructureError
+from adinterface._libraries.numpy import Library
+from adinterface._libraries.specs import Array, DType
+
+
+@functools.cache
+def _torch_dtype(dtype: Any) -> DType:
+    name = str(dtype).removeprefix("torch.")
+    if name == "bfloat16":
+        try:
+            __import__("ml_dtypes")  # Teaches NumPy the name.
+        except ImportError:
+            raise StructureError(
+                "NumPy has no bfloat16 of its own.\nRun `pip install ml_dtypes`, or pass float32 tensors."
+            ) from None
+    return np.dtype(name)
+
+
+class _Torch(Library):
+    name = "torch"
+    classes = (("torch", "Tensor"),)
+
+    def dtype(self, array: Array) -> DType:
+        return _torch_dtype(array.dtype)
+
+    def placement(self, array: Array) -> Hashable:
+        return array.device  # type: ignore[no-any-return]
+
+    def device(self, placement: Any) -> str:
+        return f"gpu:{placement.index or 0}" if placement.type == "cuda" else str(placement)
+
+    def placement_on(self, device: str) -> Hashable:
+        return self.module.device(device.replace("gpu", "cuda"))  # type: ignore[no-any-return]
+
+    def is_tracer(self, array: Array) -> bool:
+        return bool(array.requires_grad or self.is_transformed(array))
+
+    def is_transformed(self, array: Array) -> bool:
+        return bool(self.module._C._functorch.is_functorch_wrapped_tensor(array))
+
+    def is_writable(self, array: Array) -> bool:
+        return all(stride or size <= 1 for stride, size in zip(array.stride(), array.shape, strict=True))
+
+    def to_numpy(self, array: Array) -> Array:
+        torch = self.module
+        # Inside torch.func, even detaching an ordinary tensor would give one that has no memory.
+        with torch._C._DisableFuncTorch():
+            if array.dtype is torch.bfloat16:
+                return array.float().numpy(force=True).astype(self.dtype(array))
+            return array.numpy(force=True)
+
+    def from_numpy(self, array: Array, placement: Any) -> Array:
+        torch = self.module
+        if array.dtype.kind == "V":
+            return torch.from_numpy(array.astype(np.float32)).to(placement, getattr(torch, array.dtype.name))
+        if not (array.flags.carray and min(array.strides, default=0) >= 0):
+            array = np.array(array, order="C")
+        return self.move(torch.from_numpy(array), placement)
+
+    def wait(self, array: Array) -> None:
+        if array.is_cuda:
+            self.module.cuda.current_stream(array.device).synchronize()
+
+    def detach(self, array: Array) -> Array:
+        return array.detach().resolve_conj().resolve_neg()
+
+    def exportable(self, array: Array) -> Array:
+        return self.detach(array).contiguous()
+
+    def move(self, array: Array, placement: Any) -> Array:
+        return array if array.device == placement else array.to(placement)
+
+    def copy(self, array: Array) -> Array:
+        return array.clone(memory_format=self.module.contiguous_format)
+
+    def write(self, target: Array, array: Array) -> None:
+        with self.module.inference_mode(target.is_inference()), self.module.no_grad():
+            target.copy_(array)
+
+    def address(self, array: Array) -> Hashable:
+        return array.data_ptr(), array.shape, array.stride(), array.dtype
+
+    def snapshot(self, array: Array) -> Array:
+        return array.clone()
+
+    def same(self, first: Array, second: Array) -> bool:
+        return bool(self.module.equal(first, second))
+
+
+TORCH = _Torch()

@@ -1,0 +1,1 @@
+"""From a graph to loops over planned memory, for any device."""

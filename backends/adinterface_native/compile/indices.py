@@ -1,0 +1,115 @@
+"""Indices as affine functions of a loop's variables, and how views change them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from adinterface.extend import Region
+from adinterface_native.compile.loops import Access, Buffer, c_strides
+from adinterface_native.graph.nodes import Node, Shape
+
+Affine = tuple[int, ...]
+"""A constant, then a coefficient for each loop variable."""
+
+Index = tuple[Affine, ...]
+"""One affine function for each axis of an array."""
+
+
+def identity(starts: Shape) -> Index:
+    """The index of a loop over a box whose first corner is `starts`."""
+    rank = len(starts)
+    return tuple((start, *(int(i == axis) for i in range(rank))) for axis, start in enumerate(starts))
+
+
+def combined(constant: int, terms: Sequence[tuple[int, Affine]], rank: int) -> Affine:
+    """`constant + sum(weight * affine)`, for a loop of `rank` variables."""
+    total = [constant] + [0] * rank
+    for weight, affine in terms:
+        for i, coefficient in enumerate(affine):
+            total[i] += weight * coefficient
+    return tuple(total)
+
+
+def access(buffer: Buffer, shape: Shape, index: Index, rank: int) -> Access:
+    """An index into a buffer that holds an array of `shape`."""
+    position = combined(0, list(zip(c_strides(shape), index, strict=True)), rank)
+    return Access(buffer, position[0], position[1:])
+
+
+def broadcast(index: Index, shape: Shape, rank: int) -> Index:
+    """The index into an argument of `shape`, for an index into what it broadcasts to."""
+    own = index[len(index) - len(shape) :]
+    return (
+        own
+        if 1 not in shape
+        else tuple((0,) * (rank + 1) if n == 1 else a for n, a in zip(shape, own, strict=True))
+    )
+
+
+def within(region: Region, index: Index, rank: int) -> Index:
+    """The index into an array, for an index into a region of it."""
+    rest = iter(index)
+    return tuple(
+        combined(axis.start, [(axis.step, next(rest))], rank)
+        if isinstance(axis, range)
+        else combined(axis, (), rank)
+        for axis in region.axes
+    )
+
+
+def windows(node: Node, index: Index, rank: int) -> Index:
+    """The index into an array, for an index into its windows, with the parameters of `unfold` or `fold`."""
+    stride, dilation = node.params["stride"], node.params["dilation"]
+    count = len(stride)
+    lead, offsets, positions = index[: -2 * count], index[-2 * count : -count], index[-count:]
+    terms = zip(dilation, offsets, stride, positions, strict=True)
+    return (*lead, *(combined(0, [(d, offset), (s, position)], rank) for d, offset, s, position in terms))
+
+
+def splits(old: Shape, new: Shape) -> list[list[int]] | None:
+    """For each old axis, the new axes it is split into; `None` if the reshape also merges axes."""
+    axes = [axis for axis, size in enumerate(new) if size != 1][::-1]
+    groups = []
+    for size in old:
+        group, product = [], 1
+        while product < size:
+            group.append(axes.pop())
+            product *= new[group[-1]]
+        if product != size:
+            return None
+        groups.append(group)
+    return groups
+
+
+def is_view(node: Node) -> bool:
+    """Whether a node only reads its argument at an affine function of its own index."""
+    if node.name == "reshape":
+        return splits(node.args[0].shape, node.shape) is not None
+    return node.name in ("slice", "permute_dims", "flip", "broadcast_to", "unfold")
+
+
+def through(view: Node, index: Index, rank: int) -> Index:
+    """The index into a view's argument."""
+    shape, params = view.args[0].shape, view.params
+    match view.name:
+        case "slice":
+            return within(params["region"], index, rank)
+        case "permute_dims":
+            return tuple(index[params["axes"].index(axis)] for axis in range(len(shape)))
+        case "flip":
+            return tuple(
+                combined(shape[axis] - 1, [(-1, affine)], rank) if axis in params["axes"] else affine
+                for axis, affine in enumerate(index)
+            )
+        case "broadcast_to":
+            return broadcast(index, shape, rank)
+        case "unfold":
+            return windows(view, index, rank)
+    result = []
+    for group in splits(shape, view.shape) or ():
+        if len(group) == 1:
+            result.append(index[group[0]])
+            continue
+        weights = c_strides(tuple(view.shape[axis] for axis in group))
+        result.append(combined(0, [(w, index[axis]) for w, axis in zip(weights, group, strict=True)], rank))
+    return tuple(result)

@@ -1,0 +1,214 @@
+"""The steps of a compiled program, and the memory that they read and write. Nothing here names a device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from adinterface.extend import Primitive
+from adinterface_native.graph.nodes import Shape, real_dtype
+from adinterface_native.trace.tracers import Params
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """A contiguous run of elements.
+
+    `place` is the number of an input, an output or a constant, or for scratch memory its offset in bytes.
+    """
+
+    size: int
+    dtype: np.dtype[Any]
+    role: Literal["input", "output", "constant", "scratch"] = "scratch"
+    place: int = -1
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Access(NamedTuple):
+    """The element `offset + sum(strides * index)` of a buffer. A loop sees a complex number as two."""
+
+    buffer: Buffer
+    offset: int
+    strides: Shape
+
+    @property
+    def scalar_dtype(self) -> np.dtype[Any]:
+        """The dtype of an element, as a loop sees it."""
+        return real_dtype(self.buffer.dtype)
+
+    def half(self, is_imaginary: bool) -> Access:
+        """A loop's access to one part of the complex numbers that this one reaches."""
+        return Access(self.buffer, 2 * self.offset + is_imaginary, tuple(2 * step for step in self.strides))
+
+    def span(self, extents: Shape) -> tuple[int, int]:
+        """The first and last elements that it can reach."""
+        reach = [stride * (extent - 1) for stride, extent in zip(self.strides, extents, strict=True)]
+        return self.offset + sum(min(r, 0) for r in reach), self.offset + sum(max(r, 0) for r in reach)
+
+
+def c_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def whole(buffer: Buffer, shape: Shape) -> Access:
+    return Access(buffer, 0, c_strides(shape))
+
+
+class Statement(NamedTuple):
+    """One scalar: a primitive applied to earlier statements, a "literal" or a "load".
+
+    A literal's `detail` is its text. A load's is `(read, stride)`, and if the load has an operand, that
+    number of strides is added to its position.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    operands: tuple[int, ...] = ()
+    detail: Any = None
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """For each index within `extents`, write the last statement of `body`.
+
+    With `combine` ("sum", "max" or "min"), the values along the axes where the write's stride is zero are
+    combined. With `scatter`, `(statement, stride)`, the value is added that many strides further on.
+    Otherwise the iterations are independent, and a read of the written buffer is the write's own element
+    or one that is never written.
+    """
+
+    extents: Shape
+    body: tuple[Statement, ...]
+    reads: list[Access]
+    write: Access
+    combine: str | None = None
+    scatter: tuple[int, int] | None = None
+
+    @property
+    def is_copy(self) -> bool:
+        return len(self.body) == 1 and self.body[0].name == "load" and not (self.combine or self.scatter)
+
+    @property
+    def reduced(self) -> list[int]:
+        return [axis for axis, stride in enumerate(self.write.strides) if self.combine and not stride]
+
+    @property
+    def kept(self) -> list[int]:
+        return [axis for axis, stride in enumerate(self.write.strides) if stride or not self.combine]
+
+    def with_axes(self, axes: Sequence[int], extents: Sequence[int]) -> Loop:
+        """The loop over some of its axes, in another order and with other extents."""
+        write, *reads = (
+            Access(a.buffer, a.offset, tuple([a.strides[axis] for axis in axes]))
+            for a in (self.write, *self.reads)
+        )
+        return Loop(tuple(extents), self.body, reads, write, self.combine, self.scatter)
+
+    def normalised(self) -> Loop:
+        """The same loop with as few axes as possible, the outermost first."""
+        axes = [axis for axis, extent in enumerate(self.extents) if extent != 1]
+        accesses = [self.write, *self.reads]
+        if len(axes) > 1 and not self.scatter:
+            guides = self.reads if self.combine else accesses[:1]
+            axes.sort(key=lambda axis: -max((abs(a.strides[axis]) for a in guides), default=0))
+        merged: list[int] = []
+        extents: list[int] = []
+        for axis in axes:
+            extent = self.extents[axis]
+            if merged and all(a.strides[merged[-1]] == a.strides[axis] * extent for a in accesses):
+                merged[-1], extents[-1] = axis, extents[-1] * extent
+            else:
+                merged.append(axis)
+                extents.append(extent)
+        loop = self.with_axes(merged, extents)
+        if not loop.reduced:
+            loop.combine = None
+        return loop
+
+
+@dataclass(eq=False, slots=True)
+class Product:
+    """A matrix product into a contiguous result. A read has the strides of the batch, then the matrix."""
+
+    batch: Shape
+    rows: int
+    inner: int
+    columns: int
+    reads: list[Access]
+    write: Access
+
+
+@dataclass(eq=False, slots=True)
+class External:
+    """A primitive that the array module computes; with no primitive, a copy. `shapes` are the reads'."""
+
+    primitive: Primitive | None
+    params: Params
+    shapes: list[Shape]
+    shape: Shape
+    reads: list[Access]
+    write: Access
+
+
+Step = Loop | Product | External
+
+
+@dataclass
+class Plan:
+    """A whole program. `outputs` are the shapes and dtypes of arrays that each call makes anew."""
+
+    steps: list[Step]
+    constants: list[Any]
+    outputs: list[tuple[Shape, np.dtype[Any]]]
+    scratch_bytes: int = field(default=0)
+
+
+def split_reduction(loop: Loop, pieces: int, *, interleaved: bool = False) -> list[Loop]:
+    """A reduction as independent partial results along its longest reduced axis, and their reduction.
+
+    A piece takes a run of that axis, or with `interleaved`, every `pieces`-th element. The result does not
+    depend on how many threads share the pieces.
+    """
+    axis = max(loop.reduced, key=lambda axis: loop.extents[axis])
+    length, rest = divmod(loop.extents[axis], pieces)
+    kept = tuple(loop.extents[i] for i in loop.kept)
+    size, dtype = math.prod(kept), loop.write.buffer.dtype
+    partial = Buffer((pieces + bool(rest)) * size, dtype)
+    layout = dict(zip(loop.kept, c_strides(kept), strict=True))
+    strides = tuple(layout.get(i, 0) for i in range(len(loop.extents)))
+
+    def along(values: Shape, value: int) -> Shape:
+        return (*values[:axis], value, *values[axis + 1 :])
+
+    def in_pieces(read: Access) -> Access:
+        stride = read.strides[axis]
+        across, within = (stride, stride * pieces) if interleaved else (stride * length, stride)
+        return read._replace(strides=(across, *along(read.strides, within)))
+
+    loops = [
+        replace(
+            loop,
+            extents=(pieces, *along(loop.extents, length)),
+            reads=[in_pieces(read) for read in loop.reads],
+            write=Access(partial, 0, (size, *strides)),
+        )
+    ]
+    if rest:
+        reads = [
+            read._replace(offset=read.offset + read.strides[axis] * length * pieces) for read in loop.reads
+        ]
+        write = Access(partial, pieces * size, strides)
+        loops.append(replace(loop, extents=along(loop.extents, rest), reads=reads, write=write))
+    shape = (pieces + bool(rest), *kept)
+    write = loop.write._replace(strides=(0, *(loop.write.strides[i] for i in loop.kept)))
+    loops.append(
+        Loop(shape, (Statement("load", dtype, (), (0, 0)),), [whole(partial, shape)], write, loop.combine)
+    )
+    return [part.normalised() for part in loops]

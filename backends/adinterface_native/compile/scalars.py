@@ -1,0 +1,168 @@
+"""The text of one element's computation, which is the same in C and in CUDA."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface_native.compile.loops import Access, Statement
+from adinterface_native.graph.nodes import Node
+
+TYPES = {
+    np.dtype(name): text
+    for name, text in {
+        "bool": "unsigned char",
+        "int8": "signed char",
+        "int16": "short",
+        "int32": "int",
+        "int64": "long long",
+        "uint8": "unsigned char",
+        "uint16": "unsigned short",
+        "uint32": "unsigned int",
+        "uint64": "unsigned long long",
+        "float32": "float",
+        "float64": "double",
+    }.items()
+}
+"""The dtypes that generated code can hold."""
+
+UNARY_FUNCTIONS = (
+    *("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc"),
+)
+BINARY_FUNCTIONS = "pow", "atan2", "hypot"
+
+# In a template, {f} is the suffix for float32, {T} the result's type and {U} a wide enough unsigned type.
+_ANY = {
+    "equal": "{0} == {1}",
+    "not_equal": "{0} != {1}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "where": "{0} ? {1} : {2}",
+}
+_FLOAT = {
+    **_ANY,
+    **{name: name + "{f}({0})" for name in (*UNARY_FUNCTIONS, "sqrt", "floor", "ceil", "trunc")},
+    **{name: name + "{f}({0}, {1})" for name in BINARY_FUNCTIONS},
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "divide": "{0} / {1}",
+    "negative": "-{0}",
+    "square": "{0} * {0}",
+    "abs": "fabs{f}({0})",
+    "round": "rint{f}({0})",
+    "sign": "{0} > 0 ? 1.0{f} : {0} < 0 ? -1.0{f} : {0} == 0 ? 0.0{f} : {0}",
+    "signbit": "copysign{f}(1.0{f}, {0}) < 0",
+    "maximum": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
+    "minimum": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
+    "sigmoid": "1.0{f} / (1.0{f} + exp{f}(-{0}))",
+    "logaddexp": "({0} > {1} ? {0} : {1}) + log1p{f}(exp{f}({0} == {1} ? 0.0{f} : -fabs{f}({0} - {1})))",
+}
+# Unsigned arithmetic wraps, as NumPy's does; signed overflow would be undefined.
+_UNSIGNED = {
+    **_ANY,
+    "add": "({T})(({U}){0} + ({U}){1})",
+    "subtract": "({T})(({U}){0} - ({U}){1})",
+    "multiply": "({T})(({U}){0} * ({U}){1})",
+    "square": "({T})(({U}){0} * ({U}){0})",
+    "negative": "({T})(0 - ({U}){0})",
+    "abs": "{0}",
+    "sign": "{0} > 0",
+    "maximum": "{0} > {1} ? {0} : {1}",
+    "minimum": "{0} < {1} ? {0} : {1}",
+    "floor_divide": "{1} == 0 ? 0 : {0} / {1}",
+    "remainder": "{1} == 0 ? 0 : {0} % {1}",
+    "bitwise_and": "{0} & {1}",
+    "bitwise_or": "{0} | {1}",
+    "bitwise_xor": "{0} ^ {1}",
+    "bitwise_invert": "~{0}",
+    "bitwise_left_shift": "({U}){1} < {bits} ? ({T})(({U}){0} << {1}) : 0",
+    "bitwise_right_shift": "({U}){1} < {bits} ? {0} >> {1} : 0",
+}
+_INEXACT_QUOTIENT = "({0} % {1} != 0 && ({0} < 0) != ({1} < 0))"
+_SIGNED = {
+    **_UNSIGNED,
+    "abs": "{0} < 0 ? ({T})(0 - ({U}){0}) : {0}",
+    "sign": "({0} > 0) - ({0} < 0)",
+    "floor_divide": "{1} == 0 ? 0 : {1} == -1 ? ({T})(0 - ({U}){0}) : {0} / {1} - " + _INEXACT_QUOTIENT,
+    "remainder": "{1} == 0 || {1} == -1 ? 0 : {0} % {1} + (" + _INEXACT_QUOTIENT + " ? {1} : 0)",
+    "bitwise_right_shift": "({U}){1} < {bits} ? {0} >> {1} : -({0} < 0)",
+}
+_BOOLEAN = {
+    **_ANY,
+    **{name: _UNSIGNED[name] for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "maximum", "minimum")},
+    "bitwise_invert": "!{0}",
+}
+_TEMPLATES = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
+
+COSTLY = frozenset({*UNARY_FUNCTIONS, *BINARY_FUNCTIONS, "sigmoid", "logaddexp", "floor_divide", "remainder"})
+"""Never computed twice: they are slow, and a vector and a scalar version may round differently."""
+
+COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
+
+
+def has_types(node: Node) -> bool:
+    return node.dtype in TYPES and all(arg.dtype in TYPES for arg in node.args)
+
+
+def is_scalar_operation(node: Node) -> bool:
+    """Whether a node is an elementwise operation that can be generated."""
+    if node.primitive is None or not node.primitive.elementwise or not has_types(node):
+        return False
+    return node.name == "astype" or node.name in _TEMPLATES[node.args[-1].dtype.kind]
+
+
+def can_combine(node: Node) -> bool:
+    """Whether a node is a reduction that can be generated."""
+    return node.name in COMBINERS and has_types(node) and COMBINERS[node.name] in _TEMPLATES[node.dtype.kind]
+
+
+def literal(number: Any, dtype: np.dtype[Any]) -> str:
+    """A finite number, exactly. A float32 one must not turn its expression into a float64 one."""
+    if dtype.kind == "f":
+        return f"({float(number).hex()}{'f' * (dtype.itemsize == 4)})"
+    return f"(({TYPES[dtype]}){int(number) % 2**64}ULL)"
+
+
+def operation(name: str, dtype: np.dtype[Any], operand: np.dtype[Any], args: Sequence[str]) -> str:
+    """An operation with a result of `dtype`, whose last argument has the dtype `operand`."""
+    if name == "astype":
+        if dtype.kind == "b":
+            return f"{args[0]} != 0"
+        # NumPy goes through a signed integer, where C leaves a negative float undefined.
+        via = "(long long)" if operand.kind == "f" and dtype.kind != "f" and dtype.itemsize < 8 else ""
+        return f"({TYPES[dtype]}){via}{args[0]}"
+    return _TEMPLATES[operand.kind][name].format(
+        *args,
+        f="f" * (operand.itemsize == 4),
+        T=TYPES[dtype],
+        U="unsigned long long" if operand.itemsize == 8 else "unsigned int",
+        bits=8 * operand.itemsize,
+    )
+
+
+def position(access: Access) -> str:
+    """The element that an access reaches at the loop variables `i0`, `i1` and so on, without its offset."""
+    return " + ".join(f"i{axis} * {stride}" for axis, stride in enumerate(access.strides) if stride) or "0"
+
+
+def statements(body: Sequence[Statement], element: Callable[[int, str], str]) -> list[str]:
+    """A declaration of `v0`, `v1` and so on, one for each statement. The last is the result.
+
+    `element(read, extra)` is the text of an element of one of the loop's reads, `extra` elements further on.
+    """
+    lines = []
+    for number, (name, dtype, operands, detail) in enumerate(body):
+        args = [f"v{operand}" for operand in operands]
+        if name == "literal":
+            text = detail
+        elif name == "load":
+            read, stride = detail
+            text = element(read, f" + {args[0]} * {stride}" if args else "")
+        else:
+            text = operation(name, dtype, body[operands[-1]].dtype, args)
+        lines.append(f"const {TYPES[dtype]} v{number} = {text};")
+    return lines

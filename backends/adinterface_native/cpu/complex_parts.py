@@ -1,0 +1,109 @@
+"""Complex arithmetic as real arithmetic, which fuses and vectorises.
+
+A rewritten node is `complex(re, im)`. The next operation takes it apart again for nothing, so the parts are
+joined in memory only for a result or a call to NumPy.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from adinterface_native.graph.nodes import Builder, Node, real_dtype
+from adinterface_native.graph.simplify import simplify_for_loops
+
+Parts: TypeAlias = tuple[Node, Node]
+
+# These act on each part alone, and leave their other arguments (a condition, indices) as they are.
+_ARITHMETIC = frozenset({"add", "subtract", "negative", "where", "sum"})
+# So do these, but on an array that is in memory already they cost nothing, or no more than NumPy's call.
+_REARRANGEMENTS = frozenset(
+    {"reshape", "permute_dims", "flip", "slice", "unfold", "concat", "embed", "update", "take", "scatter_add"}
+)
+
+
+def _is_complex(node: Node) -> bool:
+    return node.dtype.char in "FD"
+
+
+def _parts(build: Builder, z: Node) -> Parts:
+    return build("real", z), build("imag", z)
+
+
+def _part_of(build: Builder, node: Node) -> Node | None:
+    (z,) = node.args
+    if z.name != "complex":
+        return None
+    return build("broadcast_to", z.args[node.name == "imag"], shape=node.shape)
+
+
+def _separately(build: Builder, node: Node) -> Parts:
+    re, im = (
+        build(node.name, *(build(part, arg) if _is_complex(arg) else arg for arg in node.args), **node.params)
+        for part in ("real", "imag")
+    )
+    return re, im
+
+
+def _product(build: Builder, node: Node) -> Parts:
+    (a, b), (c, d) = _parts(build, node.args[0]), _parts(build, node.args[-1])
+    re = build("subtract", build("multiply", a, c), build("multiply", b, d))
+    return re, build("add", build("multiply", a, d), build("multiply", b, c))
+
+
+def _conjugate(build: Builder, node: Node) -> Parts:
+    re, im = _parts(build, node.args[0])
+    return re, build("negative", im)
+
+
+def _cast(build: Builder, node: Node) -> Parts:
+    (x,), dtype = node.args, real_dtype(node.dtype)
+    parts = _parts(build, x) if x.dtype.kind == "c" else (x, build.constant(np.zeros((), dtype)))
+    re, im = (part if part.dtype == dtype else build("astype", part, dtype=dtype) for part in parts)
+    return re, im
+
+
+def _exponential(build: Builder, node: Node) -> Parts:
+    """`exp(re) * (cos(im), sin(im))`, with C's answers where that would multiply infinity by zero."""
+    re, im = _parts(build, node.args[0])
+
+    def number(value: float) -> Node:
+        return build.constant(np.asarray(value, re.dtype))
+
+    # The size may overflow although neither part does, so a large one is applied as two factors.
+    limit = 80 if re.dtype.itemsize == 4 else 700
+    is_large = build("less", number(limit), re)
+    size = build("exp", build("where", is_large, build("subtract", re, number(limit)), re))
+    rest = build("where", is_large, number(math.exp(limit)), number(1))
+    angle = build("where", build("equal", re, number(-math.inf)), number(0), im)
+    cos, sin = build("cos", angle), build("sin", angle)
+    x, y = (build("multiply", build("multiply", factor, size), rest) for factor in (cos, sin))
+    is_lost = build("bitwise_and", build("equal", re, number(math.inf)), build("not_equal", cos, cos))
+    return build("where", is_lost, re, x), build("where", build("equal", im, number(0)), im, y)
+
+
+_FORMULAS: dict[str, Callable[[Builder, Node], Parts]] = {
+    **dict.fromkeys(_ARITHMETIC | _REARRANGEMENTS, _separately),
+    "multiply": _product,
+    "square": _product,
+    "conj": _conjugate,
+    "astype": _cast,
+    "exp": _exponential,
+}
+
+
+def simplify_into_parts(build: Builder, node: Node) -> Node | None:
+    """`simplify_for_loops`, with complex arithmetic taken apart."""
+    if (simpler := simplify_for_loops(build, node)) is not None:
+        return simpler
+    if node.name in ("real", "imag"):
+        return _part_of(build, node)
+    if not _is_complex(node) or node.name not in _FORMULAS:
+        return None
+    if node.name in _REARRANGEMENTS and not any(arg.name == "complex" for arg in node.args):
+        return None
+    re, im = _FORMULAS[node.name](build, node)
+    return build("complex", re, im)

@@ -1,0 +1,62 @@
+"""The kernels for what a compiled program leaves to a library, where there is a faster one than NumPy's."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from adinterface.extend import Kernel
+from adinterface_native.compile.loops import External
+from adinterface_native.cpu.runtime import blas_function, threads
+
+# Threads share a Fourier transform of at least this many elements.
+_SHARED_TRANSFORM = 2**15
+_ROW_MAJOR, _PLAIN, _UPPER, _LOWER, _NOT_UNIT, _LEFT = 101, 111, 121, 122, 131, 141
+
+
+def _on_all_threads(transform: Kernel) -> Kernel:
+    import scipy.fft
+
+    workers = threads()
+
+    def shared(x: Any, **params: Any) -> Any:
+        with scipy.fft.set_workers(workers):
+            return transform(x, **params)
+
+    return shared
+
+
+def _substitution(address: int, dtype: np.dtype[Any]) -> Kernel:
+    """A triangular solve in NumPy's BLAS. SciPy's is another, and their threads would fight for the cores."""
+    word, pointer = ctypes.c_longlong, ctypes.c_void_p
+    scale = ctypes.c_float if dtype.itemsize == 4 else ctypes.c_double
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_int] * 5, word, word, scale, pointer, word, pointer, word)
+    trsm = functools.partial(prototype(address), _ROW_MAJOR, _LEFT)
+
+    def solve(a: Any, b: Any, lower: bool) -> Any:
+        if not a.diagonal().all():
+            return np.full(b.shape, np.nan, dtype)
+        a, x, (rows, columns) = np.ascontiguousarray(a), np.array(b, order="C"), b.shape
+        triangle = _LOWER if lower else _UPPER
+        trsm(triangle, _PLAIN, _NOT_UNIT, rows, columns, 1, a.ctypes.data, rows, x.ctypes.data, columns)
+        return x
+
+    return solve
+
+
+def external_kernel(step: External) -> Kernel:
+    """The function that computes a step from NumPy arrays."""
+    if step.primitive is None:
+        return np.asarray
+    name, dtype = step.primitive.name, step.write.buffer.dtype
+    if name in ("fft", "rfft", "irfft") and math.prod(step.shape) >= _SHARED_TRANSFORM:
+        return _on_all_threads(step.primitive.numpy)
+    is_one_real_system = name == "solve_triangular" and len(step.shape) == 2 and dtype.char in "fd"
+    if is_one_real_system and 0 < min(step.shape) <= max(step.shape) < 2**31:
+        address = blas_function("trsm", dtype)
+        return step.primitive.numpy if address is None else _substitution(address, dtype)
+    return step.primitive.numpy

@@ -1,0 +1,198 @@
+"""The primitives on CuPy arrays. None of them copies an array to the host or waits for the GPU."""
+
+from __future__ import annotations
+
+import functools
+import math
+from types import SimpleNamespace
+from typing import Any
+
+import cupy
+import numpy as np
+
+from adinterface.extend import PRIMITIVES, Kernel, Primitive, Region, UnsupportedError, Value
+from adinterface_native.gpu import linalg
+from adinterface_native.gpu.devices import on_device
+from adinterface_native.graph.nodes import Shape
+
+
+class _Namespace:
+    """CuPy as the Array API namespace from which most primitives take their kernels."""
+
+    linalg = SimpleNamespace(
+        **{name: getattr(cupy.linalg, name) for name in ("det", "eigh", "qr", "slogdet", "svd")},
+        cholesky=linalg.cholesky,
+        pinv=linalg.pinv,
+        solve=linalg.solve,
+    )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cupy, name)
+
+
+def _complex(real: Value, imaginary: Value) -> Value:
+    shape, dtype = PRIMITIVES["complex"].abstract(real, imaginary)
+    result = cupy.empty(shape, dtype)
+    cupy.copyto(result.real, real)
+    cupy.copyto(result.imag, imaginary)
+    return result
+
+
+def _sign(x: Value) -> Value:
+    return cupy.where(cupy.isnan(x), x, cupy.sign(x)) if x.dtype.kind == "f" else cupy.sign(x)
+
+
+def _truncated(a: Value, b: Value) -> tuple[Value, Value]:
+    """The exact remainder of a division towards zero, and where a division downwards differs.
+
+    CuPy floors the rounded quotient, so that its `1.0 // 0.1` is 10 where NumPy's is 9.
+    """
+    rest = cupy.fmod(a, b)
+    return rest, (rest != 0) & ((rest < 0) != (b < 0))
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    if a.dtype.kind != "f":
+        return cupy.remainder(a, b)
+    rest, differs = _truncated(a, b)
+    return cupy.where(differs, rest + b, rest)
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    if a.dtype.kind != "f":
+        return cupy.floor_divide(a, b)
+    rest, differs = _truncated(a, b)
+    return cupy.where(b == 0, a / b, cupy.rint((a - rest) / b) - differs)
+
+
+def _shift(name: str) -> Kernel:
+    """In CUDA, a shift by the width or more is undefined. In NumPy it is that many shifts by one."""
+
+    def kernel(a: Value, b: Value) -> Value:
+        shift, last = getattr(cupy, name), b.dtype.type(8 * b.dtype.itemsize - 1)
+        is_beyond = (b < 0) | (b > last)
+        return shift(shift(a, cupy.where(is_beyond, last, b)), is_beyond.astype(b.dtype))
+
+    return kernel
+
+
+def _special(name: str) -> Kernel:
+    def kernel(*args: Value) -> Value:
+        import cupyx.scipy.special
+
+        return getattr(cupyx.scipy.special, name)(*args).astype(args[-1].dtype, copy=False)
+
+    return kernel
+
+
+def _polygamma(x: Value, order: int) -> Value:
+    if not order:
+        return _special("digamma")(x)
+    return -((-1.0) ** order) * math.factorial(order) * _special("zeta")(x.dtype.type(order + 1), x)
+
+
+def _embed(x: Value, region: Region, shape: Shape) -> Value:
+    result = cupy.zeros(shape, x.dtype)
+    result[region.key] = x
+    return result
+
+
+def _update(x: Value, part: Value, region: Region) -> Value:
+    result = x.copy()
+    result[region.key] = part
+    return result
+
+
+def _scatter_add(rows: Value, indices: Value, size: int) -> Value:
+    # The GPU adds atomically only to floats and wide integers. Unsigned sums wrap to the right signed ones.
+    if rows.dtype.kind == "c":
+        return _complex(_scatter_add(rows.real, indices, size), _scatter_add(rows.imag, indices, size))
+    dtype = rows.dtype if rows.dtype.kind == "f" else np.dtype(np.uint64)
+    result = cupy.zeros((size, *rows.shape[1:]), dtype)
+    if rows.size:
+        cupy.add.at(result, indices, rows.astype(dtype, copy=False))
+    return result.astype(rows.dtype, copy=False)
+
+
+def _last_position(indices: Value, size: int) -> Value:
+    counted = cupy.zeros(size, np.uint64)
+    if indices.size:
+        cupy.maximum.at(counted, indices, cupy.arange(1, indices.size + 1, dtype=np.uint64))
+    return counted.astype(np.int64) - 1
+
+
+def _unfold(x: Value, window: Shape, stride: Shape, dilation: Shape) -> Value:
+    shape = PRIMITIVES["unfold"].abstract(x, window=window, stride=stride, dilation=dilation)[0]
+    lead, spatial = x.strides[: -len(window)], x.strides[-len(window) :]
+    strides = [size * step for steps in (dilation, stride) for size, step in zip(spatial, steps, strict=True)]
+    return cupy.ndarray(shape, x.dtype, x.data, (*lead, *strides))
+
+
+def _fold(columns: Value, spatial: Shape, stride: Shape, dilation: Shape) -> Value:
+    lead = columns.ndim - 2 * len(spatial)
+    window = columns.shape[lead : lead + len(spatial)]
+    result = cupy.zeros(columns.shape[:lead] + spatial, columns.dtype)
+    windows = _unfold(result, window, stride, dilation)
+    # The windows overlap, but the elements at one offset in each of them do not.
+    for offset in np.ndindex(window):
+        key = (slice(None),) * lead + offset
+        target = windows[key]
+        cupy.add(target, columns[key], out=target)
+    return result
+
+
+_KERNELS: dict[str, Kernel] = {
+    "argsort": lambda x: x.argsort(axis=-1),  # CuPy's only sort is stable.
+    "astype": lambda x, dtype: x.astype(dtype),
+    "complex": _complex,
+    "cumulative_sum": lambda x, axis: x.cumsum(axis=axis, dtype=x.dtype),
+    "embed": _embed,
+    "floor_divide": _floor_divide,
+    "fold": _fold,
+    "irfft": linalg.irfft,
+    "last_position": _last_position,
+    "polygamma": _polygamma,
+    "remainder": _remainder,
+    "round": cupy.rint,
+    "scatter_add": _scatter_add,
+    "sigmoid": _special("expit"),
+    "sign": _sign,
+    "solve_triangular": linalg.solve_triangular,
+    "stop_gradient": lambda x: x,
+    "take": lambda x, indices: x.take(indices, axis=0),
+    "unfold": _unfold,
+    "update": _update,
+    **{name: _shift(name) for name in ("bitwise_left_shift", "bitwise_right_shift")},
+    **{name: _special(name) for name in ("erf", "erfc", "gammaln", "ndtri")},
+}
+
+
+@functools.cache
+def _built_in(primitive: Primitive) -> Kernel:
+    kernel = _KERNELS.get(primitive.name) or primitive.from_namespace(_Namespace())
+    if kernel is None:
+        raise UnsupportedError(f"CuPy has no kernel for {primitive.name}.\nUse another backend.")
+
+    def on_arrays(*args: Value, **params: Any) -> Value:
+        if not all(arg.size for arg in args):
+            shape, dtype = primitive.abstract(*args, **params)
+            if 0 in shape:
+                return cupy.empty(shape, dtype)
+        return kernel(*map(on_device, args), **params)
+
+    def on_arrays_and_scalars(*args: Value) -> Value:
+        # These take NumPy's scalars, though not as a condition, and refuse NumPy's arrays.
+        if np.ndarray in map(type, args) or cupy.ndarray not in map(type, args[:leading]):
+            return on_arrays(*args)
+        return kernel(*args)
+
+    leading = 1 if kernel is cupy.where else 2
+    return on_arrays_and_scalars if isinstance(kernel, cupy.ufunc) or kernel is cupy.where else on_arrays
+
+
+def array_kernel(primitive: Primitive) -> Kernel:
+    """A primitive on CuPy arrays, among which there may be NumPy's arrays and scalars."""
+    if PRIMITIVES.get(primitive.name) is primitive:
+        return _built_in(primitive)
+    # The user's own rule, which takes NumPy arrays.
+    return lambda *args, **params: on_device(primitive.numpy(*map(cupy.asnumpy, args), **params))

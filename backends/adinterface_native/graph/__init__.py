@@ -1,0 +1,1 @@
+"""A recorded program, and the rewrites that make it cheaper."""

@@ -1,0 +1,1 @@
+"""The traces that intercept primitives: the tape, batching and recording."""

@@ -1,0 +1,23 @@
+"""What the stored samples refer to by name."""
+
+import numpy as np
+
+
+def cubes(x):
+    return np.sum(x**3)
+
+
+def cubes_pullback(x, y, dy):
+    return 3 * x**2 * dy
+
+
+def cubes_pushforward(x, y, dx):
+    return np.sum(3 * x**2 * dx)
+
+
+def jax_cubes(x):
+    return (x**3).sum()
+
+
+def fill_squares(y, x):
+    y[:] = x**2
