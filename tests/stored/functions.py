@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from adinterface_testsuite import layers
+
 
 def cubes(x):
     return np.sum(x**3)
@@ -21,3 +23,11 @@ def jax_cubes(x):
 
 def fill_squares(y, x):
     y[:] = x**2
+
+
+DATA = np.linspace(-1, 1, 8, dtype=np.float32).reshape(4, 2)
+
+
+def objective(model, params, state, data):
+    y, state = layers.apply(model, data, params, state)
+    return np.mean(y**2), state, {}
