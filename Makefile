@@ -14,6 +14,9 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 .PHONY: demo test lint conformance docs bench test-gpu $(GPU_PARTS)
 
+# Packages are installed uncompiled, and each of the many processes would compile them again.
+unexport PYTHONDONTWRITEBYTECODE
+
 demo: $(VENV)/.demo-$(BACKEND)
 	$(BIN)/python examples/digits.py --backend $(BACKEND)
 
@@ -36,7 +39,7 @@ conformance: $(VENV)/.dev
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
 
-bench: $(VENV)/.dev
+bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # These install nothing, so that they run from a checkout with no network, on the packages that $(PYTHON) has.
@@ -72,6 +75,10 @@ $(BIN)/python:
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[bench]"
 	touch $@
 
 $(VENV)/.demo-%: pyproject.toml | $(BIN)/python

@@ -7,6 +7,8 @@ from adinterface._call.styles import portable, raw
 from adinterface._core.errors import (
     ADError,
     BackendUnavailableError,
+    ConsistencyWarning,
+    ConvergenceError,
     PerformanceWarning,
     StructureError,
     TraceError,
@@ -64,6 +66,8 @@ __all__ = [
     "AutoNumPy",
     "AutoTorch",
     "BackendUnavailableError",
+    "ConsistencyWarning",
+    "ConvergenceError",
     "PerformanceWarning",
     "SecondOrder",
     "StructureError",

@@ -2,15 +2,23 @@
 
 A backend is a `Selector`, which users hold, and a `Backend`, which maps the primitives to the engine's
 kernels and defines `vjp` or `jvp`. Name the selector in the entry-point group `adinterface.backends`.
+
+Only the names in `__all__` are public. The others let the built-in backends map operations to their own
+constructs, and may change in any release.
 """
 
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
+from adinterface._core.callback import Routine as Routine
 from adinterface._core.errors import (
     BackendUnavailableError,
     NotConcreteError,
     UnsupportedError,
     warn_slow,
 )
+from adinterface._core.flat import batch_values as batch_values
+from adinterface._core.flat import linearise_values as linearise_values
+from adinterface._core.function import Function as Function
+from adinterface._core.operation import Operation as Operation
 from adinterface._core.selectors import Selector
 from adinterface._libraries import Spec
 from adinterface._operators.stopping import HeldValues

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._core.backend import Backend
-from adinterface._core.errors import StructureError, UnsupportedError
+from adinterface._core.errors import NotConcreteError, StructureError, UnsupportedError
 from adinterface._core.scope import Style, current
 from adinterface._core.selectors import SecondOrder, Selector, resolve
 from adinterface._core.traced import TracedArray
@@ -41,6 +41,10 @@ def require_parameters(parameters: Parameters, x: Any) -> None:
 def choose_backend(selector: Selector, parameters: Parameters, likes: Sequence[Like]) -> Backend:
     """The backend that serves a selector, on the device where the leaves live."""
     scope = current()
+    if scope is not None and scope.backend._records:
+        if not resolve(selector.inner if isinstance(selector, SecondOrder) else selector, "cpu").traces:
+            raise NotConcreteError(f"{selector!r} needs values, which a recorded body does not have.")
+        return scope.backend
     first: dict[str, int] = {}
     for slot, (leaf, like) in enumerate(zip(parameters.leaves, likes, strict=True)):
         if type(leaf) is TracedArray:

@@ -12,8 +12,10 @@ from adinterface._core import scope
 from adinterface._libraries import NUMPY, Array, DType, convert, library_named, library_of
 
 if TYPE_CHECKING:
+    from adinterface._core.operation import Operation
+    from adinterface._core.primitive import Primitive
     from adinterface._core.selectors import Selector
-    from adinterface._primitives import Primitive
+    from adinterface._core.traced import TracedArray
 
 Value: TypeAlias = Any
 """An engine's own array or tracer. It has a `shape`, and nobody writes to it."""
@@ -62,6 +64,9 @@ class Backend:
 
     `vjp` and the kernels then get the caller's own memory, which they must neither change nor keep.
     """
+
+    _records: ClassVar[bool] = False
+    """Whether its values are the symbols of a body that is being recorded."""
 
     def __init__(self, selector: Selector, device: str) -> None:
         self.selector = selector
@@ -135,6 +140,17 @@ class Backend:
         if primitive.name in self.kernels:
             return self.kernels[primitive.name]
         return None if self.namespace is None else primitive.from_namespace(self.namespace)
+
+    def _operation(self, operation: Operation) -> Kernel | None:
+        """The engine's own construct for an operation, or `None` to use the operation's default.
+
+        It is called as `kernel(*values, **params)`, and returns a list of values.
+        """
+        return None
+
+    def _capture(self, array: TracedArray) -> Value:
+        """Where `_records` is true, a value that stands for another backend's traced array."""
+        raise NotImplementedError
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         """Reverse mode: `(outputs, aux, pull)`.

@@ -1,4 +1,4 @@
-"""The errors and the warning, and how they find the user's line."""
+"""The errors and the warnings, and how they find the user's line."""
 
 from __future__ import annotations
 
@@ -44,6 +44,10 @@ class UnsupportedError(ADError):
     """The backend cannot compute what was asked."""
 
 
+class ConvergenceError(ADError, RuntimeError):
+    """A loop or a solver did not reach its end, so there is no result to differentiate."""
+
+
 class NotConcreteError(TraceError):
     """A value was needed where only its shape and dtype are known, as during compilation."""
 
@@ -54,6 +58,10 @@ class NoPushforwardError(UnsupportedError):
 
 class PerformanceWarning(UserWarning):
     """The answer is right, but it came by a slow path. The message says how to avoid it."""
+
+
+class ConsistencyWarning(UserWarning):
+    """A traced or prepared `f` gave another value than `f` on ordinary arrays. The message has both."""
 
 
 def package_of(frame: FrameType) -> str:

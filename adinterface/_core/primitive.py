@@ -9,15 +9,22 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from adinterface._core import rules
 from adinterface._core.backend import Backend, Kernel, Value, Values
 from adinterface._core.errors import UnsupportedError, user_line
-from adinterface._core.scope import Scope, current, require_alive
+from adinterface._core.scope import scope_for
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array, DType, Shape, Spec
 
 Params: TypeAlias = Mapping[str, Any]
 Rule: TypeAlias = Callable[..., Any]
 _R = TypeVar("_R", bound=Rule)
+
+# How many arguments a rule's parameter stands for. A starred one has at most one for each axis.
+_ARGUMENTS: dict[object, int] = {
+    inspect.Parameter.POSITIONAL_OR_KEYWORD: 1,
+    inspect.Parameter.VAR_POSITIONAL: 64,
+}
 
 PRIMITIVES: dict[str, Primitive] = {}
 """Every built-in primitive, by name."""
@@ -60,6 +67,10 @@ class Primitive:
         self.linear = linear
         self.batches = batches
         self.differentiable = differentiable
+        self._batch: rules.BatchRule | None = (
+            rules.broadcasting if elementwise else rules.with_params() if batches else None
+        )
+        self._depends: rules.DependencyRule | None = rules.pointwise if elementwise else None
         self._standard = standard
         self._numpy = numpy
         self._rules: dict[int | None, tuple[Rule, frozenset[int]]] = {}
@@ -84,33 +95,14 @@ class Primitive:
         return bool(self._rules)
 
     def __call__(self, *args: Array, **params: Any) -> Array:
-        scope, running = None, current()
-        settled = True
-        for arg in args:
-            if type(arg) is not TracedArray:
-                settled = False
-                continue
-            if arg._view is not None:
-                arg._sync()
-            if arg._scope is not scope:
-                if arg._scope is not running:
-                    require_alive(arg)
-                if scope is not None and scope.backend is not arg._scope.backend:
-                    settled = False
-                if scope is None or arg._scope.bit > scope.bit:
-                    scope = arg._scope
+        scope, args = scope_for(args)
         if scope is None:
             return self.numpy(*args, **params)
-        return self._apply(scope, args if settled else [scope.adopt(arg) for arg in args], params)
-
-    def _apply(self, scope: Scope, args: Sequence[TracedArray], params: Params) -> Array:
         backend = scope.backend
         try:
             kernel = backend._table[self]
         except KeyError:
-            kernel = backend.kernel(self)
-            if PRIMITIVES.get(self.name) is self:
-                backend._table[self] = kernel
+            kernel = kernel_of(backend, self)
         shape, dtype = self.abstract(*args, **params)
         if kernel is None:
             if self.default is None:
@@ -152,17 +144,23 @@ class Primitive:
         It applies the transpose of the Jacobian, with no conjugate. A value that `reads` does not list may
         be a `Spec`. With `backend=None`, all values are NumPy arrays.
         """
-        if backend is not None:
-            wrap = backend._ambient.wrap
-            dy, y, *args = (value if type(value) is Spec else wrap(value) for value in (dy, y, *args))
+        if backend is None:
+            return self._cotangents(dy, y, args, wanted, params)
+        scope = backend._ambient
+        dy, y, *args = (value if type(value) is Spec else scope.wrap(value) for value in (dy, y, *args))
+        return [scope.adopt(part)._value for part in self._cotangents(dy, y, args, wanted, params)]
+
+    def _cotangents(
+        self, dy: Array, y: Array, args: Sequence[Array], wanted: Sequence[int], params: Params
+    ) -> list[Array]:
+        """`pull`, on NumPy arrays or traced arrays."""
         if None in self._rules:
-            cotangents = self._rules[None][0](dy, y, *args, wanted=wanted, **params)
-        else:
-            cotangents = []
-            for position in wanted:
-                cotangent, shape = self._rules[position][0](dy, y, *args, **params), args[position].shape
-                cotangents.append(cotangent if cotangent.shape == shape else _sum_to(cotangent, shape))
-        return list(cotangents) if backend is None else [cotangent._value for cotangent in cotangents]
+            return list(self._rules[None][0](dy, y, *args, wanted=wanted, **params))
+        cotangents = []
+        for position in wanted:
+            cotangent, shape = self._rules[position][0](dy, y, *args, **params), args[position].shape
+            cotangents.append(cotangent if cotangent.shape == shape else _sum_to(cotangent, shape))
+        return cotangents
 
     def push(self, backend: Backend, tangents: Values, y: Value, args: Values, params: Params) -> Value:
         """The tangent of the result, derived from the shared rule. A tangent may be `None` for zero."""
@@ -194,9 +192,26 @@ class Primitive:
         return zero if tangent is None else as_transpose(tangent)
 
 
-def define(name: str, abstract: Callable[..., tuple[Shape, DType]], **options: Any) -> Primitive:
-    """Make a built-in primitive."""
+def kernel_of(backend: Backend, primitive: Primitive) -> Kernel | None:
+    """`backend.kernel(primitive)`, asked once for each built-in primitive."""
+    if PRIMITIVES.get(primitive.name) is not primitive:
+        return backend.kernel(primitive)
+    if primitive not in backend._table:
+        backend._table[primitive] = backend.kernel(primitive)
+    return backend._table[primitive]
+
+
+def define(
+    name: str,
+    abstract: Callable[..., tuple[Shape, DType]],
+    *,
+    batch: rules.BatchRule | None = None,
+    depends: rules.DependencyRule | None = None,
+    **options: Any,
+) -> Primitive:
+    """Make a built-in primitive. An elementwise one, or one with a default, needs no `batch` or `depends`."""
     primitive = PRIMITIVES[name] = Primitive(name, abstract, **options)
+    primitive._batch, primitive._depends = batch or primitive._batch, depends or primitive._depends
     return primitive
 
 
@@ -211,10 +226,10 @@ def rule(primitive: Primitive, position: int | None = 0) -> Callable[[_R], _R]:
     def declare(function: _R) -> _R:
         parameters = list(inspect.signature(function).parameters.values())[1:]
         reads = frozenset(
-            index - 1
-            for index, parameter in enumerate(parameters)
-            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD
-            and parameter.annotation not in ("Spec", Spec)
+            index + offset
+            for index, parameter in enumerate(parameters, -1)
+            if parameter.annotation not in ("Spec", Spec)
+            for offset in range(_ARGUMENTS.get(parameter.kind, 0))
         )
         primitive._rules[position] = function, reads
         return function

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -71,6 +71,8 @@ class Scope:
         bit: This scope's bit in `TracedArray._active`.
         checks: Boolean values that must be true, and that could not be read yet.
         obstacles: Why the run cannot be compiled. It is shared with the enclosing scopes.
+        body_bit: The bit of the innermost body that is being recorded around it, itself included, or 0.
+        captures: The symbols that the recordings in progress have made for other backends' arrays.
     """
 
     def __init__(
@@ -81,6 +83,7 @@ class Scope:
         *,
         differentiates: bool = False,
         compiles: bool = False,
+        is_body: bool = False,
     ) -> None:
         self.outer = outer = current()
         self.backend = backend
@@ -92,7 +95,10 @@ class Scope:
         self.alive = True
         self.thread = threading.get_ident()
         self.checks: list[Any] = []
-        self.obstacles: list[str] = [] if outer is None else outer.obstacles
+        self.obstacles: list[str] = [] if outer is None or is_body else outer.obstacles
+        around = 0 if outer is None else outer.body_bit
+        self.body_bit: int = self.bit if is_body else around
+        self.captures: dict[Hashable, Any] = outer.captures if outer is not None and around else {}
         self._likes: dict[int, tuple[object, Like]] = {}
         self._snapshots: dict[Hashable, tuple[Array, Any]] = {}
         self._scalars: dict[Hashable, Any] = {}
@@ -104,7 +110,16 @@ class Scope:
     def __exit__(self, *exception: object) -> None:
         _CURRENT.reset(self._token)
         self.alive = False
-        self._likes, self._snapshots, self._scalars = {}, {}, {}
+        self._likes, self._snapshots, self._scalars, self.captures = {}, {}, {}, {}
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Run code as a part of this run, from inside one that it encloses."""
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
 
     def stands_for(self, array: Array, like: Like) -> None:
         """Note the kind of object that a traced array or a tracer stands for."""
@@ -133,6 +148,14 @@ class Scope:
         """A backend's value as a traced array."""
         dtype = self.backend.dtype(value)
         return TracedArray(value, tuple(value.shape), dtype, self, active if is_inexact(dtype) else 0)
+
+    def arrays(self, values: Iterable[Any]) -> list[Array]:
+        """`wrap` for each value. `None`, which stands for a zero, stays."""
+        return [None if value is None else self.wrap(value) for value in values]
+
+    def values(self, arrays: Iterable[Array]) -> list[Any]:
+        """The inverse of `arrays`, which also takes ordinary arrays."""
+        return [None if array is None else self.adopt(array)._value for array in arrays]
 
     def present(self, value: Any, like: Like, active: int = 0) -> Array:
         """A backend's value as `f` should see it, standing for an object of the kind `like`."""
@@ -173,6 +196,13 @@ class Scope:
 
     def _foreign_constant(self, array: Array, library: Library) -> TracedArray:
         backend = self.backend
+        if backend._records:
+            # It stays where it is, in the run that the recorded body will be applied in.
+            home = next((scope for scope in self.chain() if not scope.backend._records), None)
+            if home is not None:
+                with home.resumed():
+                    traced = home.constant(array)
+                return self.adopt(traced)
         if backend.owns(array) and library.is_tracer(array):
             return self.wrap(library.copy(array), differentiating_bits(backend))
         # On a GPU, a comparison waits for the device, so only a large array is worth it.
@@ -191,6 +221,14 @@ class Scope:
             known = self._snapshots[key] = copy, value
         return known[1]
 
+    def claim(self, copy: TracedArray) -> TracedArray:
+        """A new copy of one of this scope's arrays, as the own of any body that is being recorded."""
+        running = current()
+        if running is not self and running is not None and running.backend._records and self.bit:
+            copy._take(running.adopt(copy))
+            copy._scope = running
+        return copy
+
     def adopt(self, array: Array) -> TracedArray:
         """A traced or ordinary array as an up-to-date traced array on this scope's backend."""
         if type(array) is not TracedArray:
@@ -198,7 +236,7 @@ class Scope:
         if array._sync()._scope.backend.engine == self.backend.engine:
             require_alive(array)
             return array
-        return self.wrap(value_for(self.backend, array))
+        return self.wrap(value_for(self.backend, array), self.body_bit if array._active else 0)
 
 
 def ambient(backend: Backend) -> Scope:
@@ -216,6 +254,40 @@ def innermost(values: Iterable[object]) -> Scope | None:
         if type(value) is TracedArray and (found is None or value._scope.bit > found.bit):
             found = value._scope
     return found
+
+
+def scope_for(args: Sequence[Array]) -> tuple[Scope | None, Any]:
+    """The scope in which to apply something to `args`, and them as up-to-date traced arrays on its backend.
+
+    That is the innermost of their scopes, or `None` if all are ordinary. A body that is being recorded also
+    takes the work on what it closes over, which must not happen unless the body runs.
+    """
+    scope, running = None, current()
+    settled = True
+    for arg in args:
+        if type(arg) is not TracedArray:
+            settled = False
+            continue
+        if arg._view is not None:
+            arg._sync()
+        if arg._scope is not scope:
+            if arg._scope is not running:
+                require_alive(arg)
+            if scope is not None and scope.backend is not arg._scope.backend:
+                settled = False
+            if scope is None or arg._scope.bit > scope.bit:
+                scope = arg._scope
+    if scope is None:
+        return None, args
+    if scope is not running and scope.bit and running is not None and running.backend._records:
+        scope, settled = running, False
+    return scope, args if settled else [scope.adopt(arg) for arg in args]
+
+
+def recording() -> Scope | None:
+    """The running scope, if what happens in it is being recorded."""
+    running = current()
+    return running if running is not None and running.backend._records else None
 
 
 def enclosing(backend: Backend) -> Scope | None:
@@ -328,6 +400,8 @@ def value_for(backend: Backend, leaf: Array, *, copy: bool = False) -> Any:
             raise other_thread()
         if source.engine == backend.engine:
             return leaf._value
+        if backend._records:
+            return backend._capture(leaf)
         if leaf._active:
             raise _mixed_backends(repr(source.selector), backend)
         leaf = concrete(leaf, repr(backend.selector))

@@ -101,7 +101,7 @@ class TracedArray:
             self._sync()
         result = TracedArray(self._value, self._shape, self._dtype, self._scope, self._active)
         result._permuted = self._permuted
-        return result
+        return self._scope.claim(result)
 
     def _sync(self) -> TracedArray:
         """Catch up with writes to the array that this is a view of."""
@@ -112,9 +112,40 @@ class TracedArray:
             stale.append((array, view))
             array = view.parent
         for array, view in reversed(stale):
-            array._take(view.read(view.parent))
+            # A body that is being recorded must not put its symbols into an array that outlives it.
+            with view.parent._scope.resumed():
+                array._take(view.read(view.parent))
             view.seen = view.root._version
         return self
+
+
+# An attribute would let `f` tell a traced array from a real one, so other layers ask through these.
+
+
+def scope_of(array: TracedArray) -> Scope:
+    """The innermost call that a traced array belongs to."""
+    return array._sync()._scope
+
+
+def value_of(array: TracedArray) -> Any:
+    """The backend's value that a traced array holds now."""
+    return array._sync()._value
+
+
+def activity(array: TracedArray) -> int:
+    """One bit for each running differentiation that a traced array depends on."""
+    return array._sync()._active
+
+
+def form_of(array: TracedArray) -> Form:
+    """Whether a traced array stands for an array, a NumPy scalar or a Python number."""
+    return array._form
+
+
+def in_form(array: TracedArray, form: Form) -> TracedArray:
+    """A traced array that nothing else holds yet, now standing for that kind of object."""
+    array._form = form
+    return array
 
 
 @dataclass(slots=True, eq=False)

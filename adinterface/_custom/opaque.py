@@ -36,7 +36,7 @@ class Opaque(Primitive):
         super().__init__(name, lambda *args: result, numpy=self._compute)
         self._formula, self._result, self._transpose = formula, result, transpose
         self._arity = 0
-        rule(self, None)(self._cotangents)
+        rule(self, None)(self._pull)
 
     def __call__(self, *args: Array, **params: Any) -> Array:
         self._arity = len(args)
@@ -52,7 +52,7 @@ class Opaque(Primitive):
             return args[:-1], self._formula, self._transpose
         return args, *self._formula.derive(position)
 
-    def _cotangents(self, dy: Array, y: Spec, *args: Array, wanted: Sequence[int]) -> list[Array]:
+    def _pull(self, dy: Array, y: Spec, *args: Array, wanted: Sequence[int]) -> list[Array]:
         cotangents = []
         for position in wanted:
             point, push, pull = self._along(args, position)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._core import rules
 from adinterface._core.primitive import Primitive, define, rule, same_spec
 from adinterface._libraries import Array, DType, Shape, Spec, complex_dtype, real_dtype
 from adinterface._primitives.elementwise import conj
@@ -27,7 +28,8 @@ def _transform(name: str, abstract: Callable[..., Any], compute: Callable[..., A
 
         return compute(scipy.fft, x, **params)
 
-    return define(name, abstract, standard=standard, numpy=numpy, linear=True, batches=True)
+    depends = rules.mixing(lambda params: params["axes"] if "axes" in params else [params["axis"]])
+    return define(name, abstract, standard=standard, numpy=numpy, linear=True, batches=True, depends=depends)
 
 
 def _resized(shape: Shape, axis: int, size: int) -> Shape:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._core import rules
 from adinterface._core.primitive import define, rule, same_spec
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import cast
@@ -53,6 +54,7 @@ solve_triangular = define(
     numpy=_substitute,
     default=lambda a, b, lower: solve(triangle(a, lower), b),
     batches=True,
+    depends=rules.within_matrices,
 )
 """`solve`, reading one triangle of `a`."""
 
@@ -131,8 +133,10 @@ det = define_on_matrices("det", lambda a: (a.shape[:-2], a.dtype), lambda xp, a:
 def _cofactor(xp: Any, a: Array) -> Array:
     u, s, vh = xp.linalg.svd(a)
     ones = xp.ones_like(s[..., :1])
-    before = xp.cumulative_prod(xp.concat([ones, s[..., :-1]], axis=-1), axis=-1)
-    after = xp.cumulative_prod(xp.flip(xp.concat([s[..., 1:], ones], axis=-1), axis=-1), axis=-1)
+    # NumPy 2.0 and CuPy 14.0 have only the older name.
+    running_product = getattr(xp, "cumulative_prod", None) or xp.cumprod
+    before = running_product(xp.concat([ones, s[..., :-1]], axis=-1), axis=-1)
+    after = running_product(xp.flip(xp.concat([s[..., 1:], ones], axis=-1), axis=-1), axis=-1)
     scaled = u * (before * xp.flip(after, axis=-1))[..., None, :]
     return (xp.linalg.det(u) * xp.linalg.det(vh))[..., None, None] * xp.conj(scaled @ vh)
 

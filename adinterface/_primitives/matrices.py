@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._core import rules
 from adinterface._core.backend import Kernel
 from adinterface._core.primitive import Primitive, Rule, define, rule
 from adinterface._libraries import Array
@@ -77,7 +78,9 @@ def define_on_matrices(
         return functools.partial(compute, xp) if hasattr(xp, "linalg") else None
 
     numpy = _nan_on_failure(options.pop("numpy", functools.partial(compute, np)), abstract)
-    return define(name, abstract, standard=standard, numpy=numpy, batches=True, **options)
+    return define(
+        name, abstract, standard=standard, numpy=numpy, batches=True, depends=rules.within_matrices, **options
+    )
 
 
 def _nan_on_failure(function: Kernel, abstract: Callable[..., Any]) -> Kernel:

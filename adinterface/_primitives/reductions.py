@@ -6,11 +6,14 @@ argument's dtype.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from adinterface._core.primitive import Primitive, define, rule, same_spec
+from adinterface._core import rules
+from adinterface._core.primitive import Params, Primitive, define, rule, same_spec
+from adinterface._core.rules import Link
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import astype, broadcast_shape
 from adinterface._primitives.shapes import broadcast_to, flip, permute_dims
@@ -22,12 +25,18 @@ def reduced(x: Spec, axes: Shape) -> tuple[Shape, DType]:
     return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype
 
 
+_OVER_AXES = rules.with_params(axes=rules.next_axes)
+_ALONG_AXIS = rules.with_params(axis=rules.next_axis)
+_MIXES_AXES = rules.mixing(lambda params: params["axes"])
+
 sum = define(
     "sum",
     reduced,
     standard=lambda xp: lambda x, axes: xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True),
     numpy=lambda x, axes: np.add.reduce(x, axes, x.dtype, keepdims=True),
     linear=True,
+    batch=_OVER_AXES,
+    depends=_MIXES_AXES,
 )
 
 
@@ -37,6 +46,8 @@ def _extreme(name: str, ufunc: np.ufunc) -> Primitive:
         reduced,
         standard=lambda xp: lambda x, axes: getattr(xp, name)(x, axis=axes, keepdims=True),
         numpy=lambda x, axes: ufunc.reduce(x, axes, keepdims=True),
+        batch=_OVER_AXES,
+        depends=_MIXES_AXES,
     )
 
 
@@ -46,6 +57,7 @@ def _position_of_extreme(name: str) -> Primitive:
         lambda x, axis: (reduced(x, (axis,))[0], INDEX),
         standard=lambda xp: lambda x, axis: getattr(xp, name)(x, axis=axis, keepdims=True),
         differentiable=False,
+        batch=_ALONG_AXIS,
     )
 
 
@@ -54,12 +66,26 @@ min = _extreme("min", np.minimum)
 argmax = _position_of_extreme("argmax")
 argmin = _position_of_extreme("argmin")
 
+
+def _on_earlier(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
+    """Each element depends on itself, and at each scale, the second half of a block on its first half."""
+    axis, own = params["axis"], rules.labels(y.shape)
+    yield Link(0, own, own)
+    places = np.arange(y.shape[axis])
+    for level in range((y.shape[axis] - 1).bit_length() if own.size else 0):
+        blocks = own.take(places >> (level + 1), axis)
+        is_late = (places >> level & 1).reshape(-1, *(1,) * (len(y.shape) - axis - 1))
+        yield Link(0, blocks * (1 - is_late), blocks * is_late)
+
+
 cumulative_sum = define(
     "cumulative_sum",
     same_spec,
     standard=lambda xp: lambda x, axis: xp.cumulative_sum(x, axis=axis, dtype=x.dtype),
     numpy=lambda x, axis: np.add.accumulate(x, axis, x.dtype),
     linear=True,
+    batch=_ALONG_AXIS,
+    depends=_on_earlier,
 )
 
 argsort = define(
@@ -86,7 +112,37 @@ def _numpy_product(a: Array, b: Array) -> Any:
     return np.matmul(a.copy() if 0 in a.strides[-2:] else a, b.copy() if 0 in b.strides[-2:] else b)
 
 
-matmul = define("matmul", _product, standard=lambda xp: xp.matmul, numpy=_numpy_product)
+def _batched_product(
+    primitive: Primitive, args: Sequence[Array], batched: Sequence[bool], params: Params
+) -> Array:
+    """A batch of matrices times one matrix is a single large product."""
+    a, b = args
+    if a.ndim + b.ndim > 5:
+        return rules.broadcasting(primitive, args, batched, params)
+    size, (rows, inner), columns = rules.batch_size(args, batched), a.shape[-2:], b.shape[-1]
+    if batched[0]:
+        return matmul(a.reshape(size * rows, inner), b).reshape(size, rows, columns)
+    product = matmul(a, b.swapaxes(0, 1).reshape(inner, size * columns))
+    return product.reshape(rows, size, columns).swapaxes(0, 1)
+
+
+def _on_rows_and_columns(
+    primitive: Primitive, y: Spec, args: Sequence[Any], params: Params
+) -> Iterator[Link]:
+    for position, inner in enumerate((-1, -2)):
+        if args[position].shape[inner]:
+            own = rules.labels(args[position].shape, [inner])
+            yield Link(position, own, own)
+
+
+matmul = define(
+    "matmul",
+    _product,
+    standard=lambda xp: xp.matmul,
+    numpy=_numpy_product,
+    batch=_batched_product,
+    depends=_on_rows_and_columns,
+)
 """The product of arrays of two or more axes, whose leading axes broadcast."""
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import builtins
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from adinterface._core import rules
 from adinterface._core.backend import Kernel
-from adinterface._core.primitive import define, rule, same_spec
+from adinterface._core.primitive import Params, Primitive, define, rule, same_spec
+from adinterface._core.rules import Link
+from adinterface._core.traced import TracedArray, scope_of
 from adinterface._libraries import Array, DType, Shape, Spec
 
 
@@ -37,6 +40,9 @@ class Region:
         """A selection on one axis, and all of the others."""
         return cls([selection if i == axis else range(size) for i, size in enumerate(shape)])
 
+    def _batched(self, size: int) -> Region:
+        return Region((range(size), *self.axes))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Region) and self.axes == other.axes
 
@@ -51,12 +57,16 @@ def _with_shape(x: Spec, shape: Shape, **params: Any) -> tuple[Shape, DType]:
     return shape, x.dtype
 
 
-reshape = define(
+def _moves(name: str, abstract: Any, **options: Any) -> Primitive:
+    return define(name, abstract, linear=True, depends=rules.moving, **options)
+
+
+reshape = _moves(
     "reshape",
     _with_shape,
     standard=lambda xp: lambda x, shape: xp.reshape(x, shape),
     numpy=lambda x, shape: x.reshape(shape),
-    linear=True,
+    batch=rules.with_params(shape=rules.longer_shape),
 )
 
 
@@ -69,21 +79,31 @@ def _broadcast(x: Array, shape: Shape) -> Array:
     return result
 
 
-broadcast_to = define(
+def _broadcast_rows(primitive: Primitive, args: Sequence[Array], _: Sequence[bool], params: Params) -> Array:
+    (x,), shape = args, params["shape"]
+    return primitive(rules.aligned(x, len(shape)), shape=(len(x), *shape))
+
+
+broadcast_to = _moves(
     "broadcast_to",
     _with_shape,
     standard=lambda xp: lambda x, shape: xp.broadcast_to(x, shape),
     numpy=_broadcast,
-    linear=True,
+    batch=_broadcast_rows,
 )
-permute_dims = define(
+permute_dims = _moves(
     "permute_dims",
     lambda x, axes: (tuple(x.shape[axis] for axis in axes), x.dtype),
     standard=lambda xp: lambda x, axes: xp.permute_dims(x, axes),
     numpy=lambda x, axes: x.transpose(axes),
-    linear=True,
+    batch=rules.with_params(axes=lambda axes, size: (0, *rules.next_axes(axes, size))),
 )
-flip = define("flip", same_spec, standard=lambda xp: lambda x, axes: xp.flip(x, axis=axes), linear=True)
+flip = _moves(
+    "flip",
+    same_spec,
+    standard=lambda xp: lambda x, axes: xp.flip(x, axis=axes),
+    batch=rules.with_params(axes=rules.next_axes),
+)
 
 
 def _joined(*parts: Spec, axis: int) -> tuple[Shape, DType]:
@@ -91,15 +111,18 @@ def _joined(*parts: Spec, axis: int) -> tuple[Shape, DType]:
     return (*shape[:axis], sum(part.shape[axis] for part in parts), *shape[axis + 1 :]), parts[0].dtype
 
 
-concat = define(
-    "concat", _joined, standard=lambda xp: lambda *parts, axis: xp.concat(parts, axis=axis), linear=True
+concat = _moves(
+    "concat",
+    _joined,
+    standard=lambda xp: lambda *parts, axis: xp.concat(parts, axis=axis),
+    batch=rules.with_params(axis=rules.next_axis),
 )
 
-slice = define(
+slice = _moves(
     "slice",
     lambda x, region: (region.shape, x.dtype),
     standard=lambda xp: lambda x, region: x[region.key],
-    linear=True,
+    batch=rules.with_params(region=Region._batched),
 )
 """`x[region]`."""
 
@@ -123,15 +146,21 @@ def _update_by_selection(x: Array, part: Array, region: Region) -> Array:
     return np.where(positions >= 0, reshape(chosen, shape=x.shape), x)
 
 
-update = define("update", same_spec, numpy=_update, default=_update_by_selection, linear=True)
+update = _moves(
+    "update",
+    same_spec,
+    numpy=_update,
+    default=_update_by_selection,
+    batch=rules.with_params(region=Region._batched),
+)
 """A copy of `x` in which `region` holds `part`, which has the region's shape."""
 
-embed = define(
+embed = _moves(
     "embed",
     _with_shape,
     numpy=_embed,
     default=lambda x, region, shape: update(full(x, shape, 0), x, region=region),
-    linear=True,
+    batch=rules.with_params(region=Region._batched, shape=rules.longer_shape),
 )
 """Zeros of `shape` in which `region` holds `x`: the transpose of `slice`."""
 
@@ -140,12 +169,30 @@ def _take_kernel(xp: Any) -> Kernel:
     return lambda x, indices: x[indices]
 
 
-take = define(
+def _end_to_end(indices: Array, size: int) -> Array:
+    """A batch of indices into `size` rows each, as indices into the rows of the whole batch."""
+    return (indices + size * np.arange(len(indices))[:, None]).reshape(indices.size)
+
+
+def _merged(batch: Array) -> Array:
+    return reshape(batch, shape=(batch.shape[0] * batch.shape[1], *batch.shape[2:]))
+
+
+def _take_rows(primitive: Primitive, args: Sequence[Array], batched: Sequence[bool], params: Params) -> Array:
+    x, indices = args
+    if not batched[1]:
+        return take(x.swapaxes(0, 1), indices).swapaxes(0, 1)
+    table, rows = (_merged(x), _end_to_end(indices, x.shape[1])) if batched[0] else (x, _merged(indices))
+    taken = take(table, rows)
+    return reshape(taken, shape=indices.shape + taken.shape[1:])
+
+
+take = _moves(
     "take",
     lambda x, indices: (indices.shape + x.shape[1:], x.dtype),
     standard=_take_kernel,
     numpy=lambda x, indices: x.take(indices, axis=0),
-    linear=True,
+    batch=_take_rows,
 )
 """The rows of `x` at `indices`: one axis of int64, each from 0 to `len(x) - 1`."""
 
@@ -156,11 +203,31 @@ def _scatter_add(rows: Array, indices: Array, size: int) -> Array:
     return result
 
 
+def _scatter_rows(
+    primitive: Primitive, args: Sequence[Array], batched: Sequence[bool], params: Params
+) -> Array:
+    size = params["size"]
+    if not batched[1]:
+        return scatter_add(args[0].swapaxes(0, 1), args[1], size=size).swapaxes(0, 1)
+    rows, indices = rules.all_stacked(args, batched)
+    added = scatter_add(_merged(rows), _end_to_end(indices, size), size=len(rows) * size)
+    return reshape(added, shape=(len(rows), size, *rows.shape[2:]))
+
+
+def scattering(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
+    """The dependency rule for rows that are added at their indices."""
+    indices = args[1]
+    targets = rules.labels(y.shape, [0] if type(indices) is Spec else [])
+    yield Link(0, targets if type(indices) is Spec else targets[indices], targets)
+
+
 scatter_add = define(
     "scatter_add",
     lambda rows, indices, size: ((size, *rows.shape[1:]), rows.dtype),
     numpy=_scatter_add,
     linear=True,
+    batch=_scatter_rows,
+    depends=scattering,
 )
 """`size` rows of zeros, with each of `rows` added at its index: the transpose of `take`."""
 
@@ -171,19 +238,27 @@ def _last_position(indices: Array, size: int) -> Array:
     return result
 
 
+def _last_in_rows(primitive: Primitive, args: Sequence[Array], _: Sequence[bool], params: Params) -> Array:
+    (indices,), size = args, params["size"]
+    count, length = indices.shape
+    overall = last_position(_end_to_end(indices, size), size=count * size).reshape(count, size)
+    return np.maximum(overall - length * np.arange(count)[:, None], -1)
+
+
 last_position = define(
     "last_position",
     lambda indices, size: ((size,), indices.dtype),
     numpy=_last_position,
     differentiable=False,
+    batch=_last_in_rows,
 )
 """For each number below `size`, the last position where `indices` holds it, or -1."""
 
 
 def full(like: Array, shape: Shape, number: complex) -> Array:
     """A number in every element of `shape`, with the dtype and on the backend of `like`."""
-    scope = getattr(like, "_scope", None)
-    scalar = np.asarray(number, like.dtype) if scope is None else scope.scalar(number, like.dtype)
+    is_traced = type(like) is TracedArray
+    scalar = scope_of(like).scalar(number, like.dtype) if is_traced else np.asarray(number, like.dtype)
     return broadcast_to(scalar, shape=shape) if shape else scalar
 
 

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from adinterface._core import rules
 from adinterface._core.primitive import define, rule
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives import reductions, shapes
@@ -83,7 +84,13 @@ def _unfold_by_slices(x: Array, window: Shape, stride: Shape, dilation: Shape) -
 
 
 unfold = define(
-    "unfold", _unfolded, numpy=_unfold_by_strides, default=_unfold_by_slices, linear=True, batches=True
+    "unfold",
+    _unfolded,
+    numpy=_unfold_by_strides,
+    default=_unfold_by_slices,
+    linear=True,
+    batches=True,
+    depends=rules.moving,
 )
 """Every window of `x`: `(*lead, *spatial)` gives `(*lead, *window, *out)`. At least one window fits."""
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.errors import trace_error
-from adinterface._core.scope import innermost, require_alive, to_host
+from adinterface._core.scope import innermost, recording, require_alive, to_host
 from adinterface._core.traced import TracedArray, View
 from adinterface._frontend.array.operands import fresh, operand, to_dtype
 from adinterface._libraries import Array, Shape
@@ -151,6 +151,11 @@ def assign(target: Array, value: Any) -> None:
     new = fitted(value, target, target.shape)
     new = (innermost((target, new._sync())) or target._scope).adopt(new)
     root = root_of(target)
+    if (body := recording()) is not None and 0 < root._scope.bit < body.body_bit:
+        raise trace_error(
+            "A body of scan, while_loop, cond, vmap or checkpoint wrote into an array that it closes over",
+            "Carry the array in the state or the operands and return it, or write into a copy.",
+        )
     if _EXPORTS and any(source is root for _, source in list(_EXPORTS.values())):
         raise trace_error(
             "An array was written to while the result of np.asarray on it, which cannot follow, is held",

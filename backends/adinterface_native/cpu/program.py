@@ -13,7 +13,7 @@ from adinterface.extend import PRIMITIVES, Values
 from adinterface_native.compile.loops import Access, External, Loop, Product, Step, split_reduction
 from adinterface_native.compile.lowering import leading_dimension, lower
 from adinterface_native.compile.memory import plan_memory
-from adinterface_native.cpu import small_matrices, source
+from adinterface_native.cpu import prelude, small_matrices, source
 from adinterface_native.cpu.externals import external_kernel
 from adinterface_native.cpu.runtime import address, blas, runtime
 from adinterface_native.cpu.toolchain import build
@@ -107,7 +107,7 @@ class Program:
         if not distinct:
             return {}
         level = "-O2" if len(distinct) <= _MANY_KERNELS else "-O1"
-        library = self._library = build(source.translation_unit(distinct), [level, *source.libraries()])
+        library = self._library = build(source.translation_unit(distinct), [level, *prelude.libraries()])
         addresses = [address(library[f"k{number}"]) for number in range(len(distinct))]
         return {loop: addresses[number] for loop, number in zip(loops, chosen, strict=True)}
 

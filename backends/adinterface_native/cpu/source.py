@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import math
-import platform
 from collections.abc import Hashable, Sequence
-from importlib.resources import files
 
 import numpy as np
 
 from adinterface_native.compile.loops import Loop
 from adinterface_native.compile.scalars import (
-    BINARY_FUNCTIONS,
     COMBINERS,
     COSTLY,
     TYPES,
-    UNARY_FUNCTIONS,
     operation,
     position,
     statements,
 )
+from adinterface_native.cpu.prelude import prelude
 
 # A sum adds this many terms in its own precision before they go into a wider total, as NumPy's blocks do.
 _BLOCK = 128
@@ -207,32 +202,6 @@ class _Kernel:
         )
 
 
-@functools.cache
-def _vector_library() -> ctypes.CDLL | None:
-    """glibc's vectorised mathematics, where there is one."""
-    try:
-        return ctypes.CDLL("libmvec.so.1") if platform.machine() == "x86_64" else None
-    except OSError:
-        return None
-
-
-@functools.cache
-def _prelude() -> str:
-    lines = []
-    for name in sorted({*UNARY_FUNCTIONS, *BINARY_FUNCTIONS} - {"exp", "tanh"}):
-        count = 2 if name in BINARY_FUNCTIONS else 1
-        has_vector = hasattr(_vector_library(), f"_ZGVdN4{'v' * count}_{name}")
-        attributes = "__attribute__((const" + ', simd("notinbranch")' * has_vector + "))"
-        for kind, suffix in ("double", ""), ("float", "f"):
-            lines.append(f"{attributes} {kind} {name}{suffix}({', '.join([kind] * count)});")
-    return "\n".join([*lines, files(__package__).joinpath("prelude.h").read_text()])
-
-
-def libraries() -> list[str]:
-    """The linker's options for generated code."""
-    return ["-lm"] if _vector_library() is None else ["-lmvec", "-lm"]
-
-
 def translation_unit(kernels: Sequence[tuple[Loop, bool]]) -> str:
     """Kernels named `k0`, `k1` and so on, each from an ordered loop and whether threads share it."""
-    return "\n\n".join([_prelude(), *(_Kernel(*kernel).text(f"k{i}") for i, kernel in enumerate(kernels))])
+    return "\n\n".join([prelude(), *(_Kernel(*kernel).text(f"k{i}") for i, kernel in enumerate(kernels))])

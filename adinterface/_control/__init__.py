@@ -1,0 +1,1 @@
+"""Loops, branches, batching and checkpoints, as operations whose parameters are recorded functions."""

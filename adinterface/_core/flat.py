@@ -1,0 +1,35 @@
+"""The shared batching rules and the operations' pullbacks, for an engine that holds values and not arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from adinterface._core import transforms
+from adinterface._core.backend import Backend, Values, ValuesMap
+from adinterface._core.operation import Operation
+from adinterface._core.primitive import Params, Primitive
+from adinterface._core.scope import isolated
+
+
+def batch_values(
+    backend: Backend, operation: Primitive | Operation, args: Values, batched: Sequence[bool], params: Params
+) -> Values:
+    """The results for a batch: each has a new first axis, as the `batched` arguments have."""
+    scope = backend._ambient
+    with isolated():
+        return scope.values(transforms.batch_step(operation, scope.arrays(args), batched, params))
+
+
+def linearise_values(
+    backend: Backend, operation: Operation, args: Values, wanted: Sequence[int], params: Params
+) -> tuple[Values, ValuesMap]:
+    """`Operation.linearise`. A cotangent may be `None` for zero, both given and returned."""
+    scope = backend._ambient
+    with isolated():
+        results, pull = operation.linearise(scope.arrays(args), wanted, params)
+
+    def pull_values(cotangents: Values) -> Values:
+        with isolated():
+            return scope.values(pull(scope.arrays(cotangents)))
+
+    return scope.values(results), pull_values

@@ -1,0 +1,211 @@
+"""Tracing a body into a `Function`, on a backend whose values are symbols."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adinterface._core import transforms
+from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
+from adinterface._core.errors import NotConcreteError, trace_error
+from adinterface._core.function import Function, Step
+from adinterface._core.operation import Operation
+from adinterface._core.primitive import Params, Primitive
+from adinterface._core.scope import Scope, current, require_alive
+from adinterface._core.selectors import Selector
+from adinterface._core.traced import TracedArray
+from adinterface._libraries import NUMPY_SCALAR, Array, DType, Shape, Spec
+
+_NUMBERS = itertools.count()
+
+
+@dataclass(eq=False, slots=True)
+class _Application:
+    operation: Primitive | Operation
+    args: Values
+    params: Params
+    specs: Sequence[Spec]
+    number: int
+
+
+@dataclass(eq=False, slots=True)
+class Variable:
+    """A value that is not known yet: a result, a parameter, or with an `origin`, another backend's array.
+
+    A later one has a higher `number`, which is how a body tells what it made from what it captured.
+    """
+
+    shape: Shape
+    dtype: DType
+    number: int
+    application: _Application | None = None
+    position: int = 0
+    origin: TracedArray | None = None
+
+
+def parameters(specs: Sequence[Spec]) -> list[Variable]:
+    return [Variable(spec.shape, spec.dtype, next(_NUMBERS)) for spec in specs]
+
+
+def close_over(
+    run: Callable[[list[Variable]], Values], specs: Sequence[Spec]
+) -> tuple[Function, list[Variable]]:
+    """What `run` does to parameters like `specs`, and the older variables that follow them as its inputs."""
+    first = next(_NUMBERS)
+    inputs = parameters(specs)
+    outputs = run(inputs)
+    captured: list[Variable] = []
+    constants: list[Array] = []
+    applications: list[_Application] = []
+    seen, pending = set(map(id, inputs)), list(outputs)[::-1]
+    while pending:
+        if id(value := pending.pop()) in seen:
+            continue
+        seen.add(id(value))
+        if type(value) is not Variable:
+            constants.append(value)
+        elif value.number < first or value.origin is not None:
+            captured.append(value)
+        elif value.application is None:
+            raise trace_error("A traced array left the body that made it", "Return it from that body.")
+        elif id(value.application) not in seen:
+            seen.add(id(value.application))
+            applications.append(value.application)
+            pending += value.application.args
+    applications.sort(key=lambda application: application.number)
+    given = [*inputs, *captured, *constants]
+    slots = {id(value): slot for slot, value in enumerate(given)}
+    all_specs, steps = [Spec(value.shape, value.dtype) for value in given], []
+
+    def slot_of(value: Value) -> int:
+        slot = slots.get(id(value))
+        return slots[id(value.application)] + value.position if slot is None else slot
+
+    for application in applications:
+        start = slots[id(application)] = len(all_specs)
+        all_specs += application.specs
+        args, results = tuple(map(slot_of, application.args)), tuple(range(start, len(all_specs)))
+        steps.append(Step(application.operation, args, application.params, results))
+    arity = len(inputs) + len(captured)
+    body = Function(arity, all_specs, dict(enumerate(constants, arity)), steps, [*map(slot_of, outputs)])
+    return body, captured
+
+
+def _applied(
+    operation: Primitive | Operation, args: Values, params: Params, specs: Sequence[Spec]
+) -> list[Variable]:
+    application = _Application(operation, args, params, specs, next(_NUMBERS))
+    return [Variable(*spec, application.number, application, i) for i, spec in enumerate(specs)]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class _Recording(Selector):
+    name = "recording"
+
+    def __repr__(self) -> str:
+        return "a recorded body"
+
+
+class Recorder(Backend):
+    """A value is a `Variable` or a NumPy array. An operator inside a body is recorded by the shared rules."""
+
+    cotangents = "transpose"
+    _records = True
+
+    def asarray(self, array: Array) -> Value:
+        return array if type(array) is Variable else super().asarray(array)
+
+    def to_array(self, value: Value) -> Array:
+        if type(value) is Variable:
+            raise NotConcreteError("an array has no value while a body is being recorded")
+        return value
+
+    def kernel(self, primitive: Primitive) -> Kernel:
+        def note(*args: Value, **params: Any) -> Value:
+            if Variable not in map(type, args):
+                with np.errstate(all="ignore"):
+                    return np.asarray(primitive.numpy(*args, **params))
+            return _applied(primitive, args, params, [Spec(*primitive.abstract(*args, **params))])[0]
+
+        return note
+
+    def _operation(self, operation: Operation) -> Kernel:
+        return lambda *args, **params: _applied(
+            operation, args, params, operation.abstract(_specs(args), params)
+        )
+
+    def _capture(self, array: TracedArray) -> Value:
+        """Another backend's array as a value: its numbers if they are known and constant, else a symbol."""
+        scope, running = array._scope, current()
+        if scope.bit and not array._active and scope.backend.device == "cpu":
+            try:
+                return scope.backend.to_numpy(scope.backend.to_array(array._value))
+            except NotConcreteError:
+                pass
+        known: dict[Hashable, Variable] = {} if running is None else running.captures
+        if (key := (id(array._value), array._active)) not in known:
+            origin = TracedArray(array._value, array.shape, array.dtype, scope, array._active)
+            known[key] = Variable(array.shape, array.dtype, next(_NUMBERS), origin=origin)
+        return known[key]
+
+    def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
+        counts = []
+
+        def joined(watched: Values) -> Values:
+            outputs, aux = function(watched)
+            counts.extend([len(outputs), len(aux)])
+            return [*outputs, *aux]
+
+        body, captured = close_over(joined, _specs(inputs))
+        results, pull = transforms.linearise(
+            body, self._ambient.arrays([*inputs, *captured]), range(len(inputs))
+        )
+        values, rest = self._ambient.values(results), [None] * counts[1]
+        return (
+            values[: counts[0]],
+            values[counts[0] :],
+            lambda dy: self._ambient.values(pull(self._ambient.arrays(dy) + rest)),
+        )
+
+    def vmap(self, function: ValuesMap, batches: Values) -> Values:
+        body, captured = close_over(function, [Spec(batch.shape[1:], batch.dtype) for batch in batches])
+        batched = [True] * len(batches) + [False] * len(captured)
+        return self._ambient.values(
+            transforms.batch(body, self._ambient.arrays([*batches, *captured]), batched)
+        )
+
+
+def _specs(values: Values) -> list[Spec]:
+    return [Spec(value.shape, value.dtype) for value in values]
+
+
+RECORDER = Recorder(_Recording(), "cpu")
+
+
+def record(body: Callable[..., Sequence[Array]], specs: Sequence[Spec]) -> tuple[Function, list[TracedArray]]:
+    """`body(*arrays)` as a function of arrays like `specs`, and the traced arrays that it closes over.
+
+    Those are its last inputs. The body runs in a scope of its own, and must return any `checks` it leaves
+    there. If it needs a value, even where it catches the refusal, this raises `NotConcreteError`.
+    """
+    outer = current()
+    like = NUMPY_SCALAR if outer is None else outer.like
+    scope = Scope(RECORDER, like=like, differentiates=True, compiles=True, is_body=True)
+
+    def run(inputs: list[Variable]) -> Values:
+        with scope:
+            results = body(*[scope.wrap(variable, scope.bit) for variable in inputs])
+            if scope.obstacles:
+                raise NotConcreteError(scope.obstacles[0])
+            return [scope.adopt(result)._value for result in results]
+
+    function, captured = close_over(run, specs)
+    around = outer if outer is not None and outer.backend._records else RECORDER._ambient
+    arrays = [around.wrap(v, around.body_bit) if v.origin is None else v.origin for v in captured]
+    for array in arrays:
+        require_alive(array)
+    return function, arrays

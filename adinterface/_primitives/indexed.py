@@ -1,0 +1,197 @@
+"""Reads and writes at positions that are data, and their rules. An engine can make each cost only the part.
+
+Every position is int64 and in bounds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._core import rules
+from adinterface._core.primitive import Params, Primitive, define, rule, same_spec
+from adinterface._core.rules import Link
+from adinterface._libraries import Array, Shape, Spec
+from adinterface._primitives.reductions import INDEX, argsort
+from adinterface._primitives.shapes import (
+    Region,
+    concat,
+    full,
+    last_position,
+    reshape,
+    scatter_add,
+    scattering,
+    take,
+    update,
+)
+
+# Up to this many indices, comparing all pairs is cheaper than sorting.
+_FEW_INDICES = 64
+
+
+def _add_rows(x: Array, rows: Array, indices: Array) -> Array:
+    result = np.array(x)
+    np.add.at(result, indices, rows)
+    return result
+
+
+def _adding(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
+    own = rules.labels(y.shape)
+    yield Link(0, own, own)
+    yield from (link._replace(position=1) for link in scattering(primitive, y, args[1:], params))
+
+
+add_rows = define(
+    "add_rows",
+    same_spec,
+    numpy=_add_rows,
+    default=lambda x, rows, indices: x + scatter_add(rows, indices, size=x.shape[0]),
+    linear=True,
+    depends=_adding,
+)
+"""A copy of `x` with each of `rows` added at its index."""
+
+
+def _put_rows(x: Array, rows: Array, indices: Array) -> Array:
+    result = np.array(x)
+    result[indices] = rows
+    return result
+
+
+def _per_row(mask: Array, like: Array) -> Array:
+    return reshape(mask, shape=(len(mask),) + (1,) * (like.ndim - 1))
+
+
+def _put_by_selection(x: Array, rows: Array, indices: Array) -> Array:
+    if not rows.size:
+        return x
+    source = last_position(indices, size=x.shape[0])
+    return np.where(_per_row(source >= 0, x), take(rows, np.maximum(source, 0)), x)
+
+
+put_rows = define(
+    "put_rows", same_spec, numpy=_put_rows, default=_put_by_selection, linear=True, depends=rules.moving
+)
+"""A copy of `x` with each of `rows` at its index. Among repeated indices the last wins."""
+
+
+def _shifted(region: Region, axes: Shape, offsets: Sequence[Array]) -> Region:
+    spans = list(region.axes)
+    for axis, offset in zip(axes, map(int, offsets), strict=True):
+        span = spans[axis]
+        is_range = isinstance(span, range)
+        spans[axis] = range(span.start + offset, span.stop + offset, span.step) if is_range else span + offset  # type: ignore[union-attr,operator]
+    return Region(spans)
+
+
+def _flat_positions(shape: Shape, region: Region, axes: Shape, offsets: Sequence[Array]) -> Array:
+    """Where the elements of a shifted region stand in the flattened array."""
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    grids = np.ix_(*(np.atleast_1d(np.asarray(span, INDEX)) for span in region.axes))
+    positions: Array = np.ravel(
+        sum((g * stride for g, stride in zip(grids, strides, strict=True)), INDEX.type(0))
+    )
+    for axis, offset in zip(axes, offsets, strict=True):
+        positions = positions + offset * strides[axis]
+    return positions
+
+
+def _slice_by_taking(x: Array, *offsets: Array, region: Region, axes: Shape) -> Array:
+    positions = _flat_positions(x.shape, region, axes, offsets)
+    return reshape(take(reshape(x, shape=(x.size,)), positions), shape=region.shape)
+
+
+def _update_by_putting(x: Array, part: Array, *offsets: Array, region: Region, axes: Shape) -> Array:
+    positions = _flat_positions(x.shape, region, axes, offsets)
+    return reshape(
+        put_rows(reshape(x, shape=(x.size,)), reshape(part, shape=(part.size,)), positions), shape=x.shape
+    )
+
+
+def _with_shared_offsets(count: int) -> rules.BatchRule:
+    """The batching rule of a primitive with `count` arrays before its offsets, if those do not vary."""
+
+    def batch(primitive: Primitive, args: Sequence[Array], batched: Sequence[bool], params: Params) -> Any:
+        if any(batched[count:]):
+            return None
+        size = rules.batch_size(args, batched)
+        arrays = rules.all_stacked(args[:count], batched[:count])
+        region, axes = params["region"]._batched(size), rules.next_axes(params["axes"], size)
+        return primitive(*arrays, *args[count:], region=region, axes=axes)
+
+    return batch
+
+
+slice_at = define(
+    "slice_at",
+    lambda x, *offsets, region, axes: (region.shape, x.dtype),
+    numpy=lambda x, *offsets, region, axes: x[_shifted(region, axes, offsets).key],
+    default=_slice_by_taking,
+    linear=True,
+    batch=_with_shared_offsets(1),
+    depends=rules.moving,
+)
+"""`slice`, with `region` moved along each of `axes` by its offset, which is a scalar."""
+
+update_at = define(
+    "update_at",
+    same_spec,
+    numpy=lambda x, part, *offsets, region, axes: update.numpy(x, part, _shifted(region, axes, offsets)),
+    default=_update_by_putting,
+    linear=True,
+    batch=_with_shared_offsets(2),
+    depends=rules.moving,
+)
+"""`update`, with `region` moved along each of `axes` by its offset, which is a scalar."""
+
+
+@rule(add_rows, 0)
+def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Spec) -> Array:
+    return dy
+
+
+@rule(add_rows, 1)
+def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
+    return take(dy, indices)
+
+
+def _is_last(indices: Array, size: int) -> Array:
+    """Whether no later index is the same, at a cost that does not grow with `size` beyond the indices'."""
+    count = len(indices)
+    if count <= _FEW_INDICES:
+        return ~np.any((indices[:, None] == indices) & ~np.tri(count, dtype=bool), axis=1)
+    if size <= 16 * count:
+        return take(last_position(indices, size=size), indices) == np.arange(count)
+    order = argsort(indices)
+    ordered = take(indices, order)
+    ends = concat(ordered[1:] != ordered[:-1], np.ones(1, bool), axis=0)
+    return scatter_add(ends.astype(INDEX), order, size=count) > 0
+
+
+@rule(put_rows, 0)
+def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
+    return put_rows(dy, full(dy, rows.shape, 0), indices)
+
+
+@rule(put_rows, 1)
+def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
+    taken = take(dy, indices)
+    return taken if len(indices) < 2 else np.where(_per_row(_is_last(indices, x.shape[0]), taken), taken, 0)
+
+
+@rule(slice_at)
+def _(dy: Array, y: Spec, x: Spec, *offsets: Array, region: Region, axes: Shape) -> Array:
+    return update_at(full(dy, x.shape, 0), dy, *offsets, region=region, axes=axes)
+
+
+@rule(update_at, 0)
+def _(dy: Array, y: Spec, x: Spec, part: Spec, *offsets: Array, region: Region, axes: Shape) -> Array:
+    return update_at(dy, full(dy, region.shape, 0), *offsets, region=region, axes=axes)
+
+
+@rule(update_at, 1)
+def _(dy: Array, y: Spec, x: Spec, part: Spec, *offsets: Array, region: Region, axes: Shape) -> Array:
+    return slice_at(dy, *offsets, region=region, axes=axes)
