@@ -1,0 +1,145 @@
+"""Which of SciPy's functions have a traced form, and how a call reaches it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.dispatch import no_rule, on_host, unsupported
+from adinterface._frontend.array.operands import NUMBERS
+from adinterface.numpy._forwarding import portable_scope
+
+_T = TypeVar("_T")
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class Rule(NamedTuple):
+    """The traced form of a function. See `implements`."""
+
+    function: Callable[..., Any]
+    always: bool
+
+
+RULES: dict[str, Rule] = {}
+"""By a name such as `linalg.expm`. A module's entries appear when it is imported."""
+
+REPLACEMENTS: dict[str, Any] = {}
+"""Classes and other objects that stand in for SciPy's, by the same kind of name."""
+
+
+class NoRule(Exception):
+    """Raised by a rule, with words that finish "cannot be differentiated with", such as `"method='x'"`."""
+
+
+class Composite:
+    """The base of an object, such as a sparse matrix, that holds traced arrays and counts as one."""
+
+
+def implements(*names: str, always: bool = False) -> Callable[[_F], _F]:
+    """Declare a function as the traced form of some of SciPy's, named like `linalg.expm`.
+
+    It has SciPy's parameter names, and leaves out those that it does not support. It is called if an argument
+    holds a traced array. With `always` it is called whenever portable code runs, since a callable may close
+    over one. It returns `NotImplemented` to leave the call to SciPy.
+    """
+
+    def declare(function: _F) -> _F:
+        RULES.update(dict.fromkeys(names, Rule(function, always)))
+        return function
+
+    return declare
+
+
+def replaces(name: str) -> Callable[[_T], _T]:
+    """Declare an object, usually a subclass of SciPy's class, as what that name gives."""
+
+    def declare(replacement: _T) -> _T:
+        REPLACEMENTS[name] = replacement
+        return replacement
+
+    return declare
+
+
+def is_traced(value: object) -> bool:
+    """Whether a value is a traced array, or holds one in lists, tuples, dicts and object arrays."""
+    cls = type(value)
+    if cls is TracedArray or issubclass(cls, Composite):
+        return True
+    items: Any = value
+    if cls is np.ndarray:
+        return items.dtype.kind == "O" and any(map(is_traced, items.flat))
+    if issubclass(cls, dict):
+        items = items.values()
+    elif not issubclass(cls, list | tuple):
+        return False
+    return not NUMBERS.issuperset(map(type, items)) and any(map(is_traced, items))
+
+
+def _changes_nothing(key: str, value: object, default: object) -> bool:
+    if key in ("check_finite", "workers") or key.startswith("overwrite_"):
+        return True
+    return value is default or (type(value) in (*NUMBERS, str) and value == default)
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _arguments(
+    original: Callable[..., Any], rule: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """A call of SciPy's function, as a call of a rule that may lack some of its parameters."""
+    theirs, ours = _signature(original), _signature(rule).parameters
+    theirs.bind(*args, **keywords)
+    kinds = [parameter.kind for parameter in theirs.parameters.values()]
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        skipped = kinds.count(inspect.Parameter.POSITIONAL_ONLY)
+        named = zip(list(theirs.parameters)[skipped:], args[skipped:], strict=False)
+        args, keywords = args[:skipped], {**dict(named), **keywords}
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in ours.values()):
+        return args, dict(keywords)
+    for key in keywords.keys() - ours.keys():
+        if not _changes_nothing(key, keywords[key], getattr(theirs.parameters.get(key), "default", None)):
+            raise NoRule(f"{key}=")
+    return args, {key: value for key, value in keywords.items() if key in ours}
+
+
+def call(
+    name: str,
+    original: Callable[..., Any],
+    rule: Callable[..., Any] | None,
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+) -> Any:
+    """Serve a call by its rule. Failing that SciPy serves it, provided that no derivative is at stake."""
+    name = f"scipy.{name}"
+    error = functools.partial(no_rule, name)
+    if rule is not None:
+        try:
+            given, named = _arguments(original, rule, args, keywords)
+            if (result := rule(*given, **named)) is not NotImplemented:
+                return result
+        except NoRule as problem:
+            error = functools.partial(unsupported, name, str(problem))
+    if any(issubclass(type(value), Composite) for value in (*args, *keywords.values())):
+        raise error()
+    return on_host(original, args, keywords, name, error)
+
+
+def twin(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that is `original` unless a traced array is involved."""
+    rule, always = RULES.get(name, (None, False))
+
+    @functools.wraps(original)
+    def function(*args: Any, **keywords: Any) -> Any:
+        if is_traced(args) or is_traced(keywords) or (always and portable_scope() is not None):
+            return call(name, original, rule, args, keywords)
+        return original(*args, **keywords)
+
+    # By these, pickle finds it.
+    function.__module__, _, function.__qualname__ = f"adinterface.scipy.{name}".rpartition(".")
+    return function
