@@ -128,8 +128,8 @@ class Scope:
     def like_of(self, array: Array) -> Like:
         """The kind of object that a traced array or a tracer stands for."""
         for scope in self.chain():
-            if (known := scope._likes.get(id(array))) is not None:
-                return known[1]
+            if (noted := scope._likes.get(id(array))) is not None:
+                return noted[1]
         if type(array) is TracedArray and not array.shape and self.like.library is NUMPY:
             if array._form == "number":
                 return NUMBER
@@ -214,12 +214,12 @@ class Scope:
     def _stored_once(self, array: Array, library: Library, dtype: DType | None) -> Any:
         require_untraced(array, library, self.backend)
         key = library.address(array), dtype
-        known = self._snapshots.get(key)
-        if known is None or not library.same(known[0], array):
+        stored = self._snapshots.get(key)
+        if stored is None or not library.same(stored[0], array):
             copy = library.snapshot(array)
             value = self.backend.constant(copy if dtype is None else copy.astype(dtype, copy=False))
-            known = self._snapshots[key] = copy, value
-        return known[1]
+            stored = self._snapshots[key] = copy, value
+        return stored[1]
 
     def claim(self, copy: TracedArray) -> TracedArray:
         """A new copy of one of this scope's arrays, as the own of any body that is being recorded."""
@@ -384,6 +384,15 @@ def concrete(array: TracedArray, need: str) -> Array:
         # Noted apart from the exception, which NumPy or the user's code may swallow.
         scope.obstacles.append(obstacle)
         raise NotConcreteError(f"{obstacle}, and they are not known during compilation.") from None
+
+
+def known(array: TracedArray) -> Array | None:
+    """The values of a traced array, if they can be read, for a caller that can do without them."""
+    require_alive(array._sync())
+    try:
+        return array._scope.backend.to_array(array._value)
+    except NotConcreteError:
+        return None
 
 
 def to_host(array: TracedArray, need: str) -> Array:

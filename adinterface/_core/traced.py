@@ -17,6 +17,8 @@ from adinterface._libraries import Array, DType, Form, Shape
 if TYPE_CHECKING:
     from adinterface._core.scope import Scope
 
+_DEPTH = operator.attrgetter("bit")
+
 
 def _read_only(name: str, remedy: str) -> Any:
     def refuse(array: object, value: object) -> None:
@@ -113,7 +115,7 @@ class TracedArray:
             array = view.parent
         for array, view in reversed(stale):
             # A body that is being recorded must not put its symbols into an array that outlives it.
-            with view.parent._scope.resumed():
+            with max(view.parent._scope, array._scope, key=_DEPTH).resumed():
                 array._take(view.read(view.parent))
             view.seen = view.root._version
         return self
@@ -156,6 +158,7 @@ class View:
     parent's value after the view is set to `value`; it is `None` for a read-only view. A view is not
     `certain` when NumPy would have made a view or a copy depending on a memory layout that is not known.
     A write to such a view makes it `severed`: it lives on alone, and its root can no longer be used.
+    `outline` stands in for a `read` that holds traced indices, where only the strides are wanted.
     """
 
     parent: TracedArray
@@ -164,6 +167,7 @@ class View:
     write: Callable[[Array, Array], Array] | None
     seen: int
     certain: bool = True
+    outline: Callable[[Array], Array] | None = None
     layout: Array = None
     severed: bool = False
 

@@ -5,8 +5,9 @@ import pytest
 
 import adinterface as ad
 import adinterface.numpy as anp
+from adinterface._frontend.array import indexing
 from frontend.programs import random_key
-from support import assert_close
+from support import assert_close, numerical_gradient
 
 X = np.arange(24.0).reshape(2, 3, 4)
 
@@ -30,13 +31,20 @@ def assert_as_numpy(f, x=X, note=""):
 def traced(key):
     if isinstance(key, tuple):
         return tuple(map(traced, key))
+    if type(key) is int:
+        return anp.asarray(key)[()]
     return anp.asarray(key) if isinstance(key, np.ndarray) else key
 
 
+@pytest.mark.parametrize("addresses_whole", [False, True])
 @pytest.mark.parametrize("convert", [lambda key: key, traced], ids=["plain", "traced"])
-def test_random_keys(convert):
-    rng = np.random.default_rng(0)
-    for _ in range(700):
+def test_random_keys(convert, addresses_whole, monkeypatch):
+    if addresses_whole:
+        monkeypatch.setattr(indexing, "_SMALL_PART", 1e-9)
+    # As under compilation, where no integer can be read.
+    monkeypatch.setattr(indexing, "known", lambda array: None)
+    rng = np.random.default_rng(addresses_whole)
+    for _ in range(400):
         # One in five is made for another shape, so that errors are compared too.
         key = random_key(rng, X.shape if rng.random() < 0.8 else (3, 3, 5, 2))
 
@@ -71,6 +79,9 @@ r = x[np.uint8(1), np.array([2], np.uint8)]
 r = x[range(2)]
 r = x[(0, 1), (1, 2)]
 r = x[np.argmax(x[:, 0, 0])]
+r = x[np.argmax(x[:, 0, 0])]; r += 1
+r = x[np.argmax(x[:, 0, 0])[...]]; r += 1
+r = x[np.array(1)]; r += 1
 r = x[: np.argmax(x[0, 0])]
 r = x[x > 5]
 r = x[x[..., 0] > 5]
@@ -208,6 +219,60 @@ def test_masks_and_labels_compile(run):
 
     x = np.array([[1.0, -1.0], [2.0, 3.0]])
     assert_close(run(ad.gradient, f, x, np.array([1, -1])), [[1, 0], [21, 20]])
+
+
+def test_a_traced_integer_gives_a_view(run):
+    def f(x):
+        a = np.zeros_like(x, shape=(2, 2))
+        row = a[np.argmax(x)]
+        row += x
+        column = a[::-1, np.argmin(x) - 2].reshape(2, 1)
+        a[1, 0] *= 3
+        return a.sum() + column[0, 0]
+
+    value, slope = run(ad.value_and_gradient, f, np.array([1.0, 2.0]))
+    assert_close(value, 8)
+    assert_close(slope, [6, 1])
+
+
+def test_a_write_through_the_row_that_a_constant_names(run):
+    def f(x, rows):
+        a = np.zeros_like(x, shape=(2, 2))
+        for e in range(2):
+            a[rows[e]][e] += x[e]
+        return np.sum(a * a)
+
+    value, slope = run(ad.value_and_gradient, f, np.array([1.0, 2.0]), np.array([1, 0]))
+    assert_close(value, 5)
+    assert_close(slope, [2, 4])
+
+
+def test_a_traced_integer_out_of_bounds_raises_after_preparing(engine):
+    x = np.ones((2, 3))
+    prepared = ad.prepare(ad.gradient, lambda x, i: x[:, i[0]].sum(), engine, x, np.array([1]))
+    assert_close(prepared(x, np.array([-1])), [[0, 0, 1]] * 2)
+    with pytest.raises(IndexError, match="index 3 is out of bounds for axis 1"):
+        prepared(x, np.array([3]))
+
+
+def test_a_small_part_of_later_axes_is_read_and_written(run):
+    def f(x, columns):
+        y = x.copy()
+        y[1:3, columns] = x[::-2, columns[0], None][:2] ** 2
+        np.add.at(y, (slice(2), columns), x[3, columns])
+        return np.sum(y[:3, columns] ** 2)
+
+    x, columns = np.random.default_rng(0).normal(size=(5, 20)), np.array([7, -1, 7])
+    assert_close(run(ad.gradient, f, x, columns), numerical_gradient(lambda x: f(x, columns), x))
+
+
+def test_a_traced_slice_bound_names_the_remedy():
+    def f(x, i):
+        return x[i[0] : i[0] + 2].sum()
+
+    with pytest.warns(ad.PerformanceWarning, match=r"i \+ np.arange\(n\)"):
+        prepared = ad.prepare(ad.gradient, f, ad.AutoNumPy(), np.ones(3), np.array([1]))
+    assert_close(prepared(np.ones(3), np.array([0])), [1, 1, 0])
 
 
 def test_bincount_outgrows_the_length_it_was_compiled_for(engine):

@@ -6,17 +6,17 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.checks import check
-from adinterface._core.scope import to_host
-from adinterface._core.traced import TracedArray
-from adinterface._frontend.array.axes import permute, unpermute
+from adinterface._core.scope import known, to_host
+from adinterface._core.traced import TracedArray, form_of, in_form
+from adinterface._frontend.array.axes import flat, permute, unpermute
 from adinterface._frontend.array.operands import as_array, fresh
-from adinterface._frontend.array.views import assign, fitted, view, with_shape
+from adinterface._frontend.array.views import assign, fitted, of_unknown_layout, view, with_shape
 from adinterface._libraries import Array, Shape
 from adinterface._primitives.reductions import INDEX
 
@@ -24,18 +24,27 @@ _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays "
     "are valid indices"
 )
+# Index arrays address the whole array when that is this many times larger than what they select.
+_SMALL_PART = 8
 
 
 class _Basic(NamedTuple):
-    """A basic index: select a region, reverse some axes, then insert new ones."""
+    """A basic index: select a region, reverse some axes, then insert new ones.
+
+    Traced integers are `offsets` of the region along the axes `moved`.
+    """
 
     region: p.Region | None
     flipped: Shape
     selected: Shape
     shape: Shape
+    moved: Shape = ()
+    offsets: tuple[Array, ...] = ()
 
     def read(self, x: Array) -> Array:
-        if self.region is not None:
+        if self.offsets:
+            x = p.slice_at(x, *self.offsets, region=self.region, axes=self.moved)
+        elif self.region is not None:
             x = p.slice(x, region=self.region)
         if self.flipped:
             x = p.flip(x, axes=self.flipped)
@@ -47,51 +56,42 @@ class _Basic(NamedTuple):
         part = with_shape(part, self.selected)
         if self.flipped:
             part = p.flip(part, axes=self.flipped)
+        if self.offsets:
+            return p.update_at(x, part, *self.offsets, region=self.region, axes=self.moved)
         return part if self.region is None else p.update(x, part, region=self.region)
 
 
 class _Advanced(NamedTuple):
-    """Index arrays, as one list of rows of an array whose indexed axes are moved to the front and merged.
+    """Index arrays, as `rows` of a table: the array with its axes in `order`, and the first `merged` as one.
 
-    `shape` is that of the broadcast index arrays, and `position` is where NumPy puts it in the result.
+    The rows that are taken fill `shape`, which is that of the broadcast index arrays followed by the other
+    axes. `placed` is the order in which NumPy's result has those.
     """
 
-    axes: Shape
+    order: Shape
+    merged: int
     rows: Array
     shape: Shape
-    position: int
-
-    def _order(self, x: Array) -> Shape:
-        return self.axes + tuple(axis for axis in range(x.ndim) if axis not in self.axes)
+    placed: Shape
 
     def table(self, x: Array) -> Array:
-        moved = permute(x, self._order(x))
-        count = len(self.axes)
-        return with_shape(moved, (math.prod(moved.shape[:count]), *moved.shape[count:]))
-
-    def from_table(self, table: Array, x: Array) -> Array:
-        order = self._order(x)
-        return unpermute(with_shape(table, tuple(x.shape[axis] for axis in order)), order)
-
-    def _result_order(self, rest: int) -> Shape:
-        count = len(self.shape)
-        before = count + self.position
-        return (*range(count, before), *range(count), *range(before, count + rest))
+        moved = permute(x, self.order)
+        return with_shape(moved, (math.prod(moved.shape[: self.merged]), *moved.shape[self.merged :]))
 
     def read(self, x: Array) -> Array:
+        return permute(with_shape(p.take(self.table(x), self.rows), self.shape), self.placed)
+
+    def write(self, scatter: p.Primitive, x: Array, value: Any) -> Array:
+        part = fitted(value, x, tuple(self.shape[axis] for axis in self.placed))
+        if not part.size:
+            return x
         table = self.table(x)
-        taken = with_shape(p.take(table, self.rows), self.shape + table.shape[1:])
-        return permute(taken, self._result_order(table.ndim - 1))
-
-    def rows_of(self, value: Any, table: Array) -> Array:
-        """A value to be written, with one row for each index."""
-        order = self._result_order(table.ndim - 1)
-        full = self.shape + table.shape[1:]
-        part = fitted(value, table, tuple(full[axis] for axis in order))
-        return with_shape(unpermute(part, order), self.rows.shape + table.shape[1:])
+        rows = with_shape(unpermute(part, self.placed), self.rows.shape + table.shape[1:])
+        table = scatter(table, rows, self.rows)
+        return unpermute(with_shape(table, tuple(x.shape[axis] for axis in self.order)), self.order)
 
 
-_Parsed: TypeAlias = tuple[_Basic, _Advanced | None, bool]
+_Parsed: TypeAlias = tuple[_Basic, _Advanced | None, Literal["scalar", "view", "copy"]]
 _BOUNDS = frozenset({int, type(None)})
 
 
@@ -99,17 +99,28 @@ def _out_of_bounds(index: object, axis: int, size: int) -> IndexError:
     return IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
 
 
+def _bound(bound: Any) -> Any:
+    if type(bound) is not TracedArray or bound.shape or bound.dtype.kind not in "iu":
+        return bound
+    need = "A slice's bound (for a window, index with i + np.arange(n); for a growing part, use a mask)"
+    return int(to_host(bound, need))
+
+
 def _item(item: Any) -> Any:
     """One item of an index, as an int, a slice, `None`, `...`, or an integer or boolean array."""
-    if type(item) is int or type(item) is slice or item is None or item is Ellipsis:
+    if type(item) is int or item is None or item is Ellipsis:
         return item
-    if isinstance(item, np.integer):
-        return int(item)
-    if isinstance(item, float | str | np.floating):
-        raise IndexError(_INVALID)
-    if hasattr(item, "__index__") and not hasattr(item, "shape") and not isinstance(item, bool):
-        return operator.index(item)
+    if type(item) is slice:
+        return slice(*map(_bound, (item.start, item.stop, item.step)))
+    if type(item) is not TracedArray:
+        if isinstance(item, float | str | np.floating):
+            raise IndexError(_INVALID)
+        if hasattr(item, "__index__") and not hasattr(item, "shape") and not isinstance(item, bool):
+            return operator.index(item)
     array = as_array(item)
+    if not array.shape and array.dtype.kind in "iu":
+        number = known(array) if type(array) is TracedArray else array
+        return array if number is None else int(number)
     if array.dtype.kind not in "biu":
         if not (isinstance(item, list | tuple) and array.size == 0):
             raise IndexError("arrays used as indices must be of integer (or boolean) type")
@@ -118,7 +129,7 @@ def _item(item: Any) -> Any:
 
 
 def _is_array(item: Any) -> bool:
-    return hasattr(item, "shape")
+    return type(item) is TracedArray or isinstance(item, np.ndarray | np.generic)
 
 
 def _axes_used(item: Any) -> int:
@@ -156,7 +167,7 @@ def in_bounds(index: Array, axis: int, size: int) -> Array:
 
 
 def _parse(shape: Shape, key: Any) -> _Parsed:
-    """An index as a basic part, then an advanced part; and whether it gives a scalar."""
+    """An index as a basic part, then an advanced part; and what it gives."""
     items: list[Any] = []
     for item in key if type(key) is tuple else (key,):
         if type(item) is slice:
@@ -176,7 +187,8 @@ def _parse_basic(shape: Shape, *items: Any) -> _Parsed:
 
 
 def _parse_anew(shape: Shape, key: Any) -> _Parsed:
-    items = [_item(item) for item in key] if isinstance(key, tuple) else [_item(key)]
+    given = key if isinstance(key, tuple) else (key,)
+    items = [_item(item) for item in given]
     used = sum(map(_axes_used, items))
     ellipses = sum(item is Ellipsis for item in items)
     if ellipses > 1:
@@ -189,6 +201,9 @@ def _parse_anew(shape: Shape, key: Any) -> _Parsed:
     flipped: list[int] = []
     result: list[int] = []
     arrays: list[tuple[int, Array]] = []
+    offsets: dict[int, Array] = {}
+    # For each axis of `result`, the axis that it runs along and its step; (-1, 0) for a new one.
+    courses: list[tuple[int, int]] = []
     kept = 0
     # Where each integer or array stands, among the items and in the result.
     picks: list[tuple[int, int]] = []
@@ -196,6 +211,11 @@ def _parse_anew(shape: Shape, key: Any) -> _Parsed:
         axis = len(selection)
         if item is None:
             result.append(1)
+            courses.append((-1, 0))
+        elif type(item) is TracedArray and not item.shape and item.dtype.kind != "b":
+            picks.append((number, len(result)))
+            selection.append(0)
+            offsets[axis] = in_bounds(item, axis, shape[axis])
         elif type(item) is int:
             if not -shape[axis] <= item < shape[axis]:
                 raise _out_of_bounds(item, axis, shape[axis])
@@ -209,6 +229,7 @@ def _parse_anew(shape: Shape, key: Any) -> _Parsed:
             first = min(span[0], span[-1]) if span else 0
             selection.append(range(first, first + (len(span) - 1) * step + 1, step))
             result.append(len(span))
+            courses.append((axis, span.step if len(span) > 1 else 1))
             kept += 1
         else:
             count = len(shape) - used if item is Ellipsis else _axes_used(item)
@@ -220,15 +241,34 @@ def _parse_anew(shape: Shape, key: Any) -> _Parsed:
                 )
                 arrays += enumerate(indices, len(result))
                 result += [1] * (not count)
+                courses += [(-1, 0)] * (not count)
             selection += map(range, shape[axis : axis + count])
             result += shape[axis : axis + count]
+            courses += ((i, 1) for i in range(axis, axis + count))
             kept += count
     region = p.Region(selection)
-    basic = _Basic(None if region.shape == shape else region, tuple(flipped), region.shape, tuple(result))
+    basic = _Basic(
+        None if region.shape == shape else region,
+        tuple(flipped),
+        region.shape,
+        tuple(result),
+        tuple(offsets),
+        tuple(offsets.values()),
+    )
     if not arrays:
-        return basic, None, not result and not ellipses
+        # An array of no axes selects as an integer does, but NumPy copies the result.
+        copies = any(
+            form_of(i) == "array" if type(i) is TracedArray else type(i) is np.ndarray for i in given
+        )
+        return basic, None, "scalar" if not result and not ellipses else "copy" if copies else "view"
     adjacent = picks[-1][0] - picks[0][0] == len(picks) - 1
-    return basic, _merge(arrays, basic.shape, picks[0][1] if adjacent else 0), False
+    advanced = _merge(arrays, basic.shape, picks[0][1] if adjacent else 0)
+    is_direct = basic.region is None and not flipped and advanced.order == tuple(range(len(result)))
+    if is_direct or not 0 < _SMALL_PART * math.prod(advanced.shape) < math.prod(shape):
+        return basic, advanced, "copy"
+    rows, count = _rows_in_whole(shape, region, basic, courses, dict(arrays))
+    whole = advanced._replace(order=tuple(range(len(shape))), merged=count, rows=rows)
+    return _Basic(None, (), shape, shape), whole, "copy"
 
 
 def _merge(arrays: list[tuple[int, Array]], shape: Shape, position: int) -> _Advanced:
@@ -243,27 +283,54 @@ def _merge(arrays: list[tuple[int, Array]], shape: Shape, position: int) -> _Adv
     rows = arrays[0][1]
     for axis, index in arrays[1:]:
         rows = rows * shape[axis] + index
-    return _Advanced(
-        tuple(axis for axis, _ in arrays), with_shape(rows, (math.prod(common),)), common, position
-    )
+    axes = tuple(axis for axis, _ in arrays)
+    others = tuple(axis for axis in range(len(shape)) if axis not in axes)
+    rank, before = len(common), len(common) + position
+    placed = (*range(rank, before), *range(rank), *range(before, rank + len(others)))
+    return _Advanced(axes + others, len(axes), flat(rows), common + tuple(shape[i] for i in others), placed)
+
+
+def _rows_in_whole(
+    shape: Shape, region: p.Region, basic: _Basic, courses: list[tuple[int, int]], arrays: dict[int, Array]
+) -> tuple[Array, int]:
+    """The selection as rows of the array itself, so that nothing else is moved; and how many axes merge."""
+    whole = {axis for i, (axis, step) in enumerate(courses) if i not in arrays and step == 1}
+    count = len(shape)
+    while count - 1 in whole and region.axes[count - 1] == range(shape[count - 1]):
+        count -= 1
+    strides = {-1: 0} | {axis: math.prod(shape[axis + 1 : count]) for axis in range(count)}
+    backwards = {axis for axis, step in courses if step < 0}
+    rows: Array = np.int64(0)
+    for axis, span in enumerate(region.axes[:count]):
+        rows += strides[axis] * (span if isinstance(span, int) else span[-(axis in backwards)])
+    for axis, offset in zip(basic.moved, basic.offsets, strict=True):
+        rows = rows + offset * strides[axis]
+    for i, index in arrays.items():
+        rows = rows + index * strides[courses[i][0]]
+    for i, (axis, step) in enumerate(courses):
+        if i not in arrays and axis < count:
+            rows = with_shape(rows, (*rows.shape, 1)) + np.arange(basic.shape[i]) * (step * strides[axis])
+    return flat(rows), count
 
 
 def getitem(x: Array, key: Any) -> Array:
     """`x[key]`. Either may be plain."""
-    if type(key) is int and x.ndim == 1 and 0 <= key < x.shape[0]:
+    if type(key) is int and len(x.shape) == 1 and 0 <= key < x.shape[0]:
         return p.slice(x, region=p.Region((key,)))
-    basic, advanced, is_scalar = _parse(x.shape, key)
+    basic, advanced, gives = _parse(x.shape, key)
+    if gives == "view":
+        if type(x) is TracedArray and x._form != "array":
+            x = in_form(fresh(x), "array")
+        outline = basic._replace(offsets=()).read if basic.offsets else None
+        return view(x, basic.read, basic.write, outline=outline)
     if advanced is None:
-        return (
-            (fresh(x) if basic.region is None else basic.read(x))
-            if is_scalar
-            else view(x, basic.read, basic.write)
-        )
+        result = basic.read(x)
+        if gives == "copy":
+            return in_form(result, "array") if type(result) is TracedArray else np.array(result)
+        return fresh(x) if result is x else result
     result = advanced.read(basic.read(x))
-    if type(result) is TracedArray:
-        # NumPy lays the indexed axes out first, wherever they stand in the result.
-        result._permuted |= advanced.position > 0
-    return result
+    # NumPy lays the indexed axes out first, wherever they stand in the result.
+    return result if advanced.placed[0] == 0 else of_unknown_layout(result)
 
 
 def setitem(x: TracedArray, key: Any, value: Any) -> None:
@@ -280,24 +347,14 @@ def setitem(x: TracedArray, key: Any, value: Any) -> None:
     basic, advanced, _ = _parse(x.shape, key)
     if advanced is None:
         assign(x, basic.write(x, fitted(value, x, basic.shape)))
-        return
-    selected = basic.read(x)
-    table = advanced.table(selected)
-    rows = advanced.rows_of(value, table)
-    if rows.size:
-        source = p.last_position(advanced.rows, size=len(table))
-        written = with_shape(source >= 0, (len(table),) + (1,) * (table.ndim - 1))
-        table = p.where(written, p.take(rows, np.maximum(source, 0)), table)
-    assign(x, basic.write(x, advanced.from_table(table, selected)))
+    else:
+        assign(x, basic.write(x, advanced.write(p.put_rows, basic.read(x), value)))
 
 
 def add_at(x: TracedArray, key: Any, value: Any) -> None:
     """`np.add.at(x, key, value)`: repeated indices accumulate."""
     basic, advanced, _ = _parse(x.shape, key)
-    selected = basic.read(x)
     if advanced is None:
-        assign(x, basic.write(x, selected + fitted(value, x, basic.shape)))
-        return
-    table = advanced.table(selected)
-    table = table + p.scatter_add(advanced.rows_of(value, table), advanced.rows, size=len(table))
-    assign(x, basic.write(x, advanced.from_table(table, selected)))
+        assign(x, basic.write(x, basic.read(x) + fitted(value, x, basic.shape)))
+    else:
+        assign(x, basic.write(x, advanced.write(p.add_rows, basic.read(x), value)))

@@ -28,6 +28,7 @@ def view(
     write: Callable[[Array, Array], Array] | None,
     *,
     certain: bool = True,
+    outline: Callable[[Array], Array] | None = None,
 ) -> Array:
     """`read(parent)`, as a view of `parent`. See `View` for the arguments."""
     result = read(parent)
@@ -37,7 +38,7 @@ def view(
         result = fresh(parent)
     if parent._form == "array":
         root = root_of(parent)
-        result._view = View(parent, root, read, write, root._version, certain)
+        result._view = View(parent, root, read, write, root._version, certain, outline)
         result._form = "array"
     return result
 
@@ -117,7 +118,7 @@ def layout_of(x: TracedArray) -> Array:
         x = x._view.parent
     layout = np.empty(x.shape, x.dtype) if x._view is None else x._view.layout
     for link in reversed(links):
-        layout = link.layout = link.read(layout)
+        layout = link.layout = (link.outline or link.read)(layout)
     return layout
 
 
