@@ -6,17 +6,18 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from adinterface._core import transforms
 from adinterface._core.backend import Backend, Value, Values
+from adinterface._core.errors import StructureError
 from adinterface._core.operation import Operation, Pull
-from adinterface._core.primitive import PRIMITIVES, Params, Primitive, rule
-from adinterface._core.scope import suspended
+from adinterface._core.primitive import PRIMITIVES, Params, Primitive
+from adinterface._core.scope import current, isolated, suspended
 from adinterface._core.traced import TracedArray
-from adinterface._libraries import Array, Spec, is_inexact
+from adinterface._libraries import Array, Shape, Spec, is_inexact
 
 Arrays: TypeAlias = Sequence[Array]
 Derivatives: TypeAlias = Sequence[Array | None]
@@ -44,12 +45,24 @@ class Routine:
     batch: Callable[[Arrays, Sequence[bool]], Arrays | None] | None = None
 
     def run(self, args: Arrays) -> list[Array]:
-        """`compute` on copies, as if no operator were running."""
-        with suspended():
-            results = self.compute(*map(np.array, args))
-        return [np.asarray(result, spec.dtype) for result, spec in zip(results, self.results, strict=True)]
+        """`compute` on copies, as if no operator were running. Nothing else holds the results' memory."""
+        if current() is None:
+            found = self.compute(*map(np.array, args))
+        else:
+            with suspended():
+                found = self.compute(*map(np.array, args))
+        results = []
+        for result, (shape, dtype) in zip(found, self.results, strict=True):
+            results.append(np.array(result, dtype, order="C"))
+            if results[-1].shape != shape:
+                raise StructureError(
+                    f"{self.name} gave an array of shape {results[-1].shape}, where it gave {shape} when it "
+                    "was traced.\nGive its results shapes that depend only on those of its arguments."
+                )
+        return results
 
     def tangents(self, tangents: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
+        """The tangents of the results, given at least one of the arguments'."""
         if self.push is not None:
             return self.push(tangents, results, args)
         pull, wanted = self.pull, [position for position, t in enumerate(tangents) if t is not None]
@@ -57,6 +70,22 @@ class Routine:
         return transforms.push_by_transposing(
             lambda dy: pull(dy, results, args, wanted), self.results, [tangents[i] for i in wanted]
         )
+
+    def push_values(self, backend: Backend, tangents: Values, results: Values, args: Values) -> Values:
+        """`tangents`, on a backend's values."""
+        scope = backend._ambient
+        with isolated():
+            return scope.values(self.tangents(*map(scope.arrays, (tangents, results, args))))
+
+    def pull_values(
+        self, backend: Backend, cotangents: Values, results: Values, args: Values, wanted: Sequence[int]
+    ) -> Values:
+        """`pull`, on a backend's values."""
+        scope = backend._ambient
+        assert self.pull is not None
+        with isolated():
+            dy, y, x = map(scope.arrays, (cotangents, results, args))
+            return scope.values(self.pull(dy, y, x, wanted))
 
 
 class _Callback(Operation):
@@ -90,43 +119,72 @@ class _Callback(Operation):
 callback = _Callback()
 
 
+_WORD = 2**32
+
+
+def _is_long(spec: Spec) -> bool:
+    """Whether an array holds integers that no float does, so that it must be packed as two halves."""
+    return spec.dtype.kind in "iu" and spec.dtype.itemsize == 8
+
+
 class _AsPrimitive(Primitive):
     """One callback, for a backend that knows only primitives. Several results share one vector."""
 
     def __init__(self, routine: Routine, arity: int) -> None:
         self._routine, self._arity, specs = routine, arity, routine.results
-        self._edges = [0, *itertools.accumulate(math.prod(spec.shape) for spec in specs)]
-        dtype = np.result_type(*(spec.dtype for spec in specs))
-        self._spec = specs[0] if len(specs) == 1 else Spec((self._edges[-1],), dtype)
-        super().__init__(
-            routine.name,
-            lambda *args: self._spec,
-            numpy=lambda *args: self._packed(routine.run(args)),
-            differentiable=routine.pull is not None,
-        )
-        rule(self, None)(self._pull)
+        self._spec = specs[0]
+        if len(specs) > 1:
+            sizes = [math.prod(spec.shape) * (1 + _is_long(spec)) for spec in specs]
+            self._edges = [0, *itertools.accumulate(sizes)]
+            self._spec = Spec((self._edges[-1],), np.result_type(np.float32, *(spec.dtype for spec in specs)))
+        # A backend finds its kernels by name, so this must not be that of a built-in primitive.
+        super().__init__(f"the callback {routine.name}", _constantly(self._spec))
+        self.differentiable = routine.pull is not None
+        self._batch = _AsPrimitive._batched
 
-    def _packed(self, parts: Derivatives) -> Array:
-        pairs = zip(parts, self._routine.results, strict=True)
-        arrays = [np.zeros(*spec) if part is None else part for part, spec in pairs]
-        if len(arrays) == 1:
-            return arrays[0]
-        return np.concatenate([array.astype(self._spec.dtype).reshape(-1) for array in arrays])
+    # These are methods so that it does not refer to itself, and its arrays are freed with no collector.
 
-    def unpacked(self, y: Array) -> list[Array]:
+    @property
+    def has_rule(self) -> bool:
+        return True
+
+    def numpy(self, *args: Array) -> Array:  # type: ignore[override]
+        return self._packed(self._routine.run(args))
+
+    def _packed(self, parts: Derivatives, lead: Shape = ()) -> Array:
+        pieces = []
+        for part, spec in zip(parts, self._routine.results, strict=True):
+            array = np.zeros(*spec) if part is None else part
+            if len(parts) == 1:
+                return array
+            array = array.reshape(*lead, math.prod(spec.shape))
+            pieces += [array // _WORD, array % _WORD] if _is_long(spec) else [array]
+        return np.concatenate([piece.astype(self._spec.dtype) for piece in pieces], axis=-1)
+
+    def unpacked(self, y: Array, *, is_derivative: bool = False) -> list[Array]:
         if len(self._routine.results) == 1:
             return [y]
-        parts = []
+        parts: list[Array] = []
         for spec, (start, stop) in zip(self._routine.results, itertools.pairwise(self._edges), strict=True):
-            part = y[start:stop].reshape(spec.shape)
-            part = part.real if spec.dtype.kind != "c" else part
-            parts.append(PRIMITIVES["astype"](part, dtype=spec.dtype))
+            if is_derivative and not is_inexact(spec.dtype):
+                parts.append(None)
+                continue
+            part = y[start:stop] if spec.dtype.kind == "c" else y[start:stop].real
+            part = PRIMITIVES["astype"](part, dtype=spec.dtype)
+            if _is_long(spec):
+                part = part[: len(part) // 2] * _WORD + part[len(part) // 2 :]
+            parts.append(PRIMITIVES["reshape"](part, shape=spec.shape))
         return parts
 
-    def _pull(self, dy: Array, y: Array, *args: Array, wanted: Sequence[int]) -> list[Array]:
+    def _batched(self: Any, args: Arrays, batched: Sequence[bool], params: Params) -> Array | None:
+        parts = callback.batch(args, batched, {"routine": self._routine})
+        return None if parts is None else self._packed(parts, parts[0].shape[:1])
+
+    def _cotangents(
+        self, dy: Array, y: Array, args: Arrays, wanted: Sequence[int], params: Params
+    ) -> list[Array]:
         assert self._routine.pull is not None
-        cotangents = [part if is_inexact(part.dtype) else None for part in self.unpacked(dy)]
-        parts = self._routine.pull(cotangents, self.unpacked(y), args, wanted)
+        parts = self._routine.pull(self.unpacked(dy, is_derivative=True), self.unpacked(y), args, wanted)
         return [
             np.zeros_like(args[i]) if part is None else part for i, part in zip(wanted, parts, strict=True)
         ]
@@ -140,3 +198,7 @@ class _AsPrimitive(Primitive):
             scope.arrays(tangents), self.unpacked(scope.wrap(y)), scope.arrays(args)
         )
         return scope.adopt(self._packed(pushed))._value
+
+
+def _constantly(spec: Spec) -> Callable[..., Spec]:
+    return lambda *args: spec

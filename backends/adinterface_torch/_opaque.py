@@ -2,18 +2,56 @@
 
 from __future__ import annotations
 
+import itertools
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
-from adinterface.extend import Backend, Kernel, Primitive, Value
+from adinterface.extend import Backend, Kernel, Primitive, Spec, Value, Values, batch_values
+
+_IN_GRAPHS: dict[int, tuple[Backend, Primitive]] = {}
+_KEYS = itertools.count()
+
+
+def _compute(backend: Backend, primitive: Primitive, args: Values) -> Value:
+    with backend.paused():
+        return backend.asarray(primitive.numpy(*(backend.to_numpy(backend.to_array(x)) for x in args)))
+
+
+@torch.library.custom_op("adinterface::callback", mutates_args=())  # type: ignore[untyped-decorator]
+def _node(
+    args: Sequence[torch.Tensor], key: torch.Tensor, shape: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
+    """A primitive as one node of a compiled graph, which can hold only tensors and numbers."""
+    if (known := _IN_GRAPHS.get(int(key[0]))) is None:  # It is being traced, on values that may be made up.
+        return args[0].new_zeros(shape, dtype=dtype)
+    return _compute(*known, args).contiguous()
+
+
+_node.register_fake(lambda args, key, shape, dtype: args[0].new_empty(shape, dtype=dtype))
+
+
+def _record(backend: Backend, primitive: Primitive, args: Values) -> Value:
+    shape, dtype = primitive.abstract(*(Spec(tuple(x.shape), backend.dtype(x)) for x in args))
+    number = next(_KEYS)
+    with _disable_current_modes():
+        key, like = torch.tensor([number]), backend.asarray(np.zeros((), dtype))
+    result = _node(args, key, shape, like.dtype)
+    # The graph keeps the key, and so the primitive.
+    _IN_GRAPHS[number] = backend, primitive
+    weakref.finalize(key, _IN_GRAPHS.pop, number)
+    return result
 
 
 class _Opaque(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(backend: Backend, primitive: Primitive, *args: Value) -> Value:
-        with backend.paused():
-            return backend.asarray(primitive.numpy(*(backend.to_numpy(backend.to_array(x)) for x in args)))
+        is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+        return (_record if is_traced else _compute)(backend, primitive, args)
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: Value) -> None:
@@ -31,8 +69,9 @@ class _Opaque(torch.autograd.Function):  # type: ignore[misc]
             for position, (node, _) in enumerate(context.next_functions)
             if dy is not None and node is not None and torch._C._will_engine_execute_node(node)
         ]
-        pulled = context.primitive.pull(context.backend, dy, y, args, wanted, {}) if wanted else []
-        found = dict(zip(wanted, pulled, strict=True))
+        # The rule applies the transpose, and PyTorch wants the adjoint.
+        pulled = context.primitive.pull(context.backend, dy.conj(), y, args, wanted, {}) if wanted else []
+        found = {position: dx.conj() for position, dx in zip(wanted, pulled, strict=True)}
         return None, None, *map(found.get, range(len(args)))
 
     @staticmethod
@@ -44,14 +83,13 @@ class _Opaque(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def vmap(info: Any, axes: Any, backend: Backend, primitive: Primitive, *args: Value) -> tuple[Value, int]:
-        kernel, pairs = opaque_kernel(backend, primitive), list(zip(args, axes[2:], strict=True))
-        rows = [
-            kernel(*(arg if axis is None else arg.select(axis, i) for arg, axis in pairs))
-            for i in range(info.batch_size)
-        ]
-        return torch.stack(rows), 0
+        pairs = zip(args, axes[2:], strict=True)
+        batches = [arg if axis is None else arg.movedim(axis, 0) for arg, axis in pairs]
+        return batch_values(backend, primitive, batches, [axis is not None for axis in axes[2:]], {})[0], 0
 
 
 def opaque_kernel(backend: Backend, primitive: Primitive) -> Kernel:
+    if not primitive.differentiable:
+        return lambda *args: _Opaque.apply(backend, primitive, *(arg.detach() for arg in args))
     # PyTorch will not say whether it needs the gradient of a leaf, so each argument becomes a view.
     return lambda *args: _Opaque.apply(backend, primitive, *(arg.view_as(arg) for arg in args))

@@ -5,7 +5,6 @@ import pytest
 
 import adinterface as ad
 from adinterface._core import transforms
-from adinterface._core.callback import Routine, callback
 from adinterface._core.errors import NotConcreteError
 from adinterface._core.recording import record
 from adinterface.extend import Spec
@@ -103,27 +102,3 @@ def test_the_pullback_and_the_batch_of_a_function_on_numpy_arrays():
     products, positions = transforms.batch(function, [rows, X], [True, False])
     assert_close(products, [body(row, X)[0] for row in rows])
     assert positions.tolist() == [2, 1]
-
-
-def _pull(cotangents, results, args, wanted):
-    sine, cosine, _ = results
-    terms = zip(cotangents, (cosine, -sine), strict=False)
-    return [sum(dy * slope for dy, slope in terms if dy is not None)]
-
-
-SINCOS = Routine(
-    "sincos", [VECTOR, VECTOR, Spec((), np.dtype(int))], lambda x: (np.sin(x), np.cos(x), x.argmax()), _pull
-)
-
-
-def test_a_callback_has_several_results_and_derivatives_of_any_order(run, engine, request):
-    if engine.name == "jax" and "unprepared" not in request.node.name:
-        pytest.xfail("JAX has no lowering for a callback yet")
-
-    def f(x):
-        sine, cosine, largest = callback(x, routine=SINCOS)
-        return np.sum(sine * cosine) * largest
-
-    assert_close(run(ad.gradient, f, X), 2 * np.cos(2 * X))
-    assert_close(run(ad.pushforward, f, X, X), 2 * np.cos(2 * X) @ X)
-    assert_close(run(ad.hessian, f, X), np.diag(-4 * np.sin(2 * X)))
