@@ -1,15 +1,81 @@
-"""Checks on values, which compiled code must put off until it has run."""
+"""What compiled code assumes of values that it cannot read, and tests once it has run.
+
+Each assumption leaves a boolean in `Scope.checks`. A guard also leaves an integer there, which is 1 if it
+holds and otherwise `FIRST_GUARD` plus its number, so that the least of them all names the first that failed.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from adinterface._core.errors import NotConcreteError
-from adinterface._core.scope import current, value_for
-from adinterface._core.traced import TracedArray
+from adinterface._core.backend import Value
+from adinterface._core.errors import NotConcreteError, user_line
+from adinterface._core.scope import current, to_host, value_for
+from adinterface._core.traced import TracedArray, value_of
 from adinterface._libraries import Array
+
+FIRST_GUARD = -(2**30)
+
+
+class OtherPath(Exception):
+    """Raised by a callback whose results do not fit the program that called it, which is then made again."""
+
+
+@dataclass(eq=False)
+class Path:
+    """What one program assumes, while it is traced.
+
+    Attributes:
+        example: The NumPy array that a value is at the point of preparation, or `None` if that is not known.
+        is_cautious: Whether `expect` answers no.
+        decisions: What each guard found, in order.
+        line: The line of the latest decision.
+        has_expected: Whether `expect` answered yes without knowing.
+    """
+
+    example: Callable[[Value], Array | None]
+    is_cautious: bool = False
+    decisions: list[Hashable] = field(default_factory=list)
+    line: str = ""
+    has_expected: bool = False
+
+    @contextmanager
+    def followed(self) -> Iterator[None]:
+        token = _PATH.set(self)
+        try:
+            yield
+        finally:
+            _PATH.reset(token)
+
+
+_PATH: ContextVar[Path | None] = ContextVar("adinterface_path", default=None)
+
+
+def _put_off(flag: TracedArray, join: Callable[[Any, Any], Array]) -> None:
+    if (scope := current()) is None:
+        return
+    if scope.backend._records:
+        # Joined at once, the checks of a loop are a part of each turn, and can be rolled up with it.
+        for position, earlier in enumerate(scope.checks):
+            if earlier.dtype == flag.dtype:
+                scope.checks[position] = value_for(scope.backend, join(scope.wrap(earlier), flag))
+                return
+    scope.checks.append(value_for(scope.backend, flag))
+
+
+def _known(holds: Array) -> bool | None:
+    if type(holds) is not TracedArray:
+        return bool(holds)
+    try:
+        return bool(holds._scope.backend.to_array(holds._value))
+    except NotConcreteError:
+        return None
 
 
 def assume(condition: Array) -> bool:
@@ -19,17 +85,88 @@ def assume(condition: Array) -> bool:
     The caller must therefore stay safe whether or not the condition holds.
     """
     holds: Array = np.all(condition)
-    if type(holds) is TracedArray:
-        try:
-            holds = holds._scope.backend.to_array(holds._value)
-        except NotConcreteError:
-            if (scope := current()) is not None:
-                scope.checks.append(value_for(scope.backend, holds))
-            return True
-    return bool(holds)
+    if (known := _known(holds)) is not None:
+        return known
+    _put_off(holds, np.logical_and)
+    return True
 
 
 def check(condition: Array, error: Callable[[], Exception]) -> None:
     """Raise `error()` unless every element of `condition` is true. Compiled code raises after it has run."""
     if not assume(condition):
         raise error()
+
+
+def expect(condition: Array) -> bool:
+    """`assume`, for a caller whose other way is slower, but right whether or not the condition holds.
+
+    Once a prepared program has failed a check, it gets a twin in which this is `False`.
+    """
+    holds: Array = np.all(condition)
+    if (path := _PATH.get()) is not None and _known(holds) is None:
+        if path.is_cautious:
+            return False
+        path.has_expected = True
+    return assume(holds)
+
+
+def _example(array: TracedArray) -> Array | None:
+    path = _PATH.get()
+    return None if path is None else path.example(value_of(array))
+
+
+def peek(array: Array, need: str) -> Array:
+    """`to_host`; in a preparation, the values at its point. Nothing tests that a later call has them."""
+    if type(array) is not TracedArray:
+        return np.asarray(array)
+    found = _example(array)
+    return to_host(array, need) if found is None else found
+
+
+def decide(array: Array, need: str) -> Array:
+    """`peek` for booleans or integers, with a guard: a call that has other values takes another path."""
+    if type(array) is not TracedArray:
+        return np.asarray(array)
+    path, scope, found = _PATH.get(), current(), _example(array)
+    if path is None or scope is None or found is None:
+        return to_host(array, need)
+    holds: Array = np.all(array == found)
+    _put_off(holds, np.logical_and)
+    if not scope.body_bit:
+        _put_off(np.where(holds, np.int32(1), np.int32(FIRST_GUARD + len(path.decisions))), np.minimum)
+    path.decisions.append(found.tobytes())
+    path.line = user_line()
+    return found
+
+
+def branch(array: TracedArray) -> bool:
+    """`bool(array)`, as a decision."""
+    need = "A branch on a value"
+    if _PATH.get() is None or array.size != 1:
+        return bool(to_host(array, need))
+    return bool(decide(array if array.dtype.kind == "b" else np.not_equal(array, 0), need))
+
+
+class LongScan(BaseException):
+    """Ends a run of `f` on ordinary arrays. Its arguments are the step, the state and the first item."""
+
+
+_STEPS_LEFT: ContextVar[list[int] | None] = ContextVar("adinterface_steps_left", default=None)
+
+
+@contextmanager
+def scanning_at_most(steps: int) -> Iterator[None]:
+    """Around a run of `f` that only checks another, and so must not take long."""
+    token = _STEPS_LEFT.set([steps])
+    try:
+        yield
+    finally:
+        _STEPS_LEFT.reset(token)
+
+
+def before_plain_scan(length: int, step: Callable[[Any, Any], Any], state: Any, item: Any) -> None:
+    """Called by `ad.scan` before it loops in Python over ordinary arrays, the first of which is `item`."""
+    if (left := _STEPS_LEFT.get()) is not None:
+        left[0] -= length
+        if left[0] < 0:
+            raise LongScan(step, state, item)
