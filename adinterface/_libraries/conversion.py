@@ -14,6 +14,9 @@ from adinterface._libraries.numpy import NUMPY, Library
 from adinterface._libraries.specs import Array, is_inexact
 from adinterface._libraries.torch import TORCH
 
+# XLA's GPU runtime refuses an argument whose address is no multiple of this.
+_XLA_ALIGNMENT = 16
+
 _BY_TYPE: dict[type, Library | None] = {np.ndarray: NUMPY}
 
 
@@ -47,7 +50,10 @@ def convert(array: Array, library: Library, placement: Any) -> Array:
     if source is not NUMPY and library is not NUMPY:
         device = source.device(source.placement(array))
         if device != "cpu" and device == library.device(placement):
-            return library.from_dlpack(source.exportable(array))
+            array = source.exportable(array)
+            # A slice may start anywhere in its allocation.
+            is_aligned = library is not JAX or not source.address(array)[0] % _XLA_ALIGNMENT  # type: ignore[index]
+            return library.from_dlpack(array if is_aligned else source.copy(array))
     host = source.to_numpy(array)
     if not host.dtype.isnative:
         host = host.astype(host.dtype.newbyteorder())
@@ -90,7 +96,11 @@ class Like(NamedTuple):
             return result.item() if self.form == "number" and is_inexact(result.dtype) else result[()]
         if fresh and (result is array or library.is_writable(result)) and library_of(array) is not JAX:
             return result
-        return library.copy(result)
+        copy = library.copy(result)
+        if library_of(array) not in (library, NUMPY, None):
+            # The copy is only queued, and the library that lent the memory may reuse it once it is let go.
+            library.wait(copy)
+        return copy
 
 
 NUMBER = Like(NUMPY, None, "number")

@@ -11,6 +11,7 @@ from adinterface.extend import Kernel, Value
 
 _LACKING = frozenset({torch.uint16, torch.uint32, torch.uint64})
 _TOP_BIT = -(2**63)
+_TERMS_AT_ONCE = 2**24
 
 # These give the same bits for signed and unsigned numbers.
 _BLIND_TO_SIGN = (
@@ -72,9 +73,24 @@ def _remainder(a: Value, b: Value) -> Value:
     return torch.where(b == 0, 0, a - _floor_divide(a, b) * b)
 
 
+def _product_by_sums(a: Value, b: Value) -> Value:
+    """A matrix product of integers, for which CUDA has no kernel. A few terms at a time bound the memory."""
+    total = (a[..., :0, None] * b[..., None, :0, :]).sum(-2, dtype=a.dtype)
+    step = max(1, _TERMS_AT_ONCE // max(1, total.numel()))
+    for start in range(0, a.shape[-1], step):
+        terms = a[..., start : start + step, None] * b[..., None, start : start + step, :]
+        total = total + terms.sum(-2, dtype=a.dtype)
+    return total
+
+
+def _matmul(a: Value, b: Value) -> Value:
+    has_kernel = a.is_floating_point() or a.is_complex() or a.is_cpu
+    return torch.matmul(a, b) if has_kernel else _product_by_sums(a, b)
+
+
 def as_in_numpy(kernels: Mapping[str, Kernel]) -> dict[str, Kernel]:
     """A table of kernels that treat every integer dtype as NumPy does."""
-    table = {**kernels, "floor_divide": _floor_divide, "remainder": _remainder}
+    table = {**kernels, "floor_divide": _floor_divide, "matmul": _matmul, "remainder": _remainder}
     unsigned: dict[str, Kernel] = {
         **{name: table[name] for name in [*_BLIND_TO_SIGN.split(), "scatter_add", "update"]},
         **{name: _in_unsigned_order(table[name], False) for name in _COMPARING.split()},
