@@ -10,6 +10,7 @@ import functools
 import os
 import platform
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -101,23 +102,31 @@ def _versions() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("-w", "--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
-    names = parser.parse_args().workloads
+    parser.add_argument("--report", type=Path, metavar="FILE", help="also write what is printed here")
+    options, lines = parser.parse_args(), []
+
+    def say(line: str) -> None:
+        lines.append(line)
+        if options.report:
+            options.report.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        print(line, flush=True)
+
     # JAX would otherwise take most of the GPU's memory from the other two.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     for backend in ad.AutoCuPy(), ad.AutoTorch(device="gpu"), ad.AutoJAX(device="gpu"):
         if (reason := backend.why_unavailable()) is not None:
             raise SystemExit(reason)
-    print(_versions())
-    for name in names:
+    say(_versions())
+    for name in options.workloads:
         workload = WORKLOADS[name]()
         peers = {"PyTorch": pytorch(workload), "jax.jit": jax_jit(workload)}
         steps = native(workload) | peers
         _require_right(workload, steps)
         times = race(steps)
         fastest = min(times[peer] for peer in peers)
-        print(f"\n{name}: microseconds a call, and the ratio to the faster of PyTorch and jax.jit")
+        say(f"\n{name}: microseconds a call, and the ratio to the faster of PyTorch and jax.jit")
         for contender, seconds in times.items():
-            print(f"  {contender:<20}{seconds * 1e6:>12,.0f}{seconds / fastest:>8.2f}")
+            say(f"  {contender:<20}{seconds * 1e6:>12,.0f}{seconds / fastest:>8.2f}")
 
 
 if __name__ == "__main__":

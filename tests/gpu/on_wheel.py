@@ -9,7 +9,7 @@ import pytest
 from adinterface._core.traced import TracedArray
 from adinterface.extend import PRIMITIVES, Region
 from adinterface_native.gpu.kernels import array_kernel
-from adinterface_native.gpu.memory import _View
+from adinterface_native.gpu.memory import Place, View
 
 HOST = np.arange(24.0).reshape(2, 3, 4)
 _MEMORY = cupy.cuda.UnownedMemory(HOST.ctypes.data, HOST.nbytes, HOST, 0)
@@ -36,8 +36,8 @@ def test_the_kernels_that_make_views(name, params, expected):
 
 
 def test_the_views_of_a_compiled_program():
-    assert elements(_View("input", 0, 80, HOST.dtype, (3, 2), (-16, 0)).of(X)) == [[10, 10], [8, 8], [6, 6]]
-    assert elements(_View("input", 0, 80, HOST.dtype, None, ()).of(X)) == 10
+    assert elements(View(Place(0, 80), HOST.dtype, (3, 2), (-16, 0)).of([X])) == [[10, 10], [8, 8], [6, 6]]
+    assert elements(View(Place(0, 80), HOST.dtype, (), ()).of([X])) == 10
 
 
 def test_a_cupy_array_on_the_left_leaves_the_operation_to_a_traced_array(monkeypatch):

@@ -124,12 +124,44 @@ def test_threads_share_a_program_on_their_own_streams_and_on_one(cp):
 def test_kernels_that_fail_to_build_leave_cupys_own_operations(cp, monkeypatch):
     from adinterface_native.gpu import source
 
-    text = source.translation_unit
-    monkeypatch.setattr(source, "translation_unit", lambda loops: text(loops).replace("return;", "retrun;"))
+    text = source.Unit.text
+    monkeypatch.setattr(source.Unit, "text", lambda unit: text(unit).replace("return;", "retrun;"))
     with pytest.warns(ad.PerformanceWarning, match="failed to build.*retrun"):
         prepared = ad.prepare(ad.gradient, lambda x: cubes(A @ x), GPU, cp.ones(3))
     assert not prepared.info.compiled
     assert_close(prepared(cp.asarray(X)).get(), 3 * (A @ X) ** 2 @ A)
+
+
+def long_chain(x, y):
+    for _ in range(4):
+        x = np.tanh(x - np.mean(x)) + y
+    return np.sum(x * x)
+
+
+def test_a_graph_follows_its_arguments_to_new_addresses(cp):
+    points = [np.random.default_rng(seed).normal(size=(2, 3001)) for seed in range(4)]
+    prepared = ad.prepare(ad.evaluate, long_chain, GPU, *cp.asarray(points[0]))
+    results = [prepared(*cp.asarray(point)) for point in points]
+    assert_close([result.get() for result in results], [long_chain(*point) for point in points])
+
+
+def test_a_prepared_call_can_be_captured_in_the_callers_own_graph(cp):
+    x, y = cp.zeros(3001), cp.ones(3001)
+    prepared = ad.prepare(ad.evaluate, long_chain, GPU, x, y)
+    cp.cuda.Device().synchronize()
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        result = prepared(x, y)
+        graph = stream.end_capture()
+        x[:100] = 2
+        graph.launch()
+        assert_close(result.get(), long_chain(x.get(), y.get()))
+
+
+def test_more_arrays_than_one_kernel_takes(cp):
+    x = [cp.full(2, float(i)) for i in range(600)]
+    doubled = ad.prepare(ad.evaluate, lambda x: [2 * leaf for leaf in x], GPU, x)(x)
+    assert cp.stack(doubled).get().tolist() == [[2 * i] * 2 for i in range(600)]
 
 
 def test_the_examples_of_the_manual(cp):

@@ -13,7 +13,8 @@ import numpy as np
 from adinterface.extend import FlatFunction, Kernel, Primitive, Selector, Value, Values, ValuesMap
 from adinterface_native._backend import NativeBackend
 from adinterface_native.gpu import devices, kernels
-from adinterface_native.gpu.program import BuildError, Program
+from adinterface_native.gpu.modules import BuildError
+from adinterface_native.gpu.program import Program
 from adinterface_native.graph.nodes import Graph
 from adinterface_native.graph.replay import Replay
 from adinterface_native.graph.simplify import simplify_for_loops

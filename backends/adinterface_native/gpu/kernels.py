@@ -153,6 +153,7 @@ _KERNELS: dict[str, Kernel] = {
     "last_position": _last_position,
     "polygamma": _polygamma,
     "remainder": _remainder,
+    "rfft": linalg.rfft,
     "round": cupy.rint,
     "scatter_add": _scatter_add,
     "sigmoid": _special("expit"),

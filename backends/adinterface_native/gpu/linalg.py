@@ -63,6 +63,11 @@ def pinv(a: Value, rtol: float) -> Value:
     return cupy.matmul(_adjoint(vh) * inverses[..., None, :], _adjoint(u))
 
 
+def rfft(x: Value, axis: int, norm: str) -> Value:
+    """cuFFT wants real input aligned as a complex number is, and CuPy does not copy a program's views."""
+    return cupy.fft.rfft(x.copy() if x.data.ptr % (2 * x.itemsize) else x, axis=axis, norm=norm)
+
+
 def irfft(x: Value, n: int, axis: int, norm: str) -> Value:
     """NumPy ignores the imaginary parts that a real signal cannot have; cuFFT's result is then undefined."""
     x = x.copy()

@@ -1,120 +1,184 @@
-"""Loops as CUDA kernels. Shapes and strides are in the text, and addresses are arguments.
+"""Loops as CUDA text. Shapes and strides are in the text, and addresses are arguments.
 
-One thread computes each element that a loop writes. Threads share nothing and never wait for each other,
-so a result does not depend on the order in which they run.
+Each form of loop is a device function that does one block's share. A kernel either gives one such function a
+grid, or has a single block and calls many in turn, with a barrier after each.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Iterator, Sequence
+import collections
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from adinterface_native.compile.loops import Access, Loop, split_reduction
+from adinterface_native.compile.loops import Access, Loop
 from adinterface_native.compile.scalars import COMBINERS, TYPES, operation, position, statements
-
-BLOCK = 256
-"""The threads in a block."""
+from adinterface_native.gpu.tiling import BLOCK, Tiling
 
 OPTIONS = ("--fmad=false",)
 """A value that two kernels each compute must round alike in both: the rule of `max` compares them."""
 
-# A reduction is cut until about this many threads work on it, each with a number of terms in this range.
-# The upper end also bounds the rounding error of a sum.
-_THREADS = 2**17
-_FEWEST_TERMS, _MOST_TERMS = 64, 1024
-_WARP = 32
+_OFFSET_BITS = 40
+# A function that is called more often than this is not inlined, which keeps compilation short.
+_INLINED_CALLS = 4
+
+PRELUDE = f"""static __device__ __forceinline__ char *at(char *const *table, long long place) {{
+return place >= 0 ? (char *)place : table[~place >> {_OFFSET_BITS}] + (~place & {2**_OFFSET_BITS - 1}LL);
+}}"""
+"""A kernel's argument is an address, or else `in_table`, for an address that a CUDA graph cannot know."""
 
 
-def threads(loop: Loop) -> int:
-    return math.prod(loop.extents[axis] for axis in loop.kept)
-
-
-def _pieces(loop: Loop) -> int:
-    """Into how many partial results to cut a reduction."""
-    lengths = [loop.extents[axis] for axis in loop.reduced]
-    terms = math.prod(lengths)
-    if terms < 2 * _FEWEST_TERMS:
-        return 1
-    pieces = terms // min(max(terms * threads(loop) // _THREADS, _FEWEST_TERMS), _MOST_TERMS)
-    if len(loop.extents) - 1 in loop.reduced and threads(loop) >= _WARP:
-        pieces = max(pieces, _WARP)  # Neighbouring threads then read neighbouring elements.
-    pieces = min(max(pieces, 1), max(lengths))
-    # A remainder costs one more launch.
-    return next((count for count in range(pieces, pieces // 2, -1) if max(lengths) % count == 0), pieces)
-
-
-def scheduled(loop: Loop) -> Iterator[Loop]:
-    """A loop as launches: a long reduction becomes a tree of short ones."""
-    pieces = _pieces(loop)
-    if pieces == 1:
-        yield loop
-        return
-    for part in split_reduction(loop, pieces, interleaved=True):
-        yield from scheduled(part)
+def in_table(slot: int, offset: int) -> int:
+    """The argument for the address `offset` bytes past the one that the table holds in `slot`."""
+    return ~(slot << _OFFSET_BITS | offset)
 
 
 def arguments(loop: Loop) -> list[Access]:
-    """The elements to which a kernel's parameters point."""
+    """The elements to which the parameters of a loop's function point."""
     return [loop.write, *(read for read in loop.reads if read != loop.write)]
 
 
-def _index_type(loop: Loop) -> str:
+def _index_type(loop: Loop, tiling: Tiling) -> str:
     """32 bits where they are enough, since a GPU divides 64-bit integers slowly."""
     spans = [access._replace(offset=0).span(loop.extents) for access in (loop.write, *loop.reads)]
-    reach = max(threads(loop) + BLOCK, *loop.extents, *(last - first for first, last in spans))
-    return "int" if reach < 2**31 else "long long"
+    reach = tiling.blocks * BLOCK + tiling.terms, *(last - first for first, last in spans)
+    return "int" if max(reach) < 2**31 else "long long"
 
 
-def form(loop: Loop) -> Hashable:
-    """Equal for the loops that one kernel serves."""
-    reads = [None if read == loop.write else read.strides for read in loop.reads]
-    return loop.extents, loop.body, loop.combine, loop.write.strides, *reads
+def _indices(loop: Loop, axes: Sequence[int], flat: str, index: str) -> list[str]:
+    """The loop's variables along some axes, from their position in C order."""
+    lines, inside = [], 1
+    for axis in reversed(axes):
+        wrapped = "" if axis == axes[0] else f" % {loop.extents[axis]}"
+        lines.append(f"const {index} i{axis} = (unsigned {index}){flat} / {inside}{wrapped};")
+        inside *= loop.extents[axis]
+    return lines
 
 
-def _work(loop: Loop, index: str) -> list[str]:
-    """What one thread does, given the indices along the kept axes."""
+def _tree(kind: str, tiling: Tiling, combined: str) -> list[str]:
+    """Combine the totals of the lanes, in halves. Every thread of the block must come here."""
+    apart = 1 if tiling.lanes_adjoin else BLOCK // tiling.lanes
+    return [
+        f"__shared__ {kind} totals[{BLOCK}];",
+        f"for (int half = {tiling.lanes // 2}; half; half /= 2) {{",
+        "if (lane >= half && lane < 2 * half) totals[threadIdx.x] = total;",
+        "__syncthreads();",
+        "if (lane < half) {",
+        f"const {kind} term = totals[threadIdx.x + half * {apart}];",
+        f"total = {combined};",
+        "}",
+        "}",
+    ]
+
+
+def _reduction(loop: Loop, tiling: Tiling, index: str, body: Sequence[str], target: str) -> list[str]:
+    assert loop.combine is not None
+    dtype, lanes, across = loop.write.buffer.dtype, tiling.lanes, BLOCK // tiling.lanes
+    kind, combined = TYPES[dtype], operation(COMBINERS[loop.combine], dtype, dtype, ["total", "term"])
+    lane, own = (f"% {lanes}", f"/ {lanes}") if tiling.lanes_adjoin else (f"/ {across}", f"% {across}")
+    first = f"piece * {lanes} + lane"
+    if loop.combine != "sum":
+        # An extreme needs no neutral element if a thread with no term of its own repeats the last one.
+        first = f"{first} < {tiling.terms} ? {first} : {tiling.terms - 1}"
+    return [
+        f"const int lane = threadIdx.x {lane};",
+        f"const {index} piece = block / {tiling.groups}, first = {first};",
+        f"const {index} result = ({index})(block % {tiling.groups}) * {across} + threadIdx.x {own};",
+        *_indices(loop, loop.kept, "result", index),
+        f"{kind} total = 0;",
+        f"if (result < {tiling.results})",
+        "#pragma unroll 4",
+        f"for ({index} r = first; r < {tiling.terms}; r += {lanes * tiling.pieces}) {{",
+        *_indices(loop, loop.reduced, "r", index),
+        *body,
+        f"const {kind} term = v{len(loop.body) - 1};",
+        f"total = {combined};" if loop.combine == "sum" else f"total = r == first ? term : ({combined});",
+        "}",
+        *(_tree(kind, tiling, combined) if lanes > 1 else ()),
+        f"if (result < {tiling.results} && lane == 0) out[{target} + piece * {tiling.results}] = total;",
+    ]
+
+
+def function(loop: Loop, tiling: Tiling) -> str:
+    """The parameters and the body of a loop's function, which are equal for the loops that one serves."""
+    assert not loop.scatter
 
     def element(number: int, extra: str) -> str:
         read = loop.reads[number]
         return f"{'out' if read == loop.write else f'in{number}'}[{position(read)}{extra}]"
 
-    body, result = statements(loop.body, element), f"v{len(loop.body) - 1}"
-    target, dtype = f"out[{position(loop.write)}]", loop.write.buffer.dtype
-    if not loop.combine:
-        return [*body, f"{target} = {result};"]
-    combined = operation(COMBINERS[loop.combine], dtype, dtype, ["total", result])
-    is_first = " && ".join(f"i{axis} == 0" for axis in loop.reduced)
-    return [
-        f"{TYPES[dtype]} total = 0;",
-        *(f"for ({index} i{axis} = 0; i{axis} < {loop.extents[axis]}; i{axis}++)" for axis in loop.reduced),
-        "{",
-        *body,
-        f"total = {combined};" if loop.combine == "sum" else f"total = {is_first} ? {result} : ({combined});",
-        "}",
-        f"{target} = total;",
-    ]
-
-
-def _kernel(loop: Loop, name: str) -> str:
-    assert not loop.scatter
-    index = _index_type(loop)
-    parameters = [f"{TYPES[loop.write.buffer.dtype]} *__restrict__ out"] + [
-        f"const {TYPES[read.buffer.dtype]} *__restrict__ in{number}"
+    index, body, target = _index_type(loop, tiling), statements(loop.body, element), position(loop.write)
+    if loop.combine:
+        lines = _reduction(loop, tiling, index, body, target)
+    else:
+        lines = [
+            f"const {index} result = ({index})block * {BLOCK} + threadIdx.x;",
+            f"if (result >= {tiling.results}) return;",
+            *_indices(loop, loop.kept, "result", index),
+            *body,
+            f"out[{target}] = v{len(loop.body) - 1};",
+        ]
+    typed = {"out": TYPES[loop.write.buffer.dtype]} | {
+        f"in{number}": f"const {TYPES[read.buffer.dtype]}"
         for number, read in enumerate(loop.reads)
         if read != loop.write
-    ]
-    lines = [
-        f'extern "C" __global__ void __launch_bounds__({BLOCK}) {name}({", ".join(parameters)}) {{',
-        f"const unsigned {index} thread = (unsigned {index})blockIdx.x * {BLOCK} + threadIdx.x;",
-        f"if (thread >= {threads(loop)}) return;",
-    ]
-    inside = 1
-    for axis in reversed(loop.kept):
-        lines.append(f"const {index} i{axis} = thread / {inside} % {loop.extents[axis]};")
-        inside *= loop.extents[axis]
-    return "\n".join([*lines, *_work(loop, index), "}"])
+    }
+    casts = [f"{kind} *const {name} = ({kind} *){name}_bytes;" for name, kind in typed.items()]
+    head = f"(const unsigned block{''.join(f', char *{name}_bytes' for name in typed)}) {{"
+    return "\n".join([head, *casts, *lines, "}"])
 
 
-def translation_unit(loops: Sequence[Loop]) -> str:
-    """Kernels named `k0`, `k1` and so on."""
-    return "\n\n".join(_kernel(loop, f"k{number}") for number, loop in enumerate(loops))
+class Call(NamedTuple):
+    """A loop within a kernel of one block: its function, and each argument as a parameter and an offset."""
+
+    function: str
+    blocks: int
+    arguments: Sequence[tuple[int, int]]
+
+
+class Unit:
+    """The text of one module. A method that adds a kernel returns its name, and equal kernels share one."""
+
+    def __init__(self) -> None:
+        self._functions: dict[str, str] = {}
+        self._kernels: dict[str, str] = {}
+        self._calls = collections.Counter[str]()
+
+    def _name(self, text: str) -> str:
+        return self._functions.setdefault(text, f"f{len(self._functions)}")
+
+    def _kernel(self, count: int, lines: Iterable[str]) -> str:
+        head = f"(char **table{''.join(f', long long p{i}' for i in range(count))}) {{"
+        return self._kernels.setdefault("\n".join([head, *lines, "}"]), f"k{len(self._kernels)}")
+
+    def on_a_grid(self, text: str, count: int) -> str:
+        """A kernel that calls a function of `count` arrays once in each block."""
+        given = "".join(f", at(table, p{i})" for i in range(count))
+        return self._kernel(count, [f"{self._name(text)}(blockIdx.x{given});"])
+
+    def in_one_block(self, calls: Sequence[Call], count: int) -> str:
+        """A kernel of `count` arrays that makes some calls in turn."""
+        lines = [f"char *const a{i} = at(table, p{i});" for i in range(count)]
+        for text, blocks, places in calls:
+            given = "".join(f", a{parameter} + {offset}" for parameter, offset in places)
+            self._calls[text] += blocks
+            lines += (f"{self._name(text)}({block}{given}); __syncthreads();" for block in range(blocks))
+        return self._kernel(count, lines)
+
+    def filling(self, first: int, count: int) -> str:
+        """A kernel of one thread that stores `count` addresses in the table, from the slot `first` on."""
+        return self._kernel(count, (f"table[{first + i}] = (char *)p{i};" for i in range(count)))
+
+    def text(self) -> str:
+        inlining = {text: "no" if self._calls[text] > _INLINED_CALLS else "force" for text in self._functions}
+        functions = (
+            f"static __device__ __{inlining[text]}inline__ void {name}{text}"
+            for text, name in self._functions.items()
+        )
+        head = f'extern "C" __global__ void __launch_bounds__({BLOCK})'
+        return "\n\n".join(
+            [PRELUDE, *functions, *(f"{head} {name}{text}" for text, name in self._kernels.items())]
+        )
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self._kernels.values())

@@ -8,7 +8,7 @@ import pytest
 
 import adinterface as ad
 from adinterface_native.compile.loops import Access, Buffer, Loop, Statement
-from adinterface_native.gpu import source
+from adinterface_native.gpu import source, tiling
 from gpu.standin import kernels, machine
 
 
@@ -90,6 +90,7 @@ def test_an_array_of_more_than_two_billion_elements_gets_wide_indices():
     dtype, size = np.dtype(np.float32), 3 * 2**30
     read, write = (Access(Buffer(size, dtype), 0, strides) for strides in ((1, 3), (2**30, 1)))
     loop = Loop((3, 2**30), (Statement("load", dtype, (), (0, 0)),), [read], write)
-    text = source.translation_unit([loop])
-    assert " int " not in text
-    kernels.check_with_nvrtc([text.replace("k0", "KERNEL")])
+    unit = source.Unit()
+    unit.on_a_grid(source.function(*next(tiling.tiled(loop))), 2)
+    assert " int " not in unit.text()
+    kernels.check_with_nvrtc([unit.text()])

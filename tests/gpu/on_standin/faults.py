@@ -1,5 +1,7 @@
 """Each kind of evidence fails on a planted fault, and the stand-in refuses what CuPy refuses."""
 
+import gc
+
 import cupy
 import numpy as np
 import pytest
@@ -7,10 +9,11 @@ import pytest
 import adinterface as ad
 from adinterface_native.compile import scalars
 from adinterface_native.gpu import kernels as eager
-from adinterface_native.gpu import linalg, program, source
+from adinterface_native.gpu import linalg, modules, program, source
 from adinterface_testsuite import Scenario
 from gpu.on_standin.conformance import require_conformance
 from gpu.standin import kernels, machine
+from support import assert_close
 
 X = np.array([0.5, -1.0, 2.0, 0.3])
 SCENARIO = Scenario("sine", lambda x: np.sum(np.sin(x[[0, 0, 3]]) / 3) + np.sum(x * x), X)
@@ -57,7 +60,7 @@ def test_a_fault_in_an_eager_kernel_fails_the_suite(monkeypatch, name, kernel, m
 
 
 def test_a_transfer_in_a_replay_fails_the_suite(monkeypatch):
-    monkeypatch.setattr(program, "on_device", lambda x: cupy.asarray(x.get()))
+    monkeypatch.setattr(program, "on_device", lambda x: cupy.asarray(cupy.asnumpy(x)))
     with pytest.raises(AssertionError, match="download"):
         require_conformance(SCENARIO, "gradient")
 
@@ -77,14 +80,67 @@ def test_trusting_a_factorisation_would_return_numbers():
     assert np.isnan(linalg.cholesky(indefinite).get()).all()
 
 
+def plant(monkeypatch, right, wrong):
+    write = source.Unit.text
+    monkeypatch.setattr(source.Unit, "text", lambda unit: write(unit).replace(right, wrong))
+
+
 @pytest.mark.parametrize(
     ("right", "wrong"), [("i0 * 1]", "0]"), ("cos(", "sin("), ("total = 0", "total = 1")]
 )
 def test_a_fault_in_generated_text_fails_behind_the_shim(monkeypatch, right, wrong):
-    write = source.translation_unit
-    monkeypatch.setattr(source, "translation_unit", lambda loops: write(loops).replace(right, wrong))
+    plant(monkeypatch, right, wrong)
     with pytest.raises(AssertionError, match="prepared"):
         require_conformance(Scenario("sine", lambda x: np.sum(np.sin(x)) ** 2, X), "gradient")
+
+
+def normalised(size):
+    x = np.linspace(1, 2, size)
+    found = ad.prepare(ad.evaluate, lambda x: x[::-1] / np.sum(x), ad.AutoCuPy(), x)(x)
+    assert_close(found, x[::-1] / np.sum(x))
+
+
+@pytest.mark.parametrize(
+    ("size", "right", "wrong"),
+    [(5000, "total;\n__syncthreads();", "total;"), (5, "); __syncthreads();", ");")],
+    ids=["within a reduction", "between two loops"],
+)
+def test_a_race_fails_behind_the_shim(monkeypatch, size, right, wrong):
+    normalised(size)
+    plant(monkeypatch, right, wrong)
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        normalised(size)
+
+
+def test_a_barrier_that_only_some_threads_reach_fails_behind_the_shim(monkeypatch):
+    plant(monkeypatch, "total;\n__syncthreads();", "total; if (lane < half) __syncthreads();")
+    with pytest.raises(RuntimeError, match="waited at a barrier"):
+        normalised(5000)
+
+
+def test_giving_cufft_a_misaligned_view_fails(monkeypatch):
+    monkeypatch.setitem(eager._KERNELS, "rfft", cupy.fft.rfft)
+    with pytest.raises(RuntimeError, match="CUFFT"):
+        ad.prepare(ad.evaluate, lambda x: np.fft.rfft(x[1:]), ad.AutoCuPy(), X)(X)
+
+
+def modules_left_by_preparing():
+    gc.collect()
+    before = len(kernels.loaded)
+    for size in 2, 3:
+        ad.prepare(ad.gradient, lambda x: np.sum(np.sinh(x)), ad.AutoCuPy(), np.ones(size))
+    gc.collect()
+    return len(kernels.loaded) - before
+
+
+def test_a_module_goes_with_its_program_unless_cupy_memoises_it(monkeypatch):
+    def memoised(unit):
+        module = cupy.RawModule(code=unit.text(), options=source.OPTIONS)
+        return {name: module.get_function(name) for name in unit.names}
+
+    assert modules_left_by_preparing() == 0
+    monkeypatch.setattr(modules, "load", memoised)
+    assert modules_left_by_preparing() == 2
 
 
 def generated_in_float32():

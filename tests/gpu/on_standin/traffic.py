@@ -19,7 +19,7 @@ A = np.sin(np.arange(1600.0)).reshape(40, 40)
 def traffic(call):
     with machine.counting() as events:
         call()
-    del events["launch"]
+    del events["launch"], events["kernel"]
     return dict(events)
 
 
@@ -75,7 +75,7 @@ def test_a_training_step_uploads_only_the_optimisers_coefficients():
 
 
 def test_the_fallback_moves_nothing_either(monkeypatch):
-    monkeypatch.setattr(source, "translation_unit", lambda loops: "nonsense")
+    monkeypatch.setattr(source.Unit, "text", lambda unit: "nonsense")
     x = cupy.ones(40)
     with pytest.warns(ad.PerformanceWarning):
         prepared = ad.prepare(ad.gradient, lambda x: loss(x, A), GPU, x)
@@ -83,24 +83,24 @@ def test_the_fallback_moves_nothing_either(monkeypatch):
 
 
 def test_scratch_memory_is_kept_for_each_stream_and_never_shared(monkeypatch):
-    x = cupy.ones(1000)
+    x = cupy.ones(100_000)
     prepared = ad.prepare(ad.evaluate, np.sum, GPU, x)
     one, other, launches = cupy.cuda.Stream(), cupy.cuda.Stream(), []
-    monkeypatch.setattr(kernels, "addresses", [launches])
+    monkeypatch.setattr(kernels, "listeners", [launches])
     scratch = []
     for stream in one, other, one:
         launches.clear()
         with stream:
             prepared(x)
-        assert {ptr for ptr, _ in launches} == {stream.ptr}
-        scratch.append(launches[0][1])
-    assert scratch[0].ctypes.data == scratch[2].ctypes.data != scratch[1].ctypes.data
+        assert {ptr for ptr, _, _ in launches} == {stream.ptr}
+        scratch.append(launches[0][2][0])
+    assert scratch[0] == scratch[2] != scratch[1]
 
 
 @pytest.mark.parametrize("name", ["mlp", "conv"])
 def test_a_float32_model_is_fused_and_has_no_float64_value(name, monkeypatch):
-    workload, texts, write = WORKLOADS[name](), [], source.translation_unit
-    monkeypatch.setattr(source, "translation_unit", lambda loops: texts.append(write(loops)) or texts[-1])
+    workload, texts, write = WORKLOADS[name](), [], source.Unit.text
+    monkeypatch.setattr(source.Unit, "text", lambda unit: texts.append(write(unit)) or texts[-1])
     f, args = workload.function(toolkits.portable()), (workload.x, *workload.constants)
     value = ad.prepare(ad.value_and_gradient, f, GPU, *args)(*args)[0]
     assert_close(value, f(*args), rtol=1e-4)
@@ -113,7 +113,44 @@ def test_a_chain_of_elementwise_operations_is_one_launch():
     prepared = ad.prepare(ad.gradient, lambda x: np.sum(np.sin(x) * np.exp(-x * x)), GPU, x)
     with machine.counting() as events:
         prepared(x)
-    assert events == {"launch": 1}
+    assert events == {"launch": 1, "kernel": 1}
+
+
+def grids(monkeypatch, f, x):
+    """The blocks of each kernel that a prepared call runs."""
+    prepared, launches = ad.prepare(ad.evaluate, f, GPU, x), []
+    monkeypatch.setattr(kernels, "listeners", [launches])
+    assert_close(prepared(x), f(x))
+    return [blocks for _, blocks, _ in launches]
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1_000_003,), 0), ((200_001, 3), 0), ((3, 200_001), 1)])
+def test_a_large_sum_takes_two_kernels(monkeypatch, shape, axis):
+    x = np.random.default_rng(0).random(shape)
+    first, second = grids(monkeypatch, lambda x: np.sum(x, axis), x)
+    assert first >= 128
+    assert second <= 3
+
+
+def test_a_row_softmax_fills_the_device(monkeypatch):
+    found = grids(monkeypatch, ad.ops.softmax, np.random.default_rng(0).random((4096, 100)))
+    assert min(blocks for blocks in found if blocks > 1) >= 512
+
+
+# Release 0.1.0 launched 21, 77, 2813, 6, 4, 29 and 12 generated kernels for these, besides its products.
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [("mlp", 21), ("conv", 77), ("ode", 20), ("rosenbrock", 5), ("tiny", 1), ("mixture", 29), ("nbody", 12)],
+)
+def test_the_kernels_of_a_workload_take_two_launches(name, most):
+    workload = WORKLOADS[name]()
+    f, args = workload.function(toolkits.portable()), (workload.x, *workload.constants)
+    prepared = ad.prepare(ad.value_and_gradient, f, GPU, *args)
+    with machine.counting() as events:
+        value, _ = prepared(*args)
+    assert_close(value, f(*args), rtol=1e-4)
+    assert events["launch"] <= 3
+    assert events["kernel"] <= most
 
 
 def test_the_benchmark_waits_for_each_step():

@@ -25,9 +25,11 @@ def wrap(value, device=None):
     return array
 
 
-def unwrap(value, scalars=False):
+def unwrap(value, scalars=False, in_launch=False):
     """The NumPy array behind an operand of a kernel, which must be on the current device."""
     if isinstance(value, ndarray):
+        if machine.get_current_stream().is_capturing() and not in_launch:
+            raise NotImplementedError("The stand-in captures only generated kernels")
         if value._device != machine.getDevice():
             raise ValueError(f"An array on device {value._device} was used on device {machine.getDevice()}")
         return value._array
@@ -88,7 +90,10 @@ class ndarray:
         wheel.bind("cupy.ndarray", *args, **keywords)
         self._view(*args, **keywords)
 
-    def _view(self, shape, dtype, memptr, strides=None):
+    def _view(self, shape, dtype, memptr=None, strides=None):
+        if memptr is None:
+            self._array, self._device = garbage(shape, dtype), machine.getDevice()
+            return
         low, high = byte_bounds(memptr._allocation)
         memory = (ctypes.c_char * (high - low)).from_address(low)
         memory.allocation = memptr._allocation

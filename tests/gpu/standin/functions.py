@@ -1,5 +1,7 @@
 """CuPy's functions. Each is NumPy's or SciPy's, unless it is written out here because CuPy's differs."""
 
+import ctypes
+
 import numpy as np
 import scipy.linalg
 
@@ -99,7 +101,7 @@ def _array(a, dtype=None, copy=True, order="K"):
 
 
 def _ascontiguousarray(a):
-    result = np.ascontiguousarray(unwrap(a))
+    result = np.ascontiguousarray(unwrap(a, in_launch=a.flags.c_contiguous))
     return a if result is a._array else wrap(result)
 
 
@@ -193,3 +195,12 @@ def _irfft(x, n, axis, norm):
     """cuFFT leaves the result undefined unless the spectrum is that of a real signal."""
     forbidden = np.take(x, [0, n // 2 * (1 - n % 2)], axis).imag
     return np.fft.irfft(x, n, axis, norm) + np.abs(forbidden).sum()
+
+
+@_differs("cupy.fft.rfft")
+def _rfft(x, axis, norm):
+    """cuFFT wants real input aligned as a complex number is. CuPy copies a view only if it has a `base`."""
+    is_read_in_place = isinstance(x.base, ctypes.Array) and x.swapaxes(axis, -1).flags.c_contiguous
+    if is_read_in_place and x.ctypes.data % (2 * x.itemsize):
+        raise RuntimeError("CUFFT_INVALID_VALUE")
+    return np.fft.rfft(x, axis=axis, norm=norm)

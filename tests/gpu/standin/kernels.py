@@ -1,137 +1,129 @@
 """Generated kernels: run on the CPU behind a shim, and compiled by NVRTC."""
 
 import ctypes
+import functools
 import re
 import subprocess
 import tempfile
+import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
 
 from gpu.standin import machine, wheel
-from gpu.standin.array import unwrap
+from gpu.standin.array import ndarray, unwrap
 
-_KERNEL = re.compile(
-    r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{\n.*?(?=\n\n|\Z)', re.S
-)
-_SHIM = """
-#define __global__
-#define __launch_bounds__(threads)
-static __thread struct { unsigned x; } blockIdx, threadIdx;
-// Backwards, so that a kernel that needs its threads to run in order fails.
-#define LAUNCH(name, ...) extern "C" void launch_##name(unsigned grid, unsigned block, void **p) { \\
-    for (blockIdx.x = grid; blockIdx.x--;) for (threadIdx.x = block; threadIdx.x--;) name(__VA_ARGS__); }
-"""
-_C_TYPES = {
-    "b": "signed char",
-    "h": "short",
-    "i": "int",
-    "l": "long long",
-    "q": "long long",
-    "?": "unsigned char",
-    "B": "unsigned char",
-    "H": "unsigned short",
-    "I": "unsigned int",
-    "L": "unsigned long long",
-    "Q": "unsigned long long",
-    "f": "float",
-    "d": "double",
-}
+_KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{')
+_FUNCTION = re.compile(r"static __device__ __\w+__ void \w+(\(.*)", re.S)
+_SHIM = Path(__file__).with_name("shim.h")
 _MATHEMATICS = ctypes.CDLL("libm.so.6")
+_ONE_AT_A_TIME = threading.Lock()
 
 built = {}
-"""The CPU's launcher for every kernel so far, by the kernel's text with the name `KERNEL`."""
+"""The CPU's library for the text of every module so far."""
+
+loaded = weakref.WeakSet()
+"""The modules that hold device memory now."""
 
 options = set()
 """Every option that a module has asked for."""
 
-addresses = []
-"""For each launch while a test listens here, its stream and the address that it writes to."""
+listeners = []
+"""For each launch while a test listens here: its stream, its blocks and its arguments."""
 
 
 class CompileException(Exception):
     pass
 
 
-def _parameters(text):
-    return [part.partition(" *")[0].removeprefix("const ") for part in _KERNEL.match(text)[3].split(", ")]
-
-
-def _numbered(texts):
-    return [text.replace("KERNEL", f"k{number}") for number, text in enumerate(texts)]
-
-
-def _build_for_cpu(texts):
-    called = sorted(set(re.findall(r"\b([a-z]\w+)\(", "".join(texts))))
-    lines = [_SHIM, *(f"#define {name} __builtin_{name}" for name in called if hasattr(_MATHEMATICS, name))]
-    for number, text in enumerate(_numbered(texts)):
-        arguments = ", ".join(f"({kind} *)p[{i}]" for i, kind in enumerate(_parameters(text)))
-        lines += text, f"LAUNCH(k{number}, {arguments})"
+def _library(text, *flags, mode=ctypes.RTLD_LOCAL):
+    command = "g++ -x c++ -std=c++17 -O0 -pipe -shared -fPIC -nostdlib -fno-exceptions -ffp-contract=off -w -"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "kernels.so"
-        command = (
-            "g++ -x c++ -std=c++17 -O0 -pipe -shared -fPIC -nostdlib -fno-exceptions -ffp-contract=off -"
-        )
-        done = subprocess.run(
-            [*command.split(), "-o", path, "-l:libm.so.6"],
-            input="\n".join(lines),
-            text=True,
-            capture_output=True,
-        )
+        command = [*command.split(), "-include", _SHIM, *flags, "-o", path, "-l:libm.so.6"]
+        done = subprocess.run(command, input=text, text=True, capture_output=True)
         if done.returncode:
             raise CompileException(done.stderr)
-        library = ctypes.CDLL(str(path))
-    built.update({text: library[f"launch_k{number}"] for number, text in enumerate(texts)})
+        return ctypes.CDLL(str(path), mode)
 
 
-class _Kernel:
-    def __init__(self, text):
-        self._launch, self._types, self._device = built[text], _parameters(text), machine.getDevice()
-        self._most = int(_KERNEL.match(text)[1])
+@functools.cache
+def _runtime():
+    return _library("", "-DRUNTIME", "-O1", "-fcf-protection=none", "-lc", mode=ctypes.RTLD_GLOBAL)
 
-    def __call__(self, *args, **keywords):
-        wheel.bind("cupy.RawKernel.__call__", self, *args, **keywords)
-        (grid,), (block,), arrays = args
-        arrays = [unwrap(array) for array in arrays]
-        if (
-            not (0 < grid < 2**31 and 0 < block <= min(self._most, 1024))
-            or self._device != machine.getDevice()
-        ):
+
+def _build_for_cpu(text):
+    called = sorted(set(re.findall(r"\b([a-z]\w+)\(", text)))
+    lines = [*(f"#define {name} __builtin_{name}" for name in called if hasattr(_MATHEMATICS, name)), text]
+    for _, name, parameters in _KERNEL.findall(text):
+        given = "".join(f", p[{i + 1}]" for i in range(parameters.count(",")))
+        lines.append(f'extern "C" void call_{name}(const long long *p) {{ {name}((char **)p[0]{given}); }}')
+    _runtime()
+    return _library("\n".join(lines))
+
+
+def compile_using_nvrtc(*args, **keywords):
+    """What stands for the compiled code is its text."""
+    wheel.bind("cupy.cuda.compiler.compile_using_nvrtc", *args, **keywords)
+    text, chosen = args
+    options.update(chosen)
+    return text.encode(), None
+
+
+class Function:
+    def __init__(self, module, name):
+        self._module, self._call = module, built[module.text][f"call_{name}"]
+        found = next(found for found in _KERNEL.findall(module.text) if found[1] == name)
+        self._most, self._count = int(found[0]), found[2].count(",") + 1
+
+    def __call__(self, grid, block, args):
+        (grid,), (block,) = grid, block
+        fits = 0 < grid < 2**31 and 0 < block <= self._most and 8 * len(args) <= 4096
+        if not fits or self._module.device != machine.getDevice():
             raise machine.CUDARuntimeError(9)
-        if [_C_TYPES[array.dtype.char] for array in arrays] != self._types:
-            raise TypeError(f"A kernel for {self._types} got {[array.dtype for array in arrays]}")
-        if not all(array.flags.aligned for array in arrays):
-            raise machine.CUDARuntimeError(716)
-        pointers = np.array([array.ctypes.data for array in arrays], np.uintp)
-        machine.events["launch"] += 1
-        for listener in addresses:
-            listener.append((machine.get_current_stream().ptr, arrays[0]))
-        self._launch(grid, block, ctypes.c_void_p(pointers.ctypes.data))
+        if len(args) != self._count or not all(type(arg) in (int, ndarray) for arg in args):
+            raise TypeError(f"A kernel of {self._count} addresses got {args}")
+        words = np.array(
+            [arg if type(arg) is int else unwrap(arg, in_launch=True).ctypes.data for arg in args], np.int64
+        )
+        machine.get_current_stream().queue(functools.partial(self._run, grid, block, words))
+
+    def _run(self, grid, block, words):
+        machine.events["kernel"] += 1
+        for listener in listeners:
+            listener.append((machine.get_current_stream().ptr, grid, words[1:].tolist()))
+        with _ONE_AT_A_TIME:
+            if _runtime().launch(self._call, grid, block, ctypes.c_void_p(words.ctypes.data)):
+                raise RuntimeError("Some threads of a block ended while others waited at a barrier")
 
 
-class RawModule:
-    def __init__(self, *args, **keywords):
-        wheel.bind("cupy.RawModule", *args, **keywords)
-        code = keywords["code"]
-        options.update(keywords.get("options", ()))
-        if _KERNEL.sub("", code).strip():
-            raise CompileException("error: the stand-in takes nothing but kernels")
-        self._texts = {
-            found[2]: found[0].replace(f" {found[2]}(", " KERNEL(", 1) for found in _KERNEL.finditer(code)
-        }
+class Module:
+    def load(self, *args):
+        wheel.bind("cupy.cuda.Module.load", self, *args)
+        self.text, self.device = args[0].decode(), machine.getDevice()
+        if self.text not in built:
+            built[self.text] = _build_for_cpu(self.text)
+        loaded.add(self)
 
     def get_function(self, name):
-        wheel.bind("cupy.RawModule.get_function", self, name)
-        if missing := [text for text in dict.fromkeys(self._texts.values()) if text not in built]:
-            _build_for_cpu(missing)
-        return _Kernel(self._texts[name])
+        wheel.bind("cupy.cuda.Module.get_function", self, name)
+        return Function(self, name)
 
 
-def _ptx(texts, *more):
+@functools.cache
+def RawModule(code, options):
+    """CuPy keeps each of these for the life of the process."""
+    module = Module()
+    module.load(code.encode())
+    return module
+
+
+def _ptx(text, *more):
     nvrtc = wheel.nvrtc
-    program = nvrtc.createProgram("\n\n".join(_numbered(texts)), "kernels.cu", (), ())
+    program = nvrtc.createProgram(text, "kernels.cu", (), ())
     try:
-        nvrtc.compileProgram(program, ("-ftz=true", *sorted(options), *more))
+        nvrtc.compileProgram(program, (*sorted(options), *more))
         return nvrtc.getPTX(program).decode()
     except nvrtc.NVRTCError:
         raise CompileException(nvrtc.getProgramLog(program)[:4000]) from None
@@ -139,20 +131,44 @@ def _ptx(texts, *more):
         nvrtc.destroyProgram(program)
 
 
-def _in_double_precision(texts, ptx):
-    entries = dict(re.findall(r"\.entry k(\d+)\((.*?)^\}$(?=\s*(?://|\.|\Z|\x00))", ptx, re.S | re.M))
-    assert len(entries) == len(texts)
-    return [text for number, text in enumerate(texts) if ".f64" in entries[str(number)]]
+def _merged(texts):
+    """The distinct paragraphs of some modules, with names that keep them apart: functions, then the rest."""
+    functions, others = {}, {}
+    for text in texts:
+        names = {}
+        for part in text.split("\n\n"):
+            if found := _FUNCTION.match(part):
+                names[re.search(r"\bf\d+\b", part)[0]] = functions.setdefault(found[1], f"f{len(functions)}")
+            else:
+                renamed = re.sub(r"\bf\d+(?=\()", lambda found, names=names: names[found[0]], part)
+                others[re.sub(r"\bk\d+(?=\()", "KERNEL", renamed)] = None
+    return functions, [part.replace("KERNEL", f"k{number}") for number, part in enumerate(others)]
+
+
+def _in_double_precision(functions, *swaps):
+    """Those of some functions that compile to a float64 instruction, each as a kernel of its own."""
+    text = "\n".join(f'extern "C" __global__ void {name}{body}' for body, name in functions.items())
+    entries = dict(
+        re.findall(
+            r"\.entry (f\d+)\((.*?)^\}$(?=\s*(?://|\.|\Z|\x00))",
+            _ptx(text, "-arch=compute_90", *swaps),
+            re.S | re.M,
+        )
+    )
+    assert len(entries) == len(functions)
+    return [body for body, name in functions.items() if ".f64" in entries[name]]
 
 
 def check_with_nvrtc(texts):
-    """Compile kernels for sm_90. One that is given no float64 value must hold no float64 instruction."""
-    if not texts:
-        return
-    wide = _in_double_precision(texts, _ptx(texts, "-arch=sm_90"))
-    wide = [text for text in wide if not re.search(r"double \*|const double v", text)]
+    """Compile modules for sm_90. A loop that is given no float64 value must hold no float64 instruction."""
+    functions, (prelude, *kernels) = _merged(texts) if texts else ({}, [""])
+    defined = [f"static __device__ __noinline__ void {name}{body}" for body, name in functions.items()]
+    _ptx("\n\n".join([prelude, *defined, *kernels]), "-arch=sm_90")
+    narrow = {
+        body: name for body, name in functions.items() if not re.search(r"double \*|const double v", body)
+    }
     # CUDA's own sinf, cosf and tanf reduce huge arguments with one float64 product, so they are swapped out.
-    if wide:
-        swaps = [f"-D{name}=__{name}" for name in ("sinf", "cosf", "tanf")]
-        wide = _in_double_precision(wide, _ptx(wide, "-arch=compute_90", *swaps))
+    wide = narrow and _in_double_precision(
+        narrow, *(f"-D{name}=__{name}" for name in ("sinf", "cosf", "tanf"))
+    )
     assert not wide, f"A float32 kernel holds float64 arithmetic:\n{wide[0]}"

@@ -8,7 +8,10 @@ import threading
 from gpu.standin import wheel
 
 events = collections.Counter()
-"""The number of each of "upload", "download", "sync" and "launch" so far."""
+"""The number of each of "upload", "download", "sync", "launch" and "kernel" so far.
+
+A launch is a request from the host, for one generated kernel or for a graph of them.
+"""
 
 driver = {"version": 13000, "status": 0, "devices": 2}
 _POINTERS = itertools.count(0x100)
@@ -54,6 +57,8 @@ class Device:
     def __init__(self, device=None):
         self.id = getDevice() if device is None else int(device)
 
+    compute_capability = "90 (a stand-in)"
+
     def __eq__(self, other):
         return isinstance(other, Device) and self.id == other.id
 
@@ -70,10 +75,41 @@ class Device:
         events["sync"] += 1
 
 
+class Graph:
+    """The launches that a stream captured. It keeps their addresses, and not their arrays."""
+
+    def __init__(self, work):
+        self._work = work
+
+    def launch(self):
+        if get_current_stream().is_capturing():
+            raise CUDARuntimeError(900)
+        get_current_stream().queue(lambda: [part() for part in self._work])
+
+
 class Stream:
     def __init__(self, *args, **keywords):
         wheel.bind("cupy.cuda.Stream", *args, **keywords)
-        self.ptr = next(_POINTERS)
+        self.ptr, self._captured = next(_POINTERS), None
+
+    def queue(self, work):
+        if self._captured is None:
+            events["launch"] += 1
+            work()
+        else:
+            self._captured.append(work)
+
+    def begin_capture(self):
+        if not self.ptr or self.is_capturing():
+            raise CUDARuntimeError(900)
+        self._captured = []
+
+    def is_capturing(self):
+        return self._captured is not None
+
+    def end_capture(self):
+        graph, self._captured = Graph(self._captured), None
+        return graph
 
     def __enter__(self):
         current.streams.append(self)

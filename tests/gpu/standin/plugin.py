@@ -45,7 +45,9 @@ _Module("cupy", np, ndarray=array.ndarray, ufunc=functions.ufunc, RawModule=kern
 sys.modules["cupy"].asnumpy = functions.function("cupy.asnumpy", None)
 _Module("cupy.linalg", np.linalg)
 _Module("cupy.fft", np.fft)
-_Module("cupy.cuda", **_members(machine, "Device Stream get_current_stream"))
+_Module("cupy.cuda", **_members(machine, "Device Stream get_current_stream"), Module=kernels.Module)
+_Module("cupy.cuda.compiler", compile_using_nvrtc=kernels.compile_using_nvrtc)
+_Module("cupy.cuda.nvrtc", getVersion=wheel.nvrtc.getVersion)
 _Module(
     "cupy.cuda.runtime", **_members(machine, "CUDARuntimeError driverGetVersion getDevice getDeviceCount")
 )

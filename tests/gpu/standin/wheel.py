@@ -17,7 +17,7 @@ nvrtc.getVersion()  # Loads the library, which needs the real CuPy in sys.module
 _ROOTS = {"cupy": cupy, "cupyx": cupyx}
 # These import cuBLAS, which is not installed, so they are read from their source.
 _IN_SOURCE = {"cupyx.scipy.linalg.solve_triangular": "scipy/linalg/_solve_triangular.py"}
-_C_TYPE = re.compile(r"\b(?:str|int|bool|tuple|bint|intptr_t|Py_ssize_t) (?=\w)")
+_C_TYPE = re.compile(r"\b(?:str|bytes|int|bool|tuple|bint|intptr_t|Py_ssize_t) (?=\w)")
 
 
 def _defined(name, parameters):
