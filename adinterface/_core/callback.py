@@ -35,6 +35,7 @@ class Routine:
             transpose of the Jacobian with no conjugate. With none, the results are constants.
         push: `push(tangents, results, args)` gives the results' tangents. By default, `pull` transposed.
         batch: `batch(args, batched)`, as `Operation.batch`.
+        elementwise: All its arrays have one shape, and a result depends on the same element of each argument.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Routine:
     pull: Callable[[Derivatives, Arrays, Arrays, Sequence[int]], Derivatives] | None = None
     push: Callable[[Derivatives, Arrays, Arrays], Derivatives] | None = None
     batch: Callable[[Arrays, Sequence[bool]], Arrays | None] | None = None
+    elementwise: bool = False
 
     def run(self, args: Arrays) -> list[Array]:
         """`compute` on copies, as if no operator were running. Nothing else holds the results' memory."""
