@@ -26,12 +26,16 @@ def _sample(step: Step, duration: float, pause: float) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def race(steps: Mapping[str, Step], *, same_threads: bool = False) -> dict[str, float]:
+def race(
+    steps: Mapping[str, Step], *, same_threads: bool = False, rounds: int | None = None
+) -> dict[str, float]:
     """The median time of a call of each step. The contenders take turns, so that noise reaches them all.
 
     A framework's worker threads spin for a while before they sleep, so each turn begins with a pause.
     Contenders that use the `same_threads` need none, and their turns can be many and short.
     """
-    rounds, duration, pause = (61, 0.015, 0) if same_threads else (9, 0.12, 0.15)
-    samples = [{name: _sample(step, duration, pause) for name, step in steps.items()} for _ in range(rounds)]
+    usual, duration, pause = (61, 0.015, 0) if same_threads else (9, 0.12, 0.15)
+    samples = [
+        {name: _sample(step, duration, pause) for name, step in steps.items()} for _ in range(rounds or usual)
+    ]
     return {name: statistics.median(sample[name] for sample in samples) for name in steps}

@@ -1,6 +1,9 @@
 """The compiler and its cache, from the outside: missing, failing, damaged, read-only, shared and forked."""
 
 import os
+import platform
+import re
+import shutil
 import subprocess
 import sys
 import warnings
@@ -9,7 +12,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface_native.cpu import cache, source
+from adinterface_native.cpu import cache, source, toolchain
 from support import assert_close
 
 PROGRAM = """
@@ -113,3 +116,94 @@ def test_no_text_of_the_users_reaches_the_source(monkeypatch):
     assert_close(p(x, "secret_word")["*/ secret_key"], [2, 2])
     assert texts
     assert not any("secret" in text for text in texts)
+
+
+def built_by(monkeypatch, tmp_path, compiler, f):
+    """The gradient of `f`, prepared with a compiler, and the library that it built."""
+    if not shutil.which(compiler.split()[0]):
+        pytest.skip(f"{compiler} is not installed")
+    libraries, compile_ = [], toolchain._compile
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setenv("ADINTERFACE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(
+        toolchain, "_compile", lambda *args: libraries.append(compile_(*args)) or libraries[-1]
+    )
+    return ad.prepare(ad.gradient, f, ad.AutoNumPy(), POINTS), libraries[-1]
+
+
+POINTS = np.linspace(0.1, 0.9, 1003)
+HAS_VECTOR_FORMS = platform.machine() == "x86_64" and platform.libc_ver() >= ("glibc", "2.35")
+
+
+@pytest.mark.skipif(not HAS_VECTOR_FORMS, reason="glibc 2.35 on x86-64 has the vector forms")
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_each_compiler_calls_the_vector_forms(monkeypatch, tmp_path, compiler):
+    def f(x):
+        return np.sum(np.sin(x) ** 2 * np.arctan(x) + x**x)
+
+    prepared, library = built_by(monkeypatch, tmp_path, compiler, f)
+    x = POINTS
+    assert_close(
+        prepared(x), np.sin(2 * x) * np.arctan(x) + np.sin(x) ** 2 / (1 + x * x) + x**x * (np.log(x) + 1)
+    )
+    assert {b"sin", b"cos", b"atan", b"pow", b"log"} <= set(re.findall(rb"_ZGV\w+?v_(\w+)", library))
+    assert b"sincos" not in library
+
+
+def compiler_that(tmp_path, line):
+    script = tmp_path / "compiler"
+    script.write_text(f'#!/bin/sh\n{line}\nexec cc "$@"\n')
+    script.chmod(0o755)
+    return str(script)
+
+
+def test_a_compiler_whose_library_has_no_vector_forms(monkeypatch, tmp_path):
+    compiler = compiler_that(tmp_path, 'case "$*" in *mvec*) exit 1;; esac')
+    prepared, _ = built_by(monkeypatch, tmp_path, compiler, lambda x: np.sum(np.sin(x)))
+    assert prepared.info.compiled
+    assert_close(prepared(POINTS), np.cos(POINTS))
+
+
+def test_a_failed_link_gives_the_linkers_reason(monkeypatch, tmp_path):
+    monkeypatch.setenv("CC", compiler_that(tmp_path, 'set -- "$@" -lno_such_library'))
+    with pytest.warns(ad.PerformanceWarning, match="cannot find -lno_such_library"):
+        ad.prepare(ad.gradient, lambda x: np.sum(np.sin(x)), ad.AutoNumPy(), POINTS)
+
+
+@pytest.mark.parametrize(
+    "compiler", ["cc -ffast-math", "cc -Ofast -funsafe-math-optimizations", "clang -Ofast"]
+)
+def test_options_for_fast_mathematics_change_no_answer_and_no_mode(tmp_path, compiler):
+    if not shutil.which(compiler.split()[0]):
+        pytest.skip(f"{compiler} is not installed")
+    checks = """
+y = np.array([np.nan, 1.0, np.inf] * 9)
+f = lambda y: (np.isnan(y), (y + 1e16) - 1e16, np.arctan(y) - np.arctan(y))
+with np.errstate(all="ignore"):
+    np.testing.assert_equal(ad.prepare(ad.evaluate, f, ad.AutoNumPy(), y)(y), f(y))
+assert (np.array([1e-300]) * 1e-10).view(np.int64)[0] != 0
+"""
+    finish(start(tmp_path, checks, CC=compiler))
+
+
+def test_a_fork_while_another_thread_prepares(tmp_path):
+    fork = """
+import os, signal, threading, time
+def f(x):
+    inside.set()
+    time.sleep(0.05)
+    return np.sum(np.sinh(x))
+inside = threading.Event()
+shared = ad.prepare(ad.gradient, f, ad.AutoNumPy(), x[:1])
+for size, delay in enumerate([0, 0.06, 0.08, 0.11], 2):
+    inside.clear()
+    (thread := threading.Thread(target=shared, args=[x[:size]])).start()
+    inside.wait()
+    time.sleep(delay)
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(int(not np.allclose(shared(x[:size]), np.cosh(x[:size]))))
+    assert os.waitpid(child, 0)[1] == 0
+    thread.join()
+"""
+    finish(start(tmp_path, fork))

@@ -1,39 +1,91 @@
-"""The mathematical functions that generated C may call."""
+"""The mathematical functions that generated C may call, and their vector forms in glibc."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import platform
+import re
 from importlib.resources import files
 
-from adinterface_native.compile.scalars import (
-    BINARY_FUNCTIONS,
-    UNARY_FUNCTIONS,
+from adinterface_native.compile.scalars import BINARY_FUNCTIONS, UNARY_FUNCTIONS
+
+# prelude.h has its own exp and tanh.
+_ARGUMENTS = {name: 1 for name in UNARY_FUNCTIONS if name not in ("exp", "tanh")} | dict.fromkeys(
+    BINARY_FUNCTIONS, 2
 )
+_TYPES = {"double": ("", 2), "float": ("f", 4)}
+"""The suffix of each type's functions, and how many of its numbers fill 128 bits."""
 
 
 @functools.cache
-def _vector_library() -> ctypes.CDLL | None:
-    """glibc's vectorised mathematics, where there is one."""
+def _vectorised() -> frozenset[str]:
+    """The functions that have a vector form.
+
+    Their library is loaded for all to see and never linked, since the compiler's own C library may lack it.
+    """
     try:
-        return ctypes.CDLL("libmvec.so.1") if platform.machine() == "x86_64" else None
+        library = ctypes.CDLL("libmvec.so.1", ctypes.RTLD_GLOBAL) if platform.machine() == "x86_64" else None
     except OSError:
-        return None
+        return frozenset()
+    return frozenset(
+        name for name, count in _ARGUMENTS.items() if hasattr(library, f"_ZGVdN4{'v' * count}_{name}")
+    )
 
 
 @functools.cache
 def prelude() -> str:
     lines = []
-    for name in sorted({*UNARY_FUNCTIONS, *BINARY_FUNCTIONS} - {"exp", "tanh"}):
-        count = 2 if name in BINARY_FUNCTIONS else 1
-        has_vector = hasattr(_vector_library(), f"_ZGVdN4{'v' * count}_{name}")
-        attributes = "__attribute__((const" + ', simd("notinbranch")' * has_vector + "))"
-        for kind, suffix in ("double", ""), ("float", "f"):
+    for name, count in sorted(_ARGUMENTS.items()):
+        attributes = (
+            "__attribute__((const, nothrow" + ', simd("notinbranch")' * (name in _vectorised()) + "))"
+        )
+        for kind, (suffix, _) in _TYPES.items():
             lines.append(f"{attributes} {kind} {name}{suffix}({', '.join([kind] * count)});")
     return "\n".join([*lines, files(__package__).joinpath("prelude.h").read_text()])
 
 
 def libraries() -> list[str]:
-    """The linker's options for generated code."""
-    return ["-lm"] if _vector_library() is None else ["-lmvec", "-lm"]
+    """The options that generated code is built with.
+
+    gcc would merge the sine and the cosine of one argument into a call of which there is no vector form, and
+    clang would turn the calls that it knows into intrinsics, which `with_vector_forms` cannot reach.
+    """
+    return [*(f"-fno-builtin-{name}{suffix}" for name in _ARGUMENTS for suffix in ("", "f")), "-lm"]
+
+
+def with_vector_forms(code: str) -> str:
+    """LLVM's code, with each call told of its vector form. clang ignores the attribute that says so in C."""
+    isa, width = ("d", 2) if "+avx2" in code else ("b", 1)
+    declared = {}
+    for name in sorted(_vectorised()):
+        count = _ARGUMENTS[name]
+        for kind, (suffix, lanes) in _TYPES.items():
+            vector, mangled = f"<{width * lanes} x {kind}>", f"N{width * lanes}{'v' * count}_{name}{suffix}"
+            variant = f'"vector-function-abi-variant"="_ZGV_LLVM_{mangled}(_ZGV{isa}{mangled})"'
+            code, calls = re.subn(rf"(call [\w ]*{kind} @{name}{suffix}\([^()]*\))", rf"\1 {variant}", code)
+            if calls:
+                declared[f"@_ZGV{isa}{mangled}"] = vector, f"({', '.join([vector] * count)})"
+    # A declaration that nothing uses would be dropped before the vectoriser looks for it.
+    has_pointer_types = not re.search(r"\bptr\b", code)
+    pointer = "i8*" if has_pointer_types else "ptr"
+    used = ", ".join(
+        f"i8* bitcast ({result} {parameters}* {name} to i8*)" if has_pointer_types else f"ptr {name}"
+        for name, (result, parameters) in declared.items()
+    )
+    return "\n".join(
+        [
+            code,
+            *(
+                f"declare {result} {name}{parameters} nounwind"
+                for name, (result, parameters) in declared.items()
+            ),
+            f'@llvm.compiler.used = appending global [{len(declared)} x {pointer}] [{used}]',
+            ', section "llvm.metadata"',
+        ]
+    )
+
+
+def calls_vector_functions(source: str) -> bool:
+    """Whether some kernel in C source calls a function that has a vector form."""
+    return not _vectorised().isdisjoint(re.findall(r"\b(\w+?)f?\(-?v\d", source))

@@ -17,11 +17,13 @@ import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
-from adinterface_native.cpu import cache
+from adinterface_native.cpu import cache, prelude
 
-# Nothing here changes a value: no reassociation, no contraction, no flushing to zero.
+# Nothing here changes a value: no reassociation, no contraction, no flushing to zero. The first two undo the
+# options in CC that would, and keep out the start-up code that changes the mode of the whole process.
 _FLAGS = (
-    "-shared",
+    "-fno-fast-math",
+    "-fno-unsafe-math-optimizations",
     "-fPIC",
     "-w",
     "-fno-math-errno",
@@ -72,22 +74,51 @@ def _key(compiler: Sequence[str], source: str, options: Sequence[str]) -> str:
     return hashlib.sha256(repr((identity, _processor(), _FLAGS, options, source)).encode()).hexdigest()
 
 
-def _compile(compiler: Sequence[str], source: str, options: Sequence[str]) -> bytes:
-    problem = ""
+def _run(command: Sequence[str], folder: str) -> str | None:
+    """What a command says if it fails."""
+    # A child that another thread forks would hold a pipe open, and this would wait for its end.
+    with open(Path(folder, "messages"), "w+", errors="replace") as log:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=False)
+        log.seek(0)
+        return log.read() if done.returncode else None
+
+
+@functools.cache
+def _is_clang(compiler: tuple[str, ...]) -> bool:
     with tempfile.TemporaryDirectory(prefix="adinterface-") as folder:
-        text, library = Path(folder, "kernels.c"), Path(folder, "kernels.so")
+        (text := Path(folder, "probe.c")).write_text("#ifndef __clang__\n#error\n#endif\n")
+        return _run([*compiler, "-E", str(text)], folder) is None
+
+
+def _reason(messages: str) -> str:
+    """The first error. After a failed link, that only says so, and the linker's own lines come before it."""
+    lines = messages.strip().splitlines()
+    end = next((number for number, line in enumerate(lines) if "error" in line), len(lines) - 1)
+    return " ".join(lines[max(end - 2, 0) : end + 1])[-600:] or "it printed nothing"
+
+
+def _compile(compiler: tuple[str, ...], source: str, options: Sequence[str]) -> bytes:
+    problem = None
+    goes_through_llvm = prelude.calls_vector_functions(source) and _is_clang(compiler)
+    with tempfile.TemporaryDirectory(prefix="adinterface-") as folder:
+        text, code, library = (Path(folder, f"kernels.{ending}") for ending in ("c", "ll", "so"))
         text.write_text(source)
         for tuning in ["-march=native"], ["-mcpu=native"], []:
-            command = [*compiler, *_FLAGS, *tuning, str(text), "-o", str(library), *options]
-            done = subprocess.run(
-                command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False
-            )
-            if done.returncode == 0:
+            command, given = [*compiler, *_FLAGS, *tuning], text
+            if goes_through_llvm:
+                unoptimised = (
+                    "-S",
+                    "-emit-llvm",
+                    "-Xclang",
+                    "-disable-llvm-passes",
+                    "-mprefer-vector-width=256",
+                )
+                if _run([*command, *unoptimised, str(text), "-o", str(code), *options], folder) is None:
+                    (given := code).write_text(prelude.with_vector_forms(code.read_text()))
+            problem = _run([*command, "-shared", str(given), "-o", str(library), *options], folder)
+            if problem is None:
                 return library.read_bytes()
-            problem = next(
-                (line for line in done.stderr.splitlines() if "error" in line), done.stderr.strip()
-            )
-    raise CompilerError(f"the C compiler {compiler[0]} failed: {problem[-300:] or 'it printed nothing'}")
+    raise CompilerError(f"the C compiler {compiler[0]} failed: {_reason(problem or '')}")
 
 
 def _open(code: bytes, key: str) -> ctypes.CDLL:
