@@ -46,11 +46,11 @@ def commit_state(modules: Modules, counts: Sequence[int], arrays: Sequence[Any])
 
 
 def pending_flag(scope: Scope) -> list[Value]:
-    """One value that is true if every check put off in `scope` holds, or nothing if there were none."""
+    """The least of the checks put off in `scope`, which is 1 if all hold, or nothing if there were none."""
     if not scope.checks:
         return []
     checks: list[Array] = [scope.wrap(check) for check in scope.checks]
-    return [value_for(scope.backend, functools.reduce(np.logical_and, checks))]
+    return [value_for(scope.backend, functools.reduce(np.minimum, checks))]
 
 
 def spoiled(backend: Backend, value: Value, flag: Value) -> Value:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from adinterface._core.errors import NotConcreteError, TraceError, UnsupportedError, trace_error, user_line
+from adinterface._core.journal import Doubt, Journal
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import (
     NUMBER,
@@ -73,6 +74,8 @@ class Scope:
         obstacles: Why the run cannot be compiled. It is shared with the enclosing scopes.
         body_bit: The bit of the innermost body that is being recorded around it, itself included, or 0.
         captures: The symbols that the recordings in progress have made for other backends' arrays.
+        roots: What is known of the values that are square roots, such as norms, by their `id`.
+        journal: What the run did that its values do not show. Nested portable runs share it.
     """
 
     def __init__(
@@ -99,6 +102,10 @@ class Scope:
         around = 0 if outer is None else outer.body_bit
         self.body_bit: int = self.bit if is_body else around
         self.captures: dict[Hashable, Any] = outer.captures if outer is not None and around else {}
+        self.roots: dict[int, Any] = {}
+        self.journal: Journal = (
+            outer.journal if outer is not None and outer.style == "portable" else Journal()
+        )
         self._likes: dict[int, tuple[object, Like]] = {}
         self._snapshots: dict[Hashable, tuple[Array, Any]] = {}
         self._scalars: dict[Hashable, Any] = {}
@@ -110,7 +117,7 @@ class Scope:
     def __exit__(self, *exception: object) -> None:
         _CURRENT.reset(self._token)
         self.alive = False
-        self._likes, self._snapshots, self._scalars, self.captures = {}, {}, {}, {}
+        self._likes, self._snapshots, self._scalars, self.captures, self.roots = {}, {}, {}, {}, {}
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
@@ -237,6 +244,12 @@ class Scope:
             require_alive(array)
             return array
         return self.wrap(value_for(self.backend, array), self.body_bit if array._active else 0)
+
+
+def doubt(route: str, remedy: str) -> None:
+    """Note that `f` took a route that is wrong for a few programs, so that its value gets checked."""
+    if (scope := current()) is not None and route not in scope.journal.doubts:
+        scope.journal.doubts[route] = Doubt(route, user_line(), remedy)
 
 
 def ambient(backend: Backend) -> Scope:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._core.checks import branch
 from adinterface._core.errors import NotConcreteError, package_of
 from adinterface._core.scope import require_alive, to_host
 from adinterface._core.traced import TracedArray
@@ -128,7 +129,7 @@ _OBJECT_LOOPS = (
 )
 _MEMBERS = {
     "__array__": _as_numpy,
-    "__bool__": lambda x: bool(to_host(x, "A branch on a value")),
+    "__bool__": branch,
     "__index__": _index,
     "__int__": lambda x: int(_values(x, "int(x)")),
     "__float__": lambda x: float(_values(x, "float(x), which math's functions and plain arrays call,")),

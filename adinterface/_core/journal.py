@@ -1,0 +1,35 @@
+"""What a run of `f` did that its values do not show."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Doubt(NamedTuple):
+    """A route that is right for most programs and wrong for a few. `route` finishes the words "f ..."."""
+
+    route: str
+    line: str
+    remedy: str
+
+
+@dataclass(slots=True, eq=False)
+class Journal:
+    """The notes of one outermost run of portable code.
+
+    Attributes:
+        doubts: The doubtful routes taken, in order.
+        has_reshaped: Whether a reshape gave a view only because its argument is in C's order.
+        uses_layout: Whether the result may depend on the memory order of the arguments.
+        told_strides: Whether `f` has learnt distances in bytes.
+        gave_other_strides: Whether NumPy was given an array to which those distances do not apply.
+        is_lenient: Whether a traced number has the attributes of an array.
+    """
+
+    doubts: dict[str, Doubt] = field(default_factory=dict)
+    has_reshaped: bool = False
+    uses_layout: bool = False
+    told_strides: bool = False
+    gave_other_strides: bool = False
+    is_lenient: bool = False
