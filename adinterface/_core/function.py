@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from adinterface._core.backend import Backend, Value, Values, ValuesMap
 from adinterface._core.operation import Operation, inherited
 from adinterface._core.primitive import Params, Primitive, kernel_of
-from adinterface._core.scope import scope_for
+from adinterface._core.scope import Scope, scope_for
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array, Spec, is_inexact
 
@@ -58,18 +58,66 @@ class Function:
     @functools.cached_property
     def sources(self) -> Sequence[int]:
         """For each output, one bit for each input that its derivative may come from."""
-        bits = self.slots(
-            [1 << i if is_inexact(spec.dtype) else 0 for i, spec in enumerate(self.input_specs)], 0
-        )
+        return self._flow(derivatives=True)
+
+    @functools.cached_property
+    def reads(self) -> Sequence[int]:
+        """For each output, one bit for each input that its value may come from."""
+        return self._flow(derivatives=False)
+
+    def _flow(self, derivatives: bool) -> Sequence[int]:
+        carries = [not derivatives or is_inexact(spec.dtype) for spec in self.specs]
+        bits = self.slots([carries[slot] << slot for slot in range(self.arity)], 0)
         for operation, args, params, results in self.steps:
             if isinstance(operation, Operation):
-                chosen = operation.sources(len(args), len(results), params)
+                chosen = (operation.sources if derivatives else operation.reads)(
+                    len(args), len(results), params
+                )
             else:
-                chosen = [-1 if operation.differentiable else 0]
+                chosen = [-1 if operation.differentiable or not derivatives else 0]
             for slot, choice in zip(results, chosen, strict=True):
-                for position, arg in enumerate(args if is_inexact(self.specs[slot].dtype) else ()):
+                for position, arg in enumerate(args if carries[slot] else ()):
                     bits[slot] |= bits[arg] if choice >> position & 1 else 0
         return [bits[slot] for slot in self.outputs]
+
+    def cut(self, inputs: Sequence[int], outputs: Sequence[int]) -> Function:
+        """The part that computes the slots `outputs` from the slots `inputs`, which may be any that suffice."""
+        given = set(inputs)
+        needed, kept = set(outputs) - given, []
+        for step in reversed(self.steps):
+            if needed.isdisjoint(step.results):
+                continue
+            if isinstance(step.operation, Operation):
+                used = [slot in needed for slot in step.results]
+                args, results, params = step.operation.pruned(len(step.args), used, step.params)
+                step = Step(
+                    step.operation,
+                    tuple(step.args[i] for i in args),
+                    params,
+                    tuple(step.results[i] for i in results),
+                )
+            needed.update([slot for slot in step.args if slot not in given])
+            kept.append(step)
+        kept.reverse()
+        constants = [slot for slot in self.constants if slot in needed]
+        order = [*inputs, *constants, *(slot for step in kept for slot in step.results)]
+        made = {old: new for new, old in enumerate(order)}
+        # A step may be kept for one result while another of its results is given.
+        read = made | {old: new for new, old in enumerate(inputs)}
+        return Function(
+            len(inputs),
+            [self.specs[slot] for slot in order],
+            {made[slot]: self.constants[slot] for slot in constants},
+            [
+                Step(operation, tuple([read[s] for s in args]), params, tuple([made[s] for s in results]))
+                for operation, args, params, results in kept
+            ],
+            [read[slot] for slot in outputs],
+        )
+
+    def selected(self, inputs: Iterable[int], outputs: Iterable[int]) -> Function:
+        """`cut`, to some of the inputs and outputs, by their positions."""
+        return self.cut(list(inputs), [self.outputs[position] for position in outputs])
 
     def slots(self, inputs: Sequence[Any], other: Any = None) -> list[Any]:
         """A list with an entry for every slot, to fill in while walking the steps."""
@@ -115,16 +163,21 @@ class Function:
 
         return replay
 
+    def within(self, scope: Scope | None) -> Callable[[Sequence[Array]], list[Array]]:
+        """`on`, for up-to-date traced arrays on the backend of `scope`, or with `None`, for NumPy arrays."""
+        if scope is None:
+            plain = self.on(None)
+            return lambda args: list(plain(args))
+        replay, outputs = self.on(scope.backend), list(zip(self.output_specs, self.sources, strict=True))
+        return lambda args: [
+            TracedArray(value, *spec, scope, inherited(args, bits))
+            for value, (spec, bits) in zip(replay([arg._value for arg in args]), outputs, strict=True)
+        ]
+
     def __call__(self, *args: Array) -> list[Array]:
         """The outputs for NumPy arrays, traced arrays or a mixture."""
         scope, args = scope_for(args)
-        if scope is None:
-            return list(self.on(None)(args))
-        values = self.on(scope.backend)([arg._value for arg in args])
-        return [
-            TracedArray(value, *spec, scope, inherited(args, bits))
-            for value, spec, bits in zip(values, self.output_specs, self.sources, strict=True)
-        ]
+        return self.within(scope)(args)
 
 
 def _place(step: Step) -> Any:

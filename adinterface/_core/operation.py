@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from adinterface._core.primitive import Params
@@ -56,6 +56,17 @@ class Operation:
         """For each result, one bit for each of the `count` arguments that its derivative may come from."""
         return [2**count - 1] * results
 
+    def reads(self, count: int, results: int, params: Params) -> Sequence[int]:
+        """As `sources`, for the value of each result."""
+        return [2**count - 1] * results
+
+    def pruned(
+        self, count: int, used: Sequence[bool], params: Params
+    ) -> tuple[Sequence[int], Sequence[int], Params]:
+        """A smaller application that gives the `used` results: its arguments and results, by their positions
+        in this one, and its parameters."""
+        return range(count), range(len(used)), params
+
     def __call__(self, *args: Array, **params: Any) -> list[Array]:
         scope, args = scope_for(args)
         kernel = None if scope is None else scope.backend._operation(self)
@@ -68,6 +79,14 @@ class Operation:
             TracedArray(value, *spec, scope, inherited(args, bits) if is_inexact(spec.dtype) else 0)
             for value, spec, bits in zip(values, specs, sources, strict=True)
         ]
+
+
+def bits_of(positions: Iterable[int]) -> int:
+    return sum(1 << position for position in set(positions))
+
+
+def positions_in(bits: int) -> list[int]:
+    return [position for position in range(bits.bit_length()) if bits >> position & 1]
 
 
 def inherited(args: Sequence[TracedArray], sources: int) -> int:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,16 +13,20 @@ import numpy as np
 
 from adinterface._core import transforms
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
-from adinterface._core.errors import NotConcreteError, trace_error
+from adinterface._core.errors import NotConcreteError, TraceError, trace_error
 from adinterface._core.function import Function, Step
 from adinterface._core.operation import Operation
 from adinterface._core.primitive import Params, Primitive
-from adinterface._core.scope import Scope, current, require_alive
+from adinterface._core.scope import Scope, current, isolated, require_alive
 from adinterface._core.selectors import Selector
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import NUMPY_SCALAR, Array, DType, Shape, Spec
 
 _NUMBERS = itertools.count()
+
+
+class ClosedOverWriteError(TraceError):
+    """A body wrote into an array that it closes over. Unlike other refusals, it is not tried again in Python."""
 
 
 @dataclass(eq=False, slots=True)
@@ -92,7 +98,12 @@ def close_over(
         steps.append(Step(application.operation, args, application.params, results))
     arity = len(inputs) + len(captured)
     body = Function(arity, all_specs, dict(enumerate(constants, arity)), steps, [*map(slot_of, outputs)])
-    return body, captured
+    if not any(isinstance(step.operation, Operation) for step in steps):
+        return body, captured
+    # An operation may have results that nothing needs, and arguments that only those need.
+    used = functools.reduce(operator.or_, body.reads, 0)
+    kept = [slot for slot in range(len(inputs), arity) if used >> slot & 1]
+    return body.cut([*range(len(inputs)), *kept], body.outputs), [given[slot] for slot in kept]
 
 
 def _applied(
@@ -209,3 +220,11 @@ def record(body: Callable[..., Sequence[Array]], specs: Sequence[Spec]) -> tuple
     for array in arrays:
         require_alive(array)
     return function, arrays
+
+
+def derive(body: Callable[..., Sequence[Array]], specs: Sequence[Spec]) -> Function:
+    """`record`, for a body that closes over nothing traced. No running operator sees it."""
+    with isolated():
+        function, captured = record(body, specs)
+    assert not captured, captured
+    return function

@@ -5,14 +5,20 @@ All of these take NumPy arrays, traced arrays or a mixture, so inside a recordin
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
-from adinterface._core.function import Function
-from adinterface._core.operation import Operation, Pull
+from adinterface._core.function import Function, Step
+from adinterface._core.operation import Operation, Pull, bits_of
 from adinterface._core.primitive import PRIMITIVES, Params, Primitive
+from adinterface._core.scope import innermost, recording
 from adinterface._libraries import Array, Spec, is_inexact
+
+# Below this size, a pass over a whole array costs no more than finding a part of it.
+_LONG = 64
 
 
 def expanded(primitive: Primitive, args: Sequence[Spec], params: Params) -> Function:
@@ -40,14 +46,69 @@ def _linearise_step(
     return [y], lambda dy: operation._cotangents(dy[0], y, args, wanted, params)
 
 
-def linearise(function: Function, args: Sequence[Array], wanted: Sequence[int]) -> tuple[list[Array], Pull]:
+class _Totals:
+    """The cotangent of each slot so far.
+
+    The cotangent of a read is a patch: a function that adds it to a total, at the cost of the part.
+    """
+
+    def __init__(self, specs: Sequence[Spec], start: Mapping[int, Array], near: Sequence[Array]) -> None:
+        self._specs, self._near = specs, near
+        self._sums = dict(start)
+        self._patches: dict[int, list[Callable[[Array], Array]]] = {}
+
+    def holds(self, slot: int) -> bool:
+        return slot in self._sums or slot in self._patches
+
+    def add(self, slot: int, part: Array) -> None:
+        self._sums[slot] = PRIMITIVES["add"](self._sums[slot], part) if slot in self._sums else part
+
+    def pop(self, slot: int) -> Array | None:
+        total = self._sums.pop(slot, None)
+        for patch in self._patches.pop(slot, ()):
+            total = patch(zeros(self._specs[slot], *self._near) if total is None else total)
+        return total
+
+    def defer(self, step: Step, operands: Sequence[Array]) -> bool:
+        """Take a step's pullback as patches, if it is a read of a part, or a reshape with only patches."""
+        name, source, result, params = step.operation.name, step.args[0], step.results[0], step.params
+        outer, inner = self._specs[source].shape, self._specs[result].shape
+        if name == "reshape" and result not in self._sums:
+            reshape = PRIMITIVES["reshape"]
+            patches = [
+                lambda total, patch=patch: reshape(patch(reshape(total, shape=inner)), shape=outer)
+                for patch in self._patches.pop(result)
+            ]
+        elif name == "take":
+            dy = self.pop(result)
+            patches = [lambda total: PRIMITIVES["add_rows"](total, dy, *operands)]
+        elif name == "slice_at" or (name == "slice" and math.prod(outer) >= _LONG + 8 * math.prod(inner)):
+            dy, read, write = self.pop(result), step.operation, PRIMITIVES[name.replace("slice", "update")]
+            patches = [lambda total: write(total, read(total, *operands, **params) + dy, *operands, **params)]
+        else:
+            return False
+        self._patches.setdefault(source, []).extend(patches)
+        return True
+
+
+class Pullback(Protocol):
+    def __call__(
+        self, cotangents: Sequence[Array | None], start: Mapping[int, Array] = ..., /
+    ) -> list[Array | None]:
+        """A `Pull`, which adds the cotangents of some inputs to the running totals in `start`."""
+
+
+def linearise(
+    function: Function, args: Sequence[Array], wanted: Sequence[int]
+) -> tuple[list[Array], Pullback]:
     """The outputs at `args`, and their pullback to the inputs at the positions `wanted`."""
     values, active, tape = function.with_constants(args), set(wanted), []
-    for operation, slots, params, results in function.steps:
+    for step in function.steps:
+        operation, slots, params, results = step
         operands = [values[slot] for slot in slots]
         positions = tuple(position for position, slot in enumerate(slots) if slot in active)
         if isinstance(operation, Operation):
-            bits = sum(1 << position for position in positions)
+            bits = bits_of(positions)
             moved = [bool(bits & own) for own in operation.sources(len(slots), len(results), params)]
         else:
             moved = [bool(positions) and operation.differentiable]
@@ -56,27 +117,35 @@ def linearise(function: Function, args: Sequence[Array], wanted: Sequence[int]) 
         ]
         if followed:
             found, pull = _linearise_step(operation, operands, positions, params)
-            tape.append((pull, [slots[position] for position in positions], results))
+            tape.append((step, operands[1:], pull, [slots[position] for position in positions]))
             active.update(followed)
         else:
             found = _results(operation, operands, params)
         values[results[0] : results[-1] + 1] = found
 
-    def pull_all(cotangents: Sequence[Array | None]) -> list[Array | None]:
-        totals: dict[int, Array] = {}
+    def pull_all(
+        cotangents: Sequence[Array | None], start: Mapping[int, Array] = {}, /
+    ) -> list[Array | None]:
+        totals = _Totals(function.specs, start, cotangents)
 
         def add(slots: Sequence[int], parts: Sequence[Array | None]) -> None:
             for slot, part in zip(slots, parts, strict=True):
                 if part is not None and slot in active:
-                    totals[slot] = PRIMITIVES["add"](totals[slot], part) if slot in totals else part
+                    totals.add(slot, part)
 
         add(function.outputs, cotangents)
-        for pull, parents, results in reversed(tape):
-            if any(slot in totals for slot in results):
-                add(parents, pull([totals.pop(slot, None) for slot in results]))
-        return [totals.get(slot) for slot in wanted]
+        for step, positions, pull, parents in reversed(tape):
+            if any(map(totals.holds, step.results)) and not totals.defer(step, positions):
+                add(parents, pull([totals.pop(slot) for slot in step.results]))
+        return [totals.pop(slot) for slot in wanted]
 
     return [values[slot] for slot in function.outputs], pull_all
+
+
+def zeros(spec: Spec, *near: Array) -> Array:
+    """Zeros that take no memory, traced in the running recording or else with the traced arrays in `near`."""
+    scope, zero = recording() or innermost(near), np.zeros((), spec.dtype)
+    return PRIMITIVES["broadcast_to"](zero if scope is None else scope.constant(zero), shape=spec.shape)
 
 
 def push_by_transposing(
@@ -97,10 +166,8 @@ def push_by_transposing(
 
     specs = [results[position] for position in moving]
     function, captured = record(body, specs)
-    zeros = [np.broadcast_to(np.zeros((), spec.dtype), spec.shape) for spec in specs]
-    pushed = dict(
-        zip(moving, linearise(function, [*zeros, *captured], range(len(zeros)))[1](given), strict=True)
-    )
+    transpose = linearise(function, [*map(zeros, specs), *captured], range(len(specs)))[1]
+    pushed = dict(zip(moving, transpose(given), strict=True))
     return [pushed.get(position) for position in range(len(results))]
 
 
@@ -132,6 +199,10 @@ def batch_step(
     return [np.stack(parts) for parts in zip(*rows, strict=True)]
 
 
+def _first_row(batch: Array) -> Array:
+    return batch[0] if batch.shape[0] else zeros(Spec(batch.shape[1:], batch.dtype))
+
+
 def batch_some(
     function: Function, args: Sequence[Array], batched: Sequence[bool]
 ) -> tuple[list[Array], list[bool]]:
@@ -140,13 +211,16 @@ def batch_some(
     for operation, slots, params, results in function.steps:
         operands, varying = [values[slot] for slot in slots], [flags[slot] for slot in slots]
         place = slice(results[0], results[-1] + 1)
-        if any(varying):
-            values[place], flags[place] = (
-                batch_step(operation, operands, varying, params),
-                [True] * len(results),
-            )
-        else:
+        if not any(varying):
             values[place] = _results(operation, operands, params)
+            continue
+        reads = (
+            operation.reads(len(slots), len(results), params) if isinstance(operation, Operation) else [-1]
+        )
+        bits = bits_of(position for position, flag in enumerate(varying) if flag)
+        flags[place] = [bool(bits & own) for own in reads]
+        found = zip(batch_step(operation, operands, varying, params), flags[place], strict=True)
+        values[place] = [result if flag else _first_row(result) for result, flag in found]
     return [values[slot] for slot in function.outputs], [flags[slot] for slot in function.outputs]
 
 

@@ -19,6 +19,7 @@ from adinterface.extend import (
     FlatFunction,
     Kernel,
     NotConcreteError,
+    Operation,
     Primitive,
     Selector,
     UnsupportedError,
@@ -26,6 +27,7 @@ from adinterface.extend import (
     Values,
     ValuesMap,
 )
+from adinterface_jax._callback import Reporting, callback_kernel
 from adinterface_jax._kernels import BORROWED, KERNELS
 from adinterface_jax._opaque import opaque_kernel
 
@@ -104,7 +106,7 @@ class JaxBackend(Backend):
 
     def context(self, wide: bool, differentiates: bool) -> AbstractContextManager[object]:
         widens = wide and not jax.config.jax_enable_x64
-        width: AbstractContextManager[object] = jax.enable_x64(True) if widens else _NOTHING
+        width = Reporting(jax.enable_x64(True) if widens else _NOTHING)
         if self._has_only_the_cpu:
             return width
         platform, _, number = self.device.partition(":")
@@ -129,6 +131,9 @@ class JaxBackend(Backend):
             return kernel(*args, **params)
 
         return folding
+
+    def _operation(self, operation: Operation) -> Kernel | None:
+        return functools.partial(callback_kernel, self, operation) if operation.name == "callback" else None
 
     def _borrowing(self, primitive: Primitive, kernel: Kernel) -> Kernel:
         """`kernel` with the shared rule in place of JAX's."""

@@ -1,0 +1,162 @@
+"""Running a user's body: recorded once where that can be done, and otherwise as plain Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from adinterface._call.running import pending_flag
+from adinterface._call.styles import call_portably
+from adinterface._control.building import Arrays
+from adinterface._control.layouts import Kind, Layout, cast
+from adinterface._core.errors import ConvergenceError, StructureError, TraceError, UnsupportedError, user_line
+from adinterface._core.function import Function
+from adinterface._core.recording import ClosedOverWriteError, record
+from adinterface._core.rehearsal import rehearsed
+from adinterface._core.scope import current, innermost
+from adinterface._core.traced import TracedArray, form_of, in_form
+from adinterface._frontend.array.operands import NUMBERS, fresh, operand
+from adinterface._libraries import NUMPY, Array, Like, library_of
+
+_T = TypeVar("_T")
+
+# What a body may raise for want of values, or on a path that it will not take.
+_REFUSALS = (
+    TraceError,
+    UnsupportedError,
+    ConvergenceError,
+    LookupError,
+    TypeError,
+    ValueError,
+    ArithmeticError,
+)
+
+
+class Body(NamedTuple):
+    """A recorded body, and the arrays that it closes over.
+
+    Its last output is true if every check inside it held. With no checks, that is a constant.
+    """
+
+    function: Function
+    captured: Arrays
+
+    @property
+    def has_checks(self) -> bool:
+        return self.function.outputs[-1] not in self.function.constants
+
+    def __call__(self, *args: Array) -> list[Array]:
+        return self.function(*args, *self.captured)
+
+
+class Stage:
+    """How portable code meets the operations."""
+
+    def enter(self, leaf: Any, kind: Kind) -> Array:
+        """A leaf as an argument of an operation."""
+        array, scope = cast(operand(leaf), kind), current()
+        # Nothing in a recorded body may run now, since the body itself may never run.
+        return scope.adopt(array) if scope is not None and scope.backend._records else array
+
+    def leave(self, array: Array, kind: Kind) -> Any:
+        """A result of an operation as the user's object."""
+        if type(array) is TracedArray:
+            return in_form(fresh(array), "array" if array.shape else kind.form)
+        made = Like(NUMPY, None, kind.form).make(np.asarray(array))
+        return made.item() if kind.form == "number" and isinstance(made, np.generic) else made
+
+    def record(self, body: Callable[..., Sequence[Any]], examples: Arrays, kinds: Sequence[Kind]) -> Body:
+        """`body`, from arrays of these kinds to a list of leaves. The `examples` have their dtypes."""
+
+        def flat(*arrays: Array) -> Arrays:
+            leaves = body(*(in_form(array, kind.form) for array, kind in zip(arrays, kinds, strict=True)))
+            scope = current()
+            assert scope is not None
+            flags = scope.arrays(pending_flag(scope)) or [np.True_]
+            return [*(np.asarray(leaf) if type(leaf) in NUMBERS else leaf for leaf in leaves), *flags]
+
+        return Body(*record(flat, [kind.spec for kind in kinds]))
+
+
+PORTABLE = Stage()
+
+
+def stage_for(leaves: Sequence[Any]) -> Stage | None:
+    """Where to record a body for these arguments, or `None` to run it in Python."""
+    scope = current() or innermost(leaves)
+    return PORTABLE if scope is not None and scope.style == "portable" else None
+
+
+def are_numpy(leaves: Sequence[Any]) -> bool:
+    """Whether no operator is running, and no framework is in sight."""
+    return current() is None and all(type(leaf) in NUMBERS or library_of(leaf) is NUMPY for leaf in leaves)
+
+
+def attempt(
+    stage: Stage | None, recording: Callable[[Stage], _T], rehearse: Callable[[], object]
+) -> tuple[_T | None, str]:
+    """What `recording` returns, or `None` and any reason to run in Python, where a real error comes again.
+
+    `rehearse` runs the body once on real values, should a custom rule in it need that to learn its shapes.
+    """
+    if stage is None:
+        return None, ""
+    try:
+        return rehearsed(lambda: recording(stage), rehearse), ""
+    except ClosedOverWriteError:
+        raise
+    except _REFUSALS as refusal:
+        return None, str(refusal).partition("\n")[0]
+
+
+def own(leaf: Any) -> Any:
+    """A copy for a body to write into."""
+    if type(leaf) is TracedArray:
+        return in_form(fresh(leaf), form_of(leaf))
+    library, scope = library_of(leaf), current()
+    if library is None or isinstance(leaf, np.generic):
+        return leaf
+    if scope is not None and scope.style == "portable":
+        return in_form(scope.constant(leaf), "array")
+    return library.copy(leaf)
+
+
+def with_copies(layout: Layout) -> Any:
+    return layout.build([own(leaf) for leaf in layout.distinct(layout.leaves)])
+
+
+def as_kind(leaf: Any, kind: Kind) -> Any:
+    """A leaf, with the dtype of `kind` if it is a number."""
+    if type(leaf) is TracedArray and form_of(leaf) == "number":
+        return PORTABLE.leave(cast(leaf, kind), kind)
+    return PORTABLE.leave(cast(leaf, kind), kind) if type(leaf) in NUMBERS else leaf
+
+
+def stack(leaves: Sequence[Any], kind: Kind, axis: int = 0) -> Array:
+    """Leaves of any library along a new axis."""
+    return call_portably(lambda *rows: np.stack(rows, axis), *(as_kind(leaf, kind) for leaf in leaves))
+
+
+def truth(value: Any, name: str) -> Any:
+    """A predicate, which is checked to be one number."""
+    shape = getattr(value, "shape", ()) if type(value) in NUMBERS or hasattr(value, "dtype") else None
+    if shape is None or any(size != 1 for size in shape):
+        found = repr(value) if shape is None else f"an array of shape {tuple(shape)}"
+        raise StructureError(
+            f"{name} is {found}, where one truth value is expected (at {user_line()}).\n"
+            "Reduce it with np.any or np.all. To choose element by element, use np.where."
+        )
+    return value
+
+
+def as_flag(array: Array) -> Array:
+    """An array of one element as a boolean scalar."""
+    array = array.reshape(()) if array.shape else array
+    return array if array.dtype.kind == "b" else array != 0
+
+
+def require_callable(function: object, name: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{name} must be a function, not {type(function).__name__}.")

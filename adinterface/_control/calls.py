@@ -1,0 +1,113 @@
+"""`cond` and `checkpoint`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from adinterface._control import bodies, operations
+from adinterface._control.bodies import Body, Stage, as_flag, attempt, stage_for, truth, with_copies
+from adinterface._control.building import Arrays, branched
+from adinterface._control.layouts import Kind, Layout, Wording, cast
+from adinterface._core.checks import assume
+from adinterface._core.errors import warn_slow
+from adinterface._core.scope import known
+from adinterface._core.traced import TracedArray
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+_BRANCHES = Wording(
+    "in if_true", "in if_false", "Make both branches return the same structure, shapes and dtypes."
+)
+
+
+def _record_branches(
+    stage: Stage, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Layout
+) -> tuple[Body, Body, Layout]:
+    layouts: list[Layout] = []
+
+    def first() -> Sequence[Any]:
+        layouts.append(Layout(if_true(*with_copies(operands)), "result"))
+        return layouts[0].leaves
+
+    recorded = stage.record(first, [], [])
+    second = stage.record(lambda: layouts[0].receive(if_false(*with_copies(operands)), _BRANCHES), [], [])
+    return second, recorded, layouts[0]
+
+
+def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R], *operands: Any) -> _R:
+    """`if_true(*operands) if predicate else if_false(*operands)`, for a predicate that may depend on data.
+
+    Both branches are traced, and must return the same structure, shapes and dtypes. Only the one that is taken is
+    computed and differentiated.
+
+    >>> ad.gradient(lambda x: ad.cond(x > 0, np.sqrt, np.square, x), ad.AutoNumPy(), -3.0)
+    -6.0
+    """
+    bodies.require_callable(if_true, "if_true")
+    bodies.require_callable(if_false, "if_false")
+    truth(predicate, "The predicate of cond")
+    given = Layout(operands, "operands")
+    stage = stage_for([predicate, *given.leaves])
+
+    def taken() -> _R:
+        return (if_true if predicate else if_false)(*with_copies(given))
+
+    found, _ = attempt(stage, lambda stage: _record_branches(stage, if_true, if_false, given), taken)
+    if stage is not None and found is not None:
+        *branches, layout = found
+        has_checks, kinds = any(body.has_checks for body in branches), layout.distinct(layout.kinds)
+
+        def side(body: Body) -> Arrays:
+            *leaves, holds = body()
+            return [*map(cast, layout.distinct(leaves), kinds), *[holds] * has_checks]
+
+        flag = as_flag(stage.enter(predicate, Kind.of(predicate)))
+        if (value := known(flag) if type(flag) is TracedArray else flag) is not None:
+            results = list(side(branches[bool(value)]))
+        else:
+            results = branched(operations.cond, flag, *(functools.partial(side, body) for body in branches))
+        if not has_checks or assume(results.pop()):
+            result: _R = layout.build(list(map(stage.leave, results, kinds)))
+            return result
+    return taken()
+
+
+def checkpoint(fn: Callable[_P, _R]) -> Callable[_P, _R]:
+    """`fn`, for which reverse mode keeps only the inputs, and runs it again when it needs the rest.
+
+    >>> frugal = ad.checkpoint(lambda x: np.sin(np.sin(x)))
+    >>> ad.gradient(frugal, ad.AutoNumPy(), 0.0)
+    1.0
+    """
+    bodies.require_callable(fn, "fn")
+
+    @functools.wraps(fn, updated=())
+    def frugal(*args: _P.args, **keywords: _P.kwargs) -> _R:
+        given, layouts = Layout((args, keywords), "arguments"), []
+
+        def run() -> _R:
+            args, keywords = with_copies(given)
+            return fn(*args, **keywords)
+
+        def flat() -> Sequence[Any]:
+            layouts.append(Layout(run(), "result"))
+            return layouts[0].distinct(layouts[0].leaves)
+
+        stage = stage_for(given.leaves)
+        body, obstacle = attempt(stage, lambda stage: stage.record(flat, [], []), run)
+        if stage is not None and body is not None:
+            *results, holds = operations.checkpoint(*body.captured, body=body.function)
+            if not body.has_checks or assume(holds):
+                result: _R = layouts[0].build(
+                    list(map(stage.leave, results, layouts[0].distinct(layouts[0].kinds)))
+                )
+                return result
+        result = run()
+        if obstacle:
+            warn_slow(f"checkpoint saved no memory. {obstacle}")
+        return result
+
+    return frugal

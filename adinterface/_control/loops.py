@@ -1,0 +1,351 @@
+"""`scan` and `while_loop`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from adinterface import _primitives as p
+from adinterface._control import bodies, operations
+from adinterface._control.bodies import (
+    Body,
+    Stage,
+    as_flag,
+    as_kind,
+    attempt,
+    own,
+    stage_for,
+    truth,
+    with_copies,
+)
+from adinterface._control.building import Arrays, looped, parted, scanned, specs_of, tidy_scan
+from adinterface._control.layouts import Kind, Layout, Wording
+from adinterface._core.checks import assume, before_plain_scan, check
+from adinterface._core.errors import ConvergenceError, StructureError, user_line, warn_slow
+from adinterface._core.function import Function
+from adinterface._core.recording import derive
+from adinterface._libraries import Array
+from adinterface._structure.walk import describe
+
+_S = TypeVar("_S")
+
+# From this many steps on, a loop in Python deserves a warning.
+_MANY_STEPS = 100
+
+_STATE = Wording(
+    "before a step",
+    "after it",
+    "The state must keep its structure, shapes and dtypes: start from what a step gives, as with np.zeros.",
+)
+_Y = Wording("at one step", "at another", "Give y the same structure, shapes and dtypes at every step.")
+
+
+def _count(number: Any, name: str) -> int:
+    if isinstance(number, bool) or not hasattr(number, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {type(number).__name__}.")
+    if (count := operator.index(number)) < 0:
+        raise ValueError(f"{name} must not be negative, and is {count}.")
+    return count
+
+
+def _length(xs: Layout, length: int | None) -> int:
+    found = None if length is None else (_count(length, "length"), "length is")
+    for place, leaf in enumerate(xs.flat.leaves):
+        path, is_array = xs.flat.path(place), place in xs.places
+        if not getattr(leaf, "shape", ()) if is_array else hasattr(leaf, "__len__") and type(leaf) is not str:
+            raise StructureError(
+                f"{path} is {describe(leaf)}, which has no rows to scan over (at {user_line()}).\n"
+                "A list is a structure, and each array in it is scanned. Pass np.asarray or np.stack of it."
+            )
+        if is_array and found is None:
+            found = leaf.shape[0], f"{path} has"
+        elif is_array and found is not None and leaf.shape[0] != found[0]:
+            raise StructureError(
+                f"{path} has {leaf.shape[0]} rows, and {found[1]} {found[0]} (at {user_line()}).\n"
+                "Give every array of xs one row for each step."
+            )
+    if found is None:
+        raise StructureError(
+            f"scan cannot tell the number of steps, since xs holds no array (at {user_line()}).\nPass length=."
+        )
+    return int(found[0])
+
+
+def _pair(result: Any) -> tuple[Any, Any]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise StructureError(
+            f"The step of scan must return a pair (state, y), not {describe(result)} (at {user_line()}).\n"
+            "If there is nothing to collect, return (state, None)."
+        )
+    return result[0], result[1]
+
+
+def _settled(state: Layout, record: Callable[[], Body]) -> Body:
+    """Record a step until the state that it gives is of the kinds and has the ties that it was given."""
+    while True:
+        before = state.kinds.copy(), state.firsts
+        body = record()
+        if (state.kinds, state.firsts) == before:
+            return body
+
+
+def _entered(stage: Stage, layout: Layout) -> list[Array]:
+    return [
+        stage.enter(*pair) for pair in layout.distinct(list(zip(layout.leaves, layout.kinds, strict=True)))
+    ]
+
+
+def _left(stage: Stage, layout: Layout, arrays: Arrays) -> Any:
+    return layout.build(
+        [stage.leave(*pair) for pair in zip(arrays, layout.distinct(layout.kinds), strict=True)]
+    )
+
+
+def _received(state: Layout, tree: Any) -> list[Any]:
+    leaves = state.receive(tree, _STATE)
+    return state.distinct([as_kind(*pair) for pair in zip(leaves, state.kinds, strict=True)])
+
+
+class _Untied(Exception):
+    """A step has separated two arrays of the state, which should then never have been one."""
+
+
+class _Carried:
+    """The state of a loop in Python, in arrays of its own."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._leaves = [own(leaf) for leaf in layout.distinct(layout.leaves)]
+
+    def get(self) -> Any:
+        kinds = self._layout.distinct(self._layout.kinds)
+        return self._layout.build([as_kind(*pair) for pair in zip(self._leaves, kinds, strict=True)])
+
+    def set(self, tree: Any) -> None:
+        ties, spare = self._layout.firsts, {id(leaf) for leaf in self._leaves}
+        leaves = _received(self._layout, tree)
+        if self._layout.firsts != ties:
+            raise _Untied
+        for position, leaf in enumerate(leaves):
+            # Any other array may be one that the step closes over, or a view, and the next step may write.
+            leaves[position] = leaf if id(leaf) in spare else own(leaf)
+            spare.discard(id(leaf))
+        self._leaves = leaves
+
+
+def _in_python(loop: Callable[[_Carried], _S], state: Layout) -> _S:
+    while True:
+        try:
+            return loop(_Carried(state))
+        except _Untied:
+            continue
+
+
+def _items(xs: Layout, length: int, reverse: bool) -> Iterator[Any]:
+    rows = [operations.rows(x, reverse) for x in xs.distinct(xs.leaves)]
+    for _ in range(length):
+        items = [next(row) for row in rows]
+        yield xs.build([item.copy() if type(item) is np.ndarray else own(item) for item in items])
+
+
+def _scan_in_python(step: Callable[..., Any], state: Layout, xs: Layout, length: int, reverse: bool) -> Any:
+    def loop(carried: _Carried) -> Any:
+        ys, rows = None, []
+        for item in _items(xs, length, reverse):
+            if ys is None:
+                before_plain_scan(length, step, carried.get(), item)
+            after, y = _pair(step(carried.get(), item))
+            ys = ys or Layout(y, "y")
+            rows.append([own(leaf) for leaf in ys.receive(y, _Y)])
+            carried.set(after)
+        assert ys is not None
+        columns = zip(zip(*rows[:: -1 if reverse else 1], strict=True), ys.kinds, strict=True)
+        return carried.get(), ys.build([bodies.stack(*column) for column in ys.distinct(list(columns))])
+
+    return _in_python(loop, state)
+
+
+def _in_stretches(
+    body: Function, state: Arrays, xs: Arrays, captured: Arrays, length: int, reverse: bool
+) -> Arrays:
+    """A scan as a scan of checkpointed scans, and one more for the steps that are left over."""
+    size, states = math.isqrt(length), len(state)
+    count, spare = divmod(length, size)
+
+    def stretch(steps: int, state: Arrays, xs: Arrays) -> Arrays:
+        inner = derive(
+            lambda *args: tidy_scan(operations.scan, body, *parted(args, states, len(xs)), steps, reverse),
+            specs_of([*state, *xs, *captured]),
+        )
+        return operations.checkpoint(*state, *xs, *captured, body=inner)
+
+    whole, rest = (
+        (slice(spare, None), slice(spare)) if reverse else (slice(count * size), slice(count * size, None))
+    )
+    grouped = [x[whole].reshape(count, size, *x.shape[1:]) for x in xs]
+    results = scanned(
+        operations.scan,
+        lambda *args: stretch(size, args[:states], args[states:]),
+        state,
+        grouped,
+        count,
+        reverse,
+    )
+    state, ys = results[:states], [y.reshape(count * size, *y.shape[2:]) for y in results[states:]]
+    if spare:
+        state, last = parted(stretch(spare, state, [x[rest] for x in xs]), states)
+        ys = [p.concat(*(pair[::-1] if reverse else pair), axis=0) for pair in zip(ys, last, strict=True)]
+    return [*state, *ys]
+
+
+def _record_step(stage: Stage, step: Callable[..., Any], state: Layout, xs: Layout) -> tuple[Body, Layout]:
+    ys: list[Layout] = []
+
+    def flat(*arrays: Any) -> Sequence[Any]:
+        before, rows = parted(arrays, len(state.distinct(state.kinds)))
+        after, y = _pair(step(state.build(before), xs.build(rows)))
+        ys.append(Layout(y, "y"))
+        return [*_received(state, after), *ys[-1].distinct(ys[-1].leaves)]
+
+    def record() -> Body:
+        kinds = [*state.distinct(state.kinds), *(kind.row() for kind in xs.distinct(xs.kinds))]
+        return stage.record(flat, [*state.distinct(state.leaves), *xs.distinct(xs.leaves)], kinds)
+
+    return _settled(state, record), ys[-1]
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    state: Any,
+    xs: Any = None,
+    *,
+    length: int | None = None,
+    reverse: bool = False,
+    checkpoint: bool = False,
+) -> tuple[Any, Any]:
+    """`for item in xs: state, y = step(state, item)`, traced once. It returns the last state and the `y`s, stacked.
+
+    `state`, `xs` and `y` are any structures, and an item has one row of each array of `xs`. Without `xs`, there are
+    `length` steps. With `reverse` the last row comes first, and the `y`s stay in the order of the rows. With
+    `checkpoint`, reverse mode keeps about the square root of the number of states, and takes each step twice.
+
+    >>> ad.scan(lambda total, item: (total + item, total), 0.0, np.array([1.0, 2.0, 3.0]))
+    (np.float64(6.0), array([0., 1., 3.]))
+    """
+    bodies.require_callable(step, "step")
+    carried, items = Layout(state, "state"), Layout(np.array(xs) if type(xs) is range else xs, "xs")
+    length, leaves = _length(items, length), [*carried.leaves, *items.leaves]
+    stage = stage_for(leaves) or (bodies.PORTABLE if not length and bodies.are_numpy(leaves) else None)
+    found, obstacle = attempt(
+        stage,
+        lambda stage: _record_step(stage, step, carried, items),
+        lambda: [step(with_copies(carried), item) for item in _items(items, min(length, 1), reverse)],
+    )
+    if stage is not None and found is not None:
+        (body, ys), start, rows = found, _entered(stage, carried), _entered(stage, items)
+        function = body.function.selected(
+            range(body.function.arity), range(len(body.function.outputs) - 1 + body.has_checks)
+        )
+        if not length:
+            results = [
+                *start,
+                *(np.zeros((0, *y.shape), y.dtype) for y in function.output_specs[len(start) :]),
+            ]
+        elif checkpoint and length > 3 and function.outputs:
+            results = list(_in_stretches(function, start, rows, body.captured, length, bool(reverse)))
+        else:
+            results = tidy_scan(operations.scan, function, start, rows, body.captured, length, bool(reverse))
+        if not body.has_checks or assume(results.pop()):
+            stacks = [stage.leave(y, Kind.of(y)) for y in results[len(start) :]]
+            return _left(stage, carried, results[: len(start)]), ys.build(stacks)
+    if not length:
+        return _no_steps(step, carried, items)
+    result: tuple[Any, Any] = _scan_in_python(step, carried, items, length, bool(reverse))
+    if obstacle and (length >= _MANY_STEPS or checkpoint):
+        warn_slow(f"scan took its {length:,} steps in Python, keeping all their states. {obstacle}")
+    return result
+
+
+def _no_steps(step: Callable[..., Any], state: Layout, xs: Layout) -> tuple[Any, Any]:
+    """An empty scan whose step cannot be recorded: one step on zeros shows what a `y` is like."""
+    padded = xs.build([x.sum(0)[None] + x[:0].sum(0) for x in xs.distinct(xs.leaves)])
+    with np.errstate(all="ignore"):
+        ys = Layout(_scan_in_python(step, state, Layout(padded, "xs"), 1, False)[1], "y")
+    return _Carried(state).get(), ys.build([y[:0] for y in ys.distinct(ys.leaves)])
+
+
+def _unfinished(max_steps: int) -> ConvergenceError:
+    return ConvergenceError(
+        f"The condition of while_loop still held after {max_steps:,} steps (at {user_line()}).\n"
+        "Raise max_steps, or end the loop on a count in the state."
+    )
+
+
+def _record_turn(
+    stage: Stage, condition: Callable[..., Any], step: Callable[..., Any], state: Layout
+) -> tuple[Body, Body]:
+    def record(body: Callable[[Any], Sequence[Any]]) -> Body:
+        examples, kinds = state.distinct(state.leaves), state.distinct(state.kinds)
+        return stage.record(lambda *arrays: body(state.build(arrays)), examples, kinds)
+
+    turn = _settled(state, lambda: record(lambda before: _received(state, step(before))))
+    return record(lambda now: [truth(condition(now), "The condition of while_loop")]), turn
+
+
+def while_loop(
+    condition: Callable[[Any], Any], step: Callable[[Any], Any], state: Any, *, max_steps: int = 4096
+) -> Any:
+    """`while condition(state): state = step(state)`, traced once. It returns the last state.
+
+    Reverse mode works through it, at a cost that follows the steps taken. If the condition still holds after
+    `max_steps`, it raises `ConvergenceError`.
+
+    >>> ad.while_loop(lambda u: u < 100, lambda u: 3 * u, 2.0)
+    162.0
+    """
+    bodies.require_callable(condition, "condition")
+    bodies.require_callable(step, "step")
+    max_steps, carried = _count(max_steps, "max_steps"), Layout(state, "state")
+    stage = stage_for(carried.leaves)
+    found, obstacle = attempt(
+        stage,
+        lambda stage: _record_turn(stage, condition, step, carried),
+        lambda: condition(with_copies(carried)) and step(with_copies(carried)),
+    )
+    if stage is not None and found is not None:
+        test, turn = found
+
+        def tested(is_sound: Array, taken: Array, *now: Array) -> Arrays:
+            goes_on, holds = test(*now)
+            return [as_flag(goes_on), is_sound & holds if test.has_checks else is_sound, taken, *now]
+
+        def advance(_: Array, is_sound: Array, taken: Array, *before: Array) -> Arrays:
+            *after, holds = turn(*before)
+            return tested(is_sound & holds if turn.has_checks else is_sound, taken + 1, *after)
+
+        goes_on, is_sound, _, *last = looped(
+            operations.while_loop,
+            lambda goes_on, is_sound, taken, *_: goes_on & is_sound & (taken < min(max_steps, 2**31 - 1)),
+            advance,
+            tested(np.True_, np.int64(0), *_entered(stage, carried)),
+        )
+        if not (test.has_checks or turn.has_checks) or assume(is_sound):
+            check(~goes_on, lambda: _unfinished(max_steps))
+            return _left(stage, carried, last)
+
+    def loop(now: _Carried) -> Any:
+        taken = 0
+        while truth(condition(now.get()), "The condition of while_loop"):
+            if taken == max_steps:
+                raise _unfinished(max_steps)
+            now.set(step(now.get()))
+            taken += 1
+        if obstacle and taken >= _MANY_STEPS:
+            warn_slow(f"while_loop took its {taken:,} steps in Python. {obstacle}")
+        return now.get()
+
+    return _in_python(loop, carried)

@@ -1,0 +1,180 @@
+"""`vmap`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._call.styles import call_portably
+from adinterface._control import bodies, operations
+from adinterface._control.bodies import Body, Stage, attempt, own, stage_for
+from adinterface._control.layouts import Kind, Layout, Wording
+from adinterface._core import transforms
+from adinterface._core.checks import assume, check
+from adinterface._core.errors import StructureError, user_line, warn_slow
+from adinterface._libraries import Array
+from adinterface._structure.walk import Skeleton, describe
+
+# From this many lanes on, a loop in Python deserves a warning.
+_MANY_LANES = 100
+
+_LANES = Wording("in one lane", "in another", "Return the same structure, shapes and dtypes in every lane.")
+
+
+def _spread(skeleton: Skeleton, axes: Any, path: str) -> Iterator[int | None]:
+    """An axis for each leaf. One that is given for a container holds for all that is in it."""
+    is_axis = axes is None or (hasattr(axes, "__index__") and not isinstance(axes, bool))
+    if skeleton is None and is_axis:
+        yield None if axes is None else operator.index(axes)
+        return
+    node, static, children = skeleton or (None, None, ())
+    items = [axes] * len(children) if is_axis else node and node.match(static, axes)
+    if items is None or len(items) != len(children):
+        expected = "" if node is None else f", or {node.describe(static)} with {len(children)} of those"
+        raise StructureError(
+            f"{path} is {describe(axes)} (at {user_line()}).\nGive an integer or None there{expected}."
+        )
+    for position, (child, item) in enumerate(zip(children, items, strict=True)):
+        yield from _spread(child, item, path + node.label(static, position))
+
+
+def _axes(layout: Layout, axes: Any, name: str, added: int) -> list[int | None]:
+    """The axis of each distinct array, counted from the front, among its own and as many `added`."""
+    spread, found = list(_spread(layout.flat.skeleton, axes, name)), []
+    for position, (place, kind) in enumerate(zip(layout.places, layout.kinds, strict=True)):
+        axis, rank = spread[place], len(kind.shape) + added
+        if axis is not None and not -rank <= axis < rank:
+            raise StructureError(
+                f"{layout.path(position)} is {kind}, so {name} cannot be {axis} for it (at {user_line()}).\n"
+                "Give None for what is the same in every lane. A list is a structure: np.stack makes it an array."
+            )
+        found.append(None if axis is None else axis % rank)
+    layout.separate(found)
+    return layout.distinct(found)
+
+
+def _moved(array: Array, source: int, destination: int) -> Array:
+    return (
+        array
+        if source == destination
+        else call_portably(lambda x: np.moveaxis(x, source, destination), array)
+    )
+
+
+class _Lanes:
+    """The arguments of one call. `batches` are the mapped arrays, with the lanes along their first axis."""
+
+    def __init__(self, args: Sequence[Any], in_axes: Any) -> None:
+        self.layout = layout = Layout(args, "args")
+        self._axes = _axes(layout, in_axes, "in_axes", 0)
+        leaves, positions = layout.distinct(layout.leaves), layout.distinct(range(len(layout.leaves)))
+        mapped = [
+            triple for triple in zip(leaves, self._axes, positions, strict=True) if triple[1] is not None
+        ]
+        if not mapped:
+            raise StructureError(
+                f"vmap has no array to map over (at {user_line()}).\nPass one, with its axis in in_axes."
+            )
+        self.batches = [_moved(leaf, axis or 0, 0) for leaf, axis, _ in mapped]
+        self.size = int(self.batches[0].shape[0])
+        for batch, (_, _, position) in zip(self.batches, mapped, strict=True):
+            if batch.shape[0] != self.size:
+                raise StructureError(
+                    f"{layout.path(position)} has {batch.shape[0]} lanes, and {layout.path(mapped[0][2])} has "
+                    f"{self.size} (at {user_line()}).\nGive None in in_axes for what is the same in every lane."
+                )
+
+    def one(self, rows: Sequence[Any]) -> Any:
+        """The arguments in the lane that has these rows."""
+        rest, pairs = iter(rows), zip(self.layout.distinct(self.layout.leaves), self._axes, strict=True)
+        return self.layout.build([own(leaf) if axis is None else next(rest) for leaf, axis in pairs])
+
+
+def _varies(path: str) -> StructureError:
+    return StructureError(
+        f"{path} differs from lane to lane, and out_axes is None for it (at {user_line()}).\nGive it an axis."
+    )
+
+
+def _placed(layout: Layout, stacks: Sequence[Array], out_axes: Any) -> Any:
+    """The result, given a stack for each place."""
+    axes, positions = _axes(layout, out_axes, "out_axes", 1), layout.distinct(range(len(stacks)))
+
+    def shared(stack: Array, path: str) -> Array:
+        check((stack == stack[:1]) | (stack != stack), lambda: _varies(path))
+        return stack[0]
+
+    return layout.build(
+        [
+            call_portably(shared, stacks[i], layout.path(i)) if axis is None else _moved(stacks[i], 0, axis)
+            for axis, i in zip(axes, positions, strict=True)
+        ]
+    )
+
+
+def _record_lane(stage: Stage, fn: Callable[..., Any], lanes: _Lanes) -> tuple[Body, Layout]:
+    layouts: list[Layout] = []
+
+    def flat(*rows: Any) -> Sequence[Any]:
+        layouts.append(Layout(fn(*lanes.one(rows)), "result"))
+        return layouts[0].leaves
+
+    return stage.record(flat, lanes.batches, [Kind.of(batch).row() for batch in lanes.batches]), layouts[0]
+
+
+def _in_python(fn: Callable[..., Any], lanes: _Lanes) -> tuple[Layout, list[Array]]:
+    layout, results = None, []
+    for rows in zip(*map(operations.rows, lanes.batches), strict=True):
+        result = fn(*lanes.one([row.copy() if type(row) is np.ndarray else own(row) for row in rows]))
+        layout = layout or Layout(result, "result")
+        results.append([own(leaf) for leaf in layout.receive(result, _LANES)])
+    if layout is None:
+        raise StructureError(
+            f"vmap has no lanes, and cannot tell what fn returns without running it (at {user_line()}).\n"
+            "Treat an empty batch apart."
+        )
+    return layout, list(map(bodies.stack, zip(*results, strict=True), layout.kinds))
+
+
+def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """`fn` for each slice of its arguments along `in_axes`, with the results stacked along `out_axes`.
+
+    An axis is an integer, or `None` for what is the same in every lane. A tuple gives one for each argument, and a
+    structure one for each of its parts. Keyword arguments are the same in every lane.
+
+    >>> def slope(w, x):
+    ...     return ad.gradient(lambda w: (w * x) ** 2, ad.AutoNumPy(), w)
+    >>> ad.vmap(slope, in_axes=(None, 0))(1.0, np.array([1.0, 2.0, 3.0]))
+    array([ 2.,  8., 18.])
+    """
+    bodies.require_callable(fn, "fn")
+
+    @functools.wraps(fn, updated=())
+    def batched(*args: Any, **keywords: Any) -> Any:
+        lanes, lane = _Lanes(args, in_axes), functools.partial(fn, **keywords)
+        leaves = lanes.layout.leaves
+        stage = stage_for(leaves) or (bodies.PORTABLE if bodies.are_numpy(leaves) else None)
+        found, obstacle = attempt(
+            stage,
+            lambda stage: _record_lane(stage, lane, lanes),
+            lambda: lanes.size and lane(*lanes.one([own(batch[0]) for batch in lanes.batches])),
+        )
+        if stage is not None and found is not None:
+            (body, layout), batches = found, [stage.enter(batch, Kind.of(batch)) for batch in lanes.batches]
+            if lanes.size:
+                flags = [True] * len(batches) + [False] * len(body.captured)
+                *stacks, holds = transforms.batch(body.function, [*batches, *body.captured], flags)
+            else:
+                *stacks, holds = (np.zeros((0, *y.shape), y.dtype) for y in body.function.output_specs)
+            if not body.has_checks or assume(holds):
+                return _placed(layout, [stage.leave(y, Kind.of(y)) for y in stacks], out_axes)
+        result = _placed(*_in_python(lane, lanes), out_axes)
+        if obstacle and lanes.size >= _MANY_LANES:
+            warn_slow(f"vmap took its {lanes.size:,} lanes one at a time. {obstacle}")
+        return result
+
+    return batched

@@ -1,0 +1,221 @@
+"""The pullback of each operation of control flow, derived once as more operations of the same kind."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from adinterface._control.building import Arrays, branched, looped, parted, scanned, specs_of, tidy_scan
+from adinterface._control.splitting import split
+from adinterface._core import transforms
+from adinterface._core.function import Function
+from adinterface._core.operation import Operation, Pull, bits_of, positions_in
+from adinterface._core.primitive import Params
+from adinterface._core.recording import derive
+from adinterface._core.transforms import zeros
+from adinterface._libraries import Array, Spec
+from adinterface._primitives.indexed import slice_at, update_at
+from adinterface._primitives.shapes import Region
+
+Cotangents = Sequence[Array | None]
+
+# The states that reversing a while loop keeps at one time. With 16, it takes each step twice more up to 153
+# steps, three times up to 969, and four times up to 4,845.
+_KEPT = 16
+_REACH = np.array([[min(math.comb(kept + r, r), 2**31 - 1) for r in range(32)] for kept in range(_KEPT + 1)])
+"""How many steps can be reversed with so many free places, taking none more than so many times again."""
+
+
+def _given(cotangents: Cotangents) -> dict[int, Array]:
+    return {j: dy for j, dy in enumerate(cotangents) if dy is not None}
+
+
+def _active(body: Function, states: int, wanted: Sequence[int]) -> list[int]:
+    """The inputs of a loop's body that depend on the `wanted` arguments at some step."""
+    bits, before = bits_of(wanted), 0
+    while bits != before:
+        before = bits
+        bits |= bits_of(j for j in range(states) if body.sources[j] & bits)
+    return positions_in(bits)
+
+
+def _reached(body: Function, states: int, active: Sequence[int], given: Sequence[int]) -> list[int]:
+    """The active inputs of a loop's body that get a cotangent at some step, from the `given` results."""
+    bits, before = bits_of(j for j in given if j < states), -1
+    while bits != before:
+        before = bits
+        for j in {*given, *positions_in(bits % 2**states)}:
+            bits |= body.sources[j]
+    return [i for i in active if bits >> i & 1]
+
+
+def _filled(
+    parts: Mapping[int, Array], positions: Sequence[int], specs: Sequence[Spec], near: Arrays = ()
+) -> list[Array]:
+    return [parts[i] if i in parts else zeros(specs[i], *near) for i in positions]
+
+
+def of_scan(scan: Operation, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
+    """The forward scan also stacks residuals, and the backward one runs through them the other way."""
+    body, states, length, reverse = (params[name] for name in ("body", "states", "length", "reverse"))
+    state, xs, captured = parted(args, states, params["items"])
+    end, active = states + len(xs), _active(body, states, wanted)
+    halves = split(body, active, range(states, body.arity))
+    results, residuals = parted(
+        tidy_scan(scan, halves.forward, state, xs, captured, length, reverse), len(body.outputs)
+    )
+
+    def pull(cotangents: Cotangents) -> Cotangents:
+        given = _given(cotangents)
+        reached = _reached(body, states, active, list(given))
+        carried, summed = [i for i in reached if i < states], [i for i in reached if i >= end]
+        stacked, rows = [i for i in reached if states <= i < end], [j for j in given if j >= states]
+
+        def step(*inputs: Array) -> Arrays:
+            dstate, totals, dys, items, kept = parted(inputs, len(carried), len(summed), len(rows), len(xs))
+            placed = dict(zip([*carried, *rows], [*dstate, *dys], strict=True))
+            parts = halves.pull([*items, *captured], kept, placed, dict(zip(summed, totals, strict=True)))
+            return _filled(parts, [*carried, *summed, *stacked], body.specs)
+
+        near = [*given.values(), *args]
+        start = [*_filled(given, carried, body.specs, near), *_filled({}, summed, body.specs, near)]
+        found = scanned(scan, step, start, [*(given[j] for j in rows), *xs, *residuals], length, not reverse)
+        return list(map(dict(zip([*carried, *summed, *stacked], found, strict=True)).get, wanted))
+
+    return results, pull
+
+
+def _row(stack: Array, position: Array) -> Array:
+    return slice_at(stack, position, region=Region.along(stack.shape, 0, 0), axes=(0,))
+
+
+def _with_row(stack: Array, row: Array, position: Array) -> Array:
+    return update_at(stack, row, position, region=Region.along(stack.shape, 0, 0), axes=(0,))
+
+
+def of_while(loop: Operation, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
+    """The number of steps is not known in advance, so the pullback finds each state again from a few that it
+    keeps, on the binomial schedule. Its memory is fixed, and its time follows the steps taken."""
+    body = params["body"]
+    states, zero = len(body.outputs), np.zeros((), np.int64)
+    active = _active(body, states, wanted)
+    counting = derive(
+        lambda *inputs: [*body(*inputs[:states], *inputs[states + 1 :]), inputs[states] + 1],
+        specs_of([*args[:states], zero, *args[states:]]),
+    )
+    *results, taken = loop(*args[:states], zero, *args[states:], body=counting)
+
+    def pull(cotangents: Cotangents) -> Cotangents:
+        given = _given(cotangents)
+        reached = _reached(body, states, active, list(given))
+        carried = [i for i in reached if i < states]
+
+        def backward(taken: Array, *inputs: Array) -> Arrays:
+            first, captured, dstate = parted(inputs, states, body.arity - states)
+
+            def advance(end: Array, top: Array, marks: Array, *stacks: Array) -> Arrays:
+                """Keep one more state, on the way from the last one kept to the step before `end`."""
+                mark, free = _row(marks, top), _KEPT - top
+                again = np.sum(_row(_REACH, free) < end - mark)
+                stride = np.clip(-((mark - end) * again // (free + again)), 1, end - mark - 1)
+                _, *state = looped(
+                    loop,
+                    lambda left, *_: left > 0,
+                    lambda left, *state: [left - 1, *body(*state, *captured)],
+                    [stride, *(_row(stack, top) for stack in stacks)],
+                )
+                pairs = zip([marks, *stacks], [mark + stride, *state], strict=True)
+                return [end, top + 1, *(_with_row(stack, row, top + 1) for stack, row in pairs)]
+
+            def retreat(*inputs: Array) -> Arrays:
+                kept, dstate, totals = parted(inputs, states + 3, len(carried))
+                end, top, marks, *stacks = looped(
+                    loop, lambda end, top, marks, *_: _row(marks, top) < end - 1, advance, kept
+                )
+                _, pull_step = transforms.linearise(
+                    body, [*(_row(s, top) for s in stacks), *captured], active
+                )
+                placed = dict(zip(carried, dstate, strict=True))
+                parts = pull_step(
+                    [placed.get(j) for j in range(states)],
+                    dict(zip(reached[len(carried) :], totals, strict=True)),
+                )
+                found = {i: part for i, part in zip(active, parts, strict=True) if part is not None}
+                return [end - 1, top - 1, marks, *stacks, *_filled(found, reached, body.specs)]
+
+            stacks = [transforms.stacked(array, False, _KEPT + 1) for array in [zero, *first]]
+            start = [
+                taken,
+                zero,
+                *stacks,
+                *_filled(dict(zip(carried, dstate, strict=True)), reached, body.specs),
+            ]
+            return looped(loop, lambda end, *_: end > 0, retreat, start)[states + 3 :]
+
+        operands = [taken, *args, *_filled(given, carried, body.specs, args)]
+        found = derive(backward, specs_of(operands))(*operands)
+        return list(map(dict(zip(reached, found, strict=True)).get, wanted))
+
+    return results, pull
+
+
+def of_cond(cond: Operation, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
+    """Each branch gives its own residuals, and zeros in the place of the other's."""
+    predicate, operands, count = args[0], args[1:], len(params["branches"][0].outputs)
+    inputs = [position - 1 for position in wanted]
+    halves = [split(branch, inputs, range(len(operands))) for branch in params["branches"]]
+    kept = [half.forward.output_specs[count:] for half in halves]
+
+    def forward(side: int) -> Function:
+        def branch(*given: Array) -> Arrays:
+            outputs, own = parted(halves[side].forward(*given), count)
+            other = [zeros(spec) for spec in kept[1 - side]]
+            return [*outputs, *other, *own] if side else [*outputs, *own, *other]
+
+        return derive(branch, specs_of(operands))
+
+    results, *residuals = parted(cond(*args, branches=(forward(0), forward(1))), count, len(kept[0]))
+
+    def pull(cotangents: Cotangents) -> Cotangents:
+        given, sources = _given(cotangents), cond.sources(len(args), count, params)
+        reached = [i for i in inputs if any(sources[j] >> (i + 1) & 1 for j in given)]
+
+        def backward(side: int) -> Arrays:
+            return _filled(halves[side].pull(operands, residuals[side], given), reached, specs_of(operands))
+
+        found = branched(cond, predicate, lambda: backward(0), lambda: backward(1))
+        return list(map(dict(zip(reached, found, strict=True)).get, inputs))
+
+    return results, pull
+
+
+def pullback_of(body: Function, wanted: Sequence[int], given: Sequence[int]) -> tuple[Function, list[int]]:
+    """A function from the inputs and the cotangents of the `given` outputs to those of the `wanted` inputs that
+    are not zero, and the positions of these inputs. It runs `body` again."""
+    key = "pullback", tuple(wanted), tuple(given)
+    if key not in body.derived:
+        reached: list[int] = []
+
+        def backward(*inputs: Array) -> Arrays:
+            placed = dict(zip(given, inputs[body.arity :], strict=True))
+            pull = transforms.linearise(body, inputs[: body.arity], wanted)[1]
+            parts = pull([placed.get(j) for j in range(len(body.outputs))])
+            reached.extend(i for i, part in zip(wanted, parts, strict=True) if part is not None)
+            return [part for part in parts if part is not None]
+
+        specs = body.output_specs
+        body.derived[key] = derive(backward, [*body.input_specs, *(specs[j] for j in given)]), reached
+    found: tuple[Function, list[int]] = body.derived[key]
+    return found
+
+
+def recomputed(
+    checkpoint: Operation, body: Function, args: Arrays, wanted: Sequence[int], cotangents: Cotangents
+) -> Cotangents:
+    """The pullback of a checkpoint, as another checkpoint."""
+    given = _given(cotangents)
+    backward, reached = pullback_of(body, wanted, list(given))
+    found = checkpoint(*args, *given.values(), body=backward) if reached else []
+    return list(map(dict(zip(reached, found, strict=True)).get, wanted))
