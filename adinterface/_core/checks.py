@@ -33,17 +33,13 @@ class Path:
 
     Attributes:
         example: The NumPy array that a value is at the point of preparation, or `None` if that is not known.
-        is_cautious: Whether `expect` answers no.
         decisions: What each guard found, in order.
         line: The line of the latest decision.
-        has_expected: Whether `expect` answered yes without knowing.
     """
 
     example: Callable[[Value], Array | None]
-    is_cautious: bool = False
     decisions: list[Hashable] = field(default_factory=list)
     line: str = ""
-    has_expected: bool = False
 
     @contextmanager
     def followed(self) -> Iterator[None]:
@@ -69,15 +65,6 @@ def _put_off(flag: TracedArray, join: Callable[[Any, Any], Array]) -> None:
     scope.checks.append(value_for(scope.backend, flag))
 
 
-def _known(holds: Array) -> bool | None:
-    if type(holds) is not TracedArray:
-        return bool(holds)
-    try:
-        return bool(holds._scope.backend.to_array(holds._value))
-    except NotConcreteError:
-        return None
-
-
 def assume(condition: Array) -> bool:
     """Whether every element of `condition` is true; under compilation, `True`.
 
@@ -85,29 +72,19 @@ def assume(condition: Array) -> bool:
     The caller must therefore stay safe whether or not the condition holds.
     """
     holds: Array = np.all(condition)
-    if (known := _known(holds)) is not None:
-        return known
-    _put_off(holds, np.logical_and)
-    return True
+    if type(holds) is TracedArray:
+        try:
+            holds = holds._scope.backend.to_array(holds._value)
+        except NotConcreteError:
+            _put_off(holds, np.logical_and)
+            return True
+    return bool(holds)
 
 
 def check(condition: Array, error: Callable[[], Exception]) -> None:
     """Raise `error()` unless every element of `condition` is true. Compiled code raises after it has run."""
     if not assume(condition):
         raise error()
-
-
-def expect(condition: Array) -> bool:
-    """`assume`, for a caller whose other way is slower, but right whether or not the condition holds.
-
-    Once a prepared program has failed a check, it gets a twin in which this is `False`.
-    """
-    holds: Array = np.all(condition)
-    if (path := _PATH.get()) is not None and _known(holds) is None:
-        if path.is_cautious:
-            return False
-        path.has_expected = True
-    return assume(holds)
 
 
 def _example(array: TracedArray) -> Array | None:
@@ -139,8 +116,16 @@ def decide(array: Array, need: str) -> Array:
     return found
 
 
+CHOOSER: ContextVar[Callable[[TracedArray], bool | None] | None] = ContextVar(
+    "adinterface_chooser", default=None
+)
+"""Answers for `branch`, unless with `None`, while both sides of a branch are being recorded."""
+
+
 def branch(array: TracedArray) -> bool:
     """`bool(array)`, as a decision."""
+    if (choose := CHOOSER.get()) is not None and (chosen := choose(array)) is not None:
+        return chosen
     need = "A branch on a value"
     if _PATH.get() is None or array.size != 1:
         return bool(to_host(array, need))

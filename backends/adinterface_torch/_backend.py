@@ -7,6 +7,7 @@ checkpointing and old-style functions. Inside a `torch.func` transformation only
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -58,6 +59,8 @@ class _Running(threading.local):
 _RUNNING = _Running()
 # PyTorch keeps the level of forward mode, and the state of its tracer, for the whole process.
 _ONE_AT_A_TIME = threading.RLock()
+# A thread that holds it does not exist in a forked child.
+os.register_at_fork(after_in_child=lambda: globals().update(_ONE_AT_A_TIME=threading.RLock()))
 
 
 @contextlib.contextmanager
@@ -150,6 +153,9 @@ class TorchBackend(Backend):
     def kernel(self, primitive: Primitive) -> Kernel | None:
         if primitive.name not in PRIMITIVES:
             return opaque_kernel(self, primitive)
+        if self.device != "cpu" and primitive.name in ("conv", "conv_transpose"):
+            # cuDNN would round float32 to ten bits, by a switch that holds for the whole process.
+            return None
         return with_right_rule(self, primitive, super().kernel(primitive))
 
     def asarray(self, array: Any) -> Value:
