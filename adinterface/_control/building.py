@@ -11,6 +11,8 @@ from adinterface._core.recording import record
 from adinterface._libraries import Array, Spec
 
 Arrays: TypeAlias = Sequence[Array]
+Derivatives: TypeAlias = Sequence[Array | None]
+"""Tangents or cotangents, with `None` for a zero."""
 
 
 def specs_of(arrays: Iterable[Array]) -> list[Spec]:

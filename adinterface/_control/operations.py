@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from adinterface._control import batching, pullbacks
-from adinterface._control.building import Arrays, parted
+from adinterface._control.building import Arrays, Derivatives, parted
 from adinterface._core.operation import Operation, Pull, positions_in
 from adinterface._core.primitive import Params
 from adinterface._core.scope import scope_for
@@ -148,6 +148,9 @@ class While(Operation):
     def linearise(self, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
         return pullbacks.of_while(self, args, wanted, params)
 
+    def push(self, args: Arrays, tangents: Derivatives, params: Params) -> Derivatives:
+        return pullbacks.pushed_through_while(self, params["body"], args, tangents)
+
     def batch(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
         return batching.of_while(self, args, batched, params)
 
@@ -214,7 +217,15 @@ class Checkpoint(Operation):
         return list(params["body"](*args))
 
     def linearise(self, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
-        return self(*args, **params), lambda dy: pullbacks.recomputed(self, params["body"], args, wanted, dy)
+        return self(*args, **params), lambda cotangents: self.pull(args, wanted, cotangents, params)
+
+    def pull(
+        self, args: Arrays, wanted: Sequence[int], cotangents: Derivatives, params: Params
+    ) -> Derivatives:
+        return pullbacks.of_checkpoint(self, params["body"], args, wanted, cotangents)
+
+    def push(self, args: Arrays, tangents: Derivatives, params: Params) -> Derivatives:
+        return pullbacks.pushed(params["body"], args, tangents)
 
     def batch(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
         return batching.of_checkpoint(self, args, batched, params)

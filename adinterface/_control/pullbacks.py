@@ -1,4 +1,4 @@
-"""The pullback of each operation of control flow, derived once as more operations of the same kind."""
+"""The derivatives of each operation of control flow, derived once as more operations of the same kind."""
 
 from __future__ import annotations
 
@@ -7,7 +7,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from adinterface._control.building import Arrays, branched, looped, parted, scanned, specs_of, tidy_scan
+from adinterface._control.building import (
+    Arrays,
+    Derivatives,
+    branched,
+    looped,
+    parted,
+    scanned,
+    specs_of,
+    tidy_scan,
+)
 from adinterface._control.splitting import split
 from adinterface._core import transforms
 from adinterface._core.function import Function
@@ -19,8 +28,6 @@ from adinterface._libraries import Array, Spec
 from adinterface._primitives.indexed import slice_at, update_at
 from adinterface._primitives.shapes import Region
 
-Cotangents = Sequence[Array | None]
-
 # The states that reversing a while loop keeps at one time. With 16, it takes each step twice more up to 153
 # steps, three times up to 969, and four times up to 4,845.
 _KEPT = 16
@@ -28,7 +35,7 @@ _REACH = np.array([[min(math.comb(kept + r, r), 2**31 - 1) for r in range(32)] f
 """How many steps can be reversed with so many free places, taking none more than so many times again."""
 
 
-def _given(cotangents: Cotangents) -> dict[int, Array]:
+def _given(cotangents: Derivatives) -> dict[int, Array]:
     return {j: dy for j, dy in enumerate(cotangents) if dy is not None}
 
 
@@ -67,7 +74,7 @@ def of_scan(scan: Operation, args: Arrays, wanted: Sequence[int], params: Params
         tidy_scan(scan, halves.forward, state, xs, captured, length, reverse), len(body.outputs)
     )
 
-    def pull(cotangents: Cotangents) -> Cotangents:
+    def pull(cotangents: Derivatives) -> Derivatives:
         given = _given(cotangents)
         reached = _reached(body, states, active, list(given))
         carried, summed = [i for i in reached if i < states], [i for i in reached if i >= end]
@@ -107,7 +114,7 @@ def of_while(loop: Operation, args: Arrays, wanted: Sequence[int], params: Param
     )
     *results, taken = loop(*args[:states], zero, *args[states:], body=counting)
 
-    def pull(cotangents: Cotangents) -> Cotangents:
+    def pull(cotangents: Derivatives) -> Derivatives:
         given = _given(cotangents)
         reached = _reached(body, states, active, list(given))
         carried = [i for i in reached if i < states]
@@ -178,7 +185,7 @@ def of_cond(cond: Operation, args: Arrays, wanted: Sequence[int], params: Params
 
     results, *residuals = parted(cond(*args, branches=(forward(0), forward(1))), count, len(kept[0]))
 
-    def pull(cotangents: Cotangents) -> Cotangents:
+    def pull(cotangents: Derivatives) -> Derivatives:
         given, sources = _given(cotangents), cond.sources(len(args), count, params)
         reached = [i for i in inputs if any(sources[j] >> (i + 1) & 1 for j in given)]
 
@@ -191,31 +198,57 @@ def of_cond(cond: Operation, args: Arrays, wanted: Sequence[int], params: Params
     return results, pull
 
 
-def pullback_of(body: Function, wanted: Sequence[int], given: Sequence[int]) -> tuple[Function, list[int]]:
-    """A function from the inputs and the cotangents of the `given` outputs to those of the `wanted` inputs that
-    are not zero, and the positions of these inputs. It runs `body` again."""
-    key = "pullback", tuple(wanted), tuple(given)
-    if key not in body.derived:
-        reached: list[int] = []
-
-        def backward(*inputs: Array) -> Arrays:
-            placed = dict(zip(given, inputs[body.arity :], strict=True))
-            pull = transforms.linearise(body, inputs[: body.arity], wanted)[1]
-            parts = pull([placed.get(j) for j in range(len(body.outputs))])
-            reached.extend(i for i, part in zip(wanted, parts, strict=True) if part is not None)
-            return [part for part in parts if part is not None]
-
-        specs = body.output_specs
-        body.derived[key] = derive(backward, [*body.input_specs, *(specs[j] for j in given)]), reached
-    found: tuple[Function, list[int]] = body.derived[key]
-    return found
-
-
-def recomputed(
-    checkpoint: Operation, body: Function, args: Arrays, wanted: Sequence[int], cotangents: Cotangents
-) -> Cotangents:
-    """The pullback of a checkpoint, as another checkpoint."""
+def of_checkpoint(
+    checkpoint: Operation, body: Function, args: Arrays, wanted: Sequence[int], cotangents: Derivatives
+) -> Derivatives:
+    """Another checkpoint, which runs `body` again and then its pullback."""
     given = _given(cotangents)
-    backward, reached = pullback_of(body, wanted, list(given))
-    found = checkpoint(*args, *given.values(), body=backward) if reached else []
-    return list(map(dict(zip(reached, found, strict=True)).get, wanted))
+    reached = [i for i in wanted if any(body.sources[j] >> i & 1 for j in given)]
+
+    def backward(*inputs: Array) -> Arrays:
+        placed = dict(zip(given, inputs[body.arity :], strict=True))
+        pull = transforms.linearise(body, inputs[: body.arity], reached)[1]
+        parts = zip(reached, pull([*map(placed.get, range(len(body.outputs)))]), strict=True)
+        return [zeros(body.specs[i]) if part is None else part for i, part in parts]
+
+    if not reached:
+        return [None] * len(wanted)
+    operands = [*args, *given.values()]
+    if (key := ("pullback", tuple(reached), tuple(given))) not in body.derived:
+        body.derived[key] = derive(backward, specs_of(operands))
+    return list(
+        map(dict(zip(reached, checkpoint(*operands, body=body.derived[key]), strict=True)).get, wanted)
+    )
+
+
+def pushed(body: Function, args: Arrays, tangents: Derivatives) -> Derivatives:
+    """The tangents of a function's outputs."""
+    given = _given(tangents)
+    moving = [j for j, bits in enumerate(body.sources) if bits & bits_of(given)]
+
+    def forward(*inputs: Array) -> Arrays:
+        pull = transforms.linearise(body, inputs[: body.arity], list(given))[1]
+        found = transforms.push_by_transposing(pull, body.output_specs, inputs[body.arity :])
+        return _filled(_given(found), moving, body.output_specs)
+
+    operands = [*args, *given.values()]
+    found = derive(forward, specs_of(operands))(*operands)
+    return list(map(dict(zip(moving, found, strict=True)).get, range(len(body.outputs))))
+
+
+def pushed_through_while(loop: Operation, body: Function, args: Arrays, tangents: Derivatives) -> Derivatives:
+    """The tangents of a while loop's results, by a loop that carries them beside the state."""
+    states, given = len(body.outputs), _given(tangents)
+    carried = [i for i in _active(body, states, list(given)) if i < states]
+
+    def step(*inputs: Array) -> Arrays:
+        now, moved = (
+            [*inputs[:states], *args[states:]],
+            given | dict(zip(carried, inputs[states:], strict=True)),
+        )
+        after = pushed(body, now, [*map(moved.get, range(body.arity))])
+        return [*body(*now), *_filled(_given(after), carried, body.specs)]
+
+    start = [*args[:states], *_filled(given, carried, body.specs, args)]
+    found = looped(loop, lambda goes_on, *_: goes_on, step, start)[states:]
+    return list(map(dict(zip(carried, found, strict=True)).get, range(states)))

@@ -33,3 +33,26 @@ def linearise_values(
             return scope.values(pull(scope.arrays(cotangents)))
 
     return scope.values(results), pull_values
+
+
+def pull_values(
+    backend: Backend,
+    operation: Operation,
+    args: Values,
+    wanted: Sequence[int],
+    cotangents: Values,
+    params: Params,
+) -> Values:
+    """`Operation.pull`."""
+    scope = backend._ambient
+    with isolated():
+        return scope.values(operation.pull(scope.arrays(args), wanted, scope.arrays(cotangents), params))
+
+
+def push_values(
+    backend: Backend, operation: Operation, args: Values, tangents: Values, params: Params
+) -> Values:
+    """`Operation.push`."""
+    scope = backend._ambient
+    with isolated():
+        return scope.values(operation.push(scope.arrays(args), scope.arrays(tangents), params))

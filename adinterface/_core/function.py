@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from adinterface._core.backend import Backend, Value, Values, ValuesMap
 from adinterface._core.operation import Operation, inherited
 from adinterface._core.primitive import Params, Primitive, kernel_of
-from adinterface._core.scope import Scope, scope_for
+from adinterface._core.scope import Scope, isolated, scope_for
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array, Spec, is_inexact
 
@@ -201,7 +201,8 @@ def _bound(step: Step, backend: Backend | None) -> Callable[..., Any]:
     scope = backend._ambient
 
     def by_default(*values: Value) -> Any:
-        result = operation(*map(scope.wrap, values), **params)
+        with isolated():
+            result = operation(*map(scope.wrap, values), **params)
         if isinstance(operation, Operation):
             return scope.values(result)
         return scope.adopt(result)._value

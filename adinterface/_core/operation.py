@@ -45,6 +45,18 @@ class Operation:
         """The results, and their pullback to the arguments at the positions `wanted`."""
         raise NotImplementedError
 
+    def pull(
+        self, args: Sequence[Array], wanted: Sequence[int], cotangents: Sequence[Array | None], params: Params
+    ) -> Sequence[Array | None]:
+        """The pullback of `linearise`, for an engine that has kept only the arguments."""
+        return self.linearise(args, wanted, params)[1](cotangents)
+
+    def push(
+        self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params
+    ) -> Sequence[Array | None]:
+        """The tangents of the results, where an engine cannot find them through its own construct."""
+        raise NotImplementedError
+
     def batch(self, args: Sequence[Array], batched: Sequence[bool], params: Params) -> Sequence[Array] | None:
         """The results, each with a new first axis, given one on the `batched` arguments.
 
