@@ -1,8 +1,8 @@
 """Optimisers and training steps that work with every backend and every array library."""
 
 from adinterface.training._optimizers import SGD, Adam, AdamW
+from adinterface.training._state import OptimizerState as _OptimizerState
 from adinterface.training._steps import TrainState, apply_gradients, compute_gradients, train_step
-from adinterface.training._updates import OptimizerState as _OptimizerState
 from adinterface.training._updates import setup, update
 
 __all__ = [

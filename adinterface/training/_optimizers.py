@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -28,6 +28,17 @@ class Optimizer:
     def __post_init__(self) -> None:
         if not callable(self.lr):
             _require_in_range("lr", self.lr)
+        if self._bound is not None:
+            _require_in_range("clip_norm", self._bound)
+
+    @property
+    def _bound(self) -> float | None:
+        """`clip_norm`, which each subclass declares, so that it comes after that one's own settings."""
+        return getattr(self, "clip_norm", None)
+
+    def _decays(self, paths: Mapping[str, Sequence[str]]) -> dict[str, float]:
+        """The weight decay of each array, if that depends on the paths at which it stands."""
+        return {}
 
     def _rate(self, step: int) -> float:
         if not callable(self.lr):
@@ -42,8 +53,8 @@ class Optimizer:
         """How many arrays it keeps for each parameter."""
         raise NotImplementedError
 
-    def _coefficients(self, rate: float, count: int) -> list[float]:
-        """What `_apply` needs for a parameter's update number `count`, from 1."""
+    def _coefficients(self, rate: float, count: int, decay: float | None) -> list[float]:
+        """What `_apply` needs for a parameter's update number `count`, from 1. `decay` is its own, if any."""
         raise NotImplementedError
 
     @staticmethod
@@ -64,6 +75,7 @@ class SGD(Optimizer):
 
     _: KW_ONLY
     momentum: float = 0
+    clip_norm: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,7 +85,7 @@ class SGD(Optimizer):
     def _moments(self) -> int:
         return 1 if self.momentum else 0
 
-    def _coefficients(self, rate: float, count: int) -> list[float]:
+    def _coefficients(self, rate: float, count: int, decay: float | None) -> list[float]:
         return [rate, self.momentum]
 
     @staticmethod
@@ -98,6 +110,7 @@ class Adam(Optimizer):
     _: KW_ONLY
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
+    clip_norm: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -112,7 +125,7 @@ class Adam(Optimizer):
     def _moments(self) -> int:
         return 2
 
-    def _coefficients(self, rate: float, count: int) -> list[float]:
+    def _coefficients(self, rate: float, count: int, decay: float | None) -> list[float]:
         first, second = self.betas
         corrected = rate / (1 - first**count), 1 / math.sqrt(1 - second**count)
         return [*corrected, first, 1 - first, second, 1 - second, self.eps]
@@ -127,7 +140,7 @@ class Adam(Optimizer):
 
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """Adam with decoupled weight decay, as in `torch.optim.AdamW`.
+    """Adam with decoupled weight decay, as in `torch.optim.AdamW`. The decay may be a function of the path.
 
     >>> from adinterface.training import AdamW, setup, update
     >>> w = np.array([1.0, 2.0])
@@ -136,14 +149,32 @@ class AdamW(Adam):
     """
 
     _: KW_ONLY
-    weight_decay: float = 0.01
+    weight_decay: float | Callable[[str], float] = 0.01
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_in_range("weight_decay", self.weight_decay)
+        if not callable(self.weight_decay):
+            _require_in_range("weight_decay", self.weight_decay)
 
-    def _coefficients(self, rate: float, count: int) -> list[float]:
-        return [1 - rate * self.weight_decay, *super()._coefficients(rate, count)]
+    def _decays(self, paths: Mapping[str, Sequence[str]]) -> dict[str, float]:
+        if not callable(function := self.weight_decay):
+            return {}
+
+        def decay(path: str) -> float:
+            found = function(path)
+            if isinstance(found, bool | np.bool_):
+                raise ValueError(
+                    f"weight_decay({path!r}) must be the decay itself, such as 0.01, not {found}."
+                )
+            _require_in_range(f"weight_decay({path!r})", found)
+            return float(found)
+
+        return {path: min(map(decay, places)) for path, places in paths.items()}
+
+    def _coefficients(self, rate: float, count: int, decay: float | None) -> list[float]:
+        if not callable(self.weight_decay):
+            decay = self.weight_decay
+        return [1 - rate * (decay or 0), *super()._coefficients(rate, count, decay)]
 
     @staticmethod
     def _apply(coefficients: Sequence[Array], weight: Array, gradient: Array, *moments: Array) -> list[Array]:

@@ -4,68 +4,33 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import operator
 import threading
 import types
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from adinterface._call.arguments import choose_backend
 from adinterface._call.styles import forced_style, in_style_of
 from adinterface._core.errors import StructureError, warn_slow
 from adinterface._core.scope import current, kind_of
-from adinterface._core.selectors import Selector, check_arguments
-from adinterface._core.traced import TracedArray
-from adinterface._frontend.array.operands import fresh
+from adinterface._core.selectors import AutoJAX, Selector, check_arguments
 from adinterface._libraries import Library, Like, library_of
 from adinterface._operators.reverse import evaluate, value_and_gradient
 from adinterface._prepare.prepared import Prepared
-from adinterface._structure.parameters import Parameters, as_kind, is_numeric_array, spec_of
+from adinterface._structure.parameters import Parameters
 from adinterface._structure.walk import Flat, describe, register_node
 from adinterface.training import _storage
+from adinterface.training._arithmetic import Step
+from adinterface.training._carrying import next_state, own_copy
+from adinterface.training._gradients import array_like, trained
 from adinterface.training._optimizers import Optimizer
-from adinterface.training._updates import (
-    OptimizerState,
-    Step,
-    advance,
-    array_like,
-    start,
-    trained,
-    updated,
-    work_for,
-)
+from adinterface.training._outside import Outside, OutsideStep
+from adinterface.training._state import OptimizerState, start
+from adinterface.training._updates import applied, planned, updated
 
 Objective: TypeAlias = Callable[[Any, Any, Any, Any], tuple[Any, Any, Any]]
 
 _KEPT_OBJECTIVES = 8
-
-
-def _copy(leaf: Any) -> Any:
-    if not is_numeric_array(leaf) or kind_of(leaf).form != "array":
-        return leaf
-    library = library_of(leaf)
-    return as_kind(fresh(leaf) if library is None else library.copy(leaf), kind_of(leaf), fresh=True)
-
-
-def _carried(new: Any, old: Any) -> Any:
-    """A leaf of the new state, as a 0-d array where a scalar would make the next step compile anew."""
-    if type(new) is int:
-        return np.array(new) if type(old) is int and new != old else new
-    if not is_numeric_array(new) or new.shape:
-        return new
-    was_array = is_numeric_array(old) and kind_of(old).form == "array"
-    if not was_array and spec_of(new).dtype.kind not in "iu":
-        return new
-    like = kind_of(old) if was_array and not old.shape else array_like(new)
-    return as_kind(fresh(new) if type(new) is TracedArray else new, like)
-
-
-def _next_state(state: Any, old: Flat) -> Any:
-    new, before = Flat(state, old.name), dict(zip(old.paths(), old.leaves, strict=True))
-    leaves = [_carried(leaf, before.get(path)) for path, leaf in zip(new.paths(), new.leaves, strict=True)]
-    return state if all(map(operator.is_, leaves, new.leaves)) else new.build(leaves)
 
 
 def _as_loss(objective: Objective) -> Callable[..., Any]:
@@ -74,27 +39,25 @@ def _as_loss(objective: Objective) -> Callable[..., Any]:
     def loss(params: Any, model: Any, state: Any, data: Any) -> Any:
         # The objective may write into the state that it gets, and may be run more than once.
         old = Flat(state, "state")
-        copies = {id(leaf): _copy(leaf) for leaf in old.leaves}
+        copies = {id(leaf): own_copy(leaf) for leaf in old.leaves}
         result = function(model, params, old.build([copies[id(leaf)] for leaf in old.leaves]), data)
         if not isinstance(result, tuple | list) or len(result) != 3:
             raise StructureError(
                 f"The objective returned {describe(result)}, where (loss, new_state, stats) is expected.\n"
                 "Return all three; the state that it was given and None will do for the last two."
             )
-        return result[0], (_next_state(result[1], old), result[2])
+        return result[0], (next_state(result[1], old), result[2])
 
     return in_style_of(objective, functools.update_wrapper(loss, function, (), ()))
 
 
 def _as_step(loss: Callable[..., Any], backend: Selector) -> Callable[..., Any]:
-    def step(params: Any, model: Any, state: Any, data: Any, plan: Step) -> Any:
+    def step(params: Any, model: Any, state: Any, data: Any, plan: Step | OutsideStep) -> Any:
         (value, aux), grads = value_and_gradient(loss, backend, params, model, state, data, has_aux=True)
         parameters = Parameters.of(params, "params")
-        work = work_for(parameters, grads, plan)
-        weights, moments = advance(plan, work)
-        by_slot = {item.slot: weight for item, weight in zip(work, weights, strict=True)}
+        by_slot, memory = applied(plan, planned(plan, parameters, grads))
         by_place = {place: by_slot[slot] for place, slot in enumerate(parameters.slots) if slot in by_slot}
-        return value, aux, by_place, moments
+        return value, aux, by_place, memory
 
     return in_style_of(loss, functools.update_wrapper(step, loss, (), ()))
 
@@ -184,7 +147,7 @@ class TrainState:
         model: Any,
         params: Any,
         state: Any,
-        optimizer: Optimizer,
+        optimizer: Optimizer | Outside,
         *,
         frozen: Callable[[str], bool] | None = None,
     ) -> TrainState:
@@ -252,6 +215,12 @@ def apply_gradients(ts: TrainState, grads: Any) -> TrainState:
     return TrainState(ts.model, params, ts.state, opt, ts._cache)
 
 
+def _joins_the_step(opt: OptimizerState, backend: Selector) -> bool:
+    """Whether a backend can run the optimiser in one program with the gradient."""
+    code = "portable" if opt._outside is None else opt._outside[0]
+    return code == "portable" or (code == "optax" and isinstance(backend, AutoJAX))
+
+
 def train_step(
     objective: Objective, backend: Selector, ts: TrainState, data: Any
 ) -> tuple[Any, Any, TrainState]:
@@ -267,11 +236,16 @@ def train_step(
     """
     _require_train_state(ts, "train_step(objective, backend, ts, data)")
     programs = ts._cache(objective, backend)
+    if not _joins_the_step(ts.opt_state, backend):
+        grads, loss, stats, ts = compute_gradients(objective, backend, ts, data)
+        return loss, stats, apply_gradients(ts, grads)
     opt = programs.settled(ts.opt_state, ts.params)
     flat = Flat(ts.params, "params")
     plan = opt._next_step(flat.leaves)
-    loss, (state, stats), weights, moments = programs.step(ts.params, ts.model, ts.state, data, plan)
+    loss, (state, stats), weights, memory = programs.step(ts.params, ts.model, ts.state, data, plan)
+    if opt._floats:
+        opt._warn_of_floats("params", opt._floats)
     if flat.modules:  # Their buffers have changed.
         flat = Flat(ts.params, "params")
     params = flat.build([weights.get(place, leaf) for place, leaf in enumerate(flat.leaves)])
-    return loss, stats, TrainState(ts.model, params, state, opt._after(moments), ts._cache)
+    return loss, stats, TrainState(ts.model, params, state, opt._after(memory), ts._cache)

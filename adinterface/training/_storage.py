@@ -10,7 +10,8 @@ from adinterface._libraries import JAX, NUMPY, convert, library_of
 from adinterface._structure.walk import Flat
 from adinterface.training._optimizers import SGD, Adam, AdamW, Optimizer
 
-VERSION = 1
+VERSION = 2
+"""Version 1 lacks `clip_norm`, decay by path and outside optimisers, and reads as version 2 without them."""
 
 _OPTIMIZERS = {cls.__name__: cls for cls in (SGD, Adam, AdamW)}
 
@@ -24,12 +25,22 @@ def require_readable(stored: dict[str, Any]) -> None:
         )
 
 
-def store_optimizer(optimizer: Optimizer) -> tuple[str, dict[str, Any]]:
+def store_optimizer(optimizer: Any, decays: dict[str, float]) -> tuple[str | None, dict[str, Any]]:
+    """A built-in optimiser's name and settings. A decay by path is stored as values, which pickle."""
+    if not isinstance(optimizer, Optimizer):
+        return None, {"object": optimizer}
     settings = {field.name: getattr(optimizer, field.name) for field in dataclasses.fields(optimizer)}
+    if decays:
+        settings |= {"weight_decay": None, "decays": decays}
     return next(cls.__name__ for cls in type(optimizer).__mro__ if cls in _OPTIMIZERS.values()), settings
 
 
-def load_optimizer(name: str, settings: dict[str, Any]) -> Optimizer:
+def load_optimizer(name: str | None, settings: dict[str, Any]) -> Any:
+    if name is None:
+        return settings["object"]
+    settings = dict(settings)
+    if decays := settings.pop("decays", None):
+        settings["weight_decay"] = decays.__getitem__
     return _OPTIMIZERS[name](**settings)
 
 

@@ -29,7 +29,9 @@ def create(optimizer, make=np.array):
     w = make([1.0, 2.0])
     params = {"w": w, "again": w, "fixed": make([0.0, 1.0]), "scale": 2.0}
     state = {"mean": make([0.0, 0.0]), "count": make(0)}
-    return TrainState.create({"weight": 0.5}, params, state, optimizer, frozen=lambda path: path == "fixed")
+    return TrainState.create(
+        {"weight": 0.5}, params, state, optimizer, frozen=("fixed", "scale").__contains__
+    )
 
 
 def run_steps(backend, ts, count, function=objective):
@@ -265,8 +267,8 @@ def test_the_sample_of_version_1_resumes():
 def test_a_newer_version_is_refused(monkeypatch):
     ts = create(Adam(0.1))
     with monkeypatch.context() as patch:
-        patch.setattr("adinterface.training._storage.VERSION", 2)
+        patch.setattr("adinterface.training._storage.VERSION", 3)
         newer = pickle.dumps(ts), pickle.dumps(ts.opt_state)
     for stored in newer:
-        with pytest.raises(ad.UnsupportedError, match=r"version 2.*up to 1.\nUpgrade"):
+        with pytest.raises(ad.UnsupportedError, match=r"version 3.*up to 2.\nUpgrade"):
             pickle.loads(stored)

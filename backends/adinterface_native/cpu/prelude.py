@@ -80,7 +80,7 @@ def with_vector_forms(code: str) -> str:
                 f"declare {result} {name}{parameters} nounwind"
                 for name, (result, parameters) in declared.items()
             ),
-            f'@llvm.compiler.used = appending global [{len(declared)} x {pointer}] [{used}]',
+            f"@llvm.compiler.used = appending global [{len(declared)} x {pointer}] [{used}]",
             ', section "llvm.metadata"',
         ]
     )

@@ -1,0 +1,154 @@
+"""Optimisers from elsewhere, which have Optax's `init` and `update`."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import sys
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from adinterface import _primitives as p
+from adinterface._call.arguments import is_wide
+from adinterface._call.styles import Styled, call_portably
+from adinterface._core.errors import StructureError
+from adinterface._core.recording import record
+from adinterface._core.scope import current, kind_of
+from adinterface._core.selectors import AutoJAX, resolve
+from adinterface._libraries import JAX, NUMPY, Array, convert, library_of
+from adinterface._structure.parameters import as_kind, at_rest, spec_of
+from adinterface._structure.walk import Flat, describe
+from adinterface.training._carrying import next_state
+from adinterface.training._gradients import Moments, Work, array_like
+from adinterface.training._optimizers import Optimizer
+
+
+class Outside(Protocol):
+    """Both methods get flat lists of arrays. The updates are added to the parameters."""
+
+    def init(self, params: Any, /) -> Any: ...
+
+    def update(self, grads: Any, state: Any, params: Any, /) -> tuple[Any, Any]: ...
+
+
+Code = Literal["portable", "optax", "opaque"]
+"""What an optimiser is written in, which decides the arrays that it gets and the backends that compile it."""
+
+
+class OutsideStep(NamedTuple):
+    """All that one update needs. `moments` has only the paths, in the order of the optimiser's lists."""
+
+    update: Callable[..., Any]
+    code: Code
+    state: Any
+    moments: Moments
+    frozen: frozenset[str]
+
+
+def require_optimizer(optimizer: object) -> None:
+    """Refuse what is neither a built-in optimiser nor has `init` and `update`."""
+    if isinstance(optimizer, type | types.FunctionType):
+        remedy = f"Call it first, as in {optimizer.__name__}(1e-3)."
+    elif isinstance(optimizer, Optimizer) or all(
+        callable(getattr(optimizer, n, None)) for n in ("init", "update")
+    ):
+        return
+    elif hasattr(optimizer, "param_groups"):
+        remedy = (
+            "adinterface.training has SGD, Adam and AdamW. To keep this one, store each array of ad.gradient "
+            "in its parameter's .grad, and call its step() yourself."
+        )
+    else:
+        remedy = (
+            "An optimiser of your own needs init(params) and update(grads, state, params), as Optax's have."
+        )
+    raise TypeError(
+        f"The optimiser must be one such as Adam(1e-3) or optax.adam(1e-3), not {describe(optimizer)}.\n"
+        + remedy
+    )
+
+
+def _ordinary(arrays: Iterable[Array]) -> list[Array]:
+    """Arrays that both NumPy and JAX take, and that the optimiser may write into."""
+    return [a if library_of(a) is JAX else np.array(convert(a, NUMPY, None)) for a in arrays]
+
+
+def _in_width_of(arrays: Sequence[Array]) -> contextlib.AbstractContextManager[object]:
+    """Outside its 64-bit mode, JAX would round float64 parameters to float32."""
+    if "jax" not in sys.modules or current() is not None:
+        return contextlib.nullcontext()
+    return resolve(AutoJAX(), JAX.device(None)).context(is_wide("raw", arrays), False)
+
+
+def _is_portable(optimizer: Outside, state: Any, arrays: Sequence[Array]) -> bool:
+    def update(*given: Array) -> Any:
+        return optimizer.update(list(given[len(arrays) :]), copy.deepcopy(state), list(given[: len(arrays)]))[
+            0
+        ]
+
+    try:
+        record(update, [spec_of(array) for array in arrays] * 2)
+    except (
+        Exception
+    ):  # It may refuse a traced array in any way. A fault of its own comes again at the first step.
+        return False
+    return True
+
+
+def begin(optimizer: Outside, weights: Iterable[Array]) -> tuple[Code, Any]:
+    """What an optimiser is written in, and its first state."""
+    arrays = _ordinary(map(at_rest, weights))
+    with _in_width_of(arrays):
+        state = optimizer.init(arrays)
+    if type(optimizer).__module__.partition(".")[0] == "optax":
+        return "optax", state
+    return "portable" if _is_portable(optimizer, state, arrays) else "opaque", state
+
+
+def _added(weights: Sequence[Array], updates: Sequence[Array]) -> list[Array]:
+    return [p.cast(np.add(w, u), w.dtype) for w, u in zip(weights, updates, strict=True)]
+
+
+def _updates(result: Any, work: Sequence[Work]) -> tuple[Sequence[Array], Any]:
+    updates = result[0] if isinstance(result, tuple | list) and len(result) == 2 else None
+    if not isinstance(updates, tuple | list) or len(updates) != len(work):
+        raise StructureError(
+            f"The optimiser's update returned {describe(result)}.\nIt must return (updates, state), with "
+            f"a list of {len(work)} updates like the gradients that it got."
+        )
+    for item, update in zip(work, updates, strict=True):
+        if spec_of(update).shape != spec_of(item.weight).shape:
+            raise StructureError(
+                f"The optimiser's update for {item.path or 'the array'} is {describe(update)}.\nIt must have "
+                f"the shape of the parameter, {spec_of(item.weight).shape}."
+            )
+    return updates, result[1]
+
+
+def advance_outside(step: OutsideStep, work: Sequence[Work]) -> tuple[list[Array], Any]:
+    """The new arrays, and the optimiser's new state. One with no gradient shows it zeros, and stays."""
+    if len(work) < len(step.moments):
+        path = next(iter(step.moments.keys() - {item.path for item in work}))
+        raise StructureError(
+            f"{path} is no longer differentiated, but an outside optimiser needs the same arrays at each "
+            "step.\nSet the optimiser up again."
+        )
+    weights = [item.weight for item in work]
+    gradients = [call_portably(np.zeros_like, w.weight) if w.gradient is None else w.gradient for w in work]
+    is_running = current() is not None and step.code != "opaque"
+    if step.code == "portable" or is_running:
+        update = Styled(step.update, "portable" if step.code == "portable" else "raw")
+        updates, state = _updates(update(gradients, step.state, weights), work)
+    else:
+        with _in_width_of(weights):
+            updates, state = _updates(step.update(_ordinary(gradients), step.state, _ordinary(weights)), work)
+        updates = [array_like(weight).make(update) for weight, update in zip(weights, updates, strict=True)]
+    moved = call_portably(_added, weights, updates)
+    new = [
+        w.weight if w.gradient is None else as_kind(m, kind_of(w.weight), fresh=True)
+        for w, m in zip(work, moved, strict=True)
+    ]
+    return new, next_state(state, Flat(step.state, "the optimiser's state")) if is_running else state
