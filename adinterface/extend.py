@@ -17,7 +17,10 @@ from adinterface._core.errors import (
 )
 from adinterface._core.flat import batch_values as batch_values
 from adinterface._core.flat import linearise_values as linearise_values
+from adinterface._core.flat import pull_values as pull_values
+from adinterface._core.flat import push_values as push_values
 from adinterface._core.function import Function as Function
+from adinterface._core.function import Step as Step
 from adinterface._core.operation import Operation as Operation
 from adinterface._core.selectors import Selector
 from adinterface._libraries import Spec

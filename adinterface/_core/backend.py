@@ -12,6 +12,7 @@ from adinterface._core import scope
 from adinterface._libraries import NUMPY, Array, DType, convert, library_named, library_of
 
 if TYPE_CHECKING:
+    from adinterface._core.function import Function
     from adinterface._core.operation import Operation
     from adinterface._core.primitive import Primitive
     from adinterface._core.selectors import Selector
@@ -147,6 +148,12 @@ class Backend:
         It is called as `kernel(*values, **params)`, and returns a list of values.
         """
         return None
+
+    def _stage(
+        self, body: Callable[..., Values], specs: Sequence[Any], weak: Sequence[bool]
+    ) -> tuple[Function, Values]:
+        """Optional: raw code as a function of values like `specs`, and then of those it closes over."""
+        raise NotImplementedError
 
     def _capture(self, array: TracedArray) -> Value:
         """Where `_records` is true, a value that stands for another backend's traced array."""
