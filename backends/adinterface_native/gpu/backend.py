@@ -55,11 +55,6 @@ class CuPyBackend(NativeBackend):
         device: AbstractContextManager[object] = cupy.cuda.Device(self._placement)
         return device
 
-    def kernel(self, primitive: Primitive) -> Kernel | None:
-        if primitive.name in ("add_rows", "put_rows", "slice_at", "update_at"):
-            return None
-        return super().kernel(primitive)
-
     def array_kernel(self, primitive: Primitive) -> Kernel:
         return kernels.array_kernel(primitive)
 

@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from adinterface.extend import PRIMITIVES, Kernel, Primitive, Region, UnsupportedError, Value
+from adinterface.extend import PRIMITIVES, Kernel, Primitive, Region, UnsupportedError, Value, Values
 from adinterface_native.gpu import linalg
 from adinterface_native.gpu.devices import on_device
 from adinterface_native.graph.nodes import Shape
@@ -121,6 +121,41 @@ def _last_position(indices: Value, size: int) -> Value:
     return counted.astype(np.int64) - 1
 
 
+def _put_rows(x: Value, rows: Value, indices: Value) -> Value:
+    result = x.copy()
+    if rows.size:
+        # Any of the rows for a repeated index may win, so they are all made the last.
+        result[indices] = rows.take(_last_position(indices, len(x)).take(indices, axis=0), axis=0)
+    return result
+
+
+def _positions(shape: Shape, offsets: Values, region: Region, axes: Shape) -> Value:
+    """Where the elements of a region that is moved by `offsets` stand in the flattened array."""
+    positions, moves = cupy.zeros((), np.int64), dict(zip(axes, offsets, strict=True))
+    for axis, (size, span) in enumerate(zip(shape, region.axes, strict=True)):
+        if isinstance(span, range):
+            positions = positions[..., None] * size + cupy.arange(span.start, span.stop, span.step)
+        else:
+            positions = positions * size + span
+        positions = positions + moves[axis] if axis in moves else positions
+    return positions
+
+
+def _slice_at(x: Value, *offsets: Value, region: Region, axes: Shape) -> Value:
+    return x.reshape(-1).take(_positions(x.shape, offsets, region, axes), axis=0)
+
+
+def _update_at(x: Value, part: Value, *offsets: Value, region: Region, axes: Shape) -> Value:
+    result = x.copy()
+    result.reshape(-1)[_positions(x.shape, offsets, region, axes).reshape(-1)] = part.reshape(-1)
+    return result
+
+
+def _sech_squared(x: Value) -> Value:
+    small = cupy.exp(-2 * cupy.abs(x))
+    return 4 * small / cupy.square(1 + small)
+
+
 def _unfold(x: Value, window: Shape, stride: Shape, dilation: Shape) -> Value:
     shape = PRIMITIVES["unfold"].abstract(x, window=window, stride=stride, dilation=dilation)[0]
     lead, spatial = x.strides[: -len(window)], x.strides[-len(window) :]
@@ -142,6 +177,7 @@ def _fold(columns: Value, spatial: Shape, stride: Shape, dilation: Shape) -> Val
 
 
 _KERNELS: dict[str, Kernel] = {
+    "add_rows": lambda x, rows, indices: x + _scatter_add(rows, indices, len(x)),
     "argsort": lambda x: x.argsort(axis=-1),  # CuPy's only sort is stable.
     "astype": lambda x, dtype: x.astype(dtype),
     "complex": _complex,
@@ -152,17 +188,21 @@ _KERNELS: dict[str, Kernel] = {
     "irfft": linalg.irfft,
     "last_position": _last_position,
     "polygamma": _polygamma,
+    "put_rows": _put_rows,
     "remainder": _remainder,
     "rfft": linalg.rfft,
     "round": cupy.rint,
     "scatter_add": _scatter_add,
+    "sech_squared": _sech_squared,
     "sigmoid": _special("expit"),
     "sign": _sign,
+    "slice_at": _slice_at,
     "solve_triangular": linalg.solve_triangular,
     "stop_gradient": lambda x: x,
     "take": lambda x, indices: x.take(indices, axis=0),
     "unfold": _unfold,
     "update": _update,
+    "update_at": _update_at,
     **{name: _shift(name) for name in ("bitwise_left_shift", "bitwise_right_shift")},
     **{name: _special(name) for name in ("erf", "erfc", "gammaln", "ndtri")},
 }
