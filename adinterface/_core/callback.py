@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -103,8 +103,8 @@ class _Callback(Operation):
         routine: Routine = params["routine"]
         if TracedArray not in map(type, args):
             return routine.run(args)
-        primitive = _AsPrimitive(routine, len(args))
-        return primitive.unpacked(primitive(*args))
+        packing = _Packing(routine)
+        return packing.unpacked(_AsPrimitive(packing, len(args))(*args))
 
     def linearise(self, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
         results, pull = self(*args, **params), params["routine"].pull
@@ -129,45 +129,32 @@ def _is_long(spec: Spec) -> bool:
     return spec.dtype.kind in "iu" and spec.dtype.itemsize == 8
 
 
-class _AsPrimitive(Primitive):
-    """One callback, for a backend that knows only primitives. Several results share one vector."""
+class _Packing:
+    """A routine with one result, for a backend that knows only primitives. Several share one vector."""
 
-    def __init__(self, routine: Routine, arity: int) -> None:
-        self._routine, self._arity, specs = routine, arity, routine.results
-        self._spec = specs[0]
+    def __init__(self, routine: Routine) -> None:
+        self.routine, specs = routine, routine.results
+        self.spec = specs[0]
         if len(specs) > 1:
             sizes = [math.prod(spec.shape) * (1 + _is_long(spec)) for spec in specs]
             self._edges = [0, *itertools.accumulate(sizes)]
-            self._spec = Spec((self._edges[-1],), np.result_type(np.float32, *(spec.dtype for spec in specs)))
-        # A backend finds its kernels by name, so this must not be that of a built-in primitive.
-        super().__init__(f"the callback {routine.name}", _constantly(self._spec))
-        self.differentiable = routine.pull is not None
-        self._batch = _AsPrimitive._batched
+            self.spec = Spec((self._edges[-1],), np.result_type(np.float32, *(spec.dtype for spec in specs)))
 
-    # These are methods so that it does not refer to itself, and its arrays are freed with no collector.
-
-    @property
-    def has_rule(self) -> bool:
-        return True
-
-    def numpy(self, *args: Array) -> Array:  # type: ignore[override]
-        return self._packed(self._routine.run(args))
-
-    def _packed(self, parts: Derivatives, lead: Shape = ()) -> Array:
+    def packed(self, parts: Derivatives, lead: Shape = ()) -> Array:
         pieces = []
-        for part, spec in zip(parts, self._routine.results, strict=True):
+        for part, spec in zip(parts, self.routine.results, strict=True):
             array = np.zeros(*spec) if part is None else part
             if len(parts) == 1:
                 return array
             array = array.reshape(*lead, math.prod(spec.shape))
             pieces += [array // _WORD, array % _WORD] if _is_long(spec) else [array]
-        return np.concatenate([piece.astype(self._spec.dtype) for piece in pieces], axis=-1)
+        return np.concatenate([piece.astype(self.spec.dtype) for piece in pieces], axis=-1)
 
     def unpacked(self, y: Array, *, is_derivative: bool = False) -> list[Array]:
-        if len(self._routine.results) == 1:
+        if len(self.routine.results) == 1:
             return [y]
         parts: list[Array] = []
-        for spec, (start, stop) in zip(self._routine.results, itertools.pairwise(self._edges), strict=True):
+        for spec, (start, stop) in zip(self.routine.results, itertools.pairwise(self._edges), strict=True):
             if is_derivative and not is_inexact(spec.dtype):
                 parts.append(None)
                 continue
@@ -178,29 +165,35 @@ class _AsPrimitive(Primitive):
             parts.append(PRIMITIVES["reshape"](part, shape=spec.shape))
         return parts
 
-    def _batched(self: Any, args: Arrays, batched: Sequence[bool], params: Params) -> Array | None:
-        parts = callback.batch(args, batched, {"routine": self._routine})
-        return None if parts is None else self._packed(parts, parts[0].shape[:1])
+    def batch(self, _: Primitive, args: Arrays, batched: Sequence[bool], params: Params) -> Array | None:
+        parts = callback.batch(args, batched, {"routine": self.routine})
+        return None if parts is None else self.packed(parts, parts[0].shape[:1])
 
-    def _cotangents(
-        self, dy: Array, y: Array, args: Arrays, wanted: Sequence[int], params: Params
-    ) -> list[Array]:
-        assert self._routine.pull is not None
-        parts = self._routine.pull(self.unpacked(dy, is_derivative=True), self.unpacked(y), args, wanted)
+    def pull(self, dy: Array, y: Array, *args: Array, wanted: Sequence[int]) -> list[Array]:
+        assert self.routine.pull is not None
+        parts = self.routine.pull(self.unpacked(dy, is_derivative=True), self.unpacked(y), args, wanted)
         return [
             np.zeros_like(args[i]) if part is None else part for i, part in zip(wanted, parts, strict=True)
         ]
 
-    def reads(self, wanted: tuple[int, ...]) -> frozenset[int]:
-        return frozenset(range(-1, self._arity))
+
+class _AsPrimitive(Primitive):
+    """One application of a packed routine. Nothing in it refers back to it, so it needs no collector."""
+
+    def __init__(self, packing: _Packing, arity: int) -> None:
+        routine = packing.routine
+        super().__init__(
+            # A backend finds its own kernels by name.
+            f"{routine.name} (a callback)" if routine.name in PRIMITIVES else routine.name,
+            lambda *args: packing.spec,
+            numpy=lambda *args: packing.packed(routine.run(args)),
+            differentiable=routine.pull is not None,
+        )
+        self._packing, self._batch = packing, packing.batch
+        self._rules[None] = packing.pull, frozenset(range(-1, arity))
 
     def push(self, backend: Backend, tangents: Values, y: Value, args: Values, params: Params) -> Value:
-        scope = backend._ambient
-        pushed = self._routine.tangents(
-            scope.arrays(tangents), self.unpacked(scope.wrap(y)), scope.arrays(args)
-        )
-        return scope.adopt(self._packed(pushed))._value
-
-
-def _constantly(spec: Spec) -> Callable[..., Spec]:
-    return lambda *args: spec
+        scope, packing = backend._ambient, self._packing
+        results = packing.unpacked(scope.wrap(y))
+        pushed = packing.routine.tangents(scope.arrays(tangents), results, scope.arrays(args))
+        return scope.adopt(packing.packed(pushed))._value

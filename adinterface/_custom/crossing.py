@@ -3,162 +3,333 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import dis
 import functools
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+
+import numpy as np
 
 from adinterface._call import arguments
 from adinterface._call.styles import call_portably, own_backend
 from adinterface._core.backend import Backend
-from adinterface._core.errors import NotConcreteError, trace_error, user_line
+from adinterface._core.callback import Arrays, Derivatives, Routine, callback
+from adinterface._core.checks import OtherPath, peek
+from adinterface._core.errors import NotConcreteError, StructureError, TraceError, trace_error, user_line
+from adinterface._core.rehearsal import lessons
 from adinterface._core.scope import (
     closed_over,
-    concrete,
     current,
     innermost,
     is_transformed,
+    known,
+    recording,
     require_not_suspended,
     suspended,
 )
-from adinterface._core.traced import TracedArray
-from adinterface._custom.opaque import Formula, Opaque
-from adinterface._custom.packing import Packing
+from adinterface._core.traced import TracedArray, activity, scope_of, value_of
+from adinterface._custom.formulas import Compute
+from adinterface._custom.layout import Layout, on_host
 from adinterface._frontend.array.operands import operand
-from adinterface._libraries import CUPY, NUMPY, Like, library_of, like_of
+from adinterface._libraries import NUMPY, Array, Spec, library_of, like_of
 from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._structure.walk import Flat
 
-Derivatives = Callable[[Packing], tuple[Formula, Formula]]
-"""Gives the pushforward and the pullback at `x`, from the layout of `y`."""
+Rule = Callable[[Layout, Compute, Sequence[Spec]], Routine]
+"""Makes the routine, given the layout of `y`, what computes its arrays, and their shapes and dtypes."""
+
+
+class _OtherResult(OtherPath, StructureError):
+    """`prepare` makes another program. Where there is no such way out, it is the user's error."""
+
+
+class _StaleClosure(OtherPath, TraceError):
+    """The code closes over an array that was traced only so that it could be compiled."""
 
 
 def _tracing(leaf: Any) -> Backend | None:
     """The backend that is tracing a leaf, if any."""
     if type(leaf) is TracedArray:
-        return leaf._scope.backend
+        return scope_of(leaf).backend
+    scope = current()
+    if scope is not None and scope.compiles and scope.style == "raw" and scope.backend.owns(leaf):
+        library = library_of(leaf) or NUMPY
+        if library.mutable or library.is_tracer(leaf):
+            return scope.backend
     return own_backend(leaf) if (library_of(leaf) or NUMPY).is_tracer(leaf) else None
 
 
-def _ordinary(leaf: Any, name: str) -> Any:
-    """A copy of a leaf with no derivative: NumPy's or CuPy's in portable code, the framework's in raw."""
-    if not is_numeric_array(leaf):
-        return leaf
-    backend = _tracing(leaf)
-    if backend is None:
-        return like_of(leaf).make(leaf)
-    if type(leaf) is TracedArray:
-        array = concrete(leaf, name)
-        if library_of(array) is CUPY:
-            return CUPY.copy(array)
-        return Like(NUMPY, None, leaf._form).make(backend.to_numpy(array))
-    try:
-        array = backend.to_array(leaf)
-    except NotConcreteError:
-        raise NotConcreteError(
-            f"{name} needs the values of an array (at {user_line()}), and they are not known during "
-            "compilation or batching."
-        ) from None
-    with backend.paused():
-        return like_of(array).make(array)
-
-
-def _opened(tree: Any, name: str) -> Flat:
-    flat = Flat(tree, name)
+def _opened(flat: Flat) -> Flat:
     flat.leaves = [operand(leaf) if getattr(leaf, "dtype", None) == "O" else leaf for leaf in flat.leaves]
     return flat
+
+
+@functools.lru_cache(maxsize=256)
+def _assigned(code: types.CodeType) -> frozenset[str]:
+    return frozenset(step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF")
+
+
+def _as_it_is_now(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn` with the present values of the variables that it closes over, such as that of a loop around it."""
+    if type(fn) is not types.FunctionType or not fn.__closure__:
+        return fn
+    cells = list(fn.__closure__)
+    for position, name in enumerate(fn.__code__.co_freevars):
+        if name not in _assigned(fn.__code__):
+            with contextlib.suppress(ValueError):  # The variable has no value yet.
+                cells[position] = types.CellType(cells[position].cell_contents)
+    copy = types.FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, tuple(cells))
+    copy.__kwdefaults__ = fn.__kwdefaults__
+    return copy
 
 
 class Crossing:
     """One call `fn(x, *constants)` of an opaque function.
 
+    The callback's arguments are the arrays of `x`, and then the traced arrays among the constants.
+
     Attributes:
-        backend: The backend that traces `x`, or `None` if all of it is ordinary.
+        backend: The backend that traces any of them, or `None` if all are ordinary.
+        fn: The function, which may be called after the code around it has moved on.
+        x: The layout of `x`.
+        where: The function's name and the line of the call, for messages.
     """
 
-    def __init__(self, name: str, x: Any, constants: Sequence[Any]) -> None:
-        self.name = name
-        self._flat, self._constants = _opened(x, "x"), constants
-        self._leaves = self._flat.leaves
-        slots = Parameters(self._flat).slots
-        self._active = [leaf for leaf, slot in zip(self._leaves, slots, strict=True) if slot is not None]
-        self._passive = [leaf for leaf, slot in zip(self._leaves, slots, strict=True) if slot is None]
-        scope = innermost(self._active)
-        self.backend = scope.backend if scope else next(filter(None, map(_tracing, self._active)), None)
+    def __init__(self, name: str, fn: Callable[..., Any], x: Any, constants: Sequence[Any]) -> None:
+        self.name, self._line = name, user_line()
+        self.where = f"{getattr(fn, '__name__', type(fn).__name__)} (at {self._line})"
+        flat = _opened(Flat(x, "x"))
+        varied = Parameters(flat).leaves
+        flats = [_opened(arguments.open_constant(c) or _whole(c)) for c in constants]
+        others = [leaf for part in (flat, *flats) for leaf in part.leaves]
+        scope = innermost(others)
+        self._own = next(filter(None, map(_tracing, varied)), None)
+        self.backend = scope.backend if scope else self._own or _compiling(others)
+        self._is_raw = scope is None
+        self.x = Layout(flat, self._passes)
+        self._leaves = [flat.leaves[place] for place in self.x.places]
+        taken = set(self.x.places[: self.x.count])
+        self._static = [leaf for place, leaf in enumerate(flat.leaves) if place not in taken]
+        self._in_constants = others[len(flat.leaves) :]
+        self._constants = [self._constant(*pair) for pair in zip(constants, flats, strict=True)]
+        self._is_eager = self.backend is None or (recording() is None and self._values(known) is not None)
+        self.fn = fn if self._is_eager else _as_it_is_now(fn)
+        self._is_wide = arguments.is_wide("raw", self._leaves)
+
+    def _passes(self, leaf: Any) -> bool:
+        return type(leaf) is TracedArray or (
+            self.backend is not None and self.backend.owns(leaf) and _tracing(leaf) is not None
+        )
+
+    def _constant(self, constant: Any, flat: Flat) -> tuple[Any, Layout | None]:
+        """The constant itself if it has no arrays or is a module, and otherwise its layout."""
+        if flat.modules:
+            for leaf in filter(self._passes, flat.leaves):
+                if known(self._traced(leaf)) is None:
+                    raise NotConcreteError(f"{self.name} needs the values of a module (at {self._line}).")
+        if flat.modules or not any(map(is_numeric_array, flat.leaves)):
+            return constant, None
+        layout = Layout(flat, self._passes, constant=True)
+        self._leaves += [flat.leaves[place] for place in layout.places]
+        return None, layout
 
     def _is_followed(self, leaf: Any) -> bool:
         if type(leaf) is TracedArray:
-            return bool(leaf._sync()._active)
-        backend = _tracing(leaf)
+            return bool(activity(leaf))
+        backend = own_backend(leaf) if (library_of(leaf) or NUMPY).is_tracer(leaf) else None
         # With no operator running, the caller's own backward pass may want any parameter.
-        return backend is not None and (
-            backend.follows(leaf) or (current() is None and backend is self.backend)
+        return backend is not None and (backend.follows(leaf) or (current() is None and backend is self._own))
+
+    def _lost(self, what: str) -> TraceError:
+        return trace_error(
+            f"{what} given to {self.name} depends on x, and would get no derivative",
+            "Pass it in the first argument, as in fn((a, b)), or wrap it in ad.stop_gradient.",
         )
 
-    def _require_constant(self, leaves: Sequence[Any], what: str) -> None:
-        if any(map(self._is_followed, leaves)):
-            raise trace_error(
-                f"{what} given to {self.name} depends on x, and would get no derivative",
-                "Pass it in the first argument, as in fn((a, b)), or wrap it in ad.stop_gradient.",
-            )
+    def _traced(self, leaf: Any) -> Any:
+        assert self.backend is not None
+        return leaf if type(leaf) is TracedArray else self.backend._ambient.wrap(leaf)
 
-    def _constant(self, constant: Any) -> Any:
-        """A constant with the values that it has now, since the derivative is computed later."""
-        flat = arguments.open_constant(constant)
-        if flat is None:
-            if getattr(constant, "dtype", None) == "O" and type(array := operand(constant)) is TracedArray:
-                return self._constant(array)
-            return _ordinary(constant, self.name)
-        leaves = [_ordinary(leaf, self.name) for leaf in flat.leaves]
-        self._require_constant(flat.leaves, "A constant")
-        is_same = flat.modules or all(a is b for a, b in zip(leaves, flat.leaves, strict=True))
-        return constant if is_same else flat.build(leaves)
+    def _values(self, read: Callable[[TracedArray], Array | None]) -> list[Array] | None:
+        """The callback's arguments as ordinary arrays, or `None` if `read` cannot tell one of them."""
+        values = [read(self._traced(leaf)) if self._passes(leaf) else leaf for leaf in self._leaves]
+        return None if any(value is None for value in values) else values
 
-    def _outside(self) -> contextlib.ExitStack:
-        stack = contextlib.ExitStack()
-        stack.enter_context(suspended())
-        if self.backend is not None:
-            stack.enter_context(self.backend.paused())
-        return stack
+    def arguments(self, arrays: Arrays) -> list[Any]:
+        """`(x, *constants)` around the callback's arguments, which may be followed by other arrays."""
+        start = len(self.x.places)
+        found = [self.x.value(arrays[:start])]
+        for constant, layout in self._constants:
+            if layout is not None:
+                constant = layout.value(arrays[start : start + len(layout.places)])
+                start += len(layout.places)
+            found.append(constant)
+        return found
 
-    def _packing(self, flat: Flat) -> Packing:
-        """The layout of a structure, in the precision that the code around the call runs in."""
-        backend = self.backend
-        if backend is not None and backend.library == "jax":
-            is_raw = innermost(self._active) is None
-            for place, slot in enumerate(Parameters(flat).slots):
-                if slot is not None:
-                    leaf = flat.leaves[place]
-                    allowed = backend.asarray(leaf)
-                    flat.leaves[place] = allowed if is_raw else like_of(leaf).make(allowed)
-        return Packing(flat)
+    def run(self, arrays: Arrays) -> Any:
+        """`fn`, on the callback's arguments."""
+        return self.fn(*self.arguments(arrays))
 
-    def apply(self, run: Callable[[Packing, Sequence[Any]], tuple[Any, Derivatives]]) -> Any:
-        """The result of `run(layout of x, ordinary constants)`, tied to `x` by the derivatives it gives."""
-        self._flat.leaves = [_ordinary(leaf, self.name) for leaf in self._leaves]
-        constants = [self._constant(constant) for constant in self._constants]
-        self._require_constant(self._passive, "A static field")
-        with self._outside():
-            x = self._packing(self._flat)
-            result, derivatives = run(x, constants)
+    def outside(self, compute: Compute) -> Compute:
+        """A function that calls the user's code, as one that a callback can run at any time."""
+        backend, is_wide = self.backend, self._is_wide
+        if self._is_eager or backend is None:
+            return compute
+        context = (lambda: backend.context(is_wide, False)) if self._is_raw else None
+
+        def later(*arrays: Array) -> Arrays:
+            try:
+                if context is None:
+                    return compute(*arrays)
+                with context():
+                    return compute(*arrays)
+            except TraceError as error:
+                raise _StaleClosure(*error.args) from error
+
+        return later
+
+    def _paused(self) -> AbstractContextManager[object]:
+        return contextlib.nullcontext() if self.backend is None else self.backend.paused()
+
+    def _run_now(self, run: Callable[[Arrays], Any], values: Arrays) -> tuple[Any, Flat]:
+        with suspended(), self._paused():
+            result = run([np.array(on_host(value)) for value in values])
             flat = Flat(result, "y")
             for leaf in flat.leaves:
                 if type(leaf) is TracedArray or is_transformed(leaf):
                     raise closed_over()
                 require_not_suspended(leaf)
-            if self.backend is None:
+        return result, flat
+
+    def _key(self) -> Hashable:
+        code = getattr(self.fn, "__code__", type(self.fn))
+        return self.name, self._line, code, tuple(self.x.specs)
+
+    def _lesson(self, flat: Flat) -> Layout:
+        """The layout of a result for code that has no values, which is kept for a rehearsal."""
+        with self._paused():
+            y = Layout(flat, lambda leaf: is_numeric_array(leaf) or isinstance(leaf, int | float))
+        if (book := lessons()) is not None:
+            earlier = book.learnt.setdefault(self._key(), y)
+            if earlier is not None and earlier.specs != y.specs:
+                book.learnt[self._key()] = None
+        return y
+
+    def _learnt(self, run: Callable[[Arrays], Any]) -> Layout:
+        """The layout of the result, from the values at the point of preparation or from a rehearsal."""
+        values, book = self._values(_example), lessons()
+        y = None if book is None else book.learnt.get(self._key())
+        if values is not None:
+            y = self._lesson(self._run_now(run, values)[1])
+        elif y is None and book is not None:
+            book.misses += 1
+        if y is None:
+            obstacle = f"{self.name} needs the values of an array (at {self._line})"
+        elif (path := y.stranger()) is not None or not y.places:
+            obstacle = f"{self.where} returns {path or 'y'}, which is not an array, a number or a string"
+        else:
+            return y
+        if (scope := current()) is not None:
+            scope.obstacles.append(obstacle)
+        raise NotConcreteError(f"{obstacle}, so it cannot be compiled or batched.")
+
+    def apply(self, run: Callable[[Arrays], Any], rule: Rule | None) -> Any:
+        """`run(the callback's arguments)`, tied to `x` by a rule. With none, it is a constant."""
+        scope = current()
+        # Every parameter of a body counts as active, so only its derivative can tell which ones are.
+        in_body = scope is not None and bool(scope.body_bit)
+        for what, leaves in ("A constant", self._in_constants), ("A static field", self._static):
+            if rule is not None and not in_body and any(map(self._is_followed, leaves)):
+                raise self._lost(what)
+        ready: list[Arrays] = []
+        if self._is_eager:
+            result, flat = self._run_now(run, self._values(known) or [])
+            if lessons() is not None:
+                self._lesson(flat)
+            if self._own is None or rule is None:
                 return result
-            y = self._packing(flat)
-        if not y.places:
-            return result
-        formula = Formula(lambda _: y.vector, lambda _: derivatives(y))
-        attach = functools.partial(_attach, Opaque(self.name, formula, y.spec), x, y)
-        return y.build(call_portably(attach, self._active))
+            with self._paused():
+                y = Layout(flat, lambda leaf: False)
+                ready.append([on_host(flat.leaves[place]) for place in y.places])
+            if not y.places:
+                return result
+        else:
+            y = self._learnt(run)
+
+        def compute(*arrays: Array) -> Arrays:
+            found = ready.pop() if ready else y.arrays(run(arrays))
+            if found is None:
+                raise _OtherResult(
+                    f"{self.where} returned another structure, shape or dtype than when it was traced.\n"
+                    "Inside a loop or a batch, make them depend only on the shapes of its arguments."
+                )
+            return found
+
+        specs = list(map(self._held, y.specs)) if self._is_raw else y.specs
+        compute = self.outside(compute)
+        routine = Routine(self.name, specs, compute) if rule is None else rule(y, compute, specs)
+        if in_body and routine.pull is not None:
+            routine = dataclasses.replace(
+                routine,
+                pull=functools.partial(self._pull, routine),
+                push=functools.partial(self._push, routine),
+            )
+        with self._paused():
+            leaves = [x if self._passes(x) else on_host(like_of(x).make(x)) for x in self._leaves]
+        # The routine lives as long as the tape or the program, and must not keep their arrays.
+        self._leaves = self._static = self._in_constants = []
+        try:
+            return call_portably(lambda *arrays: _attached(routine, y, arrays), *leaves)
+        finally:
+            ready.clear()
+
+    def _held(self, spec: Spec) -> Spec:
+        """A result as raw code can hold it, which may be in a narrower dtype."""
+        assert self.backend is not None
+        return Spec(spec.shape, self.backend.dtype(self.backend.asarray(np.zeros((), spec.dtype))))
+
+    def _pull(self, routine: Routine, dy: Derivatives, y: Arrays, args: Arrays, wanted: Sequence[int]) -> Any:
+        if max(wanted) >= self.x.count:
+            raise self._lost("A constant")
+        assert routine.pull is not None
+        return routine.pull(dy, y, args, wanted)
+
+    def _push(self, routine: Routine, tangents: Derivatives, y: Arrays, args: Arrays) -> Derivatives:
+        if any(tangent is not None for tangent in tangents[self.x.count :]):
+            raise self._lost("A constant")
+        return routine.tangents(tangents, y, args)
 
 
-def _attach(primitive: Opaque, x: Packing, y: Packing, leaves: Sequence[Any]) -> list[Any]:
-    vector = x.pack(leaves)
-    # The result belongs to the running call, which may write to it, even if x comes from one further out.
+def _whole(constant: Any) -> Flat:
+    flat = Flat(None, "a constant")
+    flat.leaves = [constant]
+    return flat
+
+
+def _compiling(leaves: Sequence[Any]) -> Backend | None:
+    """The backend that is compiling raw code, if it traces any of these leaves."""
     scope = current()
-    if scope is not None and scope.backend is vector._scope.backend and scope.style == "portable":
-        vector = scope.wrap(vector._value, vector._active)
-    return y.unpack(primitive(vector))
+    is_traced = scope is not None and scope.compiles and scope.backend in map(_tracing, leaves)
+    return scope.backend if scope is not None and is_traced else None
+
+
+def _example(array: TracedArray) -> Array | None:
+    """`peek`, for a caller that has another way."""
+    obstacles = scope_of(array).obstacles
+    count = len(obstacles)
+    try:
+        return peek(array, "A rule")
+    except NotConcreteError:
+        del obstacles[count:]
+        return None
+
+
+def _attached(routine: Routine, y: Layout, arrays: Arrays) -> Any:
+    results, scope = callback(*arrays, routine=routine), current()
+    # The result belongs to the running call, which may write to it, even if x comes from one further out.
+    if scope is not None and scope.style == "portable" and scope.backend is scope_of(results[0]).backend:
+        results = [TracedArray(value_of(a), a.shape, a.dtype, scope, activity(a)) for a in results]
+    return y.value(results)

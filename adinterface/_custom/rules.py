@@ -6,22 +6,26 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from adinterface._call import arguments
 from adinterface._call.styles import Styled, choose_style, forced_style
-from adinterface._core.errors import NoPushforwardError, StructureError, UnsupportedError, user_line
-from adinterface._core.scope import current, kind_of
+from adinterface._core.callback import Arrays, Derivatives, Routine
+from adinterface._core.errors import StructureError, UnsupportedError
+from adinterface._core.scope import Scope, current, kind_of, scope_for
 from adinterface._core.selectors import SecondOrder, Selector, check_arguments
-from adinterface._custom.crossing import Crossing, Derivatives
-from adinterface._custom.opaque import Formula
-from adinterface._custom.packing import Packing
-from adinterface._libraries import Array
+from adinterface._core.traced import activity, value_of
+from adinterface._custom.crossing import Crossing
+from adinterface._custom.formulas import Compute, Formula, as_routine, conjugated, filled
+from adinterface._custom.layout import Layout
+from adinterface._libraries import Array, Spec
 from adinterface._operators import forward, reverse
 from adinterface._operators.static_types import Function
 from adinterface._structure.parameters import Parameters
 from adinterface._structure.walk import node_of
 
 
-class _Wrapper:
+class Wrapper:
     """Stands for `fn`, and pickles if its parts do."""
 
     def __init__(self, fn: Function) -> None:
@@ -30,91 +34,164 @@ class _Wrapper:
         self.__wrapped__ = fn
 
 
-class _CustomRule(_Wrapper):
-    def __init__(self, fn: Function, pullback: Function, pushforward: Function | None) -> None:
+def require_functions(name: str, **parts: object) -> None:
+    for role, part in parts.items():
+        if not callable(part):
+            raise TypeError(f"The {role} of ad.{name} must be a function, not {type(part).__name__}.")
+
+
+def _spread(tangents: Arrays, wanted: Sequence[int], x: Arrays) -> list[Array]:
+    """The tangents of all the arrays of `x`, given those at `wanted`."""
+    return filled(list(map(dict(zip(wanted, tangents, strict=True)).get, range(len(x)))), x)
+
+
+def _as_portable_code(function: Compute, arrays: Arrays, constants: range) -> Arrays:
+    """`function(*arrays)` in a scope of its own, which refuses to lose the derivative of one of them."""
+    home, adopted = scope_for(arrays)
+    if home is None:
+        return function(*map(np.array, arrays))
+    outer, active = current(), functools.reduce(int.__or__, map(activity, adopted))
+    with Scope(home.backend, differentiates=True) as scope:
+        bits = [0 if position in constants else active | scope.bit for position in range(len(arrays))]
+        values = scope.values(function(*map(scope.wrap, map(value_of, adopted), bits)))
+    if outer is not None and outer.backend is home.backend:
+        outer.checks += scope.checks
+    return [home.wrap(value, active) for value in values]
+
+
+class _CustomRule(Wrapper):
+    _traceable = False  # A pickle of release 0.1.0 has no such attribute.
+
+    def __init__(
+        self, fn: Function, pullback: Function, pushforward: Function | None, traceable: bool
+    ) -> None:
         super().__init__(fn)
-        self._pullback, self._pushforward = pullback, pushforward
+        self._pullback, self._pushforward, self._traceable = pullback, pushforward, traceable
 
     def __call__(self, x: Any, *constants: Any) -> Any:
-        crossing = Crossing("custom_rule", x, constants)
-        return crossing.apply(functools.partial(self._run, f"{self.__name__} (at {user_line()})"))
+        crossing = Crossing("custom_rule", self.__wrapped__, x, constants)
+        rule = self._portable if self._traceable else self._opaque
+        return crossing.apply(crossing.run, functools.partial(rule, crossing))
 
-    def _run(self, where: str, x: Packing, constants: Sequence[Any]) -> tuple[Any, Derivatives]:
-        return self.__wrapped__(x.value(), *constants), lambda y: self._derivatives(where, x, y, constants)
+    def _product(self, crossing: Crossing, y: Layout, is_pull: bool, arity: int, *arrays: Array) -> Arrays:
+        """The pullback or the pushforward, given the arguments, the results, and then its own vector."""
+        rule, role = (self._pullback, "pullback") if is_pull else (self._pushforward, "pushforward")
+        given, wanted, name = (y, crossing.x, "dx") if is_pull else (crossing.x, y, "dy")
+        assert rule is not None
+        end = arity + len(y.places)
+        x, *constants = crossing.arguments(arrays)
+        result = rule(x, y.value(arrays[arity:end]), given.derivative(arrays[end:]), *constants)
+        try:
+            return wanted.read(result, name)
+        except StructureError as error:
+            raise StructureError(f"The {role} of {crossing.where} returned a misfit: {error}") from None
 
-    def _derivatives(
-        self, where: str, x: Packing, y: Packing, constants: Sequence[Any]
-    ) -> tuple[Formula, Formula]:
-        def use(rule: Function, role: str, given: Packing, wanted: Packing, vector: Array) -> Array:
-            result = rule(x.value(), y.value(), given.derivative(vector), *constants)
-            try:
-                return wanted.read(result, "dx" if wanted is x else "dy")
-            except StructureError as error:
-                raise StructureError(f"The {role} of {where} returned a misfit: {error}") from None
+    def _portable(self, crossing: Crossing, y: Layout, compute: Compute, specs: Sequence[Spec]) -> Routine:
+        count = crossing.x.count
 
-        def push(_: Array, dx: Array) -> Array:
+        def product(is_pull: bool, args: Arrays, results: Arrays, vector: Arrays) -> Arrays:
+            function = functools.partial(self._product, crossing, y, is_pull, len(args))
+            return _as_portable_code(function, [*args, *results, *vector], range(count, len(args)))
+
+        def pull(
+            cotangents: Derivatives, results: Arrays, args: Arrays, wanted: Sequence[int]
+        ) -> Derivatives:
+            dy = conjugated(filled(cotangents[: y.count], results[: y.count]))
+            dx = conjugated(product(True, args, results, dy))
+            return [dx[position] if position < count else None for position in wanted]
+
+        def push(tangents: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
+            dy = product(False, args, results, filled(tangents[:count], args[:count]))
+            return [*dy, *[None] * (len(results) - len(dy))]
+
+        return Routine(crossing.name, specs, compute, pull if y.count else None, self._pushforward and push)
+
+    def _opaque(self, crossing: Crossing, y: Layout, compute: Compute, specs: Sequence[Spec]) -> Routine:
+        where, count = crossing.where, crossing.x.count
+
+        def refuse(*_: Any) -> Arrays:
+            raise UnsupportedError(
+                f"The custom rule of {where} gives only first derivatives.\nFor second ones, write its "
+                "pullback in portable code and pass traceable=True, or use "
+                "ad.SecondOrder(ad.AutoFiniteDiff(), backend)."
+            )
+
+        def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
+            def push(*arrays: Array) -> Arrays:
+                dx = _spread(arrays[end:], wanted, arrays[:count])
+                return self._product(crossing, y, False, arity, *arrays[:end], *dx)
+
+            def pull(*arrays: Array) -> Arrays:
+                dx = self._product(crossing, y, True, arity, *arrays)
+                return [dx[position] for position in wanted]
+
+            missing = None
             if self._pushforward is None:
-                raise NoPushforwardError(
+                missing = (
                     f"The custom rule of {where} has no pushforward, which forward mode needs, as does the "
                     "derivative of a pullback.\nGive custom_rule a pushforward=, or leave mode out."
                 )
-            return use(self._pushforward, "pushforward", x, y, dx)
-
-        def pull(_: Array, dy: Array) -> Array:
-            return use(self._pullback, "pullback", y, x, dy)
-
-        def refuse(*_: Any) -> Array:
-            raise UnsupportedError(
-                f"The custom rule of {where} gives only first derivatives.\nFor second ones, use "
-                "ad.SecondOrder(ad.AutoFiniteDiff(), backend), or ad.differentiate_with in place of the rule."
+            return (
+                _last(crossing.outside(push), count, y.count, refuse)._replace(missing=missing),
+                _last(crossing.outside(pull), count, len(wanted), refuse),
             )
 
-        # The refusal waits until the derivative is computed, since an engine may yet drop it as unused.
-        def second(_: int) -> tuple[Formula, Formula]:
-            return Formula(refuse, second), Formula(refuse, second)
-
-        return Formula(push, second), Formula(pull, second)
+        return as_routine(crossing.name, Formula(compute, range(count), derive, y.count), specs)
 
 
-def custom_rule(fn: Function, pullback: Function, *, pushforward: Function | None = None) -> Function:
+def _last(compute: Compute, count: int, moving: int, refuse: Compute) -> Formula:
+    """A formula whose derivatives refuse once they are computed, since an engine may yet drop them."""
+
+    def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
+        return _last(refuse, count, moving, refuse), _last(refuse, count, len(wanted), refuse)
+
+    return Formula(compute, range(count), derive, moving)
+
+
+def custom_rule(
+    fn: Function, pullback: Function, *, pushforward: Function | None = None, traceable: bool = False
+) -> Function:
     """`fn` with a derivative of your own, for use inside `f` on every backend.
 
     `fn(x, *constants)`, `pullback(x, y, dy, *constants)` and `pushforward(x, y, dx, *constants)` get ordinary
     arrays and may call anything. The pullback returns a structure like `x`, and the pushforward one like `y`.
     With no `pushforward`, `mode="forward"` raises. A constant must not depend on `x`.
 
-    >>> exp = ad.custom_rule(math.exp, lambda x, y, dy: dy * y)
-    >>> ad.gradient(lambda x: 3 * exp(x), ad.AutoNumPy(), 0.0)
+    With `traceable=True`, the pullback and the pushforward are portable code and get traced arrays. They then
+    compile with the rest of `f`, and the pullback alone gives every mode and every order.
+
+    >>> exp = ad.custom_rule(math.exp, lambda x, y, dy: dy * y, traceable=True)
+    >>> ad.second_derivative(lambda x: 3 * exp(x), ad.AutoNumPy(), 0.0)
     3.0
     """
-    parts = {"fn": fn, "pullback": pullback} | ({} if pushforward is None else {"pushforward": pushforward})
-    for role, part in parts.items():
-        if not callable(part):
-            raise TypeError(f"The {role} of ad.custom_rule must be a function, not {type(part).__name__}.")
-    return _CustomRule(fn, pullback, pushforward)
+    optional = {} if pushforward is None else {"pushforward": pushforward}
+    require_functions("custom_rule", fn=fn, pullback=pullback, **optional)
+    return _CustomRule(fn, pullback, pushforward, traceable)
 
 
-def _differentiable(function: Function, selector: Selector) -> Formula:
-    """Portable code on vectors, with derivatives of every order from a backend."""
+def _differentiable(function: Compute, varied: Sequence[int], moving: int, selector: Selector) -> Formula:
+    """Portable code on arrays, with derivatives of every order from a backend."""
     higher = selector.outer if isinstance(selector, SecondOrder) else selector
 
-    def derive(position: int) -> tuple[Formula, Formula]:
-        def in_one(vector: Array, *others: Array) -> Array:
-            return function(*others[:position], vector, *others[position:])
+    def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
+        def along(op: Function, given: int, count: int) -> Formula:
+            def product(*arrays: Array) -> Arrays:
+                def in_wanted(chosen: Arrays, args: Arrays) -> Arrays:
+                    replaced = dict(zip(wanted, chosen, strict=True))
+                    return list(function(*(replaced.get(i, arg) for i, arg in enumerate(args)))[:moving])
 
-        def along(op: Function) -> Formula:
-            def product(*vectors: Array) -> Array:
-                others = *vectors[:position], *vectors[position + 1 : -1]
-                return op(Styled(in_one, "portable"), selector, vectors[position], vectors[-1], *others)
+                point, vector = [arrays[i] for i in wanted], list(arrays[end:])
+                found: Arrays = op(Styled(in_wanted, "portable"), selector, point, vector, arrays[:arity])
+                return found
 
-            return _differentiable(product, higher)
+            return _differentiable(product, [*varied, *range(end, end + given)], count, higher)
 
-        return along(forward.pushforward), along(reverse.pullback)
+        return along(forward.pushforward, len(wanted), moving), along(reverse.pullback, moving, len(wanted))
 
-    return Formula(function, derive)
+    return Formula(function, varied, derive, moving)
 
 
-class _Elsewhere(_Wrapper):
+class _Elsewhere(Wrapper):
     def __init__(self, fn: Function, selector: Selector) -> None:
         super().__init__(fn)
         self._selector = selector
@@ -123,44 +200,68 @@ class _Elsewhere(_Wrapper):
         self._fn = Styled(fn, "raw") if is_module else fn
 
     def __call__(self, x: Any, *constants: Any) -> Any:
-        crossing = Crossing("differentiate_with", x, constants)
+        crossing = Crossing("differentiate_with", self._fn, x, constants)
         scope = current()
         if crossing.backend is not None and scope is not None and scope.backend.selector == self._selector:
             return reverse.evaluate(self._fn, self._selector, x, *constants)
-        return crossing.apply(functools.partial(self._run, crossing))
+        visit = _Visit(crossing, self._selector)
+        return crossing.apply(visit.run, visit.rule)
 
-    def _run(self, crossing: Crossing, x: Packing, constants: Sequence[Any]) -> tuple[Any, Derivatives]:
-        selector, point = self._selector, x.value()
-        parameters = Parameters.of(point)
+
+class _Visit:
+    """One call of a function on another backend. It keeps the pullback of its latest run."""
+
+    def __init__(self, crossing: Crossing, selector: Selector) -> None:
+        self._crossing, self._selector, self._fn = crossing, selector, crossing.fn
+        self._latest: tuple[Arrays, Function] | None = None
+
+    def run(self, arrays: Arrays) -> Any:
+        selector, outer = self._selector, self._crossing.backend
+        x, *constants = self._crossing.arguments(arrays)
+        parameters = Parameters.of(x)
         backend = arguments.choose_backend(selector, parameters, list(map(kind_of, parameters.leaves)))
-        fn = self._fn
-        if backend.traces and forced_style(fn)[1] is None:
-            fn = Styled(fn, choose_style(fn, backend, parameters.leaves))
-        outer = crossing.backend
-        if (
-            outer is None
-            or outer.engine == backend.engine
-            or getattr(backend.selector, "mode", None) == "forward"
-        ):
-            result = reverse.evaluate(fn, selector, point, *constants)
-            pull: Function = lambda dy: reverse.pullback(fn, selector, point, dy, *constants)  # noqa: E731
-        else:
-            result, pull = reverse.vjp(fn, selector, point, *constants)
+        if backend.traces and forced_style(self._fn)[1] is None:
+            self._fn = Styled(self._fn, choose_style(self._fn, backend, parameters.leaves))
+        is_forward = getattr(backend.selector, "mode", None) == "forward"
+        if outer is None or outer.engine == backend.engine or is_forward or not parameters.leaves:
+            return reverse.evaluate(self._fn, selector, x, *constants)
+        point = [np.array(array) for array in arrays]
+        result, pull = reverse.vjp(self._fn, selector, x, *constants)
+        self._latest = point, pull
+        return result
 
-        def derivatives(y: Packing) -> tuple[Formula, Formula]:
-            def on_vectors(vector: Array) -> Array:
-                return y.read(reverse.evaluate(fn, selector, x.value(vector), *constants), "y")
+    def _pull(self, arrays: Arrays, dy: Any) -> Any:
+        point, pull = self._latest or ((), None)
+        if pull is not None and all(map(np.array_equal, point, arrays)):
+            return pull(dy)
+        x, *constants = self._crossing.arguments(arrays)
+        return reverse.pullback(self._fn, self._selector, x, dy, *constants)
 
-            def push_vector(_: Array, dx: Array) -> Array:
-                return y.read(forward.pushforward(fn, selector, point, x.derivative(dx), *constants), "dy")
+    def rule(self, y: Layout, compute: Compute, specs: Sequence[Spec]) -> Routine:
+        crossing, selector, layout = self._crossing, self._selector, self._crossing.x
 
-            def pull_vector(_: Array, dy: Array) -> Array:
-                return x.read(pull(y.derivative(dy)), "dx")
+        def on_arrays(*arrays: Array) -> Arrays:
+            return y.read(reverse.evaluate(self._fn, selector, *crossing.arguments(arrays)), "y")
 
-            pushforward, pullback = _differentiable(on_vectors, selector).derive(0)
-            return pushforward._replace(compute=push_vector), pullback._replace(compute=pull_vector)
+        general = _differentiable(on_arrays, range(layout.count), y.count, selector)
 
-        return result, derivatives
+        def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
+            def push(*arrays: Array) -> Arrays:
+                dx = layout.derivative(_spread(arrays[end:], wanted, arrays[: layout.count]))
+                x, *constants = crossing.arguments(arrays)
+                return y.read(forward.pushforward(self._fn, selector, x, dx, *constants), "dy")
+
+            def pull(*arrays: Array) -> Arrays:
+                dx = layout.read(self._pull(arrays, y.derivative(arrays[end:])), "dx")
+                return [dx[position] for position in wanted]
+
+            pushforward, pullback = general.derive(wanted, arity, end)
+            return (
+                pushforward._replace(compute=crossing.outside(push)),
+                pullback._replace(compute=crossing.outside(pull)),
+            )
+
+        return as_routine(crossing.name, general._replace(compute=compute, derive=derive), specs)
 
 
 def differentiate_with(fn: Function, backend: Selector) -> Function:
