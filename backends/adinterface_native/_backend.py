@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,14 +12,16 @@ from adinterface.extend import (
     FlatFunction,
     Kernel,
     NotConcreteError,
+    Operation,
     Primitive,
     Value,
     Values,
     ValuesMap,
 )
 from adinterface_native.cpu.complex_parts import simplify_into_parts
-from adinterface_native.cpu.program import Program
+from adinterface_native.cpu.program import program_for
 from adinterface_native.cpu.toolchain import CompilerError, find_compiler
+from adinterface_native.graph.operations import OPERATIONS
 from adinterface_native.graph.replay import Replay
 from adinterface_native.graph.simplify import simplify
 from adinterface_native.trace.batching import Batch
@@ -42,6 +44,9 @@ class NativeBackend(Backend):
     counts_views: ClassVar[bool] = False
     """Whether every view of an array holds a reference to it, so that its count shows who can see it."""
 
+    operations: ClassVar[Container[str]] = ()
+    """The names of the operations that its traces and programs take whole."""
+
     def array_kernel(self, primitive: Primitive) -> Kernel:
         """A primitive on the module's arrays."""
         raise NotImplementedError
@@ -57,14 +62,32 @@ class NativeBackend(Backend):
             return None
         return lambda *args, **params: self.apply(primitive, args, params)
 
+    def by_default(self, operation: Operation, args: Values, params: Params) -> Values:
+        """An operation as plain Python over primitives."""
+        scope = self._ambient
+        return scope.values(operation.default(scope.arrays(args), params))
+
+    def array_operation(self, operation: Operation, args: Values, params: Params) -> Values:
+        """An operation on the module's arrays."""
+        return self.by_default(operation, args, params)
+
+    def operate(self, operation: Operation, args: Values, params: Params) -> Values:
+        trace = innermost_trace(args)
+        if trace is None:
+            return self.array_operation(operation, args, params)
+        return trace.operate(self, operation, args, params)
+
+    def _operation(self, operation: Operation) -> Kernel | None:
+        if operation.name not in self.operations:
+            return None
+        return lambda *args, **params: self.operate(operation, args, params)
+
     def asarray(self, array: Any) -> Value:
         return array if type(array) is Tracer else super().asarray(array)
 
     def to_array(self, value: Value) -> Any:
-        while type(value) is Tracer:
-            if type(value.trace) is not Tape:
-                raise NotConcreteError("a recorded or batched array has no single value")
-            value = value.inner
+        if type(value := Tape.behind(value)) is Tracer:
+            raise NotConcreteError("a recorded or batched array has no single value")
         return value
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
@@ -88,9 +111,13 @@ class NumPyBackend(NativeBackend):
     arrays = np
     runs_rules_directly = True
     counts_views = True
+    operations = frozenset(OPERATIONS)
 
     def array_kernel(self, primitive: Primitive) -> Kernel:
         return primitive.numpy
+
+    def array_operation(self, operation: Operation, args: Values, params: Params) -> Values:
+        return operation.default(args, params)
 
     def constant(self, array: Any) -> Value:
         return array if type(array) is np.ndarray and array.dtype.isnative else self.asarray(array)
@@ -99,7 +126,7 @@ class NumPyBackend(NativeBackend):
         graph = None
         try:
             find_compiler()
-            graph = record(function, examples, simplify_into_parts)
-            return Program(graph)
+            graph = record(function, examples, simplify_into_parts, in_parts=True)
+            return program_for(graph, examples)
         except CompilerError as error:
             return Replay(graph or record(function, examples, simplify), np, self.array_kernel, str(error))

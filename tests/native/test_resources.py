@@ -26,8 +26,8 @@ def with_peak(call):
 @pytest.fixture
 def graphs(monkeypatch):
     """The graphs that are compiled during a test."""
-    seen, program = [], _backend.Program
-    monkeypatch.setattr(_backend, "Program", lambda graph: seen.append(graph) or program(graph))
+    seen, program = [], _backend.program_for
+    monkeypatch.setattr(_backend, "program_for", lambda graph, x: seen.append(graph) or program(graph, x))
     return seen
 
 

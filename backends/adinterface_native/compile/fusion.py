@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from adinterface_native.compile.indices import is_view
-from adinterface_native.compile.scalars import COSTLY, can_combine, has_types, is_scalar_operation
-from adinterface_native.graph.nodes import Graph, Node
+from adinterface_native.compile.forms import MERGED, SCALAR, Form, Read
+from adinterface_native.compile.scalars import COSTLY, DIVISIONS
+from adinterface_native.graph.nodes import Compound, Node
 
 # A node is computed again for each reader if that takes at most this many operations and arrays.
 _RECOMPUTED_OPERATIONS = 10
@@ -19,11 +19,6 @@ _FUSED_OPERATIONS = 40
 _FUSED_VIEWS = 24
 # A loop over padded or joined arrays is cut into boxes, in each of which an element has one source.
 _BOXES = 16
-
-_DIVISIONS = frozenset({"divide", "sqrt"})
-_PIECEWISE = frozenset({"embed", "concat"})
-_WRITERS = _PIECEWISE | {"update", "fold", "scatter_add"}
-_HALVES = frozenset({"real", "imag"})
 
 
 class _Use(NamedTuple):
@@ -39,49 +34,19 @@ class _Use(NamedTuple):
     can_cut: bool
 
 
-def is_generated(node: Node, on_cpu: bool) -> bool:
-    """Whether a node that has memory is written by generated loops."""
-    if node.name == "scatter_add" and not on_cpu:
-        return False
-    if node.name in ("complex", *_HALVES):
-        return on_cpu and node.dtype.char in "fdFD"
-    if node.name in _WRITERS or node.name == "take" or is_view(node):
-        return has_types(node) and not (node.name in ("fold", "scatter_add") and node.dtype.kind == "b")
-    return is_scalar_operation(node) or can_combine(node)
-
-
-def without_reshapes(node: Node) -> Node:
-    while node.name == "reshape":
-        node = node.args[0]
-    return node
-
-
-def _boxes(node: Node) -> float:
-    """Into how many boxes a piecewise node cuts a loop."""
-    if node.name == "concat":
-        return len(node.args)
-    spans = [
-        axis if isinstance(axis, range) else range(axis, axis + 1) for axis in node.params["region"].axes
-    ]
-    if any(span.step != 1 for span in spans):
-        return math.inf
-    return math.prod(
-        1 + (span.start > 0) + (span.stop < n) for span, n in zip(spans, node.shape, strict=True)
-    )
-
-
 def _depth(path: Any) -> int:
     return 0 if path is None else 1 + _depth(path[0])
 
 
-def _cheap_nodes(graph: Graph, views: set[Node]) -> set[Node]:
+def _cheap_nodes(nodes: Sequence[Node], forms: Mapping[Node, Form]) -> set[Node]:
     """The operations that cost less to compute again than to store and load."""
     costs: dict[Node, tuple[int, frozenset[Node]]] = {}
-    for node in graph.nodes:
-        if node in views:
+    for node in nodes:
+        form = forms.get(node)
+        if form is not None and form.through is not None:
             costs[node] = costs.get(node.args[0], (0, frozenset(node.args)))
-        elif node.name not in COSTLY and is_scalar_operation(node):
-            cost, sources = 6 if node.name in _DIVISIONS else 1, frozenset[Node]()
+        elif form is SCALAR and node.name not in COSTLY:
+            cost, sources = 6 if node.name in DIVISIONS else 1, frozenset[Node]()
             for arg in set(node.args):
                 if arg.size == node.size:
                     more, arrays = costs.get(arg, (0, frozenset((arg,))))
@@ -92,83 +57,103 @@ def _cheap_nodes(graph: Graph, views: set[Node]) -> set[Node]:
     return set(costs)
 
 
-def _passed_on(node: Node, use: _Use, is_a_view: bool) -> Iterator[tuple[Node, _Use]]:
+def _passed_on(node: Node, form: Form | None, use: _Use) -> Iterator[tuple[Node, _Use]]:
     """How a node that is computed for `use` reads its arguments."""
     root, path, repeats, can_cut = use
-    if is_a_view:
+    if form is not None and form.through is not None:
         (arg,) = node.args
-        only_units = node.name == "reshape" and [n for n in arg.shape if n != 1] == [
-            n for n in node.shape if n != 1
-        ]
-        can_cut &= only_units or node.name not in ("reshape", "unfold")
-        yield arg, _Use(root, (path, node), repeats or node.size > arg.size, can_cut)
-    elif node.name == "take":
-        yield node.args[0], _Use(root, None, True, False)
-        yield node.args[1], _Use(root, (path, node), node.size > node.args[1].size, False)
-    elif node.name in _HALVES:
-        yield node.args[0], _Use(root, None, True, False)
-    elif node.name == "complex":
-        for position, arg in enumerate(node.args):
-            yield arg, _Use(root, (path, node, position), arg.size < node.size, False)
-    elif node.name in _WRITERS:
-        for position, arg in enumerate(node.args):
-            is_repeated = node.name == "scatter_add" and position == 1 and node.args[0].size > arg.size
-            yield arg, _Use(root, (path, node, position), is_repeated, can_cut and node.name in _PIECEWISE)
-    elif node is root and can_combine(node):
-        yield node.args[0], _Use(root, path, False, False)
-    else:
-        for arg in node.args:
-            yield arg, use if arg.size == node.size else _Use(root, None, True, False)
+        yield arg, _Use(root, (path, node), repeats or node.size > arg.size, can_cut and form.keeps_axes)
+        return
+    reads = (Read.MEMORY,) if form is None else form.reads
+    for position, arg in enumerate(node.args):
+        read = reads[min(position, len(reads) - 1)]
+        is_broadcast = (read is Read.BROADCAST or read is Read.SPREAD) and arg.size != node.size
+        if read is Read.MEMORY or is_broadcast or (read is Read.ROWS and math.prod(node.shape[1:]) > 1):
+            yield arg, _Use(root, None, True, False)
+        elif read is Read.BROADCAST:
+            yield arg, use
+        else:
+            yield arg, _Use(root, (path, node, position), False, can_cut and read is Read.PIECE)
 
 
-def choose_stored(graph: Graph, on_cpu: bool) -> tuple[set[Node], set[Node]]:
-    """The nodes that get memory, and those among them to compute as soon as their argument is known."""
-    views = {node for node in graph.nodes if is_view(node)}
-    cheap = _cheap_nodes(graph, views)
-    updated = {node.args[0]: node for node in graph.nodes if node.name == "update"}
-    stored = {without_reshapes(node) for node in graph.outputs}
-    early: set[Node] = set()
-    uses: defaultdict[Node, set[_Use]] = defaultdict(set)
-    operations: Counter[Node] = Counter()
-    boxes: defaultdict[Node, float] = defaultdict(lambda: 1)
+class Fusion:
+    """The choice for the nodes of one body, the last of which reads what the body must leave in memory.
 
-    def fuses(node: Node, readers: set[_Use]) -> bool:
-        if node in views:
-            # A part that is read after its array is updated would keep the update from being done in place.
-            update = updated.get(node.args[0]) if node.name == "slice" and node.args[0].primitive else None
-            if update is not None and any(use.root is not update for use in readers):
-                early.add(node)
-                return False
-            return all(_depth(use.path) < _FUSED_VIEWS for use in readers)
-        if any(use.repeats or operations[use.root] >= _FUSED_OPERATIONS for use in readers):
+    Attributes:
+        stored: The nodes that get memory, and those without a primitive.
+        readers: For each node that has memory, the stored nodes whose steps read it.
+    """
+
+    def __init__(self, nodes: Sequence[Node], forms: Mapping[Node, Form]) -> None:
+        self._forms = forms
+        self._cheap = _cheap_nodes(nodes, forms)
+        self._operations: Counter[Node] = Counter()
+        self._boxes: defaultdict[Node, float] = defaultdict(lambda: 1)
+        self.position = {node: position for position, node in enumerate(nodes)}
+        self._overwritten = {
+            self._behind(arg): self.position[node] for node in nodes for arg in self._overwrites(node)
+        }
+        self.stored = {self._delivered(output) for output in nodes[-1].args}
+        self.readers: dict[Node, set[Node]] = {}
+        uses: defaultdict[Node, set[_Use]] = defaultdict(set)
+        for node in reversed(nodes):
+            own, form = uses.pop(node, set()), forms.get(node)
+            if form is MERGED:
+                self.stored.add(self._delivered(node.args[0]))
+            if form is None or node in self.stored or not self._fuses(node, form, own):
+                self.stored.add(node)
+                self.readers[node] = {use.root for use in own}
+                own = {_Use(node, None, False, True)}
+            for use in own:
+                self._operations[use.root] += form is not None and form.through is None
+                for arg, passed in _passed_on(node, form, use):
+                    uses[arg].add(passed)
+        self.readers.update((node, {use.root for use in own}) for node, own in uses.items())
+
+    def _overwrites(self, node: Node) -> Sequence[Node]:
+        """The arguments whose memory a node would like to have."""
+        if type(node) is Compound:
+            return node.operands if node.name == "cond" else node.operands[: node.states]
+        return node.args[:1] if node in self._forms and self._forms[node].overwrites else ()
+
+    def _behind(self, node: Node) -> Node:
+        """The node whose elements these are, in whatever arrangement."""
+        while (form := self._forms.get(node)) and (form is MERGED or form.through):
+            if node.size != node.args[0].size:
+                break
+            node = node.args[0]
+        return node
+
+    def _delivered(self, node: Node) -> Node:
+        """The node to store for one that must be in memory. A view is best computed in its own order."""
+        source = self._behind(node)
+        if source not in self.position or source not in self._forms or self._forms[source].overwrites:
+            return source
+        while node.name == "reshape":
+            node = node.args[0]
+        return node
+
+    def _is_spoilt(self, node: Node, readers: set[_Use]) -> bool:
+        """Whether a part is read after its array is updated, which would keep that from being in place."""
+        whole = self._behind(node.args[0])
+        moment = self._overwritten.get(whole)
+        if moment is None or 2 * node.size > whole.size:
             return False
-        if node.name in _PIECEWISE and has_types(node) and len(readers) == 1:
-            (use,) = readers
-            if not use.can_cut or boxes[use.root] * _boxes(node) > _BOXES:
-                return False
-            boxes[use.root] *= _boxes(node)
-            return True
-        if node.name in _HALVES:
-            return is_generated(node, on_cpu)
-        is_scalar = is_scalar_operation(node) or (node.name == "take" and has_types(node))
-        return is_scalar and (len(readers) == 1 or node in cheap)
+        return any(self.position[use.root] > moment for use in readers)
 
-    for node in reversed(graph.nodes):
-        readers = uses.pop(node, set())
-        if node.primitive is None or not (readers or node in stored):
-            continue
-        if node.name == "reshape" and node not in views:
-            stored.add(node.args[0])  # Merged axes are affine again in the argument's memory.
-            continue
-        if node in stored or not fuses(node, readers):
-            stored.add(node)
-            if not is_generated(node, on_cpu):
-                for arg in node.args:
-                    uses[arg].add(_Use(node, None, True, False))
-                continue
-            readers = {_Use(node, None, False, True)}
-        for use in readers:
-            operations[use.root] += node not in views
-            for arg, passed in _passed_on(node, use, node in views):
-                uses[arg].add(passed)
-    return {node for node in stored if node.primitive is not None}, early
+    def _fuses(self, node: Node, form: Form, readers: set[_Use]) -> bool:
+        if form.selects and self._is_spoilt(node, readers):
+            return False
+        if form.through is not None:
+            return all(_depth(use.path) < _FUSED_VIEWS for use in readers)
+        if form.element is None:
+            return False
+        if any(use.repeats or self._operations[use.root] >= _FUSED_OPERATIONS for use in readers):
+            return False
+        if form.boxes is not None:
+            use, *others = readers
+            if others or not use.can_cut or self._boxes[use.root] * form.boxes(node) > _BOXES:
+                return False
+            self._boxes[use.root] *= form.boxes(node)
+            return True
+        return len(readers) == 1 or node in self._cheap or not (form is SCALAR or form.selects)

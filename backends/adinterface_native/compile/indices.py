@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable
 
 from adinterface.extend import Region
-from adinterface_native.compile.loops import Access, Buffer, c_strides
+from adinterface_native.compile.loops import Access, c_strides
 from adinterface_native.graph.nodes import Node, Shape
 
 Affine = tuple[int, ...]
@@ -15,13 +16,14 @@ Index = tuple[Affine, ...]
 """One affine function for each axis of an array."""
 
 
+@functools.lru_cache(maxsize=256)
 def identity(starts: Shape) -> Index:
     """The index of a loop over a box whose first corner is `starts`."""
     rank = len(starts)
     return tuple((start, *(int(i == axis) for i in range(rank))) for axis, start in enumerate(starts))
 
 
-def combined(constant: int, terms: Sequence[tuple[int, Affine]], rank: int) -> Affine:
+def combined(constant: int, terms: Iterable[tuple[int, Affine]], rank: int) -> Affine:
     """`constant + sum(weight * affine)`, for a loop of `rank` variables."""
     total = [constant] + [0] * rank
     for weight, affine in terms:
@@ -30,10 +32,10 @@ def combined(constant: int, terms: Sequence[tuple[int, Affine]], rank: int) -> A
     return tuple(total)
 
 
-def access(buffer: Buffer, shape: Shape, index: Index, rank: int) -> Access:
-    """An index into a buffer that holds an array of `shape`."""
-    position = combined(0, list(zip(c_strides(shape), index, strict=True)), rank)
-    return Access(buffer, position[0], position[1:])
+def access(place: Access, index: Index, rank: int) -> Access:
+    """A loop's access to an index of the array at `place`, which has a stride for each of its axes."""
+    position = combined(place.offset, zip(place.strides, index, strict=True), rank)
+    return Access(place.buffer, position[0], position[1:], place.advance)
 
 
 def broadcast(index: Index, shape: Shape, rank: int) -> Index:
@@ -66,6 +68,7 @@ def windows(node: Node, index: Index, rank: int) -> Index:
     return (*lead, *(combined(0, [(d, offset), (s, position)], rank) for d, offset, s, position in terms))
 
 
+@functools.lru_cache(maxsize=4096)
 def splits(old: Shape, new: Shape) -> list[list[int]] | None:
     """For each old axis, the new axes it is split into; `None` if the reshape also merges axes."""
     axes = [axis for axis, size in enumerate(new) if size != 1][::-1]
@@ -81,32 +84,29 @@ def splits(old: Shape, new: Shape) -> list[list[int]] | None:
     return groups
 
 
-def is_view(node: Node) -> bool:
-    """Whether a node only reads its argument at an affine function of its own index."""
-    if node.name == "reshape":
-        return splits(node.args[0].shape, node.shape) is not None
-    return node.name in ("slice", "permute_dims", "flip", "broadcast_to", "unfold")
+def sliced(view: Node, index: Index, rank: int) -> Index:
+    """The index into the argument of a `slice`. The next functions do the same for the other views."""
+    return within(view.params["region"], index, rank)
 
 
-def through(view: Node, index: Index, rank: int) -> Index:
-    """The index into a view's argument."""
-    shape, params = view.args[0].shape, view.params
-    match view.name:
-        case "slice":
-            return within(params["region"], index, rank)
-        case "permute_dims":
-            return tuple(index[params["axes"].index(axis)] for axis in range(len(shape)))
-        case "flip":
-            return tuple(
-                combined(shape[axis] - 1, [(-1, affine)], rank) if axis in params["axes"] else affine
-                for axis, affine in enumerate(index)
-            )
-        case "broadcast_to":
-            return broadcast(index, shape, rank)
-        case "unfold":
-            return windows(view, index, rank)
+def permuted(view: Node, index: Index, rank: int) -> Index:
+    return tuple(index[view.params["axes"].index(axis)] for axis in range(len(index)))
+
+
+def flipped(view: Node, index: Index, rank: int) -> Index:
+    return tuple(
+        combined(view.shape[axis] - 1, [(-1, affine)], rank) if axis in view.params["axes"] else affine
+        for axis, affine in enumerate(index)
+    )
+
+
+def spread(view: Node, index: Index, rank: int) -> Index:
+    return broadcast(index, view.args[0].shape, rank)
+
+
+def reshaped(view: Node, index: Index, rank: int) -> Index:
     result = []
-    for group in splits(shape, view.shape) or ():
+    for group in splits(view.args[0].shape, view.shape) or ():
         if len(group) == 1:
             result.append(index[group[0]])
             continue

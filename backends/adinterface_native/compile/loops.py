@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from adinterface.extend import Primitive
+from adinterface.extend import Primitive, Routine
 from adinterface_native.graph.nodes import Shape, real_dtype
 from adinterface_native.trace.tracers import Params
 
@@ -32,11 +33,16 @@ class Buffer:
 
 
 class Access(NamedTuple):
-    """The element `offset + sum(strides * index)` of a buffer. A loop sees a complex number as two."""
+    """The element `offset + sum(strides * index)` of a buffer. A loop sees a complex number as two.
+
+    Inside `Repeat` steps it is `sum(advance * turn)` further on, for the turn of each from the outermost.
+    `advance` has no zeros at its end.
+    """
 
     buffer: Buffer
     offset: int
     strides: Shape
+    advance: Shape = ()
 
     @property
     def scalar_dtype(self) -> np.dtype[Any]:
@@ -45,7 +51,21 @@ class Access(NamedTuple):
 
     def half(self, is_imaginary: bool) -> Access:
         """A loop's access to one part of the complex numbers that this one reaches."""
-        return Access(self.buffer, 2 * self.offset + is_imaginary, tuple(2 * step for step in self.strides))
+        strides, advance = (tuple(2 * step for step in steps) for steps in self[2:])
+        return Access(self.buffer, 2 * self.offset + is_imaginary, strides, advance)
+
+    def is_contiguous(self, shape: Shape) -> bool:
+        """Whether it reaches an array of `shape` in C order."""
+        return all(n == 1 or a == b for n, a, b in zip(shape, self.strides, c_strides(shape), strict=True))
+
+    def covers(self, shape: Shape) -> bool:
+        """Whether it reaches each element of its buffer once, in any order."""
+        size = 1
+        for stride, extent in sorted(zip(map(abs, self.strides), shape, strict=True)):
+            if extent > 1 and stride != size:
+                return False
+            size *= extent
+        return size == self.buffer.size
 
     def span(self, extents: Shape) -> tuple[int, int]:
         """The first and last elements that it can reach."""
@@ -53,6 +73,7 @@ class Access(NamedTuple):
         return self.offset + sum(min(r, 0) for r in reach), self.offset + sum(max(r, 0) for r in reach)
 
 
+@functools.lru_cache(maxsize=4096)
 def c_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -74,14 +95,26 @@ class Statement(NamedTuple):
     detail: Any = None
 
 
+class Scatter(NamedTuple):
+    """A write that lies the value of a statement times `stride` further on.
+
+    The `mode` is "add" or "put" for iterations that may meet, and so go in order. With "move", the statement
+    has one value in all iterations.
+    """
+
+    statement: int
+    stride: int
+    mode: Literal["add", "put", "move"]
+
+
 @dataclass(eq=False, slots=True)
 class Loop:
     """For each index within `extents`, write the last statement of `body`.
 
     With `combine` ("sum", "max" or "min"), the values along the axes where the write's stride is zero are
-    combined. With `scatter`, `(statement, stride)`, the value is added that many strides further on.
-    Otherwise the iterations are independent, and a read of the written buffer is the write's own element
-    or one that is never written.
+    combined. With `scatter`, the value goes where a statement says. Otherwise, and for the mode "move", the
+    iterations are independent, and a read of the written buffer is the write's own element or one that is
+    never written.
     """
 
     extents: Shape
@@ -89,7 +122,27 @@ class Loop:
     reads: list[Access]
     write: Access
     combine: str | None = None
-    scatter: tuple[int, int] | None = None
+    scatter: Scatter | None = None
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether its iterations must go in order."""
+        return self.scatter is not None and self.scatter.mode != "move"
+
+    def can_overwrite(self, old: Buffer) -> bool:
+        """Whether it gives the same result if what it writes to is the memory of `old`."""
+        write, moved = self.write, self.scatter and self.scatter[:2]
+        for name, _, operands, detail in self.body:
+            if name != "load" or (read := self.reads[detail[0]]).buffer is not old:
+                continue
+            shift = (operands[0], detail[1]) if operands else None
+            if self.combine or self.is_serial or shift != moved or read.advance != write.advance:
+                return False
+            if read[1:] != write[1:]:
+                (low, high), (first, last) = write.span(self.extents), read.span(self.extents)
+                if first <= high and low <= last:
+                    return False
+        return True
 
     @property
     def is_copy(self) -> bool:
@@ -106,7 +159,7 @@ class Loop:
     def with_axes(self, axes: Sequence[int], extents: Sequence[int]) -> Loop:
         """The loop over some of its axes, in another order and with other extents."""
         write, *reads = (
-            Access(a.buffer, a.offset, tuple([a.strides[axis] for axis in axes]))
+            Access(a.buffer, a.offset, tuple([a.strides[axis] for axis in axes]), a.advance)
             for a in (self.write, *self.reads)
         )
         return Loop(tuple(extents), self.body, reads, write, self.combine, self.scatter)
@@ -115,7 +168,7 @@ class Loop:
         """The same loop with as few axes as possible, the outermost first."""
         axes = [axis for axis, extent in enumerate(self.extents) if extent != 1]
         accesses = [self.write, *self.reads]
-        if len(axes) > 1 and not self.scatter:
+        if len(axes) > 1 and not self.is_serial:
             guides = self.reads if self.combine else accesses[:1]
             axes.sort(key=lambda axis: -max((abs(a.strides[axis]) for a in guides), default=0))
         merged: list[int] = []
@@ -157,7 +210,100 @@ class External:
     write: Access
 
 
-Step = Loop | Product | External
+@dataclass(eq=False, slots=True)
+class Callback:
+    """`routine.run` on the reads, which have `shapes`. Each result goes to one of the contiguous `writes`."""
+
+    routine: Routine
+    shapes: list[Shape]
+    reads: list[Access]
+    writes: list[Access]
+
+
+@dataclass(eq=False, slots=True)
+class Repeat:
+    """Run `steps` for each turn from 0 to `count - 1`. It has the entry `level` in each `Access.advance`."""
+
+    count: int
+    level: int
+    steps: list[Step]
+
+
+@dataclass(eq=False, slots=True)
+class While:
+    """Run `steps` while the boolean at `test` is true."""
+
+    test: Access
+    steps: list[Step]
+
+
+@dataclass(eq=False, slots=True)
+class Branch:
+    """Run `steps` if the boolean at `test` is true, and else `otherwise`."""
+
+    test: Access
+    steps: list[Step]
+    otherwise: list[Step]
+
+
+Flow = Repeat | While | Branch
+Step = Loop | Product | External | Callback | Flow
+
+
+def blocks(step: Step) -> list[list[Step]]:
+    """The lists of steps that a step holds."""
+    if type(step) is Branch:
+        return [step.steps, step.otherwise]
+    return [step.steps] if type(step) is Repeat or type(step) is While else []
+
+
+def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps, each followed by all that it holds."""
+    for step in steps:
+        yield step
+        for block in blocks(step):
+            yield from all_steps(block)
+
+
+def accesses(step: Step) -> Sequence[Access]:
+    """What a step reads and writes, apart from the steps that it holds."""
+    if isinstance(step, Loop | Product | External):
+        return step.write, *step.reads
+    if isinstance(step, Callback):
+        return *step.writes, *step.reads
+    return () if isinstance(step, Repeat) else (step.test,)
+
+
+def written(steps: Sequence[Step]) -> set[Buffer]:
+    """The buffers that the steps write, or those that they hold."""
+    buffers = set()
+    for step in all_steps(steps):
+        if isinstance(step, Loop | Product | External):
+            buffers.add(step.write.buffer)
+        elif isinstance(step, Callback):
+            buffers.update(write.buffer for write in step.writes)
+    return buffers
+
+
+def redirect(steps: Sequence[Step], moved: Callable[[Access], Access]) -> None:
+    """Replace every access of the steps, and of all that they hold."""
+    for step in all_steps(steps):
+        if isinstance(step, Loop | Product | External):
+            step.write, step.reads = moved(step.write), [*map(moved, step.reads)]
+        elif isinstance(step, Callback):
+            step.writes, step.reads = [*map(moved, step.writes)], [*map(moved, step.reads)]
+        elif not isinstance(step, Repeat):
+            step.test = moved(step.test)
+
+
+def expanded(steps: Sequence[Step], expand: Callable[[Step], Iterable[Step]]) -> list[Step]:
+    """The steps with `expand(step)` in place of each one that holds no others, at any depth."""
+    result: list[Step] = []
+    for step in steps:
+        for block in (held := blocks(step)):
+            block[:] = expanded(block, expand)
+        result += [step] if held else expand(step)
+    return result
 
 
 @dataclass

@@ -1,349 +1,261 @@
-"""From a graph to steps: a loop, a matrix product or an external call for each node that has memory."""
+"""From a graph to steps, in an order that lets a write take the memory of what it replaces."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from adinterface.extend import Region
 from adinterface_native.compile import indices
-from adinterface_native.compile.fusion import choose_stored, is_generated
-from adinterface_native.compile.indices import Affine, Index
-from adinterface_native.compile.loops import (
-    Access,
-    Buffer,
-    External,
-    Loop,
-    Plan,
-    Product,
-    Statement,
-    Step,
-    whole,
-)
-from adinterface_native.compile.scalars import COMBINERS, TYPES, literal
-from adinterface_native.graph.nodes import Graph, Node, Shape
+from adinterface_native.compile.elements import Body, Cut
+from adinterface_native.compile.flow import FLOWS
+from adinterface_native.compile.forms import form_of
+from adinterface_native.compile.fusion import Fusion
+from adinterface_native.compile.indices import Index
+from adinterface_native.compile.loops import Access, Buffer, External, Loop, Plan, Statement, Step, whole
+from adinterface_native.compile.scalars import TYPES
+from adinterface_native.graph.nodes import Compound, Graph, Node, Shape
 
 # Other numbers are loaded, so that a loop whose numbers change at each turn still repeats its kernels.
 _LITERALS = 32
+# To let a write be in place, at most this many steps are moved before it.
+_MOVED_STEPS = 32
 
 
-class _Cut(Exception):
-    """A box holds elements from different sources. It must be cut before `position` along `axis`."""
+class _Block:
+    """The state of one body while its stored nodes are written.
 
-    def __init__(self, axis: int, position: int) -> None:
-        self.axis, self.position = axis, position
+    Attributes:
+        sources: What each stored node reads from memory.
+        waiting: For each buffer that the body may overwrite, the nodes that have yet to read it.
+        started: The nodes that are written or being written, and `end`.
+        rows: Where a scan's outputs must be copied.
+        successors: For a loop's next state, the memory of the state that it replaces.
+    """
 
-
-class _Body:
-    """The statements of one loop over a box."""
-
-    def __init__(self, lowering: _Lowering, extents: Shape) -> None:
-        self.lowering, self.extents, self.rank = lowering, extents, len(extents)
-        self.statements: dict[Statement, int] = {}
-        self.reads: dict[Access, int] = {}
-        self._values: dict[tuple[Node, Index], int] = {}
-
-    def emit(
-        self, name: str, dtype: np.dtype[Any], operands: tuple[int, ...] = (), detail: Any = None
-    ) -> int:
-        return self.statements.setdefault(Statement(name, dtype, operands, detail), len(self.statements))
-
-    def load(self, access: Access, operands: tuple[int, ...] = (), stride: int = 0) -> int:
-        read = self.reads.setdefault(access, len(self.reads))
-        return self.emit("load", access.scalar_dtype, operands, (read, stride))
-
-    def zero(self, dtype: np.dtype[Any]) -> int:
-        return self.emit("literal", dtype, (), literal(0, dtype))
-
-    def value(self, node: Node, index: Index) -> int:
-        """The statement that holds an element of a node."""
-        if (node, index) not in self._values:
-            source, position = self.lowering.behind_views(node, index, self.rank)
-            if source in self.lowering.literals:
-                number = self.emit("literal", source.dtype, (), literal(source.value, source.dtype))
-            elif (buffer := self.lowering.buffer_of(source)) is not None:
-                number = self.load(indices.access(buffer, source.shape, position, self.rank))
-            else:
-                number = self.computed(source, position)
-            self._values[node, index] = number
-        return self._values[node, index]
-
-    def computed(self, node: Node, index: Index) -> int:
-        """`value`, from the node's arguments even if it has memory."""
-        if indices.is_view(node):
-            return self.value(node.args[0], indices.through(node, index, self.rank))
-        if node.name == "take":
-            return self._taken(node, index)
-        if node.name in ("real", "imag"):
-            return self.load(self.lowering.access(node.args[0], index, self.rank).half(node.name == "imag"))
-        if node.name == "embed":
-            return self._embedded(node, index)
-        if node.name == "concat":
-            return self._joined(node, index)
-        operands = tuple(self.value(arg, indices.broadcast(index, arg.shape, self.rank)) for arg in node.args)
-        return self.emit(node.name, node.dtype, operands)
-
-    def row(self, rows: Node, index: Index, count: int) -> int:
-        """An index from the data, held within `count` rows: no mistake above may become a wild address."""
-        last = self.emit("literal", rows.dtype, (), literal(count - 1, rows.dtype))
-        row = self.emit("maximum", rows.dtype, (self.value(rows, index[:1]), self.zero(rows.dtype)))
-        return self.emit("minimum", rows.dtype, (row, last))
-
-    def _taken(self, node: Node, index: Index) -> int:
-        table, rows = node.args
-        # One more loop variable, for the row, gives the stride between rows.
-        wider = ((0,) * (self.rank + 1) + (1,), *((*affine, 0) for affine in index[1:]))
-        buffer, offset, (*strides, stride) = self.lowering.access(table, wider, self.rank + 1)
-        return self.load(
-            Access(buffer, offset, tuple(strides)), (self.row(rows, index, table.shape[0]),), stride
-        )
-
-    def _is_below(self, affine: Affine, bound: int) -> bool:
-        """Whether `affine < bound`, which must hold in all of the box or in none of it."""
-        start = affine[0] < bound
-        for axis, (slope, extent) in enumerate(zip(affine[1:], self.extents, strict=True)):
-            if start != (affine[0] + slope * (extent - 1) < bound):
-                gap = bound - affine[0]
-                raise _Cut(axis, -(-gap // slope) if slope > 0 else gap // slope + 1)
-        return start
-
-    def _embedded(self, node: Node, index: Index) -> int:
-        inner = []
-        for span, affine in zip(node.params["region"].axes, index, strict=True):
-            start, stop = (span.start, span.stop) if isinstance(span, range) else (span, span + 1)
-            if self._is_below(affine, start) or not self._is_below(affine, stop):
-                return self.zero(node.dtype)
-            if isinstance(span, range):
-                inner.append((affine[0] - start, *affine[1:]))
-        return self.value(node.args[0], tuple(inner))
-
-    def _joined(self, node: Node, index: Index) -> int:
-        axis, start = node.params["axis"], 0
-        affine = index[axis]
-        for part in node.args:
-            if self._is_below(affine, start + part.shape[axis]):
-                break
-            start += part.shape[axis]
-        return self.value(part, (*index[:axis], (affine[0] - start, *affine[1:]), *index[axis + 1 :]))
-
-    def ending_with(self, result: int) -> tuple[Statement, ...]:
-        statements = tuple(self.statements)
-        if result == len(statements) - 1:
-            return statements
-        return (*statements, Statement("astype", statements[result].dtype, (result,)))
+    def __init__(self, fusion: Fusion, end: Node) -> None:
+        self.fusion = fusion
+        self.sources: defaultdict[Node, list[Node]] = defaultdict(list)
+        for source, readers in fusion.readers.items():
+            for reader in readers:
+                self.sources[reader].append(source)
+        self.waiting: dict[Buffer, set[Node]] = {}
+        self.started = {end}
+        self.rows: dict[Node, Access] = {}
+        self.successors: dict[Node, Buffer] = {}
 
 
-class _Lowering:
+class Lowering:
+    """Makes the steps of a graph. A place is an access with a stride for each axis of the array there.
+
+    Attributes:
+        steps: Those of the body at hand, so far.
+        level: The number of `Repeat` steps around it.
+    """
+
     def __init__(self, graph: Graph, on_cpu: bool) -> None:
         self.steps: list[Step] = []
+        self.level = 0
         self.constants: list[Any] = []
-        self.stored, early = choose_stored(graph, on_cpu)
-        self.on_cpu = on_cpu
-        self.buffers = {
-            node: Buffer(node.size, node.dtype, "input", i) for i, node in enumerate(graph.inputs)
-        }
-        numbers = Counter(arg for node in graph.nodes for arg in node.args if _is_finite_number(arg))
-        self.literals = {node for node, _ in numbers.most_common(_LITERALS)}
-        position = {node: float(i) for i, node in enumerate(graph.nodes)}
-        position |= {node: position[node.args[0]] + 0.5 for node in early}
-        for node in sorted((node for node in graph.nodes if node in self.stored), key=position.__getitem__):
-            buffer = Buffer(node.size, node.dtype)
-            self._compute(node, buffer)
-            self.buffers[node] = buffer
-        for number, node in enumerate(graph.outputs):
-            self._deliver(node, number)
+        self.literals: set[Node] = set()
+        self.forms = {node: form_of(node, on_cpu) for node in graph.all_nodes() if node.primitive is not None}
+        self._places: dict[Node, Access] = {}
+        self._blocks: list[_Block] = []
 
-    def buffer_of(self, node: Node) -> Buffer | None:
-        """The memory that holds a node in C order, if any does."""
-        while node not in self.buffers:
-            if node.name == "constant":
-                self.buffers[node] = Buffer(node.size, node.dtype, "constant", len(self.constants))
-                self.constants.append(node.value)
-            elif node.name == "reshape":
-                node = node.args[0]
-            else:
-                return None
-        return self.buffers[node]
+    def memory_of(self, node: Node) -> Access | None:
+        """The place of a node that has memory of its own."""
+        place = self._places.get(node)
+        if place is None and node.name == "constant":
+            buffer = Buffer(node.size, node.dtype, "constant", len(self.constants))
+            place = self._places[node] = whole(buffer, node.shape)
+            self.constants.append(node.value)
+        return place
 
     def behind_views(self, node: Node, index: Index, rank: int) -> tuple[Node, Index]:
         """The first node that has memory or is no view, and the index into it."""
-        while node not in self.buffers and indices.is_view(node):
-            node, index = node.args[0], indices.through(node, index, rank)
+        while node not in self._places and (form := self.forms.get(node)) and form.through is not None:
+            node, index = node.args[0], form.through(node, index, rank)
         return node, index
 
-    def access(self, node: Node, index: Index, rank: int) -> Access:
-        """Where to read a node that has memory, or is a view of one that has."""
-        source, position = self.behind_views(node, index, rank)
-        buffer = self.buffer_of(source)
-        assert buffer is not None
-        return indices.access(buffer, source.shape, position, rank)
+    def place_if_any(self, node: Node) -> Access | None:
+        """The place of a node that has memory, or is a view of one that has."""
+        if node in self._places:
+            return self._places[node]
+        rank = len(node.shape)
+        source, index = self.behind_views(node, indices.identity((0,) * rank), rank)
+        place = self.memory_of(source)
+        return None if place is None else indices.access(place, index, rank)
 
-    def _strided(self, node: Node, shape: Shape) -> Access:
-        index = indices.identity((0,) * len(shape))
-        return self.access(node, indices.broadcast(index, node.shape, len(shape)), len(shape))
+    def place(self, node: Node) -> Access:
+        place = self.place_if_any(node)
+        assert place is not None, node
+        return place
 
-    def _deliver(self, node: Node, number: int) -> None:
-        source = self.buffer_of(node)
-        assert source is not None
-        if source.role == "scratch":
-            source.role, source.place = "output", number
-        elif node.size:
-            output = Buffer(node.size, node.dtype, "output", number)
-            self._copy(whole(source, (node.size,)), (node.size,), output)
+    def fresh(self, like: Node) -> Access:
+        """A place in new scratch memory."""
+        buffer = Buffer(like.size, like.dtype)
+        self._blocks[-1].waiting[buffer] = set()
+        return whole(buffer, like.shape)
 
-    def _copy(self, read: Access, shape: Shape, buffer: Buffer) -> None:
-        write = whole(buffer, shape)
-        if buffer.dtype in TYPES:
-            body = (Statement("load", buffer.dtype, (), (0, 0)),)
-            self.steps.append(Loop(shape, body, [read], write).normalised())
-        else:
-            self.steps.append(External(None, {}, [shape], shape, [read], write))
-
-    def _loops(
-        self,
-        shape: Shape,
-        element: Callable[[_Body, Index], int],
-        place: Callable[[Index], Access],
-        combine: str | None = None,
+    def loops(
+        self, shape: Shape, element: Callable[[Body, Index], int], place: Access, combine: str | None = None
     ) -> None:
-        """Loops that write `element(body, index)` at `place(index)`, for each index within `shape`."""
+        """Loops that write `element(body, index)` at `place`, for each index within `shape`."""
         boxes = [((0,) * len(shape), shape)]
         while boxes:
             starts, extents = boxes.pop()
-            body, index = _Body(self, extents), indices.identity(starts)
+            body, index = Body(self, extents), indices.identity(starts)
             try:
                 result = element(body, index)
-            except _Cut as cut:
+            except Cut as cut:
                 axis, at = cut.axis, cut.position
-                boxes.append(
-                    (_with(starts, axis, starts[axis] + at), _with(extents, axis, extents[axis] - at))
-                )
-                boxes.append((starts, _with(extents, axis, at)))
+                rest = _with(starts, axis, starts[axis] + at), _with(extents, axis, extents[axis] - at)
+                boxes += [rest, (starts, _with(extents, axis, at))]
                 continue
-            loop = Loop(extents, body.ending_with(result), list(body.reads), place(index), combine)
-            self.steps.append(loop.normalised())
-
-    def _store(self, part: Node, node: Node, buffer: Buffer, region: Region | None = None) -> None:
-        """Write `part` into a region of the node's buffer, or into all of it."""
-        rank = len(part.shape)
-
-        def place(index: Index) -> Access:
-            index = index if region is None else indices.within(region, index, rank)
-            return indices.access(buffer, node.shape, index, rank)
-
-        self._loops(
-            part.shape, lambda body, i: body.computed(part, i) if part is node else body.value(part, i), place
-        )
-
-    def _store_half(self, node: Node, buffer: Buffer, *, is_imaginary: bool) -> None:
-        part, rank = node.args[is_imaginary], len(node.shape)
-        self._loops(
-            node.shape,
-            lambda body, index: body.value(part, indices.broadcast(index, part.shape, rank)),
-            lambda index: indices.access(buffer, node.shape, index, rank).half(is_imaginary),
-        )
-
-    def _clear(self, buffer: Buffer) -> None:
-        shape = (buffer.size,)
-        self._loops(shape, lambda body, _: body.zero(buffer.dtype), lambda _: whole(buffer, shape))
-
-    def _compute(self, node: Node, buffer: Buffer) -> None:
-        args, name = node.args, node.name
-        if not is_generated(node, self.on_cpu):
-            self._call(node, buffer)
-        elif name in COMBINERS:
-            rank = len(node.shape)
-            self._loops(
-                args[0].shape,
-                lambda body, index: body.value(args[0], index),
-                lambda index: indices.access(
-                    buffer, node.shape, indices.broadcast(index, node.shape, rank), rank
-                ),
-                name,
+            write = indices.access(place, index, len(shape)) if any(starts) else place
+            self.steps.append(
+                Loop(extents, body.ending_with(result), [*body.reads], write, combine).normalised()
             )
-        elif name == "concat":
-            axis = node.params["axis"]
-            edges = itertools.pairwise([0, *itertools.accumulate(part.shape[axis] for part in args)])
-            for part, edge in zip(args, edges, strict=True):
-                self._store(part, node, buffer, Region.along(node.shape, axis, range(*edge)))
-        elif name in ("embed", "update"):
-            self._clear(buffer) if name == "embed" else self._store(args[0], node, buffer)
-            self._store(args[-1], node, buffer, node.params["region"])
-        elif name == "complex":
-            self._store_half(node, buffer, is_imaginary=False)
-            self._store_half(node, buffer, is_imaginary=True)
-        elif name == "fold":
-            self._fold(node, buffer)
-        elif name == "scatter_add":
-            self._scatter(node, buffer)
+
+    def store(self, node: Node, place: Access) -> None:
+        self.loops(node.shape, lambda body, index: body.value(node, index), place)
+
+    def copy(self, read: Access, shape: Shape, write: Access) -> Access:
+        dtype = write.buffer.dtype
+        if dtype in TYPES:
+            self.steps.append(
+                Loop(shape, (Statement("load", dtype, (), (0, 0)),), [read], write).normalised()
+            )
         else:
-            self._store(node, node, buffer)
+            self.steps.append(External(None, {}, [shape], shape, [read], write))
+        return write
 
-    def _fold(self, node: Node, buffer: Buffer) -> None:
-        """Add the windows back, one offset at a time, so that no loop writes an element twice."""
-        (columns,), count = node.args, len(node.params["stride"])
-        lead = len(node.shape) - count
-        shape = columns.shape[:lead] + columns.shape[lead + count :]
-        rank = len(shape)
-        self._clear(buffer)
-        for offsets in np.ndindex(columns.shape[lead : lead + count]):
-            own = indices.identity((0,) * rank)
-            index = (*own[:lead], *(indices.combined(offset, (), rank) for offset in offsets), *own[lead:])
-            write = indices.access(buffer, node.shape, indices.windows(node, index, rank), rank)
-            body = _Body(self, shape)
-            total = body.emit("add", node.dtype, (body.load(write), body.value(columns, index)))
-            self.steps.append(Loop(shape, body.ending_with(total), list(body.reads), write).normalised())
+    @contextmanager
+    def set_aside(self, nodes: Sequence[Node]) -> Iterator[None]:
+        """A context in which the nodes are read from new copies."""
+        before = {node: self._places.get(node) for node in nodes}
+        for node in before:
+            self.store(node, place := self.fresh(node))
+            self._places[node] = place
+        yield
+        for node, old in before.items():
+            if old is None:
+                del self._places[node]
+            else:
+                self._places[node] = old
 
-    def _scatter(self, node: Node, buffer: Buffer) -> None:
-        rows, targets = node.args
-        self._clear(buffer)
-        body, index = _Body(self, rows.shape), indices.identity((0,) * len(rows.shape))
-        target = body.row(targets, index, node.shape[0])
-        statements = body.ending_with(body.value(rows, index))
-        stride, *strides = whole(buffer, node.shape).strides
-        write = Access(buffer, 0, (0, *strides))
-        self.steps.append(
-            Loop(rows.shape, statements, list(body.reads), write, None, (target, stride)).normalised()
-        )
+    @contextmanager
+    def holding(self, steps: list[Step], level: int) -> Iterator[list[Step]]:
+        """A context in which new steps go into `steps`."""
+        before, self.steps, self.level = (self.steps, self.level), steps, level
+        yield steps
+        self.steps, self.level = before
 
-    def _call(self, node: Node, buffer: Buffer) -> None:
-        write = whole(buffer, node.shape)
-        if node.name == "matmul" and node.dtype.char in "fd":
-            batch, (rows, inner), columns = node.shape[:-2], node.args[0].shape[-2:], node.shape[-1]
-            reads = [self._matrices(arg, batch) for arg in node.args]
-            self.steps.append(Product(batch, rows, inner, columns, reads, write))
-        elif indices.is_view(node):
-            self._copy(self._strided(node, node.shape), node.shape, buffer)
+    def reusable(self, node: Node, writer: Node) -> Access | None:
+        """The place of a node, if `writer` may overwrite it. Its other readers are written first."""
+        place = self.place_if_any(node)
+        if place is None or not place.covers(node.shape):
+            return None
+        return place if self._vacate(place.buffer, writer) else None
+
+    def _vacate(self, buffer: Buffer, writer: Node) -> bool:
+        block = self._blocks[-1]
+        if buffer not in block.waiting:
+            return False
+        while others := block.waiting[buffer] - {writer}:
+            needed, pending = set[Node](), list(others)
+            while pending:
+                node = pending.pop()
+                if node in block.started or len(needed) > _MOVED_STEPS:
+                    return False
+                if node not in needed:
+                    needed.add(node)
+                    pending += filter(self._is_unwritten, block.sources[node])
+            for node in sorted(needed, key=block.fusion.position.__getitem__):
+                self._write(node)
+        return True
+
+    def _is_unwritten(self, node: Node) -> bool:
+        is_own = node in self._blocks[-1].fusion.position
+        return is_own and node not in self._places and node.name != "constant"
+
+    def _settle(self, node: Node, place: Access) -> None:
+        block = self._blocks[-1]
+        self._places[node] = place
+        if place.buffer in block.waiting:
+            block.waiting[place.buffer] |= block.fusion.readers.get(node, set())
+
+    def _write(self, node: Node) -> None:
+        block = self._blocks[-1]
+        if node in block.started or not self._is_unwritten(node):
+            return
+        block.started.add(node)
+        if node in block.successors:
+            self._vacate(block.successors[node], node)
+        settled: Sequence[tuple[Node, Access]] = ()
+        if type(node) is Compound:
+            settled = [*zip(node.results, FLOWS[node.name](self, node), strict=True)]
+        elif node in block.rows:
+            self.copy(self.place(node.args[0]), node.shape, block.rows[node])
         else:
-            reads = [self._strided(arg, arg.shape) for arg in node.args]
-            shapes = [arg.shape for arg in node.args]
-            self.steps.append(External(node.primitive, node.params, shapes, node.shape, reads, write))
+            settled = [(node, self.forms[node].write(self, node))]
+        for source in block.sources[node]:
+            if source in self._places and (waiting := block.waiting.get(self._places[source].buffer)):
+                waiting.discard(node)
+        for pair in settled:
+            self._settle(*pair)
 
-    def _matrices(self, node: Node, batch: Shape) -> Access:
-        """An operand of a product, copied first if BLAS could not read it in place."""
-        read = self._strided(node, node.shape)
-        if leading_dimension(node.shape[-2:], read.strides[-2:]) is None:
-            buffer = Buffer(node.size, node.dtype)
-            self._copy(read, node.shape, buffer)
-            read = whole(buffer, node.shape)
-        own = [
-            0 if size == 1 else stride for size, stride in zip(node.shape[:-2], read.strides, strict=False)
-        ]
-        return read._replace(strides=(*[0] * (len(batch) - len(own)), *own, *read.strides[-2:]))
+    def block(
+        self,
+        graph: Graph,
+        inputs: Sequence[Access],
+        owned: Sequence[Access],
+        outputs: Sequence[Node],
+        rows: Sequence[tuple[Node, Access]] = (),
+        state: Sequence[Access] = (),
+    ) -> list[Access]:
+        """Add the steps of a body whose inputs are at `inputs`, and give the places of `outputs`.
+
+        It may overwrite what is `owned`. Each node in `rows` is copied to its place. The outputs will replace
+        `state`, if there is one.
+        """
+        end = Node("end", (), np.dtype(bool), None, tuple(outputs))
+        copies = {Node("row", node.shape, node.dtype, None, (node,)): place for node, place in rows}
+        nodes = [*_as_soon_as_known(graph.nodes, list(copies)), end]
+        numbers = Counter(arg for node in graph.nodes for arg in node.args if _is_finite_number(arg))
+        self.literals.update(node for node, _ in numbers.most_common(_LITERALS))
+        block = _Block(Fusion(nodes, self.forms), end)
+        block.rows, block.waiting = copies, {place.buffer: set() for place in owned}
+        block.successors = {node: place.buffer for node, place in zip(outputs, state, strict=False)}
+        self._blocks.append(block)
+        for pair in zip(graph.inputs, inputs, strict=True):
+            self._settle(*pair)
+        for node in nodes:
+            if node in block.fusion.stored:
+                self._write(node)
+        self._blocks.pop()
+        return [self.place(node) for node in outputs]
+
+    def deliver(self, node: Node, place: Access, number: int) -> None:
+        """Make the array at `place` an output of the program."""
+        buffer = place.buffer
+        if buffer.role == "scratch" and buffer.size == node.size and place.is_contiguous(node.shape):
+            buffer.role, buffer.place = "output", number
+        elif node.size:
+            self.copy(place, node.shape, whole(Buffer(node.size, node.dtype, "output", number), node.shape))
 
 
-def leading_dimension(shape: Sequence[int], strides: Sequence[int]) -> tuple[bool, int] | None:
-    """`(transposed, leading dimension)` of a matrix for a row-major BLAS, if it has such a form."""
-    for transposed, step in (False, 1), (True, -1):
-        (rows, columns), (down, across) = shape[::step], strides[::step]
-        if (across == 1 or columns == 1) and (down >= columns or rows == 1):
-            return transposed, down if rows > 1 else columns
-    return None
+def _as_soon_as_known(nodes: list[Node], extra: list[Node]) -> list[Node]:
+    """The nodes, and each of `extra` right after its argument."""
+    if not extra:
+        return nodes
+    position = {node: float(i) for i, node in enumerate(nodes)}
+    position |= {node: position.get(node.args[0], -1) + 0.5 for node in extra}
+    return sorted(position, key=position.__getitem__)
 
 
 def _with(values: Shape, axis: int, value: int) -> Shape:
@@ -359,10 +271,21 @@ def _is_finite_number(node: Node) -> bool:
     )
 
 
-def lower(graph: Graph, *, on_cpu: bool) -> Plan:
+def _input_place(node: Node, number: int, repeated: Shape) -> Access:
+    core = tuple(1 if axis in repeated else size for axis, size in enumerate(node.shape))
+    place = whole(Buffer(math.prod(core), node.dtype, "input", number), core)
+    return place._replace(strides=tuple(0 if i in repeated else s for i, s in enumerate(place.strides)))
+
+
+def lower(graph: Graph, *, on_cpu: bool, repeated: Mapping[int, Shape] | None = None) -> Plan:
     """The steps of a graph, before memory is planned.
 
-    Only `on_cpu` do loops scatter, or reach the parts of complex numbers.
+    Only `on_cpu` do loops scatter in order, or reach the parts of complex numbers. `repeated` names, by an
+    input's number, the axes along which it is broadcast: the program is given it with length one on those.
     """
-    lowering = _Lowering(graph, on_cpu)
+    lowering = Lowering(graph, on_cpu)
+    inputs = [_input_place(node, i, (repeated or {}).get(i, ())) for i, node in enumerate(graph.inputs)]
+    places = lowering.block(graph, inputs, (), graph.outputs)
+    for number, (node, place) in enumerate(zip(graph.outputs, places, strict=True)):
+        lowering.deliver(node, place, number)
     return Plan(lowering.steps, lowering.constants, [(node.shape, node.dtype) for node in graph.outputs])

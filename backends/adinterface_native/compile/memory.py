@@ -3,13 +3,35 @@
 from __future__ import annotations
 
 import bisect
+import functools
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from adinterface_native.compile.loops import Buffer, Loop, Plan, Step
+from adinterface_native.compile.loops import (
+    Access,
+    Buffer,
+    Loop,
+    Plan,
+    Step,
+    accesses,
+    all_steps,
+    blocks,
+    redirect,
+    written,
+)
 
 _LINE = 64
+# A row this small that is also read by others is copied: a compiler can keep the original in registers.
+_SMALL_ROW = 64
+
+
+def touched(step: Step) -> list[Buffer]:
+    """The buffers of a step, and of all that it holds."""
+    if type(step) is Loop:
+        return [step.write.buffer, *[read.buffer for read in step.reads]]
+    return [access.buffer for inner in all_steps([step]) for access in accesses(inner)]
 
 
 def _lifetimes(steps: Sequence[Step]) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
@@ -17,87 +39,140 @@ def _lifetimes(steps: Sequence[Step]) -> tuple[dict[Buffer, int], dict[Buffer, i
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for number, step in enumerate(steps):
-        for access in step.write, *step.reads:
-            first.setdefault(access.buffer, number)
-            last[access.buffer] = number
+        for buffer in touched(step):
+            first.setdefault(buffer, number)
+            last[buffer] = number
     return first, last
 
 
-def _can_overwrite(loop: Step, old: Buffer, new: Buffer) -> bool:
-    """Whether a loop that writes `new` gives the same result if `new` is the memory of `old`."""
-    if type(loop) is not Loop or loop.write.buffer is not new or loop.combine or loop.scatter:
-        return False
-    low, high = loop.write.span(loop.extents)
-    gathered = {
-        statement.detail[0] for statement in loop.body if statement.name == "load" and statement.operands
-    }
-    for number, read in enumerate(loop.reads):
-        if read.buffer is old:
-            first, last = read.span(loop.extents)
-            if number in gathered or (read[1:] != loop.write[1:] and first <= high and low <= last):
-                return False
-    return True
+def _can_stand_in(steps: Sequence[Step], own: Buffer, target: Buffer) -> bool:
+    """Whether steps that begin by writing `own` give the same result if that is the memory of `target`."""
+    end = max((number + 1 for number, step in enumerate(steps) if target in touched(step)), default=0)
+    count = 0
+    for step in steps[:end]:
+        if type(step) is not Loop or step.write.buffer is not own or not step.can_overwrite(target):
+            return False
+        # One box of a loop must not read what another has written.
+        if end > 1 and any(read.buffer is target and read[1:] != step.write[1:] for read in step.reads):
+            return False
+        count += math.prod(step.extents)
+    return not end or (count <= own.size == target.size)
 
 
-def _work_in_place(steps: list[Step]) -> list[Step]:
+def _write_directly(steps: list[Step], outer: Container[Buffer]) -> None:
+    """Where a body copies a result to memory that outlasts it, have the result made there."""
+    for copy in [step for step in steps if type(step) is Loop and step.is_copy]:
+        (read,), write = copy.reads, copy.write
+        own, is_whole = read.buffer, math.prod(copy.extents) == read.buffer.size
+        if own in outer or own.role != "scratch" or write.buffer not in outer or copy.body[0].operands:
+            continue
+        if own.dtype != write.buffer.dtype or own.dtype.kind == "c":
+            continue
+        if not (is_whole and read.is_contiguous(copy.extents) and write.is_contiguous(copy.extents)):
+            continue
+        users = [number for number, step in enumerate(steps) if own in touched(step)]
+        at = steps.index(copy)
+        if write.advance and own.size <= _SMALL_ROW and len(users) > 2:
+            continue
+        is_changed = not written(steps[at + 1 :]).isdisjoint((own, write.buffer))
+        if not is_changed and _can_stand_in(steps[users[0] : at], own, write.buffer):
+            del steps[at]
+            redirect(steps, functools.partial(_moved, own, write))
+
+
+def _moved(own: Buffer, home: Access, access: Access) -> Access:
+    if access.buffer is not own:
+        return access
+    advance = tuple(map(sum, itertools.zip_longest(home.advance, access.advance, fillvalue=0)))
+    return Access(home.buffer, home.offset + access.offset, access.strides, advance)
+
+
+def _work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
+    """Merge buffers within a list of steps. Those in `outer` are also used outside it."""
+    if outer:
+        _write_directly(steps, outer)
     first, last = _lifetimes(steps)
     merged: dict[Buffer, Buffer] = {}
-    kept = []
+    idle = set()
     for number, step in enumerate(steps):
-        kept.append(step)
+        if held := blocks(step):
+            shared = {b for b in touched(step) if first[b] < number or last[b] > number or b in outer}
+            for block in held:
+                _work_in_place(block, shared | {b for b in touched(step) if b.role != "scratch"})
+        if type(step) is not Loop or step.scatter:
+            continue
         new = step.write.buffer
-        if type(step) is not Loop or first[new] != number or math.prod(step.extents) != new.size:
+        if first[new] != number or new in outer or math.prod(step.extents) != new.size:
             continue
         for old in [read.buffer for read in step.reads if read[1:] == step.write[1:]]:
-            if old.role != "scratch" or old.size != new.size or old.dtype != new.dtype:
-                continue
-            # An update is a copy, then a write to a part that may still read the original.
-            ends = last[old] == number or (
-                step.is_copy and last[old] == number + 1 and _can_overwrite(steps[number + 1], old, new)
-            )
-            if ends and old not in merged and _can_overwrite(step, old, new):
+            is_like = old.role == "scratch" and old.size == new.size and old.dtype == new.dtype
+            if is_like and last[old] == number and old not in outer and step.can_overwrite(old):
                 merged[old] = new
                 if step.is_copy:
-                    kept.pop()
+                    idle.add(step)
                 break
     # Each buffer was merged into a later one, so going backwards finds the end of every chain at once.
     for old in reversed(merged):
         merged[old] = merged.get(merged[old], merged[old])
-    for step in kept:
-        step.write, *step.reads = (
-            access._replace(buffer=merged[access.buffer]) if access.buffer in merged else access
-            for access in (step.write, *step.reads)
-        )
-    return kept
+    steps[:] = [step for step in steps if step not in idle]
+    redirect(steps, lambda a: Access(merged[a.buffer], *a[1:]) if a.buffer in merged else a)
+
+
+def _spans(steps: Sequence[Step], now: int, spans: dict[Buffer, list[int]]) -> int:
+    """Note the first and last moment of each buffer, counting steps from `now`. Gives the moment after them.
+
+    A buffer that several of these steps share is live throughout each, at every turn of a loop.
+    """
+    own: dict[Buffer, list[int]] = {}
+    alone: dict[Buffer, list[int]] = {}
+    for step in steps:
+        start, inner = now, dict[Buffer, list[int]]()
+        for block in blocks(step):
+            found: dict[Buffer, list[int]] = {}
+            now = _spans(block, now, found)
+            inner |= {b: [inner.get(b, span)[0], span[1]] for b, span in found.items()}
+        direct = [access.buffer for access in accesses(step)]
+        for buffer in *inner, *direct:
+            if buffer in own:
+                own[buffer][1] = now
+                alone.pop(buffer, None)
+            else:
+                own[buffer] = [start, now]
+                if buffer in inner:
+                    alone[buffer] = inner[buffer]
+        now += 1
+    spans |= own | alone
+    return now
 
 
 def _place_scratch(steps: Sequence[Step], alignment: int) -> int:
     """Give each scratch buffer an offset, and return the total size."""
-    first, last = _lifetimes(steps)
+    spans: dict[Buffer, list[int]] = {}
+    moments = _spans(steps, 0, spans)
     starting, ending = defaultdict(list), defaultdict(list)
-    for buffer in first:
+    for buffer, (first, last) in spans.items():
         if buffer.role == "scratch":
-            starting[first[buffer]].append(buffer)
-            ending[last[buffer]].append(buffer)
+            starting[first].append(buffer)
+            ending[last].append(buffer)
     free: list[tuple[int, int, int]] = []  # By size, then the most recently used, which is still in cache.
-    blocks: dict[Buffer, int] = {}
+    sizes: dict[Buffer, int] = {}
     total = 0
-    for number in range(len(steps)):
+    for number in range(moments):
         for buffer in starting[number]:
             unit = max(alignment, _LINE if buffer.nbytes >= _LINE else 16)
             size = -(-buffer.nbytes // unit) * unit
             found = bisect.bisect_left(free, (size,))
             if found < len(free) and free[found][0] <= 4 * size:
-                blocks[buffer], _, buffer.place = free.pop(found)
+                sizes[buffer], _, buffer.place = free.pop(found)
             else:
-                blocks[buffer], buffer.place = size, -(-total // unit) * unit
+                sizes[buffer], buffer.place = size, -(-total // unit) * unit
                 total = buffer.place + size
         for buffer in ending[number]:
-            bisect.insort(free, (blocks[buffer], -number, buffer.place))
+            bisect.insort(free, (sizes[buffer], -number, buffer.place))
     return total
 
 
 def plan_memory(plan: Plan, alignment: int = 16) -> None:
     """Settle where each buffer of a plan lives."""
-    plan.steps = _work_in_place(plan.steps)
+    _work_in_place(plan.steps, set())
     plan.scratch_bytes = _place_scratch(plan.steps, alignment)

@@ -101,6 +101,9 @@ _TEMPLATES = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
 COSTLY = frozenset({*UNARY_FUNCTIONS, *BINARY_FUNCTIONS, "sigmoid", "logaddexp", "floor_divide", "remainder"})
 """Never computed twice: they are slow, and a vector and a scalar version may round differently."""
 
+DIVISIONS = frozenset({"divide", "sqrt"})
+"""Several times slower than a product."""
+
 COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
@@ -162,6 +165,7 @@ def statements(body: Sequence[Statement], element: Callable[[int, str], str]) ->
         elif name == "load":
             read, stride = detail
             text = element(read, f" + {args[0]} * {stride}" if args else "")
+            text += " != 0" * (dtype.kind == "b")  # An array of booleans may hold any bytes.
         else:
             text = operation(name, dtype, body[operands[-1]].dtype, args)
         lines.append(f"const {TYPES[dtype]} v{number} = {text};")

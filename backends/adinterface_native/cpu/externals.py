@@ -1,17 +1,23 @@
-"""The kernels for what a compiled program leaves to a library, where there is a faster one than NumPy's."""
+"""What a compiled program leaves to Python: callbacks, and kernels of NumPy's or faster ones."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from adinterface.extend import Kernel
-from adinterface_native.compile.loops import External
+from adinterface_native.compile.loops import Access, Callback, External
 from adinterface_native.cpu.runtime import blas_function, threads
+from adinterface_native.graph.nodes import Shape
+
+Arrays: TypeAlias = tuple[Any, ...]
+Viewer: TypeAlias = Callable[[Arrays], Any]
+"""Finds an operand among the arrays of a call."""
 
 # Threads share a Fourier transform of at least this many elements.
 _SHARED_TRANSFORM = 2**15
@@ -48,7 +54,7 @@ def _substitution(address: int, dtype: np.dtype[Any]) -> Kernel:
     return solve
 
 
-def external_kernel(step: External) -> Kernel:
+def _kernel(step: External) -> Kernel:
     """The function that computes a step from NumPy arrays."""
     if step.primitive is None:
         return np.asarray
@@ -60,3 +66,30 @@ def external_kernel(step: External) -> Kernel:
         address = blas_function("trsm", dtype)
         return step.primitive.numpy if address is None else _substitution(address, dtype)
     return step.primitive.numpy
+
+
+def python_call(
+    step: External | Callback, viewer: Callable[[Access, Shape], Viewer]
+) -> Callable[[Arrays], None]:
+    """A step as a function of the arrays of a call."""
+    reads = [*map(viewer, step.reads, step.shapes)]
+    if isinstance(step, Callback):
+        run, writes = step.routine.run, [*map(viewer, step.writes, (s.shape for s in step.routine.results))]
+
+        def call_back(arrays: Arrays) -> None:
+            for write, result in zip(writes, run([read(arrays) for read in reads]), strict=True):
+                write(arrays)[...] = result
+
+        return call_back
+    kernel, write, params = _kernel(step), viewer(step.write, step.shape), step.params
+    takes_out = type(kernel) is np.ufunc
+
+    @np.errstate(all="ignore")
+    def call(arrays: Arrays) -> None:
+        args = [read(arrays) for read in reads]
+        if takes_out:
+            kernel(*args, out=write(arrays))
+        else:
+            write(arrays)[...] = kernel(*args, **params)
+
+    return call

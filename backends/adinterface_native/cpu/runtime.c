@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <time.h>
 
-typedef long long word;
-typedef void (*kernel)(char *const *bases, const word *args, word low, word high);
-
 /* ---- Threads. A call is cut into chunks, and the caller takes whichever no worker has taken, so it never
    waits for a worker that is asleep or has no core. ---- */
 
@@ -97,33 +94,85 @@ static void forget_workers(void) {
     pool.started = 0, pool.untaken = 0, pool.unfinished = 0, pool.sleepers = 0;
 }
 
-/* ---- The table. Each row is: kernel, extent, chunks, the number of arguments, the arguments. ---- */
+/* ---- A call. It starts with Python's lock, gives that up once it has done some work, and takes it again to
+   call Python and to let Python handle signals. If either raises, it stops before its next kernel. ---- */
 
-static word first_item, array_data;
+#define FUEL 50000
+#define SIGNAL_NANOSECONDS 50000000
 
-/* The offsets are those of a tuple's first item and of an ndarray's data pointer. */
-void configure(word workers, word item_offset, word data_offset) {
-    if (first_item) return; /* Two threads may both be first. */
-    pool.wanted = (int)workers, first_item = item_offset, array_data = data_offset;
+static struct python {
+    word first_item, array_data; /* The offsets of a tuple's first item and of an ndarray's data pointer. */
+    void *(*release)(void);
+    void (*acquire)(void *);
+    int (*check_signals)(void);
+    void *(*call)(void *, ...);
+    void (*forget)(void *);
+    void *(*no_memory)(void);
+} python;
+
+void configure(word workers, const struct python *given) {
+    if (python.first_item) return; /* Two threads may both be first. */
+    pool.wanted = (int)workers, python = *given;
     pthread_atfork(NULL, NULL, forget_workers);
 }
 
 char *data_of(const char *tuple, word number) {
-    return *(char *const *)(((char *const *)(tuple + first_item))[number] + array_data);
+    return *(char *const *)(((char *const *)(tuple + python.first_item))[number] + python.array_data);
 }
 
-/* `table` begins with its length and the number of arrays in the tuple. Returns 1 if memory ran out. */
-int run(const word *table, const char *arrays) {
-    const word *end = table + table[0], count = table[1];
-    char *few[256], **bases = count <= 256 ? few : malloc(count * sizeof *bases);
-    if (!bases) return 1;
-    for (word number = 0; number < count; number++) bases[number] = data_of(arrays, number);
-    for (const word *row = table + 2; row < end; row += 4 + row[3]) {
-        if (row[2] > 1) share((kernel)row[0], bases, row + 4, row[1], row[2]);
-        else ((kernel)row[0])(bases, row + 4, 0, row[1]);
+static void hold_lock(struct call *call) {
+    if (call->released) python.acquire(call->released);
+    call->released = NULL;
+}
+
+static int attend(struct call *call) {
+    if (call->failed) return 1;
+    const word time = now();
+    if (!call->attended) call->attended = time;
+    if (time - call->attended > SIGNAL_NANOSECONDS) {
+        hold_lock(call);
+        call->attended = now();
+        if (python.check_signals()) return call->failed = 1;
     }
-    if (bases != few) free(bases);
+    if (!call->released) call->released = python.release();
+    call->fuel = FUEL;
     return 0;
+}
+
+/* The argument is a Python function of the call's tuple of arrays. */
+void call_python(char *const *bases, const word *args, word low, word high) {
+    struct call *call = CALL(bases);
+    hold_lock(call);
+    void *result = python.call((void *)args[0], call->arrays, NULL);
+    python.forget(result);
+    call->failed = !result, call->fuel = result ? FUEL : -1;
+}
+
+/* A table is its length, then rows: kernel, extent, chunks, work, the number of arguments, the arguments. */
+static int rows(struct call *call, const word *table) {
+    char *const *bases = (char *const *)(call + 1);
+    for (const word *row = table + 1, *end = table + table[0]; row < end; row += 5 + row[4]) {
+        if (MUST_STOP(call, row[3])) return 1;
+        if (row[3] > FUEL) call->fuel = -1; /* A long kernel is timed as soon as it ends. */
+        if (row[2] > 1) share((kernel)row[0], bases, row + 5, row[1], row[2]);
+        else ((kernel)row[0])(bases, row + 5, 0, row[1]);
+    }
+    return (int)call->failed;
+}
+
+/* `program` is the address of a table, the number of arrays in the tuple, and that of all addresses. */
+void run(const word *program, void *arrays) {
+    struct { struct call call; char *bases[256]; } few;
+    struct call *call = program[2] <= 256 ? &few.call : malloc(sizeof *call + program[2] * sizeof(char *));
+    if (!call) {
+        python.no_memory();
+        return;
+    }
+    *call = (struct call){FUEL, attend, rows, arrays};
+    for (word number = 0; number < program[1]; number++) ((char **)(call + 1))[number] = data_of(arrays, number);
+    rows(call, (const word *)program[0]);
+    hold_lock(call);
+    if (call != &few.call) free(call);
 }
 
 /* ---- Matrix products, through the CBLAS that NumPy uses. Its integers are passed as 64 bits, which a

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -15,6 +15,11 @@ import numpy as np
 from adinterface_native.cpu.toolchain import CompilerError, build
 
 _MAX_THREADS = 16
+# In the order of `struct python` in runtime.c.
+_C_API = (
+    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals"),
+    *("PyObject_CallFunctionObjArgs", "Py_DecRef", "PyErr_NoMemory"),
+)
 
 LARGEST_SMALL_MATRIX = 16
 """The most rows or columns for which small_matrices.c has room on its stack."""
@@ -22,6 +27,12 @@ LARGEST_SMALL_MATRIX = 16
 
 def address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def text_of(name: str) -> str:
+    """One of this package's C files."""
+    return files(__package__).joinpath(name).read_text()
 
 
 def threads() -> int:
@@ -36,17 +47,28 @@ def threads() -> int:
 @functools.cache
 def runtime() -> ctypes.CDLL:
     """The runtime, built on first use and kept for good, since its workers never end."""
-    texts = [files(__package__).joinpath(name).read_text() for name in ("runtime.c", "small_matrices.c")]
+    if sys.implementation.name != "cpython":
+        raise CompilerError("compiled code needs CPython")
+    texts = map(text_of, ("call.h", "runtime.c", "small_matrices.c"))
     library = build("\n".join(texts), ["-O2", "-pthread", f"-DLARGEST={LARGEST_SMALL_MATRIX}", "-lm"])
-    library.configure.argtypes = [ctypes.c_longlong] * 3
+    library.configure.argtypes = [ctypes.c_longlong, ctypes.c_void_p]
     library.data_of.argtypes, library.data_of.restype = [ctypes.py_object, ctypes.c_longlong], ctypes.c_void_p
-    library.run.argtypes = [ctypes.c_void_p, ctypes.py_object]
     # Asking Python for an array's address costs more than a small kernel, so C reads it from the object.
-    library.configure(threads() - 1, tuple.__basicsize__, object.__basicsize__)
+    python = [
+        tuple.__basicsize__,
+        object.__basicsize__,
+        *(address(ctypes.pythonapi[name]) for name in _C_API),
+    ]
+    library.configure(threads() - 1, (ctypes.c_longlong * len(python))(*python))
     probe = np.empty(1)
-    if sys.implementation.name != "cpython" or library.data_of((None, probe), 1) != probe.ctypes.data:
+    if library.data_of((None, probe), 1) != probe.ctypes.data:
         raise CompilerError("compiled code needs CPython's layout of arrays")
     return library
+
+
+def entry() -> Callable[[int, tuple[Any, ...]], None]:
+    """The runtime's `run`. It is entered with Python's lock, and what Python raised inside it is raised."""
+    return ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)(address(runtime().run))
 
 
 def _linked_by_numpy(patterns: Sequence[str], name: str) -> int | None:

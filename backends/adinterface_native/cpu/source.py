@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
-from adinterface_native.compile.loops import Loop
+from adinterface_native.compile.loops import Access, Loop
 from adinterface_native.compile.scalars import (
     COMBINERS,
     COSTLY,
@@ -17,11 +19,15 @@ from adinterface_native.compile.scalars import (
     statements,
 )
 from adinterface_native.cpu.prelude import prelude
+from adinterface_native.cpu.runtime import text_of
+from adinterface_native.graph.nodes import Shape
 
 # A sum adds this many terms in its own precision before they go into a wider total, as NumPy's blocks do.
 _BLOCK = 128
 # Sums along an outer axis keep this many running totals at a time.
 _TILE = 512
+# Loops that differ only in their sizes share one kernel, if there are more kinds of them than this.
+_FIXED_SIZES = 4
 _WIDER = {np.dtype("float32"): "double", np.dtype("float64"): "long double"}
 
 
@@ -32,7 +38,7 @@ def work(loop: Loop) -> int:
 
 def ordered(loop: Loop) -> Loop:
     """The loop with its axes in nesting order: those kept, those reduced, then the best to vectorise."""
-    if len(loop.extents) < 2 or loop.scatter:
+    if len(loop.extents) < 2 or loop.is_serial:
         return loop
     reduced = loop.reduced
 
@@ -49,13 +55,44 @@ def ordered(loop: Loop) -> Loop:
 
 def is_divisible(loop: Loop) -> bool:
     """Whether threads can share the outermost axis of an ordered loop."""
-    return bool(loop.extents) and not loop.scatter and 0 not in loop.reduced
+    return bool(loop.extents) and not loop.is_serial and 0 not in loop.reduced
 
 
-def form(loop: Loop, is_shared: bool) -> Hashable:
-    """Equal for the loops that one kernel serves."""
-    reads = tuple((read.strides, read == loop.write) for read in loop.reads)
-    return loop.extents, loop.body, reads, loop.write.strides, loop.combine, loop.scatter, is_shared
+def _family(loop: Loop) -> Hashable:
+    """Equal for the loops that differ only in their extents, and in strides other than 0, 1 and -1."""
+    kinds = [
+        (access == loop.write, *[stride if -2 < stride < 2 else None for stride in access.strides])
+        for access in (loop.write, *loop.reads)
+    ]
+    return loop.body, loop.combine, loop.scatter, *kinds
+
+
+def _sizes(loop: Loop) -> Shape:
+    return *loop.extents, *[stride for access in (loop.write, *loop.reads) for stride in access.strides]
+
+
+class _Argument(int):
+    """A size that a kernel is given. It compares as the largest that it can be, and prints as its name."""
+
+    name: str
+
+    def __format__(self, spec: str) -> str:
+        return self.name
+
+
+def _with_arguments(loop: Loop, largest: dict[int, int]) -> Loop:
+    """The loop with an argument for each of its sizes whose position is in `largest`."""
+    sizes = list(_sizes(loop))
+    for number, (place, size) in enumerate(largest.items()):
+        sizes[place] = argument = _Argument(size)
+        argument.name = f"n{number}"
+    rest, rank = iter(sizes), len(loop.extents)
+    extents = tuple(itertools.islice(rest, rank))
+    write, *reads = (
+        a._replace(strides=tuple(itertools.islice(rest, rank))) for a in (loop.write, *loop.reads)
+    )
+    reads = [write if old == loop.write else new for old, new in zip(loop.reads, reads, strict=True)]
+    return Loop(extents, loop.body, reads, write, loop.combine, loop.scatter)
 
 
 class _Kernel:
@@ -75,7 +112,8 @@ class _Kernel:
 
     @property
     def _target(self) -> str:
-        return f"out[{position(self.loop.write)}]"
+        scatter = self.loop.scatter
+        return f"out[{position(self.loop.write)}{f' + v{scatter[0]} * {scatter[1]}' if scatter else ''}]"
 
     def _for(
         self,
@@ -102,7 +140,7 @@ class _Kernel:
             return ["{ const long long start = 0;", *lines, "}"], (0, extent)
         end = (
             f"start + {size}"
-            if extent % size == 0
+            if type(extent) is int and extent % size == 0
             else f"start + {size} < {extent} ? start + {size} : {extent}"
         )
         head = f"for (long long start = 0; start < {extent}; start += {size}) {{ const long long end = {end};"
@@ -123,11 +161,10 @@ class _Kernel:
         return f"({self.type}){(limits.min if self.loop.combine == 'max' else limits.max) % 2**64}ULL"
 
     def _map(self) -> list[str]:
-        if self.loop.scatter:
-            statement, stride = self.loop.scatter
-            target = f"out[{position(self.loop.write)} + v{statement} * {stride}]"
-            total = operation("add", self.dtype, self.dtype, [target, self.result])
-            return self._nest(range(self.inner + 1), [*self.body, f"{target} = {total};"])
+        if self.loop.scatter and self.loop.is_serial:
+            total = operation("add", self.dtype, self.dtype, [self._target, self.result])
+            value = total if self.loop.scatter.mode == "add" else self.result
+            return self._nest(range(self.inner + 1), [*self.body, f"{self._target} = {value};"])
         lines = [*self.body, f"{self._target} = {self.result};"]
         return (
             self._nest(range(self.inner), self._for(self.inner, lines, simd=""))
@@ -175,33 +212,86 @@ class _Kernel:
         bounds = self._in_blocks(_TILE, [])[1]
         terms = self._for(self.inner, [*self.body, self._combined(total, self.result)], bounds, "")
         lines = [
-            f"{kind} totals[{min(_TILE, loop.extents[self.inner])}];",
+            f"{kind} totals[{min(_TILE, int(loop.extents[self.inner]))}];",
             *self._for(self.inner, [f"{total} = {self._start()};"], bounds, ""),
             *self._nest(loop.reduced, terms),
             *self._for(self.inner, [f"{self._target} = ({self.type}){total};"], bounds, ""),
         ]
         return self._nest(loop.kept[:-1], self._in_blocks(_TILE, lines)[0])
 
-    def text(self, name: str) -> str:
+    def text(self, name: str, sizes: int) -> str:
+        """A function of the bounds, the write, the other reads and so many sizes, to be inlined."""
         loop = self.loop
         if not loop.combine:
             lines = self._map()
         else:
             lines = self._reduction_inside() if self.inner in loop.reduced else self._reduction_outside()
-        inputs = [(i, TYPES[read.scalar_dtype]) for i, read in enumerate(loop.reads) if read != loop.write]
-        parameters = "".join(f", const {kind} *restrict in{i}" for i, kind in inputs)
-        arguments = "".join(f", (void *)POINTER({i + 1})" for i, _ in inputs)
-        return "\n".join(
-            [
-                f"INLINE void {name}_loop(long long low, long long high,",
-                f"{self.type} *restrict out{parameters}) {{",
-                *lines,
-                "}",
-                f"KERNEL({name}) {{ {name}_loop(low, high, (void *)POINTER(0){arguments}); }}",
-            ]
-        )
+        parameters = [
+            f"word low, word high, {self.type} *restrict out",
+            *(f"const {TYPES[loop.reads[i].scalar_dtype]} *restrict in{i}" for i in _inputs(loop)),
+            *(f"const word n{number}" for number in range(sizes)),
+        ]
+        return "\n".join([f"INLINE void {name}({', '.join(parameters)}) {{", *lines, "}"])
 
 
-def translation_unit(kernels: Sequence[tuple[Loop, bool]]) -> str:
-    """Kernels named `k0`, `k1` and so on, each from an ordered loop and whether threads share it."""
-    return "\n\n".join([prelude(), *(_Kernel(*kernel).text(f"k{i}") for i, kernel in enumerate(kernels))])
+def _inputs(loop: Loop) -> Iterator[int]:
+    """The reads that are not made through the write's pointer."""
+    return (number for number, read in enumerate(loop.reads) if read != loop.write)
+
+
+class Unit:
+    """The C functions of a program, each made once. It is given all the loops that it may be asked for.
+
+    Attributes:
+        names: Those of the functions that a table can call.
+    """
+
+    def __init__(self, loops: Sequence[Loop]) -> None:
+        self.names: list[str] = []
+        self.texts: list[str] = []
+        self._known: dict[Hashable, str] = {}
+        numbers: dict[Hashable, int] = {}
+        self._families = {loop: numbers.setdefault(_family(loop), len(numbers)) for loop in loops}
+        kinds: defaultdict[int, set[Shape]] = defaultdict(set)
+        for loop, family in self._families.items():
+            kinds[family].add(_sizes(loop))
+        self._varying = {
+            family: {i: max(sizes) for i, sizes in enumerate(zip(*found, strict=True)) if len(set(sizes)) > 1}
+            for family, found in kinds.items()
+            if len(found) > _FIXED_SIZES
+        }
+
+    def _inline(self, loop: Loop, is_shared: bool, varying: dict[int, int]) -> str:
+        key = self._families[loop], is_shared, None if varying else _sizes(loop)
+        if key not in self._known:
+            name = self._known[key] = f"loop{len(self._known)}"
+            self.texts.append(_Kernel(_with_arguments(loop, varying), is_shared).text(name, len(varying)))
+        return self._known[key]
+
+    def call(self, loop: Loop, pointer: Callable[[Access], str]) -> str:
+        """A statement that runs an ordered loop."""
+        pointers = map(pointer, (loop.write, *(loop.reads[i] for i in _inputs(loop))))
+        return f"{self._inline(loop, False, {})}(0, 0, {', '.join(pointers)});"
+
+    def function(self, body: str) -> str:
+        """The name of a function that a table can call."""
+        if body not in self._known:
+            name = self._known[body] = f"k{len(self.names)}"
+            self.names.append(name)
+            self.texts.append(f"KERNEL({name}) {{\n{body}\n}}")
+        return self._known[body]
+
+    def kernel(self, loop: Loop, is_shared: bool) -> tuple[str, list[int]]:
+        """The name of a function for an ordered loop, and the sizes that follow its pointers."""
+        varying = self._varying.get(self._families[loop], {})
+        inline = self._inline(loop, is_shared, varying)
+        if inline not in self._known:
+            args = [f"(void *)POINTER({i + 1})" for i in (-1, *_inputs(loop))]
+            args += [f"args[{2 * len(loop.reads) + 2 + i}]" for i in range(len(varying))]
+            self._known[inline] = self.function(f"{inline}(low, high, {', '.join(args)});")
+        sizes = _sizes(loop) if varying else ()
+        return self._known[inline], [sizes[place] for place in varying]
+
+
+def translation_unit(unit: Unit) -> str:
+    return "\n\n".join([prelude(), text_of("call.h"), text_of("factorisations.h"), *unit.texts])

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from adinterface_native.graph.nodes import Builder, Node, Rewrite
+from adinterface_native.graph.builder import Builder, Rewrite
+from adinterface_native.graph.nodes import Node
 
 _MOVES = frozenset({"reshape", "permute_dims", "flip", "slice", "broadcast_to", "unfold"})
 _RULES: dict[str, Rewrite] = {}

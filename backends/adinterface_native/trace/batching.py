@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from adinterface.extend import PRIMITIVES, Primitive, Value, batch_values
+from adinterface.extend import PRIMITIVES, Operation, Primitive, Value, Values, batch_values
 from adinterface_native.trace.tracers import Params, Trace, Tracer
 
 if TYPE_CHECKING:
@@ -28,6 +28,11 @@ class Batch(Trace):
         return self.engine.apply(PRIMITIVES["broadcast_to"], (value,), {"shape": (self.size, *value.shape)})
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        return self.operate(self.engine, primitive, args, params)[0]
+
+    def operate(
+        self, engine: NativeBackend, operation: Primitive | Operation, args: Values, params: Params
+    ) -> Values:
         batched = [self.owns(arg) for arg in args]
         values = [arg.inner if flag else arg for arg, flag in zip(args, batched, strict=True)]
-        return self.row(batch_values(self.engine, primitive, values, batched, params)[0])
+        return [*map(self.row, batch_values(self.engine, operation, values, batched, params))]

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from adinterface.extend import Primitive, Value, Values, ValuesMap
-from adinterface_native.graph.nodes import Builder, Graph, Node, Rewrite
+from adinterface.extend import Function, NotConcreteError, Operation, Primitive, Value, Values, ValuesMap
+from adinterface_native.graph.builder import Builder, Rewrite
+from adinterface_native.graph.nodes import Graph, Node
+from adinterface_native.graph.operations import OPERATIONS
 from adinterface_native.trace.tracers import Params, Trace, Tracer
+
+if TYPE_CHECKING:
+    from adinterface_native._backend import NativeBackend
 
 
 class _Recorder(Trace):
@@ -22,17 +28,31 @@ class _Recorder(Trace):
         return Tracer(self, node, -1, node.shape, node.dtype)
 
     def node(self, value: Value) -> Node:
-        node: Node = value.inner if type(value) is Tracer else self.builder.constant(value)
+        if type(value) is not Tracer:
+            return self.builder.constant(value)
+        if value.trace is not self:
+            raise NotConcreteError("f reads an array that another operator is tracing")
+        node: Node = value.inner
         return node
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
-        return self.tracer(self.builder.apply(primitive, [self.node(arg) for arg in args], params))
+        node = self.builder.apply(primitive, [*map(self.node, args)], params)
+        return Tracer(self, node, -1, node.shape, node.dtype)
+
+    def operate(self, engine: NativeBackend, operation: Operation, args: Values, params: Params) -> Values:
+        def inline(function: Function, inputs: Sequence[Node]) -> list[Node]:
+            return [*map(self.node, function.on(engine)([*map(self.tracer, inputs)]))]
+
+        name = operation.name
+        return [
+            *map(self.tracer, OPERATIONS[name](name, self.builder, inline, [*map(self.node, args)], params))
+        ]
 
 
-def record(function: ValuesMap, examples: Values, rewrite: Rewrite) -> Graph:
-    """Trace `function` on inputs of the shapes and dtypes of `examples`."""
-    recorder = _Recorder(Builder(rewrite))
-    inputs = [Node("input", example.shape, example.dtype) for example in examples]
+def record(function: ValuesMap, examples: Values, rewrite: Rewrite, *, in_parts: bool = False) -> Graph:
+    """Trace `function` on inputs of the shapes and dtypes of `examples`. The options are `Builder`'s."""
+    recorder = _Recorder(Builder(rewrite, in_parts))
+    inputs = [Node("input", example.shape, example.dtype.newbyteorder("=")) for example in examples]
     with np.errstate(all="ignore"):
         outputs = function([recorder.tracer(node) for node in inputs])
     return recorder.builder.finish(inputs, [recorder.node(value) for value in outputs])

@@ -5,15 +5,26 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from adinterface.extend import PRIMITIVES, Primitive, Spec, Value, Values
+from adinterface.extend import (
+    PRIMITIVES,
+    Operation,
+    Primitive,
+    Spec,
+    Value,
+    Values,
+    ValuesMap,
+    linearise_values,
+)
 from adinterface_native.trace.tracers import Params, Trace, Tracer
 
 if TYPE_CHECKING:
     from adinterface_native._backend import NativeBackend
 
 _ADD, _SLICE, _UPDATE = (PRIMITIVES[name] for name in ("add", "slice", "update"))
+# Where their values are known, taping the path taken is cheaper than their pullbacks, which compute it again.
+_DECIDED_BY_VALUES = "while_loop", "cond"
 
 # A part is small if its array is this many times larger, and long enough for a copy to matter.
 _SMALL_PART, _LONG_ARRAY = 8, 512
@@ -30,6 +41,14 @@ _SOLE_REFERENCE = _references(Tracer(Trace(), object(), 0, (), None)) if hasattr
 
 def _is_small_part(part: Value, whole: Value) -> bool:
     return type(part) is not Tracer and whole.size >= max(_LONG_ARRAY, _SMALL_PART * part.size)
+
+
+class _Linearised(NamedTuple):
+    """The step of an operation. Its results are the next `results` values, whose steps are `None`."""
+
+    pull: ValuesMap
+    results: int
+    parents: list[int]
 
 
 class Tape(Trace):
@@ -87,6 +106,29 @@ class Tape(Trace):
             y[key] = args[1].inner if self.owns(args[1]) else args[1]
         return result
 
+    def operate(self, engine: NativeBackend, operation: Operation, args: Values, params: Params) -> Values:
+        if operation.name in _DECIDED_BY_VALUES and not any(type(self.behind(arg)) is Tracer for arg in args):
+            return engine.by_default(operation, args, params)
+        values = [arg.inner if self.owns(arg) else arg for arg in args]
+        wanted = tuple(position for position, arg in enumerate(args) if self.owns(arg))
+        specs = operation.abstract([Spec(value.shape, value.dtype) for value in values], params)
+        bits, sources = sum(1 << i for i in wanted), operation.sources(len(args), len(specs), params)
+        followed = [bits & own and spec.dtype.kind in "fc" for own, spec in zip(sources, specs, strict=True)]
+        if not any(followed):
+            return self.engine.operate(operation, values, params)
+        results, pull = linearise_values(self.engine, operation, values, wanted, params)
+        self.holds_tracers |= Tracer in map(type, values)
+        self.steps.append(_Linearised(pull, len(results), [args[position].index for position in wanted]))
+        tracers = [self.watch(y) for y in results]
+        return [tracer if flag else tracer.inner for tracer, flag in zip(tracers, followed, strict=True)]
+
+    @staticmethod
+    def behind(value: Value) -> Value:
+        """What the tapes follow: an array, or another kind of trace's tracer."""
+        while type(value) is Tracer and type(value.trace) is Tape:
+            value = value.inner
+        return value
+
     def _is_free(self, array: Value) -> bool:
         """Whether an earlier write made an array that nothing but its tracer can see."""
         return (
@@ -107,10 +149,12 @@ class Tape(Trace):
                 totals.add(end, dy)
         backend = None if concrete and engine.runs_rules_directly else engine
         for index in range(len(self.steps) - 1, count - 1, -1):
-            dy = totals.values[index]
-            if dy is None:
+            dy, step = totals.values[index], self.steps[index]
+            if type(step) is _Linearised:
+                totals.pull_through(index, step)
+            if dy is None or step is None:
                 continue
-            primitive, y, args, wanted, params, parents = self.steps[index]
+            primitive, y, args, wanted, params, parents = step
             # An element of a long array must not cost a pass over all of it.
             if concrete and primitive is _SLICE:
                 totals.owned(parents[0], args[0])[params["region"].key] += dy
@@ -145,6 +189,14 @@ class _Totals:
             private = self.concrete and bool(part.shape)
         if private:
             self.private.add(index)
+
+    def pull_through(self, index: int, step: _Linearised) -> None:
+        results = slice(index + 1, index + 1 + step.results)
+        cotangents, self.values[results] = self.values[results], [None] * step.results
+        if any(dy is not None for dy in cotangents):
+            for parent, part in zip(step.parents, step.pull(cotangents), strict=True):
+                if part is not None:
+                    self.add(parent, part)
 
     def owned(self, index: int, spec: Spec) -> Value:
         """The total at `index`, as an array that may be written to."""

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-from adinterface.extend import Primitive, Value
+from adinterface.extend import Operation, Primitive, Value, Values
+
+if TYPE_CHECKING:
+    from adinterface_native._backend import NativeBackend
 
 Params = Mapping[str, Any]
 
 # A trace that starts later is nested deeper, in whichever thread.
 _LEVELS = itertools.count()
-
-
-class Engine(Protocol):
-    """What a trace needs of the engine that it runs on."""
-
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value: ...
 
 
 class Trace:
@@ -27,6 +24,10 @@ class Trace:
         self.level = next(_LEVELS)
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        raise NotImplementedError
+
+    def operate(self, engine: NativeBackend, operation: Operation, args: Values, params: Params) -> Values:
+        """`process`, for an operation."""
         raise NotImplementedError
 
     def owns(self, value: Value) -> bool:

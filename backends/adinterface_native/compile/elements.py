@@ -1,0 +1,150 @@
+"""The body of a loop, and how each kind of node gives one of its elements there."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adinterface.extend import Region
+from adinterface_native.compile import indices
+from adinterface_native.compile.indices import Affine, Index
+from adinterface_native.compile.loops import Access, Statement
+from adinterface_native.compile.scalars import literal
+from adinterface_native.graph.nodes import Node, Shape
+
+if TYPE_CHECKING:
+    from adinterface_native.compile.lowering import Lowering
+
+_INDEX = np.dtype(np.int64)
+
+
+class Cut(Exception):
+    """A box holds elements from different sources. It must be cut before `position` along `axis`."""
+
+    def __init__(self, axis: int, position: int) -> None:
+        self.axis, self.position = axis, position
+
+
+class Body:
+    """The statements of one loop over a box."""
+
+    def __init__(self, lowering: Lowering, extents: Shape) -> None:
+        self.lowering, self.extents, self.rank = lowering, extents, len(extents)
+        self.statements: dict[Statement, int] = {}
+        self.reads: dict[Access, int] = {}
+        self._values: dict[tuple[Node, Index], int] = {}
+
+    def emit(
+        self, name: str, dtype: np.dtype[Any], operands: tuple[int, ...] = (), detail: Any = None
+    ) -> int:
+        return self.statements.setdefault(Statement(name, dtype, operands, detail), len(self.statements))
+
+    def load(self, access: Access, operands: tuple[int, ...] = (), stride: int = 0) -> int:
+        read = self.reads.setdefault(access, len(self.reads))
+        return self.emit("load", access.scalar_dtype, operands, (read, stride))
+
+    def number(self, value: float, dtype: np.dtype[Any]) -> int:
+        return self.emit("literal", dtype, (), literal(value, dtype))
+
+    def value(self, node: Node, index: Index) -> int:
+        """The statement that holds an element of a node."""
+        number = self._values.get((node, index))
+        if number is None:
+            lowering = self.lowering
+            source, position = lowering.behind_views(node, index, self.rank)
+            if source in lowering.literals:
+                number = self.number(source.value, source.dtype)
+            elif (place := lowering.memory_of(source)) is not None:
+                number = self.load(indices.access(place, position, self.rank))
+            else:
+                number = self.computed(source, position)
+            self._values[node, index] = number
+        return number
+
+    def computed(self, node: Node, index: Index) -> int:
+        """`value`, from the node's arguments even if it has memory."""
+        form = self.lowering.forms[node]
+        if form.through is not None:
+            return self.value(node.args[0], form.through(node, index, self.rank))
+        assert form.element is not None
+        return form.element(self, node, index)
+
+    def bounded(self, node: Node, index: Index, low: int, high: int) -> int:
+        """An index from the data, held within bounds: no mistake above may become a wild address."""
+        above = self.emit("maximum", _INDEX, (self.value(node, index), self.number(low, _INDEX)))
+        return self.emit("minimum", _INDEX, (above, self.number(high, _INDEX)))
+
+    def shift(self, node: Node, place: Access) -> int:
+        """How many elements a node's offsets move its region, in its first argument at `place`."""
+        region: Region = node.params["region"]
+        axes, total = node.params["axes"], None
+        for axis, offset in zip(axes, node.args[len(node.args) - len(axes) :], strict=True):
+            span = region.axes[axis]
+            first, last = (span[0], span[-1]) if isinstance(span, range) else (span, span)
+            term = self.bounded(offset, (), -first, node.args[0].shape[axis] - 1 - last)
+            term = self.emit("multiply", _INDEX, (term, self.number(place.strides[axis], _INDEX)))
+            total = term if total is None else self.emit("add", _INDEX, (total, term))
+        return self.number(0, _INDEX) if total is None else total
+
+    def is_below(self, affine: Affine, bound: int) -> bool:
+        """Whether `affine < bound`, which must hold in all of the box or in none of it."""
+        start = affine[0] < bound
+        for axis, (slope, extent) in enumerate(zip(affine[1:], self.extents, strict=True)):
+            if start != (affine[0] + slope * (extent - 1) < bound):
+                gap = bound - affine[0]
+                raise Cut(axis, -(-gap // slope) if slope > 0 else gap // slope + 1)
+        return start
+
+    def ending_with(self, result: int) -> tuple[Statement, ...]:
+        statements = tuple(self.statements)
+        if result == len(statements) - 1:
+            return statements
+        return (*statements, Statement("astype", statements[result].dtype, (result,)))
+
+
+def in_first_row(place: Access, index: Index, rank: int) -> Access:
+    """A loop's access to an index of the array at `place`, with zero for its first axis."""
+    return indices.access(place._replace(strides=place.strides[1:]), index[1:], rank)
+
+
+def operated(body: Body, node: Node, index: Index) -> int:
+    operands = tuple([body.value(arg, indices.broadcast(index, arg.shape, body.rank)) for arg in node.args])
+    return body.emit(node.name, node.dtype, operands)
+
+
+def half(is_imaginary: bool, body: Body, node: Node, index: Index) -> int:
+    return body.load(indices.access(body.lowering.place(node.args[0]), index, body.rank).half(is_imaginary))
+
+
+def taken(body: Body, node: Node, index: Index) -> int:
+    table, rows = node.args
+    place, row = body.lowering.place(table), body.bounded(rows, index[:1], 0, table.shape[0] - 1)
+    return body.load(in_first_row(place, index, body.rank), (row,), place.strides[0])
+
+
+def sliced_at(body: Body, node: Node, index: Index) -> int:
+    place = body.lowering.place(node.args[0])
+    read = indices.access(place, indices.sliced(node, index, body.rank), body.rank)
+    return body.load(read, (body.shift(node, place),), 1)
+
+
+def embedded(body: Body, node: Node, index: Index) -> int:
+    inner = []
+    for span, affine in zip(node.params["region"].axes, index, strict=True):
+        start, stop = (span.start, span.stop) if isinstance(span, range) else (span, span + 1)
+        if body.is_below(affine, start) or not body.is_below(affine, stop):
+            return body.number(0, node.dtype)
+        if isinstance(span, range):
+            inner.append((affine[0] - start, *affine[1:]))
+    return body.value(node.args[0], tuple(inner))
+
+
+def joined(body: Body, node: Node, index: Index) -> int:
+    axis, start = node.params["axis"], 0
+    affine = index[axis]
+    for part in node.args:
+        if body.is_below(affine, start + part.shape[axis]):
+            break
+        start += part.shape[axis]
+    return body.value(part, (*index[:axis], (affine[0] - start, *affine[1:]), *index[axis + 1 :]))

@@ -1,0 +1,103 @@
+"""How loops, branches and callbacks become steps. Each function gives the places of a node's results."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from adinterface_native.compile.loops import Access, Branch, Callback, Repeat, While
+from adinterface_native.graph.nodes import Compound, Node, Shape
+
+if TYPE_CHECKING:
+    from adinterface_native.compile.lowering import Lowering
+
+
+def _move(lowering: Lowering, nodes: list[Node], sources: list[Access], targets: list[Access]) -> None:
+    """Copy each source to its target as if all at once: one may lie in the memory of another's target."""
+    moves = [
+        (node, source, target)
+        for node, source, target in zip(nodes, sources, targets, strict=True)
+        if not _is_same(source, target, node.shape)
+    ]
+    while moves:
+        read = {source.buffer for _, source, _ in moves}
+        blocked = [move for move in moves if move[2].buffer in read]
+        for node, source, target in moves:
+            if target.buffer not in read:
+                lowering.copy(source, node.shape, target)
+        if len(blocked) == len(moves):
+            written = {target.buffer for _, _, target in moves}
+            node, source, target = blocked.pop(next(i for i, m in enumerate(moves) if m[1].buffer in written))
+            blocked.append((node, lowering.copy(source, node.shape, lowering.fresh(node)), target))
+        moves = blocked
+
+
+def _is_same(a: Access, b: Access, shape: Shape) -> bool:
+    is_alike = all(n == 1 or i == j for n, i, j in zip(shape, a.strides, b.strides, strict=True))
+    return is_alike and a[:2] == b[:2] and a.advance == b.advance
+
+
+def _own(lowering: Lowering, operand: Node, node: Compound) -> Access | None:
+    """The place of an operand, if the node's bodies may overwrite it."""
+    buffer = lowering.place(operand).buffer
+    if sum(lowering.place(arg).buffer is buffer for arg in node.args) > 1:
+        return None
+    place = lowering.reusable(operand, node)
+    return place if place is not None and place.is_contiguous(operand.shape) else None
+
+
+def _row(place: Access, level: int, node: Compound) -> Access:
+    """The row of the array at `place` that a turn of a scan reads or writes."""
+    (step, *strides), offset = place.strides, place.offset
+    if node.params["reverse"]:
+        step, offset = -step, offset + step * (node.params["length"] - 1)
+    advance = (*place.advance, *(0,) * (level - len(place.advance)), step) if step else place.advance
+    return Access(place.buffer, offset, tuple(strides), advance)
+
+
+def loop(lowering: Lowering, node: Compound) -> list[Access]:
+    (body,), count, level = node.bodies, node.states, lowering.level
+    state = [
+        _own(lowering, start, node)
+        or lowering.copy(lowering.place(start), start.shape, lowering.fresh(start))
+        for start in node.operands[:count]
+    ]
+    items = [_row(lowering.place(xs), level, node) for xs in node.operands[count:]]
+    ys = [lowering.fresh(y) for y in node.results[count:]]
+    rows = [(output, _row(y, level, node)) for output, y in zip(body.outputs[count:], ys, strict=True)]
+    is_counted = node.name == "scan"
+    with lowering.holding([], level + is_counted) as steps:
+        ends = lowering.block(body, [*state, *items], state, body.outputs[:count], rows, state)
+        _move(lowering, body.outputs[:count], ends, state)
+    lowering.steps.append(
+        Repeat(node.params["length"], level, steps) if is_counted else While(state[0], steps)
+    )
+    return [*state, *ys]
+
+
+def cond(lowering: Lowering, node: Compound) -> list[Access]:
+    owned = [place for operand in node.operands if (place := _own(lowering, operand, node)) is not None]
+    inputs, blocks, ends = [lowering.place(operand) for operand in node.operands], [], []
+    for body in node.bodies:
+        with lowering.holding([], lowering.level) as steps:
+            ends.append(lowering.block(body, inputs, owned, body.outputs))
+        blocks.append(steps)
+    # A result that a branch leaves in the memory of an operand stays there.
+    spare, places = {place.buffer for place in owned}, []
+    for result, *found in zip(node.results, *ends, strict=True):
+        kept = [p for p in found if p.buffer in spare and p.covers(result.shape)]
+        places.append(kept[0] if kept else lowering.fresh(result))
+        spare.discard(places[-1].buffer)
+    for steps, found in zip(blocks, ends, strict=True):
+        with lowering.holding(steps, lowering.level):
+            _move(lowering, node.results, found, places)
+    lowering.steps.append(Branch(lowering.place(node.args[0]), blocks[1], blocks[0]))
+    return places
+
+
+def callback(lowering: Lowering, node: Compound) -> list[Access]:
+    reads, writes = [*map(lowering.place, node.operands)], [*map(lowering.fresh, node.results)]
+    lowering.steps.append(Callback(node.params["routine"], [x.shape for x in node.operands], reads, writes))
+    return writes
+
+
+FLOWS = {"scan": loop, "while_loop": loop, "cond": cond, "callback": callback}

@@ -1,0 +1,132 @@
+"""The table of how each primitive is lowered.
+
+An elementwise primitive needs only its text, in scalars.py. One that is in neither table is left to the array
+module.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from adinterface_native.compile import elements, indices, writes
+from adinterface_native.compile.indices import Index
+from adinterface_native.compile.loops import Access
+from adinterface_native.compile.scalars import COMBINERS, can_combine, has_types, is_scalar_operation
+from adinterface_native.graph.nodes import Node
+
+if TYPE_CHECKING:
+    from adinterface_native.compile.lowering import Lowering
+
+
+class Read(enum.Enum):
+    """How a node reads an argument."""
+
+    MEMORY = "from memory, perhaps through views"
+    BROADCAST = "at its own index, broadcast"
+    ONCE = "each element once"
+    PIECE = "each element once, with each axis along one of its own"
+    SPREAD = "each element once, unless it is broadcast"
+    ROWS = "each element once for every element of a row"
+
+
+class Form(NamedTuple):
+    """How a node is lowered.
+
+    Attributes:
+        write: Adds the steps that put it in memory.
+        reads: For each argument. The last entry also serves the rest.
+        element: Computes an element inside a reader's loop, if the node can do without memory.
+        through: For a view, the index into its argument.
+        boxes: For a node made of pieces, into how many boxes it cuts a reader's loop.
+        serves: Whether this form can take a node, on the CPU or not. If not, the array module computes it.
+        selects: It reads a part of its first argument.
+        overwrites: It is its first argument with a part changed.
+        keeps_axes: For a view, whether each axis of its argument follows at most one of its own.
+    """
+
+    write: Callable[[Lowering, Node], Access]
+    reads: tuple[Read, ...] = (Read.MEMORY,)
+    element: Callable[[elements.Body, Node, Index], int] | None = None
+    through: Callable[[Node, Index, int], Index] | None = None
+    boxes: Callable[[Node], float] | None = None
+    serves: Callable[[Node, bool], bool] = lambda node, on_cpu: has_types(node)
+    selects: bool = False
+    overwrites: bool = False
+    keeps_axes: bool = True
+
+
+def _view(through: Callable[[Node, Index, int], Index]) -> Form:
+    return Form(writes.viewed, through=through, serves=lambda node, on_cpu: True)
+
+
+def _embedded_boxes(node: Node) -> float:
+    spans = [a if isinstance(a, range) else range(a, a + 1) for a in node.params["region"].axes]
+    if any(span.step != 1 for span in spans):
+        return math.inf
+    return math.prod(1 + (s.start > 0) + (s.stop < n) for s, n in zip(spans, node.shape, strict=True))
+
+
+def _adds(node: Node, on_cpu: bool) -> bool:
+    return has_types(node) and node.dtype.kind != "b"
+
+
+def _adds_in_order(node: Node, on_cpu: bool) -> bool:
+    return on_cpu and _adds(node, on_cpu)
+
+
+def _has_halves(node: Node, on_cpu: bool) -> bool:
+    return on_cpu and node.dtype.char in "fdFD"
+
+
+def _half(is_imaginary: bool) -> Form:
+    return Form(writes.computed, element=functools.partial(elements.half, is_imaginary), serves=_has_halves)
+
+
+EXTERNAL = Form(writes.external)
+SCALAR = Form(writes.computed, (Read.BROADCAST,), elements.operated)
+MERGED = Form(writes.merged)
+_SPLIT = _view(indices.reshaped)._replace(keeps_axes=False)
+_INTO_ROWS = Read.ONCE, Read.ONCE, Read.ROWS
+_UPDATE = Form(writes.updated, (Read.ONCE, Read.ONCE, Read.MEMORY), overwrites=True)
+
+FORMS: dict[str, Form] = {
+    "reshape": _view(indices.reshaped),
+    "slice": _view(indices.sliced)._replace(selects=True),
+    "permute_dims": _view(indices.permuted),
+    "flip": _view(indices.flipped),
+    "broadcast_to": _view(indices.spread),
+    "stop_gradient": _view(indices.spread),
+    "unfold": _view(indices.windows)._replace(keeps_axes=False),
+    "take": Form(writes.computed, (Read.MEMORY, Read.ROWS), elements.taken, selects=True),
+    "slice_at": Form(writes.computed, element=elements.sliced_at, selects=True),
+    "embed": Form(writes.embedded, (Read.PIECE,), elements.embedded, boxes=_embedded_boxes),
+    "concat": Form(writes.joined, (Read.PIECE,), elements.joined, boxes=lambda node: len(node.args)),
+    "update": _UPDATE,
+    "update_at": _UPDATE,
+    "put_rows": Form(
+        writes.rows_put, _INTO_ROWS, serves=lambda node, on_cpu: on_cpu and has_types(node), overwrites=True
+    ),
+    "add_rows": Form(writes.rows_added, _INTO_ROWS, serves=_adds_in_order, overwrites=True),
+    "scatter_add": Form(writes.scattered, (Read.ONCE, Read.ROWS), serves=_adds_in_order),
+    "fold": Form(writes.folded, (Read.ONCE,), serves=_adds),
+    "real": _half(False),
+    "imag": _half(True),
+    "complex": Form(writes.halves, (Read.SPREAD,), serves=_has_halves),
+    "matmul": Form(writes.multiplied, serves=lambda node, on_cpu: node.dtype.char in "fd"),
+    **dict.fromkeys(COMBINERS, Form(writes.reduced, (Read.ONCE,), serves=lambda node, _: can_combine(node))),
+}
+
+
+def form_of(node: Node, on_cpu: bool) -> Form:
+    """The form of a primitive's node."""
+    form = FORMS.get(node.name)
+    if form is None:
+        return SCALAR if is_scalar_operation(node) else EXTERNAL
+    if form.through is indices.reshaped:
+        groups = indices.splits(node.args[0].shape, node.shape)
+        return MERGED if groups is None else _SPLIT if any(len(group) > 1 for group in groups) else form
+    return form if form.serves(node, on_cpu) else EXTERNAL

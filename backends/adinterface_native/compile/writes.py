@@ -1,0 +1,182 @@
+"""How each kind of node is written to memory. Each function adds the steps, and gives the node's place."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from adinterface.extend import Region
+from adinterface_native.compile import indices
+from adinterface_native.compile.elements import Body, in_first_row
+from adinterface_native.compile.indices import Index
+from adinterface_native.compile.loops import Access, External, Loop, Product, Scatter, c_strides
+from adinterface_native.graph.nodes import Node, Shape
+
+if TYPE_CHECKING:
+    from adinterface_native.compile.lowering import Lowering
+
+
+def _in_region(place: Access, region: Region) -> Access:
+    rank = len(region.shape)
+    return indices.access(place, indices.within(region, indices.identity((0,) * rank), rank), rank)
+
+
+def _cleared(lowering: Lowering, node: Node) -> Access:
+    place = lowering.fresh(node)
+    lowering.loops(node.shape, lambda body, _: body.number(0, node.dtype), place)
+    return place
+
+
+def computed(lowering: Lowering, node: Node) -> Access:
+    place = lowering.fresh(node)
+    lowering.loops(node.shape, lambda body, index: body.computed(node, index), place)
+    return place
+
+
+def viewed(lowering: Lowering, node: Node) -> Access:
+    """A view, which needs no memory of its own if it reads all of a buffer in order."""
+    place = lowering.place_if_any(node)
+    if place is None:
+        return computed(lowering, node)
+    if place.buffer.size == node.size and place.is_contiguous(node.shape):
+        return place
+    return lowering.copy(place, node.shape, lowering.fresh(node))
+
+
+def merged(lowering: Lowering, node: Node) -> Access:
+    """A reshape that merges axes, which are affine again in contiguous memory."""
+    (x,) = node.args
+    place = lowering.place(x)
+    if not place.is_contiguous(x.shape):
+        place = lowering.copy(place, x.shape, lowering.fresh(x))
+    return place._replace(strides=c_strides(node.shape))
+
+
+def reduced(lowering: Lowering, node: Node) -> Access:
+    (x,), place = node.args, lowering.fresh(node)
+    strides = tuple(
+        0 if size == 1 else stride for size, stride in zip(node.shape, place.strides, strict=True)
+    )
+    lowering.loops(x.shape, lambda body, i: body.value(x, i), place._replace(strides=strides), node.name)
+    return place
+
+
+def joined(lowering: Lowering, node: Node) -> Access:
+    axis, place = node.params["axis"], lowering.fresh(node)
+    edges = itertools.pairwise([0, *itertools.accumulate(part.shape[axis] for part in node.args)])
+    for part, edge in zip(node.args, edges, strict=True):
+        lowering.store(part, _in_region(place, Region.along(node.shape, axis, range(*edge))))
+    return place
+
+
+def embedded(lowering: Lowering, node: Node) -> Access:
+    place = _cleared(lowering, node)
+    lowering.store(node.args[0], _in_region(place, node.params["region"]))
+    return place
+
+
+def halves(lowering: Lowering, node: Node) -> Access:
+    def element(part: Node, body: Body, index: Index) -> int:
+        return body.value(part, indices.broadcast(index, part.shape, body.rank))
+
+    place = lowering.fresh(node)
+    for is_imaginary, part in zip((False, True), node.args, strict=True):
+        lowering.loops(node.shape, functools.partial(element, part), place.half(is_imaginary))
+    return place
+
+
+def folded(lowering: Lowering, node: Node) -> Access:
+    """Add the windows back, one offset at a time, so that no loop writes an element twice."""
+    (columns,), count = node.args, len(node.params["stride"])
+    lead = len(node.shape) - count
+    shape = columns.shape[:lead] + columns.shape[lead + count :]
+    rank, place = len(shape), _cleared(lowering, node)
+    for offsets in np.ndindex(columns.shape[lead : lead + count]):
+        own = indices.identity((0,) * rank)
+        index = (*own[:lead], *(indices.combined(offset, (), rank) for offset in offsets), *own[lead:])
+        write = indices.access(place, indices.windows(node, index, rank), rank)
+        body = Body(lowering, shape)
+        total = body.emit("add", node.dtype, (body.load(write), body.value(columns, index)))
+        lowering.steps.append(Loop(shape, body.ending_with(total), list(body.reads), write).normalised())
+    return place
+
+
+def _scatter(mode: Literal["add", "put"], lowering: Lowering, node: Node, place: Access) -> Loop:
+    rows, targets = node.args[-2:]
+    body, index = Body(lowering, rows.shape), indices.identity((0,) * len(rows.shape))
+    scatter = Scatter(body.bounded(targets, index[:1], 0, node.shape[0] - 1), place.strides[0], mode)
+    statements = body.ending_with(body.value(rows, index))
+    return Loop(
+        rows.shape, statements, list(body.reads), in_first_row(place, index, body.rank), None, scatter
+    )
+
+
+def scattered(lowering: Lowering, node: Node) -> Access:
+    place = _cleared(lowering, node)
+    lowering.steps.append(_scatter("add", lowering, node, place).normalised())
+    return place
+
+
+def _update(lowering: Lowering, node: Node, place: Access) -> Loop:
+    part, write = node.args[1], _in_region(place, node.params["region"])
+    body = Body(lowering, part.shape)
+    scatter = Scatter(body.shift(node, place), 1, "move") if len(node.args) > 2 else None
+    statements = body.ending_with(body.value(part, indices.identity((0,) * body.rank)))
+    return Loop(part.shape, statements, list(body.reads), write, None, scatter)
+
+
+def _overwritten(write: Callable[[Lowering, Node, Access], Loop], lowering: Lowering, node: Node) -> Access:
+    """A write into part of the first argument, in that argument's memory if nothing else will read it."""
+    place = lowering.reusable(node.args[0], node)
+    if place is None:
+        lowering.store(node.args[0], place := lowering.fresh(node))
+    loop = write(lowering, node, place).normalised()
+    # What the write would spoil before it is read goes through memory of its own.
+    for count in range(2, len(node.args) + 1):
+        if loop.can_overwrite(place.buffer):
+            break
+        with lowering.set_aside(node.args[1:count]):
+            loop = write(lowering, node, place).normalised()
+    lowering.steps.append(loop)
+    return place
+
+
+updated = functools.partial(_overwritten, _update)
+rows_added = functools.partial(_overwritten, functools.partial(_scatter, "add"))
+rows_put = functools.partial(_overwritten, functools.partial(_scatter, "put"))
+
+
+def external(lowering: Lowering, node: Node) -> Access:
+    reads, place = [lowering.place(arg) for arg in node.args], lowering.fresh(node)
+    shapes = [arg.shape for arg in node.args]
+    lowering.steps.append(External(node.primitive, node.params, shapes, node.shape, reads, place))
+    return place
+
+
+def multiplied(lowering: Lowering, node: Node) -> Access:
+    batch, (rows, inner), columns = node.shape[:-2], node.args[0].shape[-2:], node.shape[-1]
+    reads, place = [_matrices(lowering, arg, batch) for arg in node.args], lowering.fresh(node)
+    lowering.steps.append(Product(batch, rows, inner, columns, reads, place))
+    return place
+
+
+def _matrices(lowering: Lowering, node: Node, batch: Shape) -> Access:
+    """An operand of a product, copied first if BLAS could not read it in place."""
+    read = lowering.place(node)
+    if leading_dimension(node.shape[-2:], read.strides[-2:]) is None:
+        read = lowering.copy(read, node.shape, lowering.fresh(node))
+    own = [0 if size == 1 else stride for size, stride in zip(node.shape[:-2], read.strides, strict=False)]
+    return read._replace(strides=(*[0] * (len(batch) - len(own)), *own, *read.strides[-2:]))
+
+
+def leading_dimension(shape: Sequence[int], strides: Sequence[int]) -> tuple[bool, int] | None:
+    """`(transposed, leading dimension)` of a matrix for a row-major BLAS, if it has such a form."""
+    for transposed, step in (False, 1), (True, -1):
+        (rows, columns), (down, across) = shape[::step], strides[::step]
+        if (across == 1 or columns == 1) and (down >= columns or rows == 1):
+            return transposed, down if rows > 1 else columns
+    return None

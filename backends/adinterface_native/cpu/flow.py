@@ -1,0 +1,135 @@
+"""A loop or a branch as one C function. Small steps stand in its text, and tables run the rest."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Container, Sequence
+from typing import TYPE_CHECKING
+
+from adinterface_native.compile.loops import (
+    Access,
+    Branch,
+    Buffer,
+    External,
+    Flow,
+    Loop,
+    Repeat,
+    Step,
+    While,
+    accesses,
+    all_steps,
+    written,
+)
+from adinterface_native.compile.scalars import TYPES
+from adinterface_native.cpu import small_matrices, source
+
+if TYPE_CHECKING:
+    from adinterface_native.cpu.tables import Tables, Word
+
+# A loop of at most this much work stands in the text, unless there are more than so many: a call through a
+# table costs a few nanoseconds, and each step in the text a few milliseconds of compilation.
+_INLINED_WORK = 1024
+_INLINED_STEPS = 400
+# A buffer of at most this many elements is a variable of the function, which may stay in registers.
+_LOCAL_SIZE = 64
+
+
+def _is_small(step: Step) -> bool:
+    if type(step) is Loop:
+        return source.work(step) <= _INLINED_WORK
+    return type(step) is External and small_matrices.is_tiny(step)
+
+
+class FlowKernel:
+    """The function for a step that holds others, given the buffers that it `shares` with the rest.
+
+    Attributes:
+        text: The function's body. Addresses, counts and tables are arguments, so that it recurs.
+        args: Those arguments.
+    """
+
+    def __init__(self, flow: Flow, tables: Tables, shares: Container[Buffer]) -> None:
+        self._tables = tables
+        self.args: list[Word] = []
+        self._head: list[str] = ["struct call *const call = CALL(bases);"]
+        self._tail: list[str] = []
+        self._names: dict[Buffer, str] = {}
+        steps = list(all_steps([flow]))
+        small = {step for step in steps if _is_small(step)}
+        self._inlined = small if len(small) <= _INLINED_STEPS else set()
+        in_tables = [step for step in steps if not isinstance(step, Flow) and step not in self._inlined]
+        self._in_memory = {access.buffer for step in in_tables for access in accesses(step)}
+        self._shares, self._written = shares, written(steps[:1])
+        lines = self._flow(flow, 0)
+        self.text = "\n".join([*self._head, *lines, *self._tail])
+
+    def _argument(self, word: Word) -> str:
+        self.args.append(word)
+        return f"args[{len(self.args) - 1}]"
+
+    def _start(self, buffer: Buffer) -> str:
+        array, offset = self._tables.start(buffer)
+        return f"bases[{self._argument(array)}] + {self._argument(offset)}"
+
+    def _name(self, access: Access) -> str:
+        """The variable that points to a buffer."""
+        buffer, kind = access.buffer, TYPES[access.scalar_dtype]
+        if buffer not in self._names:
+            name = self._names[buffer] = f"b{len(self._names)}"
+            if buffer.size > _LOCAL_SIZE or buffer in self._in_memory:
+                self._head.append(f"{kind} *const {name} = (void *)({self._start(buffer)});")
+                return name
+            self._head.append(f"{kind} {name}[{buffer.nbytes // access.scalar_dtype.itemsize}];")
+            if buffer.role != "scratch" or buffer in self._shares:
+                start = self._start(buffer)
+                self._head.append(f"__builtin_memcpy({name}, {start}, sizeof {name});")
+                if buffer in self._written:
+                    self._tail.append(f"__builtin_memcpy({start}, {name}, sizeof {name});")
+        return self._names[buffer]
+
+    def _pointer(self, access: Access) -> str:
+        return f"({self._name(access)} + {access.offset}{_advanced(access.advance)})"
+
+    def _flow(self, step: Flow, level: int) -> list[str]:
+        if type(step) is Branch:
+            taken, otherwise = self._block(step.steps, level), self._block(step.otherwise, level)
+            return [f"if (*{self._pointer(step.test)}) {{", *taken, "} else {", *otherwise, "}"]
+        if type(step) is While:
+            head = f"while (*{self._pointer(step.test)}) {{"
+        else:
+            assert type(step) is Repeat
+            turn, level = f"t{level}", level + 1
+            head = f"for (word {turn} = 0; {turn} < {self._argument(step.count)}; {turn}++) {{"
+        work = 1 + sum(source.work(inner) for inner in all_steps(step.steps) if type(inner) is Loop)
+        check = f"if (MUST_STOP(call, {min(work, _INLINED_WORK * 16)})) return;"
+        return [head, check, *self._block(step.steps, level), "}"]
+
+    def _block(self, steps: Sequence[Step], level: int) -> list[str]:
+        lines = []
+        for in_text, group in itertools.groupby(steps, lambda s: s in self._inlined or isinstance(s, Flow)):
+            if not in_text:
+                lines += self._table(list(group), level)
+                continue
+            for step in group:
+                if isinstance(step, Flow):
+                    lines += self._flow(step, level)
+                elif isinstance(step, Loop):
+                    lines.append(self._tables.unit.call(step, self._pointer))
+                else:
+                    assert isinstance(step, External)
+                    lines += small_matrices.inlined(step, self._pointer, self._argument)
+        return lines
+
+    def _table(self, steps: Sequence[Step], level: int) -> list[str]:
+        """Run steps through the runtime, once the addresses that advance are set for this turn."""
+        table, moving = self._tables.table(steps)
+        lines = [f"((word *)bases[{self._tables.TURNS}])[{i}] = t{i};" for i in range(level)]
+        lines += [
+            f"((char **)bases)[{self._argument(slot)}] = bases[{self._argument(array)}]{_advanced(advance)};"
+            for (array, advance), slot in moving.items()
+        ]
+        return [*lines, f"if (call->rows(call, (const word *){self._argument(table)})) return;"]
+
+
+def _advanced(advance: Sequence[int]) -> str:
+    return "".join(f" + t{level} * {stride}LL" for level, stride in enumerate(advance) if stride)

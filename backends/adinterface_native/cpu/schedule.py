@@ -1,0 +1,54 @@
+"""How the CPU runs a step: the order of a loop's axes, and the chunks that threads share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from adinterface.extend import PRIMITIVES
+from adinterface_native.compile.loops import External, Loop, Product, Step, split_reduction
+from adinterface_native.cpu import source
+from adinterface_native.cpu.runtime import blas
+
+# Threads share a loop of more operations than this, in chunks of about half as many.
+_SHARED_WORK = 400_000
+_MAX_CHUNKS = 32
+# OpenBLAS uses threads of its own for a product of more multiplications than this.
+_THREADED_BY_BLAS = 2**18
+
+
+def _chunks(work: int) -> int:
+    return 1 if work < _SHARED_WORK else min(2 * work // _SHARED_WORK, _MAX_CHUNKS)
+
+
+def scheduled(step: Step) -> Iterator[Step]:
+    """A loop in nesting order, a large reduction cut so that threads can share it, and so on."""
+    if isinstance(step, Product) and (blas(step.write.buffer.dtype) is None or _is_huge(step)):
+        shapes = [(*step.batch, step.rows, step.inner), (*step.batch, step.inner, step.columns)]
+        shape = (*step.batch, step.rows, step.columns)
+        yield External(PRIMITIVES["matmul"], {}, shapes, shape, step.reads, step.write)
+    elif isinstance(step, Loop):
+        loop = source.ordered(step)
+        longest = max((loop.extents[axis] for axis in loop.reduced), default=0) // 16
+        pieces = min(_chunks(source.work(loop)), longest) if longest and not source.is_divisible(loop) else 1
+        yield from map(source.ordered, split_reduction(loop, pieces)) if pieces > 1 else [loop]
+    else:
+        yield step
+
+
+def _is_huge(product: Product) -> bool:
+    """Whether a size would overflow a BLAS with 32-bit integers."""
+    return (
+        max(product.rows, product.inner, product.columns, *(max(r.strides[-2:]) for r in product.reads))
+        >= 2**31
+    )
+
+
+def sharing(loop: Loop) -> int:
+    return min(_chunks(source.work(loop)), loop.extents[0]) if source.is_divisible(loop) else 1
+
+
+def product_sharing(product: Product) -> tuple[int, int]:
+    """The number of matrices, and of chunks."""
+    count, each = math.prod(product.batch), product.rows * product.inner * product.columns
+    return count, 1 if each > _THREADED_BY_BLAS else min(_chunks(count * each // 2), count)

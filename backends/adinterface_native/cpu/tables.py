@@ -1,0 +1,153 @@
+"""Steps as tables for the C runtime. A row is a function, an extent, its chunks, its work and arguments."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from adinterface_native.compile.loops import (
+    Access,
+    Buffer,
+    Callback,
+    External,
+    Flow,
+    Loop,
+    Plan,
+    Product,
+    Repeat,
+    Step,
+    all_steps,
+)
+from adinterface_native.compile.memory import touched
+from adinterface_native.compile.writes import leading_dimension
+from adinterface_native.cpu import externals, prelude, schedule, small_matrices, source
+from adinterface_native.cpu.flow import FlowKernel
+from adinterface_native.cpu.runtime import address, blas, runtime
+from adinterface_native.cpu.toolchain import build
+from adinterface_native.graph.nodes import Shape
+
+Table: TypeAlias = list[list["Word"]]
+Word: TypeAlias = int | str | Table
+"""A number, the name of a generated function or a table. The last two become their addresses."""
+
+# A program with more distinct kernels than this is optimised less, to keep compilation short.
+_MANY_KERNELS = 300
+
+
+class Tables:
+    """The code and tables of a plan whose memory is planned.
+
+    A call works on one tuple of arrays: the scratch memory, the turn of each loop, the constants, the inputs
+    and the outputs. The runtime holds their addresses, and then those that advance with a loop.
+
+    Attributes:
+        main: The address of the outermost table.
+        levels: How many turns there are.
+    """
+
+    TURNS = 1
+
+    def __init__(self, plan: Plan, inputs: int) -> None:
+        first = 2 + len(plan.constants)
+        self._first = {"constant": 2, "input": first, "output": first + inputs}
+        self.arrays = self.addresses = first + inputs + len(plan.outputs)
+        steps = list(all_steps(plan.steps))
+        self.levels = max((step.level + 1 for step in steps if type(step) is Repeat), default=0)
+        self.unit = source.Unit([step for step in steps if type(step) is Loop])
+        self._shared: set[Buffer] = set()
+        if any(isinstance(step, Flow) for step in plan.steps):
+            counts = Counter(buffer for step in plan.steps for buffer in set(touched(step)))
+            self._shared = {buffer for buffer, count in counts.items() if count > 1}
+        self._moving: dict[tuple[int, Shape], int] = {}
+        self._kept: list[Any] = []
+        table, self._functions = self.table(plan.steps)[0], dict[str, int]()
+        if self.unit.names:
+            level = "-O2" if len(self.unit.names) <= _MANY_KERNELS else "-O1"
+            options = [level, "-fno-strict-aliasing", *prelude.libraries()]
+            self._kept.append(library := build(source.translation_unit(self.unit), options))
+            self._functions = {name: address(library[name]) for name in self.unit.names}
+        self.main = self._resolved(table)
+        del self.unit, self._shared
+
+    def _resolved(self, word: Word) -> int:
+        if isinstance(word, str):
+            return self._functions[word]
+        if not isinstance(word, list):
+            return word
+        words = [w if type(w) is int else self._resolved(w) for row in word for w in row]
+        self._kept.append(np.array([1 + len(words), *words], np.int64))
+        return int(self._kept[-1].ctypes.data)
+
+    def table(self, steps: Sequence[Step]) -> tuple[Table, dict[tuple[int, Shape], int]]:
+        """A table, and for each array and advance in bytes that it needs, the number of that address."""
+        around, self._moving = self._moving, {}
+        table = [self._row(step) for step in steps]
+        moving, self._moving = self._moving, around
+        self.addresses = max(self.addresses, self.arrays + len(moving))
+        return table, moving
+
+    def start(self, buffer: Buffer) -> tuple[int, int]:
+        """The number of an array in a call's tuple, and an offset in bytes."""
+        return (0, buffer.place) if buffer.role == "scratch" else (self._first[buffer.role] + buffer.place, 0)
+
+    def _pointer(self, access: Access) -> tuple[int, int]:
+        """The number of an address, and an offset in bytes."""
+        (number, offset), size = self.start(access.buffer), access.scalar_dtype.itemsize
+        if access.advance:
+            key = number, tuple(stride * size for stride in access.advance)
+            number = self._moving.setdefault(key, self.arrays + len(self._moving))
+        return number, offset + access.offset * size
+
+    def _row(self, step: Step) -> list[Word]:
+        head: Sequence[Word]
+        args: Sequence[Word]
+        if isinstance(step, Loop):
+            chunks = schedule.sharing(step)
+            name, sizes = self.unit.kernel(step, chunks > 1)
+            head = name, step.extents[0] if step.extents else 1, chunks, source.work(step)
+            args = [*(word for access in (step.write, *step.reads) for word in self._pointer(access)), *sizes]
+        elif isinstance(step, Product):
+            work = math.prod(step.batch) * step.rows * step.inner * step.columns
+            function = address(runtime()[f"product_{step.write.buffer.dtype.name}"])
+            head, args = (function, *schedule.product_sharing(step), work), self._product(step)
+        elif isinstance(step, Flow):
+            kernel = FlowKernel(step, self, self._shared)
+            head, args = (self.unit.function(kernel.text), 1, 1, 0), kernel.args
+        elif isinstance(step, External) and (found := small_matrices.table_row(step, self._pointer)):
+            head, args = found
+        else:
+            assert isinstance(step, External | Callback)
+            self._kept.append(call := externals.python_call(step, self._viewer))
+            head, args = (address(runtime().call_python), 1, 1, 0), [id(call)]
+        return [*head, len(args), *args]
+
+    def _product(self, step: Product) -> list[int]:
+        a, b = step.reads
+        return [
+            *(word for access in (a, b, step.write) for word in self._pointer(access)),
+            *(blas(step.write.buffer.dtype) or ()),
+            *(step.rows, step.inner, step.columns),
+            *map(int, leading_dimension((step.rows, step.inner), a.strides[-2:]) or ()),
+            *map(int, leading_dimension((step.inner, step.columns), b.strides[-2:]) or ()),
+            len(step.batch),
+            *(word for axis in zip(step.batch, a.strides, b.strides, strict=False) for word in axis),
+        ]
+
+    def _viewer(self, access: Access, shape: Shape) -> externals.Viewer:
+        dtype, (number, start), turns = access.buffer.dtype, self.start(access.buffer), self.TURNS
+        offset = start + access.offset * dtype.itemsize
+        strides, advance = (tuple(step * dtype.itemsize for step in steps) for steps in access[2:])
+        if 0 in shape:
+            return lambda arrays: np.empty(shape, dtype)
+        if not advance:
+            return lambda arrays: np.ndarray(shape, dtype, arrays[number], offset, strides)
+
+        def view(arrays: externals.Arrays) -> Any:
+            moved = sum(map(int.__mul__, advance, arrays[turns].tolist()))
+            return np.ndarray(shape, dtype, arrays[number], offset + moved, strides)
+
+        return view
