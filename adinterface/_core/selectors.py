@@ -254,7 +254,9 @@ def _first_resolved(selector: Selector, found: str) -> Backend:
     try:
         engine: Any = selector.load()
     except (ImportError, OSError) as error:
-        remedy = f"\nInstall it with: {selector.install}" if selector.install else ""
+        is_ours = getattr(error, "name", None) == "array_api_compat"
+        install = "pip install array-api-compat" if is_ours else selector.install
+        remedy = f"\nInstall it with: {install}" if install else ""
         raise BackendUnavailableError(f"{selector!r} cannot run: {error}.{remedy}") from error
     device = engine.choose_device(selector, found)
     loaded = _instance(engine, selector, device)

@@ -73,3 +73,11 @@ def test_a_missing_gpu_is_never_swapped_for_the_cpu(name):
     assert not selector.is_available()
     with pytest.raises(ad.BackendUnavailableError):
         ad.gradient(lambda x: x * x, selector, 1.0)
+
+
+def test_a_missing_dependency_of_ours_is_not_blamed_on_the_framework():
+    class WithoutIt(ad.AutoTorch):
+        def load(self):
+            raise ModuleNotFoundError("No module named 'array_api_compat'", name="array_api_compat")
+
+    assert WithoutIt().why_unavailable().endswith("pip install array-api-compat")

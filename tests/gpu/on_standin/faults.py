@@ -167,6 +167,7 @@ def test_text_that_only_a_cpu_compiler_takes_is_found(monkeypatch):
     [
         "cupy.errstate",
         "cupy.unstack",
+        "cupy.cumulative_prod",
         "cupy.maximum.reduce",
         "x.flags.writeable",
         "x.__array_namespace__",

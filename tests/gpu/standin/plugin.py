@@ -10,6 +10,9 @@ import scipy.special
 
 from gpu.standin import array, functions, kernels, machine, wheel
 
+# The installed wheel has these, and CuPy 14.0 does not.
+_AFTER_THE_FLOOR = {"cumulative_prod", "cumulative_sum"}
+
 
 class _Module(types.ModuleType):
     """A module with those names of `source` that the real one has too."""
@@ -26,7 +29,7 @@ class _Module(types.ModuleType):
 
     def __getattr__(self, name):
         path = f"{self.__name__}.{name}"
-        if name.startswith("_") or not wheel.has(path):
+        if name.startswith("_") or name in _AFTER_THE_FLOOR or not wheel.has(path):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         value = getattr(self._source, name)
         if isinstance(wheel.find(path), wheel.find("cupy.ufunc")):
