@@ -16,7 +16,7 @@ from adinterface._libraries.conversion import (
 )
 from adinterface._libraries.cupy import CUPY
 from adinterface._libraries.jax import JAX
-from adinterface._libraries.numpy import NUMPY, Library, library_named
+from adinterface._libraries.numpy import NUMPY, Library, canonical, library_named
 from adinterface._libraries.specs import Array, DType, Shape, Spec, complex_dtype, is_inexact, real_dtype
 from adinterface._libraries.torch import TORCH
 
@@ -36,6 +36,7 @@ __all__ = [
     "Like",
     "Shape",
     "Spec",
+    "canonical",
     "complex_dtype",
     "convert",
     "is_inexact",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._libraries.numpy import Library
+from adinterface._libraries.numpy import Library, canonical
 from adinterface._libraries.specs import Array, DType
 
 
@@ -15,6 +15,8 @@ class _Jax(Library):
     name = "jax"
     classes = ("jax", "Array"), ("jax.core", "Tracer")
     mutable = False
+    form_attributes = "aval", "sharding"  # The abstract value also says whether the dtype is weak.
+    placement_attribute = "sharding"
 
     def dtype(self, array: Array) -> DType:
         dtype = array.dtype
@@ -51,7 +53,7 @@ class _Jax(Library):
             placement = None  # An uncommitted array can meet arrays on any device.
         with jax.enable_x64(True):
             # On the CPU, JAX may keep reading the memory it is given.
-            return jax.device_put(np.array(array), placement)
+            return jax.device_put(np.array(canonical(array)), placement)
 
     def from_dlpack(self, array: Array) -> Array:
         with self.module.enable_x64(True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,12 @@ class Library:
 
     classes: tuple[tuple[str, str], ...] = ()
     """The module and the name of each class of its arrays."""
+
+    form_attributes: tuple[str, ...] = ("shape", "dtype", "device")
+    """The attributes in which two arrays must agree for one compiled program to serve both."""
+
+    placement_attribute: str | None = None
+    """For immutable arrays, which a compiled program can hand on as they are: what holds `placement`."""
 
     def __init__(self) -> None:
         BY_NAME[self.name] = self
@@ -54,6 +60,10 @@ class Library:
     def is_transformed(self, array: Array) -> bool:
         """Whether an array is the tracer of a running transformation, unlike a tensor that is a parameter."""
         return self.is_tracer(array)
+
+    def disguise_test(self) -> Callable[[Array], bool] | None:
+        """The quickest `is_transformed`, if a tracer may have the type of an ordinary array."""
+        return None
 
     def is_writable(self, array: Array) -> bool:
         return bool(array.flags.writeable)
@@ -114,3 +124,13 @@ def library_named(name: str) -> Library:
 
 
 NUMPY = Library()
+NUMPY.form_attributes = "shape", "dtype"
+
+
+def canonical(array: Array) -> Array:
+    """A NumPy array as other code reads memory: in the machine's byte order, with each true stored as 1."""
+    if not array.dtype.isnative:
+        return array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
+        return np.asarray(array.view(np.uint8) != 0)
+    return array

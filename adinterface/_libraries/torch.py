@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from adinterface._core.errors import StructureError
-from adinterface._libraries.numpy import Library
+from adinterface._libraries.numpy import Library, canonical
 from adinterface._libraries.specs import Array, DType
 
 
@@ -48,6 +48,10 @@ class _Torch(Library):
     def is_transformed(self, array: Array) -> bool:
         return bool(self.module._C._functorch.is_functorch_wrapped_tensor(array))
 
+    def disguise_test(self) -> Callable[[Array], bool]:
+        test: Callable[[Array], bool] = self.module._C._functorch.is_functorch_wrapped_tensor
+        return test
+
     def is_writable(self, array: Array) -> bool:
         return all(stride or size <= 1 for stride, size in zip(array.stride(), array.shape, strict=True))
 
@@ -63,6 +67,7 @@ class _Torch(Library):
         torch = self.module
         if array.dtype.kind == "V":
             return torch.from_numpy(array.astype(np.float32)).to(placement, getattr(torch, array.dtype.name))
+        array = canonical(array)
         if not (array.flags.carray and min(array.strides, default=0) >= 0):
             array = np.array(array, order="C")
         return self.move(torch.from_numpy(array), placement)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from adinterface._structure.nodes import DICT, LIST, TUPLE
@@ -12,9 +12,9 @@ from adinterface._structure.walk import Skeleton
 class Source:
     """The body of a function. Keys, names and values of the user's enter it only through `constant`."""
 
-    def __init__(self) -> None:
+    def __init__(self, names: Mapping[str, object] | None = None) -> None:
         self.lines: list[str] = []
-        self._constants: dict[str, Any] = {}
+        self._constants: dict[str, Any] = dict(names or {})
         self._variables = 0
 
     def constant(self, value: object) -> str:

@@ -9,15 +9,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from adinterface._libraries import JAX, NUMPY, TORCH, library_of
+from adinterface._libraries import NUMPY, library_of
 from adinterface._prepare.codegen import Source, listed
-from adinterface._prepare.signature import Signature, is_value
+from adinterface._prepare.signature import Signature, is_value, repeated_axes
 from adinterface._structure.keys import value_key
 from adinterface._structure.nodes import DICT, LIST, TUPLE, Instance, Node
 from adinterface._structure.walk import Skeleton
 
 Guard: TypeAlias = Callable[[Sequence[Any], bool], tuple[list[Any], list[tuple[Node, Any]]] | None]
-"""`guard(args, exact)` is `(inputs, modules)`, or `None` for a misfit. Unless `exact`, any float fits."""
+"""`guard(args, exact)` is `(the inputs and then the generators, modules)`, or `None` for a misfit.
+
+Unless `exact`, any float fits.
+"""
 
 
 def make_guard(signature: Signature, inputs: Sequence[int]) -> Guard:
@@ -34,9 +37,8 @@ class _Writer(Source):
         self._modules: list[str] = []
         self._open(signature.skeleton, signature.args, "args")
         self._require_untied()
-        self.lines.append(
-            f"return {listed([self._leaves[place] for place in inputs])}, {listed(self._modules)}"
-        )
+        found = [self._leaves[place] for place in (*inputs, *signature.generators)]
+        self.lines.append(f"return {listed(found)}, {listed(self._modules)}")
         # A wrong length raises, and so may the == of static data.
         self.lines = ["try:", *(f"    {line}" for line in self.lines), "except Exception:", "    return None"]
         self.guard: Guard = self.function("guard", "args, exact")
@@ -83,6 +85,8 @@ class _Writer(Source):
             self._refuse(f"{name} is not {self._leaves[self._signature.ties[place]]}")
         elif place in self._opaque:
             self._refuse(f"{other_type} or {self.constant(is_value)}({name})")
+        elif place in self._signature.generators:
+            self._refuse(other_type)
         elif place in self._inputs:
             self._input(leaf, name, other_type)
         elif place in self._floats:
@@ -96,21 +100,19 @@ class _Writer(Source):
             self._leaves[-1] = f"float({name})" if type(leaf) is int else name
             return
         misfits, library = [other_type], library_of(leaf)
-        if library is JAX:
-            # The abstract value holds the shape, the dtype and whether that is weak.
-            parts = "aval", "sharding"
-            misfits += [f"not {self.equals(f'{name}.{part}', getattr(leaf, part))}" for part in parts]
-        elif library is not None and not isinstance(leaf, np.generic):
-            dtype = self.constant(leaf.dtype)
-            misfits += [
-                f"{name}.shape != {self.constant(leaf.shape)}",
-                f"({name}.dtype is not {dtype} and {name}.dtype != {dtype})",
-            ]
-            if library is not NUMPY:
-                misfits.append(f"{name}.device != {self.constant(leaf.device)}")
-            if library is TORCH:  # A tracer of torch.func has the type of an ordinary tensor.
-                is_wrapped = self.constant(TORCH.module._C._functorch.is_functorch_wrapped_tensor)
-                misfits.append(f"{is_wrapped}({name})")
+        if library is not None and not isinstance(leaf, np.generic):
+            for part in library.form_attributes:
+                found, wanted = f"{name}.{part}", getattr(leaf, part)
+                is_shared = wanted is getattr(leaf, part)
+                misfits.append(
+                    f"not {self.equals(found, wanted)}"
+                    if is_shared
+                    else f"{found} != {self.constant(wanted)}"
+                )
+            if (is_disguised := library.disguise_test()) is not None:
+                misfits.append(f"{self.constant(is_disguised)}({name})")
+        if len(self._leaves) - 1 in self._signature.broadcast:
+            misfits.append(f"{self.constant(repeated_axes)}({name}) != {repeated_axes(leaf)}")
         self._refuse(" or ".join(misfits))
 
     def _differs(self, leaf: Any, name: str) -> str:
@@ -127,7 +129,7 @@ class _Writer(Source):
             alike = collections.defaultdict(list)
             for place in group.values():
                 leaf = self._signature.leaves[place]
-                if library_of(leaf) is not JAX:
+                if (library_of(leaf) or NUMPY).mutable:
                     alike[type(leaf), leaf.shape, leaf.dtype].append(self._leaves[place])
             for names in alike.values():
                 if len(names) == 2:

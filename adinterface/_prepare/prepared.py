@@ -1,37 +1,30 @@
-"""`prepare`, and the cache of programs behind a prepared operator."""
+"""`prepare`, and the cache of routes behind a prepared operator."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-import threading
-from collections.abc import Callable, Sequence
+import collections
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Never
 
-from adinterface._call import arguments
 from adinterface._call.results import FORMS
-from adinterface._call.styles import choose_style
-from adinterface._core.backend import Backend
-from adinterface._core.errors import NotConcreteError, StructureError, user_line_of, warn_slow
-from adinterface._core.scope import current, kind_of
-from adinterface._core.selectors import SecondOrder, Selector, check_arguments, resolve
-from adinterface._libraries import Like, library_of
-from adinterface._operators.reverse import gradient, pullback, value_and_gradient, value_and_pullback, vjp
-from adinterface._prepare.direct import DirectGradient, direct_gradient
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import current
+from adinterface._core.selectors import Selector, check_arguments
 from adinterface._prepare.matching import Guard, make_guard
-from adinterface._prepare.program import FAILED_CHECK, ChangedConstantError, Program
+from adinterface._prepare.names import Names
+from adinterface._prepare.program import Miss
+from adinterface._prepare.routes import Route, choose_route
 from adinterface._prepare.signature import Signature
-from adinterface._prepare.snapshot import Snapshot
-from adinterface._prepare.transcript import Transcribing
+from adinterface._prepare.task import Task
 from adinterface._structure.keys import value_key
-from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._structure.walk import register_node
 
 _CACHE_SIZE = 32
-_WITHOUT_VALUES = "write a branch or a mask with np.where, and close over a constant that never changes"
+# A name that toggles finds its old programs, but one that is bound to ever new arrays keeps few alive.
+_KEPT_BINDINGS = 3
+_MANY_REBINDINGS = 16
 _NOT_GIVEN: Any = object()
-_ONE_PULLBACK = gradient, value_and_gradient, pullback, value_and_pullback
 
 
 @dataclass(frozen=True)
@@ -54,17 +47,15 @@ class _Entry:
     """How to serve one signature. `fixed` has the key of each float and value that is fixed, by place."""
 
     guard: Guard
-    run: Callable[..., Any] | None
-    reason: str | None
+    route: Route
     fixed: dict[int, Any]
-    direct: DirectGradient | None = None
+
+    def is_current(self) -> bool:
+        return self.route.names is None or self.route.names.unchanged()
 
     def changed(self, signature: Signature, places: Sequence[int]) -> list[int]:
         """Those of `places` where a signature has another leaf than the one that is fixed here."""
         return [p for p in places if p in self.fixed and self.fixed[p] != value_key(signature.leaves[p])]
-
-
-_BYPASS = _Entry(lambda args, exact: None, None, "it has only been called inside another transformation", {})
 
 
 class Prepared:
@@ -77,6 +68,7 @@ class Prepared:
         backend: Selector,
         has_aux: bool,
         name: str | None = None,
+        own: int = 0,
     ) -> None:
         if not any(op is known for known in FORMS):
             raise StructureError(
@@ -84,209 +76,134 @@ class Prepared:
                 "The order is prepare(op, f, backend, x, *constants)."
             )
         check_arguments(f, backend)
-        self._op, self._f, self._selector, self._has_aux = op, f, backend, has_aux
-        self._name = name or f"The prepared {op.__name__}"
-        self._form = FORMS[op]
-        self._varying = 1 + self._form.tangents
+        self._f = f  # For a prepared function that names this one, and so follows what f names.
+        self._task = Task(op, f, backend, has_aux, name or f"The prepared {op.__name__}", own)
         self._entries: list[_Entry] = []
-        self._latest = _BYPASS
-        self._preparations = 0
+        self._latest = _Entry(lambda args, exact: None, Route(self._task, None), {})
+        self._reason: str | None = "it has not been called yet, or only inside another transformation"
         # The floats that have changed, each as (the number of leaves, its place).
         self._moving: set[tuple[int, int]] = set()
-        self._warned: set[str] = set()
-        self._lock = threading.RLock()
+        self._assigned: dict[Hashable, Any] = {}
+        self._evicted: collections.deque[Guard] = collections.deque(maxlen=2 * _CACHE_SIZE)
+        self._rebindings = 0
 
     @property
     def info(self) -> PreparationInfo:
         """Whether the latest call was compiled, why not, and how often it has been prepared."""
-        reason = self._latest.reason
-        return PreparationInfo(reason is None, reason, self._preparations)
+        return PreparationInfo(self._reason is None, self._reason, self._task.preparations)
 
     def __repr__(self) -> str:
         name = getattr(self._f, "__name__", "f")
-        return f"<prepared {self._op.__name__} of {name} on {self._selector!r}>"
+        return f"<prepared {self._task.op.__name__} of {name} on {self._task.selector!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Prepared, (self._op, self._f, self._selector, self._has_aux)
+        return Prepared, (self._task.op, self._f, self._task.selector, self._task.has_aux)
 
-    def _operate(self, *args: Any, out: Any = None) -> Any:
-        return self._op(self._f, self._selector, *args, has_aux=self._has_aux, out=out)
-
-    def __call__(self, *args: Any, out: Any = None) -> Any:
-        if current() is None:
-            entry = self._latest
-            found = entry.guard(args, True)
-            if found is None:
-                entry = self._entry_for(args)
-                found = entry.guard(args, False)
-            if found is not None:
-                result = FAILED_CHECK
-                if entry.run is not None:
-                    result = entry.run(*found)
-                elif entry.direct is not None and (direct := entry.direct(found[0], args[1:])) is not None:
-                    result = direct
-                if result is not FAILED_CHECK:
-                    return result if out is None else self._form.fill(result, self._has_aux, out)
-        return self._operate(*args, out=out)
-
-    def _entry_for(self, args: Sequence[Any], *, rehearse: bool = False) -> _Entry:
-        """The entry for some arguments, prepared now if need be."""
-        if len(args) < self._varying or (
-            args[0] is self._f and any(isinstance(arg, Selector) for arg in args)
-        ):
-            wanted = "x and a tangent" if self._form.tangents else "x"
+    def __call__(self, *args: Any, out: Any = None, **keywords: Never) -> Any:
+        if keywords:
             raise TypeError(
-                f"A prepared {self._op.__name__} takes {wanted}, then the constants. "
+                f"A prepared {self._task.op.__name__} got the keyword {next(iter(keywords))!r}, but f's "
+                "constants go by position. To fix a keyword of f, prepare functools.partial(f, name=value)."
+            )
+        if current() is not None:
+            return self._task.operate(args, out)
+        entry = self._latest
+        found, route = entry.guard(args, True), entry.route
+        is_usual = found is not None and (route.names is None or route.names.unchanged())
+        if found is None or not is_usual:
+            if (chosen := self._entry_for(args)) is None or (found := chosen.guard(args, False)) is None:
+                return self._task.operate(args, out)
+            self._latest, route = chosen, chosen.route
+        result, self._reason = route.run(*found), route.reason
+        if type(result) is Miss:
+            is_usual, (result, self._reason) = False, route.recover(result, *found, args)
+        if not is_usual and route.names is not None:
+            route.names.allow_changes()
+        return result if out is None else self._task.form.fill(result, self._task.has_aux, out)
+
+    def _entry_for(self, args: Sequence[Any], *, rehearse: bool = False) -> _Entry | None:
+        """The entry for some arguments, prepared now if need be; `None` if they are being transformed."""
+        task = self._task
+        if len(args) < task.varying or (args[0] is task.f and any(isinstance(arg, Selector) for arg in args)):
+            wanted = "x and a tangent" if task.form.tangents else "x"
+            raise TypeError(
+                f"A prepared {task.op.__name__} takes {wanted}, then the constants. "
                 "It already has f and the backend."
             )
-        with self._lock:
-            old = entry = next((entry for entry in self._entries if entry.guard(args, False)), None)
+        with task.lock:
+            alike = (entry for entry in self._entries if entry.guard(args, False))
+            old = entry = next(filter(_Entry.is_current, alike), None)
             if entry is None or not entry.guard(args, True):
-                signature = Signature(args, self._varying)
+                signature = Signature(args, task.varying)
                 if signature.has_tracers():
-                    return _BYPASS
+                    return None
                 if old is not None:
-                    self._moving |= {
-                        (len(signature.leaves), p) for p in old.changed(signature, signature.floats)
-                    }
-                elif len(self._entries) == _CACHE_SIZE:
-                    self._warn_of_churn(signature)
+                    count = len(signature.leaves)
+                    self._moving |= {(count, place) for place in old.changed(signature, signature.floats)}
+                else:
+                    self._make_room(signature)
                 entry = self._prepare(signature, rehearse)
-                self._preparations += 1
-            self._entries = [entry, *(other for other in self._entries if other is not old)][:_CACHE_SIZE]
-            self._latest = entry
+                task.preparations += 1
+            self._entries = [entry, *(other for other in self._entries if other is not old)]
+            self._reason = entry.route.reason
         return entry
 
-    def _warn_once(self, topic: str, message: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            warn_slow(f"{self._name} {message}.")
+    def _make_room(self, signature: Signature) -> None:
+        """Drop what a new entry displaces, with a warning if that has become the rule."""
+        stale = [entry for entry in self._entries if entry.guard(signature.args, False)]
+        if stale and (names := stale[0].route.names) is not None:
+            self._rebindings += 1
+            self._entries = [entry for entry in self._entries if entry not in stale[_KEPT_BINDINGS - 1 :]]
+            if self._rebindings >= _MANY_REBINDINGS:
+                self._task.warn_once(
+                    "churn",
+                    f"is prepared again and again, because {names.first_change()}, which f names, keeps "
+                    "changing; pass it as a constant",
+                )
+        if len(self._entries) >= _CACHE_SIZE:
+            self._warn_of_churn(signature)
+            if (dropped := self._entries.pop()).route.names is not None:
+                self._evicted.append(dropped.guard)
 
     def _warn_of_churn(self, signature: Signature) -> None:
-        """Name a leaf that differs from what every program in the full cache has in its place."""
+        """Name a leaf that differs from what every program in the full cache has, or blame the shapes."""
         places: Sequence[int] = signature.values
         for entry in self._entries:
-            places = entry.changed(signature, places) if entry.reason is None else ()
+            places = entry.changed(signature, places) if entry.route.reason is None else ()
+        is_endless = len(self._evicted) == self._evicted.maxlen and self._reason is None
         if places:
-            self._warn_once(
+            self._task.warn_once(
                 "churn",
-                f"compiles again at every call, because {self._describe(signature, places[0])} keeps "
-                "changing; pass such a number as np.asarray(n), and make a function only once",
+                f"compiles again at every call, because {signature.describe(places[0])} keeps changing; pass "
+                "such a number as np.asarray(n), and make a function only once",
             )
-
-    def _describe(self, signature: Signature, place: int) -> str:
-        leaf = signature.leaves[place]
-        kind = type(getattr(leaf, "__self__", leaf)).__name__
-        return f"{signature.path(place)} (of type {kind})"
+        elif is_endless or any(guard(signature.args, False) for guard in self._evicted):
+            self._task.warn_once(
+                "churn",
+                f"is prepared again and again, because its arguments take more than {_CACHE_SIZE} forms; pad "
+                "the arrays to a few shapes",
+            )
 
     def _prepare(self, signature: Signature, rehearse: bool) -> _Entry:
+        task = self._task
         moving = [place for place in signature.floats if (len(signature.leaves), place) in self._moving]
-        program, reason = self._compile(signature, signature.inputs + moving, rehearse)
-        inputs = signature.inputs + (signature.floats if program is None else moving)
-        fixed = {*signature.floats, *signature.values} - set(inputs)
-        keys = {place: value_key(signature.leaves[place]) for place in fixed}
+        inputs = signature.inputs + moving
         guard = make_guard(signature, inputs)
         if guard(signature.args, True) is None:  # No later call could be matched to this one either.
-            if reason is None:
-                reason = "an argument has static data that does not equal itself"
-                self._warn_once("uncompiled", f"runs uncompiled, because {reason}")
-            return _Entry(lambda args, exact: ([], []), None, reason, {})
-        if program is not None:
-            return _Entry(guard, program.run, reason, keys)
-        if signature.opaque:
-            return _Entry(guard, None, reason, keys)
-        direct = direct_gradient(self._op, self._f, self._selector, signature.args, self._has_aux)
-        return _Entry(guard, None, reason, keys, direct)
-
-    def _compile(
-        self, signature: Signature, inputs: Sequence[int], rehearse: bool
-    ) -> tuple[Program | None, str | None]:
-        """A program if there can be one, and why calls will be slow if they will."""
-        selector = self._selector
-        x = Parameters.of(signature.args[0])
-        leaves = x.leaves or [leaf for leaf in x.flat.leaves if is_numeric_array(leaf)]
-        backend = arguments.choose_backend(selector, x, [kind_of(leaf) for leaf in x.leaves])
-        outer = resolve(selector.outer, backend.device) if isinstance(selector, SecondOrder) else backend
-        style = choose_style(self._f, backend, leaves)
-        like = arguments.result_like([kind_of(leaf) for leaf in leaves])
-        for part in outer, backend:
-            if not part.offers("compile"):
-                program = self._transcribe(backend, like, signature, inputs) if style == "portable" else None
-                if program is None and rehearse and not signature.opaque:
-                    self._rehearse(signature)
-                return program, f"{part.selector!r} has no compiler"
-        arguments.require_modules_fit(x.flat, backend, style)
-        program = None
-        reason: str | None
-        if self._op is vjp:
-            reason = "vjp returns a function; prepare ad.pullback instead"
-        elif not arguments.fits_modules(signature, backend, style):  # type: ignore[arg-type]
-            reason = "a constant is a module of another framework"
-        elif signature.opaque:
-            reason = (
-                f"{self._describe(signature, signature.opaque[0])}, an argument of f"
-                f"{_defined_at(self._f)}, may change unseen; pass its arrays instead, or close over it if it "
-                "never changes"
-            )
-        else:
-            try:
-                program = Program(self._operate, backend, style, like, signature, inputs)
-                reason = program.reason
-            except Exception as error:
-                reason = _explained(error, self._f)
-            if program is None:
-                self._rehearse(signature)
-        if reason is not None:
-            self._warn_once("uncompiled", f"runs uncompiled, because {reason}")
-        return program, reason
-
-    def _transcribe(
-        self, backend: Backend, like: Like, signature: Signature, inputs: Sequence[int]
-    ) -> Program | None:
-        """A program that repeats the kernel calls of portable code, if they are the same at every call."""
-        if not backend.repeats_kernels or backend.device != "cpu" or self._op not in _ONE_PULLBACK:
-            return None
-        if getattr(backend.selector, "mode", None) == "forward" or signature.opaque or signature.modules:
-            return None
-        selector = Transcribing(target=backend.selector)
-        operate = functools.partial(self._op, self._f, selector, has_aux=self._has_aux)
-        try:
-            return Program(operate, resolve(selector, "cpu"), "portable", like, signature, inputs)
-        except Exception:
-            return None
-
-    def _rehearse(self, signature: Signature) -> None:
-        """Run uncompiled on copies of the arguments, so that a fault that is not the compiler's is raised."""
-        args = signature.template(signature.inputs)([_private(signature.leaves[p]) for p in signature.inputs])
-        before = Snapshot(signature.skeleton, args)
-        try:
-            self._operate(*args)
-        finally:
-            before.restore()
+            reason = "an argument has static data that does not equal itself"
+            task.warn_once("uncompiled", f"runs uncompiled, because {reason}")
+            return _Entry(lambda args, exact: ([], []), Route(task, reason), {})
+        names = Names(task.f, signature.fixed_objects(), self._assigned)
+        route = choose_route(task, signature, inputs, names, rehearse=rehearse)
+        names.allow_changes()
+        if route.names is None:  # Nothing is fixed in it, so no float needs another.
+            inputs = signature.inputs + signature.floats
+            guard = make_guard(signature, inputs)
+        fixed = {*signature.floats, *signature.values} - set(inputs)
+        return _Entry(guard, route, {place: value_key(signature.leaves[place]) for place in fixed})
 
 
 register_node(Prepared, None)
-
-
-def _private(leaf: Any) -> Any:
-    library = library_of(leaf)
-    is_array = library is not None and kind_of(leaf).form == "array"
-    return library.copy(library.detach(leaf)) if library and is_array else leaf
-
-
-def _defined_at(f: Callable[..., Any]) -> str:
-    code = getattr(inspect.unwrap(f), "__code__", None)
-    return "" if code is None else f" (at {code.co_filename}:{code.co_firstlineno})"
-
-
-def _explained(error: Exception, f: Callable[..., Any]) -> str:
-    summary = (str(error).splitlines() or [""])[0].rstrip(".")[:400]
-    if isinstance(error, ChangedConstantError):
-        return f"f{_defined_at(f)} changes one of its constants"
-    if isinstance(error, NotConcreteError):
-        where = "" if "(at " in summary else f" (at {user_line_of(error)})"
-        return f"{summary[:1].lower()}{summary[1:]}{where}; {_WITHOUT_VALUES}"
-    return f"tracing it raised {type(error).__name__}: {summary} (at {user_line_of(error)})"
 
 
 def prepare(
@@ -299,20 +216,21 @@ def prepare(
 ) -> Prepared:
     """Compile `op(f, backend, ...)` for arguments like these: `x`, any tangent, and the constants.
 
-    The result is called with new values of the same arguments, and prepares again by itself if their form
-    changes. What `f` closes over may be frozen. If `f` cannot be compiled, it gives one `PerformanceWarning`
-    and still returns the right answer.
+    The result is called with new values of the same arguments. It prepares again by itself if their form
+    changes, or something that `f` names; and with no `x`, at its first call. If `f` cannot be compiled, it
+    gives one `PerformanceWarning` and still returns the right answer.
 
     >>> p = ad.prepare(ad.gradient, lambda x, c: np.sum(c * x**2), ad.AutoNumPy(), np.ones(2), np.ones(2))
     >>> p(np.array([1.0, 2.0]), np.array([10.0, 1.0]))
     array([20.,  4.])
     >>> p.info.preparations
     1
+    >>> slope = ad.prepare(ad.gradient, lambda x: x**3, ad.AutoNumPy())
+    >>> slope(2.0)
+    12.0
     """
     prepared = Prepared(op, f, backend, has_aux)
-    if x is _NOT_GIVEN:
-        raise TypeError("prepare needs an example of x: the order is prepare(op, f, backend, x, *constants).")
-    if current() is None:
+    if x is not _NOT_GIVEN and current() is None:
         # With no trace to show a fault in f, a rehearsal shows it here, as on a backend that compiles.
         prepared._entry_for((x, *args), rehearse=True)
     return prepared

@@ -14,12 +14,15 @@ import numpy as np
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import is_transformed
 from adinterface._core.traced import TracedArray
+from adinterface._libraries import Array
 from adinterface._structure.nodes import FREE, STATIC, TUPLE, Children, Node
 from adinterface._structure.parameters import first_tied, is_differentiated, is_numeric_array
 from adinterface._structure.walk import Flat, Skeleton, build, node_of
 
 # Immutable, though they compare by identity.
 _MARKERS = frozenset({"object", "ellipsis", "dtype", "layout", "memory_format", "Device"})
+# A smaller broadcast view is just copied, so that it shares a program with dense arrays.
+_WORTH_KEEPING_BROADCAST = 2**16
 
 
 class _Method(Node):
@@ -27,6 +30,8 @@ class _Method(Node):
         return [container.__self__], container.__func__
 
     def build(self, static: Any, children: Children) -> Any:
+        if isinstance(children[0], np.random.Generator):  # Its stand-in has other methods.
+            return getattr(children[0], static.__name__)
         return types.MethodType(static, children[0])
 
     def label(self, static: Any, position: int) -> str:
@@ -84,15 +89,38 @@ def _is_marker(leaf: object) -> bool:
     return type(leaf).__name__ in _MARKERS and package in ("builtins", "torch", "jaxlib")
 
 
+def repeated_axes(array: Array) -> tuple[int, ...]:
+    """The axes along which a NumPy array only repeats its elements."""
+    return tuple(axis for axis, size in enumerate(array.shape) if size > 1 and not array.strides[axis])
+
+
+def compact(array: Array) -> Array:
+    """A view that broadcasts to a NumPy array, and repeats nothing."""
+    axes = repeated_axes(array)
+    return array[tuple(slice(1 if axis in axes else None) for axis in range(array.ndim))]
+
+
+def leaves_of(skeleton: Skeleton, value: Any) -> Iterator[Any]:
+    """The leaves of a structure whose skeleton is known."""
+    if skeleton is None:
+        yield value
+    else:
+        for child, item in zip(skeleton[2], skeleton[0].split(value)[0], strict=True):
+            yield from leaves_of(child, item)
+
+
 class Signature:
     """The arguments of a prepared call, taken apart.
 
     Attributes:
         leaves: Every leaf of every argument, by place.
+        places: Those of each argument.
         inputs: The places of the arrays and the differentiated numbers, with a tied array once.
         ties: For each later place of a tied array, its first.
         floats: The places of the floats in the constants. Each is fixed until it changes.
         values: The places of the leaves that are fixed in the compiled code.
+        generators: The places of NumPy's random generators among the constants.
+        broadcast: The places of the large constants that repeat their elements, which are never copied.
         opaque: The places of the objects that may change unseen.
     """
 
@@ -106,9 +134,13 @@ class Signature:
         self.floats: list[int] = []
         self.values: list[int] = []
         self.opaque: list[int] = []
+        self.generators: list[int] = []
+        self.broadcast: set[int] = set()
+        self.places: list[range] = []
         self.tie_groups: list[dict[int, int]] = []
         self._flats: list[Flat] = []
         for number, argument in enumerate(args):
+            start = len(self.leaves)
             if number <= varying:
                 self.tie_groups.append({})  # Nothing is tied between x, the tangent and the constants.
             name = f"constants[{number - varying}]" if number >= varying else "the tangent" if number else "x"
@@ -125,6 +157,7 @@ class Signature:
                     self._add(leaf, role, is_constant=number >= varying, is_tangent=0 < number < varying)
             self.modules += flat.modules
             self._flats.append(flat)
+            self.places.append(range(start, len(self.leaves)))
         self.skeleton: Skeleton = TUPLE, None, tuple(flat.skeleton for flat in self._flats)
 
     def _add(self, leaf: Any, role: int, *, is_constant: bool, is_tangent: bool) -> None:
@@ -132,7 +165,10 @@ class Signature:
         if is_tangent and type(leaf) is int and role == FREE:
             leaf = float(leaf)
         self.leaves.append(leaf)
-        if is_numeric_array(leaf) and not isinstance(leaf, np.generic):
+        if is_numeric_array(leaf) and not issubclass(type(leaf), np.generic):
+            is_large = is_constant and type(leaf) is np.ndarray and leaf.size > _WORTH_KEEPING_BROADCAST
+            if is_large and repeated_axes(leaf):
+                self.broadcast.add(place)
             first = first_tied(leaf, place, self.tie_groups[-1])
             if first == place:
                 self.inputs.append(place)
@@ -142,11 +178,27 @@ class Signature:
             self.inputs.append(place)
         elif is_constant and role != STATIC and isinstance(leaf, float | complex | np.inexact):
             self.floats.append(place)
+        elif is_constant and type(leaf) is np.random.Generator:
+            self.generators.append(place)
         else:
             (self.values if is_value(leaf) else self.opaque).append(place)
 
     def path(self, place: int) -> str:
         return [path for flat in self._flats for path in flat.paths()][place]
+
+    def describe(self, place: int) -> str:
+        leaf = self.leaves[place]
+        return f"{self.path(place)} (of type {type(getattr(leaf, '__self__', leaf)).__name__})"
+
+    def fixed_objects(self) -> list[Any]:
+        """What has attributes or code that no guard looks into: the values, and the containers' types."""
+        found, pending = [self.leaves[place] for place in self.values], [self.skeleton]
+        while pending:
+            if (skeleton := pending.pop()) is not None:
+                node, static, children = skeleton
+                found.append(static if type(node) is _Method else getattr(node, "cls", None))
+                pending += children
+        return found
 
     def has_tracers(self) -> bool:
         """Whether an input belongs to a transformation that is running, or has run, around this call."""
@@ -159,7 +211,7 @@ class Signature:
         A part that holds none of them stays the same object. The function keeps no input alive.
         """
         positions = {place: position for position, place in enumerate(inputs)}
-        positions |= {place: positions[first] for place, first in self.ties.items()}
+        positions |= {place: positions[first] for place, first in self.ties.items() if first in positions}
         parts: list[tuple[int | None, Any]] = []
         skeleton = _prune(self.skeleton, self.args, iter(range(len(self.leaves))), positions, parts)
         return lambda new: build(skeleton, (old if at is None else new[at] for at, old in parts))

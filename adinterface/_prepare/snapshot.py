@@ -24,7 +24,7 @@ class _Record(NamedTuple):
 def _records(skeleton: Skeleton, value: Any) -> Iterator[_Record]:
     """Each container and leaf, outermost first. Modules are not opened, since a call may change them."""
     if skeleton is None:
-        is_array = dtype_of(value) is not None and not isinstance(value, np.generic)
+        is_array = dtype_of(value) is not None and not issubclass(type(value), np.generic)
         key = (id(value), version_of(value)) if is_array else value_key(value)
         yield _Record(None, value, None, list(value) if type(value) is set else [], key)
         return

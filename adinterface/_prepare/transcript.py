@@ -1,4 +1,4 @@
-"""Preparing portable code where nothing compiles: its kernel calls are noted once, and then repeated.
+"""Preparing portable code where nothing compiles: its kernel calls are recorded once, and then repeated.
 
 The engine still does the differentiating at each call. What is saved is the front end's work, and the
 copies that protect arrays from `f`.
@@ -6,172 +6,128 @@ copies that protect arrays from `f`.
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
-from adinterface._core.errors import NotConcreteError
-from adinterface._core.primitive import PRIMITIVES, Primitive
-from adinterface._core.selectors import Selector, resolve
-from adinterface._libraries import Array, DType, Shape, Spec
+from adinterface._core.operation import Operation
+from adinterface._core.primitive import Params, Primitive, kernel_of
+from adinterface._core.recording import RECORDER, Recorder, Variable, close_over
+from adinterface._core.scope import current
+from adinterface._libraries import Array, Spec
+from adinterface._prepare.guided import has_callback
+from adinterface._structure.parameters import spec_of
 
-_NOT_AN_ARRAY = Spec((), np.dtype(object))
-
-
-@dataclass(eq=False, slots=True)
-class _Unknown:
-    """`compute(*args)`, or a parameter if there is nothing to compute. A later one has a higher `number`."""
-
-    shape: Shape
-    dtype: DType
-    compute: Callable[..., Any] | None = None
-    args: Values = ()
-    number: int = field(default_factory=itertools.count().__next__)
+_A_PULLBACK = Spec((), np.dtype(object))
 
 
-class _Routine:
-    """Computes `results`, given the values of `parameters` and then those of `captured`.
+class _Linearise(Operation):
+    """`linearise(*inputs, *captured, body=, inputs=, outputs=)` gives the body's results and a pullback.
 
-    Attributes:
-        captured: What the results need that is known already, or is older than the parameters.
+    The engine differentiates the first `outputs` results in the first `inputs` arguments.
     """
 
-    def __init__(self, parameters: Sequence[_Unknown], results: Values) -> None:
-        first = parameters[0].number if parameters else 0
-        needed: list[_Unknown] = []
-        self.captured: list[Value] = []
-        seen, pending = set(map(id, parameters)), list(results)
-        while pending:
-            if id(value := pending.pop()) not in seen:
-                seen.add(id(value))
-                if type(value) is _Unknown and value.number >= first:
-                    needed.append(value)
-                    pending += value.args
-                else:
-                    self.captured.append(value)
-        needed.sort(key=lambda unknown: unknown.number)
-        places = {id(value): place for place, value in enumerate([*parameters, *self.captured, *needed])}
-        self._results = [places[id(result)] for result in results]
-        # Each value is dropped after its last use, or a loop that fills an array would keep every version.
-        used_later = set(self._results)
-        self._steps: list[tuple[Any, list[int], set[int]]] = []
-        for unknown in reversed(needed):
-            reads = [places[id(arg)] for arg in unknown.args]
-            self._steps.append((unknown.compute, reads, set(reads) - used_later))
-            used_later.update(reads)
-        self._steps.reverse()
+    name = "linearise"
 
-    def __call__(self, given: Values) -> list[Value]:
-        values = list(given)
-        for compute, reads, finished in self._steps:
-            values.append(compute(*[values[place] for place in reads]))
-            for place in finished:
-                values[place] = None
-        return [values[place] for place in self._results]
+    def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
+        return [*params["body"].output_specs, _A_PULLBACK]
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Transcribing(Selector):
-    """Selects a stand-in for another backend, whose `compile` makes a transcript."""
+class _Pull(Operation):
+    """`pull(pullback, *cotangents, specs=)` gives the cotangents of the inputs, which are like `specs`."""
 
-    name = "transcript"
+    name = "pull"
 
-    target: Selector
-
-    def load(self) -> type[Backend]:
-        return _Transcriber
-
-    def __repr__(self) -> str:
-        return repr(self.target)
+    def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
+        return list(params["specs"])
 
 
-class _Transcriber(Backend):
-    """A value is the target's own, or an `_Unknown`."""
+_LINEARISE, _PULL = _Linearise(), _Pull()
 
-    def __init__(self, selector: Transcribing, device: str) -> None:
-        self._target = target = resolve(selector.target, device)
-        vars(self).update(library=target.library, cotangents=target.cotangents)
-        super().__init__(selector, device)
 
-    def asarray(self, array: Array) -> Value:
-        if type(array) is _Unknown:
-            return array
-        value = self._target.asarray(array)
-        return value if type(array) is np.ndarray else self._library.detach(value)
+class _Repeater(Backend):
+    """An engine, with its `vjp` as the kernel of those two operations."""
 
-    def to_array(self, value: Value) -> Array:
-        if type(value) is _Unknown:
-            raise NotConcreteError("an array has no value while its use is being noted")
-        return self._target.to_array(value)
+    def __init__(self, target: Backend) -> None:
+        super().__init__(target.selector, target.device)
+        self._target = target
+        vars(self)["_ambient"] = target._ambient
+        self._bodies: dict[object, ValuesMap] = {}
 
-    def dtype(self, value: Value) -> DType:
-        return value.dtype if type(value) is _Unknown else self._target.dtype(value)
-
-    @contextmanager
-    def context(self, wide: bool, differentiates: bool) -> Iterator[None]:
-        with self._target.paused(), self._target.context(wide, True):
-            yield
-
-    def _spec(self, value: Value) -> Spec:
-        return Spec(tuple(value.shape), self.dtype(value))
+    def constant(self, array: Array) -> Value:
+        return self._target.constant(array)
 
     def kernel(self, primitive: Primitive) -> Kernel | None:
-        kernel = self._target.kernel(primitive) if primitive.name in PRIMITIVES else None
-        if kernel is None:
-            return None
+        return kernel_of(self._target, primitive)
 
-        def noting(*args: Value, **params: Any) -> Value:
-            if not any(type(arg) is _Unknown for arg in args):
-                return kernel(*args, **params)
-            shape, dtype = primitive.abstract(*map(self._spec, args), **params)
-            return _Unknown(shape, dtype, functools.partial(kernel, **params) if params else kernel, args)
+    def _operation(self, operation: Operation) -> Kernel | None:
+        own: dict[Operation, Kernel] = {_LINEARISE: self._linearise, _PULL: self._pull}
+        return own.get(operation) or self._target._operation(operation)
 
-        return noting
+    def _linearise(self, *values: Value, body: Any, inputs: int, outputs: int) -> list[Any]:
+        if (replay := self._bodies.get(body)) is None:
+            replay = self._bodies[body] = body.on(self)
 
-    def _items(self, whole: _Unknown, likes: Values) -> list[Value]:
-        """The items of a list of values, where `None` stands for zeros."""
+        def repeated(watched: Values) -> tuple[Values, Values]:
+            results = replay([*watched, *values[inputs:]])
+            return results[:outputs], results[outputs:]
 
-        def item(position: int, spec: Spec, values: Values) -> Value:
-            return self._target.constant(np.zeros(*spec)) if values[position] is None else values[position]
+        found, aux, pull = self._target.vjp(repeated, values[:inputs])
+        return [*found, *aux, pull]
 
-        specs = enumerate(map(self._spec, likes))
-        return [_Unknown(*spec, functools.partial(item, i, spec), [whole]) for i, spec in specs]
+    def _pull(self, pull: ValuesMap, *cotangents: Value, specs: Sequence[Spec]) -> list[Value]:
+        pairs = zip(pull(cotangents), specs, strict=True)
+        return [self.constant(np.zeros(*spec)) if part is None else part for part, spec in pairs]
+
+
+class Transcriber(Recorder):
+    """Stands for another backend. Its `compile` makes a transcript, which takes ordinary arrays."""
+
+    def __init__(self, target: Backend) -> None:
+        super().__init__(target.selector, target.device)
+        vars(self).update(cotangents=target.cotangents)
+        self.engine, self._target = RECORDER.engine, target
+
+    def offers(self, method: Any) -> bool:
+        return method in ("vjp", "compile")
+
+    def constant(self, array: Array) -> Value:
+        """An input is converted once, by the compiled function. Anything else is a recorder's constant."""
+        return super().constant(array) if current() is not None or not hasattr(array, "shape") else array
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
-        watched = [_Unknown(*self._spec(x)) for x in inputs]
-        outputs, aux = function(watched)
-        routine, count, ends = _Routine(watched, [*outputs, *aux]), len(inputs), len(outputs)
+        counts, specs = [], [Spec(x.shape, x.dtype) for x in inputs]
 
-        def differentiate(*values: Value) -> list[Any]:
-            def repeated(x: Values) -> tuple[Values, Values]:
-                results = routine([*x, *values[count:]])
-                return results[:ends], results[ends:]
+        def joined(watched: list[Variable]) -> Values:
+            outputs, aux = function(watched)
+            counts.append(len(outputs))
+            return [*outputs, *aux]
 
-            outputs, aux, pull = self._target.vjp(repeated, values[:count])
-            return [*outputs, *aux, pull]
-
-        found = _Unknown(*_NOT_AN_ARRAY, differentiate, [*inputs, *routine.captured])
-
-        def pull(cotangents: Values) -> Values:
-            pulled = _Unknown(*_NOT_AN_ARRAY, lambda found, *dy: found[-1](dy), [found, *cotangents])
-            return self._items(pulled, inputs)
-
-        results = self._items(found, [*outputs, *aux])
-        return results[:ends], results[ends:], pull
+        body, captured = close_over(joined, specs)
+        *results, pullback = self._operation(_LINEARISE)(
+            *inputs, *captured, body=body, inputs=len(inputs), outputs=counts[0]
+        )
+        return (
+            results[: counts[0]],
+            results[counts[0] :],
+            lambda cotangents: self._operation(_PULL)(pullback, *cotangents, specs=tuple(specs)),
+        )
 
     def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
-        parameters = [_Unknown(*self._spec(example)) for example in examples]
-        routine = _Routine(parameters, function(parameters))
-        copy, to_array = self._library.copy, self._target.to_array
+        target = self._target
+        transcript, _ = close_over(function, [spec_of(example) for example in examples])
+        with target.paused(), target.context(True, True):
+            replay = transcript.on(_Repeater(target))
+        asarray, to_array = target.asarray, target.to_array
+        detach, copy = target._library.detach, target._library.copy
 
         def repeat(inputs: Values) -> Values:
-            return [copy(to_array(result)) for result in routine([*inputs, *routine.captured])]
+            with target.paused(), target.context(True, True):
+                values = [asarray(x) if type(x) is np.ndarray else detach(asarray(x)) for x in inputs]
+                return [copy(to_array(result)) for result in replay(values)]
 
-        repeat(examples)  # A kernel that refuses its arguments must do so now.
+        if not has_callback(transcript):
+            repeat(examples)  # A kernel that refuses its arguments must do so now.
         return repeat

@@ -46,9 +46,10 @@ def test_arrays_are_inputs_wherever_they_stand(compiler):
         return x, Options(c=[c]), Options(c=2 * c).weigh, functools.partial(weighted, c=3 * c)
 
     p = ad.prepare(ad.gradient, f, compiler, *arguments(1.0))
+    runs.clear()
     assert_close(p(*arguments(2.0))["w"], [26.0, 48.0])
     assert_close(p(*arguments(3.0))["w"], [36.0, 111.0])
-    assert len(runs) == 1
+    assert not runs
     assert (p.info.compiled, p.info.reason, p.info.preparations) == (True, None, 1)
 
 

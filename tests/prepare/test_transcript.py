@@ -1,20 +1,16 @@
 """Prepared portable code on PyTorch: its calls are noted once, and repeated."""
 
-import gc
-import weakref
-
 import numpy as np
 import pytest
 import torch
 
 import adinterface as ad
-from adinterface._prepare.transcript import _Routine, _Unknown
 from support import assert_close
 
 TORCH = ad.AutoTorch()
 
 
-def test_f_runs_once_and_every_argument_stays_an_input():
+def test_f_runs_no_more_and_every_argument_stays_an_input():
     runs = []
 
     def f(p, c):
@@ -25,11 +21,12 @@ def test_f_runs_once_and_every_argument_stays_an_input():
         return {"w": np.array([1.0, n]), "unused": n, "at": np.array([int(n) % 2])}, np.array([n])
 
     p = ad.prepare(ad.value_and_gradient, f, TORCH, *point(1.0), has_aux=True)
+    runs.clear()
     for n, value, slope in (2.0, 2, [4.0, 0.0]), (3.0, 27, [0.0, 18.0]):
         (y, aux), g = p(*point(n))
         assert (y, aux, g["unused"], g["at"]) == (value, {"size": n}, 0, None)
         assert_close(g["w"], slope)
-    assert len(runs) == 1 and not p.info.compiled and p.info.preparations == 1
+    assert not runs and not p.info.compiled and p.info.preparations == 1
 
 
 def test_a_bad_index_raises_and_the_next_call_works():
@@ -66,19 +63,3 @@ def test_numpy_arguments_inside_torch_func():
     p = ad.prepare(ad.gradient, lambda x: np.sum(x**3), TORCH, np.ones(2))
     slope = torch.func.grad(lambda t: (t * torch.as_tensor(p(np.array([1.0, 2.0])))).sum())(torch.ones(2))
     assert slope.tolist() == [3, 12]
-
-
-def test_a_value_is_dropped_after_its_last_use():
-    alive = []
-
-    def step(previous):
-        gc.collect(0)
-        assert sum(reference() is not None for reference in alive) <= 1
-        result = previous + 1
-        alive.append(weakref.ref(result))
-        return result
-
-    value = parameter = _Unknown((1,), np.dtype(float))
-    for _ in range(5):
-        value = _Unknown((1,), np.dtype(float), step, [value])
-    assert_close(_Routine([parameter], [value])([np.zeros(1)])[0], [5.0])

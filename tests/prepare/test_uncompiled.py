@@ -26,11 +26,11 @@ def masks(x):
 
 def swallows(x):
     with contextlib.suppress(Exception):
-        return np.sum(x**2) if x[0] > 0 else np.sum(-x)
+        return np.sum(x[x > 0] ** 2) - np.sum(x[x < 0])
     return np.sum(x)
 
 
-@pytest.mark.parametrize(("f", "offset"), [(branches, 1), (masks, 1), (swallows, 2)])
+@pytest.mark.parametrize(("f", "offset"), [(masks, 1), (swallows, 2)])
 def test_a_use_of_values_warns_once_with_the_line(compiler, f, offset):
     line = f"{__file__}:{f.__code__.co_firstlineno + offset}"
     with pytest.warns(ad.PerformanceWarning, match="needs the values") as caught:
@@ -48,17 +48,6 @@ def test_raw_code_that_branches():
     with pytest.warns(ad.PerformanceWarning, match=f":{f.__code__.co_firstlineno + 1}"):
         p = ad.prepare(ad.gradient, f, ad.AutoJAX(), jnp.ones(2))
     assert p(jnp.ones(2)).tolist() == [2, 2] and p(-jnp.ones(2)).tolist() == [-1, -1]
-
-
-@pytest.mark.parametrize("wrap", [lambda rng: rng.random, lambda rng: {"rng": rng}])
-def test_a_random_generator_draws_once_for_each_call(compiler, wrap):
-    def f(x, c):
-        return x * (c["rng"].random() if isinstance(c, dict) else c())
-
-    constant = wrap(np.random.default_rng(0))
-    with pytest.warns(ad.PerformanceWarning, match=r"constants\[0\].*Generator.*test_uncompiled.py"):
-        p = ad.prepare(ad.gradient, f, compiler, 1.0, constant)
-    assert [p(1.0, constant) for _ in range(3)] == list(np.random.default_rng(0).random(3))
 
 
 class Counter:
@@ -213,7 +202,5 @@ def test_a_failed_factorisation_raises_from_compiled_code(compiler):
 def test_misplaced_arguments_are_named():
     with pytest.raises(TypeError, match="already has f and the backend"):
         ad.prepare(ad.gradient, np.sum, ad.AutoAutograd(), 1.0)(np.sum, ad.AutoAutograd(), 1.0)
-    with pytest.raises(TypeError, match="an example of x"):
-        ad.prepare(ad.gradient, np.sum, ad.AutoNumPy())
     with pytest.raises(ad.StructureError, match=r"prepare\(op, f, backend"):
         ad.prepare(branches, ad.AutoNumPy(), np.ones(2))

@@ -1,0 +1,143 @@
+"""The reference for every result: `f` on ordinary arrays."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adinterface._call.styles import forced_style
+from adinterface._core.checks import LongScan, scanning_at_most
+from adinterface._core.errors import ConsistencyWarning, _user_frame
+from adinterface._core.recording import record
+from adinterface._core.scope import isolated
+from adinterface._libraries import NUMPY, Array, DType, convert, is_inexact, library_of
+from adinterface._structure.parameters import is_numeric_array, spec_of
+from adinterface._structure.walk import Flat
+
+_MOST_STEPS = 128
+
+
+class Numbers(NamedTuple):
+    """The numbers in a result, by path."""
+
+    arrays: dict[str, Array]
+
+    @classmethod
+    def of(cls, result: Any) -> Numbers:
+        flat = Flat(result, "y")
+        pairs = zip(flat.paths(), flat.leaves, strict=True)
+        return cls({path: np.array(convert(leaf, NUMPY, None)) for path, leaf in pairs if _is_number(leaf)})
+
+
+class Difference(NamedTuple):
+    """Where two results differ most, and what each has there."""
+
+    path: str
+    first: str
+    second: str
+
+
+def _is_number(leaf: Any) -> bool:
+    if library_of(leaf) is None:
+        return issubclass(type(leaf), int | float | complex)
+    return is_numeric_array(leaf)
+
+
+def ordinary(leaf: Any) -> Any:
+    """A NumPy copy of an array, in its own layout. One that nothing can write to serves as it is."""
+    if library_of(leaf) is None or isinstance(leaf, np.generic):
+        return leaf
+    if isinstance(leaf, np.ndarray) and not leaf.flags.writeable and 0 in leaf.strides:
+        return leaf
+    return np.array(convert(leaf, NUMPY, None))
+
+
+def _epsilon(dtype: DType) -> float:
+    return float(np.finfo(dtype).eps) if dtype.kind in "fc" else 2.0**-7
+
+
+def _size(array: Array) -> float:
+    sizes = np.abs(array.astype(complex if array.dtype.kind == "c" else float))
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
+
+
+class Reference:
+    """Runs `f` on ordinary arguments, and compares results to a tolerance that fits their dtypes."""
+
+    def __init__(self, f: Callable[..., Any], leaves: Sequence[Any]) -> None:
+        """`leaves` are those of the arguments."""
+        self._f = forced_style(f)[0]
+        dtypes = {spec_of(leaf).dtype for leaf in leaves if is_numeric_array(leaf)}
+        self._epsilon = max((_epsilon(dtype) for dtype in dtypes if is_inexact(dtype)), default=0.0)
+        self._first_step: Numbers | None = None
+
+    def plain(self, args: Sequence[Any]) -> Numbers | None:
+        """`f(*args)`, or the first step of a long scan in it; `None` if that raises."""
+        try:
+            with isolated(), np.errstate(all="ignore"):
+                try:
+                    with scanning_at_most(_MOST_STEPS):
+                        return Numbers.of(self._f(*args))
+                except LongScan as scan:
+                    step, *operands = scan.args
+                with scanning_at_most(_MOST_STEPS):
+                    return self._step(step, Flat(operands))
+        except (Exception, LongScan):  # f may need traced arrays, and then there is no reference.
+            return None
+
+    def _step(self, step: Callable[..., Any], operands: Flat) -> Numbers:
+        places = [place for place, leaf in enumerate(operands.leaves) if is_numeric_array(leaf)]
+        arrays, results = [np.asarray(ordinary(operands.leaves[place])) for place in places], []
+
+        def body(*traced: Array) -> list[Array]:
+            given = dict(zip(places, traced, strict=True))
+            results.append(
+                Flat(step(*operands.build([given.get(*pair) for pair in enumerate(operands.leaves)])))
+            )
+            return list(filter(is_numeric_array, results[0].leaves))
+
+        found = iter(record(body, list(map(spec_of, arrays)))[0](*arrays))
+        leaves = [next(found) if is_numeric_array(leaf) else leaf for leaf in results[0].leaves]
+        self._first_step = Numbers.of(results[0].build(leaves))
+        return Numbers.of(step(*operands.build(list(map(ordinary, operands.leaves)))))
+
+    def traced(self, value: Callable[[], Any]) -> Numbers | None:
+        """What to compare the first `plain` with: the traced step if it was cut short, else `value()`."""
+        if self._first_step is not None:
+            return self._first_step
+        return None if (result := value()) is None else Numbers.of(result)
+
+    def difference(self, first: Numbers, second: Numbers) -> Difference | None:
+        """A difference that rounding does not explain."""
+        if len(first.arrays) != len(second.arrays):
+            return Difference("y", *(f"a structure of {len(each.arrays)} arrays" for each in (first, second)))
+        for (path, a), b in zip(first.arrays.items(), second.arrays.values(), strict=True):
+            if a.shape != b.shape:
+                return Difference(path, f"of shape {a.shape}", f"of shape {b.shape}")
+            if is_inexact(a.dtype) or is_inexact(b.dtype):
+                epsilon = max(self._epsilon, *(_epsilon(x.dtype) for x in (a, b) if is_inexact(x.dtype)))
+                # The second term is for a result that should be zero, and is only what rounding left.
+                tolerance = epsilon**0.4 * max(_size(a), _size(b)) + epsilon**0.7
+                a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (a, b))
+                with np.errstate(all="ignore"):
+                    wrong = ~((a == b) | (np.abs(a - b) <= tolerance) | ((a != a) & (b != b)))
+            else:
+                wrong = a != b
+            if wrong.any():
+                at = tuple(map(int, np.argwhere(wrong)[0]))
+                return Difference(path + (str(list(at)) if at else ""), str(a[at]), str(b[at]))
+        return None
+
+
+def warn_inconsistent(subject: str, difference: Difference) -> None:
+    """Give the `ConsistencyWarning` for a difference between a traced result and a plain one."""
+    warnings.warn(
+        f"{subject} found that {difference.path} is {difference.first} when f is traced, but "
+        f"{difference.second} on ordinary arrays. Unless f is chaotic, and so amplifies rounding, it treats "
+        "traced arrays differently (as by type(x)), and its derivatives are not those of f.",
+        ConsistencyWarning,
+        stacklevel=_user_frame()[1],
+    )

@@ -1,0 +1,215 @@
+"""Making a program for some arguments, or finding out why there can be none."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import random
+import threading
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._call import arguments
+from adinterface._call.comparing import ordinary
+from adinterface._call.styles import choose_style
+from adinterface._core.checks import Path
+from adinterface._core.journal import Journal
+from adinterface._core.rehearsal import rehearsed
+from adinterface._core.scope import kind_of
+from adinterface._core.selectors import SecondOrder, resolve
+from adinterface._libraries import Array, library_of
+from adinterface._operators.reverse import (
+    evaluate,
+    gradient,
+    pullback,
+    value_and_gradient,
+    value_and_pullback,
+    vjp,
+)
+from adinterface._prepare.checking import Check, on_copies, unrepeatable
+from adinterface._prepare.draws import Draws, Streams
+from adinterface._prepare.names import Names
+from adinterface._prepare.program import Assumptions, Compilation, Miss, Program, Target
+from adinterface._prepare.recorded import Recorded
+from adinterface._prepare.signature import Signature
+from adinterface._prepare.task import FailedCheck, Task, TracingFailed, Uncompilable
+from adinterface._prepare.transcript import Transcriber
+from adinterface._structure.parameters import Parameters, is_numeric_array
+
+_ONE_PULLBACK = gradient, value_and_gradient, pullback, value_and_pullback
+
+
+class _Collector:
+    """A trace makes millions of objects and no garbage, and Python's collector would walk them repeatedly."""
+
+    def __init__(self) -> None:
+        self._owners: set[int] = set()
+        os.register_at_fork(after_in_child=self._resume)
+
+    def _resume(self) -> None:
+        if self._owners:
+            self._owners.clear()
+            gc.enable()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        if not gc.isenabled():
+            yield
+            return
+        self._owners.add(threading.get_ident())
+        gc.disable()
+        try:
+            yield
+        finally:
+            self._resume()
+
+
+_COLLECTOR = _Collector()
+
+
+def _private(leaf: Any) -> Any:
+    library = library_of(leaf)
+    if library is None or kind_of(leaf).form != "array":
+        return leaf
+    return ordinary(leaf) if type(leaf) is np.ndarray else library.copy(library.detach(leaf))
+
+
+class Planner:
+    """One task, at the arguments of one call.
+
+    Attributes:
+        no_compiler: If the backend has none, the sentence that says so.
+    """
+
+    def __init__(self, task: Task, signature: Signature, inputs: Sequence[int], names: Names) -> None:
+        """`inputs` are the places of the leaves that a program takes."""
+        self._task, self._signature, self._inputs = task, signature, inputs
+        selector, self._x = task.selector, Parameters.of(signature.args[0])
+        leaves = self._x.leaves or [leaf for leaf in self._x.flat.leaves if is_numeric_array(leaf)]
+        backend = arguments.choose_backend(selector, self._x, [kind_of(leaf) for leaf in self._x.leaves])
+        outer = resolve(selector.outer, backend.device) if isinstance(selector, SecondOrder) else backend
+        like = arguments.result_like([kind_of(leaf) for leaf in leaves])
+        self._target = Target(backend, choose_style(task.f, backend, leaves), like)
+        lacking = [part for part in (outer, backend) if not part.offers("compile")]
+        self.no_compiler = f"{lacking[0].selector!r} has no compiler" if lacking else None
+        self._generators = [signature.leaves[place] for place in signature.generators]
+        # Another thread may be drawing from a global stream, which must then be left alone.
+        is_safe = names.says_random or threading.active_count() == 1
+        self._streams = Streams([*self._generators, *names.generators, *[np.random, random] * is_safe])
+
+    def _transcribes(self) -> bool:
+        backend, style, _ = self._target
+        is_reverse = self._task.op in _ONE_PULLBACK and getattr(backend.selector, "mode", None) != "forward"
+        fits = style == "portable" and backend.device == "cpu" and not self._signature.modules
+        return backend.repeats_kernels and is_reverse and fits and not backend.offers("compile")
+
+    def _require_known(self, places: Sequence[int]) -> None:
+        if places:
+            raise Uncompilable(
+                f"{self._signature.describe(places[0])}, an argument of {self._task.f_at}, may change "
+                "unseen; pass its arrays instead, or close over it if it never changes"
+            )
+
+    def _require_compilable(self) -> None:
+        backend, style, _ = self._target
+        if self.no_compiler is not None:
+            if not self._transcribes():
+                raise Uncompilable(self.no_compiler)
+        else:
+            arguments.require_modules_fit(self._x.flat, backend, style)
+            if self._task.op is vjp:
+                raise Uncompilable("vjp returns a function; prepare ad.pullback instead")
+            if not arguments.fits_modules(self._signature, backend, style):  # type: ignore[arg-type]
+                raise Uncompilable("a constant is a module of another framework")
+        self._require_known(self._signature.opaque)
+
+    def _recorded(self) -> Recorded | None:
+        """`f` as a function, unless it needs the backend's own tracers."""
+        if self._target.style != "portable":
+            return None
+        try:
+            return Recorded(self._task, self._signature, self._inputs, self._target)
+        except TracingFailed as failure:
+            if self.no_compiler is not None:
+                raise Uncompilable(self.no_compiler) from failure
+            return None
+
+    def _compiled(self, known: Sequence[Sequence[Hashable]]) -> tuple[Program, Recorded | None, Assumptions]:
+        task, target, recorded = self._task, self._target, self._recorded()
+        if recorded is None:
+            self._require_known(self._signature.generators)
+        elif recorded.assumed.path.decisions in known:
+            raise FailedCheck
+        if self.no_compiler is not None:
+            target = target._replace(backend=Transcriber(target.backend))
+
+        def operate(args: Sequence[Any], drawn: Sequence[Array]) -> Any:
+            f = task.f if recorded is None else recorded.stand_in(drawn)
+            return task.op(f, task.selector, *args, has_aux=task.has_aux)
+
+        assumed = (
+            Assumptions(Path(lambda _: None), Draws(), Journal()) if recorded is None else recorded.assumed
+        )
+        return (
+            Compilation(task, operate, target, self._signature, self._inputs, assumed).program,
+            recorded,
+            assumed,
+        )
+
+    def program(self, known: Sequence[Sequence[Hashable]] = ()) -> Program:
+        """A program for these arguments, unless their decisions are `known`; or raise `Uncompilable`."""
+        self._require_compilable()
+        task, signature, streams = self._task, self._signature, self._streams
+        check, before = Check(task, signature), streams.key()
+        with streams.rewound():
+            with _COLLECTOR.paused():
+                program, recorded, assumed = rehearsed(lambda: self._compiled(known), self._rehearsal)
+            if assumed.journal.doubts:  # An uncompiled call settles them.
+                self._rehearsal()
+            # If f drew by itself, it is repeatable only if it also seeds the stream.
+            if (after := streams.key()) != before:
+                check.plain() if self._target.style == "portable" else on_copies(
+                    signature, _private, task.operate
+                )
+                if streams.key() != after:
+                    raise unrepeatable(task)
+            elif self._target.style == "portable":
+                inputs = [*(signature.leaves[place] for place in self._inputs), *self._generators]
+                own = assumed.draws.streams(inputs)
+                check.compare(lambda: self._value(program, recorded, inputs), own, is_frozen=True)
+        return program
+
+    def _value(self, program: Program, recorded: Recorded | None, inputs: Sequence[Any]) -> Any:
+        """The value of `f` by the program, or if that gives none, by what the program was made from."""
+        task, form = self._task, self._task.form
+        if form.value:
+            result = program.run(inputs, ())
+            return None if type(result) is Miss else result[0] if form.derivatives else result
+        if recorded is None:
+            return self._uncompiled_value()
+        return recorded.value_at(inputs, task.for_f(self._signature.args))
+
+    def _uncompiled_value(self) -> Any:
+        task = self._task
+
+        def value(args: Sequence[Any]) -> Any:
+            op = evaluate if task.op is evaluate else vjp
+            result = op(task.f, task.selector, *task.for_f(args), has_aux=task.has_aux)
+            return result if op is evaluate else result[0]
+
+        return on_copies(self._signature, _private, value)
+
+    def _rehearsal(self) -> None:
+        with self._streams.rewound():
+            on_copies(self._signature, _private, self._task.operate)
+
+    def rehearse(self) -> None:
+        """Run uncompiled on copies of the arguments, so that a fault that is not the compiler's is raised."""
+        if self._signature.opaque:
+            return
+        self._rehearsal()
+        if self._target.style == "portable" and not self._signature.modules:
+            Check(self._task, self._signature).compare(self._uncompiled_value, self._streams, is_frozen=False)

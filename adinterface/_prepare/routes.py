@@ -1,0 +1,122 @@
+"""The ways in which the calls of one signature are served."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from adinterface._call.running import Modules
+from adinterface._prepare.direct import DirectGradient, direct_gradient
+from adinterface._prepare.names import Names
+from adinterface._prepare.planning import Planner
+from adinterface._prepare.program import Miss, Program, Run
+from adinterface._prepare.signature import Signature
+from adinterface._prepare.task import FailedCheck, Task, Uncompilable, Unrepeatable, is_surprise
+
+MOST_PATHS = 16
+_MISSED = Miss()
+
+
+class Route:
+    """How to answer a call. This base class runs the operator as if it were not prepared.
+
+    Attributes:
+        run: The quick way. If it gives a `Miss`, ask `recover`.
+        reason: Why `run` is not compiled code, or `None`.
+        names: What `f` names, if `run` depends on that.
+    """
+
+    def __init__(self, task: Task, reason: str | None, direct: DirectGradient | None = None) -> None:
+        self._task, self._direct = task, direct
+        self.reason = reason
+        self.run: Run = lambda inputs, modules: _MISSED
+        self.names: Names | None = None
+
+    def recover(
+        self, miss: Miss, inputs: Sequence[Any], modules: Modules, args: Sequence[Any]
+    ) -> tuple[Any, str | None]:
+        """The result of a call that `run` missed, and why that was not compiled code."""
+        result = None if self._direct is None else self._direct(inputs, args[1:])
+        return self._task.operate(args) if result is None else result, self.reason
+
+
+class Paths(Route):
+    """A program for each path that calls have taken, the latest first."""
+
+    def __init__(
+        self, task: Task, program: Program, inputs: Sequence[int], names: Names, no_compiler: str | None
+    ) -> None:
+        super().__init__(task, no_compiler)
+        self.names = self._names = names
+        self._inputs, self._no_compiler = inputs, no_compiler
+        self._programs: list[Program] = []
+        self._failures = 0
+        self._prefer(program)
+
+    def _prefer(self, program: Program) -> None:
+        self._programs = [program, *(other for other in self._programs if other is not program)]
+        self.run, self.reason = program.run, self._no_compiler or program.reason
+
+    def recover(
+        self, miss: Miss, inputs: Sequence[Any], modules: Modules, args: Sequence[Any]
+    ) -> tuple[Any, str | None]:
+        left = self._programs
+        while left := [program for program in left if miss.allows(program.decisions)]:
+            if type(result := left[0].run(inputs, modules)) is not Miss:
+                self._prefer(left[0])
+                return result, self.reason
+            miss = result
+        failure: Uncompilable = FailedCheck()
+        if miss.is_wrong_path or miss.decisions:
+            try:
+                if type(result := self._another(miss, args).run(inputs, modules)) is not Miss:
+                    return result, self.reason
+            except Uncompilable as error:
+                failure = error
+            self._failures += 1
+        result = self._task.operate(args)
+        if type(failure) is not FailedCheck and (self._no_compiler is None or is_surprise(failure)):
+            self._task.warn_once("uncompiled", f"runs some calls uncompiled, because {failure}")
+        return result, self._no_compiler or str(failure)
+
+    def _another(self, miss: Miss, args: Sequence[Any]) -> Program:
+        """Prepare the path that a call takes."""
+        task = self._task
+        with task.lock:
+            if max(len(self._programs), self._failures) >= MOST_PATHS:
+                if not miss.is_wrong_path:
+                    raise FailedCheck
+                line = self._programs[0].line
+                raise Uncompilable(
+                    f"f takes more than {MOST_PATHS} paths{line and f' (it branches at {line})'}; write a "
+                    "branch with np.where or ad.cond, and a loop with ad.while_loop"
+                )
+            known = [] if miss.flag is None else [program.decisions for program in self._programs]
+            program = Planner(task, Signature(args, task.varying), self._inputs, self._names).program(known)
+            task.preparations += 1
+            self._prefer(program)
+        return program
+
+
+def choose_route(
+    task: Task, signature: Signature, inputs: Sequence[int], names: Names, *, rehearse: bool
+) -> Route:
+    """The quickest route for a signature. With `rehearse`, a fault in `f` is raised even if none compiles."""
+    planner = Planner(task, signature, inputs, names)
+    no_compiler = planner.no_compiler
+    try:
+        program = planner.program()
+    except Uncompilable as error:
+        failure = error
+    else:
+        if program.reason is not None:
+            task.warn_once("uncompiled", f"runs uncompiled, because {program.reason}")
+        return Paths(task, program, inputs, names, no_compiler)
+    if (rehearse or no_compiler is None or is_surprise(failure)) and type(failure) is not Unrepeatable:
+        planner.rehearse()
+    if no_compiler is None or is_surprise(failure):
+        task.warn_once("uncompiled", f"runs uncompiled, because {failure}")
+    if signature.opaque or signature.generators:
+        return Route(task, no_compiler or str(failure))
+    direct = direct_gradient(task.op, task.f, task.selector, signature.args, task.has_aux)
+    return Route(task, no_compiler or str(failure), direct)
