@@ -44,7 +44,7 @@ class Problem:
             y, own = result if scenario.has_aux else (result, None)
             leaves = ys.leaves_of(y) if is_weighted or has_aux else []
             if is_weighted:
-                terms = [_inner_product(*pair) for pair in zip(leaves, constants[-1], strict=True)]
+                terms = [inner_product(*pair) for pair in zip(leaves, constants[-1], strict=True)]
                 y = sum(terms[1:], terms[0])
             if not has_aux:
                 return y
@@ -99,5 +99,5 @@ class Problem:
                 _comparison.require_own_memory(label, actual, arguments)
 
 
-def _inner_product(leaf: Any, weights: Any) -> Any:
+def inner_product(leaf: Any, weights: Any) -> Any:
     return np.sum(np.real(leaf * np.conj(weights)) if weights.dtype.kind == "c" else leaf * weights)

@@ -100,16 +100,30 @@ class Trial:
         operator, start = OPERATORS[name], time.perf_counter()
         if operator.order and not (self.scenario.smooth or self.subject.is_exact):
             return self._result(operator=name, status="skip", message="Conventions do not bind differences.")
+        with quietly():
+            fields = self._check(operator)
+        return self._result(operator=name, seconds=round(time.perf_counter() - start, 4), **fields)
+
+    def _check(self, operator: Operator) -> dict[str, Any]:
+        """The fields of a `Result` that say how it went."""
         fields: dict[str, Any] = {"status": "pass"}
         try:
-            with quietly():
-                checks = _Checks(self, operator)
-                for fields["check"], check in checks.in_order():
-                    check()
+            checks = _Checks(self, operator)
+            for fields["check"], check in checks.in_order():
+                check()
             fields.update(check="", message=checks.note)
         except (Exception, SystemExit) as error:
             fields.update(describe_error(error))
-        return self._result(operator=name, seconds=round(time.perf_counter() - start, 4), **fields)
+        return fields
+
+
+def uncompiled_note(prepared: ad.Prepared[Any]) -> str:
+    reason = prepared.info.reason
+    return (
+        ""
+        if reason is None or reason.endswith("has no compiler")
+        else f"Prepared, it ran uncompiled: {reason}."
+    )
 
 
 def _stale_buffer(result: Any) -> Any:
@@ -211,5 +225,4 @@ class _Checks:
             here.judge(again, arguments, place)
         if out is not None:
             _comparison.require_holds(self.highest, again[self.highest], out)
-        if (reason := prepared.info.reason) is not None and not reason.endswith("has no compiler"):
-            self.note = f"Prepared, it ran uncompiled: {reason}."
+        self.note = uncompiled_note(prepared)

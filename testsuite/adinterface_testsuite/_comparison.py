@@ -107,17 +107,20 @@ def compare(
             if leaf is not right and not (type(leaf) is type(right) and leaf == right):
                 raise Mismatch("is wrong", path, repr(right), repr(leaf))
             continue
-        if place_of(leaf) is None and not isinstance(leaf, float | complex):
-            raise Mismatch(
-                "is not an ordinary array or number", path, type(right).__name__, type(leaf).__name__
-            )
-        is_weak = allows_numbers and type(leaf) in (float, complex)
-        leaf, right = fetch(leaf), np.asarray(right)
-        if leaf.shape != right.shape:
-            raise Mismatch("has the wrong shape", path, right.shape, leaf.shape)
-        if leaf.dtype != right.dtype and not (is_weak and leaf.dtype.kind == right.dtype.kind):
-            raise Mismatch("has the wrong dtype", path, right.dtype, leaf.dtype)
-        _compare_numbers(path, leaf, right, tolerance, floor)
+        compare_form(path, leaf, right, allows_numbers=allows_numbers)
+        _compare_numbers(path, fetch(leaf), np.asarray(right), tolerance, floor)
+
+
+def compare_form(path: str, leaf: Any, right: Any, *, allows_numbers: bool = False) -> None:
+    """Require an ordinary array or number of the right shape and dtype."""
+    if place_of(leaf) is None and not isinstance(leaf, float | complex):
+        raise Mismatch("is not an ordinary array or number", path, type(right).__name__, type(leaf).__name__)
+    is_weak = allows_numbers and type(leaf) in (float, complex)
+    leaf, right = fetch(leaf), np.asarray(right)
+    if leaf.shape != right.shape:
+        raise Mismatch("has the wrong shape", path, right.shape, leaf.shape)
+    if leaf.dtype != right.dtype and not (is_weak and leaf.dtype.kind == right.dtype.kind):
+        raise Mismatch("has the wrong dtype", path, right.dtype, leaf.dtype)
 
 
 def require_place(name: str, actual: Any, expected: Any, place: Place) -> None:

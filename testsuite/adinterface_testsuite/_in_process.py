@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from adinterface.extend import Selector
-from adinterface_testsuite._checks import DTYPES, Trial
+from adinterface_testsuite._checks import DTYPES
 from adinterface_testsuite._loading import load_backend, load_scenarios, with_command
 from adinterface_testsuite._operators import operator_names
+from adinterface_testsuite._packs import trial_of
 from adinterface_testsuite._placement import Subject
 from adinterface_testsuite._results import Result, tally
 from adinterface_testsuite._scenario import Scenario, select
@@ -53,7 +54,7 @@ def check(
     label, built_in = _name_on_command_line(backend), load_scenarios(None)
     results = []
     for scenario in _chosen(scenarios, quick):
-        trial = Trial(subject, label or repr(backend), scenario, dtype)
+        trial = trial_of(subject, label or repr(backend), scenario, dtype)
         for result in map(trial.run, trial.plan(names)):
             results.append(with_command(result, None) if label and scenario in built_in else result)
     return results

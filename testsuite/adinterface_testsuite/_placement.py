@@ -82,12 +82,14 @@ class Subject:
         place: Where the arguments of the checks live.
         own_place: The framework's own arrays, if they are another kind and deserve one more check.
         is_exact: False if it takes differences.
+        pulls: Whether it has a reverse mode.
     """
 
     selector: Selector
     place: Place
     own_place: Place | None
     is_exact: bool
+    pulls: bool
 
     @property
     def device(self) -> str:
@@ -101,7 +103,7 @@ class Subject:
         if isinstance(selector, ad.SecondOrder):
             outer, inner = cls.of(selector.outer, device), cls.of(selector.inner, device)
             combined = ad.SecondOrder(outer.selector, inner.selector)
-            return cls(combined, inner.place, None, outer.is_exact and inner.is_exact)
+            return cls(combined, inner.place, None, outer.is_exact and inner.is_exact, inner.pulls)
         if device == "gpu" and getattr(selector, "device", "") is None:
             selector = dataclasses.replace(selector, device=device)  # type: ignore[call-arg]
         if (reason := selector.why_unavailable()) is not None:
@@ -113,6 +115,7 @@ class Subject:
                 "Leave the device out, or choose another backend."
             )
         own = Place(backend.library, backend.device)
+        pulls = backend.traces and backend.offers("vjp") and getattr(selector, "mode", None) != "forward"
         if backend.device != "cpu":
-            return cls(selector, own, None, backend.traces)
-        return cls(selector, Place(), None if own == Place() else own, backend.traces)
+            return cls(selector, own, None, backend.traces, pulls)
+        return cls(selector, Place(), None if own == Place() else own, backend.traces, pulls)

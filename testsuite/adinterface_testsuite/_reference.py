@@ -52,7 +52,7 @@ def narrowed(tree: Any, dtype: str) -> Any:
     return _recast(tree, lambda old: narrower.get(old.name, old))
 
 
-def _widened(tree: Any) -> Any:
+def widened(tree: Any) -> Any:
     return _recast(tree, lambda old: np.promote_types(old, np.float64) if old.kind in "fc" else old)
 
 
@@ -72,7 +72,7 @@ def other_point(scenario: Scenario) -> tuple[Any, tuple[Any, ...]]:
     return ad.tree.map(moved, scenario.x), map_leaves(rolled, ad.tree.map(moved, scenario.constants))
 
 
-def _direction(rng: np.random.Generator, size: int) -> Vector:
+def random_direction(rng: np.random.Generator, size: int) -> Vector:
     """Entries far from zero, so that each matters, and exact in any dtype."""
     direction: Vector = rng.integers(16, 64, size) / 64 * rng.choice([-1, 1], size)
     return direction
@@ -100,11 +100,11 @@ class Reference:
             raise BadScenario("both x and the result of f must hold a float or an array of floats")
         self.is_scalar = self.ys.leaves[0] is self.y and self.ys.size == 1 and not np.shape(self.y)
         rng = generator_for(scenario.id + " other" * is_other)
-        self.dx, self.dy = _direction(rng, self.xs.size), _direction(rng, self.ys.size)
+        self.dx, self.dy = random_direction(rng, self.xs.size), random_direction(rng, self.ys.size)
         self._weights = np.ones(1) if self.is_scalar else self.dy
         floats = [*self.xs.leaves, *self.ys.leaves, *ad.tree.leaves(self.constants)]
         self.epsilon = max(float(np.finfo(np.result_type(leaf)).eps) for leaf in floats)
-        self._wide, self._wide_constants = Coordinates(_widened(self.x), "x"), _widened(self.constants)
+        self._wide, self._wide_constants = Coordinates(widened(self.x), "x"), widened(self.constants)
         self._point = self.xs.join(self.xs.leaves)
         self.values = self._values_at(self._point)
         if not np.isfinite(self.values).all():

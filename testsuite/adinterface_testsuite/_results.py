@@ -22,6 +22,7 @@ class Result:
         message: What happened. For a pass, anything worth knowing.
         path: The leaf at fault, with its `expected` and `actual` value as text.
         command: The command line that repeats it alone, where there is one.
+        primitive: In the family `primitives`, the one whose case did not pass.
 
     >>> from adinterface_testsuite import Scenario, check
     >>> wrong = Scenario("square", np.square, 3.0, gradient=5.0)
@@ -44,6 +45,7 @@ class Result:
     actual: str = ""
     command: str = ""
     seconds: float = 0.0
+    primitive: str = ""
 
     @property
     def failed(self) -> bool:

@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from adinterface_testsuite._bench import measure
-from adinterface_testsuite._checks import Trial
 from adinterface_testsuite._loading import load_backend, load_scenarios
+from adinterface_testsuite._packs import trial_of
 from adinterface_testsuite._placement import Subject
 
 
@@ -47,7 +47,7 @@ def _answers(jobs: queue.Queue[Any]) -> Iterator[dict[str, Any]]:
     yield {"device": subject.device}
     while True:
         job = jobs.get()
-        trial = Trial(subject, settings["backend"], scenarios[job["scenario"]], job["dtype"])
+        trial = trial_of(subject, settings["backend"], scenarios[job["scenario"]], job["dtype"])
         if job["kind"] == "bench":
             yield {"timing": measure(trial)}
         else:

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import pkgutil
 
 from adinterface_testsuite._scenario import Scenario
+from adinterface_testsuite._scenarios.family import Family
+
+# The order of the report. The other modules follow by name.
+_FIRST = "arrays", "structures", "conventions", "algebra", "networks", "models"
 
 
 @functools.cache
 def _built_in() -> tuple[Scenario, ...]:
-    from adinterface_testsuite._scenarios import algebra, arrays, conventions, models, networks, structures
-
-    modules = arrays, structures, conventions, algebra, networks, models
-    return tuple(scenario for module in modules for family in module.FAMILIES for scenario in family.build())
+    names = dict.fromkeys([*_FIRST, *sorted(module.name for module in pkgutil.iter_modules(__path__))])
+    modules = [importlib.import_module(f"{__name__}.{name}") for name in names]
+    families = [value for module in modules for value in vars(module).values() if isinstance(value, Family)]
+    return tuple(scenario for family in dict.fromkeys(families) for scenario in family.build())
 
 
 def scenarios() -> list[Scenario]:

@@ -99,6 +99,3 @@ def _complex(add: Family) -> None:
     add("hermitian eigh", lambda a: _spectrum(a @ np.conj(a).T + np.diag([1, 4])), 0.5 * draw(2, 2))
     add("fft", lambda z: np.fft.ifft(np.fft.fft(z) ** 2), draw(3))
     add("real fft", lambda x: np.fft.irfft(np.fft.rfft(x) ** 2), add.normal(4))
-
-
-FAMILIES = _linear_algebra, _complex

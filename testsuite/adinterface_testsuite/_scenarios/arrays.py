@@ -209,6 +209,3 @@ def _empty(add: Family) -> None:
     )
     add("empty index", lambda x, i: np.sum(x[i]) + x[0] ** 2, add.normal(3), np.zeros(0, int))
     add("empty containers", lambda p: p["w"] ** 2, {"none": [], "w": add.normal(2), "more": {}})
-
-
-FAMILIES = _arrays, _numbers, _dtypes, _empty

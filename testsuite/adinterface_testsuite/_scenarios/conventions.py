@@ -40,6 +40,3 @@ def _conventions(add: Family) -> None:
     add("where broadcasts", lambda x: np.sum(np.where([True, False, True], x, 0)), 1.5, gradient=2.0)
     add("list index", lambda x: np.sum(x[[1, 1]] * [2.0, 5.0]), np.ones(2), gradient=np.array([0.0, 7.0]))
     add("negative step", lambda x: x[::-1][0], np.ones(3), gradient=np.array([0.0, 0.0, 1.0]))
-
-
-FAMILIES = (_conventions,)

@@ -11,7 +11,11 @@ from adinterface_testsuite._scenario import Scenario, generator_for
 
 
 class Family:
-    """Decorates a function that fills it: `add(name, f, x, *constants, **options)`."""
+    """Decorates a function that fills it: `add(name, f, x, *constants, **options)`.
+
+    The family is named after the function. Any module of this package may hold some, and needs no entry
+    elsewhere.
+    """
 
     def __init__(self, fill: Callable[[Family], None]) -> None:
         self.name, self._fill = fill.__name__.strip("_").replace("_", "-"), fill
@@ -23,7 +27,10 @@ class Family:
         return self._scenarios
 
     def __call__(self, name: str, f: Callable[..., Any], x: Any, *constants: Any, **options: Any) -> None:
-        self._scenarios.append(Scenario(name, f, x, constants, family=self.name, **options))
+        self.scenario(Scenario(name, f, x, constants, family=self.name, **options))
+
+    def scenario(self, scenario: Scenario) -> None:
+        self._scenarios.append(scenario)
 
     def normal(self, *shape: int) -> Any:
         return np.asarray(self.rng.standard_normal(shape))

@@ -99,6 +99,3 @@ def _models(add: Family) -> None:
 
     add("neural ODE", lambda p, *data: _trajectory_error(field, p, state, *data), params, *data)
     add("neural ODE from a vector", from_vector, vector, *data)
-
-
-FAMILIES = (_models,)

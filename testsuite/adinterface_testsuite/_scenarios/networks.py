@@ -136,6 +136,3 @@ def _losses(add: Family) -> None:
         np.array([True, False, True, False]),
         gradient=lambda z, t: (1 / (1 + np.exp(-z)) - t) / 4,
     )
-
-
-FAMILIES = _flux_layers, _lux_layers, _losses

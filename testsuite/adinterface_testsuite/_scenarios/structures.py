@@ -213,6 +213,3 @@ def _mutation(add: Family) -> None:
     add("add at", _add_at, normal(4), np.array([0, 2, 0, 0]))
     add("ufunc out", _ufunc_out, normal(3))
     add("stencil", _heat, add.positive(5))
-
-
-FAMILIES = _structures, _ties, _mutation
