@@ -119,10 +119,12 @@ class PackTrial(Trial):
             return [CaseReference(case, self.dtype, self.subject.is_exact) for case in self.scenario.cases]
 
     def plan(self, operators: Sequence[str]) -> list[str]:
+        # The packs of many primitives are for the quick run, whose time the last two operators would double.
+        known = _OPERATORS if self.scenario.name in PRIMITIVES else _OPERATORS[:-2]
         return [
             name
             for name in operators
-            if name in _OPERATORS and any(self._suits(name, case) for case in self.scenario.cases)
+            if name in known and any(self._suits(name, case) for case in self.scenario.cases)
         ]
 
     def _suits(self, operator: str, case: Case) -> bool:
