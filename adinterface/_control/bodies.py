@@ -8,17 +8,18 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from adinterface._call.running import pending_flag
-from adinterface._call.styles import call_portably
+from adinterface._call.styles import call_portably, own_backend
 from adinterface._control.building import Arrays
 from adinterface._control.layouts import Kind, Layout, cast
+from adinterface._core.backend import Backend, Value, Values
 from adinterface._core.errors import ConvergenceError, StructureError, TraceError, UnsupportedError, user_line
 from adinterface._core.function import Function
-from adinterface._core.recording import ClosedOverWriteError, record
+from adinterface._core.recording import ClosedOverWriteError, derive, record
 from adinterface._core.rehearsal import rehearsed
-from adinterface._core.scope import current, innermost
+from adinterface._core.scope import Scope, current, innermost, value_for
 from adinterface._core.traced import TracedArray, form_of, in_form
 from adinterface._frontend.array.operands import NUMBERS, fresh, operand
-from adinterface._libraries import NUMPY, Array, Like, library_of
+from adinterface._libraries import NUMPY, Array, Like, Spec, library_of
 
 _T = TypeVar("_T")
 
@@ -80,13 +81,65 @@ class Stage:
         return Body(*record(flat, [kind.spec for kind in kinds]))
 
 
+class _RawStage(Stage):
+    """How a framework's own code meets the operations, where the framework can trace it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def admit(self, layout: Layout) -> None:
+        """Give a layout the dtypes that the framework gives its leaves."""
+        for i, leaf in enumerate(layout.leaves):
+            layout.kinds[i] = layout.kinds[i]._replace(dtype=self._backend.dtype(self._backend.asarray(leaf)))
+
+    def enter(self, leaf: Any, kind: Kind) -> Array:
+        return cast(self._backend._ambient.wrap(self._backend.asarray(leaf)), kind)
+
+    def leave(self, array: Array, kind: Kind) -> Any:
+        return self._backend.asarray(value_for(self._backend, array))
+
+    def record(self, body: Callable[..., Sequence[Any]], examples: Arrays, kinds: Sequence[Kind]) -> Body:
+        backend, flags = self._backend, []
+
+        def flat(*values: Value) -> Values:
+            with Scope(backend, "raw", compiles=True) as scope:
+                leaves = body(*values)
+                flags.extend(pending_flag(scope))
+            return [*map(backend.asarray, leaves), *flags]
+
+        # A random key has a dtype that only the framework can name.
+        specs = [
+            Spec(k.shape, x.dtype if k.dtype.kind == "V" else k.dtype)
+            for x, k in zip(examples, kinds, strict=True)
+        ]
+        function, captured = backend._stage(flat, specs, [kind.form == "number" for kind in kinds])
+        if not flags:
+            staged = function
+            function = derive(lambda *args: [*staged(*args), np.True_], staged.input_specs)
+        return Body(function, backend._ambient.arrays(captured))
+
+
 PORTABLE = Stage()
 
 
-def stage_for(leaves: Sequence[Any]) -> Stage | None:
+def raw_backend(leaves: Sequence[Any]) -> Backend | None:
+    """The backend whose own arrays a body will see, if any."""
+    if (scope := current()) is not None:
+        return scope.backend if scope.style == "raw" else None
+    return next(filter(None, map(own_backend, leaves)), None)
+
+
+def stage_for(*layouts: Layout) -> Stage | None:
     """Where to record a body for these arguments, or `None` to run it in Python."""
-    scope = current() or innermost(leaves)
-    return PORTABLE if scope is not None and scope.style == "portable" else None
+    leaves = [leaf for layout in layouts for leaf in layout.leaves]
+    if (scope := current() or innermost(leaves)) is not None and scope.style == "portable":
+        return PORTABLE
+    if (backend := raw_backend(leaves)) is None or type(backend)._stage is Backend._stage:
+        return None
+    stage = _RawStage(backend)
+    for layout in layouts:
+        stage.admit(layout)
+    return stage
 
 
 def are_numpy(leaves: Sequence[Any]) -> bool:
@@ -129,9 +182,9 @@ def with_copies(layout: Layout) -> Any:
 
 def as_kind(leaf: Any, kind: Kind) -> Any:
     """A leaf, with the dtype of `kind` if it is a number."""
-    if type(leaf) is TracedArray and form_of(leaf) == "number":
+    if type(leaf) in NUMBERS or (type(leaf) is TracedArray and form_of(leaf) == "number"):
         return PORTABLE.leave(cast(leaf, kind), kind)
-    return PORTABLE.leave(cast(leaf, kind), kind) if type(leaf) in NUMBERS else leaf
+    return leaf.astype(kind.dtype) if kind.form != "number" and Kind.of(leaf).form == "number" else leaf
 
 
 def stack(leaves: Sequence[Any], kind: Kind, axis: int = 0) -> Array:

@@ -50,7 +50,7 @@ def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R]
     bodies.require_callable(if_false, "if_false")
     truth(predicate, "The predicate of cond")
     given = Layout(operands, "operands")
-    stage = stage_for([predicate, *given.leaves])
+    stage = stage_for(Layout(predicate, "predicate"), given)
 
     def taken() -> _R:
         return (if_true if predicate else if_false)(*with_copies(given))
@@ -96,7 +96,7 @@ def checkpoint(fn: Callable[_P, _R]) -> Callable[_P, _R]:
             layouts.append(Layout(run(), "result"))
             return layouts[0].distinct(layouts[0].leaves)
 
-        stage = stage_for(given.leaves)
+        stage = stage_for(given)
         body, obstacle = attempt(stage, lambda stage: stage.record(flat, [], []), run)
         if stage is not None and body is not None:
             *results, holds = operations.checkpoint(*body.captured, body=body.function)

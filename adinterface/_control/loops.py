@@ -28,7 +28,8 @@ from adinterface._core.checks import assume, before_plain_scan, check
 from adinterface._core.errors import ConvergenceError, StructureError, user_line, warn_slow
 from adinterface._core.function import Function
 from adinterface._core.recording import derive
-from adinterface._libraries import Array
+from adinterface._core.scope import current, known
+from adinterface._libraries import Array, is_inexact
 from adinterface._structure.walk import describe
 
 _S = TypeVar("_S")
@@ -239,7 +240,9 @@ def scan(
     bodies.require_callable(step, "step")
     carried, items = Layout(state, "state"), Layout(np.array(xs) if type(xs) is range else xs, "xs")
     length, leaves = _length(items, length), [*carried.leaves, *items.leaves]
-    stage = stage_for(leaves) or (bodies.PORTABLE if not length and bodies.are_numpy(leaves) else None)
+    stage = stage_for(carried, items) or (
+        bodies.PORTABLE if not length and bodies.are_numpy(leaves) else None
+    )
     found, obstacle = attempt(
         stage,
         lambda stage: _record_step(stage, step, carried, items),
@@ -310,7 +313,7 @@ def while_loop(
     bodies.require_callable(condition, "condition")
     bodies.require_callable(step, "step")
     max_steps, carried = _count(max_steps, "max_steps"), Layout(state, "state")
-    stage = stage_for(carried.leaves)
+    stage = stage_for(carried)
     found, obstacle = attempt(
         stage,
         lambda stage: _record_turn(stage, condition, step, carried),
@@ -335,6 +338,9 @@ def while_loop(
         )
         if not (test.has_checks or turn.has_checks) or assume(is_sound):
             check(~goes_on, lambda: _unfinished(max_steps))
+            if current() is None and type(goes_on) is TracedArray and known(goes_on) is None:
+                # Inside a framework's own compiler, nothing will read the check.
+                last = [np.where(goes_on, np.nan, x) if is_inexact(x.dtype) else x for x in last]
             return _left(stage, carried, last)
 
     def loop(now: _Carried) -> Any:

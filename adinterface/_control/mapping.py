@@ -157,7 +157,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     def batched(*args: Any, **keywords: Any) -> Any:
         lanes, lane = _Lanes(args, in_axes), functools.partial(fn, **keywords)
         leaves = lanes.layout.leaves
-        stage = stage_for(leaves) or (bodies.PORTABLE if bodies.are_numpy(leaves) else None)
+        stage = stage_for(lanes.layout) or (bodies.PORTABLE if bodies.are_numpy(leaves) else None)
         found, obstacle = attempt(
             stage,
             lambda stage: _record_lane(stage, lane, lanes),

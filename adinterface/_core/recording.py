@@ -106,7 +106,7 @@ def close_over(
     return body.cut([*range(len(inputs)), *kept], body.outputs), [given[slot] for slot in kept]
 
 
-def _applied(
+def applied(
     operation: Primitive | Operation, args: Values, params: Params, specs: Sequence[Spec]
 ) -> list[Variable]:
     application = _Application(operation, args, params, specs, next(_NUMBERS))
@@ -140,12 +140,12 @@ class Recorder(Backend):
             if Variable not in map(type, args):
                 with np.errstate(all="ignore"):
                     return np.asarray(primitive.numpy(*args, **params))
-            return _applied(primitive, args, params, [Spec(*primitive.abstract(*args, **params))])[0]
+            return applied(primitive, args, params, [Spec(*primitive.abstract(*args, **params))])[0]
 
         return note
 
     def _operation(self, operation: Operation) -> Kernel:
-        return lambda *args, **params: _applied(
+        return lambda *args, **params: applied(
             operation, args, params, operation.abstract(_specs(args), params)
         )
 

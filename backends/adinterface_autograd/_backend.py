@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +15,20 @@ from autograd.extend import primitive as autograd_primitive
 from autograd.tracer import getval, isbox, new_box, trace_stack
 from autograd.util import toposort
 
-from adinterface.extend import PRIMITIVES, Backend, FlatFunction, Kernel, Primitive, Value, Values, ValuesMap
+from adinterface.extend import (
+    PRIMITIVES,
+    Backend,
+    FlatFunction,
+    Function,
+    Kernel,
+    Operation,
+    Primitive,
+    Value,
+    Values,
+    ValuesMap,
+    pull_values,
+    push_values,
+)
 from adinterface_autograd._kernels import KERNELS
 
 
@@ -79,6 +93,44 @@ def _with_borrowed_rule(backend: AutogradBackend, primitive: Primitive) -> Kerne
     return kernel
 
 
+def _checkpoint(backend: AutogradBackend, operation: Operation, *args: Value, body: Function) -> Values:
+    """A checkpoint as one autograd primitive, whose result is a tuple of the outputs that have derivatives."""
+    boxed = sum(1 << i for i, arg in enumerate(args) if isbox(arg))
+    moving, params = [j for j, bits in enumerate(body.sources) if bits & boxed], {"body": body}
+    results: dict[int, Value] = {}
+
+    def compute(*values: Value) -> tuple[Value, ...]:
+        results.update(enumerate(body.on(backend)(values)))
+        return tuple(results.pop(j) for j in moving)
+
+    def filled(parts: Values, like: Values) -> tuple[Value, ...]:
+        return tuple(np.zeros(x.shape, x.dtype) if p is None else p for p, x in zip(parts, like, strict=True))
+
+    def make_pull(wanted: Any, ys: Values, values: Values, keywords: Any) -> Any:
+        def pull(dys: Values) -> Values:
+            given = {j: backend.like(dys[k], body.output_specs[j]) for k, j in enumerate(moving)}
+            placed = [*map(given.get, range(len(body.outputs)))]
+            return filled(
+                pull_values(backend, operation, values, wanted, placed, params), [values[i] for i in wanted]
+            )
+
+        return pull
+
+    def push(wanted: Any, given: Values, ys: Values, values: Values, keywords: Any) -> Value:
+        moved = {i: backend.like(t, values[i]) for i, t in zip(wanted, given, strict=True)}
+        pushed = push_values(backend, operation, values, [*map(moved.get, range(len(values)))], params)
+        return filled([pushed[j] for j in moving], [body.output_specs[j] for j in moving])
+
+    ys = _CHECKPOINT(*args, compute=compute, make_pull=make_pull, push=push)
+    return [results[j] if j in results else ys[moving.index(j)] for j in range(len(body.outputs))]
+
+
+# autograd keeps the rules of every primitive for ever, so one primitive takes them as arguments.
+_CHECKPOINT = autograd_primitive(lambda *args, compute, **rules: compute(*args))
+defvjp_argnums(_CHECKPOINT, lambda *given: given[-1]["make_pull"](*given))
+defjvp_argnums(_CHECKPOINT, lambda *given: given[-1]["push"](*given))
+
+
 class AutogradBackend(Backend):
     """A value is a NumPy array or one of autograd's boxes."""
 
@@ -128,6 +180,9 @@ class AutogradBackend(Backend):
                 return kernel
             _BORROWED[primitive] = kernel
         return _BORROWED[primitive]
+
+    def _operation(self, operation: Operation) -> Kernel | None:
+        return functools.partial(_checkpoint, self, operation) if operation.name == "checkpoint" else None
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         # One root for each leaf: autograd's own containers take quadratic time.

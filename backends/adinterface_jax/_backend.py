@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
@@ -13,10 +14,10 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from adinterface.extend import (
-    PRIMITIVES,
     Backend,
     BackendUnavailableError,
     FlatFunction,
+    Function,
     Kernel,
     NotConcreteError,
     Operation,
@@ -28,9 +29,11 @@ from adinterface.extend import (
     ValuesMap,
 )
 from adinterface_jax._callback import Reporting, callback_kernel
+from adinterface_jax._control import CONSTRUCTS
 from adinterface_jax._kernels import BORROWED, KERNELS
-from adinterface_jax._opaque import opaque_kernel
+from adinterface_jax._staging import raw_kernel, stage
 
+_OPERATIONS = {**CONSTRUCTS, "callback": callback_kernel, "raw": raw_kernel}
 _NOTHING = contextlib.nullcontext()
 # Up to this many bytes, copying the arguments costs less than waiting for the results.
 _CHEAP_TO_COPY = 2**14
@@ -113,8 +116,6 @@ class JaxBackend(Backend):
         return _both(width, jax.default_device(jax.devices(platform)[int(number or 0)]))
 
     def kernel(self, primitive: Primitive) -> Kernel | None:
-        if primitive.name not in PRIMITIVES:
-            return opaque_kernel(self, primitive)
         found = super().kernel(primitive)
         if found is None:
             return None
@@ -133,7 +134,13 @@ class JaxBackend(Backend):
         return folding
 
     def _operation(self, operation: Operation) -> Kernel | None:
-        return functools.partial(callback_kernel, self, operation) if operation.name == "callback" else None
+        kernel = _OPERATIONS.get(operation.name)
+        return None if kernel is None else functools.partial(kernel, self, operation)
+
+    def _stage(
+        self, body: Callable[..., Values], specs: Sequence[Any], weak: Sequence[bool]
+    ) -> tuple[Function, Values]:
+        return stage(self, body, specs, weak)
 
     def _borrowing(self, primitive: Primitive, kernel: Kernel) -> Kernel:
         """`kernel` with the shared rule in place of JAX's."""

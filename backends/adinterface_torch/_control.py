@@ -1,0 +1,73 @@
+"""A checkpoint as one `torch.autograd.Function`, which saves only its arguments.
+
+PyTorch's own relies on hooks, which `torch.func` refuses.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from adinterface.extend import (
+    Backend,
+    Function,
+    Operation,
+    Value,
+    Values,
+    batch_values,
+    pull_values,
+    push_values,
+)
+
+
+def _conjugated(values: Values) -> list[Value]:
+    return [None if value is None else value.conj().resolve_conj() for value in values]
+
+
+class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(backend: Backend, operation: Operation, body: Function, *args: Value) -> tuple[Value, ...]:
+        # PyTorch treats a result apart if it is an argument, a view, or another result.
+        return tuple(map(backend.copy, body.on(backend)(args)))
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], outputs: Values) -> None:
+        context.backend, context.operation, context.body, *args = inputs
+        context.set_materialize_grads(False)
+        context.save_for_backward(*args)
+        context.save_for_forward(*args)
+
+    @staticmethod
+    def backward(context: Any, *cotangents: Value) -> tuple[Value, ...]:
+        args, wanted = (
+            context.saved_tensors,
+            [i for i, flag in enumerate(context.needs_input_grad[3:]) if flag],
+        )
+        params = {"body": context.body}
+        pulled = pull_values(
+            context.backend, context.operation, args, wanted, _conjugated(cotangents), params
+        )
+        found = dict(zip(wanted, _conjugated(pulled), strict=True))
+        return None, None, None, *map(found.get, range(len(args)))
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Value) -> tuple[Value, ...]:
+        args, backend, body = context.saved_tensors, context.backend, context.body
+        pushed = push_values(backend, context.operation, args, tangents[3:], {"body": body})
+        return tuple(None if tangent is None else backend.copy(tangent) for tangent in pushed)
+
+    @staticmethod
+    def vmap(
+        info: Any, axes: Any, backend: Backend, operation: Operation, body: Function, *args: Value
+    ) -> Any:
+        batches = [x if axis is None else x.movedim(axis, 0) for x, axis in zip(args, axes[3:], strict=True)]
+        results = batch_values(
+            backend, operation, batches, [axis is not None for axis in axes[3:]], {"body": body}
+        )
+        return tuple(results), (0,) * len(results)
+
+
+def checkpoint_kernel(backend: Backend, operation: Operation, *args: Value, body: Function) -> Values:
+    """The kernel of `checkpoint`, once the first two arguments are bound."""
+    return list(_Checkpoint.apply(backend, operation, body, *args))
