@@ -55,7 +55,8 @@ def ordinary(leaf: Any) -> Any:
     return np.array(convert(leaf, NUMPY, None))
 
 
-def _epsilon(dtype: DType) -> float:
+def epsilon_of(dtype: DType) -> float:
+    """The relative precision of a floating dtype; NumPy cannot tell that of bfloat16."""
     return float(np.finfo(dtype).eps) if dtype.kind in "fc" else 2.0**-7
 
 
@@ -71,7 +72,7 @@ class Reference:
         """`leaves` are those of the arguments."""
         self._f = forced_style(f)[0]
         dtypes = {spec_of(leaf).dtype for leaf in leaves if is_numeric_array(leaf)}
-        self._epsilon = max((_epsilon(dtype) for dtype in dtypes if is_inexact(dtype)), default=0.0)
+        self._epsilon = max((epsilon_of(dtype) for dtype in dtypes if is_inexact(dtype)), default=0.0)
         self._first_step: Numbers | None = None
 
     def plain(self, args: Sequence[Any]) -> Numbers | None:
@@ -118,7 +119,7 @@ class Reference:
             if a.shape != b.shape:
                 return Difference(path, f"of shape {a.shape}", f"of shape {b.shape}")
             if is_inexact(a.dtype) or is_inexact(b.dtype):
-                epsilon = max(self._epsilon, *(_epsilon(x.dtype) for x in (a, b) if is_inexact(x.dtype)))
+                epsilon = max(self._epsilon, *(epsilon_of(x.dtype) for x in (a, b) if is_inexact(x.dtype)))
                 # The second term is for a result that should be zero, and is only what rounding left.
                 tolerance = epsilon**0.4 * max(_size(a), _size(b)) + epsilon**0.7
                 a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (a, b))

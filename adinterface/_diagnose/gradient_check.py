@@ -11,11 +11,13 @@ import numpy as np
 
 from adinterface._call import arguments
 from adinterface._call.call import Call
-from adinterface._call.styles import forced_style
+from adinterface._call.comparing import Reference, epsilon_of, ordinary, warn_inconsistent
+from adinterface._call.lending import with_generators
+from adinterface._call.styles import forced_style, in_style_of
 from adinterface._core.scope import suspended
 from adinterface._core.selectors import AutoFiniteDiff, Selector, check_arguments
-from adinterface._libraries import NUMPY, Array, DType, convert, is_inexact, library_of, like_of
-from adinterface._operators.reverse import evaluate, gradient
+from adinterface._libraries import NUMPY, Array, convert, is_inexact, library_of, like_of
+from adinterface._operators.reverse import evaluate, value_and_gradient
 from adinterface._operators.stopping import HeldValues
 from adinterface._structure.parameters import Parameters, dtype_of, spec_of
 from adinterface._structure.walk import Flat
@@ -55,10 +57,6 @@ class GradientReport:
         return "\n".join([f"The gradient differs from finite differences in {count}:", *lines])
 
 
-def _epsilon(dtype: DType) -> float:
-    return float(np.finfo(dtype).eps) if dtype.kind in "fc" else 2.0**-7
-
-
 def _double(array: Array) -> Array:
     host = convert(array, NUMPY, None)
     return host.astype(complex if host.dtype.kind == "c" else float)
@@ -94,7 +92,7 @@ class _Differences:
             outputs, _ = self._call.function([moved.get(slot, x) for slot, x in enumerate(self.point)])
         if len(outputs) != 1 or outputs[0].size != 1:
             return 0.0, 0.0  # Either f is constant, or gradient says what is wrong with it.
-        return float(outputs[0].real.item()), _epsilon(outputs[0].dtype)
+        return float(outputs[0].real.item()), epsilon_of(outputs[0].dtype)
 
     def _direction(self, x: Array) -> Array:
         # No element may stay nearly still, or an error in it would be missed.
@@ -103,7 +101,7 @@ class _Differences:
         return np.maximum(1, np.abs(_double(x))) * (draws[0] + 1j * draws[1] if len(draws) > 1 else draws[0])
 
     def epsilon(self, slots: Sequence[int]) -> float:
-        return max(self._output_epsilon, *(_epsilon(self.point[slot].dtype) for slot in slots))
+        return max(self._output_epsilon, *(epsilon_of(self.point[slot].dtype) for slot in slots))
 
     def error(self, gradients: Mapping[int, Array], precision: float, norm: float) -> float:
         """The relative error of some leaves' gradients along one random direction.
@@ -150,18 +148,40 @@ def _differences(f: Callable[..., Any], backend: Selector, x: Any, constants: Se
     function = f
     if forced_style(f)[1] == "raw":
         function = lambda x, *constants: evaluate(f, backend, x, *constants)  # noqa: E731
+    wide = [_widened(constant, arguments.open_constant(constant)) for constant in constants]
     try:
-        wide = [_widened(constant, arguments.open_constant(constant)) for constant in constants]
         return _Differences(function, _widened(x, Flat(x)), wide)
-    except Exception:  # f may insist on its own precision. Any other fault comes again.
+    except Exception:  # The user's f may insist on its own precision. Any other fault comes again.
         return _Differences(function, x, constants)
+
+
+def _compare(f: Callable[..., Any], backend: Selector, x: Any, constants: Sequence[Any], y: Any) -> None:
+    """Warn if portable `f`, which gave `y` when it was traced, gives another value on ordinary arrays."""
+    flats = [Flat(x), *(arguments.open_constant(constant) for constant in constants)]
+    if Call(f, backend, x, constants, False).style != "portable" or any(
+        flat and flat.modules for flat in flats
+    ):
+        return
+    reference = Reference(f, [leaf for flat in flats if flat for leaf in flat.leaves])
+
+    def copied(arg: Any, flat: Flat | None) -> Any:
+        if flat is None:
+            return ordinary(arg)
+        copies = {id(leaf): ordinary(leaf) for leaf in flat.leaves}
+        return flat.build([copies[id(leaf)] for leaf in flat.leaves])
+
+    plain = reference.plain(list(map(copied, (x, *constants), flats)))
+    traced = reference.traced(lambda: y)
+    if plain is not None and traced is not None and (difference := reference.difference(traced, plain)):
+        warn_inconsistent("check_gradient", difference)
 
 
 def check_gradient(f: Callable[..., Any], backend: Selector, x: Any, *constants: Any) -> GradientReport:
     """Compare the gradient that `backend` gives with finite differences, leaf by leaf.
 
     Each leaf moves along a few random directions, so the number of runs of `f` does not grow with its size.
-    The differences are taken in double precision where `f` allows it.
+    The differences are taken in double precision where `f` allows it. If portable `f` has another value when
+    it is traced than on ordinary arrays, it gives a `ConsistencyWarning`.
 
     >>> square = ad.custom_rule(np.square, lambda x, y, dy: dy * x)  # The factor 2 is missing.
     >>> x = {"a": np.ones(3), "b": np.ones(3)}
@@ -170,12 +190,18 @@ def check_gradient(f: Callable[..., Any], backend: Selector, x: Any, *constants:
     (False, 'b')
     """
     check_arguments(f, backend)
+    # Every run draws the same numbers from a generator among the constants.
+    opened = [(constant, arguments.open_constant(constant)) for constant in constants]
+    if (drawing := with_generators(bare := forced_style(f)[0], opened)) is not bare:
+        f = in_style_of(f, drawing)
     with suspended():
         differences = _differences(f, backend, x, constants)
         parameters = Parameters.of(x)
-        found = parameters.match(gradient(f, backend, x, *constants), "gradient")
+        y, slopes = value_and_gradient(f, backend, x, *constants)
+        _compare(f, backend, x, constants, y)
+        found = parameters.match(slopes, "gradient")
         gradients = [_double(places[0][1]) for places in found]
-        precisions = [_epsilon(spec_of(leaf).dtype) for leaf in parameters.leaves]
+        precisions = [epsilon_of(spec_of(leaf).dtype) for leaf in parameters.leaves]
         norm = math.sqrt(sum(np.sum(np.abs(g[np.isfinite(g)]) ** 2) for g in gradients))
         count = len(gradients)
         errors = [0.0] * count

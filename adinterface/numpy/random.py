@@ -1,4 +1,4 @@
-"""`numpy.random`, under the drop-in import."""
+"""`numpy.random`, under the drop-in import: the same global stream, whose draws `prepare` can compile."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as _numpy
 
+from adinterface._frontend import drawing as _drawing
 from adinterface.numpy._constructors import lifted as _lifted
 from adinterface.numpy._forwarding import forwarder as _forwarder
 from adinterface.numpy._forwarding import portable_scope as _portable_scope
@@ -16,16 +17,23 @@ __all__ = list(_numpy.random.__all__)
 __getattr__ = _forwarder(_numpy.random, globals())
 
 
-def _on_the_device(draw: Callable[..., Any]) -> Callable[..., Any]:
-    """CuPy's arrays refuse to meet a host array, so beside them a draw is traced, on the device."""
+_AT_ONCE = _drawing.stream_of(_numpy.random)
+
+
+def _portable(name: str) -> Callable[..., Any]:
+    original = getattr(_numpy.random, name)
 
     def call(*args: Any, **keywords: Any) -> Any:
-        scope, result = _portable_scope(), draw(*args, **keywords)
-        return _lifted(scope, result) if scope is not None and scope.backend.library == "cupy" else result
+        if (scope := _portable_scope()) is None:
+            return original(*args, **keywords)
+        noting = _drawing.GLOBAL_STREAM.get() if scope.backend._records else None
+        result = _drawing.draw(noting or _AT_ONCE, name, *args, **keywords)
+        # CuPy's arrays refuse to meet a host array, so beside them a draw is traced, on the device.
+        return _lifted(scope, result) if scope.backend.library == "cupy" else result
 
-    return _standing_for(draw, call, __name__, draw.__name__)
+    return _standing_for(original, call, __name__, name)
 
 
 for _name in __all__:
     if hasattr(_numpy.random.RandomState, _name) and not _name.endswith("_state"):
-        globals()[_name] = _on_the_device(getattr(_numpy.random, _name))
+        globals()[_name] = _portable(_name)

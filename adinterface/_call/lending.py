@@ -1,0 +1,122 @@
+"""The random generators among the constants of a call."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import current
+from adinterface._frontend.drawing import TracedGenerator, stream_of
+from adinterface._structure.nodes import Node
+from adinterface._structure.walk import Flat, Skeleton, node_of
+
+_KINDS = np.random.Generator, TracedGenerator
+
+
+def _generators(leaves: Iterable[Any]) -> Iterator[np.random.Generator]:
+    for leaf in leaves:
+        if type(leaf) in _KINDS:
+            yield leaf
+        elif node_of(leaf) is not None and (flat := _opened(leaf)) is not None:
+            yield from (leaf for leaf in flat.leaves if type(leaf) in _KINDS)
+
+
+def _opened(value: Any) -> Flat | None:
+    """A value taken apart, objects that hold no array included; or `None` if it has no end."""
+    try:
+        return Flat(value, look_inside=node_of)
+    except StructureError:
+        return None
+
+
+class _Loan:
+    """Copies of the containers that hold a generator, with one in its place that takes traced parameters."""
+
+    def __init__(self) -> None:
+        self._originals: dict[int, Any] = {}
+        self._lent: dict[int, TracedGenerator] = {}
+        self._copies: list[tuple[Node, Any, Any, Sequence[Any]]] = []
+
+    def lend(self, value: Any) -> Any:
+        return value if (flat := _opened(value)) is None else self._lend(flat.skeleton, value)
+
+    def _lend(self, skeleton: Skeleton, value: Any) -> Any:
+        if skeleton is None:
+            if type(value) is not np.random.Generator:
+                return value
+            copy = self._lent.setdefault(id(value), TracedGenerator(value.bit_generator, stream_of(value)))
+        else:
+            node, static, skeletons = skeleton
+            children = node.split(value)[0]
+            lent = list(map(self._lend, skeletons, children))
+            if node.stateful or all(map(operator.is_, lent, children)):
+                return value
+            copy = node.build(static, lent)
+            self._copies.append((node, copy, static, lent))
+        self._originals[id(copy)] = value
+        return copy
+
+    def _own(self, values: Iterable[Any]) -> list[Any]:
+        return [self._originals.get(id(value), value) for value in values]
+
+    def settle(self) -> None:
+        """Pass on to the originals what `f` changed in the copies."""
+        for node, copy, static, lent in self._copies:
+            children, found = node.split(copy)
+            if list(map(id, children)) != list(map(id, lent)) or node.key(found) != node.key(static):
+                node.refill(self._originals[id(copy)], found, self._own(children))
+
+    def returned(self, result: Any) -> Any:
+        """A result, with the caller's own generators in it."""
+        flat = _opened(result)
+        if flat is None or TracedGenerator not in map(type, flat.leaves):
+            return result
+        return flat.build(self._own(flat.leaves))
+
+
+@contextlib.contextmanager
+def _from(sources: Sequence[np.random.BitGenerator], states: Sequence[Any]) -> Iterator[None]:
+    """Draw from earlier states, and leave the streams where they are now."""
+    now = [source.state for source in sources]
+    try:
+        for source, state in zip(sources, states, strict=True):
+            source.state = state
+        yield
+    finally:
+        for source, state in zip(sources, now, strict=True):
+            source.state = state
+
+
+def with_generators(
+    f: Callable[..., Any], constants: Iterable[tuple[Any, Flat | None]]
+) -> Callable[..., Any]:
+    """`f`, for one call. Each of its runs draws the same numbers, and in portable code, differentiably."""
+    sources = [
+        generator.bit_generator
+        for _, flat in constants
+        for generator in _generators(() if flat is None else flat.leaves)
+    ]
+    if not sources:
+        return f
+    first: list[Any] = []
+
+    @functools.wraps(f, updated=())
+    def drawing(x: Any, *constants: Any) -> Any:
+        scope, loan = current(), _Loan()
+        rewound = _from(sources, first) if first else contextlib.nullcontext()
+        first[:] = first or [source.state for source in sources]
+        with rewound:
+            if scope is None or scope.style != "portable":
+                return f(x, *constants)
+            try:
+                return loan.returned(f(x, *map(loan.lend, constants)))
+            finally:
+                loan.settle()
+
+    return drawing
