@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -54,11 +55,20 @@ def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) ->
     """Declare a function as an operator, which `prepare` then accepts."""
 
     def declare(function: _F) -> _F:
+        accepted = inspect.signature(function).parameters.keys()
+
         @functools.wraps(function)
         def checked(*args: Any, **keywords: Any) -> Any:
             # Given (f, x), Python would say that x is missing, when it is the backend.
             if len(args) == 2:
                 check_arguments(*args)
+            if keywords and (unknown := keywords.keys() - accepted):
+                name = min(unknown)
+                raise TypeError(
+                    f"{function.__name__}() got an unexpected keyword argument {name!r}.\n"
+                    "Keywords do not reach f: pass it by position as a constant, or bind it with "
+                    f"functools.partial(f, {name}=...)."
+                )
             return function(*args, **keywords)
 
         FORMS[checked] = Form(tangents, value, derivatives)
@@ -94,7 +104,7 @@ def _overlap(arrays: dict[int, tuple[Any, int, int]]) -> tuple[int, int] | None:
     bounds = sorted(
         (np.lib.array_utils.byte_bounds(array), key)
         for key, (array, _, _) in arrays.items()
-        if isinstance(array, np.ndarray) and array.size
+        if type(array) is not TracedArray and isinstance(array, np.ndarray) and array.size
     )
     open_: list[tuple[int, int]] = []
     for (start, stop), key in bounds:

@@ -12,7 +12,7 @@ import numpy as np
 from adinterface._core import rules
 from adinterface._core.backend import Backend, Kernel, Value, Values
 from adinterface._core.errors import UnsupportedError, user_line
-from adinterface._core.scope import scope_for
+from adinterface._core.scope import isolated, scope_for
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array, DType, Shape, Spec
 
@@ -126,6 +126,8 @@ class Primitive:
         """The arguments, by position, whose values `pull` needs for `wanted`; -1 stands for the result."""
         if None in self._rules:
             return self._rules[None][1]
+        if not self._rules:
+            return frozenset(range(_ARGUMENTS[inspect.Parameter.VAR_POSITIONAL]))
         if wanted not in self._reads:
             self._reads[wanted] = frozenset().union(*(self._rules[position][1] for position in wanted))
         return self._reads[wanted]
@@ -156,11 +158,25 @@ class Primitive:
         """`pull`, on NumPy arrays or traced arrays."""
         if None in self._rules:
             return list(self._rules[None][0](dy, y, *args, wanted=wanted, **params))
+        if not self._rules:
+            return self._through_default(dy, args, wanted, params)
         cotangents = []
         for position in wanted:
             cotangent, shape = self._rules[position][0](dy, y, *args, **params), args[position].shape
             cotangents.append(cotangent if cotangent.shape == shape else _sum_to(cotangent, shape))
         return cotangents
+
+    def _through_default(
+        self, dy: Array, args: Sequence[Array], wanted: Sequence[int], params: Params
+    ) -> list[Array]:
+        from adinterface._core import transforms  # It walks primitives.
+
+        parts: Sequence[Array | None] = [None] * len(wanted)
+        with isolated():
+            if self.differentiable:
+                parts = transforms.linearise(transforms.expanded(self, args, params), args, wanted)[1]([dy])
+            pairs = zip(wanted, parts, strict=True)
+            return [np.zeros_like(args[position]) if part is None else part for position, part in pairs]
 
     def push(self, backend: Backend, tangents: Values, y: Value, args: Values, params: Params) -> Value:
         """The tangent of the result, derived from the shared rule. A tangent may be `None` for zero."""
@@ -174,7 +190,7 @@ class Primitive:
                     moved[position] = np.zeros_like(arg)
             return self(*moved, **params)._value
         result, *operands = (scope.wrap(value) for value in (y, *args))
-        if self.elementwise:
+        if self.elementwise and self._rules:
             # The Jacobian is diagonal, so it is its own transpose.
             terms = [self._rules[i][0](scope.wrap(tangents[i]), result, *operands, **params) for i in wanted]
             total: Array = np.broadcast_to(sum(terms[1:], terms[0]), result.shape)

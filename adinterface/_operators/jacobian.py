@@ -27,7 +27,8 @@ def require_fits(rows: int, columns: int, what: str, instead: str) -> None:
     if rows * columns > MAX_ENTRIES:
         raise UnsupportedError(
             f"A dense {what} of {rows:,} by {columns:,} has more than 2**28 entries.\n"
-            f"Use {instead} for products with it, which need no matrix."
+            f"If it is sparse, use ad.AutoSparse(backend). Use {instead} for products with it, which need "
+            "no matrix."
         )
 
 

@@ -47,8 +47,21 @@ def _flat(name: str, **options: Any) -> Primitive:
     return elementwise(name, differentiable=False, **options)
 
 
-def _predicate(name: str) -> Primitive:
-    return _flat(name, dtype=lambda _: BOOL)
+def _predicate(name: str, **options: Any) -> Primitive:
+    return _flat(name, dtype=lambda _: BOOL, **options)
+
+
+def _hypot_by_scaling(a: Array, b: Array) -> Array:
+    a, b = np.abs(a), np.abs(b)
+    high, low = np.where(a < b, b, a), np.where(a < b, a, b)
+    is_infinite = np.isinf(a) | np.isinf(b)
+    ratio = np.where(is_infinite, 0, low) / np.where(is_infinite | (high == 0), 1, high)
+    return np.where(is_infinite, np.inf, high * np.sqrt(1 + ratio * ratio) + np.where(low != low, low, 0))
+
+
+def _signbit_by_division(x: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.where(x == 0, 1 / np.where(x == 0, stop_gradient(x), 1), x) < 0
 
 
 add = elementwise("add")
@@ -82,7 +95,7 @@ abs = elementwise("abs")
 maximum = elementwise("maximum")
 minimum = elementwise("minimum")
 atan2 = elementwise("atan2")
-hypot = elementwise("hypot")
+hypot = elementwise("hypot", default=_hypot_by_scaling)
 sign = _flat("sign")
 floor = _flat("floor")
 ceil = _flat("ceil")
@@ -94,7 +107,7 @@ equal = _predicate("equal")
 not_equal = _predicate("not_equal")
 less = _predicate("less")
 less_equal = _predicate("less_equal")
-signbit = _predicate("signbit")
+signbit = _predicate("signbit", default=_signbit_by_division)
 
 # All but the shifts take booleans too.
 bitwise_and = _flat("bitwise_and")

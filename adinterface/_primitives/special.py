@@ -24,13 +24,23 @@ def scipy_kernel(name: str) -> Kernel:
     return kernel
 
 
-def _special(name: str, scipy_name: str) -> Primitive:
-    return elementwise(name, standard=None, numpy=scipy_kernel(scipy_name))
+def _special(name: str, scipy_name: str, **options: Any) -> Primitive:
+    return elementwise(name, standard=None, numpy=scipy_kernel(scipy_name), **options)
+
+
+def _erfc_by_fraction(x: Array) -> Array:
+    """`1 - erf(x)`, and where that would cancel, Laplace's continued fraction."""
+    is_far = x > 1.5
+    far = np.where(is_far, np.minimum(x, 30), 2)
+    fraction = far + 6.5
+    for k in range(100, 0, -1):
+        fraction = far + (k / 2) / fraction
+    return np.where(is_far, np.exp(-far * far) / (math.sqrt(math.pi) * fraction), 1 - erf(x))
 
 
 sigmoid = _special("sigmoid", "expit")
 erf = _special("erf", "erf")
-erfc = _special("erfc", "erfc")
+erfc = _special("erfc", "erfc", default=_erfc_by_fraction)
 gammaln = _special("gammaln", "gammaln")
 ndtri = _special("ndtri", "ndtri")
 logaddexp = elementwise("logaddexp")

@@ -155,6 +155,9 @@ def _cbrt(x: Array) -> Array:
 def _fmod(a: Array, b: Array) -> Array:
     if a.dtype.kind == "u":
         return p.remainder(a, b)
+    if a.dtype.kind == "i":  # The lowest integer has no opposite.
+        rest = p.remainder(a, b)
+        return p.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
     size = p.remainder(p.where(a < 0, -a, a), p.abs(b))
     return p.where(a < 0, -size, size)
 
