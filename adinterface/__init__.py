@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from adinterface import _former_modules, _frontend, ops, training, tree  # noqa: F401
+from adinterface import _former_modules, _frontend, numpy, ops, training, tree  # noqa: F401
 from adinterface._call.styles import portable, raw
 from adinterface._core.errors import (
     ADError,

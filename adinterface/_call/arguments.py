@@ -11,7 +11,7 @@ from adinterface._core.backend import Backend
 from adinterface._core.errors import NotConcreteError, StructureError, UnsupportedError
 from adinterface._core.scope import Style, current
 from adinterface._core.selectors import SecondOrder, Selector, resolve
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import TracedArray, scope_of
 from adinterface._libraries import NUMBER, NUMPY_SCALAR, Like
 from adinterface._structure.parameters import Parameters, dtype_of
 from adinterface._structure.walk import Flat, describe
@@ -48,7 +48,7 @@ def choose_backend(selector: Selector, parameters: Parameters, likes: Sequence[L
     first: dict[str, int] = {}
     for slot, (leaf, like) in enumerate(zip(parameters.leaves, likes, strict=True)):
         if type(leaf) is TracedArray:
-            first.setdefault(leaf._scope.backend.device, slot)
+            first.setdefault(scope_of(leaf).backend.device, slot)
         elif scope is not None and scope.style == "raw" and scope.backend.owns(leaf):
             first.setdefault(scope.backend.device, slot)
         elif like is not NUMBER:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -11,9 +10,10 @@ from typing import Any
 
 from adinterface._call import arguments
 from adinterface._call.calculus import Calculus
+from adinterface._call.doubting import settle, values_in
 from adinterface._call.outputs import Output
 from adinterface._call.presenting import present_constants, present_x
-from adinterface._call.running import commit_state, module_state, pending_flag, run, spoiled
+from adinterface._call.running import commit_state, module_state, pending_flag, run_watched, spoiled
 from adinterface._call.styles import choose_style, forced_style, keeps_width
 from adinterface._call.tangents import read_tangents
 from adinterface._core.backend import Value, Values
@@ -29,11 +29,18 @@ from adinterface._core.scope import (
     require_not_suspended,
     value_for,
 )
-from adinterface._core.selectors import AutoJAX, Selector, check_arguments, resolve
-from adinterface._core.traced import TracedArray
-from adinterface._libraries import JAX, NUMPY, Like, library_of
+from adinterface._core.selectors import Selector, check_arguments
+from adinterface._core.traced import TracedArray, activity, value_of
+from adinterface._libraries import NUMPY, Like, library_of
+from adinterface._libraries.conversion import full_width
 from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._structure.walk import Flat, describe
+
+
+def _can_settle(scope: Scope) -> bool:
+    """Whether a run has ordinary arguments to compare on. Otherwise an enclosing one answers for it."""
+    is_outermost = scope.outer is None or scope.outer.journal is not scope.journal
+    return scope.style == "portable" and is_outermost and not scope.compiles
 
 
 class Call:
@@ -99,12 +106,11 @@ class Call:
 
     def context(self) -> AbstractContextManager[object]:
         if self.style == "plain":
-            # Even on ordinary arrays, JAX code keeps 64 bits only in its own context.
-            is_raw = forced_style(self._f)[1] == "raw" and "jax" in sys.modules
-            if is_raw or any(library_of(leaf) is JAX for leaf in self._all_leaves):
-                return resolve(AutoJAX(), JAX.device(None)).context(
-                    arguments.is_wide("raw", self._all_leaves), False
-                )
+            is_raw = forced_style(self._f)[1] == "raw"
+            if arguments.is_wide("raw", self._all_leaves) and (
+                context := full_width(self._all_leaves, is_raw)
+            ):
+                return context
         return self.backend.context(self._wide, self._differentiates)
 
     def calculus(self) -> Calculus:
@@ -134,9 +140,16 @@ class Call:
         backend = self.backend
         with Scope(backend, self.style, self._like, differentiates=self._differentiates) as scope:
             nested = self._parent is not None
-            args = [present_x(self.x, self.likes, values, scope, nested)]
-            args += present_constants(self._constants, scope, nested)
-            y, aux = run(self._f, args, scope), None
+            y, args = run_watched(
+                self._f,
+                lambda: [
+                    present_x(self.x, self.likes, values, scope, nested),
+                    *present_constants(self._constants, scope, nested),
+                ],
+                scope,
+            )
+            is_doubted = bool(scope.journal.doubts) and not self._ran and _can_settle(scope)
+            traced, aux = values_in(y) if is_doubted else None, None
             if self._has_aux:
                 if not isinstance(y, tuple | list) or len(y) != 2:
                     raise StructureError(
@@ -153,6 +166,9 @@ class Call:
             extra = Output(aux, "aux", scope, differentiated=False) if self._has_aux else None
             state = module_state([args[i] for i in self._stateful]) if self._stateful else []
             flag = pending_flag(scope)
+        if is_doubted:
+            given = [self.x.flat.build(self.x.flat.leaves), *(constant for constant, _ in self._constants)]
+            settle(list(scope.journal.doubts.values()), self._f, given, self._all_leaves, traced)
         if not self._ran:
             self.y, self._aux, self._state, self._ran = result, extra, state, True
         elif [tuple(v.shape) for v in result.values] != [tuple(v.shape) for v in self.y.values]:
@@ -253,5 +269,5 @@ class Call:
         parameters, specs = self.y_parameters if of_y else self.x, self.calculus().specs(like)
         tangents = read_tangents(self.backend, parameters, specs, tree, name, adds=of_y)
         for tangent in tangents:
-            self._active |= tangent._active
-        return [tangent._value for tangent in tangents]
+            self._active |= activity(tangent)
+        return [value_of(tangent) for tangent in tangents]

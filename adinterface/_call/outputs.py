@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adinterface._core.backend import Value
+from adinterface._core.errors import StructureError
 from adinterface._core.scope import Scope, differentiating_bits, value_for
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import TracedArray, activity, scope_of
 from adinterface._frontend.array.operands import operand
 from adinterface._libraries import NUMBER, Like, library_of, like_of
 from adinterface._structure.parameters import Parameters, first_tied
@@ -25,23 +26,41 @@ class Origin(NamedTuple):
 
 def _is_traced(leaf: Any, scope: Scope) -> bool:
     if type(leaf) is TracedArray:
-        return leaf._scope.backend.engine == scope.backend.engine or not leaf._scope.alive
+        return scope_of(leaf).backend.engine == scope.backend.engine or not scope_of(leaf).alive
     return scope.backend.owns(leaf)
 
 
 def _origin(leaf: Any, scope: Scope) -> Origin:
     if type(leaf) is TracedArray:
-        return Origin(scope.like_of(leaf), leaf._sync()._active)
+        return Origin(scope.like_of(leaf), activity(leaf))
     if scope.backend.owns(leaf):
         return Origin(scope.like_of(leaf), differentiating_bits(scope.backend))
     is_own_kind = scope.style == "plain" and scope.like is not NUMBER
     return Origin(like_of(leaf) if is_own_kind else scope.like, 0)
 
 
-def _without_object_array(leaf: Any) -> Any:
-    if type(leaf) is np.ndarray and leaf.dtype.kind == "O" and any(type(x) is TracedArray for x in leaf.flat):
-        return operand(leaf)
-    return leaf
+def is_foreign_array(leaf: Any) -> bool:
+    """Whether a leaf is an array of a kind that no backend knows, such as a `Series` or a quantity."""
+    cls = type(leaf)
+    return cls is not TracedArray and library_of(leaf) is None and hasattr(cls, "__array__")
+
+
+def _as_one_array(leaf: Any, flat: Flat, place: int) -> Any:
+    """A leaf, with any traced numbers that an object array or pandas holds for it gathered in one."""
+    if type(leaf) is np.ndarray:
+        is_traced = leaf.dtype.kind == "O" and TracedArray in map(type, leaf.flat)
+        return operand(leaf) if is_traced else leaf
+    if not is_foreign_array(leaf):
+        return leaf
+    if TracedArray in map(type, getattr(leaf, "__dict__", {}).values()):
+        raise StructureError(
+            f"{flat.path(place)} is a {type(leaf).__name__} around a traced array, which cannot leave f.\n"
+            "Return its numbers, as with .magnitude or .data."
+        )
+    if not hasattr(leaf, "__pandas_priority__") and not isinstance(leaf, np.ndarray):
+        return leaf
+    array = _as_one_array(np.asarray(leaf), flat, place)
+    return array if type(array) is TracedArray else leaf
 
 
 class Output:
@@ -55,7 +74,7 @@ class Output:
 
     def __init__(self, tree: Any, name: str, scope: Scope, *, differentiated: bool) -> None:
         self.flat = flat = Flat(tree, name)
-        flat.leaves = [_without_object_array(leaf) for leaf in flat.leaves]
+        flat.leaves = [_as_one_array(leaf, flat, place) for place, leaf in enumerate(flat.leaves)]
         self.parameters = Parameters(flat) if differentiated else None
         backend = scope.backend
         leaves = [] if self.parameters is None else self.parameters.leaves

@@ -9,8 +9,7 @@ import numpy as np
 
 from adinterface._core.backend import Values
 from adinterface._core.scope import Scope, differentiating_bits, is_transformed, kind_of, value_for
-from adinterface._core.traced import TracedArray
-from adinterface._frontend.array.operands import fresh
+from adinterface._core.traced import TracedArray, activity, copy_of, in_form, order_of, with_order
 from adinterface._libraries import CUPY, NUMPY, Library, Like, library_of, like_of
 from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._structure.walk import Flat
@@ -32,7 +31,7 @@ def _for_raw_code(leaf: Any, library: Library | None, scope: Scope, nested: bool
 
 def _passive(leaf: Any, scope: Scope, nested: bool, private: bool) -> Any:
     """A leaf that is not differentiated. A write to a `private` one does not reach the original."""
-    if not is_numeric_array(leaf) or isinstance(leaf, np.generic):
+    if not is_numeric_array(leaf) or issubclass(type(leaf), np.generic):
         return leaf
     library, nested = library_of(leaf), nested or is_transformed(leaf)
     if scope.style == "raw":
@@ -40,14 +39,13 @@ def _passive(leaf: Any, scope: Scope, nested: bool, private: bool) -> Any:
     if library is None:
         if not private:
             return leaf
-        copy: TracedArray = fresh(leaf)
-        copy._form = leaf._form
+        copy = copy_of(leaf)
         scope.stands_for(copy, scope.like_of(leaf))
         return copy
     if scope.style == "plain" or library is (NUMPY if scope.backend.device == "cpu" else CUPY):
-        return library.copy(leaf) if private else leaf
+        return leaf if not private else np.array(leaf) if library is NUMPY else library.copy(leaf)
     traced = scope.constant(leaf if nested or not scope.backend.owns(leaf) else library.detach(leaf))
-    traced._form = "array"
+    in_form(traced, "array")
     scope.stands_for(traced, like_of(leaf))
     return traced
 
@@ -66,7 +64,7 @@ def present_x(x: Parameters, likes: Sequence[Like], values: Values, scope: Scope
         # Where only the framework's own transformation is running, this scope's bit stands for it.
         outer = differentiating_bits(backend) if nested else scope.bit
         active = [
-            scope.present(value, like, bit | _activity(leaf, value, outer, scope))
+            with_order(scope.present(value, like, bit | _activity(leaf, value, outer, scope)), order_of(leaf))
             for value, like, leaf in zip(values, likes, x.leaves, strict=True)
         ]
     else:
@@ -81,7 +79,7 @@ def present_x(x: Parameters, likes: Sequence[Like], values: Values, scope: Scope
 
 def _activity(leaf: Any, value: Any, outer: int, scope: Scope) -> int:
     if type(leaf) is TracedArray:
-        return leaf._active
+        return activity(leaf)
     return outer if scope.backend.owns(leaf) and (library_of(value) or NUMPY).is_tracer(value) else 0
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import itertools
 import re
@@ -15,7 +16,7 @@ import numpy as np
 
 from adinterface._core.errors import ADError, TraceError, is_users, package_of
 from adinterface._core.scope import Style
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import TracedArray, bare
 from adinterface._libraries import NUMPY, library_of
 
 _USE_RAW = (
@@ -30,10 +31,26 @@ _USE_DROP_IN = (
     "NumPy's own constructors and CuPy's functions cannot make traced arrays. Write `import "
     "adinterface.numpy as np` (or `as cp`) in the module that defines f, and `A @ x` for `A.dot(x)`."
 )
+_USE_OUR_SCIPY = (
+    "SciPy's {0} cannot take traced arrays. Use adinterface.scipy.{1}{2}, or ad.adapt(package) if the call "
+    "is in code that you cannot edit."
+)
 _NOT_SCIPY = (
-    "SciPy's {0} cannot take traced arrays. Use a function of NumPy or adinterface.ops (np.linalg.solve, "
-    "ops.logsumexp), or wrap the call in ad.custom_rule or ad.differentiate_with(fn, ad.AutoFiniteDiff()). "
-    "SciPy's Array API functions take them if SCIPY_ARRAY_API=1 is set before SciPy is imported."
+    "SciPy's {0} cannot take traced arrays, and has no rule in adinterface.scipy. Use supported "
+    "functions{2}, or wrap the call in ad.custom_rule or ad.differentiate_with(fn, ad.AutoFiniteDiff())."
+)
+_NOT_SPARSE = (
+    "A SciPy sparse matrix that f closes over or builds cannot take traced arrays. Make it with "
+    "adinterface.scipy.sparse, or pass it to f as a constant."
+)
+_NOT_PANDAS = "pandas cannot compute with traced arrays. Take the values out first, as in df.to_numpy() @ x."
+_NOT_COMPILED_CODE = (
+    "This code needs ordinary arrays or numbers, and f got traced ones. Write it with supported functions, "
+    "or wrap the call in ad.custom_rule or ad.differentiate_with(fn, ad.AutoFiniteDiff())."
+)
+_MIXED_WIDTHS = (
+    "A float64 array among the arguments makes JAX keep 64 bits during this call, so a float32 state that "
+    "meets it becomes float64. Pass that data as .astype(np.float32), or make the state float64 too."
 )
 _HOW_F_IS_CALLED = (
     "f is called as f(x, *constants), here with {0} constant(s). Only x is differentiated: for several "
@@ -64,6 +81,9 @@ _OBJECTS_REFUSED = re.compile(
     r"dtype\('O'\)|[Oo]bject arrays are not supported|dtype object|numpy\.object_|which has no callable"
     r"|ufunc '\w+' not supported for the input types|'TracedArray' object has no attribute '\w+'$"
 )
+_WIDTHS_REFUSED = re.compile(
+    r"must have (equal|identical|the same|same) (output )?d?types(?=.*float32)(?=.*float64)", re.DOTALL
+)
 _NUMPY_REFUSED = re.compile(
     r"call numpy\(\) on Tensor|__array__\(\) was called on traced|Cannot access data pointer"
     r"|JAX arrays are immutable|'ArrayBox' object does not support item assignment"
@@ -81,11 +101,28 @@ def _is_object_array(value: Any) -> bool:
     return type(value) is np.ndarray and value.dtype == object and TracedArray in map(type, value.flat[:8])
 
 
+def _holds_traced(frame: FrameType) -> bool:
+    return any(type(value) is TracedArray or _is_object_array(value) for value in _arguments(frame))
+
+
+def _for_scipy(frames: list[FrameType]) -> str:
+    if str(frames[0].f_globals.get("__name__")).startswith("scipy.sparse._"):
+        return _NOT_SPARSE
+    mirror = importlib.import_module("adinterface.scipy._mirror")
+    name = mirror.called_in(frames)
+    note = _USE_OUR_SCIPY if name is not None and mirror.has_rule(name) else _NOT_SCIPY
+    module, _, short = (name or frames[0].f_code.co_qualname).rpartition(".")
+    in_numpy = f" or np.linalg.{short}" if module == "linalg" and hasattr(np.linalg, short) else ""
+    return note.format(short, name, in_numpy)
+
+
 def _for_raw_code(error: Exception, called: list[FrameType]) -> str | None:
     if called and package_of(called[0]) in ("numpy", "scipy"):
         libraries = [(library_of(value) or NUMPY, value) for value in _arguments(called[0])]
         if any(library.is_tracer(value) for library, value in libraries):
             return _USE_PORTABLE
+    if _WIDTHS_REFUSED.search(str(error)):
+        return _MIXED_WIDTHS
     return _USE_PORTABLE if _NUMPY_REFUSED.search(str(error)) else None
 
 
@@ -108,15 +145,18 @@ def _for_portable_code(error: Exception, called: list[FrameType]) -> str | None:
     for frame in outside:
         note = _FOR_PACKAGE.get(package_of(frame))
         if note is not None and (
-            "TracedArray" in message
-            or len(outside) < len(called)
-            or any(type(value) is TracedArray or _is_object_array(value) for value in _arguments(frame))
+            "TracedArray" in message or len(outside) < len(called) or _holds_traced(frame)
         ):
             return note
-    if outside and package_of(outside[0]) == "scipy":
-        given = any(type(value) is TracedArray or _is_object_array(value) for value in _arguments(outside[0]))
-        if given or isinstance(error, TraceError):
-            return _NOT_SCIPY.format(outside[0].f_code.co_qualname)
+    library = next((package for package in map(package_of, outside) if package != "numpy"), None)
+    if library in ("scipy", "pandas") and (
+        isinstance(error, TraceError) or any(_holds_traced(frame) for frame in outside)
+    ):
+        return (
+            _for_scipy([frame for frame in outside if package_of(frame) == library])
+            if library == "scipy"
+            else _NOT_PANDAS
+        )
     if isinstance(error, ADError):
         return None
     if "Unsupported type <class 'numpy.ndarray'>" in message:
@@ -127,7 +167,9 @@ def _for_portable_code(error: Exception, called: list[FrameType]) -> str | None:
         return _USE_TORCH
     if _CUPY_REFUSED.search(message) or _OBJECTS_REFUSED.search(message):
         return _USE_DROP_IN
-    return _USE_DROP_IN if outside and any(map(_is_object_array, _arguments(outside[0]))) else None
+    if outside and any(map(_is_object_array, _arguments(outside[0]))):
+        return _USE_DROP_IN
+    return _NOT_COMPILED_CODE if "TracedArray" in message else None
 
 
 def _for_call(error: Exception, f: Callable[..., Any], args: Sequence[Any]) -> str | None:
@@ -142,7 +184,7 @@ def _for_call(error: Exception, f: Callable[..., Any], args: Sequence[Any]) -> s
         pass
     x = args[0]
     is_numbers = type(x) in (list, tuple) and all(
-        type(item) is float or getattr(item, "shape", None) == () for item in x
+        type(item) is float or getattr(bare(item), "shape", None) == () for item in x
     )
     if is_numbers and re.search(rf"'{type(x).__name__}'|multiply sequence", str(error)):
         return _NOT_AN_ARRAY.format(type(x).__name__)

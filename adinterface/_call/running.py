@@ -10,7 +10,9 @@ import numpy as np
 
 from adinterface._call.remedies import add_remedy
 from adinterface._core.backend import Backend, Value
-from adinterface._core.errors import ADError
+from adinterface._core.errors import REFUSALS, ADError, user_line
+from adinterface._core.journal import Doubt
+from adinterface._core.members import HiddenMemberError
 from adinterface._core.scope import Scope, value_for
 from adinterface._libraries import Array, is_inexact
 from adinterface._structure.nodes import Node
@@ -19,18 +21,55 @@ from adinterface._structure.walk import Flat
 Modules = Sequence[tuple[Node, Any]]
 
 
+def run_watched(
+    f: Callable[..., Any], arguments: Callable[[], Sequence[Any]], scope: Scope
+) -> tuple[Any, Sequence[Any]]:
+    """`f(*arguments())`, and those arguments. A refusal that does not come out of `f` becomes a doubt."""
+    journal, hid = scope.journal, scope.journal.hides_members
+    refusals = REFUSALS.get()
+    refusals = [] if refusals is None else refusals
+    token, before = REFUSALS.set(refusals), len(refusals)
+    try:
+        journal.hides_members = scope.style == "portable" and not journal.needs_members
+        try:
+            y = run(f, args := arguments(), scope)
+        except HiddenMemberError:
+            if not journal.hides_members:
+                raise
+            # `x.sum()` on a Python float fails on ordinary numbers, but every framework allows it.
+            journal.hides_members, journal.needs_members = False, True
+            y = run(f, args := arguments(), scope)
+    finally:
+        journal.hides_members = hid and not journal.needs_members
+        REFUSALS.reset(token)
+    for refusal in refusals[before:]:
+        what, _, remedy = refusal.partition("\n")
+        what, at, line = what.rstrip(".").rpartition(" (at ")
+        route = f'caught, or called a library that caught, the refusal "{what if at else line}"'
+        journal.doubts.setdefault(route, Doubt(route, line.rstrip(")") if at else user_line(), remedy))
+    return y, args
+
+
 def run(f: Callable[..., Any], args: Sequence[Any], scope: Scope) -> Any:
     """`f(*args)`. An exception keeps its type, and gets a note if the remedy is known."""
     try:
         return f(*args)
     except Exception as error:
-        # NumPy turns our refusal to become a float into "setting an array element with a sequence".
-        if type(error) is ValueError and isinstance(error.__cause__, ADError) and "sequence" in str(error):
-            ours = error.__cause__.with_traceback(error.__traceback__)
-            add_remedy(ours, f, args, scope.style)
+        if (ours := _masked_refusal(error)) is not None:
+            add_remedy(ours.with_traceback(error.__traceback__), f, args, scope.style)
             raise ours from None
         add_remedy(error, f, args, scope.style)
         raise
+
+
+def _masked_refusal(error: Exception) -> ADError | None:
+    """Our refusal, if compiled code has turned it into an error of its own."""
+    cause = error.__cause__ or error.__context__
+    # NumPy says "setting an array element with a sequence", and SciPy's root finders go on regardless.
+    is_mask = type(error) is SystemError or (type(error) is ValueError and "sequence" in str(error))
+    if not is_mask or not isinstance(cause, Exception):
+        return None
+    return cause if isinstance(cause, ADError) else _masked_refusal(cause)
 
 
 def module_state(arguments: Sequence[Any]) -> list[list[Any]]:

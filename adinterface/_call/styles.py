@@ -21,7 +21,7 @@ from adinterface._core.scope import (
     value_for,
 )
 from adinterface._core.selectors import AutoAutograd, AutoCuPy, AutoJAX, AutoTorch, Selector, resolve
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import TracedArray, is_view
 from adinterface._libraries import AUTOGRAD, CUPY, JAX, NUMPY, TORCH, Library, library_of, like_of
 from adinterface._structure.parameters import first_tied, is_numeric_array
 from adinterface._structure.walk import Flat
@@ -169,7 +169,7 @@ def call_portably(function: Callable[..., _R], /, *args: Any, **keywords: Any) -
         if type(leaf) is not TracedArray:
             return leaf
         value = value_for(backend, leaf)
-        if id(value) in inputs or (library.mutable and leaf._view is not None):
+        if id(value) in inputs or (library.mutable and is_view(leaf)):
             return backend.copy(value)
         inputs.add(id(value))
         return value if library_of(value) is not NUMPY or library is AUTOGRAD else backend.asarray(value)

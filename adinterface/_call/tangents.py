@@ -13,7 +13,7 @@ from adinterface._core.backend import Backend
 from adinterface._core.checks import check
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import differentiating_bits, value_for
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import TracedArray, activity
 from adinterface._frontend.array.operands import as_array
 from adinterface._libraries import NUMPY, Spec, library_of
 from adinterface._structure.parameters import Parameters, is_numeric_array, spec_of
@@ -41,7 +41,7 @@ def fitting(given: Any, spec: Spec, path: Callable[[], str]) -> Any:
 def _traced(backend: Backend, given: Any, spec: Spec, path: Callable[[], str]) -> TracedArray:
     leaf = fitting(given, spec, path)
     if type(leaf) is TracedArray:
-        active = leaf._sync()._active
+        active = activity(leaf)
     elif library_of(leaf) in (None, NUMPY):
         leaf, active = np.array(leaf, spec.dtype), 0
     else:
@@ -71,7 +71,7 @@ def read_tangents(
             second = functools.partial(parameters.path_in, name, other_place)
             array = _traced(backend, other, spec, second)
             if adds:
-                total = np.add(total, array)  # type: ignore[call-overload]
+                total = total + array
             else:
                 same = (total == array) | ((total != total) & (array != array))
                 check(same, functools.partial(_untied, first(), second()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import traceback
 import warnings
+from contextvars import ContextVar
 from types import FrameType
 
 _ENGINES = frozenset({"jax", "torch", "autograd", "cupy", "cupyx", "equinox", "flax"})
@@ -23,9 +24,17 @@ _NOT_THE_USERS = _ENGINES | {
     "scipy",
 }
 
+REFUSALS: ContextVar[list[str] | None] = ContextVar("adinterface_refusals", default=None)
+"""While `f` runs, the message of each refusal, which `f` or a library may catch."""
+
 
 class ADError(Exception):
     """The base of every error that adinterface raises."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if type(self) in (TraceError, UnsupportedError) and (refusals := REFUSALS.get()) is not None:
+            refusals.append(str(self))
 
 
 class BackendUnavailableError(ADError):

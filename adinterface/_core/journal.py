@@ -20,16 +20,18 @@ class Journal:
 
     Attributes:
         doubts: The doubtful routes taken, in order.
-        has_reshaped: Whether a reshape gave a view only because its argument is in C's order.
+        reshaped: The `id` of each array that has a view only if it is in C's order.
         uses_layout: Whether the result may depend on the memory order of the arguments.
         told_strides: Whether `f` has learnt distances in bytes.
         gave_other_strides: Whether NumPy was given an array to which those distances do not apply.
-        is_lenient: Whether a traced number has the attributes of an array.
+        hides_members: Whether a traced value lacks the members that what it stands for lacks.
+        needs_members: Whether `f` has used such a member, and so must have them all.
     """
 
     doubts: dict[str, Doubt] = field(default_factory=dict)
-    has_reshaped: bool = False
+    reshaped: set[int] = field(default_factory=set)
     uses_layout: bool = False
     told_strides: bool = False
     gave_other_strides: bool = False
-    is_lenient: bool = False
+    hides_members: bool = False
+    needs_members: bool = False

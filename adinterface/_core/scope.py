@@ -13,7 +13,7 @@ import numpy as np
 
 from adinterface._core.errors import NotConcreteError, TraceError, UnsupportedError, trace_error, user_line
 from adinterface._core.journal import Doubt, Journal
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import UNKNOWN_ORDER, TracedArray, order_of, veiled
 from adinterface._libraries import (
     NUMBER,
     NUMPY,
@@ -137,7 +137,7 @@ class Scope:
         for scope in self.chain():
             if (noted := scope._likes.get(id(array))) is not None:
                 return noted[1]
-        if type(array) is TracedArray and not array.shape and self.like.library is NUMPY:
+        if type(array) is TracedArray and not array._shape and self.like.library is NUMPY:
             if array._form == "number":
                 return NUMBER
             if array._form == "array":
@@ -172,6 +172,9 @@ class Scope:
             value = self.wrap(value, active)
             if not value.shape:
                 value._form = like.form
+            if value._form == "number":
+                self.stands_for(value, like)
+                value = veiled(value)
         self.stands_for(value, like)
         return value
 
@@ -198,7 +201,8 @@ class Scope:
         else:
             value = self._stored_once(array, library, dtype)
         traced = TracedArray(value, array.shape, dtype, self)
-        traced._permuted = array.ndim > 1 and not array.flags.c_contiguous
+        if array.ndim > 1 and not array.flags.c_contiguous:
+            traced._permuted = order_of(array) or UNKNOWN_ORDER
         return traced
 
     def _foreign_constant(self, array: Array, library: Library) -> TracedArray:
@@ -242,7 +246,7 @@ class Scope:
             return self.constant(array)
         if array._sync()._scope.backend.engine == self.backend.engine:
             require_alive(array)
-            return array
+            return array if array._bare is None else array._bare
         return self.wrap(value_for(self.backend, array), self.body_bit if array._active else 0)
 
 
@@ -283,6 +287,8 @@ def scope_for(args: Sequence[Array]) -> tuple[Scope | None, Any]:
             continue
         if arg._view is not None:
             arg._sync()
+        elif arg._bare is not None:
+            settled = False
         if arg._scope is not scope:
             if arg._scope is not running:
                 require_alive(arg)
@@ -401,9 +407,8 @@ def concrete(array: TracedArray, need: str) -> Array:
 
 def known(array: TracedArray) -> Array | None:
     """The values of a traced array, if they can be read, for a caller that can do without them."""
-    require_alive(array._sync())
     try:
-        return array._scope.backend.to_array(array._value)
+        return array._sync()._scope.backend.to_array(array._value)
     except NotConcreteError:
         return None
 

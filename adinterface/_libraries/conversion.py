@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 import sys
+import weakref
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from adinterface._core.errors import UnsupportedError, user_line
 from adinterface._libraries.autograd import AUTOGRAD
 from adinterface._libraries.cupy import CUPY
 from adinterface._libraries.jax import JAX
 from adinterface._libraries.numpy import NUMPY, Library
-from adinterface._libraries.specs import Array, is_inexact
+from adinterface._libraries.specs import Array, DType, is_inexact
 from adinterface._libraries.torch import TORCH
 
 # XLA's GPU runtime refuses an argument whose address is no multiple of this.
 _XLA_ALIGNMENT = 16
 
+_HEAP_TYPE = 1 << 9
+_LASTING_PACKAGES = frozenset(
+    {"adinterface", "adinterface_native", "autograd", "cupy", "jax", "jaxlib", "torch"}
+)
 _BY_TYPE: dict[type, Library | None] = {np.ndarray: NUMPY}
+_BY_MORTAL_TYPE: weakref.WeakKeyDictionary[type, Library | None] = weakref.WeakKeyDictionary()
+
+
+def is_lasting(cls: type) -> bool:
+    """Whether a class lives as long as the process, so that a cache may hold it."""
+    return not cls.__flags__ & _HEAP_TYPE or cls.__module__.partition(".")[0] in _LASTING_PACKAGES
 
 
 def library_of(value: object) -> Library | None:
@@ -25,19 +39,42 @@ def library_of(value: object) -> Library | None:
     try:
         return _BY_TYPE[type(value)]
     except KeyError:
-        library = _BY_TYPE[type(value)] = _identify(value)
-        return library
+        return library_of_type(type(value))
 
 
-def _identify(value: object) -> Library | None:
+def library_of_type(cls: type) -> Library | None:
+    """`library_of`, for the instances of a class."""
+    known = _BY_TYPE if cls in _BY_TYPE or is_lasting(cls) else _BY_MORTAL_TYPE
+    if cls not in known:
+        known[cls] = _identify(cls)
+    return known[cls]
+
+
+def _identify(cls: type) -> Library | None:
     # Other subclasses of ndarray (masked arrays, matrices, units) mean more than their numbers.
-    if isinstance(value, np.number | np.bool_ | np.memmap):
+    if issubclass(cls, np.number | np.bool_ | np.memmap):
         return NUMPY
     for library in CUPY, TORCH, JAX, AUTOGRAD:
         for module, name in library.classes:
-            if module in sys.modules and isinstance(value, getattr(sys.modules[module], name)):
+            if module in sys.modules and issubclass(cls, getattr(sys.modules[module], name)):
                 return library
     return None
+
+
+def require_dtype(library: Library, dtype: DType) -> None:
+    """Refuse NumPy's extended precision to a library that has none."""
+    if dtype.char in "gG" and library is not NUMPY and library is not AUTOGRAD:
+        raise UnsupportedError(
+            f"{library.name} has no {dtype.type.__name__} (at {user_line()}).\n"
+            "Use ad.AutoNumPy(), or convert the array with .astype(float) or .astype(complex)."
+        )
+
+
+def full_width(leaves: Iterable[object], is_raw: bool) -> AbstractContextManager[object] | None:
+    """The context, if one is needed, in which code on these ordinary arrays keeps 64 bits."""
+    uses_jax = "jax" in sys.modules if is_raw else any(library_of(leaf) is JAX for leaf in leaves)
+    context: AbstractContextManager[object] | None = JAX.module.enable_x64(True) if uses_jax else None
+    return context
 
 
 def convert(array: Array, library: Library, placement: Any) -> Array:
@@ -55,6 +92,7 @@ def convert(array: Array, library: Library, placement: Any) -> Array:
             is_aligned = library is not JAX or not source.address(array)[0] % _XLA_ALIGNMENT  # type: ignore[index]
             return library.from_dlpack(array if is_aligned else source.copy(array))
     host = source.to_numpy(array)
+    require_dtype(library, host.dtype)
     if not host.dtype.isnative:
         host = host.astype(host.dtype.newbyteorder())
     return library.from_numpy(host, placement)

@@ -10,6 +10,7 @@ import numpy as np
 from adinterface._call.styles import call_portably, forced_style, in_style_of
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current, innermost
+from adinterface._core.traced import in_form
 from adinterface._libraries import NUMPY, Spec, library_of, like_of
 from adinterface._structure.parameters import Parameters, is_numeric_array, spec_of
 from adinterface._structure.walk import Flat, describe
@@ -35,9 +36,7 @@ class _Filling:
                 return like_of(own).make(np.zeros(*spec), fresh=True)
             if scope is None:
                 return np.zeros(*spec)
-            array = scope.constant(np.zeros(*spec))
-            array._form = "array"
-            return array
+            return in_form(scope.constant(np.zeros(*spec)), "array")
 
         like = Parameters.of(self._like, "like")
         y = like.replace([zeros(spec_of(leaf)) for leaf in like.leaves])

@@ -11,7 +11,7 @@ from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
 from adinterface._core.errors import trace_error
 from adinterface._core.scope import concrete
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import TracedArray, form_of, in_form, scope_of
 from adinterface._frontend.array.operands import operand
 from adinterface._libraries import library_of, like_of
 from adinterface._structure.parameters import Parameters, spec_of
@@ -53,15 +53,14 @@ class HeldValues:
             )
         if type(leaf) is not TracedArray:
             return like_of(leaf).make(held)
-        traced = leaf._scope.constant(like_of(held)._replace(form="array").make(held))
-        traced._form = leaf._form
-        return traced
+        return in_form(
+            scope_of(leaf).constant(like_of(held)._replace(form="array").make(held)), form_of(leaf)
+        )
 
 
 def _stopped(leaf: Any) -> Any:
     if type(leaf) is TracedArray:
-        result = p.stop_gradient(leaf)
-        result._form = leaf._form
+        result: Any = in_form(p.stop_gradient(leaf), form_of(leaf))
     elif (library := library_of(leaf)) is not None and library.is_tracer(leaf):
         result = call_portably(p.stop_gradient, leaf)
     else:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._core.traced import TracedArray, writes_to
 from adinterface._libraries import TORCH, library_of
 
 _PLAIN = frozenset({str, int, bool, bytes, type(None)})
@@ -15,6 +16,8 @@ _DEEPEST = 50
 
 def version_of(array: Any) -> int:
     """How many writes a traced array or a tensor has counted."""
+    if type(array) is TracedArray:
+        return writes_to(array)
     if library_of(array) is TORCH and array.is_inference():
         return 0
     return getattr(array, "_version", 0)
@@ -44,6 +47,8 @@ def value_key(value: Any, names: Mapping[int, str] | None = None, depth: int = 0
         return cls, value
     if names and id(value) in names:
         return names[id(value)]
+    if cls is TracedArray:
+        return _Identity(value), version_of(value)
     if depth > _DEEPEST:
         return _Identity(value)
     if isinstance(value, np.ndarray | np.generic):

@@ -35,6 +35,9 @@ class Node:
     stateful = False
     """Whether calling it may change arrays that it holds, as a batch normalisation does."""
 
+    itself: Node | None = None
+    """A cycle, for a node that is cached weakly."""
+
     library = ""
     """For a stateful container, the library whose arrays it must hold."""
 

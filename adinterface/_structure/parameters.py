@@ -9,7 +9,7 @@ import numpy as np
 
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current, kind_of
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import TracedArray, bare, in_form, scope_of
 from adinterface._libraries import NUMPY, DType, Like, Spec, is_inexact, library_of
 from adinterface._structure.nodes import ARRAYS_ONLY, FREE, STATIC
 from adinterface._structure.walk import Flat
@@ -18,7 +18,8 @@ from adinterface._structure.walk import Flat
 def dtype_of(leaf: Any) -> DType | None:
     """The dtype of an array of any kind; `None` for anything else."""
     if type(leaf) is np.ndarray or type(leaf) is TracedArray:
-        return leaf.dtype
+        dtype: DType = bare(leaf).dtype
+        return dtype
     library = library_of(leaf)
     return None if library is None else library.dtype(leaf)
 
@@ -26,7 +27,7 @@ def dtype_of(leaf: Any) -> DType | None:
 def spec_of(leaf: Any) -> Spec:
     """The shape and dtype of an array or a number."""
     dtype = dtype_of(leaf)
-    return Spec((), np.asarray(leaf).dtype) if dtype is None else Spec(tuple(leaf.shape), dtype)
+    return Spec((), np.asarray(leaf).dtype) if dtype is None else Spec(tuple(bare(leaf).shape), dtype)
 
 
 def is_numeric_array(leaf: Any) -> bool:
@@ -58,8 +59,8 @@ def as_kind(array: Any, like: Like, *, fresh: bool = False) -> Any:
     """
     scope = current()
     if type(array) is TracedArray:
-        array._form = "array" if array.shape else like.form
-        (scope or array._scope).stands_for(array, like)
+        in_form(array, "array" if array.shape else like.form)
+        (scope or scope_of(array)).stands_for(array, like)
     elif scope is not None and scope.style == "raw" and scope.backend.owns(array):
         scope.stands_for(array, like)
     elif not (library_of(array) or NUMPY).is_tracer(array):
@@ -124,7 +125,7 @@ class Parameters:
                 if slot == len(self.leaves):
                     self.leaves.append(leaf)
                     self.places.append(place)
-            elif role <= ARRAYS_ONLY and isinstance(leaf, np.ndarray) and _is_odd(leaf):
+            elif role <= ARRAYS_ONLY and issubclass(type(leaf), np.ndarray) and _is_odd(leaf):
                 _refuse_odd_array(leaf, flat.path(place))
             self.slots.append(slot)
 

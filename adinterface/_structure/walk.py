@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import types
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from adinterface._core.errors import StructureError
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import TracedArray, bare
 from adinterface._libraries import library_of
+from adinterface._libraries.conversion import is_lasting
 from adinterface._structure.frameworks import framework_node
 from adinterface._structure.nodes import (
     DICT,
@@ -37,6 +39,8 @@ _NODES: dict[type, Node | None] = {
     np.ndarray: None,
     TracedArray: None,
 }
+# A node holds its class, so only a cycle of its own keeps it, until the collector comes.
+_OF_MORTAL_CLASSES: weakref.WeakKeyDictionary[type, weakref.ref[Node] | None] = weakref.WeakKeyDictionary()
 
 
 def register_node(cls: type, node: Node | None) -> None:
@@ -47,14 +51,25 @@ def register_node(cls: type, node: Node | None) -> None:
 def node_of(value: object) -> Node | None:
     """How to open a value, or `None` for a leaf."""
     cls = type(value)
-    try:
+    if cls in _NODES:
         return _NODES[cls]
-    except KeyError:
-        node = None
-        if library_of(value) is None:
-            node = framework_node(cls) or (Instance(cls) if is_plain_class(cls) else None)
+    if cls in _OF_MORTAL_CLASSES:
+        reference = _OF_MORTAL_CLASSES[cls]
+        if reference is None:
+            return None
+        if (known := reference()) is not None:
+            return known
+    node = None
+    if library_of(value) is None:
+        node = framework_node(cls) or (Instance(cls) if is_plain_class(cls) else None)
+    if is_lasting(cls):
         _NODES[cls] = node
-        return node
+    elif node is None:
+        _OF_MORTAL_CLASSES[cls] = None
+    else:
+        node.itself = node
+        _OF_MORTAL_CLASSES[cls] = weakref.ref(node)
+    return node
 
 
 def _holds_arrays(root: object) -> bool:
@@ -129,7 +144,7 @@ class Flat:
             return self._open(node, value, role, depth)
         if self._look_inside is not None and (node := self._look_inside(value)) is not None:
             return self._open(node, value, max(role, FROZEN), depth)
-        self.leaves.append(value)
+        self.leaves.append(bare(value))
         self.roles.append(role)
         return None
 
@@ -199,7 +214,7 @@ def describe(value: object) -> str:
     """A few words on a value, for an error."""
     if value is None:
         return "None"
-    shape = getattr(value, "shape", None)
+    shape = getattr(bare(value), "shape", None)
     if shape is not None and (
         type(value) is TracedArray or library_of(value) or isinstance(value, np.ndarray)
     ):
@@ -214,7 +229,7 @@ def describe(value: object) -> str:
 
 def _match(skeleton: Skeleton, other: Any, found: list[Any], way: list[Any]) -> None:
     if skeleton is None:
-        found.append(other)
+        found.append(bare(other))
         return
     node, static, children = skeleton
     others = [None] * len(children) if other is None else node.match(static, other)

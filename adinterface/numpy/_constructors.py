@@ -8,16 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._core.checks import check
+from adinterface._core.members import SERVED
 from adinterface._core.scope import Scope, current, innermost
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import TracedArray, form_of, is_view
 from adinterface._frontend.array.operands import as_array, holds_traced, promote, to_dtype
-from adinterface._frontend.array.views import plain
+from adinterface._frontend.array.registry import TAKE_LIKE
+from adinterface._frontend.array.views import is_contiguous, is_writable, plain
 from adinterface._frontend.functions import creation
 from adinterface._libraries import CUPY, NUMPY, Array, library_of
 from adinterface.numpy._forwarding import portable_scope, standing_for
 
 CONSTRUCTORS: dict[str, Any] = {}
 _MADE_BY_NUMPY = "arange linspace logspace geomspace eye identity tri indices diag meshgrid tile"
+_TAKE_LIKE = (
+    "array asarray asanyarray ascontiguousarray asfortranarray fromiter empty zeros ones full arange eye "
+    "identity tri"
+)
 
 
 def _holds_cupy(value: Any) -> bool:
@@ -84,8 +91,8 @@ def _array(
     x: Array = as_array(object)
     x = scope.adopt(x) if library_of(x) else x
     result = to_dtype(x, x.dtype if dtype is None else np.dtype(dtype), scope)
-    is_laid_out = order not in ("C", "F") or x.flags[order]
-    if copy or result is not object or result._form != "array" or not is_laid_out:
+    is_laid_out = order not in ("C", "F") or is_contiguous(x, order)
+    if copy or result is not object or form_of(result) != "array" or not is_laid_out:
         if copy is False:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
         result = creation.copy(result, order)
@@ -108,6 +115,25 @@ def _ascontiguousarray(scope: Scope, a: Any, dtype: Any = None) -> Array:
 @_constructor("asfortranarray")
 def _asfortranarray(scope: Scope, a: Any, dtype: Any = None) -> Array:
     return _array(scope, a, dtype, copy=None, order="F", ndmin=1)
+
+
+@_constructor("asarray_chkfinite")
+def _asarray_chkfinite(scope: Scope, a: Any, dtype: Any = None, order: Any = None) -> Array:
+    array = _asarray(scope, a, dtype, order)
+    if array.dtype.kind in "fc":
+        check(np.isfinite(array), lambda: ValueError("array must not contain infs or NaNs"))
+    return array
+
+
+@_constructor("require")
+def _require(scope: Scope, a: Any, dtype: Any = None, requirements: Any = None) -> Array:
+    np.require(np.zeros(()), None, requirements)
+    letters = {requirement[0].upper() for requirement in requirements or ()}
+    array = _asarray(scope, a, dtype, "F" if "F" in letters else "C" if "C" in letters else None)
+    is_shared = type(array) is TracedArray and (
+        ("O" in letters and is_view(array)) or ("W" in letters and not is_writable(array))
+    )
+    return creation.copy(array) if is_shared else array
 
 
 @_constructor("from_dlpack")
@@ -160,19 +186,7 @@ for _name, _number in {"zeros": 0, "empty": 0, "ones": 1}.items():
     _filled(_name, _number)
 for _name in ("zeros_like", "empty_like", "ones_like", "full_like", "copy"):
     _like(_name)
-for _name in [
-    "arange",
-    "linspace",
-    "logspace",
-    "geomspace",
-    "eye",
-    "identity",
-    "tri",
-    "indices",
-    "diag",
-    "meshgrid",
-    "tile",
-]:
+for _name in _MADE_BY_NUMPY.split():
     _made_by_numpy(_name)
 
 
@@ -191,14 +205,40 @@ class _Indexed:
         return self._join(promote(*(np.r_[item] if type(item) is slice else item for item in items)))
 
 
-def isscalar(element: Any) -> bool:
-    """`np.isscalar`, which also knows the traced values that stand for scalars.
+class vectorize(np.vectorize):
+    """`np.vectorize`, which also takes traced arrays, one element at a time.
 
     >>> import adinterface.numpy as anp
-    >>> ad.gradient(lambda x: x[0] * anp.isscalar(x[0]), ad.AutoNumPy(), np.ones(1))
-    array([1.])
+    >>> ad.gradient(lambda x: anp.vectorize(max)(x, 0.0).sum(), ad.AutoNumPy(), np.array([-1.0, 2.0]))
+    array([0., 1.])
     """
-    return element._form != "array" if type(element) is TracedArray else np.isscalar(element)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        given: dict[Any, Any] = dict([*enumerate(args), *keywords.items()])
+        if portable_scope() is None or self.signature is not None or not callable(self.pyfunc):
+            return super().__call__(*args, **keywords)
+        keys = [key for key in given if key not in self.excluded]
+        arrays = [
+            as_array(given[key]) if holds_traced([given[key]]) else np.asarray(given[key]) for key in keys
+        ]
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        if not keys or 0 in shape:
+            return super().__call__(*args, **keywords)
+        arrays, results = [np.broadcast_to(array, shape) for array in arrays], []
+        for index in np.ndindex(shape):
+            given.update({key: _element(array, index) for key, array in zip(keys, arrays, strict=True)})
+            results.append(self.pyfunc(*map(given.get, range(len(args))), **{k: given[k] for k in keywords}))
+        is_many = type(results[0]) is tuple
+        columns = list(zip(*results, strict=True)) if is_many else [tuple(results)]
+        make = CONSTRUCTORS["array"]
+        # As in NumPy, the first result decides the dtype.
+        dtypes = self.otypes or [make(column[0]).dtype.char for column in columns]
+        outputs = tuple(make(c, dtype).reshape(shape) for c, dtype in zip(columns, dtypes, strict=True))
+        return outputs if is_many else outputs[0]
+
+
+def _element(array: Array, index: tuple[int, ...]) -> Any:
+    return array[index] if type(array) is TracedArray else array.item(*index)
 
 
 def asnumpy(a: Any) -> Array:
@@ -215,7 +255,7 @@ def asnumpy(a: Any) -> Array:
 
 CONSTRUCTORS.update(
     asnumpy=asnumpy,
-    isscalar=isscalar,
+    vectorize=vectorize,
     r_=_Indexed(np.r_, lambda parts: np.concatenate([np.atleast_1d(part) for part in parts])),
     c_=_Indexed(
         np.c_,
@@ -224,3 +264,5 @@ CONSTRUCTORS.update(
     mgrid=_Indexed(np.mgrid),
     ogrid=_Indexed(np.ogrid),
 )
+TAKE_LIKE.update({getattr(np, name): CONSTRUCTORS[name] for name in _TAKE_LIKE.split()})
+SERVED["namespace"] = lambda: sys.modules["adinterface.numpy"]

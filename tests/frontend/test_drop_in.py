@@ -126,7 +126,7 @@ def test_a_cupy_array_goes_to_cupy(monkeypatch):
 
     cupy = types.SimpleNamespace(ndarray=DeviceArray, asarray=lambda a: a, array=lambda a: ("copied", a))
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setitem(_libraries._BY_TYPE, DeviceArray, _libraries.CUPY)
+    monkeypatch.setitem(_libraries.conversion._BY_TYPE, DeviceArray, _libraries.CUPY)
     array = DeviceArray()
     assert anp.asarray(array) is array
     assert anp.array([array]) == ("copied", [array])

@@ -170,7 +170,7 @@ def test_what_carries_no_derivative_may_leave(engine, capsys):
         return np.sum(copy.deepcopy(x))
 
     assert_close(ad.gradient(f, engine, X), [1, 1])
-    assert capsys.readouterr().out == "[0.5 2. ] 0.50 TracedArray([0.5, 2. ], dtype=float64)\n"
+    assert capsys.readouterr().out == "[0.5 2. ] 0.50 array([0.5, 2. ])\n"
 
 
 def test_the_result_of_asarray_cannot_be_written_to():

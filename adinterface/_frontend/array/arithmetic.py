@@ -2,139 +2,165 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from adinterface._core.traced import TracedArray
-from adinterface._frontend.array import dispatch, indexing, ufunc_calls
-from adinterface._frontend.array.operands import NUMBERS
+from adinterface._core.checks import assume
+from adinterface._core.members import serves
+from adinterface._core.scope import doubt, to_host
+from adinterface._core.traced import TracedArray, bare, veiled
+from adinterface._frontend.array import dispatch, indexing
+from adinterface._frontend.array.operands import FAMILIAR, NUMBERS, takes_over
 from adinterface._frontend.array.ufunc_calls import call_ufunc
 from adinterface._frontend.functions import products
-from adinterface._libraries import Array
+from adinterface._libraries import Array, library_of
 
 _LOGICAL = np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert
+
+# Where NumPy's result is not finite, these raise or turn complex.
+_PYTHONS_OWN: dict[np.ufunc, Callable[[Any, Any], Any]] = {
+    np.divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.divmod: divmod,
+    np.power: operator.pow,
+}
+_MAY_BE_ASKED = "asked whether a traced scalar has __iter__"
 
 
 def _is_number(value: Any) -> bool:
     return type(value) in NUMBERS or (type(value) is TracedArray and value._form == "number")
 
 
-def _on_number(ufunc: Any, *operands: Any) -> Any:
+def _on_numbers(ufunc: np.ufunc, *given: Any) -> Any:
     """Python's operators keep numbers as numbers, where NumPy's functions give NumPy scalars."""
-    if not all(map(_is_number, operands)):
-        return call_ufunc(ufunc, *operands)
+    is_veiled = any(type(x) is TracedArray and x._bare is not None for x in given)
+    operands = list(map(bare, given))
     if ufunc not in _LOGICAL:
         # Python's booleans count as integers.
-        operands = tuple(
-            _on_number(np.bitwise_and, x, 1) if type(x) is TracedArray and x.dtype.kind == "b" else x
+        operands = [
+            _on_numbers(np.bitwise_and, x, 1) if type(x) is TracedArray and x._dtype.kind == "b" else x
             for x in operands
-        )
+        ]
     result = call_ufunc(ufunc, *operands)
-    for item in result if type(result) is tuple else (result,):
+    results = result if type(result) is tuple else (result,)
+    if ufunc in _PYTHONS_OWN and not _is_harmless(ufunc, *operands) and not assume(np.isfinite(results[0])):
+        if not any(type(x) is TracedArray and x._active for x in operands):
+            need = "Arithmetic on Python numbers"
+            return _PYTHONS_OWN[ufunc](
+                *(x if type(x) in NUMBERS else to_host(x, need).item() for x in operands)
+            )
+        doubt(
+            "got an infinity or a NaN from Python floats, which raise or turn complex instead",
+            "Test the operands first, or pass the floats as np.float64.",
+        )
+    for item in results:
         item._form = "number"
-    return result
+    results = tuple(map(veiled, results)) if is_veiled else results
+    return results if type(result) is tuple else results[0]
 
 
-def _unary(ufunc: Any) -> Callable[[TracedArray], Array]:
-    return lambda x: _on_number(ufunc, x) if x._form == "number" else call_ufunc(ufunc, x)
+def _is_harmless(ufunc: np.ufunc, left: Any, right: Any) -> bool:
+    if ufunc is np.power:
+        return type(right) is int and right >= 0 and bool(left._active)
+    return type(right) in NUMBERS and bool(right)
 
 
-def _defers(other: Any) -> bool:
-    return other is None or type(other) is str or getattr(other, "__array_ufunc__", True) is None
+@serves("unary")
+def _unary(ufunc: np.ufunc, x: TracedArray) -> Array:
+    return _on_numbers(ufunc, x) if x._form == "number" else call_ufunc(ufunc, x)
 
 
-def _define_binary(name: str, ufunc: Any, *, reflects: bool = True) -> None:
-    compute: Callable[..., Array] = call_ufunc
-    on_number: Callable[..., Array] = _on_number
-    if ufunc is np.matmul:
-        compute = on_number = lambda _, a, b: products.matmul(a, b)
+def _defers(x: TracedArray, other: Any) -> bool:
+    """Whether what `x` stands for would leave an operator to the other operand."""
+    cls = type(other)
+    if other is None or cls is str or getattr(cls, "__array_ufunc__", True) is None:
+        return True
+    return (
+        not x._shape
+        and library_of(other) is None
+        and not (hasattr(cls, "__array__") or np.isscalar(other))
+        and hasattr(cls, "__rmul__")
+        and not isinstance(other, list | tuple)
+    )
 
-    def forward(self: TracedArray, other: Any) -> Any:
-        if type(other) is not TracedArray and type(other) not in NUMBERS and _defers(other):
-            if name in ("eq", "ne") and (other is None or type(other) is str):
-                return np.full_like(self, name == "ne", bool)[()]
+
+@serves("binary")
+def _binary(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
+    if type(other) not in FAMILIAR:
+        if ufunc in (np.equal, np.not_equal) and (other is None or type(other) is str):
+            unequal = ufunc is np.not_equal
+            return np.full_like(x, unequal, bool) if x._shape else unequal
+        if _defers(x, other):
             return NotImplemented
-        return (on_number if self._form == "number" else compute)(ufunc, self, other)
-
-    def reflected(self: TracedArray, other: Any) -> Any:
-        return (on_number if self._form == "number" else compute)(ufunc, other, self)
-
-    def in_place(self: TracedArray, other: Any) -> Any:
-        result = forward(self, other)
-        if self._form != "array" or result is NotImplemented:
-            return result
-        return dispatch.store(self, result, ufunc.__name__)
-
-    setattr(TracedArray, f"__{name}__", forward)
-    if reflects:
-        setattr(TracedArray, f"__r{name}__", reflected)
-    if reflects and ufunc.nout == 1:
-        setattr(TracedArray, f"__i{name}__", in_place)
+        if takes_over(type(other), "__array_ufunc__"):
+            return ufunc(x, other)
+    if ufunc is np.matmul:
+        return products.matmul(x, other)
+    return (
+        _on_numbers(ufunc, x, other)
+        if x._form == "number" and _is_number(other)
+        else call_ufunc(ufunc, x, other)
+    )
 
 
+@serves("reflected")
+def _reflected(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
+    if type(other) not in FAMILIAR and takes_over(type(other), "__array_ufunc__"):
+        return ufunc(other, x)
+    if ufunc is np.matmul:
+        return products.matmul(other, x)
+    return (
+        _on_numbers(ufunc, other, x)
+        if x._form == "number" and _is_number(other)
+        else call_ufunc(ufunc, other, x)
+    )
+
+
+@serves("in place")
+def _in_place(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
+    if x._form != "array":
+        return _binary(ufunc, x, other)
+    if type(other) not in FAMILIAR and takes_over(type(other), "__array_ufunc__"):
+        return ufunc(x, other, out=x)
+    result = _binary(ufunc, x, other)
+    return result if result is NotImplemented else dispatch.store(x, result, ufunc.__name__)
+
+
+@serves("__len__")
 def _length(x: TracedArray) -> int:
-    if not x.shape:
+    if not x._shape:
         raise TypeError("len() of unsized object")
-    return x.shape[0]
+    return x._shape[0]
 
 
-def _iterate(x: TracedArray) -> Iterator[Array]:
-    if not x.shape:
-        raise TypeError("iteration over a 0-d array")
-    return (indexing.getitem(x, i) for i in range(x.shape[0]))
+@serves("__iter__")
+def _iteration(x: TracedArray) -> Callable[[], Iterator[Array]]:
+    doubts = x._scope.journal.doubts
+    is_first = x._form == "scalar" and _MAY_BE_ASKED not in doubts
+
+    def iterate() -> Iterator[Array]:
+        if is_first:
+            doubts.pop(_MAY_BE_ASKED, None)
+        if not x._shape:
+            raise TypeError("iteration over a 0-d array")
+        return (indexing.getitem(x, i) for i in range(x._shape[0]))
+
+    # If a scalar hid this, Python would iterate over it by indexing. So `hasattr` gets a wrong answer, which
+    # shows in that the method is never called.
+    if is_first:
+        doubt(_MAY_BE_ASKED, "Use np.iterable(x) or np.ndim(x).")
+    return iterate
 
 
+@serves("__contains__")
+def _contains(x: TracedArray, item: Any) -> bool:
+    return bool(np.any(x == item))
+
+
+@serves("__delitem__")
 def _refuse_deletion(x: TracedArray, key: Any) -> None:
     raise ValueError("cannot delete array elements")
-
-
-_ARITHMETIC = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "divmod": np.divmod,
-    "pow": np.power,
-    "matmul": np.matmul,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-}
-_COMPARISONS = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-}
-_MEMBERS = {
-    "__array_ufunc__": ufunc_calls.array_ufunc,
-    "__array_function__": dispatch.array_function,
-    "__array_priority__": 10_000.0,
-    "__pandas_priority__": 10_000,
-    "__hash__": None,
-    "__getitem__": indexing.getitem,
-    "__setitem__": indexing.setitem,
-    "__delitem__": _refuse_deletion,
-    "__len__": _length,
-    "__iter__": _iterate,
-    "__contains__": lambda x, item: bool(np.any(x == item)),
-    "__neg__": _unary(np.negative),
-    "__pos__": _unary(np.positive),
-    "__abs__": _unary(np.absolute),
-    "__invert__": _unary(np.invert),
-}
-
-for _name, _ufunc in _ARITHMETIC.items():
-    _define_binary(_name, _ufunc)
-for _name, _ufunc in _COMPARISONS.items():
-    _define_binary(_name, _ufunc, reflects=False)
-for _name, _member in _MEMBERS.items():
-    setattr(TracedArray, _name, _member)

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from adinterface._core.checks import branch
-from adinterface._core.errors import NotConcreteError, package_of
-from adinterface._core.scope import require_alive, to_host
-from adinterface._core.traced import TracedArray
+from adinterface._core.errors import TraceError, trace_error
+from adinterface._core.journal import Journal
+from adinterface._core.members import SERVED, serves
+from adinterface._core.scope import doubt, known, require_alive, to_host
+from adinterface._core.traced import FORTRAN_ORDER, TracedArray, bare, in_form, veiled
 from adinterface._frontend.array.axes import flat
-from adinterface._frontend.array.operands import limit_object_route
+from adinterface._frontend.array.operands import fresh, take_object_route
 from adinterface._frontend.array.registry import FUNCTIONS
 from adinterface._frontend.array.views import note_export, plain
 from adinterface._libraries import Array, is_inexact
+
+ADAPTED: list[object] = []
+"""The adaptations in effect. Their code cannot be edited, so `item` and `tolist` then give traced numbers."""
 
 _NUMBER_REMEDY = (
     "Keep it as an array and use NumPy's functions (np.exp, not math.exp), and store it only in an array "
@@ -33,7 +37,6 @@ _ARRAY_REMEDY = (
     "np.stack(items). `import adinterface.numpy as np` mends both. For a function that has no rule, see "
     "ad.custom_rule."
 )
-_PANDAS_REMEDY = "Take the values out of pandas first: df.to_numpy() @ x in place of df @ x."
 _PLAIN_NEED = (
     "A conversion to a plain array (for np.asarray, use adinterface.numpy's; for table[index], pass the "
     "table as a constant too)"
@@ -41,31 +44,52 @@ _PLAIN_NEED = (
 
 
 def _values(x: TracedArray, what: str) -> Any:
-    if package_of(sys._getframe(2)) == "pandas":
-        return plain(x, "A reduction of a pandas object", _PANDAS_REMEDY)
     return plain(x, what, _FIELD_REMEDY if x._form == "number" else _NUMBER_REMEDY)
 
 
-def _objects(x: TracedArray) -> Array:
-    limit_object_route(x.size)
+def _require_safe_strides(journal: Journal) -> None:
+    # `as_strided` would apply the strides to the other buffer, and read what lies beyond or between.
+    if journal.told_strides and journal.gave_other_strides:
+        raise trace_error(
+            "The strides of a traced array do not describe the array that NumPy gets for it",
+            "Use np.lib.stride_tricks.sliding_window_view or an index array in place of as_strided.",
+        )
+
+
+def note_strides(x: TracedArray) -> None:
+    """Note that `f` learns distances in bytes, unless it holds memory that they do not describe."""
+    x._scope.journal.told_strides = True
+    _require_safe_strides(x._scope.journal)
+
+
+def _objects(x: TracedArray, order: Any) -> Array:
+    take_object_route(x.size)
     array = np.empty(x.size, object)
     for i, item in enumerate(flat(x) if x.shape else [x._fresh()]):
         array[i] = item
-    return array.reshape(x.shape).copy()
+    return array.reshape(x.shape).copy(order)
 
 
+@serves("__array__")
 def _as_numpy(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Array:
+    x = bare(x)
     require_alive(x._sync())
+    order: Any = "F" if x._permuted == FORTRAN_ORDER and x._view is None else "C"
     # Under compilation a scalar with no derivative has no value either, and may stand beside one that has.
     must_stay = x._active or (x._scope.compiles and not x.shape and is_inexact(x.dtype))
     if must_stay and (dtype is None or np.dtype(dtype).kind == "O"):
-        array = _objects(x)
+        array = _objects(x, order)
     elif x._active:
-        array = plain(
-            x, "A conversion to a plain array", _FIELD_REMEDY if x._form == "number" else _ARRAY_REMEDY
-        )
+        remedy = _FIELD_REMEDY if x._form == "number" else _ARRAY_REMEDY
+        array = plain(x, "A conversion to a plain array", remedy)
     else:
-        array = np.array(to_host(x, _PLAIN_NEED), dtype)
+        array = np.array(to_host(x, _PLAIN_NEED), dtype, order=order)
+    is_reordered = order == "C" and bool(x._permuted)
+    if is_reordered:
+        doubt("gave NumPy an array that is not in C's order", "Call .copy() on it first.")
+    if x.shape and (x._view is not None or is_reordered or array.itemsize != x.dtype.itemsize):
+        x._scope.journal.gave_other_strides = True
+        _require_safe_strides(x._scope.journal)
     if not copy and x._form == "array" and (dtype is None or dtype == x.dtype):
         # In NumPy the two would share their memory, so a write to either must not pass unnoticed.
         array.flags.writeable = False
@@ -73,18 +97,40 @@ def _as_numpy(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Ar
     return array
 
 
-def _shown(x: TracedArray, show: Callable[[Array], str]) -> str:
-    try:
-        if x._scope.alive:
-            backend = x._sync()._scope.backend
-            return show(backend.to_numpy(backend.to_array(x._value)))
-    except NotConcreteError:
-        pass
-    return f"TracedArray(shape={x.shape}, dtype={x.dtype})"
+def _in_form(x: TracedArray, array: Array) -> Any:
+    """The ordinary object that `x` stands for, given its values."""
+    return array if x._form == "array" else array.item() if x._form == "number" else array[()]
 
 
+def _shown(x: TracedArray, show: Callable[[Any], str]) -> str:
+    if x._scope.alive and x._form == "number" and not x._active:
+        # A constant is traced only for the compiler's sake, and its text may be a key.
+        return show(to_host(x, "The text of a number").item())
+    values = known(x) if x._scope.alive else None
+    if values is None:
+        return f"TracedArray(shape={x._shape}, dtype={x._dtype})"
+    return show(_in_form(x, x._scope.backend.to_numpy(values)))
+
+
+class _UnhashableError(TraceError, TypeError):
+    """Code that asks whether something can be hashed expects a `TypeError`."""
+
+
+@serves("__hash__")
+def _hash(x: TracedArray) -> int:
+    if x._form == "array":
+        raise TypeError("unhashable type: 'numpy.ndarray'")
+    if x._sync()._active:
+        remedy = (
+            "A result that is looked up by value has no derivative. Compute it without the dict or the cache."
+        )
+        raise _UnhashableError(*trace_error("A traced number was used as a key", remedy).args)
+    return hash(_in_form(x, to_host(x, "A key")))
+
+
+@serves("__index__")
 def _index(x: TracedArray) -> int:
-    if x.shape or not (x.dtype.kind in "iu" or (x.dtype.kind == "b" and x._form == "number")):
+    if x._shape or not (x._dtype.kind in "iu" or (x._dtype.kind == "b" and x._form == "number")):
         raise TypeError("only integer scalar arrays can be converted to a scalar index")
     return int(to_host(x, "An index or a count"))
 
@@ -94,65 +140,79 @@ def _whole(function: Callable[[Any], int]) -> Callable[[TracedArray], int]:
     return lambda x: function(to_host(x, f"{function.__name__}(x)")[()])
 
 
+@serves("__round__")
 def _round(x: Array, ndigits: int | None = None) -> Any:
     if x._form == "array":
         raise TypeError("type numpy.ndarray doesn't define __round__ method")
     if ndigits is None:
         return _whole(round)(x)
     result: Array = np.round(x, ndigits)
-    result._form = x._form
-    return result
+    in_form(result, x._form)
+    return result if x._bare is None else veiled(result)
 
 
-def _on_scalars(ufunc: Any) -> property:
-    """The method by which a ufunc works on each element of an object array. Arrays do not have it."""
+def _stays_traced(x: TracedArray) -> bool:
+    return bool(ADAPTED) and x._dtype.char in "dD" and bool(x._sync()._active or known(x) is None)
 
-    def get(x: TracedArray) -> Callable[..., Array]:
-        if x.shape:
-            raise AttributeError(f"'TracedArray' object has no attribute {ufunc.__name__!r}")
-        return lambda *others: ufunc(x, *others)
 
-    return property(get)
+@serves("item")
+def _item(x: Array, *index: Any) -> Any:
+    if not _stays_traced(x):
+        return _values(x, "x.item()").item(*index)
+    position = np.arange(x.size).reshape(x.shape).item(*index)
+    return veiled(in_form(fresh(flat(x)[position]), "number"))
+
+
+@serves("tolist")
+def _tolist(x: Array) -> Any:
+    if not _stays_traced(x):
+        return _values(x, "x.tolist()").tolist()
+    return [_tolist(row) for row in x] if x.shape else _item(x)
+
+
+class _NoMemory:
+    """`x.data` or `x.ctypes`: `hasattr` finds it, and any use is refused."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise trace_error(
+            "A traced array has no memory that compiled code could read",
+            "Call that code through ad.custom_rule, or on np.asarray(ad.stop_gradient(x)).",
+        )
 
 
 def _printer(function: Callable[..., str]) -> Callable[..., str]:
-    return lambda x, *args, **keywords: _shown(x, lambda a: function(a, *args, **keywords))
+    return lambda x, *args, **keywords: _shown(x, lambda a: function(np.asarray(a), *args, **keywords))
+
+
+def _on_values(name: str) -> Callable[..., Any]:
+    return lambda x, *args, **keywords: getattr(_values(x, f"x.{name}()"), name)(*args, **keywords)
 
 
 FUNCTIONS.update(
     {function: _printer(function) for function in (np.array2string, np.array_repr, np.array_str)}
 )
-
-_OBJECT_LOOPS = (
-    "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh "
-    "tanh arcsinh arccosh arctanh deg2rad rad2deg degrees radians fabs rint fmod"
+SERVED.update(
+    {
+        "__bool__": lambda x: branch(bare(x)),
+        "__int__": lambda x: int(_values(x, "int(x)")),
+        "__float__": lambda x: float(_values(x, "float(x), which math's functions and plain arrays call,")),
+        "__complex__": lambda x: complex(_values(x, "complex(x)")),
+        "__floor__": _whole(math.floor),
+        "__ceil__": _whole(math.ceil),
+        "__trunc__": _whole(math.trunc),
+        "__reduce_ex__": lambda x, protocol: np.array(_values(x, "Pickling")).__reduce__(),
+        "__dlpack__": lambda x, **options: np.array(_values(x, "DLPack")).__dlpack__(**options),
+        "__dlpack_device__": lambda x: np.empty(0).__dlpack_device__(),
+        "__repr__": lambda x: _shown(x, repr),
+        "__str__": lambda x: _shown(x, str),
+        "__format__": lambda x, spec: _shown(x, lambda a: format(a, spec)),
+        **{name: _on_values(name) for name in ("tobytes", "tofile", "dump", "dumps")},
+        "get": lambda x: np.array(_values(x, "x.get()")),
+        "is_integer": lambda x: float(to_host(x, "x.is_integer()")).is_integer(),
+        "as_integer_ratio": lambda x: _values(x, "x.as_integer_ratio()").item().as_integer_ratio(),
+        "data": lambda x: _NoMemory(),
+        "ctypes": lambda x: _NoMemory(),
+    }
 )
-_MEMBERS = {
-    "__array__": _as_numpy,
-    "__bool__": branch,
-    "__index__": _index,
-    "__int__": lambda x: int(_values(x, "int(x)")),
-    "__float__": lambda x: float(_values(x, "float(x), which math's functions and plain arrays call,")),
-    "__complex__": lambda x: complex(_values(x, "complex(x)")),
-    "__round__": _round,
-    "__floor__": _whole(math.floor),
-    "__ceil__": _whole(math.ceil),
-    "__trunc__": _whole(math.trunc),
-    "__reduce_ex__": lambda x, protocol: np.array(_values(x, "Pickling")).__reduce__(),
-    "__dlpack__": lambda x, **options: np.array(_values(x, "DLPack")).__dlpack__(**options),
-    "__dlpack_device__": lambda x: np.empty(0).__dlpack_device__(),
-    "__repr__": lambda x: _shown(
-        x, lambda a: f"TracedArray({np.array2string(a, separator=', ')}, dtype={a.dtype})"
-    ),
-    "__str__": lambda x: _shown(x, str),
-    "__format__": lambda x, spec: _shown(x, lambda a: format(a, spec)),
-    "item": lambda x, *index: _values(x, "x.item()").item(*index),
-    "tolist": lambda x: _values(x, "x.tolist()").tolist(),
-    "tobytes": lambda x, order="C": _values(x, "x.tobytes()").tobytes(order),
-    "tofile": lambda x, *args, **options: _values(x, "x.tofile()").tofile(*args, **options),
-    "get": lambda x: np.array(_values(x, "x.get()")),
-    "is_integer": lambda x: float(to_host(x, "x.is_integer()")).is_integer(),
-    **{name: _on_scalars(getattr(np, name)) for name in _OBJECT_LOOPS.split()},
-}
-for _name, _member in _MEMBERS.items():
-    setattr(TracedArray, _name, _member)

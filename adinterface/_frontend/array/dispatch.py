@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,21 +11,15 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.errors import TraceError, trace_error
+from adinterface._core.members import serves
 from adinterface._core.scope import require_alive, to_host
-from adinterface._core.traced import TracedArray
-from adinterface._frontend.array.operands import as_array, operand
-from adinterface._frontend.array.registry import FUNCTIONS, name_of
+from adinterface._core.traced import TracedArray, bare
+from adinterface._frontend.array.operands import FAMILIAR, as_array, doubt_foreign, operand, takes_over
+from adinterface._frontend.array.registry import FUNCTIONS, TAKE_LIKE, name_of
 from adinterface._frontend.array.views import assign
 from adinterface._libraries import Array
 
 NO_VALUE: Any = np._NoValue
-
-# Constructors, which dispatch only on `like=`.
-_CONSTRUCTORS = (
-    "array asarray asanyarray ascontiguousarray asfortranarray fromiter empty zeros ones full arange eye "
-    "identity tri"
-)
-_TAKE_LIKE = frozenset(getattr(np, name) for name in _CONSTRUCTORS.split())
 
 
 def no_rule(name: str) -> TraceError:
@@ -126,18 +119,19 @@ def _changes_nothing(key: str, value: Any, default: Any) -> bool:
     # No subclass is ever traced, and nothing obliges a function to overwrite its input.
     if key in ("subok", "overwrite_input"):
         return True
-    return value is default or (isinstance(value, str | int | float) and value == default)
+    return value is default or (issubclass(type(value), str | int | float) and value == default)
 
 
+@serves("function")
 def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Our form of a NumPy function. `out=`, and defaults that are spelled out, are served here for all."""
     implementation = FUNCTIONS.get(function)
     if implementation is None:
-        if function in _TAKE_LIKE:
-            return getattr(importlib.import_module("adinterface.numpy"), function.__name__)(*args, **keywords)
+        if function in TAKE_LIKE:
+            return TAKE_LIKE[function](*args, **keywords)
         name = name_of(function)
         return on_host(function, args, keywords, name, lambda: no_rule(name))
-    plan = _plan(function)
+    plan, args = _plan(function), [*map(bare, args)]
     if not keywords and len(args) <= plan.positions:
         return implementation(*args)
     leading, given = args, keywords
@@ -154,7 +148,7 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
         if value is NO_VALUE or key == "out":
             continue
         if plan.names is None or key in plan.names:
-            accepted[key] = value
+            accepted[key] = bare(value)
         elif not _changes_nothing(key, value, plan.defaults.get(key, NO_VALUE)):
             name = name_of(function)
             if key not in plan.defaults and "kwargs" not in plan.defaults:
@@ -165,6 +159,7 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
     return result if out is None else store_exactly(out, result, function.__name__)
 
 
+@serves("__array_function__")
 def array_function(
     self: TracedArray,
     function: Callable[..., Any],
@@ -172,4 +167,8 @@ def array_function(
     args: Sequence[Any],
     keywords: Mapping[str, Any],
 ) -> Any:
+    for cls in types:
+        if cls not in FAMILIAR and takes_over(cls, "__array_function__"):
+            doubt_foreign(cls)
+            return NotImplemented
     return call_function(function, args, keywords)

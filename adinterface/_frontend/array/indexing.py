@@ -12,8 +12,9 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.checks import check
-from adinterface._core.scope import known, to_host
-from adinterface._core.traced import TracedArray, form_of, in_form
+from adinterface._core.members import serves
+from adinterface._core.scope import known, require_alive, to_host
+from adinterface._core.traced import TracedArray, bare, form_of, in_form
 from adinterface._frontend.array.axes import flat, permute, unpermute
 from adinterface._frontend.array.operands import as_array, fresh
 from adinterface._frontend.array.views import assign, fitted, of_unknown_layout, view, with_shape
@@ -100,7 +101,7 @@ def _out_of_bounds(index: object, axis: int, size: int) -> IndexError:
 
 
 def _bound(bound: Any) -> Any:
-    if type(bound) is not TracedArray or bound.shape or bound.dtype.kind not in "iu":
+    if type(bound) is not TracedArray or bound._shape or bound._dtype.kind not in "iu":
         return bound
     need = "A slice's bound (for a window, index with i + np.arange(n); for a growing part, use a mask)"
     return int(to_host(bound, need))
@@ -119,7 +120,10 @@ def _item(item: Any) -> Any:
             return operator.index(item)
     array = as_array(item)
     if not array.shape and array.dtype.kind in "iu":
-        number = known(array) if type(array) is TracedArray else array
+        if type(array) is not TracedArray:
+            return int(array)
+        require_alive(array)
+        number = known(array)
         return array if number is None else int(number)
     if array.dtype.kind not in "biu":
         if not (isinstance(item, list | tuple) and array.size == 0):
@@ -313,8 +317,10 @@ def _rows_in_whole(
     return flat(rows), count
 
 
+@serves("__getitem__")
 def getitem(x: Array, key: Any) -> Array:
     """`x[key]`. Either may be plain."""
+    x = bare(x)
     if type(key) is int and len(x.shape) == 1 and 0 <= key < x.shape[0]:
         return p.slice(x, region=p.Region((key,)))
     basic, advanced, gives = _parse(x.shape, key)
@@ -333,8 +339,10 @@ def getitem(x: Array, key: Any) -> Array:
     return result if advanced.placed[0] == 0 else of_unknown_layout(result)
 
 
+@serves("__setitem__")
 def setitem(x: TracedArray, key: Any, value: Any) -> None:
     """`x[key] = value`. Among repeated indices the last wins, as in NumPy."""
+    key = bare(key)
     if type(key) in (TracedArray, np.ndarray) and key.dtype.kind == "b" and key.shape == x.shape[: key.ndim]:
         rest, part = x.shape[key.ndim :], as_array(value)
         if not rest and part.ndim > 1:

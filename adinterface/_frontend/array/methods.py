@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -11,33 +10,47 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.errors import trace_error
-from adinterface._core.traced import TracedArray
+from adinterface._core.members import SERVED, serves
+from adinterface._core.traced import TracedArray, bare, in_form, veiled
 from adinterface._frontend.array.axes import flat
-from adinterface._frontend.array.dispatch import call_function, no_rule
+from adinterface._frontend.array.conversions import note_strides
+from adinterface._frontend.array.dispatch import no_rule
 from adinterface._frontend.array.operands import as_array, fresh, require_cast
-from adinterface._frontend.array.views import assign, is_writable, layout_of, view, with_shape
+from adinterface._frontend.array.views import (
+    assign,
+    is_contiguous,
+    is_writable,
+    layout_of,
+    memory_of,
+    view,
+    with_shape,
+)
 from adinterface._frontend.functions import creation, shaping
 from adinterface._libraries import Array, complex_dtype, real_dtype
 
-
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args, **keywords: call_function(function, (self, *args), keywords)
+REFUSED = "byteswap", "ctypes", "data", "getfield", "setfield", "setflags"
+"""The members of `ndarray` that `hasattr` finds, but that cannot be used."""
 
 
 def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
     return lambda self, *args, **keywords: assign(self, function(self, *args, **keywords))
 
 
+def _as_numbers_have_it(function: Callable[[TracedArray], Array]) -> Callable[[TracedArray], Array]:
+    """A member of Python's numbers too, on which it gives a Python number."""
+    return lambda x: function(x) if x._bare is None else veiled(in_form(fresh(function(bare(x))), "number"))
+
+
 def _one_or_many(args: tuple[Any, ...]) -> Any:
     return args[0] if len(args) == 1 else args
 
 
+@serves("copy")
 def _copy(x: TracedArray, order: Any = "C") -> Array:
-    result = creation.in_order(fresh(x), order, x)
-    result._form = x._form
-    return result
+    return in_form(creation.in_order(fresh(x), order, x), x._form)
 
 
+@serves("astype")
 def _astype(
     x: TracedArray,
     dtype: Any,
@@ -52,15 +65,18 @@ def _astype(
     if (
         order == "K"
         or type(result) is not TracedArray
-        or (result is x and order == "C" and _flags(x).c_contiguous)
+        or (result is x and order == "C" and is_contiguous(x, "C"))
     ):
         return result
     return _copy(result, order)
 
 
+@serves("view")
 def _view(x: TracedArray, dtype: Any = None) -> Array:
-    if dtype is None or dtype is np.ndarray or np.dtype(dtype) == x.dtype:
+    if dtype is None or (isinstance(dtype, type) and dtype == np.ndarray) or x.dtype == dtype:
         return view(x, lambda parent: parent, lambda _, value: value)
+    if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
+        raise no_rule(f"A view as a {dtype.__name__}")
     dtype = np.dtype(dtype)
 
     def split(z: Array) -> Array:
@@ -82,6 +98,7 @@ def _view(x: TracedArray, dtype: Any = None) -> Array:
     raise no_rule(f"A view of {x.dtype} as {dtype}")
 
 
+@serves("fill")
 def _fill(x: TracedArray, value: Any) -> None:
     if np.ndim(value):
         raise ValueError("setting an array element with a sequence.")
@@ -90,14 +107,23 @@ def _fill(x: TracedArray, value: Any) -> None:
 
 def _layout(x: TracedArray) -> Array:
     layout = layout_of(x)
-    return np.empty(x.shape, x.dtype) if layout is True else layout
+    return memory_of(x) if layout is True else layout
 
 
+@serves("strides")
 def _strides(x: TracedArray) -> Any:
     layout = _layout(x)
     if layout is None:
         raise trace_error("The strides of this traced array are not known", "Call .copy() first.")
+    note_strides(x)
     return layout.strides
+
+
+@serves("itemsize")
+def _itemsize(x: TracedArray) -> int:
+    if x.dtype.itemsize != np.dtype(object).itemsize:
+        note_strides(x)
+    return x.dtype.itemsize
 
 
 class _Flags(SimpleNamespace):
@@ -112,6 +138,7 @@ class _Flags(SimpleNamespace):
         raise trace_error("The flags of a traced array cannot be set", "Leave that line out.")
 
 
+@serves("flags")
 def _flags(x: TracedArray) -> _Flags:
     layout = _layout(x)
     is_c, is_f = (False, False) if layout is None else (layout.flags.c_contiguous, layout.flags.f_contiguous)
@@ -119,6 +146,9 @@ def _flags(x: TracedArray) -> _Flags:
         c_contiguous=is_c,
         contiguous=is_c,
         f_contiguous=is_f,
+        fortran=is_f,
+        forc=is_c or is_f,
+        fnc=is_f and not is_c,
         writeable=is_writable(x),
         owndata=x._view is None,
         aligned=True,
@@ -150,61 +180,68 @@ class _Flat:
         return np.array(flat(self.base), dtype)
 
 
+@serves("imag=")
 def _set_imag(x: TracedArray, value: Any) -> None:
     if x.dtype.kind != "c":
         raise TypeError("array does not have imaginary part to set")
     assign(creation.imag(x), value)
 
 
+@serves("resize")
 def _resize(x: TracedArray, *shape: Any, refcheck: bool = True) -> None:
     raise trace_error("A traced array cannot change its shape in place", "Write x = np.resize(x, shape).")
 
 
+@serves("to_device")
 def _to_device(x: TracedArray, device: Any, /, *, stream: None = None) -> TracedArray:
     np.empty(0).to_device(device, stream=stream)
     return x
 
 
+@serves("__array_namespace__")
 def _namespace(x: TracedArray, *, api_version: Any = None) -> Any:
     np.empty(0).__array_namespace__(api_version=api_version)
-    return importlib.import_module("adinterface.numpy")
+    return SERVED["namespace"]()
 
 
-_SAME_AS_FUNCTION = (
-    "all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero prod "
-    "put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
+@serves("setflags")
+def _setflags(x: TracedArray, write: Any = None, align: Any = None, uic: Any = None) -> None:
+    if write is not None:
+        _flags(x).writeable = write
+
+
+def _refused(name: str) -> Callable[..., None]:
+    def refuse(x: TracedArray, *args: Any, **keywords: Any) -> None:
+        raise no_rule(f"ndarray.{name}")
+
+    return refuse
+
+
+_conjugate = _as_numbers_have_it(lambda x: np.conjugate(x) if x.dtype.kind == "c" else x)
+SERVED.update(
+    {
+        "__copy__": lambda x: _copy(x, "K") if x._form == "array" else x,
+        "__deepcopy__": lambda x, memo: SERVED["__copy__"](x),
+        "clip": lambda x, min=None, max=None, out=None, **options: np.clip(x, min, max, out, **options),
+        "compress": lambda x, condition, axis=None, out=None: np.compress(condition, x, axis, out),
+        "conj": _conjugate,
+        "conjugate": _conjugate,
+        "flatten": lambda x, order="C": fresh(shaping.ravel(x, order)),
+        "partition": _in_place(np.partition),
+        "reshape": lambda x, *shape, **options: shaping.reshape(x, _one_or_many(shape), **options),
+        "sort": _in_place(np.sort),
+        "transpose": lambda x, *axes: shaping.transpose(x, _one_or_many(axes) if axes else None),
+        **{name: _refused(name) for name in ("byteswap", "getfield", "setfield")},
+        "T": shaping.transpose,
+        "mT": shaping.matrix_transpose,
+        "real": _as_numbers_have_it(creation.real),
+        "real=": lambda x, value: assign(creation.real(x), value),
+        "imag": _as_numbers_have_it(creation.imag),
+        "flat": _Flat,
+        "flat=": lambda x, value: _Flat(x).__setitem__(slice(None), value),
+        "base": lambda x: None if x._view is None else x._view.root,
+        # NumPy knows no other device; the backend decides where the values are.
+        "device": lambda x: "cpu",
+        "nbytes": lambda x: x.dtype.itemsize * x.size,
+    }
 )
-MEMBERS: dict[str, Any] = {
-    **{name: _method(getattr(np, name)) for name in _SAME_AS_FUNCTION.split()},
-    "__array_namespace__": _namespace,
-    "__copy__": lambda x: _copy(x, "K"),
-    "__deepcopy__": lambda x, memo: _copy(x, "K"),
-    "astype": _astype,
-    "clip": lambda x, min=None, max=None, out=None, **options: np.clip(x, min, max, out, **options),
-    "compress": lambda x, condition, axis=None, out=None: np.compress(condition, x, axis, out),
-    **dict.fromkeys(["conj", "conjugate"], lambda x: np.conjugate(x) if x.dtype.kind == "c" else x),
-    "copy": _copy,
-    "fill": _fill,
-    "flatten": lambda x, order="C": fresh(shaping.ravel(x, order)),
-    "partition": _in_place(np.partition),
-    "reshape": lambda x, *shape, **options: shaping.reshape(x, _one_or_many(shape), **options),
-    "resize": _resize,
-    "sort": _in_place(np.sort),
-    "to_device": _to_device,
-    "transpose": lambda x, *axes: shaping.transpose(x, _one_or_many(axes) if axes else None),
-    "view": _view,
-    "T": property(shaping.transpose),
-    "mT": property(shaping.matrix_transpose),
-    "real": property(creation.real, lambda x, value: assign(creation.real(x), value)),
-    "imag": property(creation.imag, _set_imag),
-    "flat": property(_Flat, lambda x, value: _Flat(x).__setitem__(slice(None), value)),
-    "base": property(lambda x: None if x._view is None else x._view.root),
-    # NumPy knows no other device; the backend decides where the values are.
-    "device": property(lambda x: "cpu"),
-    "flags": property(_flags),
-    "itemsize": property(lambda x: x.dtype.itemsize),
-    "nbytes": property(lambda x: x.dtype.itemsize * x.size),
-    "strides": property(_strides),
-}
-for _name, _member in MEMBERS.items():
-    setattr(TracedArray, _name, _member)

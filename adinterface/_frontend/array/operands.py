@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,40 +10,85 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.errors import trace_error, warn_slow
-from adinterface._core.scope import Scope, current, innermost, to_host
-from adinterface._core.traced import TracedArray
+from adinterface._core.scope import Scope, current, doubt, innermost, to_host
+from adinterface._core.traced import PYTHON_TYPES, TracedArray, bare
 from adinterface._libraries import NUMPY, Array, DType, library_of
+from adinterface._libraries.conversion import library_of_type
 
 NUMBERS = frozenset({float, int, bool, complex})
+FAMILIAR = NUMBERS | {TracedArray, np.ndarray, np.float64, np.float32, np.int64, list, tuple}
+"""The usual types of operand, of which nothing need be asked."""
+
 _FEW_OBJECTS, _MOST_OBJECTS = 256, 100_000
-_WEAK = {"f": float, "c": complex, "i": int, "b": bool}
+_SEQUENCES = frozenset({list, tuple, range, np.ndarray})
 
 
 def operand(value: Any) -> Any:
     """A traced array, a NumPy array or scalar, or a Python number, which promotes weakly."""
     cls = type(value)
-    if cls is TracedArray or cls in NUMBERS or (cls is np.ndarray and value.dtype.kind in "fiubc"):
+    if cls is TracedArray:
+        return value if value._bare is None else value._bare
+    if cls in NUMBERS or (cls is np.ndarray and value.dtype.kind in "fiubc"):
         return value
     library = library_of(value)
     if library is not None and library is not NUMPY:
         scope = current()
         return library.to_numpy(value) if scope is None else scope.constant(value)
+    if library is None and cls not in _SEQUENCES:
+        _judge_foreign(value)
     if isinstance(value, list | tuple) and holds_traced(value):
         return _from_nested(value)
-    if isinstance(value, np.ma.MaskedArray | np.matrix):
-        raise trace_error(
-            f"A traced array met a {cls.__name__}, whose operations differ from an array's",
-            "Convert it first, with .filled(0.0) or np.asarray.",
-        )
     array = value if library is NUMPY else np.asarray(value)
     if array.dtype.kind == "O" and array.size and holds_traced(items := array.ravel().tolist()):
-        limit_object_route(array.size)
+        take_object_route(array.size)
         return p.reshape(_from_nested(items), shape=array.shape)
     if array.dtype.kind == "O":
         array = np.array(array.tolist()).reshape(array.shape)
     if array.dtype.kind in "OSUMm":
         raise TypeError(f"A traced array cannot be combined with a {cls.__name__} of dtype {array.dtype}.")
     return array
+
+
+def is_sparse(value: object) -> bool:
+    """Whether a value is one of SciPy's sparse matrices."""
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
+
+
+def _judge_foreign(value: object) -> None:
+    """Refuse, or doubt, an operand whose type may mean more than its numbers."""
+    cls = type(value)
+    if issubclass(cls, np.ma.MaskedArray | np.matrix):
+        raise trace_error(
+            f"A traced array met a {cls.__name__}, whose operations differ from an array's",
+            "Convert it first, with .filled(0.0) or np.asarray.",
+        )
+    if is_sparse(value):
+        raise trace_error(
+            f"A traced array met a {cls.__name__}, which is a sparse matrix",
+            "Make it with adinterface.scipy.sparse, pass it to f as a constant, or call its .toarray().",
+        )
+    if hasattr(cls, "__array__") or hasattr(cls, "__rtruediv__") or hasattr(cls, "__radd__"):
+        doubt_foreign(cls)
+
+
+def doubt_foreign(cls: type) -> None:
+    doubt(
+        f"combined a traced array with a {cls.__name__}",
+        "Take its numbers out first, as with .to_numpy(), .values or .magnitude.",
+    )
+
+
+def takes_over(cls: type, protocol: str) -> bool:
+    """Whether a class, such as one for units, answers a protocol of NumPy's in a way of its own.
+
+    pandas would take a traced array apart, so it is served as NumPy's numbers.
+    """
+    return (
+        cls is not TracedArray
+        and getattr(cls, protocol, None) not in (None, getattr(np.ndarray, protocol))
+        and library_of_type(cls) is None
+        and not hasattr(cls, "__pandas_priority__")
+    )
 
 
 def as_array(value: Any) -> Array:
@@ -73,7 +119,7 @@ def _from_nested(items: Sequence[Any]) -> Array:
 def promotion_key(value: Any) -> Any:
     """The dtype of an operand, or its Python type if it promotes weakly."""
     if type(value) is TracedArray:
-        return _WEAK[value.dtype.kind] if value._form == "number" else value.dtype
+        return PYTHON_TYPES[value._dtype.kind] if value._form == "number" else value._dtype
     return type(value) if type(value) in NUMBERS else value.dtype
 
 
@@ -93,7 +139,7 @@ def require_cast(source: DType, target: Any, casting: Any) -> None:
 def to_dtype(value: Any, dtype: DType, scope: Scope | None) -> Array:
     """An operand as an array of `dtype`; a traced one if there is a `scope`."""
     if type(value) is TracedArray:
-        return value if value.dtype == dtype else p.cast(value, dtype)
+        return bare(value) if value._dtype == dtype else p.cast(bare(value), dtype)
     if scope is None:
         return np.asarray(value, dtype)
     return scope.scalar(value, dtype) if type(value) in NUMBERS else scope.constant(value, dtype)
@@ -124,8 +170,8 @@ def values_of(value: Any, need: str) -> Array:
     return to_host(array, need) if type(array) is TracedArray else np.asarray(array)
 
 
-def limit_object_route(size: int) -> None:
-    """Announce, or refuse, an object array of `size` traced scalars."""
+def take_object_route(size: int) -> None:
+    """Doubt, announce or refuse an object array of `size` traced scalars."""
     remedy = (
         "Write `import adinterface.numpy as np`, whose array and asarray keep an array whole; and A @ x for "
         "A.dot(x), or df.to_numpy() @ x for a DataFrame."
@@ -133,5 +179,6 @@ def limit_object_route(size: int) -> None:
     what = f"An array of {size} elements is being traced one element at a time, through an object array"
     if size > _MOST_OBJECTS:
         raise trace_error(what, remedy)
+    doubt("put traced numbers into an object array, which NumPy treats in its own way", remedy)
     if size > _FEW_OBJECTS:
         warn_slow(f"{what}. {remedy}")

@@ -14,6 +14,9 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """For a NumPy function, ours, with NumPy's parameter names. It leaves out those it does not support."""
 
+TAKE_LIKE: dict[Callable[..., Any], Callable[..., Any]] = {}
+"""For a constructor of NumPy's, which dispatches only on `like=`, the one of the drop-in import."""
+
 UFUNCS: dict[str, Callable[..., Array]] = {}
 """For the name of a NumPy or SciPy ufunc, a function of operands already cast to the ufunc's dtypes."""
 

@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from adinterface._core.members import serves
 from adinterface._core.scope import innermost
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import C_ORDER, TracedArray, bare
 from adinterface._frontend.array import ufunc_methods
 from adinterface._frontend.array.dispatch import (
     NO_VALUE,
@@ -21,7 +22,16 @@ from adinterface._frontend.array.dispatch import (
     store_exactly,
     unsupported,
 )
-from adinterface._frontend.array.operands import NUMBERS, as_array, operand, promotion_key, to_dtype
+from adinterface._frontend.array.operands import (
+    FAMILIAR,
+    NUMBERS,
+    as_array,
+    doubt_foreign,
+    operand,
+    promotion_key,
+    takes_over,
+    to_dtype,
+)
 from adinterface._frontend.array.registry import FUNCTIONS, UFUNCS
 from adinterface._frontend.array.views import with_shape
 from adinterface._frontend.functions.ufuncs import COMPARISONS, small_power
@@ -56,12 +66,14 @@ def call_ufunc(ufunc: Any, *inputs: Any) -> Array:
     for value in inputs:
         if type(value) is not TracedArray:
             value = value if type(value) in NUMBERS else operand(value)
+        elif value._bare is not None:
+            value = value._bare
         operands.append(value)
         # A dtype equals the Python type of its name, so it is keyed by its number instead.
         if type(value) is TracedArray:
             if scope is None or value._scope.bit > scope.bit:
                 scope = value._scope
-            signature.append(value.dtype.num if value._form != "number" else value.dtype.kind)
+            signature.append(value._dtype.num if value._form != "number" else value._dtype.kind)
         else:
             signature.append(type(value) if type(value) in NUMBERS else value.dtype.num)
     key = tuple(signature)
@@ -69,13 +81,13 @@ def call_ufunc(ufunc: Any, *inputs: Any) -> Array:
     if loop is None:
         loop = _LOOPS[key] = _loop(ufunc, [promotion_key(value) for value in operands])
     implementation, dtypes = loop
-    if ufunc is np.power and isinstance(operands[1], int | float | np.integer | np.floating):
+    if ufunc is np.power and issubclass(type(operands[1]), int | float | np.integer | np.floating):
         power = small_power(to_dtype(operands[0], dtypes[0], scope), float(operands[1]))
         if power is not None:
             return power
     try:
         for place, value in enumerate(operands):
-            if type(value) is not TracedArray or value.dtype is not dtypes[place]:
+            if type(value) is not TracedArray or value._dtype is not dtypes[place]:
                 operands[place] = to_dtype(value, dtypes[place], scope)
     except OverflowError:
         if ufunc.__name__ not in COMPARISONS:
@@ -110,7 +122,7 @@ def _with_keywords(ufunc: Any, inputs: Sequence[Any], keywords: dict[str, Any]) 
                 result = to_dtype(result, out.dtype, scope)
             result = np.where(mask, result, np.zeros((), result.dtype) if out is None else out)
         if order == "C" and type(result) is TracedArray:
-            result._permuted = False
+            result._permuted = C_ORDER
         results.append(result if out is None else store(out, result, name, casting))
     return tuple(results) if ufunc.nout > 1 else results[0]
 
@@ -128,10 +140,15 @@ _METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
+@serves("__array_ufunc__")
 def array_ufunc(self: TracedArray, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+    for value in (*inputs, *keywords.get("out", ())) if keywords else inputs:
+        if type(value) not in FAMILIAR and takes_over(type(value), "__array_ufunc__"):
+            doubt_foreign(type(value))
+            return NotImplemented
     if method == "__call__" and not keywords and ufunc in _KNOWN:
         return call_ufunc(ufunc, *inputs)
-    name = ufunc.__name__
+    name, inputs = ufunc.__name__, tuple(map(bare, inputs))
     keywords = {
         key: value
         for key, value in keywords.items()

@@ -13,9 +13,18 @@ from typing import Any
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._core.errors import trace_error
+from adinterface._core.errors import trace_error, user_line
+from adinterface._core.recording import ClosedOverWriteError
 from adinterface._core.scope import innermost, recording, require_alive, to_host
-from adinterface._core.traced import TracedArray, View
+from adinterface._core.traced import (
+    C_ORDER,
+    FORTRAN_ORDER,
+    UNKNOWN_ORDER,
+    TracedArray,
+    View,
+    order_of,
+    with_order,
+)
 from adinterface._frontend.array.operands import fresh, operand, to_dtype
 from adinterface._libraries import Array, Shape
 
@@ -57,22 +66,18 @@ def permuted(x: Array, axes: Shape) -> Array:
         x, lambda parent: p.permute_dims(parent, axes=axes), lambda _, new: p.permute_dims(new, axes=inverse)
     )
     if type(result) is TracedArray:
-        result._permuted = True
+        result._permuted = UNKNOWN_ORDER
     return result
 
 
 def laid_out_as(model: Array, result: Array) -> Array:
     """A new array, noted to have the memory order of `model`; C's order if that is `None`."""
-    if type(result) is TracedArray:
-        result._permuted = result.ndim > 1 and getattr(model, "_permuted", False)
-    return result
+    return with_order(result, C_ORDER if model is None or model.ndim != result.ndim else order_of(model))
 
 
 def of_unknown_layout(result: Array) -> Array:
     """A new array, noted to have a memory order in NumPy that need not be C's."""
-    if type(result) is TracedArray:
-        result._permuted = result.ndim > 1
-    return result
+    return with_order(result, UNKNOWN_ORDER)
 
 
 def with_shape(x: Array, shape: Shape) -> Array:
@@ -88,9 +93,8 @@ def reshaped(x: Array, shape: Shape, *, needs_contiguity: bool = False) -> Array
     if type(x) is not TracedArray:
         return x.reshape(shape)
     old, certain = x.shape, True
-    may_copy = x._view is not None or x._permuted
-    if may_copy and (needs_contiguity or [n for n in old if n != 1] != [n for n in shape if n != 1]):
-        layout = layout_of(x)
+    if needs_contiguity or [n for n in old if n != 1] != [n for n in shape if n != 1]:
+        layout = layout_of(x, for_aliasing=True)
         if layout is None:
             certain = False
         elif (
@@ -104,11 +108,20 @@ def reshaped(x: Array, shape: Shape, *, needs_contiguity: bool = False) -> Array
     )
 
 
-def layout_of(x: TracedArray) -> Array:
-    """True if `x` is contiguous, `None` if unknown, or else an empty NumPy array with its strides."""
-    if x._view is None:
-        return None if x._permuted else True
-    if x._view.root._permuted or x._view.root._view is not None:
+def layout_of(x: TracedArray, *, for_aliasing: bool = False) -> Array:
+    """True if `x` is in C's order, `None` if unknown, or else an empty NumPy array with its strides.
+
+    `for_aliasing` says that the answer only chooses between a view and a copy, which takes a write to tell.
+    """
+    root, journal = root_of(x), x._scope.journal
+    if len(root._shape) > 1 and x._scope.compiles:
+        if for_aliasing:
+            journal.reshaped.add(id(root))
+        else:
+            journal.uses_layout = True
+    if x._view is None and not x._permuted:
+        return True
+    if root._permuted == UNKNOWN_ORDER or root._view is not None:
         return None
     links: list[View] = []
     while x._view is not None and x._view.layout is None:
@@ -116,16 +129,44 @@ def layout_of(x: TracedArray) -> Array:
             return None
         links.append(x._view)
         x = x._view.parent
-    layout = np.empty(x.shape, x.dtype) if x._view is None else x._view.layout
+    layout = memory_of(x) if x._view is None else x._view.layout
     for link in reversed(links):
         layout = link.layout = (link.outline or link.read)(layout)
     return layout
 
 
+def memory_of(root: TracedArray) -> Array:
+    """An empty NumPy array that is laid out as an array which is no view."""
+    return np.empty(root._shape, root._dtype, "F" if root._permuted == FORTRAN_ORDER else "C")
+
+
+def is_contiguous(x: TracedArray, order: str) -> bool:
+    """Whether `x` is known to be contiguous in the order "C" or "F", so that NumPy would not copy it."""
+    layout = layout_of(x, for_aliasing=True)
+    return layout is not None and bool((memory_of(x) if layout is True else layout).flags[order])
+
+
+def shares_memory(function: Callable[[Array, Array], Any], a: Any, b: Any) -> bool:
+    """`np.shares_memory` or `np.may_share_memory`."""
+
+    def located(x: TracedArray) -> Array:
+        if x._view is None:
+            return memory
+        x._view.require_certain()
+        if x._view.outline is not None:
+            raise trace_error("A view at a traced position has no place in memory", "Compare the indices.")
+        return x._view.read(located(x._view.parent))
+
+    if type(a) is not type(b) or root_of(a) is not root_of(b):
+        return False
+    memory = memory_of(root_of(a))
+    return bool(function(located(a), located(b)))
+
+
 def fitted(value: Any, like: TracedArray, shape: Shape) -> Array:
     """`value` cast and broadcast for a write into a part of `like` that has `shape`."""
     value = operand(value)
-    if isinstance(value, complex) and like.dtype.kind != "c":
+    if issubclass(type(value), complex) and like.dtype.kind != "c":
         raise TypeError(f"A complex number cannot be stored in an array of {like.dtype}.")
     array = to_dtype(value, like.dtype, innermost((like, value)))
     given = array.shape
@@ -153,9 +194,10 @@ def assign(target: Array, value: Any) -> None:
     new = (innermost((target, new._sync())) or target._scope).adopt(new)
     root = root_of(target)
     if (body := recording()) is not None and 0 < root._scope.bit < body.body_bit:
-        raise trace_error(
-            "A body of scan, while_loop, cond, vmap or checkpoint wrote into an array that it closes over",
-            "Carry the array in the state or the operands and return it, or write into a copy.",
+        raise ClosedOverWriteError(
+            "A body of scan, while_loop, cond, vmap or checkpoint wrote into an array that it closes over "
+            f"(at {user_line()}).\nCarry the array in the state or the operands and return it, or write "
+            "into a copy."
         )
     if _EXPORTS and any(source is root for _, source in list(_EXPORTS.values())):
         raise trace_error(
@@ -173,6 +215,8 @@ def assign(target: Array, value: Any) -> None:
         link.severed = True
         root._view = View(root, root, link.read, None, -1, certain=False)
     root._version += 1
+    if id(root) in (journal := root._scope.journal).reshaped:
+        journal.uses_layout = True
     for array, new in written:
         array._take(new)
         if array._view is not None:

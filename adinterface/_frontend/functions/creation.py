@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -11,11 +12,21 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._core.errors import trace_error
 from adinterface._core.scope import current, innermost
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import (
+    C_ORDER,
+    FORTRAN_ORDER,
+    TracedArray,
+    form_of,
+    in_form,
+    order_of,
+    scope_of,
+    with_order,
+)
 from adinterface._frontend.array.operands import as_array, fresh, operand, promote, result_type, to_dtype
 from adinterface._frontend.array.registry import FUNCTIONS, implements
-from adinterface._frontend.array.views import laid_out_as, layout_of, root_of, view
+from adinterface._frontend.array.views import laid_out_as, layout_of, shares_memory, view
 from adinterface._libraries import Array, Shape, real_dtype
+from adinterface._libraries.conversion import require_dtype
 from adinterface._primitives.elementwise import BOOL
 
 FUNCTIONS.update(
@@ -61,23 +72,20 @@ def in_order(result: Array, order: Any, model: Array = None) -> Array:
     """A new array, noted to have the memory order that `order` gives to a copy of `model`."""
     if order is None or order in ("K", "A", "k", "a"):
         return laid_out_as(model, result)
-    result._permuted = is_fortran(result, order) and result.ndim > 1
-    return result
+    return with_order(result, FORTRAN_ORDER if is_fortran(result, order) else C_ORDER)
 
 
 def mutable(array: Array) -> Array:
     """A new array, even at shape `()`, where most operations give a scalar."""
     result = fresh(array)
-    if type(result) is TracedArray:
-        result._form = "array"
-    return result
+    return in_form(result, "array") if type(result) is TracedArray else result
 
 
 @implements(np.result_type)
 def _result_type(*arrays_and_dtypes: Any) -> Any:
     return np.result_type(
         *(
-            (result_type(item).type(0).item() if item._form == "number" else item.dtype)
+            (result_type(item).type(0).item() if form_of(item) == "number" else item.dtype)
             if type(item) is TracedArray
             else item
             for item in arrays_and_dtypes
@@ -122,12 +130,12 @@ def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     dtype = np.dtype(dtype)
     if dtype.kind in "OSUMm":
         return np.array(x, dtype)
-    if dtype == x.dtype and not copy and x._form != "number":
+    if dtype == x.dtype and not copy and form_of(x) != "number":
         return x
+    require_dtype(scope_of(x).backend._library, dtype)
     converted = p.cast(x, dtype)
-    result = mutable(converted) if x._form == "array" else fresh(converted)
-    result._permuted = x._permuted
-    return result
+    result = mutable(converted) if form_of(x) == "array" else fresh(converted)
+    return with_order(result, order_of(x))
 
 
 @implements(np.where)
@@ -175,8 +183,7 @@ def imag(val: Array) -> Array:
 
 def _same_form(part: TracedArray, whole: TracedArray) -> Array:
     assert part.dtype == real_dtype(whole.dtype)
-    part._form = whole._form
-    return part
+    return in_form(part, form_of(whole))
 
 
 def _reading_no_value(function: Any) -> None:
@@ -184,22 +191,6 @@ def _reading_no_value(function: Any) -> None:
         return np.broadcast_to(np.zeros((), x.dtype), x.shape) if type(x) is TracedArray else x
 
     FUNCTIONS[function] = lambda *args, **keywords: function(*map(stand_in, args), **keywords)
-
-
-def _comparing_memory(function: Any) -> None:
-    def compare(a: Any, b: Any) -> bool:
-        if type(a) is not type(b) or root_of(a) is not root_of(b):
-            return False
-        memory = np.empty(root_of(a).shape, root_of(a).dtype)
-        return bool(function(located(a, memory), located(b, memory)))
-
-    def located(x: TracedArray, memory: Array) -> Array:
-        if x._view is None:
-            return memory
-        x._view.require_certain()
-        return x._view.read(located(x._view.parent, memory))
-
-    FUNCTIONS[function] = compare
 
 
 for _function in (
@@ -210,5 +201,5 @@ for _function in (
     np.common_type,
 ):
     _reading_no_value(_function)
-_comparing_memory(np.shares_memory)
-_comparing_memory(np.may_share_memory)
+FUNCTIONS[np.shares_memory] = functools.partial(shares_memory, np.shares_memory)
+FUNCTIONS[np.may_share_memory] = functools.partial(shares_memory, np.may_share_memory)

@@ -131,7 +131,7 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Array:
 
 
 def _positions(obj: Any, need: str) -> Any:
-    return obj if isinstance(obj, slice | int | list) else values_of(obj, need)
+    return obj if issubclass(type(obj), slice | int | list) else values_of(obj, need)
 
 
 @implements(np.delete)

@@ -9,9 +9,10 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.checks import check
-from adinterface._core.scope import innermost
+from adinterface._core.scope import innermost, known
+from adinterface._core.traced import TracedArray, form_of, in_form, veiled
 from adinterface._frontend.array.axes import pick_along
-from adinterface._frontend.array.operands import as_array, as_inexact, operand, promote, values_of
+from adinterface._frontend.array.operands import as_array, as_inexact, fresh, operand, promote, values_of
 from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.array.views import assign
 from adinterface._frontend.functions.rearranging import bounded
@@ -65,8 +66,8 @@ def nan_to_num(x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, 
         result = p.cast(np.where(x == -np.inf, -most if neginf is None else neginf, result), x.dtype)
     else:
         result = x
-    if copy or x._form != "array":
-        return result._fresh()
+    if copy or form_of(x) != "array":
+        return fresh(result)
     assign(x, result)
     return x
 
@@ -102,22 +103,31 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: boo
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
 
 
+def _all(flags: Array) -> Array:
+    """`bool(np.all(flags))`, which is a traced number if the values are not known."""
+    holds: Array = np.all(flags)
+    if type(holds) is not TracedArray:
+        return bool(holds)
+    value = known(holds)
+    return veiled(in_form(holds, "number")) if value is None else bool(value)
+
+
 @implements(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Array:
-    return np.all(isclose(a, b, rtol, atol, equal_nan))
+    return _all(isclose(a, b, rtol, atol, equal_nan))
 
 
 @implements(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array:
     a, b = as_array(a1), as_array(a2)
-    return a.shape == b.shape and np.all((a == b) | ((a != a) & (b != b)) if equal_nan else a == b)
+    return a.shape == b.shape and _all((a == b) | ((a != a) & (b != b)) if equal_nan else a == b)
 
 
 @implements(np.array_equiv)
 def array_equiv(a1: Any, a2: Any) -> Array:
     a, b = as_array(a1), as_array(a2)
     fits = all(m == n or 1 in (m, n) for m, n in zip(a.shape[::-1], b.shape[::-1], strict=False))
-    return fits and np.all(a == b)
+    return fits and _all(a == b)
 
 
 @implements(np.select)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from adinterface import _primitives as p
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import C_ORDER, TracedArray, bare, with_order
 from adinterface._frontend.array.axes import flat, merged, permute
 from adinterface._frontend.array.operands import as_array, fresh, promote
 from adinterface._frontend.array.registry import computes, implements
@@ -26,7 +26,7 @@ def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Array:
             (as_array(x1).dtype, as_array(x2).dtype, None), signature=(None, None, np.dtype(dtype))
         )
         x1, x2 = p.cast(as_array(x1), loop[0]), p.cast(as_array(x2), loop[1])
-    a, b = x1, x2
+    a, b = bare(x1), bare(x2)
     if type(a) is not TracedArray or type(b) is not TracedArray or a.dtype is not b.dtype:
         a, b = promote(a, b, weak=False)
     if not a.shape or not b.shape:
@@ -47,8 +47,8 @@ def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Array:
     else:
         product = p.matmul(a if rows else with_shape(a, (1, inner)), b)
         shape = product.shape[:-2] + rows + columns
-    if type(product) is TracedArray and a.ndim <= 2 and b.ndim <= 2:
-        product._permuted = False
+    if a.ndim <= 2 and b.ndim <= 2:
+        with_order(product, C_ORDER)
     return with_shape(product, shape)
 
 

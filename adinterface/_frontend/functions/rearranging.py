@@ -33,7 +33,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     shifts, axes = np.broadcast_arrays(flat(shifts), normalize_axis_tuple(axis, x.ndim, allow_duplicate=True))
     for step, i in zip(shifts, axes.tolist(), strict=True):
         size = x.shape[i]
-        if size and not isinstance(step, np.generic):
+        if size and not issubclass(type(step), np.generic):
             x = pick(x, (np.arange(size) - p.cast(step, INDEX)) % size, i)
         elif size and (cut := -int(step) % size):
             x = p.concat(part(x, i, cut, size), part(x, i, 0, cut), axis=i)

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from adinterface import _primitives as p
 from adinterface._core.scope import innermost
+from adinterface._core.traced import form_of, is_view
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.array.registry import implements
 from adinterface._frontend.array.views import permuted, reshaped, view
@@ -25,7 +26,7 @@ def reshape(a: Array, shape: Any, order: Any = "C", *, copy: bool | None = None)
     wanted = as_shape(shape)
     if copy is not None:
         result = reshape(a.copy() if copy else a, wanted, order)
-        if not copy and a.size and a._form == "array" and result._view is None:
+        if not copy and a.size and form_of(a) == "array" and not is_view(result):
             raise ValueError("Unable to avoid creating a copy while reshaping.")
         return result
     if order != "C" and is_fortran(a, order, "CFA"):

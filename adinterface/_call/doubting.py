@@ -1,0 +1,121 @@
+"""Settling a doubtful route, by running `f` on ordinary arrays too."""
+
+from __future__ import annotations
+
+import copy
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from adinterface._call.comparing import Difference, Reference, ordinary, warn_inconsistent
+from adinterface._call.outputs import is_foreign_array
+from adinterface._core.errors import StructureError, TraceError
+from adinterface._core.journal import Doubt
+from adinterface._core.scope import is_transformed, known, suspended
+from adinterface._core.traced import TracedArray, scope_of
+from adinterface._frontend.array.operands import operand
+from adinterface._structure.parameters import Parameters
+from adinterface._structure.walk import Flat
+
+_MOST_NAMED = 3
+
+
+class _OtherValueError(TraceError):
+    """It must rise through the plain run of an enclosing operator, which other errors only end."""
+
+
+def values_in(result: Any) -> Any:
+    """What a running `f` returned, on NumPy arrays; `None` if some value is not known."""
+    flat = Flat(result, "y")
+    for place, leaf in enumerate(flat.leaves):
+        if is_foreign_array(leaf):
+            leaf = flat.leaves[place] = np.asarray(leaf)
+        if type(leaf) is np.ndarray and leaf.dtype.kind == "O" and TracedArray in map(type, leaf.flat):
+            leaf = operand(leaf)
+        if type(leaf) is TracedArray:
+            if (array := known(leaf)) is None:
+                return None
+            flat.leaves[place] = scope_of(leaf).backend.to_numpy(array)
+        elif type(leaf) is np.ndarray and leaf.dtype.kind == "O" and all(map(np.isscalar, leaf.flat)):
+            flat.leaves[place] = np.array(leaf.tolist())
+    return flat.build(flat.leaves)
+
+
+def _copied(argument: Any) -> Any:
+    try:
+        flat = Flat(argument)
+    except StructureError:  # A constant may have a cycle.
+        return argument
+    copies = {
+        id(leaf): copy.deepcopy(leaf)
+        if isinstance(leaf, np.random.Generator | np.random.RandomState)
+        else ordinary(leaf)
+        for leaf in flat.leaves
+    }
+    return flat.build([copies[id(leaf)] for leaf in flat.leaves])
+
+
+def _nudged(x: Any) -> Any:
+    parameters = Parameters.of(_copied(x))
+    return parameters.replace(
+        [leaf * (1 + 4 * float(np.finfo(np.result_type(leaf, np.float16)).eps)) for leaf in parameters.leaves]
+    )
+
+
+@contextmanager
+def _unnoticed() -> Iterator[None]:
+    """Around runs of `f` that must not use up the global random numbers."""
+    numpys, pythons = np.random.get_state(), random.getstate()
+    try:
+        with suspended():
+            yield
+    finally:
+        np.random.set_state(numpys)
+        random.setstate(pythons)
+
+
+def settle(
+    doubts: Sequence[Doubt], f: Callable[..., Any], args: Sequence[Any], leaves: Sequence[Any], traced: Any
+) -> None:
+    """Raise if `f(*args)` is not `traced`, which `values_in` gave. `leaves` are those of `args`."""
+    if traced is None or any(type(leaf) is TracedArray or is_transformed(leaf) for leaf in leaves):
+        return
+    nested: list[_OtherValueError] = []
+
+    def plainly(*args: Any) -> Any:
+        try:
+            return values_in(f(*args))
+        except _OtherValueError as error:
+            nested.append(error)
+            raise
+
+    reference = Reference(plainly, leaves)
+    x, constants = args[0], list(map(_copied, args[1:]))
+    with _unnoticed():
+        first = reference.plain([_copied(x), *constants])
+        if nested:
+            raise nested[0]
+        found = None if first is None else reference.traced(lambda: traced)
+        if first is None or found is None or (difference := reference.difference(found, first)) is None:
+            return
+
+        def repeats(point: Any) -> bool:
+            again = reference.plain([point, *constants])
+            return again is not None and reference.difference(first, again) is None
+
+        if not repeats(_copied(x)):
+            return  # f is random or has state, so it has no one value.
+        if repeats(_nudged(x)):
+            raise _refusal(doubts[:_MOST_NAMED], difference)
+    warn_inconsistent(f"After f {doubts[0].route} (at {doubts[0].line}), a comparison", difference)
+
+
+def _refusal(doubts: Sequence[Doubt], difference: Difference) -> TraceError:
+    routes = ", and ".join(f"{doubt.route} (at {doubt.line})" for doubt in doubts)
+    return _OtherValueError(
+        f"f {routes}. Then {difference.path} came to {difference.first}, but it is {difference.second} on "
+        f"ordinary arrays.\n{' '.join(dict.fromkeys(doubt.remedy for doubt in doubts))}"
+    )
