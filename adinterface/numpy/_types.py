@@ -12,7 +12,9 @@ from adinterface._core.traced import in_form
 from adinterface._frontend.array.operands import as_array, holds_traced
 from adinterface._frontend.functions import creation
 
-_CLASSES = frozenset({np.ndarray, *(np.dtype(code).type for code in np.typecodes["AllInteger"] + np.typecodes["AllFloat"])})
+_CLASSES = frozenset(
+    {np.ndarray, *(np.dtype(code).type for code in np.typecodes["AllInteger"] + np.typecodes["AllFloat"])}
+)
 
 
 class _StandIn(type):
