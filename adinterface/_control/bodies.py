@@ -142,6 +142,13 @@ def stage_for(*layouts: Layout) -> Stage | None:
     return stage
 
 
+def frugally(run: Callable[[], _T], leaves: Sequence[Any]) -> _T:
+    """`run()` under the framework's own checkpoint, if it is raw code and the framework has one."""
+    recompute = getattr(raw_backend(leaves), "_frugally", None)
+    result: _T = run() if recompute is None else recompute(run)
+    return result
+
+
 def are_numpy(leaves: Sequence[Any]) -> bool:
     """Whether no operator is running, and no framework is in sight."""
     return current() is None and all(type(leaf) in NUMBERS or library_of(leaf) is NUMPY for leaf in leaves)

@@ -105,7 +105,7 @@ def checkpoint(fn: Callable[_P, _R]) -> Callable[_P, _R]:
                     list(map(stage.leave, results, layouts[0].distinct(layouts[0].kinds)))
                 )
                 return result
-        result = run()
+        result = bodies.frugally(run, given.leaves)
         if obstacle:
             warn_slow(f"checkpoint saved no memory. {obstacle}")
         return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from adinterface import _primitives as p
+from adinterface._call.styles import call_portably
 from adinterface._control import bodies, operations
 from adinterface._control.bodies import (
     Body,
@@ -170,6 +172,18 @@ def _scan_in_python(step: Callable[..., Any], state: Layout, xs: Layout, length:
     return _in_python(loop, state)
 
 
+def _raw_stretches(step: Callable[..., Any], state: Layout, xs: Layout, length: int, reverse: bool) -> Any:
+    """`_scan_in_python`, with each stretch of steps under the framework's own checkpoint."""
+    size, order, now, parts = math.isqrt(length), -1 if reverse else 1, with_copies(state), []
+    for start in range(0, length, size)[::order]:
+        items = xs.build([x[start : start + size] for x in xs.distinct(xs.leaves)])
+        run = functools.partial(scan, step, now, items, length=min(size, length - start), reverse=reverse)
+        now, ys = bodies.frugally(run, [*state.leaves, *xs.leaves])
+        parts.append(Layout(ys, "y"))
+    columns = parts[0].distinct(list(zip(*(part.leaves for part in parts[::order]), strict=True)))
+    return now, parts[0].build([call_portably(lambda *ys: np.concatenate(ys), *column) for column in columns])
+
+
 def _in_stretches(
     body: Function, state: Arrays, xs: Arrays, captured: Arrays, length: int, reverse: bool
 ) -> Arrays:
@@ -267,7 +281,9 @@ def scan(
             return _left(stage, carried, results[: len(start)]), ys.build(stacks)
     if not length:
         return _no_steps(step, carried, items)
-    result: tuple[Any, Any] = _scan_in_python(step, carried, items, length, bool(reverse))
+    in_stretches = checkpoint and stage is None and bodies.raw_backend(leaves) is not None
+    loop = _raw_stretches if in_stretches else _scan_in_python
+    result: tuple[Any, Any] = loop(step, carried, items, length, bool(reverse))
     if obstacle and (length >= _MANY_STEPS or checkpoint):
         warn_slow(f"scan took its {length:,} steps in Python, keeping all their states. {obstacle}")
     return result

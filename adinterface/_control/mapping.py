@@ -14,6 +14,7 @@ from adinterface._control import bodies, operations
 from adinterface._control.bodies import Body, Stage, attempt, own, stage_for
 from adinterface._control.layouts import Kind, Layout, Wording
 from adinterface._core import transforms
+from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume, check
 from adinterface._core.errors import StructureError, user_line, warn_slow
 from adinterface._libraries import Array
@@ -126,6 +127,18 @@ def _record_lane(stage: Stage, fn: Callable[..., Any], lanes: _Lanes) -> tuple[B
     return stage.record(flat, lanes.batches, [Kind.of(batch).row() for batch in lanes.batches]), layouts[0]
 
 
+def _in_framework(backend: Backend, fn: Callable[..., Any], lanes: _Lanes) -> tuple[Layout, Sequence[Array]]:
+    """Raw code under the framework's own batching."""
+    layouts: list[Layout] = []
+
+    def flat(rows: Values) -> Values:
+        layouts.append(Layout(fn(*lanes.one([*map(backend.copy, rows)])), "result"))
+        return [*map(backend.asarray, layouts[0].leaves)]
+
+    stacks = backend.vmap(flat, [*map(backend.asarray, lanes.batches)])
+    return layouts[0], [*map(backend.copy, stacks)]
+
+
 def _in_python(fn: Callable[..., Any], lanes: _Lanes) -> tuple[Layout, list[Array]]:
     layout, results = None, []
     for rows in zip(*map(operations.rows, lanes.batches), strict=True):
@@ -172,6 +185,11 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
                 *stacks, holds = (np.zeros((0, *y.shape), y.dtype) for y in body.function.output_specs)
             if not body.has_checks or assume(holds):
                 return _placed(layout, [stage.leave(y, Kind.of(y)) for y in stacks], out_axes)
+        if stage is None and (backend := bodies.raw_backend(leaves)) is not None and backend.offers("vmap"):
+            try:
+                return _placed(*_in_framework(backend, lane, lanes), out_axes)
+            except RuntimeError as refusal:  # Such as a branch on a value. A real error comes again below.
+                obstacle = str(refusal).partition("\n")[0]
         result = _placed(*_in_python(lane, lanes), out_axes)
         if obstacle and lanes.size >= _MANY_LANES:
             warn_slow(f"vmap took its {lanes.size:,} lanes one at a time. {obstacle}")

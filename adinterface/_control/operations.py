@@ -71,6 +71,7 @@ class Scan(Operation):
     """
 
     name = "scan"
+    accumulates = True
 
     def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
         specs, states = params["body"].output_specs, params["states"]
@@ -175,6 +176,7 @@ class Cond(Operation):
     """
 
     name = "cond"
+    accumulates = True
 
     def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
         return list(params["branches"][0].output_specs)

@@ -74,7 +74,7 @@ def of_scan(scan: Operation, args: Arrays, wanted: Sequence[int], params: Params
         tidy_scan(scan, halves.forward, state, xs, captured, length, reverse), len(body.outputs)
     )
 
-    def pull(cotangents: Derivatives) -> Derivatives:
+    def pull(cotangents: Derivatives, start: Mapping[int, Array] = {}) -> Derivatives:
         given = _given(cotangents)
         reached = _reached(body, states, active, list(given))
         carried, summed = [i for i in reached if i < states], [i for i in reached if i >= end]
@@ -87,9 +87,12 @@ def of_scan(scan: Operation, args: Arrays, wanted: Sequence[int], params: Params
             return _filled(parts, [*carried, *summed, *stacked], body.specs)
 
         near = [*given.values(), *args]
-        start = [*_filled(given, carried, body.specs, near), *_filled({}, summed, body.specs, near)]
-        found = scanned(scan, step, start, [*(given[j] for j in rows), *xs, *residuals], length, not reverse)
-        return list(map(dict(zip([*carried, *summed, *stacked], found, strict=True)).get, wanted))
+        first = [*_filled(given, carried, body.specs, near), *_filled(start, summed, body.specs, near)]
+        found = scanned(scan, step, first, [*(given[j] for j in rows), *xs, *residuals], length, not reverse)
+        parts = dict(zip([*carried, *summed, *stacked], found, strict=True))
+        for i in start.keys() - summed:
+            parts[i] = start[i] + parts[i] if i in parts else start[i]
+        return list(map(parts.get, wanted))
 
     return results, pull
 
@@ -185,12 +188,15 @@ def of_cond(cond: Operation, args: Arrays, wanted: Sequence[int], params: Params
 
     results, *residuals = parted(cond(*args, branches=(forward(0), forward(1))), count, len(kept[0]))
 
-    def pull(cotangents: Derivatives) -> Derivatives:
+    def pull(cotangents: Derivatives, start: Mapping[int, Array] = {}) -> Derivatives:
+        totals = {position - 1: total for position, total in start.items()}
         given, sources = _given(cotangents), cond.sources(len(args), count, params)
-        reached = [i for i in inputs if any(sources[j] >> (i + 1) & 1 for j in given)]
+        reached = [i for i in inputs if i in totals or any(sources[j] >> (i + 1) & 1 for j in given)]
 
         def backward(side: int) -> Arrays:
-            return _filled(halves[side].pull(operands, residuals[side], given), reached, specs_of(operands))
+            return _filled(
+                halves[side].pull(operands, residuals[side], given, totals), reached, specs_of(operands)
+            )
 
         found = branched(cond, predicate, lambda: backward(0), lambda: backward(1))
         return list(map(dict(zip(reached, found, strict=True)).get, inputs))

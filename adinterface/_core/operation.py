@@ -28,6 +28,12 @@ class Operation:
 
     name: str
 
+    accumulates = False
+    """Whether its pullback also takes `start`, running totals by position, and adds to them in place of zero.
+
+    So reading a part of a large array costs the part, however deep in loops and branches the read is.
+    """
+
     def __repr__(self) -> str:
         return f"<operation {self.name}>"
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -117,7 +117,7 @@ def linearise(
         ]
         if followed:
             found, pull = _linearise_step(operation, operands, positions, params)
-            tape.append((step, operands[1:], pull, [slots[position] for position in positions]))
+            tape.append((step, operands[1:], pull, positions))
             active.update(followed)
         else:
             found = _results(operation, operands, params)
@@ -134,9 +134,15 @@ def linearise(
                     totals.add(slot, part)
 
         add(function.outputs, cotangents)
-        for step, positions, pull, parents in reversed(tape):
-            if any(map(totals.holds, step.results)) and not totals.defer(step, positions):
-                add(parents, pull([totals.pop(slot) for slot in step.results]))
+        for step, offsets, pull, positions in reversed(tape):
+            if not any(map(totals.holds, step.results)) or totals.defer(step, offsets):
+                continue
+            given, parents = [totals.pop(slot) for slot in step.results], [step.args[i] for i in positions]
+            if isinstance(step.operation, Operation) and step.operation.accumulates:
+                running = {i: totals.pop(step.args[i]) for i in positions if totals.holds(step.args[i])}
+                add(parents, cast(Pullback, pull)(given, running))
+            else:
+                add(parents, pull(given))
         return [totals.pop(slot) for slot in wanted]
 
     return [values[slot] for slot in function.outputs], pull_all

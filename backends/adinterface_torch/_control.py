@@ -1,13 +1,13 @@
-"""A checkpoint as one `torch.autograd.Function`, which saves only its arguments.
-
-PyTorch's own relies on hooks, which `torch.func` refuses.
-"""
+"""Checkpoints. PyTorch's own rely on hooks, which `torch.func` refuses, so only raw code gets those."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+import torch.utils.checkpoint
 
 from adinterface.extend import (
     Backend,
@@ -35,6 +35,9 @@ class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(context: Any, inputs: tuple[Any, ...], outputs: Values) -> None:
         context.backend, context.operation, context.body, *args = inputs
         context.set_materialize_grads(False)
+        context.mark_non_differentiable(
+            *(y for y, bits in zip(outputs, context.body.sources, strict=True) if not bits)
+        )
         context.save_for_backward(*args)
         context.save_for_forward(*args)
 
@@ -55,7 +58,14 @@ class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
     def jvp(context: Any, *tangents: Value) -> tuple[Value, ...]:
         args, backend, body = context.saved_tensors, context.backend, context.body
         pushed = push_values(backend, context.operation, args, tangents[3:], {"body": body})
-        return tuple(None if tangent is None else backend.copy(tangent) for tangent in pushed)
+        zeros = [
+            backend.constant(np.zeros(*spec)) if bits and tangent is None else None
+            for tangent, spec, bits in zip(pushed, body.output_specs, body.sources, strict=True)
+        ]
+        return tuple(
+            zero if tangent is None else backend.copy(tangent)
+            for tangent, zero in zip(pushed, zeros, strict=True)
+        )
 
     @staticmethod
     def vmap(
@@ -71,3 +81,10 @@ class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
 def checkpoint_kernel(backend: Backend, operation: Operation, *args: Value, body: Function) -> Values:
     """The kernel of `checkpoint`, once the first two arguments are bound."""
     return list(_Checkpoint.apply(backend, operation, body, *args))
+
+
+def frugally(run: Callable[[], Any]) -> Any:
+    """`Backend._frugally`."""
+    if torch._C._are_functorch_transforms_active() or not torch.is_grad_enabled():
+        return run()
+    return torch.utils.checkpoint.checkpoint(run, use_reentrant=False)
