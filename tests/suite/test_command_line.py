@@ -146,3 +146,20 @@ def test_it_runs_with_no_framework_installed(tmp_path):
     )
     assert native.returncode == 0 and "1 pass" in native.stdout
     assert absent.returncode == 2 and "pip install jax" in absent.stderr
+
+
+def test_a_full_disk_or_a_closed_pipe_loses_no_other_report(cli, tmp_path, monkeypatch):
+    def write_text(path, *args, write=Path.write_text, **options):
+        if path.name == "report.json":
+            raise OSError("No space left on device")
+        return write(path, *args, **options)
+
+    def closed(*_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(Path, "write_text", write_text)
+    monkeypatch.setattr("adinterface_testsuite._display.show_results", closed)
+    run = cli("check", SOUND, "-k", "ties/total", "--operator", "vjp", "--junit", "r.xml", "--markdown", "r.md")
+    assert run.status == 2 and "report.json was not written: No space" in run.err
+    assert ElementTree.parse(tmp_path / "r.xml").getroot()[0].get("tests") == "1"
+    assert "1 pass" in (tmp_path / "r.md").read_text()

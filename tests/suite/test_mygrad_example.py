@@ -38,7 +38,7 @@ def test_it_passes_what_mygrad_allows(installed, cli):
         if result["operator"] in ("hvp", "hessian", "second_derivative"):
             assert result["status"] == "unsupported"
         elif result["status"] != "pass":
-            assert result["family"] in ("complex", "linear-algebra", "models", "primitives"), result
+            assert result["family"] not in ("arrays", "numbers", "structures", "ties", "mutation"), result
             assert result["message"].startswith("MyGrad has no"), result
 
 

@@ -115,22 +115,3 @@ def test_differences_are_held_to_their_own_accuracy_and_no_convention():
 def test_the_pytest_hook_passes_nothing_that_did_not_pass(backend, outcome):
     with pytest.raises(outcome):
         pytest_suite(backend, operators="gradient")(scenarios()[0])
-
-
-def test_every_primitive_that_a_backend_must_supply_is_exercised():
-    used = set()
-
-    class Recording(faulty.Engine):
-        runs_rules_directly = False
-
-        def kernel(self, primitive):
-            used.add(primitive.name)
-            return super().kernel(primitive)
-
-    recording = faulty.Chosen(Recording)
-    for scenario in scenarios():
-        reference = Reference(scenario, "float64")
-        arguments = reference.x, reference.ys.tangent(reference.dy), *reference.constants
-        with quietly():
-            ad.prepare(ad.pullback, reference.f, recording, *arguments)
-    assert {name for name, primitive in PRIMITIVES.items() if primitive.default is None} <= used

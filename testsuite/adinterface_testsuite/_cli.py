@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import functools
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import adinterface as ad
 from adinterface._core.selectors import backend_names
 from adinterface_testsuite import _display
+from adinterface_testsuite._causes import grouped
 from adinterface_testsuite._checks import DTYPES
 from adinterface_testsuite._loading import load_scenarios
 from adinterface_testsuite._operators import OPERATORS, operator_names
@@ -20,6 +22,7 @@ from adinterface_testsuite._reports import WRITERS, json_document
 from adinterface_testsuite._results import FAILURES, Result
 from adinterface_testsuite._runner import Job, Runner
 from adinterface_testsuite._scenario import Scenario, select
+from adinterface_testsuite._scenarios.primitives import Pack
 
 _PASSED, _FAILED, _UNUSABLE, _INTERRUPTED = 0, 1, 2, 130
 
@@ -115,6 +118,22 @@ def _report_files(options: argparse.Namespace) -> dict[str, Path]:
     return files
 
 
+@contextlib.contextmanager
+def _reports_first(texts: Mapping[Path, str]) -> Iterator[None]:
+    """Write each report by itself before anything is shown, and afterwards say which could not be."""
+    problems = []
+    for path, text in texts.items():
+        try:
+            path.write_text(text, encoding="utf-8", errors="backslashreplace")
+        except OSError as error:
+            problems.append(f"{path} was not written: {error}.")
+    try:
+        yield
+    finally:
+        if problems:
+            raise _UsageError(" ".join(problems))
+
+
 def _exit_status(backends: Sequence[str], outcomes: Sequence[tuple[str, str]]) -> int:
     """From the backend and status of each result."""
     if any(status in FAILURES for _, status in outcomes):
@@ -161,19 +180,19 @@ def _check(options: argparse.Namespace) -> int:
             results += outcome
     if not results:
         raise _UsageError("None of the selected operators suits a selected scenario.")
-    _display.show_results(results)
-    for kind, path in files.items():
-        path.write_text(WRITERS[kind](results), encoding="utf-8")
+    with _reports_first({path: WRITERS[kind](results) for kind, path in files.items()}):
+        _display.show_results(results, grouped(results, (job.scenario for job in jobs)))
     return _exit_status(options.backends, [(result.backend, result.status) for result in results])
 
 
 def _bench(options: argparse.Namespace) -> int:
-    jobs, files = _jobs(options), _report_files(options)
+    # A pack of primitives is no program that anyone would time, and has no dense reference.
+    jobs = [job for job in _jobs(options) if not isinstance(job.scenario, Pack)]
+    files = _report_files(options)
     with Runner(options.backends, options.device, options.scenarios, options.timeout, 1) as runner:
         entries = list(_display.with_progress(runner.map(runner.bench, jobs), len(jobs)))
-    _display.show_timings(entries)
-    if "json" in files:
-        files["json"].write_text(json_document(entries), encoding="utf-8")
+    with _reports_first({path: json_document(entries) for path in files.values()}):
+        _display.show_timings(entries)
     return _exit_status(options.backends, [(entry["backend"], entry["status"]) for entry in entries])
 
 
@@ -188,6 +207,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _display.say(f"adinterface: {error}", "red", stderr=True)
         return _UNUSABLE
     except KeyboardInterrupt:
-        _display.say("adinterface: interrupted, so no report was written.", stderr=True)
+        _display.say("adinterface: interrupted.", stderr=True)
         return _INTERRUPTED
     return status

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 from rich.text import Text
 
+from adinterface_testsuite._causes import Group
 from adinterface_testsuite._reports import matrix, printable
 from adinterface_testsuite._results import Result, tally
 
@@ -30,6 +32,12 @@ def say(text: str, style: str = "", *, stderr: bool = False) -> None:
     Console(stderr=stderr).print(_text(text, style), soft_wrap=True)
 
 
+class _ProgressConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit, and lose the reports of the work that is still running."""
+        self.quiet = True
+
+
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
     columns = (Column(_text(heading), overflow="fold") for heading in headings)
     table = Table(*columns, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
@@ -43,7 +51,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) ->
 
 def with_progress(outcomes: Iterable[_T], total: int) -> Iterator[_T]:
     """A bar on a terminal, and elsewhere a line now and then."""
-    console = Console(stderr=True)
+    console = _ProgressConsole(stderr=True)
     if console.is_terminal:
         columns = *Progress.get_default_columns(), MofNCompleteColumn()
         with Progress(*columns, console=console, transient=True) as progress:
@@ -52,7 +60,8 @@ def with_progress(outcomes: Iterable[_T], total: int) -> Iterator[_T]:
     shown = time.monotonic()
     for done, outcome in enumerate(outcomes, 1):
         if done == total or time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
-            say(f"{done} of {total} scenarios", stderr=True)
+            with contextlib.suppress(OSError):
+                console.print(_text(f"{done} of {total} scenarios"))
             shown = time.monotonic()
         yield outcome
 
@@ -63,7 +72,7 @@ def _summary(results: Sequence[Result], prefix: str = "") -> Text:
     return _text(prefix + tally(results), style)
 
 
-def show_results(results: Sequence[Result]) -> None:
+def show_results(results: Sequence[Result], failures: Sequence[Group]) -> None:
     cells = matrix(results)
     backends = list(dict.fromkeys(result.backend for result in results))
     show_table(
@@ -78,9 +87,8 @@ def show_results(results: Sequence[Result]) -> None:
         say(f"{backend}, {count} {status}: {reason}", "dim")
     if len(reasons) > _MOST_REASONS:
         say(f"There are {len(reasons) - _MOST_REASONS} more such notes, which --json keeps.", "dim")
-    for result in results:
-        if result.failed:
-            say(f"\n{result}")
+    for group in failures:
+        say(f"\n{group}")
     Console().print(_summary(results, "\nIn all: "))
 
 
