@@ -53,14 +53,14 @@ PARAMETERS = {
     "size": {"above 64": lambda size: size > 64},
     "complete": {"false": BOOLEAN["false"]},
     "groups": ABOVE_1,
-    **dict.fromkeys(["stride", "dilation"], {**ABOVE_1, "uneven": _uneven}),
-    **dict.fromkeys(["window", "spatial"], {"uneven": _uneven}),
+    **{name: {**ABOVE_1, "uneven": _uneven} for name in ("stride", "dilation")},
+    **{name: {"uneven": _uneven} for name in ("window", "spatial")},
     **dict.fromkeys(["padding", "output_padding"], NOT_0),
     **dict.fromkeys(["lower", "full", "inverse", "approximate"], BOOLEAN),
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Mutant(Selector):
     """A backend with one fault. `holds(argument, params)` gives a boolean, or one for each element."""
 
@@ -87,7 +87,9 @@ class Mutated(Engine):
             plain = self.to_array(x)
             if plain is not x and np.any(holds := mutant.holds(plain, params)):
                 excess = np.asarray(0.001 * holds, plain.dtype)
-                args[mutant.position] = self.do("add", x, self.do("multiply", excess, self.do("subtract", x, plain)))
+                args[mutant.position] = self.do(
+                    "add", x, self.do("multiply", excess, self.do("subtract", x, plain))
+                )
             if right is not None:
                 return right(*args, **params)
             return self._ambient.values([primitive.default(*self._ambient.arrays(args), **params)])[0]
@@ -129,7 +131,9 @@ def mutants():
 def _trial(name):
     """The primitive's own scenario, whose right answers serve all its mutants."""
     (scenario,) = (s for s in scenarios() if s.id == f"primitives/{name}")
-    return trial_of(Subject.of(Mutant(name, 0, "never", lambda *_: False), None), "mutant", scenario, "float64")
+    return trial_of(
+        Subject.of(Mutant(name, 0, "never", lambda *_: False), None), "mutant", scenario, "float64"
+    )
 
 
 def is_caught(mutant):

@@ -159,7 +159,9 @@ def test_a_full_disk_or_a_closed_pipe_loses_no_other_report(cli, tmp_path, monke
 
     monkeypatch.setattr(Path, "write_text", write_text)
     monkeypatch.setattr("adinterface_testsuite._display.show_results", closed)
-    run = cli("check", SOUND, "-k", "ties/total", "--operator", "vjp", "--junit", "r.xml", "--markdown", "r.md")
+    run = cli(
+        "check", SOUND, "-k", "ties/total", "--operator", "vjp", "--junit", "r.xml", "--markdown", "r.md"
+    )
     assert run.status == 2 and "report.json was not written: No space" in run.err
     assert ElementTree.parse(tmp_path / "r.xml").getroot()[0].get("tests") == "1"
     assert "1 pass" in (tmp_path / "r.md").read_text()

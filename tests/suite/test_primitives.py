@@ -25,7 +25,11 @@ def test_every_primitive_and_parameter_is_in_the_table():
         arguments = len(row.arguments.split(","))
         for function in filter(inspect.isfunction, (primitive.abstract, primitive.numpy, primitive.default)):
             parameters = list(inspect.signature(function).parameters.values())
-            named = {p.name for p in parameters[arguments:] if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty}
+            named = {
+                p.name
+                for p in parameters[arguments:]
+                if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty
+            }
             assert named | {p.name for p in parameters if p.kind is p.KEYWORD_ONLY} <= set(row.params), name
         assert all(set(case.params) == set(row.params) for case in row.cases), name
         for parameter in row.params:
@@ -59,7 +63,10 @@ class BadSum(faulty.Engine):
 
 
 def test_one_bad_kernel_is_one_group_that_names_it():
-    chosen = [BY_ID[name] for name in ("arrays/rosenbrock", "primitives/softmax", "primitives/sin", "primitives/sum")]
+    chosen = [
+        BY_ID[name]
+        for name in ("arrays/rosenbrock", "primitives/softmax", "primitives/sin", "primitives/sum")
+    ]
     results = check(BadSum, chosen, operators=["evaluate", "gradient"])
     (group,) = grouped(results, chosen)
     assert len(group.results) == sum(result.failed for result in results) > 4

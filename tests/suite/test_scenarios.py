@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface.extend import PRIMITIVES
 from adinterface_testsuite import Scenario, check, layers, pytest_suite, scenarios
-from adinterface_testsuite._checks import quietly
 from adinterface_testsuite._reference import Reference
 from support import assert_close
 

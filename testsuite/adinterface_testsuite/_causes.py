@@ -30,7 +30,9 @@ class Group(NamedTuple):
             return str(first)
         names = list(dict.fromkeys(f"{result.family}/{result.scenario}" for result in rest))
         others = f" and {len(names) - _MOST_NAMES} other scenarios" if len(names) > _MOST_NAMES else ""
-        return f"{first}\n  and {len(rest)} more that {self.cause}, in {', '.join(names[:_MOST_NAMES])}{others}"
+        return (
+            f"{first}\n  and {len(rest)} more that {self.cause}, in {', '.join(names[:_MOST_NAMES])}{others}"
+        )
 
 
 def reached_by(scenario: Scenario) -> set[str]:
@@ -74,7 +76,13 @@ def _by_primitive(failures: list[Result], scenarios: dict[str, Scenario]) -> lis
     while suspects:
         members = {name: [result for result in uses if name in uses[result]] for name in suspects}
         # A sound primitive that many failures happen to use is not to blame for them.
-        credible = [n for n in suspects if any(r.primitive == n and r.operator in ("evaluate", "pullback", "pushforward") for r in members[n])]
+        credible = [
+            n
+            for n in suspects
+            if any(
+                r.primitive == n and r.operator in ("evaluate", "pullback", "pushforward") for r in members[n]
+            )
+        ]
         name = max(credible or suspects, key=lambda name: len(members[name]))
         members[name].sort(key=lambda result: (result.primitive != name, result.check != "kernel"))
         groups.append(Group(f"use {name}", members[name]))

@@ -117,8 +117,7 @@ class Trial:
         return fields
 
 
-def uncompiled_note(prepared: ad.Prepared[Any]) -> str:
-    reason = prepared.info.reason
+def uncompiled_note(reason: str | None) -> str:
     return (
         ""
         if reason is None or reason.endswith("has no compiler")
@@ -225,4 +224,4 @@ class _Checks:
             here.judge(again, arguments, place)
         if out is not None:
             _comparison.require_holds(self.highest, again[self.highest], out)
-        self.note = uncompiled_note(prepared)
+        self.note = uncompiled_note(prepared.info.reason)

@@ -55,7 +55,7 @@ class _Call:
         arguments = place.put(originals)
         if self._prepares:
             prepared = ad.prepare(operator, f, selector, *arguments, has_aux=True)
-            result, self.note = prepared(*arguments), uncompiled_note(prepared)
+            result, self.note = prepared(*arguments), uncompiled_note(prepared.info.reason)
         else:
             result = operator(f, selector, *arguments, has_aux=True)
         require_unchanged("arguments", arguments, originals)
@@ -149,7 +149,11 @@ class PackTrial(Trial):
         if not problems:
             return {"status": "pass", "message": self._note}
         first = min(problems, key=lambda p: (p["status"] != "fail", p["check"] != "kernel"))
-        alike = [p["primitive"] for p in problems if p["status"] == first["status"] and p is not first]
+        alike = [
+            p["primitive"]
+            for p in problems
+            if p["status"] == first["status"] and p is not first and p["primitive"]
+        ]
         if alike:
             first["message"] += (
                 f"\nSo it is in {len(alike)} more cases, of {', '.join(dict.fromkeys(alike))}."

@@ -29,7 +29,8 @@ class Pack(Scenario):
     def of(cls, name: str, cases: Sequence[Case]) -> Pack:
         def f(x: Any, fixed: Any) -> tuple[list[Array], list[Array]]:
             anchor, varied = x
-            smooth, others = [anchor], []
+            smooth: list[Array] = [anchor]
+            others: list[Array] = []
             for case, own, rest in zip(cases, varied, fixed, strict=True):
                 # A primitive of ordinary arrays alone would never reach the backend.
                 args = [scope_of(anchor).adopt(arg) if type(anchor) is TracedArray else arg for arg in rest]

@@ -52,8 +52,8 @@ def _(draw: Draw) -> Iterator[Case]:
         yield draw.case(draw((*left, 2, 3)), draw((*right, 3, 2)))
     for a, b in ((2, 17), (17, 3)), ((1, 300), (300, 1)), ((70, 75), (75, 1)), ((1, 75), (75, 70)):
         yield draw.case(draw(a), draw(b))
-    for a, b in ((300, 3, 3), (300, 3, 3)), ((2, 9, 70), (2, 70, 8)), ((70, 130), (130, 67)):
-        yield draw.case(draw(a), draw(b))
+    for batch, rows, inner, columns in ((300,), 3, 3, 3), ((2,), 9, 70, 8), ((), 70, 130, 67):
+        yield draw.case(draw((*batch, rows, inner)), draw((*batch, inner, columns)))
 
 
 @row(_SECTION, "solve", "a, b", "`inv(a) @ b`, in the shape of `b`, which has as many axes as `a`.")

@@ -85,7 +85,7 @@ _HALF = {"axis": "negative", "norm": _NORM}
     _FOURIER,
     "irfft",
     "x",
-    "The real signal with the `n // 2 + 1` frequencies of `x`. Imaginary parts that it cannot have are ignored.",
+    "The real signal with the `n // 2 + 1` frequencies of `x`. Impossible imaginary parts are ignored.",
     "c",
     n="the signal's length, even or odd",
     **_HALF,

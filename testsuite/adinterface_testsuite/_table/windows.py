@@ -44,7 +44,10 @@ def _only(layout: dict[str, Any], names: str) -> dict[str, Any]:
 
 
 def _lead(layout: dict[str, Any]) -> Shape:
-    return (2, 9) if max(layout["out"]) > 4 else (2,) * (layout["batch"] - 1)
+    """No leading axis, one or two."""
+    if "channels" in layout:
+        return 2, 9
+    return () if layout["batch"] == 1 else (2, 1) if max(layout["stride"]) == 1 else (2,)
 
 
 @row(
