@@ -16,6 +16,7 @@ from adinterface_native.gpu import devices, kernels
 from adinterface_native.gpu.modules import BuildError
 from adinterface_native.gpu.program import Program
 from adinterface_native.graph.nodes import Graph
+from adinterface_native.graph.operations import OPERATIONS
 from adinterface_native.graph.replay import Replay
 from adinterface_native.graph.simplify import simplify_for_loops
 from adinterface_native.trace.recording import record
@@ -46,6 +47,7 @@ class CuPyBackend(NativeBackend):
 
     library = "cupy"
     arrays = cupy
+    operations = frozenset(OPERATIONS)
 
     @classmethod
     def choose_device(cls, selector: Selector, found: str) -> str:
@@ -104,7 +106,7 @@ class CuPyBackend(NativeBackend):
 
 
 def _uploaded(graph: Graph) -> Graph:
-    for node in graph.nodes:
-        if node.primitive is None:
+    for node in graph.all_nodes():
+        if node.name == "constant":
             node.value = devices.on_device(node.value)
     return graph

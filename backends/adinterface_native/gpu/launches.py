@@ -9,7 +9,22 @@ from typing import NamedTuple, TypeAlias
 import cupy
 
 from adinterface.extend import Value
-from adinterface_native.compile.loops import External, Loop, Plan, Product, Step
+from adinterface_native.compile.loops import (
+    Access,
+    Branch,
+    Callback,
+    External,
+    Loop,
+    Plan,
+    Product,
+    Repeat,
+    Step,
+    While,
+    accesses,
+    all_steps,
+    blocks,
+    expanded,
+)
 from adinterface_native.compile.memory import plan_memory
 from adinterface_native.gpu import source
 from adinterface_native.gpu.devices import on_device
@@ -20,17 +35,18 @@ from adinterface_native.gpu.tiling import BLOCK, Tiling, as_loop, tiled
 _ALIGNMENT = 256  # What cudaMalloc gives, and cuBLAS's fastest kernels ask for.
 # One block finishes a loop of this many elements sooner than a launch would begin it.
 _NARROW = 1024
-# A kernel's parameters must fit in 4 KiB, and a longer kernel is slow to compile.
-_MOST_ARRAYS, _MOST_CALLS = 256, 512
+# A kernel's parameters must fit in 4 KiB even if its last step doubles them, and a long one compiles slowly.
+_MOST_ARRAYS, _MOST_CALLS = 250, 512
 
 
 class Launch(NamedTuple):
-    """A generated kernel, whose arguments are the table and the addresses of `places`."""
+    """A generated kernel on the addresses of `places`. With a `flag`, it runs only if that is true."""
 
     kernel: str
     blocks: int
     threads: int
     places: Sequence[Place]
+    flag: Place | None = None
 
 
 class LibraryCall(NamedTuple):
@@ -40,58 +56,141 @@ class LibraryCall(NamedTuple):
     views: Sequence[View]
 
 
-Action: TypeAlias = Launch | LibraryCall
+class Repetition(NamedTuple):
+    turns: int
+    actions: Sequence[Action]
+
+
+class Decision(NamedTuple):
+    """The host waits to read `test`. It goes on with `actions` or `otherwise`, and again if it `repeats`."""
+
+    test: View
+    actions: Sequence[Action]
+    otherwise: Sequence[Action]
+    repeats: bool
+
+
+Action: TypeAlias = Launch | LibraryCall | Repetition | Decision
+
+
+class _OneBlock:
+    """Writes a kernel whose single block runs steps in turn, inside `level` loops of the host's."""
+
+    def __init__(self, schedule: Schedule, level: int) -> None:
+        self._schedule, self._level = schedule, level
+        self.parameters: dict[Place, int] = {}
+        self.lines: list[str] = []
+
+    def _pointer(self, access: Access) -> str:
+        array, offset, advance = self._schedule.layout.place(access)
+        parameter = self.parameters.setdefault(Place(array, 0, advance[: self._level]), len(self.parameters))
+        moves = (
+            f" + t{level} * {step}" for level, step in enumerate(advance) if step and level >= self._level
+        )
+        return f"a{parameter} + {offset}{''.join(moves)}"
+
+    def _holding(self, head: str, steps: Sequence[Step]) -> None:
+        self.lines.append(head + " {")
+        for step in steps:
+            self.add(step)
+        self.lines.append("}")
+
+    def add(self, step: Step) -> None:
+        if isinstance(step, Loop):
+            tiling, pointers = self._schedule.tilings[step], map(self._pointer, source.arguments(step))
+            self.lines += self._schedule.unit.called(source.function(step, tiling), tiling.blocks, pointers)
+        elif isinstance(step, Repeat):
+            turn = f"t{step.level}"
+            self._holding(f"for (long long {turn} = 0; {turn} < {step.count}; {turn}++)", step.steps)
+        elif isinstance(step, While):
+            self._holding(f"while (holds({self._pointer(step.test)}))", step.steps)
+        else:
+            assert isinstance(step, Branch)
+            self._holding(f"if (holds({self._pointer(step.test)}))", step.steps)
+            self._holding("else", step.otherwise)
+
+    def launch(self, flag: Place | None) -> Launch:
+        kernel = self._schedule.unit.in_one_block(self.lines, len(self.parameters))
+        return Launch(kernel, 1, BLOCK, list(self.parameters), flag)
 
 
 class Schedule:
-    """A plan's actions, with the text of their kernels."""
+    """A plan's actions, with the text of their kernels.
+
+    Attributes:
+        scratch_bytes: The plan's, and after them the flags of the branches that the host does not wait for.
+    """
 
     def __init__(self, plan: Plan, inputs: int) -> None:
-        self._tilings: dict[Loop, Tiling] = {}
-        plan.steps = list(self._tiled(plan.steps))
+        self.tilings: dict[Loop, Tiling] = {}
+        plan.steps = expanded(plan.steps, self._tiled)
         plan_memory(plan, _ALIGNMENT)
-        self.layout, self.unit = Layout(plan, inputs), source.Unit()
-        self.actions = list(self._actions(plan.steps))
+        self.layout, self.unit, self.scratch_bytes = Layout(plan, inputs), source.Unit(), plan.scratch_bytes
+        self.actions = self._actions(plan.steps, 0, None)
 
-    def _tiled(self, steps: Iterable[Step]) -> Iterator[Step]:
-        for step in steps:
-            loop = as_loop(step) if isinstance(step, Product) else step
-            if isinstance(loop, Loop):
-                parts = dict(tiled(loop))
-                self._tilings |= parts
-                yield from parts
-            else:
-                yield step
+    def _tiled(self, step: Step) -> Iterable[Step]:
+        loop = as_loop(step) if isinstance(step, Product) else step
+        if not isinstance(loop, Loop):
+            return [step]
+        self.tilings |= (parts := dict(tiled(loop)))
+        return parts
 
     def _is_narrow(self, step: Step) -> bool:
-        return isinstance(step, Loop) and self._tilings[step].results * self._tilings[step].terms <= _NARROW
-
-    def _actions(self, steps: Iterable[Step]) -> Iterator[Action]:
-        for is_narrow, group in itertools.groupby(steps, self._is_narrow):
-            run = list(group)
-            if is_narrow and len(run) > 1:
-                yield from self._in_one_block([step for step in run if isinstance(step, Loop)])
-            else:
-                yield from map(self._action, run)
-
-    def _action(self, step: Step) -> Action:
+        """Whether one block can do all of a step."""
         if isinstance(step, Loop):
-            tiling, places = self._tilings[step], [*map(self.layout.place, source.arguments(step))]
-            kernel = self.unit.on_a_grid(source.function(step, tiling), len(places))
-            return Launch(kernel, tiling.blocks, BLOCK, places)
-        return self._product(step) if isinstance(step, Product) else self._external(step)
+            return self.tilings[step].results * self.tilings[step].terms <= _NARROW
+        held = [inner for block in blocks(step) for inner in block]
+        if not blocks(step) or not all(map(self._is_narrow, held)):
+            return False
+        places = [self.layout.place(access) for inner in all_steps(held) for access in accesses(inner)]
+        return len({(place.array, place.advance) for place in places}) < _MOST_ARRAYS
 
-    def _in_one_block(self, loops: Sequence[Loop]) -> Iterator[Launch]:
-        parameters: dict[int, int] = {}
-        calls: list[source.Call] = []
-        for loop in loops:
-            tiling, places = self._tilings[loop], map(self.layout.place, source.arguments(loop))
-            given = [(parameters.setdefault(array, len(parameters)), offset) for array, offset in places]
-            calls.append(source.Call(source.function(loop, tiling), tiling.blocks, given))
-            if loop is loops[-1] or len(parameters) >= _MOST_ARRAYS or len(calls) >= _MOST_CALLS:
-                kernel = self.unit.in_one_block(calls, len(parameters))
-                yield Launch(kernel, 1, BLOCK, [Place(array, 0) for array in parameters])
-                parameters, calls = {}, []
+    def _never_waits(self, step: Step) -> bool:
+        """Whether a step is all generated kernels, which a flag can switch off."""
+        if isinstance(step, Repeat | Branch):
+            return all(self._never_waits(inner) for block in blocks(step) for inner in block)
+        return isinstance(step, Loop) or self._is_narrow(step)
+
+    def _actions(self, steps: Iterable[Step], level: int, flag: Place | None) -> list[Action]:
+        actions: list[Action] = []
+        for is_narrow, group in itertools.groupby(steps, self._is_narrow):
+            run, kernel = list(group), _OneBlock(self, level)
+            for step in run:
+                if not is_narrow or (len(run) == 1 and isinstance(step, Loop)):
+                    actions += self._wide(step, level, flag)
+                    continue
+                kernel.add(step)
+                if (
+                    step is run[-1]
+                    or len(kernel.parameters) >= _MOST_ARRAYS
+                    or len(kernel.lines) >= _MOST_CALLS
+                ):
+                    actions.append(kernel.launch(flag))
+                    kernel = _OneBlock(self, level)
+        return actions
+
+    def _wide(self, step: Step, level: int, flag: Place | None) -> list[Action]:
+        if isinstance(step, Loop):
+            tiling, places = self.tilings[step], [*map(self.layout.place, source.arguments(step))]
+            kernel = self.unit.on_a_grid(source.function(step, tiling), len(places))
+            return [Launch(kernel, tiling.blocks, BLOCK, places, flag)]
+        if isinstance(step, Repeat):
+            return [Repetition(step.count, self._actions(step.steps, level + 1, flag))]
+        if isinstance(step, Branch) and self._never_waits(step):
+            yes, no = Place(0, self.scratch_bytes), Place(0, self.scratch_bytes + 1)
+            self.scratch_bytes += 2
+            deciding = Launch(self.unit.deciding(), 1, 1, [yes, self.layout.place(step.test)], flag)
+            return [
+                deciding,
+                *self._actions(step.steps, level, yes),
+                *self._actions(step.otherwise, level, no),
+            ]
+        if isinstance(step, Branch | While):
+            taken, otherwise = (self._actions(block, level, None) for block in [*blocks(step), []][:2])
+            return [Decision(self.layout.view(step.test, ()), taken, otherwise, isinstance(step, While))]
+        if isinstance(step, Callback):
+            return [self._callback(step)]
+        return [self._product(step) if isinstance(step, Product) else self._external(step)]
 
     def filling(self) -> Iterator[Launch]:
         """The launches that store the addresses of the inputs and the outputs in the table."""
@@ -118,3 +217,14 @@ class Schedule:
 
         reads = map(self.layout.view, step.reads, step.shapes)
         return LibraryCall(call, [self.layout.view(step.write, step.shape), *reads])
+
+    def _callback(self, step: Callback) -> LibraryCall:
+        routine, count = step.routine, len(step.reads)
+
+        def call(*views: Value) -> None:
+            results = routine.run([view.get() for view in views[:count]])
+            for view, result in zip(views[count:], results, strict=True):
+                cupy.copyto(view, cupy.asarray(result))
+
+        shapes = [*step.shapes, *(spec.shape for spec in routine.results)]
+        return LibraryCall(call, [*map(self.layout.view, [*step.reads, *step.writes], shapes)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, NamedTuple
 
 import cupy
@@ -13,10 +14,14 @@ from adinterface_native.graph.nodes import Shape
 
 
 class Place(NamedTuple):
-    """An offset in bytes into one of a call's arrays."""
+    """An offset in bytes into one of a call's arrays, which moves by `advance` at a turn of each loop."""
 
     array: int
     offset: int
+    advance: Shape = ()
+
+    def at(self, turns: Shape) -> int:
+        return self.offset + sum(map(operator.mul, self.advance, turns))
 
 
 class View(NamedTuple):
@@ -27,10 +32,10 @@ class View(NamedTuple):
     shape: Shape
     strides: Shape
 
-    def of(self, arrays: Values) -> Value:
+    def of(self, arrays: Values, turns: Shape = ()) -> Value:
         if 0 in self.shape:
             return cupy.empty(self.shape, self.dtype)
-        start = arrays[self.place.array].data + self.place.offset
+        start = arrays[self.place.array].data + self.place.at(turns)
         return cupy.ndarray(self.shape, self.dtype, start, self.strides or None)
 
 
@@ -48,10 +53,10 @@ class Layout:
 
     def place(self, access: Access) -> Place:
         buffer = access.buffer
-        offset = access.offset * buffer.dtype.itemsize
+        offset, *advance = (step * buffer.dtype.itemsize for step in (access.offset, *access.advance))
         if buffer.role == "scratch":
-            return Place(0, buffer.place + offset)
-        return Place(self._first[buffer.role] + buffer.place, offset)
+            return Place(0, buffer.place + offset, tuple(advance))
+        return Place(self._first[buffer.role] + buffer.place, offset, tuple(advance))
 
     def view(self, access: Access, shape: Shape) -> View:
         dtype = access.buffer.dtype

@@ -1,14 +1,14 @@
 """Loops as CUDA text. Shapes and strides are in the text, and addresses are arguments.
 
 Each form of loop is a device function that does one block's share. A kernel either gives one such function a
-grid, or has a single block and calls many in turn, with a barrier after each.
+grid, or has a single block and calls many in turn, with a barrier after each. Its first arguments are the
+table of addresses, and the address of a flag, or zero: it does nothing if that flag is false.
 """
 
 from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from adinterface_native.compile.loops import Access, Loop
 from adinterface_native.compile.scalars import COMBINERS, TYPES, operation, position, statements
@@ -23,8 +23,16 @@ _INLINED_CALLS = 4
 
 PRELUDE = f"""static __device__ __forceinline__ char *at(char *const *table, long long place) {{
 return place >= 0 ? (char *)place : table[~place >> {_OFFSET_BITS}] + (~place & {2**_OFFSET_BITS - 1}LL);
+}}
+static __device__ __forceinline__ bool holds(const char *test) {{
+const bool found = *test;
+__syncthreads();
+return found;
 }}"""
-"""A kernel's argument is an address, or else `in_table`, for an address that a CUDA graph cannot know."""
+"""`at` reads a kernel's argument: an address, or `in_table` for one that a CUDA graph cannot know.
+
+`holds` lets every thread of a block read a test before any of them goes on to overwrite it.
+"""
 
 
 def in_table(slot: int, offset: int) -> int:
@@ -100,13 +108,15 @@ def _reduction(loop: Loop, tiling: Tiling, index: str, body: Sequence[str], targ
 
 def function(loop: Loop, tiling: Tiling) -> str:
     """The parameters and the body of a loop's function, which are equal for the loops that one serves."""
-    assert not loop.scatter
+    assert not loop.is_serial
 
     def element(number: int, extra: str) -> str:
         read = loop.reads[number]
         return f"{'out' if read == loop.write else f'in{number}'}[{position(read)}{extra}]"
 
     index, body, target = _index_type(loop, tiling), statements(loop.body, element), position(loop.write)
+    if loop.scatter:
+        target += f" + v{loop.scatter.statement} * {loop.scatter.stride}"
     if loop.combine:
         lines = _reduction(loop, tiling, index, body, target)
     else:
@@ -127,14 +137,6 @@ def function(loop: Loop, tiling: Tiling) -> str:
     return "\n".join([head, *casts, *lines, "}"])
 
 
-class Call(NamedTuple):
-    """A loop within a kernel of one block: its function, and each argument as a parameter and an offset."""
-
-    function: str
-    blocks: int
-    arguments: Sequence[tuple[int, int]]
-
-
 class Unit:
     """The text of one module. A method that adds a kernel returns its name, and equal kernels share one."""
 
@@ -146,23 +148,33 @@ class Unit:
     def _name(self, text: str) -> str:
         return self._functions.setdefault(text, f"f{len(self._functions)}")
 
-    def _kernel(self, count: int, lines: Iterable[str]) -> str:
-        head = f"(char **table{''.join(f', long long p{i}' for i in range(count))}) {{"
-        return self._kernels.setdefault("\n".join([head, *lines, "}"]), f"k{len(self._kernels)}")
+    def _kernel(self, count: int, lines: Iterable[str], *, skips: bool = True) -> str:
+        head = f"(char **table, long long flag{''.join(f', long long p{i}' for i in range(count))}) {{"
+        skipping = ["if (flag && !*(char *)flag) return;"] * skips
+        return self._kernels.setdefault("\n".join([head, *skipping, *lines, "}"]), f"k{len(self._kernels)}")
 
     def on_a_grid(self, text: str, count: int) -> str:
         """A kernel that calls a function of `count` arrays once in each block."""
         given = "".join(f", at(table, p{i})" for i in range(count))
         return self._kernel(count, [f"{self._name(text)}(blockIdx.x{given});"])
 
-    def in_one_block(self, calls: Sequence[Call], count: int) -> str:
-        """A kernel of `count` arrays that makes some calls in turn."""
-        lines = [f"char *const a{i} = at(table, p{i});" for i in range(count)]
-        for text, blocks, places in calls:
-            given = "".join(f", a{parameter} + {offset}" for parameter, offset in places)
-            self._calls[text] += blocks
-            lines += (f"{self._name(text)}({block}{given}); __syncthreads();" for block in range(blocks))
-        return self._kernel(count, lines)
+    def called(self, text: str, blocks: int, pointers: Iterable[str]) -> list[str]:
+        """The lines in which one block does all the work of a function."""
+        self._calls[text] += blocks
+        given = "".join(f", {pointer}" for pointer in pointers)
+        return [f"{self._name(text)}({block}{given}); __syncthreads();" for block in range(blocks)]
+
+    def in_one_block(self, lines: Iterable[str], count: int) -> str:
+        """A kernel of `count` arrays, which `lines` know as `a0`, `a1` and so on."""
+        return self._kernel(count, [*(f"char *const a{i} = at(table, p{i});" for i in range(count)), *lines])
+
+    def deciding(self) -> str:
+        """A kernel of one thread that sets the two flags of a branch, from its test and its own flag."""
+        lines = [
+            "const bool runs = !flag || *(char *)flag, is_true = *at(table, p1);",
+            "at(table, p0)[0] = runs && is_true, at(table, p0)[1] = runs && !is_true;",
+        ]
+        return self._kernel(2, lines, skips=False)
 
     def filling(self, first: int, count: int) -> str:
         """A kernel of one thread that stores `count` addresses in the table, from the slot `first` on."""

@@ -92,7 +92,7 @@ class Function:
     def _run(self, grid, block, words):
         machine.events["kernel"] += 1
         for listener in listeners:
-            listener.append((machine.get_current_stream().ptr, grid, words[1:].tolist()))
+            listener.append((machine.get_current_stream().ptr, grid, words[2:].tolist()))
         with _ONE_AT_A_TIME:
             if _runtime().launch(self._call, grid, block, ctypes.c_void_p(words.ctypes.data)):
                 raise RuntimeError("Some threads of a block ended while others waited at a barrier")

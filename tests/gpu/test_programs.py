@@ -1,0 +1,96 @@
+"""Loops, branches, callbacks and random draws on CuPy, against plain `f` and finite differences."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import adinterface as ad
+from support import assert_close
+
+pytestmark = pytest.mark.gpu
+
+GPU = ad.AutoCuPy()
+SIZES = [3, 1500]  # One block does all of the first, and the second takes a grid.
+
+
+def filtered(x):
+    def step(state, gain):
+        state = np.tanh(gain * state + np.roll(x, 1)) - np.mean(state)
+        return state, state[:2] * gain
+
+    last, rows = ad.scan(step, x, np.linspace(0.5, 1.5, 7), reverse=True)
+    return np.sum(last**2) + np.sum(rows * np.arange(7.0)[:, None])
+
+
+def nested(x):
+    def outer(state, row):
+        return ad.scan(lambda s, w: (np.sin(s) * w + x, None), state, row)[0], np.sum(state)
+
+    return np.sum(ad.scan(outer, x, np.linspace(0.2, 1, 6).reshape(2, 3))[1] ** 2)
+
+
+def switching(x):
+    def late(state, i):
+        return ad.cond(i > 2, np.cos, lambda s: s * np.mean(s), state)
+
+    def step(state, i):
+        return ad.cond(i % 2 == 0, lambda s, i: np.sin(s) + x, late, state, i), None
+
+    return np.sum(ad.scan(step, x, np.arange(5))[0] ** 2)
+
+
+def counted(x):
+    def step(table, i):
+        table[i] = table[i - 1] * x + np.sin(table[i])
+        return table, None
+
+    return np.sum(ad.scan(step, np.stack([x] * 4), np.arange(1, 4))[0])
+
+
+def shrinking(x):
+    return np.sum(
+        ad.while_loop(lambda s: np.max(np.abs(s)) > 0.2, lambda s: 0.5 * np.sin(s), x, max_steps=16)
+    )
+
+
+def with_a_library_call(x):
+    def step(state, i):
+        return ad.cond(i == 1, np.cumsum, np.sin, state) / len(x), None
+
+    return np.sum(ad.scan(step, x, np.arange(3))[0]) * len(x) ** 2
+
+
+def frugal(x):
+    return np.sum(ad.checkpoint(lambda y: np.tanh(y) * np.sum(y))(x) * ad.vmap(np.sin)(x))
+
+
+BESSEL = ad.custom_rule(
+    lambda x: scipy.special.j0(x.tolist()), lambda x, y, dy: -scipy.special.j1(x.tolist()) * dy.tolist()
+)
+
+
+def with_a_rule(x):
+    return np.sum(BESSEL(2 * x) * x)
+
+
+PROGRAMS = [filtered, nested, switching, counted, shrinking, with_a_library_call, frugal, with_a_rule]
+
+
+def point(size, seed=0):
+    return np.random.default_rng(seed).uniform(0.1, 0.9, size)
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("f", PROGRAMS)
+def test_the_value_and_the_gradient(on_gpu, cp, f, size):
+    x, direction = point(size), point(size, 1)
+    value, gradient = on_gpu(ad.value_and_gradient, f, cp.asarray(x))
+    assert_close(value.get(), f(x), rtol=1e-10)
+    assert_close(gradient.get() @ direction, (f(x + 1e-6 * direction) - f(x - 1e-6 * direction)) / 2e-6, 1e-6)
+
+
+@pytest.mark.parametrize("f", [filtered, switching])
+def test_the_second_derivative(on_gpu, cp, f):
+    x, v = point(3), point(3, 1)
+    curvature = (f(x + 1e-4 * v) - 2 * f(x) + f(x - 1e-4 * v)) / 1e-8
+    assert_close(on_gpu(ad.hvp, f, cp.asarray(x), cp.asarray(v)).get() @ v, curvature, rtol=1e-5)
