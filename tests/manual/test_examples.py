@@ -71,6 +71,15 @@ def test_newton_library(example, engine):
     assert number(printed["u(1/2)"]) == pytest.approx(0.140539, abs=2e-5)
 
 
+def test_transformer(example):
+    whole = example("transformer", "--steps 40")
+    assert number(whole["last loss"]) < 0.8 * number(whole["first loss"])
+    example("transformer", "--steps 38 --checkpoint run.pickle")
+    resumed = example("transformer", "--steps 2 --checkpoint run.pickle --backend torch")
+    assert resumed["steps"] == "40"
+    assert number(resumed["last loss"]) == pytest.approx(number(whole["last loss"]), abs=1e-3)
+
+
 def test_torch_in_jax(example):
     printed = example("torch_in_jax", "--steps 40")
     assert number(printed["loss after"]) < 0.2 * number(printed["loss before"])
