@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from adinterface._call.arguments import choose_backend
+from adinterface._call.results import operator
 from adinterface._call.styles import forced_style, in_style_of
 from adinterface._core.errors import StructureError, warn_slow
 from adinterface._core.scope import current, kind_of
@@ -51,7 +52,10 @@ def _as_loss(objective: Objective) -> Callable[..., Any]:
     return in_style_of(objective, functools.update_wrapper(loss, function, (), ()))
 
 
-def _as_step(loss: Callable[..., Any], backend: Selector) -> Callable[..., Any]:
+@operator(derivatives=0)
+def _step(loss: Callable[..., Any], backend: Selector, *args: Any, has_aux: bool, out: None = None) -> Any:
+    """The gradient and the update as one operator, so that a preparation records and checks the loss."""
+
     def step(params: Any, model: Any, state: Any, data: Any, plan: Step | OutsideStep) -> Any:
         (value, aux), grads = value_and_gradient(loss, backend, params, model, state, data, has_aux=True)
         parameters = Parameters.of(params, "params")
@@ -59,7 +63,7 @@ def _as_step(loss: Callable[..., Any], backend: Selector) -> Callable[..., Any]:
         by_place = {place: by_slot[slot] for place, slot in enumerate(parameters.slots) if slot in by_slot}
         return value, aux, by_place, memory
 
-    return in_style_of(loss, functools.update_wrapper(step, loss, (), ()))
+    return evaluate(in_style_of(loss, functools.update_wrapper(step, loss, (), ())), backend, *args)
 
 
 class _Programs:
@@ -70,7 +74,7 @@ class _Programs:
         self._objective, self._backend = forced_style(objective), backend
         loss = _as_loss(objective)
         self.gradient = Prepared(value_and_gradient, loss, backend, True, "compute_gradients")
-        self.step = Prepared(evaluate, _as_step(loss, backend), backend, False, "train_step")
+        self.step = Prepared(_step, loss, backend, True, "train_step", own=1)
         self._library: Library | None = None
 
     def serves(self, objective: Objective, backend: Selector) -> bool:

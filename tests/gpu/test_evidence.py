@@ -23,7 +23,7 @@ def run_pytest(*arguments, **environment):
     "files",
     [
         "test_kernels.py",
-        "test_engine.py on_standin/traffic.py",
+        "test_engine.py test_programs.py on_standin/traffic.py",
         "on_standin/devices.py on_standin/exchange.py on_standin/faults.py",
         "on_standin/conformance.py",
     ],

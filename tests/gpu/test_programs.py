@@ -94,3 +94,26 @@ def test_the_second_derivative(on_gpu, cp, f):
     x, v = point(3), point(3, 1)
     curvature = (f(x + 1e-4 * v) - 2 * f(x) + f(x - 1e-4 * v)) / 1e-8
     assert_close(on_gpu(ad.hvp, f, cp.asarray(x), cp.asarray(v)).get() @ v, curvature, rtol=1e-5)
+
+
+def branching(x):
+    return np.sum(x**2) if x[0] > 0 else np.sum(x**3)
+
+
+def test_a_guard_finds_the_other_path(cp):
+    prepared = ad.prepare(ad.gradient, branching, GPU, cp.ones(3))
+    for sign, slope in (1, 2), (-1, 3), (1, 2), (-1, 3):
+        assert prepared(sign * cp.ones(3)).tolist() == [slope] * 3
+    assert prepared.info.compiled
+
+
+def noisy(x, rng):
+    return np.sum(x * rng.normal(size=3))
+
+
+def test_each_call_draws_afresh(cp):
+    ours, plain = np.random.default_rng(0), np.random.default_rng(0)
+    prepared = ad.prepare(ad.gradient, noisy, GPU, cp.ones(3), ours)
+    for _ in range(3):
+        assert_close(prepared(cp.ones(3), ours).get(), plain.normal(size=3))
+    assert prepared.info.compiled

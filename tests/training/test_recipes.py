@@ -268,3 +268,22 @@ def test_a_run_resumes_with_a_decay_that_does_not_pickle(recipe_by_pytorch):
 def test_a_run_with_an_outside_optimiser_resumes():
     ts = pickle.loads(pickle.dumps(by_train_step(Averaging(), ad.AutoJAX(), 7)))
     require_like(train_step(objective, ad.AutoNumPy(), ts, DATA)[2].params, *averaged_by_hand())
+
+
+def with_dropout(model, params, rng, data):
+    return loss(params, data * (rng.random(data.shape) > 0.3)), rng, None
+
+
+def test_dropout_follows_the_stream_of_a_plain_loop_and_a_resumed_run_continues_it(engine):
+    model, rng, expected = tied_model(), np.random.default_rng(1), []
+    opt = setup(Adam(0.01), model)
+    for _ in range(20):
+        masked = DATA * (rng.random(DATA.shape) > 0.3)
+        expected.append(loss(model, masked))
+        opt, model = update(opt, model, ad.gradient(loss, ad.AutoAutograd(), model, masked))
+    ts, found = TrainState.create(None, tied_model(), np.random.default_rng(1), Adam(0.01)), []
+    for step in range(20):
+        value, _, ts = train_step(with_dropout, engine, ts, DATA)
+        ts = pickle.loads(pickle.dumps(ts)) if step == 11 else ts
+        found.append(value)
+    assert_close(found, expected, rtol=1e-10)

@@ -72,7 +72,7 @@ def test_a_step_by_formula(engine, step):
     assert type(ts.params["scale"]) is float and ts.params["scale"] == 2
     assert first.step == 0 and first.params["w"].tolist() == [1, 2]
     is_traced_once = engine.name in ("numpy", "jax") or (engine.name == "torch" and step is in_two_calls)
-    assert len(runs) == (1 if is_traced_once else 3)
+    assert len(runs) == (2 if is_traced_once else 3)  # A preparation also runs it on ordinary arrays.
 
 
 @pytest.mark.parametrize("make", [torch.tensor, jnp.array], ids=["tensors", "jax arrays"])
@@ -141,7 +141,7 @@ def test_a_counter_in_the_state_does_not_prepare_at_each_step(engine):
     ts = TrainState.create(None, np.ones(2), {"steps": 0, "positive": 0, "power": 2}, SGD(0.1))
     ts = run_steps(engine, ts, 5, counts)
     assert ts.state == {"steps": 5, "positive": 10, "power": 2} and type(ts.state["power"]) is int
-    assert len(runs) == (2 if engine.name in ("numpy", "jax") else 5)
+    assert len(runs) == (4 if engine.name in ("numpy", "jax") else 5)
 
 
 def test_a_jax_key_in_the_state_gives_new_noise_at_each_step():
@@ -194,7 +194,7 @@ def test_misplaced_arguments_and_misfit_gradients_are_named():
 
 def test_an_objective_that_cannot_be_compiled_still_trains():
     def branches(model, params, state, data):
-        return np.sum(params**2) if params[0] > 0 else -np.sum(params), state, None
+        return np.sum(params[params > 0] ** 2) - np.sum(params[params <= 0]), state, None
 
     for backend in ad.AutoNumPy(), ad.AutoJAX():
         with pytest.warns(ad.PerformanceWarning, match="train_step runs uncompiled") as caught:
@@ -228,7 +228,7 @@ def test_a_thousand_steps_prepare_once_in_flat_memory(backend):
         gc.collect()
         resident.append(psutil.Process().memory_info().rss)
     # One array kept at each step would be 58 MB.
-    assert len(runs) == 1 and ts.step == 1000 and resident[1] - resident[0] < 8e6
+    assert len(runs) == 2 and ts.step == 1000 and resident[1] - resident[0] < 8e6
 
 
 def test_a_pickle_resumes_exactly_and_to_rounding_on_another_backend(engine):

@@ -87,7 +87,7 @@ def test_twenty_train_steps_match_torch_optim_and_a_schedule_prepares_nothing(cl
     for ours, theirs in zip(ts.params, reference_run(cls, options, start, gradients_at), strict=True):
         assert type(ours) is np.ndarray
         assert_close(ours, theirs, rtol=0, atol=1e-10)
-    assert len(runs) == (1 if engine.name in ("numpy", "jax") else 20)
+    assert len(runs) == (2 if engine.name in ("numpy", "jax") else 20)
 
 
 @dataclasses.dataclass

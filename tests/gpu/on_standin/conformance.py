@@ -8,9 +8,10 @@ from adinterface_native.gpu.program import Program
 from adinterface_testsuite._scenario import select
 from gpu.standin import machine
 
-SCENARIOS = suite.scenarios()
+FIRST_OF_FAMILY = list({scenario.family: scenario for scenario in reversed(suite.scenarios())}.values())
+SCENARIOS = [scenario for scenario in suite.scenarios() if scenario.family != "primitives"]
 QUICK = select(SCENARIOS, quick=True)
-FIRST_OF_FAMILY = list({scenario.family: scenario for scenario in reversed(SCENARIOS)}.values())
+PRIMITIVES = select(suite.scenarios(), "primitives/", quick=True)
 
 
 def require_conformance(scenario, operators=None, dtype="float64"):
@@ -41,6 +42,11 @@ def test_the_gradient_of_every_scenario(scenario):
 @pytest.mark.parametrize("scenario", QUICK, ids=lambda scenario: scenario.id)
 def test_float32(scenario):
     require_conformance(scenario, "gradient", "float32")
+
+
+@pytest.mark.parametrize("scenario", PRIMITIVES, ids=lambda scenario: scenario.id)
+def test_a_case_of_every_primitive(scenario):
+    require_conformance(scenario, "pullback")
 
 
 @pytest.mark.parametrize("scenario", FIRST_OF_FAMILY, ids=lambda scenario: scenario.id)

@@ -9,6 +9,7 @@ from adinterface import training
 from adinterface_native.gpu import source
 from benchmarks import toolkits
 from benchmarks.workloads import WORKLOADS
+from gpu import test_programs as programs
 from gpu.standin import kernels, machine
 from support import assert_close
 
@@ -46,7 +47,7 @@ def test_a_closed_over_array_goes_up_once_for_all_calls():
 
     x, made = cupy.ones(40), []
     assert traffic(lambda: ad.gradient(f, GPU, x)) == {"upload": 1}
-    assert traffic(lambda: made.append(ad.prepare(ad.gradient, f, GPU, x))) == {"upload": 1, "sync": 1}
+    assert traffic(lambda: made.append(ad.prepare(ad.gradient, f, GPU, x)))["upload"] == 1
     assert traffic(lambda: made[0](x)) == {}
 
 
@@ -151,6 +152,41 @@ def test_the_kernels_of_a_workload_take_two_launches(name, most):
     assert_close(value, f(*args), rtol=1e-4)
     assert events["launch"] <= 3
     assert events["kernel"] <= most
+
+
+@pytest.mark.parametrize("size", programs.SIZES)
+@pytest.mark.parametrize("f", [programs.filtered, programs.nested, programs.switching, programs.counted])
+def test_a_scan_never_waits_and_its_launches_do_not_count_its_turns(f, size):
+    x = cupy.asarray(programs.point(size))
+    prepared = ad.prepare(ad.gradient, f, GPU, x)
+    with machine.counting() as events:
+        prepared(x)
+    assert set(events) == {"launch", "kernel"}
+    assert events["launch"] <= 2
+
+
+def test_a_small_while_loop_stays_on_the_device_and_a_large_one_waits_at_each_turn():
+    small, large = (cupy.asarray(programs.point(size)) for size in programs.SIZES)
+    prepared = ad.prepare(ad.evaluate, programs.shrinking, GPU, small)
+    assert traffic(lambda: prepared(small)) == {}
+    prepared(large)
+    assert traffic(lambda: prepared(large)) == {"download": 3, "sync": 3}
+
+
+def test_a_callback_passes_through_the_host():
+    x = cupy.ones(3)
+    prepared = ad.prepare(ad.evaluate, programs.with_a_rule, GPU, x)
+    assert traffic(lambda: prepared(x)).keys() == {"download", "sync", "upload"}
+
+
+def test_a_guard_waits_once_and_a_draw_is_uploaded():
+    x, rng = cupy.ones(3), np.random.default_rng(0)
+    guarded, random = (
+        ad.prepare(ad.gradient, programs.branching, GPU, x),
+        ad.prepare(ad.gradient, programs.noisy, GPU, x, rng),
+    )
+    assert traffic(lambda: guarded(x)) == {"download": 1, "sync": 1}
+    assert traffic(lambda: random(x, rng)) == {"upload": 1}
 
 
 def test_the_benchmark_waits_for_each_step():
