@@ -12,7 +12,7 @@ GPU_PARTS := test-gpu-cupy test-gpu-conformance test-gpu-frameworks test-gpu-ben
 REPORTS ?= gpu-reports
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: demo test lint conformance docs bench test-gpu $(GPU_PARTS)
+.PHONY: demo test lint conformance mutants docs bench test-gpu $(GPU_PARTS)
 
 # Packages are installed uncompiled, and each of the many processes would compile them again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -35,6 +35,9 @@ lint: $(VENV)/.dev
 
 conformance: $(VENV)/.dev
 	$(BIN)/adinterface check numpy jax torch autograd --quick
+
+mutants: $(VENV)/.dev
+	$(BIN)/python tests/suite/mutants.py $(ARGS)
 
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
