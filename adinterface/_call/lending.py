@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._core.errors import StructureError
+from adinterface._core.members import HiddenMemberError
 from adinterface._core.scope import current
 from adinterface._frontend.drawing import TracedGenerator, stream_of
 from adinterface._structure.nodes import Node
@@ -80,17 +80,9 @@ class _Loan:
         return flat.build(self._own(flat.leaves))
 
 
-@contextlib.contextmanager
-def _from(sources: Sequence[np.random.BitGenerator], states: Sequence[Any]) -> Iterator[None]:
-    """Draw from earlier states, and leave the streams where they are now."""
-    now = [source.state for source in sources]
-    try:
-        for source, state in zip(sources, states, strict=True):
-            source.state = state
-        yield
-    finally:
-        for source, state in zip(sources, now, strict=True):
-            source.state = state
+def _rewind(sources: Sequence[np.random.BitGenerator], states: Sequence[Any]) -> None:
+    for source, state in zip(sources, states, strict=True):
+        source.state = state
 
 
 def with_generators(
@@ -106,17 +98,30 @@ def with_generators(
         return f
     first: list[Any] = []
 
+    def run(x: Any, constants: Sequence[Any]) -> Any:
+        scope, loan = current(), _Loan()
+        if scope is None or scope.style != "portable":
+            return f(x, *constants)
+        try:
+            return loan.returned(f(x, *map(loan.lend, constants)))
+        finally:
+            loan.settle()
+
     @functools.wraps(f, updated=())
     def drawing(x: Any, *constants: Any) -> Any:
-        scope, loan = current(), _Loan()
-        rewound = _from(sources, first) if first else contextlib.nullcontext()
-        first[:] = first or [source.state for source in sources]
-        with rewound:
-            if scope is None or scope.style != "portable":
-                return f(x, *constants)
+        now = [source.state for source in sources]
+        if first:
+            _rewind(sources, first)
             try:
-                return loan.returned(f(x, *map(loan.lend, constants)))
+                return run(x, constants)
             finally:
-                loan.settle()
+                _rewind(sources, now)
+        try:
+            result = run(x, constants)
+        except HiddenMemberError:  # f is about to be started again.
+            _rewind(sources, now)
+            raise
+        first.extend(now)
+        return result
 
     return drawing

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._control.operations import cond
-from adinterface._core.backend import FlatFunction, Kernel, Value, Values, ValuesMap
+from adinterface._control import roll
+from adinterface._control.operations import cond, scan
+from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
 from adinterface._core.callback import callback
 from adinterface._core.checks import Path
 from adinterface._core.errors import NotConcreteError, is_users, user_line
 from adinterface._core.function import Function
 from adinterface._core.operation import Operation
 from adinterface._core.primitive import Params, Primitive
-from adinterface._core.recording import RECORDER, Recorder, Variable, derive
+from adinterface._core.recording import RECORDER, Recorder, Variable, close_over, derive
 from adinterface._core.scope import current, isolated
-from adinterface._core.selectors import Selector
 from adinterface._libraries import NUMPY, Array, Spec, convert
 
 MANY_OPERATIONS, MOST_OPERATIONS = 200_000, 5_000_000
@@ -70,11 +70,12 @@ class Guided(Recorder):
         path: The decisions so far.
     """
 
-    def __init__(self, selector: Selector, warn: Callable[[str], None]) -> None:
+    def __init__(self, target: Backend, warn: Callable[[str], None]) -> None:
         """`warn` gets the line of a loop that is recorded at great length."""
-        super().__init__(selector, "cpu")
+        super().__init__(target.selector, "cpu")
         self.engine = RECORDER.engine
         self.path = Path(self._example)
+        self._rolls = target.offers("compile") and target._operation(scan) is not None
         self._warn, self._count, self._limit = warn, 0, MANY_OPERATIONS
         self._caller = id(sys._getframe(1))
         self._given: dict[Variable, Any] = {}
@@ -130,11 +131,25 @@ class Guided(Recorder):
         return on_this_path
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
-        def at_inputs(watched: Values) -> tuple[Values, Values]:
-            self._given.update(zip(watched, inputs, strict=True))
-            return function(watched)
+        counts = []
 
-        return super().vjp(at_inputs, inputs)
+        def at_inputs(variables: list[Variable]) -> Values:
+            self._given.update(zip(variables, inputs, strict=True))
+            outputs, aux = function(variables)
+            counts.append(len(outputs))
+            return [*outputs, *aux]
+
+        body, captured = close_over(at_inputs, [Spec(x.shape, x.dtype) for x in inputs])
+
+        def replayed(watched: Values) -> tuple[Values, Values]:
+            results = self.rolled(body).on(RECORDER)([*watched, *captured])
+            return results[: counts[0]], results[counts[0] :]
+
+        return super().vjp(replayed, inputs)
+
+    def rolled(self, function: Function) -> Function:
+        """A function with its repeated stretches as scans, if the backend compiles those."""
+        return roll(function) if self._rolls else function
 
     def _example(self, value: Value) -> Array | None:
         if type(value) is not Variable:

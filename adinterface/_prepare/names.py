@@ -26,6 +26,7 @@ _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, np.ndarra
 _CONTAINERS = list, dict, set, collections.deque
 _GENERATORS = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"})
+_BY_STRING = frozenset({"getattr", "hasattr", "vars", "attrgetter"})
 # Beyond this many objects, what they hold is not followed.
 _MOST_OBJECTS = 10_000
 
@@ -36,17 +37,20 @@ class _Mentions:
 
     Attributes:
         globals: The global variables that it reads.
-        words: Its attributes, and the strings that might name one.
+        words: The attributes that it reads.
+        strings: Its strings that might name one.
         keys: For a name that it only ever indexes by constants, those; otherwise `None`.
     """
 
     globals: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
+    strings: set[str] = field(default_factory=set)
     keys: dict[str, frozenset[Hashable] | None] = field(default_factory=dict)
 
     def add(self, other: _Mentions) -> None:
         self.globals |= other.globals
         self.words |= other.words
+        self.strings |= other.strings
         for name, keys in other.keys.items():
             self.index(name, keys)
 
@@ -75,9 +79,8 @@ def _mentions(code: types.CodeType) -> _Mentions:
         if isinstance(constant, types.CodeType):
             found.add(_mentions(constant))
         else:
-            found.words.update(
-                x for x in (constant if type(constant) is tuple else [constant]) if type(x) is str
-            )
+            items = constant if type(constant) in (tuple, frozenset) else [constant]
+            found.strings.update(item for item in items if type(item) is str and item.isidentifier())
     return found
 
 
@@ -158,7 +161,7 @@ class _Walk:
 
     def _visit(self, name: str, value: Any) -> None:
         cls = type(value)
-        if cls in _ATOMS or value is _MISSING or library_of(value) or len(self._seen) > _MOST_OBJECTS:
+        if cls in _ATOMS or value is _MISSING or len(self._seen) > _MOST_OBJECTS:
             return
         if cls is dict and self.mentions.keys.get(name) is not None:
             self._indexed.append((name, value, set()))
@@ -171,7 +174,7 @@ class _Walk:
             self._function(value)
         elif cls is types.ModuleType or isinstance(value, type):
             self._namespace(value)
-        else:
+        elif library_of(value) is None:
             self._object(name, value)
 
     def _function(self, function: types.FunctionType) -> None:
@@ -222,7 +225,7 @@ class _Walk:
         self._pending.append((name, cls))
         if callable(value) and not self._is_users(cls.__module__):  # It may wrap the user's function.
             self._pending += [(name, part) for part in _own(value).values() if callable(part)]
-        if not cls.__module__.startswith("adinterface."):
+        if not str(cls.__module__).startswith("adinterface."):
             self._holders.append((value, set()))
 
     def _contents(self, name: str, container: Any) -> None:
@@ -241,23 +244,25 @@ class _Walk:
             self._watch(f"{name}[{key!r}]", _ITEM, mapping, key, mapping.get(key, _MISSING))
 
     def _attributes(self, holder: Any, done: set[str]) -> None:
-        own, cls, words = _own(holder), type(holder), self.mentions.words
-        if isinstance(holder, type):
+        own, mentions, is_class = _own(holder), self.mentions, isinstance(holder, type)
+        asked = mentions.strings if mentions.globals & _BY_STRING else set()
+        names = mentions.words | asked
+        if is_class:
             called = {name for name, value in own.items() if name.endswith("__") and callable(value)}
-            words = words | {"forward"} | called - {"__init__", "__new__", "__post_init__"}
-        for name in sorted(words - done):
+            names |= {"forward"} | called - {"__init__", "__new__", "__post_init__"}
+        is_users = self._is_users((holder if is_class else type(holder)).__module__)
+        is_open = is_users and isinstance(getattr(holder, "__dict__", None), Mapping)
+        for name in sorted(names - done):
             inherited = next((vars(base)[name] for base in _bases(holder) if name in vars(base)), _MISSING)
-            if name in own or (inherited is not _MISSING and self._may_shadow(holder, inherited)):
+            # An attribute that is given to it later would hide its class's, or a default.
+            may_come = name in asked if inherited is _MISSING else not hasattr(type(inherited), "__set__")
+            if name in own or (is_open and may_come):
                 self._watch(name, _ATTRIBUTE, holder, name, own.get(name, _MISSING))
-            elif type(inherited) is types.MemberDescriptorType and self._is_users(cls.__module__):
+            elif is_users and type(inherited) is types.MemberDescriptorType:
                 self._watch(name, _MEMBER, holder, name, getattr(holder, name, _MISSING))
+            else:
+                continue
             done.add(name)
-
-    def _may_shadow(self, holder: Any, inherited: Any) -> bool:
-        """Whether giving `holder` an attribute of its own would hide one that the user's classes have."""
-        cls = holder if isinstance(holder, type) else type(holder)
-        is_open = isinstance(getattr(holder, "__dict__", None), Mapping)
-        return is_open and self._is_users(cls.__module__) and not hasattr(type(inherited), "__set__")
 
 
 def _own(holder: Any) -> Mapping[str, Any]:

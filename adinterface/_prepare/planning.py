@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import os
 import random
@@ -130,8 +131,12 @@ class Planner:
         """`f` as a function, unless it needs the backend's own tracers."""
         if self._target.style != "portable":
             return None
+        record = functools.partial(Recorded, self._task, self._signature, self._inputs, self._target)
         try:
-            return Recorded(self._task, self._signature, self._inputs, self._target)
+            recorded = record(Journal())
+            if recorded.assumed.journal.needs_members and recorded.assumed.draws:
+                return record(Journal(needs_members=True))  # f was started twice, and drew twice.
+            return recorded
         except TracingFailed as failure:
             if self.no_compiler is not None:
                 raise Uncompilable(self.no_compiler) from failure

@@ -188,17 +188,17 @@ class Prepared:
         task = self._task
         moving = [place for place in signature.floats if (len(signature.leaves), place) in self._moving]
         inputs = signature.inputs + moving
-        guard = make_guard(signature, inputs)
-        if guard(signature.args, True) is None:  # No later call could be matched to this one either.
-            reason = "an argument has static data that does not equal itself"
-            task.warn_once("uncompiled", f"runs uncompiled, because {reason}")
-            return _Entry(lambda args, exact: ([], []), Route(task, reason), {})
         names = Names(task.f, signature.fixed_objects(), self._assigned)
         route = choose_route(task, signature, inputs, names, rehearse=rehearse)
         names.allow_changes()
         if route.names is None:  # Nothing is fixed in it, so no float needs another.
             inputs = signature.inputs + signature.floats
-            guard = make_guard(signature, inputs)
+        guard = make_guard(signature, inputs)
+        if guard(signature.args, True) is None:  # No later call could be matched to this one either.
+            reason = route.reason or "an argument has static data that does not equal itself"
+            if route.reason is None:
+                task.warn_once("uncompiled", f"runs uncompiled, because {reason}")
+            return _Entry(lambda args, exact: ([], []), Route(task, reason), {})
         fixed = {*signature.floats, *signature.values} - set(inputs)
         return _Entry(guard, route, {place: value_key(signature.leaves[place]) for place in fixed})
 

@@ -50,7 +50,9 @@ class Recorded:
         assumed: What it is right for, and needs.
     """
 
-    def __init__(self, task: Task, signature: Signature, inputs: Sequence[int], target: Target) -> None:
+    def __init__(
+        self, task: Task, signature: Signature, inputs: Sequence[int], target: Target, journal: Journal
+    ) -> None:
         def warn(line: str) -> None:
             task.warn_once(
                 "long",
@@ -58,7 +60,7 @@ class Recorded:
                 f"slow; {_SHORTER}",
             )
 
-        recorder, journal = Guided(target.backend.selector, warn), Journal()
+        recorder = Guided(target.backend, warn)
         of_f = itertools.chain(*task.for_f(signature.places))
         renumbered = {place: number for number, place in enumerate(of_f)}
         self._skeleton = TUPLE, None, task.for_f(signature.skeleton[2])
@@ -110,7 +112,9 @@ class Recorded:
         finally:
             recorder.forget()
         every, end = range(function.arity), len(function.outputs) - len(noting.parameters)
-        self.function = function.selected(every, range(end)) if noting.parameters else function
+        self.function = recorder.rolled(
+            function.selected(every, range(end)) if noting.parameters else function
+        )
         draws = noting.finished(
             lambda at: function.selected(every, [end + i for i in at]), drawn, self._positions
         )

@@ -7,6 +7,7 @@ checkpointing and old-style functions. Inside a `torch.func` transformation only
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ from adinterface.extend import (
     FlatFunction,
     Kernel,
     NotConcreteError,
+    Operation,
     Primitive,
     Selector,
     Value,
@@ -32,6 +34,7 @@ from adinterface.extend import (
     ValuesMap,
 )
 from adinterface_torch._borrowing import with_right_rule
+from adinterface_torch._control import checkpoint_kernel, frugally
 from adinterface_torch._graphs import differentiable_backward, reaches
 from adinterface_torch._kernels import KERNELS
 from adinterface_torch._opaque import opaque_kernel
@@ -157,6 +160,14 @@ class TorchBackend(Backend):
             # cuDNN would round float32 to ten bits, by a switch that holds for the whole process.
             return None
         return with_right_rule(self, primitive, super().kernel(primitive))
+
+    def _operation(self, operation: Operation) -> Kernel | None:
+        return (
+            functools.partial(checkpoint_kernel, self, operation) if operation.name == "checkpoint" else None
+        )
+
+    def _frugally(self, run: Callable[[], Any]) -> Any:
+        return frugally(run)
 
     def asarray(self, array: Any) -> Value:
         is_here = isinstance(array, torch.Tensor) and self.device == "cpu" and array.is_cpu

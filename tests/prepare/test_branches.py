@@ -1,0 +1,231 @@
+"""Plain `if` and `while` compile: one program for each path, with a guard for each decision."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import adinterface as ad
+from support import assert_close, numerical_gradient
+
+
+def is_compiled(p, engine):
+    return p.info.compiled == (engine.name in ("numpy", "jax"))
+
+
+def piecewise(x):
+    if x[0] > 0:
+        return np.sum(x**2) if x[1] > 0 else x[0] * x[1]
+    return np.sum(np.sin(x))
+
+
+POINTS = [np.array(point) for point in ([1.0, 2.0], [-1.0, 2.0], [3.0, -1.0], [2.0, 5.0], [-2.0, -2.0])]
+
+
+def test_each_path_is_prepared_once(engine):
+    p = ad.prepare(ad.value_and_gradient, piecewise, engine, POINTS[0])
+    for x in POINTS * 2:
+        y, g = p(x)
+        assert_close(y, piecewise(x))
+        assert_close(g, numerical_gradient(piecewise, x))
+        assert is_compiled(p, engine)
+    assert p.info.preparations == (1 if engine.name == "autograd" else 3)
+
+
+def test_second_order_and_forward_operators(compiler):
+    products = ad.prepare(ad.hvp, piecewise, compiler, POINTS[0], np.ones(2))
+    slopes = ad.prepare(ad.pushforward, piecewise, compiler, POINTS[0], np.ones(2))
+    for x, expected in zip(POINTS, [[2.0, 2.0], -np.sin(POINTS[1]), [1.0, 1.0]], strict=False):
+        assert_close(products(x, np.ones(2)), expected)
+        assert_close(slopes(x, np.ones(2)), numerical_gradient(piecewise, x).sum())
+    assert products.info.compiled and slopes.info.compiled
+
+
+def test_a_branch_inside_an_operator_inside_f(compiler):
+    p = ad.prepare(ad.evaluate, lambda x: x - ad.gradient(piecewise, compiler, x), compiler)
+    for x in POINTS:
+        assert_close(p(x), x - numerical_gradient(piecewise, x))
+    assert p.info.compiled and p.info.preparations == 3
+
+
+def test_newtons_method_takes_as_many_turns_as_it_needs(engine):
+    def root(p):
+        u = np.ones_like(p)
+        while np.max(np.abs(u**3 + u - p)) > 1e-12:
+            u = u - (u**3 + u - p) / (3 * u**2 + 1)
+        return u
+
+    p = ad.prepare(ad.gradient, lambda p: np.sum(root(p)), engine, np.array([1.0, 9.0]))
+    for x in np.array([[1.0, 9.0], [3.0, 2.5], [1.0, 900.0], [1.1, 9.1]]):
+        assert_close(p(x), 1 / (3 * root(x) ** 2 + 1))
+        assert is_compiled(p, engine)
+
+
+def test_a_call_goes_straight_to_a_path_that_fits_its_first_failed_guard():
+    calls = []
+    seen = ad.custom_rule(lambda x: calls.append(1) or x, lambda x, y, dy: dy)
+
+    def f(x):
+        x = seen(x)
+        return sum(item * (2 if item > 0 else 3) for item in x)
+
+    signs = [np.array([a, b, c]) for a in (1.0, -1.0) for b in (1.0, -1.0) for c in (1.0, -1.0)]
+    p = ad.prepare(ad.gradient, f, ad.AutoNumPy())
+    for x in signs:
+        p(x)
+    calls.clear()
+    p(signs[-1])
+    each, calls[:] = len(calls), []
+    assert_close(p(signs[0]), [2.0] * 3)
+    assert len(calls) <= 4 * each
+
+
+def test_paths_may_return_different_structures(engine):
+    def f(x, flag):
+        return (np.sum(x), {"a": x}) if flag and x[0] else (np.sum(2 * x), ["none", x[:1]])
+
+    p = ad.prepare(ad.gradient, f, engine, np.ones(2), np.array(True), has_aux=True)
+    for x, flag in (np.zeros(2), True), (np.ones(2), False), (np.ones(2), True):
+        g, aux = p(x, np.array(flag))
+        assert g.tolist() == [1 if flag and x[0] else 2] * 2 and type(aux) is type(f(x, flag)[1])
+
+
+def test_nothing_on_a_wrong_path_raises_or_shows(engine):
+    def f(x, at):
+        if at < len(x) and x[0] > 0:
+            return np.log(x[0]) * x[at] + np.linalg.cholesky(np.diag(x))[0, 0]
+        return np.sum(x)
+
+    p = ad.prepare(ad.gradient, f, engine, np.ones(2), np.array(1))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        for x, at in (-np.ones(2), 1), (np.ones(2), 7), (np.zeros(2), 0):
+            assert p(x, np.array(at)).tolist() == [1, 1] and is_compiled(p, engine)
+
+
+def test_nothing_on_a_wrong_path_reaches_a_callback(engine):
+    reached = []
+
+    def root(x):
+        reached.append(("value", float(x)))
+        return np.sqrt(x)
+
+    def pull(x, y, dy):
+        reached.append(("pullback", float(x)))
+        return dy / (2 * y)
+
+    rule = ad.custom_rule(root, pull)
+
+    def f(x):
+        y = rule(x[0]) if x[0] > 0 else x[0]
+        return y * x[1] if x[1] > 0 else x[1]
+
+    p = ad.prepare(ad.gradient, f, engine, np.array([4.0, 1.0]))
+    assert_close(p(np.array([-4.0, 3.0])), [3.0, -4.0])
+    assert_close(p(np.array([16.0, 1.0])), [0.125, 4.0])
+    assert_close(p(np.array([9.0, -1.0])), [0.0, 1.0])
+    assert min(x for _, x in reached) > 0 and ("pullback", 9.0) not in reached and is_compiled(p, engine)
+
+
+def test_an_error_on_another_path_is_raised_as_it_is(engine):
+    def f(x):
+        if x < 0:
+            raise KeyError("negative")
+        return x**2
+
+    p = ad.prepare(ad.gradient, f, engine, 1.0)
+    with pytest.raises(KeyError, match="negative"):
+        p(-1.0)
+    assert p(3.0) == 6 and is_compiled(p, engine)
+
+
+def test_a_path_that_cannot_be_compiled_leaves_the_others_compiled(compiler):
+    p = ad.prepare(ad.gradient, lambda x: np.sum(x if x[0] > 0 else x[x > 0]), compiler, np.ones(2))
+    with pytest.warns(ad.PerformanceWarning, match="some calls uncompiled.*boolean index"):
+        assert p(np.array([-1.0, 1.0])).tolist() == [0, 1] and not p.info.compiled
+    assert p(np.ones(2)).tolist() == [1, 1] and p.info.compiled
+
+
+def test_past_the_bound_on_paths_it_warns_once_and_stays_right():
+    def halved(x):
+        while x > 1:
+            x = x / 2
+        return x
+
+    p = ad.prepare(ad.gradient, halved, ad.AutoNumPy(), 0.75)
+    with pytest.warns(ad.PerformanceWarning, match=f"paths.*:{halved.__code__.co_firstlineno + 1}") as caught:
+        assert [p(0.75 * 2**n) for n in range(20)] == [0.5**n for n in range(20)]
+    assert len(caught) == 1 and not p.info.compiled and p.info.preparations == 16
+    assert p(3.0) == 0.25 and p.info.compiled
+
+
+def test_a_failed_check_that_f_handles_is_not_called_compiled(engine):
+    def f(a):
+        try:
+            return np.sum(np.linalg.cholesky(a))
+        except np.linalg.LinAlgError:
+            return np.sum(a * a)
+
+    p = ad.prepare(ad.gradient, f, engine, np.eye(2))
+    assert_close(p(-np.eye(2)), -2 * np.eye(2))
+    assert not p.info.compiled and p.info.reason
+    assert_close(p(4 * np.eye(2)), [[0.25, 0.0], [0.5, 0.25]])
+    assert is_compiled(p, engine)
+
+
+_TESTS = ["u[{i}] > {c}", "np.sum(u) < v[{i}]", "u[{i}] > 0 and v[{j}] > {c}", "np.any(v > 0.6 + {c})"]
+_STEPS = [
+    "u = np.sin(u) + {c} * v",
+    "v = np.tanh(u * v + {c})",
+    "u[{i}] = v[{j}] * u[{j}]",
+    "v[1:] += 0.3 * u[:-1]",
+    "kept.append(u[{i}] * v)",
+    "u, v = v, np.cos(u)",
+]
+
+
+def _block(rng, depth, in_loop=False):
+    lines = []
+    for _ in range(rng.integers(1, 4)):
+        fill = {"i": rng.integers(3), "j": rng.integers(3), "c": round(rng.uniform(-0.5, 0.5), 2)}
+        test, kind = rng.choice(_TESTS).format(**fill), rng.integers(6) if depth else 0
+        if kind < 2:
+            lines.append(rng.choice(_STEPS).format(**fill))
+        elif kind == 2:
+            lines += [f"if {test}:", *_block(rng, depth - 1, in_loop), "else:", *_block(rng, 0)]
+        elif kind == 3:
+            lines += [
+                f"for _ in range({rng.integers(2, 40 if depth == 1 else 4)}):",
+                *_block(rng, depth - 1, True),
+            ]
+        elif kind == 4:
+            lines += [f"while np.max(np.abs(u)) > {0.7 + fill['c']}:", "    u = 0.6 * u"]
+        else:
+            lines += [f"if {test}:", "    break" if in_loop else "    return np.sum(u * v)"]
+    return [f"    {line}" for line in lines]
+
+
+def random_function(seed):
+    rng = np.random.default_rng(seed)
+    body = [line for _ in range(2) for line in _block(rng, 2)]
+    ends = "    u, v, kept = x[0].copy(), x[1].copy(), []", "    return np.sum(u * v + sum(kept))"
+    names = {"np": np, "text": "\n".join(["def f(x):", ends[0], *body, ends[1]])}
+    exec(names["text"], names)
+    return names["f"], names["text"], rng.uniform(-1, 1, (3, 2, 3))
+
+
+def check_random_function(seed, engine):
+    """The number of paths that were prepared."""
+    f, text, points = random_function(seed)
+    p = ad.prepare(ad.value_and_gradient, f, engine)
+    for x in [*points, points[0]]:
+        y, g = p(x)
+        assert np.isclose(y, f(x), rtol=1e-9) and is_compiled(p, engine), text
+        assert np.allclose(g, numerical_gradient(f, x, 1e-6), rtol=1e-5, atol=1e-6), text
+    return p.info.preparations
+
+
+def test_random_programs_at_points_that_take_other_paths(engine):
+    seeds = range({"numpy": 8, "jax": 3}.get(engine.name, 12))
+    paths = sum(check_random_function(seed, engine) for seed in seeds)
+    assert paths > len(seeds) or engine.name == "autograd"
