@@ -83,7 +83,7 @@ class Mutated(Engine):
             return right
 
         def kernel(*args, **params):
-            args, x = list(args), args[mutant.position]
+            args, x = list(args), args[mutant.position] if mutant.position < len(args) else None
             plain = self.to_array(x)
             if plain is not x and np.any(holds := mutant.holds(plain, params)):
                 excess = np.asarray(0.001 * holds, plain.dtype)
@@ -99,7 +99,8 @@ class Mutated(Engine):
 
 def _conditions(row, position):
     yield "positive", lambda x, _: x.real > 0
-    if (row.name, position) not in NEVER_NEGATIVE or "c" in row.kinds:
+    # The slope of relu is zero there, which no factor changes.
+    if row.name != "relu" and ((row.name, position) not in NEVER_NEGATIVE or "c" in row.kinds):
         only_real = row.kinds[0] == "f" and (row.name, position) not in NEVER_NEGATIVE
         yield "negative", lambda x, _: (x.real < 0) & (np.isrealobj(x) or not only_real)
     if "c" in row.kinds:

@@ -90,7 +90,8 @@ def _(draw: Draw) -> Iterator[Case]:
             yield draw.case(a.copy()).but(note=f"with a determinant of sign {sign}")
         if draw.name == "det":
             a[-1] = a[0]
-            yield draw.case(a).but(note="singular")
+            # The determinant itself is all rounding error, which no relative tolerance can judge.
+            yield draw.case(a).but(note="singular, plus 1", after=lambda y: y + 1)
 
 
 def _joined(*parts: Array) -> Array:

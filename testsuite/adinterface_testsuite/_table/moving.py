@@ -112,7 +112,13 @@ def _(draw: Draw) -> Iterator[Case]:
 
 
 # The shape of a table, and a number of indices. Many indices into a long table take paths of their own.
-_TABLES = [((4, 3), 5), *((shape, 4) for shape in RANKS if shape), ((6, 2), 1), ((6, 2), 2), ((6, 2), 0)]
+_TABLES = [
+    ((4, 3), 5),
+    *(((5, *shape[1:]), 4) for shape in RANKS if shape),
+    ((6, 2), 1),
+    ((6, 2), 2),
+    ((6, 2), 0),
+]
 _TABLES += [((5003,), 90), ((9,), 5003), (LARGE, 90)]
 _INDICES = " `indices` is one axis of int64, in bounds and not negative."
 

@@ -29,7 +29,7 @@ def _layouts(draw: Draw, **options: Sequence[Any]) -> Iterator[dict[str, Any]]:
                 **{k: v[-rank:] if k not in ("batch", "channels") else v for k, v in choice.items()},
             }
     plain = {name: values[0][-2:] for name, values in options.items()}
-    yield {**plain, "out": (15, 16), "window": (3, 3), "stride": (1, 1), "batch": 2, "channels": (1, 9, 10)}
+    yield {**plain, "out": (15, 16), "window": (3, 3), "stride": (1, 1), "batch": 2, "channels": (1, 15, 16)}
 
 
 def _spatial(layout: dict[str, Any]) -> Shape:
