@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._call.comparing import Difference, Reference, ordinary, warn_inconsistent
+from adinterface._call.comparing import Difference, Reference, epsilon_of, ordinary, warn_inconsistent
 from adinterface._call.outputs import is_foreign_array
 from adinterface._core.errors import StructureError, TraceError
 from adinterface._core.journal import Doubt
 from adinterface._core.scope import is_transformed, known, suspended
 from adinterface._core.traced import TracedArray, scope_of
 from adinterface._frontend.array.operands import operand
-from adinterface._structure.parameters import Parameters
+from adinterface._structure.parameters import Parameters, spec_of
 from adinterface._structure.walk import Flat
 
 _MOST_NAMED = 3
@@ -50,9 +50,7 @@ def _copied(argument: Any) -> Any:
     except StructureError:  # A constant may have a cycle.
         return argument
     copies = {
-        id(leaf): copy.deepcopy(leaf)
-        if isinstance(leaf, np.random.Generator | np.random.RandomState)
-        else ordinary(leaf)
+        id(leaf): copy.deepcopy(leaf) if type(leaf) is np.random.RandomState else ordinary(leaf)
         for leaf in flat.leaves
     }
     return flat.build([copies[id(leaf)] for leaf in flat.leaves])
@@ -61,7 +59,7 @@ def _copied(argument: Any) -> Any:
 def _nudged(x: Any) -> Any:
     parameters = Parameters.of(_copied(x))
     return parameters.replace(
-        [leaf * (1 + 4 * float(np.finfo(np.result_type(leaf, np.float16)).eps)) for leaf in parameters.leaves]
+        [leaf * (1 + 4 * epsilon_of(spec_of(leaf).dtype)) for leaf in parameters.leaves]
     )
 
 

@@ -42,7 +42,8 @@ def _passive(leaf: Any, scope: Scope, nested: bool, private: bool) -> Any:
         copy = copy_of(leaf)
         scope.stands_for(copy, scope.like_of(leaf))
         return copy
-    if scope.style == "plain" or library is (NUMPY if scope.backend.device == "cpu" else CUPY):
+    at_home = NUMPY if scope.backend.device == "cpu" else CUPY if scope.like.library is CUPY else None
+    if scope.style == "plain" or library is at_home:
         return leaf if not private else np.array(leaf) if library is NUMPY else library.copy(leaf)
     traced = scope.constant(leaf if nested or not scope.backend.owns(leaf) else library.detach(leaf))
     in_form(traced, "array")

@@ -203,5 +203,12 @@ def add_remedy(error: Exception, f: Callable[..., Any], args: Sequence[Any], sty
         note = _PASS_TENSORS if re.search(r"must be Tensor, not numpy", str(error)) else None
     elif note is None:
         note = (_for_raw_code if style == "raw" else _for_portable_code)(error, called)
-    if note is not None and note not in getattr(error, "__notes__", ()):
+    if note is None or note in getattr(error, "__notes__", ()):
+        return
+    if type(error) is TraceError and any(package_of(frame) == "scipy" for frame in called):
+        # Its own remedy is for code that the user can edit.
+        what = str(error).partition("\n")[0]
+        what = re.sub(r".* would drop the derivative of", "SciPy asked for the plain values of", what)
+        error.args = (f"{what}\n{note}",)
+    else:
         error.add_note(note)

@@ -26,6 +26,7 @@ from adinterface._libraries import (
     library_of,
     like_of,
 )
+from adinterface._libraries.conversion import require_dtype
 
 if TYPE_CHECKING:
     from adinterface._core.backend import Backend
@@ -184,6 +185,7 @@ class Scope:
         key = number or repr(number), dtype
         value = self._scalars.get(key)
         if value is None:
+            require_dtype(self.backend._library, dtype)
             value = self.backend.constant(np.asarray(number, dtype))
             if self.bit:
                 self._scalars[key] = value
@@ -196,6 +198,7 @@ class Scope:
         if library is not NUMPY:
             return self._foreign_constant(array, library)
         dtype = array.dtype.newbyteorder("=") if dtype is None else dtype
+        require_dtype(self.backend._library, dtype)
         if array.size < _WORTH_SHARING or not self.bit:
             value = self.backend.constant(np.array(array, dtype))
         else:

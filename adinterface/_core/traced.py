@@ -85,20 +85,27 @@ class TracedArray(metaclass=Disguised):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
+        # CuPy refuses an operand that it takes for NumPy's, where it would otherwise leave the work to us.
+        return TracedArray if self._stands_for_cupy() else self._numpys_class()
+
+    def _stands_for_cupy(self) -> bool:
+        return any(scope.like.library is CUPY for scope in self._scope.chain())
+
+    def _numpys_class(self) -> type:
         if self._form == "array":
             return np.ndarray
         return PYTHON_TYPES[self._dtype.kind] if self._form == "number" else self._dtype.type
 
     def _require(self, name: str) -> None:
         """Raise unless what this stands for has a member of that name."""
-        cls = self.__class__
+        cls = self._numpys_class()
         is_bare = self._form == "number" and self._bare is None
         if hasattr(cls, name) or (is_bare and hasattr(self._dtype.type, name)):
             return
         if name == "__iter__" and (self._bare is None or not self._scope.journal.hides_members):
             return  # Python would otherwise iterate by indexing.
         if name in _OF_ARRAYS_ONLY or (
-            self._scope.journal.hides_members and not (name == "get" and self._scope.like.library is CUPY)
+            self._scope.journal.hides_members and not (name == "get" and self._stands_for_cupy())
         ):
             raise HiddenMemberError(f"{cls.__name__!r} object has no attribute {name!r}")
 

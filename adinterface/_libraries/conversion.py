@@ -31,7 +31,7 @@ _BY_MORTAL_TYPE: weakref.WeakKeyDictionary[type, Library | None] = weakref.WeakK
 
 def is_lasting(cls: type) -> bool:
     """Whether a class lives as long as the process, so that a cache may hold it."""
-    return not cls.__flags__ & _HEAP_TYPE or cls.__module__.partition(".")[0] in _LASTING_PACKAGES
+    return not cls.__flags__ & _HEAP_TYPE or str(cls.__module__).partition(".")[0] in _LASTING_PACKAGES
 
 
 def library_of(value: object) -> Library | None:

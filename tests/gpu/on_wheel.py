@@ -6,7 +6,9 @@ import cupy
 import numpy as np
 import pytest
 
+from adinterface._core.scope import Scope
 from adinterface._core.traced import TracedArray
+from adinterface._libraries import CUPY, Like
 from adinterface.extend import PRIMITIVES, Region
 from adinterface_native.gpu.kernels import array_kernel
 from adinterface_native.gpu.memory import Place, View
@@ -43,7 +45,7 @@ def test_the_views_of_a_compiled_program():
 def test_a_cupy_array_on_the_left_leaves_the_operation_to_a_traced_array(monkeypatch):
     for protocol in "__array_ufunc__", "__array_function__":
         monkeypatch.setattr(TracedArray, protocol, lambda self, function, *args, **keywords: function)
-    traced = TracedArray(None, (4,), HOST.dtype, None)
+    traced = TracedArray(None, (4,), HOST.dtype, Scope(None, like=Like(CUPY, 0, "array")))
     operations = operator.add, operator.truediv, operator.pow, operator.matmul, operator.lt, np.dot
     reached = [operation(X, traced) for operation in operations]
     assert reached == [np.add, np.divide, np.power, np.matmul, np.less, np.dot]

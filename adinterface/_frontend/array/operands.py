@@ -13,7 +13,7 @@ from adinterface._core.errors import trace_error, warn_slow
 from adinterface._core.scope import Scope, current, doubt, innermost, to_host
 from adinterface._core.traced import PYTHON_TYPES, TracedArray, bare
 from adinterface._libraries import NUMPY, Array, DType, library_of
-from adinterface._libraries.conversion import library_of_type
+from adinterface._libraries.conversion import library_of_type, require_dtype
 
 NUMBERS = frozenset({float, int, bool, complex})
 FAMILIAR = NUMBERS | {TracedArray, np.ndarray, np.float64, np.float32, np.int64, list, tuple}
@@ -139,7 +139,10 @@ def require_cast(source: DType, target: Any, casting: Any) -> None:
 def to_dtype(value: Any, dtype: DType, scope: Scope | None) -> Array:
     """An operand as an array of `dtype`; a traced one if there is a `scope`."""
     if type(value) is TracedArray:
-        return bare(value) if value._dtype == dtype else p.cast(bare(value), dtype)
+        if value._dtype == dtype:
+            return bare(value)
+        require_dtype(value._scope.backend._library, dtype)
+        return p.cast(bare(value), dtype)
     if scope is None:
         return np.asarray(value, dtype)
     return scope.scalar(value, dtype) if type(value) in NUMBERS else scope.constant(value, dtype)

@@ -19,14 +19,12 @@ from adinterface._core.traced import (
     form_of,
     in_form,
     order_of,
-    scope_of,
     with_order,
 )
 from adinterface._frontend.array.operands import as_array, fresh, operand, promote, result_type, to_dtype
 from adinterface._frontend.array.registry import FUNCTIONS, implements
 from adinterface._frontend.array.views import laid_out_as, layout_of, shares_memory, view
 from adinterface._libraries import Array, Shape, real_dtype
-from adinterface._libraries.conversion import require_dtype
 from adinterface._primitives.elementwise import BOOL
 
 FUNCTIONS.update(
@@ -132,8 +130,7 @@ def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
         return np.array(x, dtype)
     if dtype == x.dtype and not copy and form_of(x) != "number":
         return x
-    require_dtype(scope_of(x).backend._library, dtype)
-    converted = p.cast(x, dtype)
+    converted = to_dtype(x, dtype, None)
     result = mutable(converted) if form_of(x) == "array" else fresh(converted)
     return with_order(result, order_of(x))
 
