@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -16,19 +14,14 @@ from adinterface._control.operations import cond, scan
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
 from adinterface._core.callback import callback
 from adinterface._core.checks import Path
-from adinterface._core.errors import NotConcreteError, is_users, user_line
+from adinterface._core.errors import NotConcreteError
 from adinterface._core.function import Function
 from adinterface._core.operation import Operation
 from adinterface._core.primitive import Params, Primitive
 from adinterface._core.recording import RECORDER, Recorder, Variable, close_over, derive
 from adinterface._core.scope import current, isolated
 from adinterface._libraries import NUMPY, Array, Spec, convert
-
-MANY_OPERATIONS, MOST_OPERATIONS = 200_000, 5_000_000
-
-
-class TooLong(BaseException):
-    """Ends a recording, whatever `f` catches. Its argument is the line of the loop."""
+from adinterface._prepare.length import Limit
 
 
 def calls_back(operation: Primitive | Operation, params: Params) -> bool:
@@ -49,20 +42,6 @@ def or_zeros(body: Function) -> tuple[Function, Function]:
     return derive(lambda *_: zeros, body.input_specs), body
 
 
-def _loop_in(frame: FrameType) -> int | None:
-    """The line of the outermost loop that a frame is in."""
-    instructions = list(dis.get_instructions(frame.f_code))
-    starts = [
-        jump.argval
-        for jump in instructions
-        if "BACKWARD" in jump.opname and jump.argval <= frame.f_lasti <= jump.offset
-    ]
-    around = [i for i in instructions if starts and i.offset == min(starts)]
-    if around and around[0].opname != "FOR_ITER":  # A `while` repeats its test at the end.
-        around = [i for i in instructions if "BACKWARD" in i.opname and i.argval == min(starts)][-1:]
-    return around[0].positions.lineno if around and around[0].positions else None
-
-
 class Guided(Recorder):
     """Records one run of `f`.
 
@@ -71,13 +50,12 @@ class Guided(Recorder):
     """
 
     def __init__(self, target: Backend, warn: Callable[[str], None]) -> None:
-        """`warn` gets the line of a loop that is recorded at great length."""
+        """`warn` is told if the recording grows long."""
         super().__init__(target.selector, "cpu")
         self.engine = RECORDER.engine
         self.path = Path(self._example)
         self._rolls = target.offers("compile") and target._operation(scan) is not None
-        self._warn, self._count, self._limit = warn, 0, MANY_OPERATIONS
-        self._caller = id(sys._getframe(1))
+        self._count, self._limit = 0, Limit(warn, sys._getframe(1))
         self._given: dict[Variable, Any] = {}
         self._results: dict[object, list[Array]] = {}
 
@@ -95,22 +73,11 @@ class Guided(Recorder):
 
         def counted(*args: Value, **params: Any) -> Value:
             self._count += 1
-            if self._count > self._limit:
-                self._exceed()
+            if self._count > self._limit.next:
+                self._limit.reached()
             return note(*args, **params)
 
         return counted
-
-    def _exceed(self) -> None:
-        line, frame = user_line(), sys._getframe(1)
-        while frame.f_back is not None and id(frame) != self._caller:
-            if is_users(frame) and (number := _loop_in(frame)) is not None:
-                line = f"{frame.f_code.co_filename}:{number}"
-            frame = frame.f_back
-        if self._limit == MOST_OPERATIONS:
-            raise TooLong(line)
-        self._limit = MOST_OPERATIONS
-        self._warn(line)
 
     def _flags(self) -> list[Value]:
         scope = current()

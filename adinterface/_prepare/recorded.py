@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,28 +15,19 @@ from adinterface._call.running import pending_flag
 from adinterface._call.styles import portable
 from adinterface._control.operations import cond
 from adinterface._core.backend import Values
-from adinterface._core.errors import UnsupportedError
 from adinterface._core.journal import Journal
 from adinterface._core.recording import Variable, close_over
 from adinterface._core.scope import Scope, current, isolated, value_for
 from adinterface._libraries import NUMPY, Array, Spec, canonical, convert, like_of
 from adinterface._operators.reverse import evaluate
 from adinterface._prepare.draws import Noting
-from adinterface._prepare.guided import (
-    MANY_OPERATIONS,
-    MOST_OPERATIONS,
-    Guided,
-    TooLong,
-    has_callback,
-    or_zeros,
-)
+from adinterface._prepare.guided import Guided, has_callback, or_zeros
+from adinterface._prepare.length import TooLong
 from adinterface._prepare.program import Assumptions, Target, traced_result
 from adinterface._prepare.signature import Signature, leaves_of
 from adinterface._prepare.task import Task, attempt
 from adinterface._structure.nodes import TUPLE
 from adinterface._structure.parameters import as_kind, spec_of
-
-_SHORTER = "write the loop with ad.scan or ad.while_loop, whose body is recorded once"
 
 
 def _native(spec: Spec) -> Spec:
@@ -53,14 +45,7 @@ class Recorded:
     def __init__(
         self, task: Task, signature: Signature, inputs: Sequence[int], target: Target, journal: Journal
     ) -> None:
-        def warn(line: str) -> None:
-            task.warn_once(
-                "long",
-                f"has recorded {MANY_OPERATIONS:,} operations in the loop at {line}, which makes preparing "
-                f"slow; {_SHORTER}",
-            )
-
-        recorder = Guided(target.backend, warn)
+        recorder = Guided(target.backend, functools.partial(task.warn_once, "long"))
         of_f = itertools.chain(*task.for_f(signature.places))
         renumbered = {place: number for number, place in enumerate(of_f)}
         self._skeleton = TUPLE, None, task.for_f(signature.skeleton[2])
@@ -104,11 +89,8 @@ class Recorded:
         try:
             with attempt():
                 function, drawn = close_over(run, [_native(spec_of(leaf)) for leaf in leaves])
-        except TooLong as error:
-            raise UnsupportedError(
-                f"Preparing f has recorded {MOST_OPERATIONS:,} operations in the loop at {error}.\n"
-                f"To prepare it, {_SHORTER}."
-            ) from None
+        except TooLong as stop:
+            raise stop.error from None
         finally:
             recorder.forget()
         every, end = range(function.arity), len(function.outputs) - len(noting.parameters)

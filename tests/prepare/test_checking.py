@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface._prepare import guided
+from adinterface._prepare import length
 from support import assert_close
 
 X = np.array([1.0, 2.0])
@@ -161,8 +161,8 @@ def looping(x, turns):
 
 
 def test_a_long_recording_warns_and_an_endless_one_is_refused(compiler, monkeypatch):
-    monkeypatch.setattr(guided, "MANY_OPERATIONS", 200)
-    monkeypatch.setattr(guided, "MOST_OPERATIONS", 5000)
+    monkeypatch.setattr(length, "MANY_OPERATIONS", 200)
+    monkeypatch.setattr(length, "MOST_OPERATIONS", 5000)
     line = f"{__file__}:{looping.__code__.co_firstlineno + 1}"
     with pytest.warns(ad.PerformanceWarning, match=f"loop at {line}.*ad.scan") as caught:
         assert ad.prepare(ad.gradient, looping, compiler, 0.0, 300)(0.0, 300) == 1
@@ -171,6 +171,36 @@ def test_a_long_recording_warns_and_an_endless_one_is_refused(compiler, monkeypa
         warnings.simplefilter("ignore", ad.PerformanceWarning)
         ad.prepare(ad.gradient, looping, compiler, 0.0, 10**12)
     assert gc.isenabled()
+
+
+@pytest.mark.filterwarnings("ignore::adinterface.PerformanceWarning")
+def test_only_a_loop_that_is_bound_to_pass_the_limit_is_stopped_early(monkeypatch):
+    monkeypatch.setattr(length, "MANY_OPERATIONS", 200)
+    monkeypatch.setattr(length, "MOST_OPERATIONS", 5000)
+    turns = []
+
+    def counted(x):
+        for turn in range(3, 10**7):
+            turns.append(turn)
+            x = np.sin(x)
+
+    def endless(x):
+        while turns:
+            turns.append(0)
+            x = np.sin(x)
+
+    def left_early(x):
+        for turn in range(10**7):
+            if turn == 1000:
+                break
+            x = np.sin(x)
+        return x
+
+    for f, least, most in (counted, 400, 410), (endless, 5400, 5420):
+        with pytest.raises(ad.UnsupportedError, match=f":{f.__code__.co_firstlineno + 1}"):
+            ad.prepare(ad.gradient, f, ad.AutoNumPy(), 0.0)
+        assert least <= len(turns) <= most
+    assert ad.prepare(ad.gradient, left_early, ad.AutoNumPy(), 0.0)(0.0) == 1
 
 
 def test_a_plain_loop_becomes_a_scan_on_jax(monkeypatch):
