@@ -27,6 +27,10 @@ _CONTAINERS = list, dict, set, collections.deque
 _GENERATORS = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"})
 _BY_STRING = frozenset({"getattr", "hasattr", "vars", "attrgetter"})
+# Special methods that name every field of a dataclass, and seldom bear on a result.
+_HOUSEKEEPING = frozenset(
+    f"__{name}__" for name in ["delattr", "eq", "getstate", "hash", "init", "new", "post_init", "repr", "setattr", "setstate", "str"]
+)
 # Beyond this many objects, what they hold is not followed.
 _MOST_OBJECTS = 10_000
 
@@ -102,9 +106,11 @@ class _Slot(NamedTuple):
         return id(self.owner), self.test, self.key
 
 
-_ITEM = "(v := {owner}.get({key}, missing)) is {value} or same(v, {value})"
-_ATTRIBUTE = "(v := {owner}.__dict__.get({key}, missing)) is {value} or same(v, {value})"
+_ITEM = "(v := {owner}[{key}]) is {value} or same(v, {value})"
+_ATTRIBUTE = "(v := {owner}.__dict__[{key}]) is {value} or same(v, {value})"
+_CELL = "(v := {owner}.cell_contents) is {value} or same(v, {value})"
 _MEMBER = "(v := getattr({owner}, {key}, missing)) is {value} or same(v, {value})"
+_ABSENT = {_ITEM: "{key} not in {owner}", _ATTRIBUTE: "{key} not in {owner}.__dict__"}
 _CONTENTS = "{owner} == {value}"
 _HELPERS = {
     "missing": _MISSING,
@@ -116,8 +122,9 @@ def _compiled(slots: Iterable[_Slot]) -> Callable[[], bool]:
     source = Source(_HELPERS)
     for slot in slots:
         parts = {part: source.constant(getattr(slot, part)) for part in ("owner", "key", "value")}
-        source.lines.append(f"if not ({slot.test.format(**parts)}): return False")
-    # A cell may have been emptied, and `==` is the user's for an item that has been replaced.
+        test = _ABSENT.get(slot.test, slot.test) if slot.value is _MISSING else slot.test
+        source.lines.append(f"if not ({test.format(**parts)}): return False")
+    # A name may have been deleted, and `==` is the user's for an item that has been replaced.
     source.lines = [
         "try:",
         *(f"    {x}" for x in source.lines),
@@ -185,7 +192,7 @@ class _Walk:
             except ValueError:
                 continue
             if is_users:
-                self._watch(name, _MEMBER, cell, "cell_contents", value)
+                self._watch(name, _CELL, cell, None, value)
             elif callable(value):  # A library's wrapper may hold the user's function.
                 self._pending.append((name, value))
         if "random" in str(function.__module__):
@@ -249,7 +256,7 @@ class _Walk:
         names = mentions.words | asked
         if is_class:
             called = {name for name, value in own.items() if name.endswith("__") and callable(value)}
-            names |= {"forward"} | called - {"__init__", "__new__", "__post_init__"}
+            names |= {"forward"} | called - _HOUSEKEEPING
         is_users = self._is_users((holder if is_class else type(holder)).__module__)
         is_open = is_users and isinstance(getattr(holder, "__dict__", None), Mapping)
         for name in sorted(names - done):

@@ -6,6 +6,7 @@ copies that protect arrays from `f`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,8 @@ from adinterface._core.operation import Operation
 from adinterface._core.primitive import Params, Primitive, kernel_of
 from adinterface._core.recording import RECORDER, Recorder, Variable, close_over
 from adinterface._core.scope import current
-from adinterface._libraries import Array, Spec
+from adinterface._libraries import NUMPY, Array, Spec, library_of
+from adinterface._libraries.conversion import require_dtype
 from adinterface._prepare.guided import has_callback
 from adinterface._structure.parameters import spec_of
 
@@ -95,7 +97,9 @@ class Transcriber(Recorder):
 
     def constant(self, array: Array) -> Value:
         """An input is converted once, by the compiled function. Anything else is a recorder's constant."""
-        return super().constant(array) if current() is not None or not hasattr(array, "shape") else array
+        if type(array) is np.ndarray or (current() is None and hasattr(array, "shape")):
+            return array
+        return super().constant(array)
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         counts, specs = [], [Spec(x.shape, x.dtype) for x in inputs]
@@ -120,13 +124,23 @@ class Transcriber(Recorder):
         transcript, _ = close_over(function, [spec_of(example) for example in examples])
         with target.paused(), target.context(True, True):
             replay = transcript.on(_Repeater(target))
-        asarray, to_array = target.asarray, target.to_array
-        detach, copy = target._library.detach, target._library.copy
+        library, placement = target._library, target._placement
+        enter = [
+            functools.partial(library.from_numpy, placement=placement)
+            if type(example) is np.ndarray
+            else lambda array: library.detach(target.asarray(array))
+            for example in examples
+        ]
+        for spec in transcript.input_specs:
+            require_dtype(library, spec.dtype)
+        is_numpy = all(library_of(example) is NUMPY for example in examples)
 
         def repeat(inputs: Values) -> Values:
             with target.paused(), target.context(True, True):
-                values = [asarray(x) if type(x) is np.ndarray else detach(asarray(x)) for x in inputs]
-                return [copy(to_array(result)) for result in replay(values)]
+                results = replay([convert(x) for convert, x in zip(enter, inputs, strict=True)])
+                if is_numpy:
+                    return [library.to_numpy(result).copy() for result in results]
+                return [library.copy(target.to_array(result)) for result in results]
 
         if not has_callback(transcript):
             repeat(examples)  # A kernel that refuses its arguments must do so now.
