@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from adinterface import _primitives as p
+from adinterface._call.careful_backend import selecting
 from adinterface._core.backend import Backend, FlatFunction, Value, Values, ValuesMap
-from adinterface._core.errors import NoPushforwardError, StructureError, UnsupportedError, warn_slow
+from adinterface._core.errors import (
+    ADError,
+    NoPushforwardError,
+    TraceError,
+    UnsupportedError,
+    package_of,
+    warn_slow,
+)
 from adinterface._frontend.array.views import with_shape
 from adinterface._libraries import Array, Spec, real_dtype
 
@@ -52,8 +62,30 @@ def spans(specs: Sequence[Spec]) -> list[tuple[int, int]]:
     return list(itertools.pairwise([0, *itertools.accumulate(math.prod(spec.shape) for spec in specs)]))
 
 
-def _summary(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error)[:400]}"
+class Refusal(Exception):
+    """A framework, or the user's code, would not be batched or differentiated again."""
+
+
+def _summary(error: BaseException) -> str:
+    cause = error.__cause__ if isinstance(error, Refusal) else error
+    return f"{type(cause).__name__}: {str(cause)[:400]}"
+
+
+@contextlib.contextmanager
+def refusals() -> Iterator[None]:
+    """Give a type to whatever a framework or the user's code raises. A fault in our own rules stays as it is."""
+    try:
+        yield
+    except (ADError, Refusal):
+        raise
+    except Exception as error:
+        packages = [package_of(frame) for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if next(name for name in reversed(packages) if name != "numpy") in (
+            "adinterface",
+            "adinterface_native",
+        ):
+            raise
+        raise Refusal from error
 
 
 class Calculus:
@@ -147,11 +179,10 @@ class Calculus:
                     raise
         outputs, aux, pull = self.reverse(function, inputs)
         try:
-            return outputs, aux, self.adjoint(pull, self.specs(outputs))(tangents)
-        except Exception as error:  # Not every pullback can be differentiated. A real error comes again.
-            if isinstance(error, StructureError) or (
-                self.mode == "forward" and isinstance(error, NoPushforwardError)
-            ):
+            with refusals():
+                return outputs, aux, self.adjoint(pull, self.specs(outputs))(tangents)
+        except (Refusal, UnsupportedError, TraceError) as error:  # Not every pullback can be differentiated.
+            if self.mode == "forward" and isinstance(error, NoPushforwardError):
                 raise
             obstacle = _summary(error)
         pushed = self._adjoint_by_basis(pull, self.specs(outputs), self.specs(inputs))(tangents)
@@ -201,7 +232,7 @@ class Calculus:
                 (rows == np.arange(*span)).astype(spec.dtype).reshape(len(rows), *spec.shape)
                 for spec, span in zip(specs, spans(specs), strict=True)
             ]
-            chunks.append(self._batched(linear, _from_real_parts(basis, domain)))
+            chunks.append(self._batched(selecting(linear), _from_real_parts(basis, domain)))
         return [
             p.concat(*parts, axis=0) if len(parts) > 1 else parts[0] for parts in zip(*chunks, strict=True)
         ]
@@ -210,10 +241,9 @@ class Calculus:
         backend, obstacle = self.backend, None
         if backend.offers("vmap") and len(batches[0]) > 1:
             try:
-                return self.wrap(backend.vmap(linear, [backend.constant(batch) for batch in batches]))
-            except (StructureError, UnsupportedError):
-                raise
-            except Exception as error:  # Not all code can be batched. A real error comes again below.
+                with refusals():
+                    return self.wrap(backend.vmap(linear, [backend.constant(batch) for batch in batches]))
+            except (Refusal, TraceError) as error:  # Not all code can be batched.
                 obstacle = _summary(error)
         rows = [
             self.wrap(linear([backend.constant(np.asarray(part)) for part in row]))

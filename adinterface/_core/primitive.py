@@ -163,7 +163,7 @@ class Primitive:
         cotangents = []
         for position in wanted:
             cotangent, shape = self._rules[position][0](dy, y, *args, **params), args[position].shape
-            cotangents.append(cotangent if cotangent.shape == shape else _sum_to(cotangent, shape))
+            cotangents.append(cotangent if cotangent.shape == shape else sum_to(cotangent, shape))
         return cotangents
 
     def _through_default(
@@ -258,7 +258,8 @@ def same_spec(x: Spec, *others: Spec, **params: Any) -> tuple[Shape, DType]:
     return x.shape, x.dtype
 
 
-def _sum_to(cotangent: Array, shape: Shape) -> Array:
+def sum_to(cotangent: Array, shape: Shape) -> Array:
+    """The cotangent of an array of `shape`, from that of the array broadcast."""
     extra = cotangent.ndim - len(shape)
     axes = tuple(i for i, size in enumerate(cotangent.shape) if i < extra or size != shape[i - extra])
     return PRIMITIVES["reshape"](PRIMITIVES["sum"](cotangent, axes=axes), shape=shape)

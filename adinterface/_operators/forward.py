@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+from adinterface._call import care
 from adinterface._call.call import Call
 from adinterface._call.results import operator
 from adinterface._core.errors import StructureError
 from adinterface._core.selectors import Selector
-from adinterface._operators.reverse import first_order
+from adinterface._operators.reverse import differentiate
 from adinterface._operators.static_types import Function
 from adinterface._structure.parameters import spec_of
 from adinterface._structure.walk import describe
@@ -27,19 +29,19 @@ def _pushforward(
     out: Any,
     name: str = "dx",
 ) -> Any:
-    call = Call(f, backend, x, constants, has_aux)
-    if dx is _UNIT:
-        if call.x.flat.skeleton is not None or spec_of(x).shape:
+    def compute(call: Call) -> care.Derived:
+        if dx is _UNIT and (call.x.flat.skeleton is not None or spec_of(x).shape):
             raise StructureError(
                 f"A derivative needs x to be one number, but x is {describe(x)}.\n"
                 "Use ad.gradient or ad.jacobian, or ad.pushforward along one direction."
             )
-        dx = 1
-    with call.context():
         inputs = call.inputs()
-        outputs, aux, pushed = call.calculus().jvp(call.function, inputs, call.tangents(dx, name, inputs))
-        call.receive(outputs, aux)
-        return first_order(op, call, call.like_y(pushed), has_aux, out)
+        tangents = call.tangents(1 if dx is _UNIT else dx, name, inputs)
+        return care.Derived(*call.calculus().jvp(call.function, inputs, tangents))
+
+    return differentiate(
+        op, functools.partial(Call, f, backend, x, constants, has_aux), compute, Call.like_y, has_aux, out
+    )
 
 
 def value_and_product(f: Function, backend: Selector, x: Any, v: Any, *constants: Any, has_aux: bool) -> Any:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._call.calculus import Calculus, real_specs, size_of, spans
+from adinterface._call import care
+from adinterface._call.calculus import Calculus, Refusal, real_specs, refusals, size_of, spans
 from adinterface._call.call import Call
 from adinterface._call.results import operator
 from adinterface._core.backend import Values, ValuesMap
 from adinterface._core.checks import check
-from adinterface._core.errors import UnsupportedError
+from adinterface._core.errors import TraceError, UnsupportedError
 from adinterface._core.selectors import Selector
 from adinterface._frontend.array.views import with_shape
 from adinterface._libraries import Array, Spec, complex_dtype, real_dtype
-from adinterface._operators.reverse import first_order
+from adinterface._operators.reverse import differentiate
 from adinterface._operators.static_types import Function
 
 MAX_ENTRIES = 2**28
@@ -79,36 +82,44 @@ def _block(parts: Sequence[Array], by_rows: bool, y: Spec, x: Spec) -> Array:
     return p.cast(block, complex_dtype(x.dtype) if y.dtype.kind == "c" else x.dtype)
 
 
-def _blocks(call: Call, inputs: Values) -> list[list[Array]]:
-    """The block for each leaf of `y` and each leaf of `x`, from the cheaper of rows and columns."""
-    calculus = call.calculus()
-    by_forward = calculus.goes_forward
-    outputs, aux, linear = (calculus.forward if by_forward else calculus.reverse)(call.function, inputs)
+def _blocks(calculus: Calculus, linear: ValuesMap, xs: Sequence[Spec], ys: Sequence[Spec]) -> list[Array]:
+    """The block for each leaf of `y` and, within it, each leaf of `x`, from the cheaper of rows and columns."""
+    columns = None
+    if calculus.goes_forward:
+        columns = _responses(calculus, linear, xs, ys)
+    elif calculus.mode is None and size_of(xs) < size_of(ys):
+        # Not every pullback can be differentiated.
+        with contextlib.suppress(Refusal, UnsupportedError, TraceError), refusals():
+            columns = _responses(calculus, calculus.adjoint(linear, ys), xs, ys)
+    if columns is not None:
+        return [_block(columns[j][i], False, y, x) for i, y in enumerate(ys) for j, x in enumerate(xs)]
+    rows = _responses(calculus, linear, ys, xs)
+    return [_block(rows[i][j], True, y, x) for i, y in enumerate(ys) for j, x in enumerate(xs)]
+
+
+def _dense(call: Call) -> care.Derived:
+    calculus, inputs = call.calculus(), call.inputs()
+    linearise = calculus.forward if calculus.goes_forward else calculus.reverse
+    outputs, aux, linear = linearise(call.function, inputs)
     xs, ys = calculus.specs(inputs), calculus.specs(outputs)
     require_fits(size_of(ys), size_of(xs), "Jacobian", "ad.pushforward or ad.pullback")
-    call.receive(outputs, aux)
-    if by_forward or (calculus.mode is None and size_of(xs) < size_of(ys)):
-        try:
-            columns = _responses(calculus, linear if by_forward else calculus.adjoint(linear, ys), xs, ys)
-            return [[_block(columns[j][i], False, y, x) for j, x in enumerate(xs)] for i, y in enumerate(ys)]
-        except Exception:  # Not every pullback can be differentiated. A real error comes again below.
-            if by_forward:
-                raise
-    rows = _responses(calculus, linear, ys, xs)
-    return [[_block(rows[i][j], True, y, x) for j, x in enumerate(xs)] for i, y in enumerate(ys)]
+    return care.Derived(outputs, aux, calculus.unwrap(_blocks(calculus, linear, xs, ys)))
+
+
+def _arranged(call: Call, blocks: Values) -> Any:
+    rows, rest = [], iter(blocks)
+    for y in call.outputs:
+        likes = [like.for_other_shapes() for like in call.likes] if y.shape else call.likes
+        rows.append(call.x.derivative([call.export(next(rest), like) for like in likes]))
+    return call.y_parameters.derivative(rows)
 
 
 def _jacobian(
     op: Function, f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, out: Any
 ) -> Any:
-    call = Call(f, backend, x, constants, has_aux)
-    with call.context():
-        rows = []
-        for blocks, y in zip(_blocks(call, call.inputs()), call.outputs, strict=True):
-            likes = [like.for_other_shapes() for like in call.likes] if y.shape else call.likes
-            pairs = zip(call.calculus().unwrap(blocks), likes, strict=True)
-            rows.append(call.x.derivative([call.export(*pair) for pair in pairs]))
-        return first_order(op, call, call.y_parameters.derivative(rows), has_aux, out)
+    return differentiate(
+        op, functools.partial(Call, f, backend, x, constants, has_aux), _dense, _arranged, has_aux, out
+    )
 
 
 @operator()

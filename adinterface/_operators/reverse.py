@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from adinterface._call import care
 from adinterface._call.call import Call
 from adinterface._call.results import FORMS, fill, operator
+from adinterface._core.backend import Values
 from adinterface._core.errors import StructureError
 from adinterface._core.selectors import Selector
 from adinterface._libraries import Spec
@@ -26,6 +29,21 @@ def first_order(op: Function, call: Call, derivative: Any, has_aux: bool, out: A
     return form.fill((derivative, call.aux()) if has_aux else derivative, has_aux, out)
 
 
+def differentiate(
+    op: Function,
+    new_call: Callable[[], Call],
+    compute: Callable[[Call], care.Derived],
+    arrange: Callable[[Call, Values], Any],
+    has_aux: bool,
+    out: Any,
+) -> Any:
+    """A first-order operator, from how it computes its derivatives and makes the user's objects of them."""
+    call = new_call()
+    with call.context():
+        call, derived = care.derive(call, new_call, compute)
+        return first_order(op, call, arrange(call, derived.derivatives), has_aux, out)
+
+
 def _require_one_real_number(call: Call, specs: Sequence[Spec]) -> None:
     y = call.y
     if y.flat.skeleton is not None:
@@ -34,7 +52,7 @@ def _require_one_real_number(call: Call, specs: Sequence[Spec]) -> None:
             "If f returns (loss, something else), pass has_aux=True. For several outputs, use ad.jacobian."
         )
     leaf = y.flat.leaves[0]
-    if not call.outputs and not isinstance(leaf, int) and not hasattr(leaf, "dtype"):
+    if not specs and not isinstance(leaf, int) and not hasattr(leaf, "dtype"):
         raise StructureError(
             f"f must return one real number, but y is {describe(leaf)}.\nMake f return its result."
         )
@@ -54,15 +72,17 @@ def _require_one_real_number(call: Call, specs: Sequence[Spec]) -> None:
 def _gradient(
     op: Function, f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, out: Any
 ) -> Any:
-    call = Call(f, backend, x, constants, has_aux)
-    with call.context():
+    def compute(call: Call) -> care.Derived:
         calculus = call.calculus()
         outputs, aux, pull = calculus.vjp(call.function, call.inputs())
-        call.receive(outputs, aux)
         specs = calculus.specs(outputs)
         _require_one_real_number(call, specs)
         seeds = [call.backend.constant(np.array(1, dtype).reshape(shape)) for shape, dtype in specs]
-        return first_order(op, call, call.like_x(pull(seeds)), has_aux, out)
+        return care.Derived(outputs, aux, pull(seeds))
+
+    return differentiate(
+        op, functools.partial(Call, f, backend, x, constants, has_aux), compute, Call.like_x, has_aux, out
+    )
 
 
 @typed[LikeX]()
@@ -97,13 +117,13 @@ def value_and_gradient(
 def _pullback(
     op: Function, f: Function, backend: Selector, x: Any, dy: Any, constants: Any, has_aux: bool, out: Any
 ) -> Any:
-    call = Call(f, backend, x, constants, has_aux)
-    with call.context():
+    def compute(call: Call) -> care.Derived:
         outputs, aux, pull = call.calculus().vjp(call.function, call.inputs())
-        call.receive(outputs, aux)
-        return first_order(
-            op, call, call.like_x(pull(call.tangents(dy, "dy", outputs, of_y=True))), has_aux, out
-        )
+        return care.Derived(outputs, aux, pull(call.tangents(dy, "dy", outputs, of_y=True)))
+
+    return differentiate(
+        op, functools.partial(Call, f, backend, x, constants, has_aux), compute, Call.like_x, has_aux, out
+    )
 
 
 @typed[LikeX]()
@@ -139,25 +159,28 @@ def vjp(
 ) -> Any:
     """`(y, pull)`, where `pull(dy)` is the pullback at `x`.
 
-    `pull` can be called many times. On a backend with a reverse mode it never runs `f` again, whatever the
-    selector's `mode`. With `out=`, here or in `pull`, it writes into the arrays of `out`.
+    `pull` can be called many times. On a backend with a reverse mode, whatever the selector's `mode`, it runs
+    `f` again only for a result that is not finite. With `out=`, here or in `pull`, it writes into the arrays of `out`.
 
     >>> y, pull = ad.vjp(lambda x: x**2, ad.AutoNumPy(), 3.0)
     >>> y, pull(1.0), pull(10.0)
     (9.0, 6.0, 60.0)
     """
-    call = Call(f, backend, x, constants, has_aux)
+    new_call = functools.partial(Call, f, backend, x, constants, has_aux)
+    call = care.on_route(new_call())
     with call.context():
-        calculus = call.calculus()
+        calculus, inputs = call.calculus(), call.inputs(keeps=True)
         linearise = calculus.reverse if calculus.has_reverse else calculus.vjp
-        outputs, aux, pull_values = linearise(call.function, call.inputs(keeps=True))
+        outputs, aux, pull_values = linearise(call.function, inputs)
         call.receive(outputs, aux)
         value = call.value()
 
     def pull(dy: Any, *, out: Any = out) -> Any:
         call.require_running()
         with call.context():
-            cotangent = call.like_x(pull_values(call.tangents(dy, "dy", outputs, of_y=True)))
+            seeds = call.tangents(dy, "dy", outputs, of_y=True)
+            found = care.Derived(outputs, aux, pull_values(seeds))
+            cotangent = call.like_x(care.pulled_again(call, new_call, inputs, seeds, found))
         return cotangent if out is None else fill(cotangent, out)
 
     return value, pull
@@ -172,7 +195,7 @@ def evaluate(
     >>> ad.evaluate(lambda x: np.sum(x**2), ad.AutoNumPy(), np.array([1.0, 2.0]))
     np.float64(5.0)
     """
-    call = Call(f, backend, x, constants, has_aux, differentiates=False)
+    call = care.on_route(Call(f, backend, x, constants, has_aux, differentiates=False))
     with call.context():
         call.receive(*call.function(call.inputs()))
         return FORMS[evaluate].fill(call.value(), has_aux, out)

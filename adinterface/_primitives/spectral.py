@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from adinterface._core.primitive import Primitive
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import stop_gradient
 from adinterface._primitives.matrices import (
     adjoint,
     adjoint_rule,
+    conjugate,
     define_on_matrices,
     diagonal_mask,
     on_finite,
-    reciprocal_or_zero,
 )
 from adinterface._primitives.reductions import transposed
 
@@ -65,21 +67,46 @@ def svd_parts(packed: Array, shape: Shape, full: bool = False) -> tuple[Array, A
     )
 
 
-def undefined_at_ties(vectors: Array, values: Array, *, at_zero: bool = False) -> Array:
+def _rounding_level(values: Array) -> Array:
+    """The gap below which two of some values are the same.
+
+    It allows for the rounding of the matrix, and for that of a decomposition in double precision.
+    """
+    share = max(16 * np.finfo(values.dtype).eps, 64 * values.shape[-1] * np.finfo(float).eps)
+    return float(share) * np.abs(stop_gradient(values)).max(axis=-1, keepdims=True)
+
+
+def _same(values: Array) -> Array:
+    """At `[i, j]`, whether two values are the same to within rounding."""
+    fixed = stop_gradient(values)
+    return np.abs(fixed[..., None, :] - fixed[..., :, None]) <= _rounding_level(values)[..., None]
+
+
+def _is_zero(values: Array) -> Array:
+    return np.abs(stop_gradient(values)) <= _rounding_level(values)
+
+
+def undefined_at_ties(
+    vectors: Array, values: Array, *, at_zero: bool = False, among: Array | None = None
+) -> Array:
     """The same vectors, with a derivative that is not finite for those whose value is repeated.
 
     Such vectors have no derivative. The rules leave out the infinite terms, which is right only for the first
-    derivative of the values, and would be silently wrong for anything else.
+    derivative of the values, and would be silently wrong for anything else. `among` marks those that count.
     """
-    fixed = stop_gradient(values)
-    tied = (fixed[..., :, None] == fixed[..., None, :]).sum(axis=-1) > 1
-    tied = tied | (fixed == 0) if at_zero else tied
-    cusp = np.sqrt(np.where(tied, values - fixed, 1))
+    tied = _same(values).sum(axis=-1) > 1
+    tied = tied | _is_zero(values) if at_zero else tied
+    tied = tied if among is None else tied & among
+    cusp = np.sqrt(np.where(tied, values - stop_gradient(values), 1))
     return vectors + np.where(tied, cusp, 0)[..., None, :]
 
 
+def _reciprocal_unless(is_zero: Array, x: Array) -> Array:
+    return np.where(is_zero, 0, 1 / np.where(is_zero, 1, x))
+
+
 def _inverse_gaps(values: Array) -> Array:
-    return reciprocal_or_zero(values[..., None, :] - values[..., :, None])
+    return _reciprocal_unless(_same(values), values[..., None, :] - values[..., :, None])
 
 
 def _with_diagonal(matrix: Array, values: Array) -> Array:
@@ -90,27 +117,71 @@ def _skew(x: Array) -> Array:
     return x - adjoint(x)
 
 
+def _eigh_adjoint(values: Array, v: Array, dvalues: Array, dv: Array) -> Array:
+    return v @ _with_diagonal(0.5 * _inverse_gaps(values) * _skew(adjoint(v) @ dv), dvalues) @ adjoint(v)
+
+
 @adjoint_rule(eigh)
 def _(dy: Array, y: Array, a: Spec, *, lower: bool) -> Array:
-    (values, v), (dvalues, dv) = eigh_parts(y), eigh_parts(dy)
-    v = undefined_at_ties(v, values)
-    return v @ _with_diagonal(0.5 * _inverse_gaps(values) * _skew(adjoint(v) @ dv), dvalues) @ adjoint(v)
+    values, v = eigh_parts(y)
+    return _eigh_adjoint(values, undefined_at_ties(v, values), *eigh_parts(dy))
+
+
+def _svd_adjoint(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Array) -> Array:
+    left, right, is_zero = adjoint(u) @ du, adjoint(v) @ dv, _is_zero(s)
+    inverse_sums = _reciprocal_unless(
+        is_zero[..., None, :] & is_zero[..., :, None], s[..., None, :] + s[..., :, None]
+    )
+    turn = 0.5 * (_inverse_gaps(s) * _skew(left + right) + inverse_sums * _skew(left - right))
+    inside, inverse = u @ _with_diagonal(turn, ds), _reciprocal_unless(is_zero, s)[..., None, :]
+    if u.shape[-2] > v.shape[-2]:
+        return (inside + (du - u @ left) * inverse) @ adjoint(v)
+    if u.shape[-2] < v.shape[-2]:
+        return inside @ adjoint(v) + (u * inverse) @ adjoint(dv - v @ right)
+    return inside @ adjoint(v)
+
+
+def _thin_parts(packed: Array, shape: Shape, full: bool) -> tuple[Array, Array, Array]:
+    u, s, v = svd_parts(packed, shape, full)
+    return u[..., : s.shape[-1]], s, v[..., : s.shape[-1]]
 
 
 @adjoint_rule(svd)
 def _(dy: Array, y: Array, a: Spec, *, full: bool) -> Array:
-    (u, s, v), (du, ds, dv) = svd_parts(y, a.shape, full), svd_parts(dy, a.shape, full)
-    u, v, du, dv = (vectors[..., : s.shape[-1]] for vectors in (u, v, du, dv))
+    u, s, v = _thin_parts(y, a.shape, full)
     u, v = (undefined_at_ties(vectors, s, at_zero=True) for vectors in (u, v))
-    left, right = adjoint(u) @ du, adjoint(v) @ dv
-    inverse_sums = reciprocal_or_zero(s[..., None, :] + s[..., :, None])
-    turn = 0.5 * (_inverse_gaps(s) * _skew(left + right) + inverse_sums * _skew(left - right))
-    inside, inverse = u @ _with_diagonal(turn, ds), reciprocal_or_zero(s)[..., None, :]
-    if a.shape[-2] > a.shape[-1]:
-        return (inside + (du - u @ left) * inverse) @ adjoint(v)
-    if a.shape[-2] < a.shape[-1]:
-        return inside @ adjoint(v) + (u * inverse) @ adjoint(dv - v @ right)
-    return inside @ adjoint(v)
+    return _svd_adjoint(u, s, v, *_thin_parts(dy, a.shape, full))
+
+
+def _unaccounted(a: Array, u: Array, s: Array, v: Array) -> Array:
+    """Zeros whose derivative is the change in `a` that the rules leave out: that among repeated values.
+
+    Where those are unused it does not move the other vectors, but it does change how they respond. One step of
+    iterative refinement puts that into the rule's own derivative.
+    """
+    rest = a - (u * s[..., None, :]) @ adjoint(v)
+    return rest - stop_gradient(rest)
+
+
+def _pull_used_eigenpairs(dy: Array, used: Array, y: Array, a: Array, *, lower: bool) -> Array:
+    (values, v), (dvalues, dv) = eigh_parts(y), eigh_parts(conjugate(dy))
+    v = undefined_at_ties(v, values, among=np.any(used, -2))
+    first = _eigh_adjoint(values, v, dvalues, dv)
+    moved = 2 * _unaccounted(a, v, values, v) @ first @ v
+    return conjugate(first + _eigh_adjoint(values, v, np.zeros_like(dvalues), moved))
+
+
+def _pull_used_triplets(dy: Array, used: Array, y: Array, a: Array, *, full: bool) -> Array:
+    (u, s, v), (left, middle, right) = _thin_parts(y, a.shape, full), _thin_parts(used, a.shape, full)
+    among = np.any(left, -2) | middle | np.any(right, -2)
+    u, v = (undefined_at_ties(vectors, s, at_zero=True, among=among) for vectors in (u, v))
+    first, rest = _svd_adjoint(u, s, v, *_thin_parts(conjugate(dy), a.shape, full)), _unaccounted(a, u, s, v)
+    du, dv = rest @ (adjoint(first) @ u), adjoint(rest) @ (first @ v)
+    return conjugate(first + _svd_adjoint(u, s, v, du, np.zeros_like(s), dv))
+
+
+OF_USED_PAIRS: dict[Primitive, Callable[..., Array]] = {eigh: _pull_used_eigenpairs, svd: _pull_used_triplets}
+"""`rule(dy, used, y, a, **params)`, whose derivative is finite if no repeated value or its vector is used."""
 
 
 def _pinv(xp: Any, a: Array, rtol: float) -> Array:
