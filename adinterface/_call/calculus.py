@@ -73,7 +73,7 @@ def _summary(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def refusals() -> Iterator[None]:
-    """Give a type to whatever a framework or the user's code raises. A fault in our own rules stays as it is."""
+    """Give a type to whatever a framework or the user's code raises. A fault in our own rules gets none."""
     try:
         yield
     except (ADError, Refusal):

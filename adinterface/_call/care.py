@@ -20,7 +20,7 @@ from adinterface._call.careful_backend import Careful, is_inside_tape
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume
 from adinterface._core.errors import NotConcreteError, UnsupportedError
-from adinterface._core.scope import current
+from adinterface._core.scope import current, enclosing
 
 
 @dataclass
@@ -88,7 +88,13 @@ def on_route(call: Call) -> Call:
     """A new call, on the careful route if that has been decided."""
     if _DECISION.get() and not isinstance(call.backend, Careful):
         if call.style == "portable":
-            call.backend = _careful(call.backend)
+            outer = enclosing(call.backend)
+            is_shared = (
+                outer is not None
+                and isinstance(outer.backend, Careful)
+                and outer.backend.base is call.backend
+            )
+            call.backend = outer.backend if outer is not None and is_shared else _careful(call.backend)
         elif call.style == "raw" and is_inside_tape():
             raise UnsupportedError("Raw code cannot run on the careful route.\nWrite it with NumPy.")
     return call

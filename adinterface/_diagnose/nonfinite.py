@@ -1,27 +1,41 @@
-"""`find_nonfinite`: the native engine, with a watch on every primitive and every rule."""
+"""`find_nonfinite`: a gradient on NumPy, with a watch on every primitive and every rule."""
 
 from __future__ import annotations
 
 import functools
 import linecache
 import sys
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from adinterface._call import care
 from adinterface._call.call import Call
+from adinterface._call.careful_backend import Careful
+from adinterface._call.careful_tape import CarefulPull, Parts, Tape
 from adinterface._core.backend import Backend, Kernel, Value, Values
+from adinterface._core.callback import callback
 from adinterface._core.errors import NotConcreteError, is_users, user_place
+from adinterface._core.operation import Operation
 from adinterface._core.primitive import Params, Primitive
 from adinterface._core.scope import suspended
-from adinterface._core.selectors import AutoNumPy, Selector
+from adinterface._core.selectors import AutoNumPy
 from adinterface._libraries import Array, Spec
+from adinterface._primitives.spectral import undefined_at_ties
+from adinterface._primitives.unused import Cotangent
 
 Direction: TypeAlias = Literal["forward", "backward"]
 Place: TypeAlias = tuple[str, int]
+
+_TIE = "a tie of eigenvalues or singular values"
+_TIE_REMEDY = (
+    "\nThe vectors of a repeated value have no derivative. For a function of the matrix, use expm, sqrtm or "
+    "polar in adinterface.scipy.linalg."
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +61,8 @@ class Nonfinite:
     def __str__(self) -> str:
         what = f"{'made' if self.made else 'was given'} {'a NaN' if self.value == 'nan' else 'an infinity'}"
         where = f"in the {self.direction} pass, at {self.filename}:{self.lineno}"
-        return f"{self.operation} {what} {where}" + (f"\n    {self.source}" if self.source else "")
+        source = f"\n    {self.source}" if self.source else ""
+        return f"{self.operation} {what} {where}{source}{_TIE_REMEDY if self.operation == _TIE else ''}"
 
 
 class _Log:
@@ -58,7 +73,18 @@ class _Log:
         self.made: Nonfinite | None = None
         self.passed: Nonfinite | None = None
         self.latest: tuple[str, Place] = "f", user_place()
-        self.in_rule = False
+        self.is_within_step = False
+        self.uses_all = False
+
+    @contextmanager
+    def within_step(self) -> Iterator[None]:
+        """Around a kernel or a rule, whose own steps are not reported."""
+        before, self.is_within_step = self.is_within_step, True
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            self.is_within_step = before
 
     def severity(self, values: Values) -> int:
         """2 for a NaN, 1 for an infinity, and otherwise 0."""
@@ -92,74 +118,73 @@ class _Log:
             self.record(name, "forward", user_place(), 2 if "invalid" in message else 1, True)
 
 
-_LOG: ContextVar[_Log] = ContextVar("adinterface_nonfinite")
+def _name(operation: Primitive | Operation, params: Params) -> str:
+    return str(params["routine"].name if "routine" in params else operation.name)
 
 
-class _Watched(Primitive):
-    """One application of a primitive, which remembers its line for the backward pass."""
-
-    def __init__(self, primitive: Primitive, place: Place) -> None:
-        vars(self).update(vars(primitive), numpy=primitive.numpy)
-        self._primitive, self._place = primitive, place
-
-    def reads(self, wanted: tuple[int, ...]) -> frozenset[int]:
-        return self._primitive.reads(wanted)
-
-    def pull(
-        self,
-        backend: Backend | None,
-        dy: Value,
-        y: Value,
-        args: Values,
-        wanted: Sequence[int],
-        params: Params,
-    ) -> list[Value]:
-        log = _LOG.get()
-        log.in_rule = True
-        try:
-            cotangents = self._primitive.pull(backend, dy, y, args, wanted, params)
-        finally:
-            log.in_rule = False
-        log.see(self.name, "backward", self._place, [dy], cotangents)
-        return cotangents
+def _is_at_a_tie() -> bool:
+    """Whether the running step is the one that marks the vectors of repeated values."""
+    return any(
+        frame.f_code is undefined_at_ties.__code__ for frame, _ in traceback.walk_stack(sys._getframe())
+    )
 
 
-@functools.cache
-def _watching_engine() -> type[Backend]:
-    native: Any = AutoNumPy().load()
+class _WatchedTape(Tape):
+    """Each step remembers its line for the backward pass."""
 
-    class Watching(native):  # type: ignore[misc]
-        def __init__(self, selector: Selector, device: str) -> None:
-            super().__init__(AutoNumPy(), device)
-            # Operators inside f then nest with it.
-            self.engine = native, device
+    def __init__(self, count: int, log: _Log) -> None:
+        super().__init__(count)
+        self._log = log
 
-        def kernel(self, primitive: Primitive) -> Kernel | None:
-            make_kernel = super().kernel
-            unwatched = make_kernel(primitive)
-            if unwatched is None:
-                return None
+    def linearise(
+        self, operation: Primitive | Operation, args: Sequence[Array], wanted: Sequence[int], params: Params
+    ) -> tuple[Sequence[Array], CarefulPull]:
+        log, place = self._log, user_place()
+        name = _TIE if operation.name == "sqrt" and _is_at_a_tie() else _name(operation, params)
+        results, pull = super().linearise(operation, args, wanted, params)
 
-            def watched(*args: Value, **params: Any) -> Value:
-                log, place = _LOG.get(), user_place()
-                if log.in_rule:
-                    return unwatched(*args, **params)
-                with np.errstate(all="ignore"):
-                    result = make_kernel(_Watched(primitive, place))(*args, **params)
-                log.see(primitive.name, "forward", place, args, [result])
-                return result
+        def values(parts: Parts) -> Values:
+            return log.backend._ambient.values(part.value for part in parts if part is not None)
 
-            return watched
+        def watched(given: Parts) -> Parts:
+            if log.uses_all:
+                given = [None if part is None else Cotangent(part.value) for part in given]
+            with log.within_step():
+                parts = pull(given)
+            log.see(name, "backward", place, values(given), values(parts))
+            return parts
 
-    return Watching
+        return results, watched
 
 
-@dataclass(frozen=True, kw_only=True)
-class _AutoWatching(Selector):
-    name = "find_nonfinite"
+class _Watching(Careful):
+    """The careful route, with a watch on every step. Loops run in Python, so their steps are seen too."""
 
-    def load(self) -> type[Backend]:
-        return _watching_engine()
+    def __init__(self, base: Backend) -> None:
+        super().__init__(base)
+        self.log = _Log(self)
+
+    def new_tape(self, count: int) -> Tape:
+        return _WatchedTape(count, self.log)
+
+    def kernel(self, primitive: Primitive) -> Kernel | None:
+        kernel = super().kernel(primitive)
+        return None if kernel is None else functools.partial(self._watched, primitive, kernel)
+
+    def _operation(self, operation: Operation) -> Kernel | None:
+        kernel = super()._operation(operation) if operation is callback else None
+        return None if kernel is None else functools.partial(self._watched, operation, kernel)
+
+    def _watched(
+        self, operation: Primitive | Operation, kernel: Kernel, /, *args: Value, **params: Any
+    ) -> Value:
+        if self.log.is_within_step:
+            return kernel(*args, **params)
+        with self.log.within_step():
+            result = kernel(*args, **params)
+        results = result if isinstance(operation, Operation) else [result]
+        self.log.see(_name(operation, params), "forward", user_place(), args, results)
+        return result
 
 
 def find_nonfinite(f: Callable[..., Array], x: Any, *constants: Any) -> Nonfinite | None:
@@ -174,21 +199,22 @@ def find_nonfinite(f: Callable[..., Array], x: Any, *constants: Any) -> Nonfinit
     ('sqrt', 'backward')
     """
     with suspended():
-        call = Call(f, _AutoWatching(), x, constants, False)
-        log, calculus = _Log(call.backend), call.calculus()
-        token = _LOG.set(log)
-        try:
-            with np.errstate(divide="log", over="log", invalid="log", call=log):
-                outputs, _, pull = calculus.reverse(call.function, call.inputs())
+        call = Call(f, AutoNumPy(), x, constants, False)
+        call.backend = backend = _Watching(call.backend)
+        log, calculus = backend.log, call.calculus()
+        with care.decided(True), np.errstate(divide="log", over="log", invalid="log", call=log):
+            outputs, _, pull = calculus.reverse(call.function, call.inputs())
+        if log.made is not None:
+            return log.made
+        if severity := log.severity(outputs):
+            log.record(log.latest[0], "forward", log.latest[1], severity, False)
+            return log.passed
+        # One that reaches the gradient comes before one in an element that is not used.
+        for log.uses_all in (False, True):
+            severity = log.severity(pull([np.ones(*spec) for spec in calculus.specs(outputs)]))
+            if log.made is None and severity:
+                # No rule made it, so the sum of finite cotangents overflowed.
+                log.record("add", "backward", log.latest[1], severity, True)
             if log.made is not None:
-                return log.made
-            if severity := log.severity(outputs):
-                log.record(log.latest[0], "forward", log.latest[1], severity, False)
-                return log.passed
-            gradients = pull([np.ones(*spec) for spec in calculus.specs(outputs)])
-        finally:
-            _LOG.reset(token)
-    if log.made is None and (severity := log.severity(gradients)):
-        # No rule made it, so the sum of finite cotangents overflowed.
-        log.record("add", "backward", log.latest[1], severity, True)
+                break
     return log.made

@@ -83,7 +83,7 @@ def _block(parts: Sequence[Array], by_rows: bool, y: Spec, x: Spec) -> Array:
 
 
 def _blocks(calculus: Calculus, linear: ValuesMap, xs: Sequence[Spec], ys: Sequence[Spec]) -> list[Array]:
-    """The block for each leaf of `y` and, within it, each leaf of `x`, from the cheaper of rows and columns."""
+    """The block for each leaf of `y` and then each leaf of `x`, from the cheaper of rows and columns."""
     columns = None
     if calculus.goes_forward:
         columns = _responses(calculus, linear, xs, ys)

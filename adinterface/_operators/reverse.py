@@ -76,6 +76,8 @@ def _gradient(
         calculus = call.calculus()
         outputs, aux, pull = calculus.vjp(call.function, call.inputs())
         specs = calculus.specs(outputs)
+        if call.y.flat.skeleton is not None or not specs:
+            call.receive(outputs, aux)  # The other leaves of y are known only then.
         _require_one_real_number(call, specs)
         seeds = [call.backend.constant(np.array(1, dtype).reshape(shape)) for shape, dtype in specs]
         return care.Derived(outputs, aux, pull(seeds))
@@ -160,7 +162,8 @@ def vjp(
     """`(y, pull)`, where `pull(dy)` is the pullback at `x`.
 
     `pull` can be called many times. On a backend with a reverse mode, whatever the selector's `mode`, it runs
-    `f` again only for a result that is not finite. With `out=`, here or in `pull`, it writes into the arrays of `out`.
+    `f` again only for a result that is not finite. With `out=`, here or in `pull`, it writes
+    into the arrays of `out`.
 
     >>> y, pull = ad.vjp(lambda x: x**2, ad.AutoNumPy(), 3.0)
     >>> y, pull(1.0), pull(10.0)

@@ -49,10 +49,6 @@ def hermitian(x: Array, lower: bool) -> Array:
     return np.where(diagonal_mask(x), mirrored.real, mirrored) if x.dtype.kind == "c" else mirrored
 
 
-def reciprocal_or_zero(x: Array) -> Array:
-    return np.where(x == 0, 0, 1 / np.where(x == 0, 1, x))
-
-
 def adjoint_rule(primitive: Primitive) -> Callable[[Rule], Rule]:
     """`rule`, for a formula that applies the adjoint of the Jacobian, as the literature's do."""
 

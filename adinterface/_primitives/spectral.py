@@ -73,7 +73,8 @@ def _rounding_level(values: Array) -> Array:
     It allows for the rounding of the matrix, and for that of a decomposition in double precision.
     """
     share = max(16 * np.finfo(values.dtype).eps, 64 * values.shape[-1] * np.finfo(float).eps)
-    return float(share) * np.abs(stop_gradient(values)).max(axis=-1, keepdims=True)
+    sizes = np.abs(stop_gradient(values))
+    return float(share) * (sizes.max(axis=-1, keepdims=True) if sizes.size else sizes)
 
 
 def _same(values: Array) -> Array:
@@ -156,8 +157,8 @@ def _(dy: Array, y: Array, a: Spec, *, full: bool) -> Array:
 def _unaccounted(a: Array, u: Array, s: Array, v: Array) -> Array:
     """Zeros whose derivative is the change in `a` that the rules leave out: that among repeated values.
 
-    Where those are unused it does not move the other vectors, but it does change how they respond. One step of
-    iterative refinement puts that into the rule's own derivative.
+    Where those are unused it does not move the other vectors, but it does change how they respond. One step
+    of iterative refinement puts that into the rule's own derivative.
     """
     rest = a - (u * s[..., None, :]) @ adjoint(v)
     return rest - stop_gradient(rest)

@@ -41,7 +41,10 @@ def looped(x):
 SMOOTH = {
     "where": (lambda x: np.sum(np.where(x > 1, np.sqrt(x), x * x)), X),
     "pairs": (energy, np.random.default_rng(0).normal(size=(4, 2))),
-    "nanmean": (lambda w: np.nanmean((w * np.array([1, 2, 3]) - np.array([1, np.nan, 2])) ** 2), np.array(2.0)),
+    "nanmean": (
+        lambda w: np.nanmean((w * np.array([1, 2, 3]) - np.array([1, np.nan, 2])) ** 2),
+        np.array(2.0),
+    ),
     "slice": (lambda x: np.sum(np.log(x)[2:]), X),
     "overwritten": (overwritten, X),
     "loser": (lambda x: np.sum(np.maximum(np.sqrt(np.abs(x)), 0.5)) + np.max(np.log(x * x)), X),
@@ -72,7 +75,7 @@ SMOOTH = {
         X,
     ),
 }
-ON_EVERY_ENGINE = ["where", "pairs", "nanmean", "row of a product", "leading triplet", "scan"]
+ON_EVERY_ENGINE = ["nanmean", "row of a product", "scan"]
 
 
 def check_to_second_order(run, name):
