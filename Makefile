@@ -12,7 +12,7 @@ GPU_PARTS := test-gpu-cupy test-gpu-conformance test-gpu-frameworks test-gpu-ben
 REPORTS ?= gpu-reports
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: demo test lint conformance mutants docs bench test-gpu $(GPU_PARTS)
+.PHONY: demo test test-clang lint conformance mutants docs bench test-gpu $(GPU_PARTS)
 
 # Packages are installed uncompiled, and each of the many processes would compile them again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,11 +21,14 @@ demo: $(VENV)/.demo-$(BACKEND)
 	$(BIN)/python examples/digits.py --backend $(BACKEND)
 
 # The tests run side by side and call most programs once, so threads and XLA's optimiser only cost time.
-test: export OMP_NUM_THREADS := 1
-test: export ADINTERFACE_NUM_THREADS := 2
+test test-clang: export OMP_NUM_THREADS := 1
+test test-clang: export ADINTERFACE_NUM_THREADS := 2
 test: export JAX_DISABLE_MOST_OPTIMIZATIONS := 1
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto --dist worksteal -q -m "not gpu"
+
+test-clang: $(VENV)/.dev
+	CC=clang $(BIN)/python -m pytest -n auto -q tests/native/test_kernels.py tests/native/test_flow.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -63,15 +63,22 @@ nav:
       - Supported functions: functions.md
       - Layers and linear algebra: ops.md
       - Preparation: preparation.md
+      - Loops and branches: control-flow.md
+      - Sparsity: sparsity.md
+      - SciPy and other packages: scipy.md
+      - Solvers: solvers.md
       - Training: training.md
+      - The layer library: layers.md
       - Mixing and custom rules: mixing.md
       - On a GPU: gpu.md
       - Performance: performance.md
       - Limits and errors: limits.md
   - Extend:
       - Writing a backend: writing-a-backend.md
+      - Primitives: primitives.md
       - The conformance suite: conformance.md
       - Architecture: architecture.md
+      - Contributing: contributing.md
   - API reference:
       - adinterface: api/adinterface.md
       - adinterface.tree: api/tree.md
