@@ -17,12 +17,10 @@ pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::RuntimeWarnin
 
 
 def test_every_primitive_has_a_kernel_or_is_made_of_others(cp):
-    backend = ad.AutoCuPy().load()(ad.AutoCuPy(), "gpu:0")
+    from adinterface_native.gpu.kernels import array_kernel
+
     for primitive in PRIMITIVES.values():
-        if backend.kernel(primitive) is None:
-            assert primitive.default is not None
-        else:
-            assert callable(backend.array_kernel(primitive))
+        assert array_kernel(primitive) or primitive.default, primitive
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "i8", "u2", "f4", "f8", "c8"])

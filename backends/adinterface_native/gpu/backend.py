@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -10,7 +11,16 @@ from typing import Any
 import cupy
 import numpy as np
 
-from adinterface.extend import FlatFunction, Kernel, Primitive, Selector, Value, Values, ValuesMap
+from adinterface.extend import (
+    FlatFunction,
+    Kernel,
+    Primitive,
+    Selector,
+    UnsupportedError,
+    Value,
+    Values,
+    ValuesMap,
+)
 from adinterface_native._backend import NativeBackend
 from adinterface_native.gpu import devices, kernels
 from adinterface_native.gpu.modules import BuildError
@@ -58,7 +68,13 @@ class CuPyBackend(NativeBackend):
         return device
 
     def array_kernel(self, primitive: Primitive) -> Kernel:
-        return kernels.array_kernel(primitive)
+        return kernels.array_kernel(primitive) or functools.partial(self._composed, primitive)
+
+    def _composed(self, primitive: Primitive, *args: Value, **params: Any) -> Value:
+        if primitive.default is None:
+            raise UnsupportedError(f"CuPy has no kernel for {primitive.name}.\nUse another backend.")
+        scope = self._ambient
+        return scope.values([primitive.default(*scope.arrays(args), **params)])[0]
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
         if _RECORDING.get() and all(map(_is_on_host, args)):
@@ -97,7 +113,7 @@ class CuPyBackend(NativeBackend):
             graph = record(function, examples, simplify_for_loops)
         compiled: ValuesMap
         try:
-            compiled = Program(graph)
+            compiled = Program(graph, self.array_kernel)
         except BuildError as error:
             compiled = Replay(_uploaded(graph), cupy, self.array_kernel, str(error))
         # A call may come on another stream, which would not wait for the constants.

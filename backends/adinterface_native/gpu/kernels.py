@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from adinterface.extend import PRIMITIVES, Kernel, Primitive, Region, UnsupportedError, Value, Values
+from adinterface.extend import PRIMITIVES, Kernel, Primitive, Region, Value, Values
 from adinterface_native.gpu import linalg
 from adinterface_native.gpu.devices import on_device
 from adinterface_native.graph.nodes import Shape
@@ -151,11 +151,6 @@ def _update_at(x: Value, part: Value, *offsets: Value, region: Region, axes: Sha
     return result
 
 
-def _sech_squared(x: Value) -> Value:
-    small = cupy.exp(-2 * cupy.abs(x))
-    return 4 * small / cupy.square(1 + small)
-
-
 def _unfold(x: Value, window: Shape, stride: Shape, dilation: Shape) -> Value:
     shape = PRIMITIVES["unfold"].abstract(x, window=window, stride=stride, dilation=dilation)[0]
     lead, spatial = x.strides[: -len(window)], x.strides[-len(window) :]
@@ -193,7 +188,6 @@ _KERNELS: dict[str, Kernel] = {
     "rfft": linalg.rfft,
     "round": cupy.rint,
     "scatter_add": _scatter_add,
-    "sech_squared": _sech_squared,
     "sigmoid": _special("expit"),
     "sign": _sign,
     "slice_at": _slice_at,
@@ -209,10 +203,10 @@ _KERNELS: dict[str, Kernel] = {
 
 
 @functools.cache
-def _built_in(primitive: Primitive) -> Kernel:
+def _built_in(primitive: Primitive) -> Kernel | None:
     kernel = _KERNELS.get(primitive.name) or primitive.from_namespace(_Namespace())
     if kernel is None:
-        raise UnsupportedError(f"CuPy has no kernel for {primitive.name}.\nUse another backend.")
+        return None
 
     def on_arrays(*args: Value, **params: Any) -> Value:
         if not all(arg.size for arg in args):
@@ -231,8 +225,8 @@ def _built_in(primitive: Primitive) -> Kernel:
     return on_arrays_and_scalars if isinstance(kernel, cupy.ufunc) or kernel is cupy.where else on_arrays
 
 
-def array_kernel(primitive: Primitive) -> Kernel:
-    """A primitive on CuPy arrays, among which there may be NumPy's arrays and scalars."""
+def array_kernel(primitive: Primitive) -> Kernel | None:
+    """A primitive on CuPy arrays, among which there may be NumPy's arrays and scalars, if CuPy has it."""
     if PRIMITIVES.get(primitive.name) is primitive:
         return _built_in(primitive)
     # The user's own rule, which takes NumPy arrays.

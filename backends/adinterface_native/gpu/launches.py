@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import cupy
 
-from adinterface.extend import Value
+from adinterface.extend import Kernel, Primitive, Value
 from adinterface_native.compile.loops import (
     Access,
     Branch,
@@ -28,7 +28,6 @@ from adinterface_native.compile.loops import (
 from adinterface_native.compile.memory import plan_memory
 from adinterface_native.gpu import source
 from adinterface_native.gpu.devices import on_device
-from adinterface_native.gpu.kernels import array_kernel
 from adinterface_native.gpu.memory import Layout, Place, View
 from adinterface_native.gpu.tiling import BLOCK, Tiling, as_loop, tiled
 
@@ -121,7 +120,8 @@ class Schedule:
         scratch_bytes: The plan's, and after them the flags of the branches that the host does not wait for.
     """
 
-    def __init__(self, plan: Plan, inputs: int) -> None:
+    def __init__(self, plan: Plan, inputs: int, kernel: Callable[[Primitive], Kernel]) -> None:
+        self._array_kernel = kernel
         self.tilings: dict[Loop, Tiling] = {}
         plan.steps = expanded(plan.steps, self._tiled)
         plan_memory(plan, _ALIGNMENT)
@@ -210,7 +210,10 @@ class Schedule:
         return LibraryCall(lambda out, a, b: cupy.matmul(a, b, out=out), [out, a, b])
 
     def _external(self, step: External) -> LibraryCall:
-        kernel, params = on_device if step.primitive is None else array_kernel(step.primitive), step.params
+        kernel, params = (
+            on_device if step.primitive is None else self._array_kernel(step.primitive),
+            step.params,
+        )
 
         def call(out: Value, *args: Value) -> None:
             cupy.copyto(out, kernel(*args, **params))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
-from adinterface.extend import Values
+from adinterface.extend import Kernel, Primitive, Values
 from adinterface_native.compile.lowering import lower
 from adinterface_native.gpu import modules
 from adinterface_native.gpu.devices import on_device
@@ -38,9 +38,9 @@ class Program:
     stream, which runs the next call after it.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, kernel: Callable[[Primitive], Kernel]) -> None:
         plan = lower(graph, on_cpu=False)
-        schedule = Schedule(plan, len(graph.inputs))
+        schedule = Schedule(plan, len(graph.inputs), kernel)
         self._actions, self._filling = schedule.actions, list(schedule.filling())
         self._kernels, self._count = modules.load(schedule.unit), schedule.layout.count
         self._outputs, self._scratch_bytes = plan.outputs, schedule.scratch_bytes
