@@ -53,7 +53,7 @@ class Path:
 _PATH: ContextVar[Path | None] = ContextVar("adinterface_path", default=None)
 
 
-def _put_off(flag: TracedArray, join: Callable[[Any, Any], Array]) -> None:
+def _put_off(flag: Array, join: Callable[[Any, Any], Array]) -> None:
     if (scope := current()) is None:
         return
     if scope.backend._records:

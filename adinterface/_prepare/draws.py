@@ -190,7 +190,7 @@ class Noting:
         if stream is not None:
             return self._copies[stream]
         if self._global is None:
-            self._global = np.random.RandomState(copy.deepcopy(np.random.get_bit_generator()))
+            self._global = np.random.RandomState(copy.deepcopy(np.random.mtrand.get_bit_generator()))
             self._global.set_state(np.random.get_state(legacy=False))
         return self._global
 

@@ -29,7 +29,8 @@ _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD
 _BY_STRING = frozenset({"getattr", "hasattr", "vars", "attrgetter"})
 # Special methods that name every field of a dataclass, and seldom bear on a result.
 _HOUSEKEEPING = frozenset(
-    f"__{name}__" for name in ["delattr", "eq", "getstate", "hash", "init", "new", "post_init", "repr", "setattr", "setstate", "str"]
+    {"__init__", "__new__", "__post_init__", "__eq__", "__hash__", "__repr__", "__str__"}
+    | {"__setattr__", "__delattr__", "__getstate__", "__setstate__"}
 )
 # Beyond this many objects, what they hold is not followed.
 _MOST_OBJECTS = 10_000

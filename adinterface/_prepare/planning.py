@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._call import arguments
+from adinterface._call import arguments, care
 from adinterface._call.comparing import ordinary
 from adinterface._call.styles import choose_style
 from adinterface._core.checks import Path
@@ -142,18 +142,21 @@ class Planner:
                 raise Uncompilable(self.no_compiler) from failure
             return None
 
-    def _compiled(self, known: Sequence[Sequence[Hashable]]) -> tuple[Program, Recorded | None, Assumptions]:
+    def _compiled(
+        self, known: Sequence[Sequence[Hashable]], is_careful: bool
+    ) -> tuple[Program, Recorded | None, Assumptions]:
         task, target, recorded = self._task, self._target, self._recorded()
         if recorded is None:
             self._require_known(self._signature.generators)
         elif recorded.assumed.path.decisions in known:
             raise FailedCheck
         if self.no_compiler is not None:
-            target = target._replace(backend=Transcriber(target.backend))
+            target = target._replace(backend=Transcriber(target.backend, needs_finite=not is_careful))
 
         def operate(args: Sequence[Any], drawn: Sequence[Array]) -> Any:
             f = task.f if recorded is None else recorded.stand_in(drawn)
-            return task.op(f, task.selector, *args, has_aux=task.has_aux)
+            with care.decided(is_careful) if self.no_compiler else contextlib.nullcontext():
+                return task.op(f, task.selector, *args, has_aux=task.has_aux)
 
         assumed = (
             Assumptions(Path(lambda _: None), Draws(), Journal()) if recorded is None else recorded.assumed
@@ -164,14 +167,23 @@ class Planner:
             assumed,
         )
 
-    def program(self, known: Sequence[Sequence[Hashable]] = ()) -> Program:
-        """A program for these arguments, unless their decisions are `known`; or raise `Uncompilable`."""
+    def program(self, known: Sequence[Sequence[Hashable]] = (), *, is_careful: bool = False) -> Program:
+        """A program for these arguments, unless their decisions are `known`; or raise `Uncompilable`.
+
+        One that `is_careful` keeps unused elements out of its derivatives. Others fail a check on a NaN.
+        """
         self._require_compilable()
+        if self._target.backend.device != "cpu" and self._target.style == "portable" and not is_careful:
+            with care.watching() as seen:  # There no check is read, so the example decides.
+                self._rehearsal()
+            is_careful = seen.needed
         task, signature, streams = self._task, self._signature, self._streams
         check, before = Check(task, signature), streams.key()
         with streams.rewound():
-            with _COLLECTOR.paused():
-                program, recorded, assumed = rehearsed(lambda: self._compiled(known), self._rehearsal)
+            with _COLLECTOR.paused(), care.decided(True) if is_careful else contextlib.nullcontext():
+                program, recorded, assumed = rehearsed(
+                    lambda: self._compiled(known, is_careful), self._rehearsal
+                )
             if assumed.journal.doubts:  # An uncompiled call settles them.
                 self._rehearsal()
             # If f drew by itself, it is repeatable only if it also seeds the stream.

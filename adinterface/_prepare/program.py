@@ -32,7 +32,7 @@ from adinterface._prepare.codegen import Source, listed
 from adinterface._prepare.draws import Draws
 from adinterface._prepare.signature import Signature, compact
 from adinterface._prepare.snapshot import Snapshot
-from adinterface._prepare.task import Task, Uncompilable, attempt
+from adinterface._prepare.task import FailedCheck, Task, Uncompilable, attempt
 from adinterface._structure.walk import Skeleton
 
 Run: TypeAlias = Callable[[Sequence[Any], Modules], Any]
@@ -232,6 +232,7 @@ class Compilation:
         source.lines += [f"if not {names[i]}.flags.c_contiguous: return {miss % 0}" for i in in_order]
         source.lines += ["try:", *(f"    {line}" for line in call)]
         source.lines.append(f"except {source.constant(OtherPath)}: return {miss % None}")
+        source.lines.append(f"except {source.constant(FailedCheck)}: return {miss % 0}")
         if self._has_flag:
             source.lines.append(f"if flag != 1: return {miss % 'int(flag)'}")
         likes = [origin.like for origin in self._output.extra_origins]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from adinterface._call import care
 from adinterface._call.running import Modules
 from adinterface._prepare.direct import DirectGradient, direct_gradient
 from adinterface._prepare.names import Names
@@ -50,7 +51,7 @@ class Paths(Route):
         self.names = self._names = names
         self._inputs, self._no_compiler = inputs, no_compiler
         self._programs: list[Program] = []
-        self._failures = 0
+        self._failures, self._is_careful = 0, False
         self._prefer(program)
 
     def _prefer(self, program: Program) -> None:
@@ -74,15 +75,32 @@ class Paths(Route):
             except Uncompilable as error:
                 failure = error
             self._failures += 1
-        result = self._task.operate(args)
+        with care.watching() as seen:
+            result = self._task.operate(args)
+        if seen.needed and type(failure) is FailedCheck and self._failures < MOST_PATHS:
+            try:
+                self._take_care(args)
+                return result, self.reason
+            except Uncompilable as error:
+                failure, self._failures = error, MOST_PATHS
         if type(failure) is not FailedCheck and (self._no_compiler is None or is_surprise(failure)):
             self._task.warn_once("uncompiled", f"runs some calls uncompiled, because {failure}")
         return result, self._no_compiler or str(failure)
 
+    def _planner(self, args: Sequence[Any]) -> Planner:
+        return Planner(self._task, Signature(args, self._task.varying), self._inputs, self._names)
+
+    def _take_care(self, args: Sequence[Any]) -> None:
+        """Replace a program whose derivative was not finite by one that leaves unused elements out."""
+        with self._task.lock:
+            program = self._planner(args).program(is_careful=True)
+            self._programs = [other for other in self._programs if other.decisions != program.decisions]
+            self._is_careful = True
+            self._prefer(program)
+
     def _another(self, miss: Miss, args: Sequence[Any]) -> Program:
         """Prepare the path that a call takes."""
-        task = self._task
-        with task.lock:
+        with self._task.lock:
             if max(len(self._programs), self._failures) >= MOST_PATHS:
                 if not miss.is_wrong_path:
                     raise FailedCheck
@@ -92,8 +110,8 @@ class Paths(Route):
                     "branch with np.where or ad.cond, and a loop with ad.while_loop"
                 )
             known = [] if miss.flag is None else [program.decisions for program in self._programs]
-            program = Planner(task, Signature(args, task.varying), self._inputs, self._names).program(known)
-            task.preparations += 1
+            program = self._planner(args).program(known, is_careful=self._is_careful)
+            self._task.preparations += 1
             self._prefer(program)
         return program
 

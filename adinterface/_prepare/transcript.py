@@ -7,7 +7,8 @@ copies that protect arrays from `f`.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from adinterface._core.scope import current
 from adinterface._libraries import NUMPY, Array, Spec, library_of
 from adinterface._libraries.conversion import require_dtype
 from adinterface._prepare.guided import has_callback
+from adinterface._prepare.task import FailedCheck
 from adinterface._structure.parameters import spec_of
 
 _A_PULLBACK = Spec((), np.dtype(object))
@@ -87,8 +89,13 @@ class _Repeater(Backend):
 class Transcriber(Recorder):
     """Stands for another backend. Its `compile` makes a transcript, which takes ordinary arrays."""
 
-    def __init__(self, target: Backend) -> None:
+    def __init__(self, target: Backend, *, needs_finite: bool) -> None:
+        """With `needs_finite`, a derivative that is not finite raises `FailedCheck`.
+
+        NumPy tells that in a fraction of the time that the engine's kernels would take.
+        """
         super().__init__(target.selector, target.device)
+        self._needs_finite = needs_finite
         vars(self).update(cotangents=target.cotangents)
         self.engine, self._target = RECORDER.engine, target
 
@@ -125,7 +132,7 @@ class Transcriber(Recorder):
         with target.paused(), target.context(True, True):
             replay = transcript.on(_Repeater(target))
         library, placement = target._library, target._placement
-        enter = [
+        enter: list[Callable[[Array], Value]] = [
             functools.partial(library.from_numpy, placement=placement)
             if type(example) is np.ndarray
             else lambda array: library.detach(target.asarray(array))
@@ -135,13 +142,27 @@ class Transcriber(Recorder):
             require_dtype(library, spec.dtype)
         is_numpy = all(library_of(example) is NUMPY for example in examples)
 
-        def repeat(inputs: Values) -> Values:
+        pulls = [
+            step.results[0] for step in transcript.steps if step.operation is _PULL and self._needs_finite
+        ]
+        derivatives = [i for i, slot in enumerate(transcript.outputs) if pulls and slot >= pulls[0]]
+
+        def run(inputs: Values) -> Values:
             with target.paused(), target.context(True, True):
                 results = replay([convert(x) for convert, x in zip(enter, inputs, strict=True)])
                 if is_numpy:
                     return [library.to_numpy(result).copy() for result in results]
                 return [library.copy(target.to_array(result)) for result in results]
 
+        def repeat(inputs: Values) -> Values:
+            results = run(inputs)
+            for position in derivatives:
+                array = results[position] if is_numpy else library.to_numpy(results[position])
+                # The sum of squares is quicker than the exact test, which is left for when it overflows.
+                if not (abs(np.vdot(array, array)) < math.inf or np.isfinite(array).all()):
+                    raise FailedCheck
+            return results
+
         if not has_callback(transcript):
-            repeat(examples)  # A kernel that refuses its arguments must do so now.
+            run(examples)  # A kernel that refuses its arguments must do so now.
         return repeat

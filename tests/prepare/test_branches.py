@@ -229,3 +229,20 @@ def test_random_programs_at_points_that_take_other_paths(engine):
     seeds = range({"numpy": 8, "jax": 3}.get(engine.name, 12))
     paths = sum(check_random_function(seed, engine) for seed in seeds)
     assert paths > len(seeds) or engine.name == "autograd"
+
+
+def test_unused_elements_that_are_not_finite_get_a_careful_program(engine):
+    runs = []
+
+    def f(x):
+        runs.append(1)
+        y = np.sum(np.where(x > 0, np.sqrt(x), 0))
+        return y if x[-1] > 0 else 2 * y
+
+    with np.errstate(all="ignore"):
+        p = ad.prepare(ad.gradient, f, engine, np.ones(3))
+        points = np.array([[1.0, 1.0, 1.0], [-1.0, 0.0, 4.0], [4.0, 1.0, -1.0]])
+        for _ in range(2):
+            runs.clear()
+            assert_close([p(x) for x in points], [[0.5] * 3, [0, 0, 0.25], [0.5, 1, 0]])
+    assert is_compiled(p, engine) and (not runs or engine.name == "autograd")
