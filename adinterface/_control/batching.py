@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -76,15 +77,17 @@ def of_while(loop: Operation, args: Arrays, batched: Sequence[bool], params: Par
     body, size = params["body"], rules.batch_size(args, batched)
     states = len(body.outputs)
     varying = _varying(loop, batched, states, params)
-    inputs, captured = [*varying, *batched[states:]], args[states:]
+    inputs = [*varying, *batched[states:]]
 
-    def step(*state: Array) -> Arrays:
+    def step(*given: Array) -> Arrays:
         if not varying[0]:
-            return _batch_into(body, [*state, *captured], inputs, varying, size)
-        return _chosen(state[0], _in_lanes(body, [*state, *captured], inputs, state[0]), state)
+            return _batch_into(body, given, inputs, varying, size)
+        return _chosen(given[0], _in_lanes(body, given, inputs, given[0]), given[:states])
 
     start = _widened(args[:states], batched[:states], varying, size)
-    return _all_stacked(looped(loop, lambda going, *_: np.any(going), step, start), varying, size)
+    return _all_stacked(
+        looped(loop, lambda going, *_: np.any(going), step, start, args[states:]), varying, size
+    )
 
 
 def of_cond(cond: Operation, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
@@ -97,16 +100,16 @@ def of_cond(cond: Operation, args: Arrays, batched: Sequence[bool], params: Para
         )
         return _all_stacked(cond(*args, branches=branches), varying, size)
 
-    def side(branch: Function, taking: Array) -> Arrays:
-        return branched(
-            cond,
-            np.any(taking),
-            lambda: [zeros(Spec((size, *spec.shape), spec.dtype)) for spec in specs],
-            lambda: _in_lanes(branch, operands, batched[1:], taking),
-        )
+    def side(branch: Function, is_taken: bool, taking: Array, *given: Array) -> Arrays:
+        if is_taken:
+            return _in_lanes(branch, given, batched[1:], taking)
+        return [zeros(Spec((size, *spec.shape), spec.dtype)) for spec in specs]
 
-    if_false, if_true = params["branches"]
-    return _chosen(predicate, side(if_true, predicate), side(if_false, ~predicate))
+    if_false, if_true = (
+        branched(cond, np.any(taking), functools.partial(side, branch), [taking, *operands])
+        for branch, taking in zip(params["branches"], (~predicate, predicate), strict=True)
+    )
+    return _chosen(predicate, if_true, if_false)
 
 
 def _batched(

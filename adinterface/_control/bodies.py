@@ -12,19 +12,26 @@ from adinterface._call.styles import call_portably, own_backend
 from adinterface._control.building import Arrays
 from adinterface._control.layouts import Kind, Layout, cast
 from adinterface._core.backend import Backend, Value, Values
-from adinterface._core.errors import ConvergenceError, StructureError, TraceError, UnsupportedError, user_line
+from adinterface._core.errors import (
+    REFUSALS,
+    ConvergenceError,
+    StructureError,
+    TraceError,
+    UnsupportedError,
+    user_line,
+)
 from adinterface._core.function import Function
 from adinterface._core.recording import ClosedOverWriteError, derive, record
 from adinterface._core.rehearsal import rehearsed
 from adinterface._core.scope import Scope, current, innermost, value_for
-from adinterface._core.traced import TracedArray, form_of, in_form
+from adinterface._core.traced import TracedArray, bare, copy_of, form_of, in_form
 from adinterface._frontend.array.operands import NUMBERS, fresh, operand
-from adinterface._libraries import NUMPY, Array, Like, Spec, library_of
+from adinterface._libraries import NUMPY, Array, Form, Like, Spec, library_of
 
 _T = TypeVar("_T")
 
 # What a body may raise for want of values, or on a path that it will not take.
-_REFUSALS = (
+_MAY_NOT_HAPPEN = (
     TraceError,
     UnsupportedError,
     ConvergenceError,
@@ -52,6 +59,14 @@ class Body(NamedTuple):
         return self.function(*args, *self.captured)
 
 
+def _in_form(array: Array, form: Form) -> Any:
+    """A copy of an array, which if it has no axis is of this form."""
+    if type(array) is TracedArray:
+        return in_form(fresh(array), "array" if array.shape else form)
+    made = Like(NUMPY, None, form).make(np.asarray(array))
+    return made.item() if form == "number" and isinstance(made, np.generic) else made
+
+
 class Stage:
     """How portable code meets the operations."""
 
@@ -63,10 +78,9 @@ class Stage:
 
     def leave(self, array: Array, kind: Kind) -> Any:
         """A result of an operation as the user's object."""
-        if type(array) is TracedArray:
-            return in_form(fresh(array), "array" if array.shape else kind.form)
-        made = Like(NUMPY, None, kind.form).make(np.asarray(array))
-        return made.item() if kind.form == "number" and isinstance(made, np.generic) else made
+        scope = current()
+        # It is a NumPy array if the traced arrays that it came from all had values and no derivatives.
+        return _in_form(array if scope is None else scope.adopt(array), kind.form)
 
     def record(self, body: Callable[..., Sequence[Any]], examples: Arrays, kinds: Sequence[Kind]) -> Body:
         """`body`, from arrays of these kinds to a list of leaves. The `examples` have their dtypes."""
@@ -163,18 +177,20 @@ def attempt(
     """
     if stage is None:
         return None, ""
+    count = len(REFUSALS.get() or ())
     try:
         return rehearsed(lambda: recording(stage), rehearse), ""
     except ClosedOverWriteError:
         raise
-    except _REFUSALS as refusal:
+    except _MAY_NOT_HAPPEN as refusal:
+        del (REFUSALS.get() or [])[count:]  # The body did not catch them, so they cast no doubt on it.
         return None, str(refusal).partition("\n")[0]
 
 
 def own(leaf: Any) -> Any:
     """A copy for a body to write into."""
     if type(leaf) is TracedArray:
-        return in_form(fresh(leaf), form_of(leaf))
+        return copy_of(leaf)
     library, scope = library_of(leaf), current()
     if library is None or isinstance(leaf, np.generic):
         return leaf
@@ -190,7 +206,7 @@ def with_copies(layout: Layout) -> Any:
 def as_kind(leaf: Any, kind: Kind) -> Any:
     """A leaf, with the dtype of `kind` if it is a number."""
     if type(leaf) in NUMBERS or (type(leaf) is TracedArray and form_of(leaf) == "number"):
-        return PORTABLE.leave(cast(leaf, kind), kind)
+        return _in_form(cast(leaf, kind), kind.form)
     return leaf.astype(kind.dtype) if kind.form != "number" and Kind.of(leaf).form == "number" else leaf
 
 
@@ -201,6 +217,7 @@ def stack(leaves: Sequence[Any], kind: Kind, axis: int = 0) -> Array:
 
 def truth(value: Any, name: str) -> Any:
     """A predicate, which is checked to be one number."""
+    value = bare(value)
     shape = getattr(value, "shape", ()) if type(value) in NUMBERS or hasattr(value, "dtype") else None
     if shape is None or any(size != 1 for size in shape):
         found = repr(value) if shape is None else f"an array of shape {tuple(shape)}"

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from adinterface._core.function import Function
 from adinterface._core.operation import Operation
-from adinterface._core.recording import record
+from adinterface._core.recording import derive, record
 from adinterface._libraries import Array, Spec
 
 Arrays: TypeAlias = Sequence[Array]
@@ -93,17 +94,30 @@ def scanned(
 
 
 def looped(
-    loop: Operation, condition: Callable[..., Array], step: Callable[..., Arrays], state: Arrays
+    loop: Operation,
+    condition: Callable[..., Array],
+    step: Callable[..., Arrays],
+    state: Arrays,
+    given: Arrays = (),
 ) -> list[Array]:
-    """The state after `while condition(*state): state = step(*state)`."""
+    """The state after `while condition(*state): state = step(*state, *given)`.
+
+    Work on what `step` closes over may be done even if it never runs; that on what it is `given` is not.
+    """
 
     def turn(_: Array, *before: Array) -> Arrays:
         after = step(*before)
         return [condition(*after), *after]
 
-    first = [condition(*state), *state]
-    body, captured = record(turn, specs_of(first))
-    return loop(*first, *captured, body=body)[1:]
+    args = [condition(*state), *state, *given]
+    body, captured = record(turn, specs_of(args))
+    return loop(*args, *captured, body=body)[1:]
+
+
+def branched(cond: Operation, predicate: Array, side: Callable[..., Arrays], operands: Arrays) -> list[Array]:
+    """`side(bool(predicate), *operands)`, for a function that closes over nothing traced."""
+    branches = tuple(derive(functools.partial(side, taken), specs_of(operands)) for taken in (False, True))
+    return cond(predicate, *operands, branches=branches) if branches[0].outputs else []
 
 
 def joined(
@@ -119,11 +133,3 @@ def joined(
         functions.append(wider.cut(inputs, function.outputs))
         start += len(arrays)
     return tuple(functions), captured
-
-
-def branched(
-    cond: Operation, predicate: Array, if_false: Callable[[], Arrays], if_true: Callable[[], Arrays]
-) -> list[Array]:
-    """The results of one of two functions, which may close over traced arrays."""
-    branches, captured = joined([record(if_false, []), record(if_true, [])], 0)
-    return cond(predicate, *captured, branches=branches) if branches[0].outputs else []

@@ -8,12 +8,13 @@ from typing import Any, ParamSpec, TypeVar
 
 from adinterface._control import bodies, operations
 from adinterface._control.bodies import Body, Stage, as_flag, attempt, stage_for, truth, with_copies
-from adinterface._control.building import Arrays, branched
+from adinterface._control.building import Arrays, branched, parted
 from adinterface._control.layouts import Kind, Layout, Wording, cast
 from adinterface._core.checks import assume
 from adinterface._core.errors import warn_slow
 from adinterface._core.scope import known
 from adinterface._core.traced import TracedArray
+from adinterface._libraries import Array
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -48,7 +49,7 @@ def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R]
     """
     bodies.require_callable(if_true, "if_true")
     bodies.require_callable(if_false, "if_false")
-    truth(predicate, "The predicate of cond")
+    predicate = truth(predicate, "The predicate of cond")
     given = Layout(operands, "operands")
     stage = stage_for(Layout(predicate, "predicate"), given)
 
@@ -60,15 +61,16 @@ def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R]
         *branches, layout = found
         has_checks, kinds = any(body.has_checks for body in branches), layout.distinct(layout.kinds)
 
-        def side(body: Body) -> Arrays:
-            *leaves, holds = body()
+        def side(is_true: bool, *captured: Array) -> Arrays:
+            *leaves, holds = branches[is_true].function(*parted(captured, len(branches[0].captured))[is_true])
             return [*map(cast, layout.distinct(leaves), kinds), *[holds] * has_checks]
 
         flag = as_flag(stage.enter(predicate, Kind.of(predicate)))
+        captured = [array for body in branches for array in body.captured]
         if (value := known(flag) if type(flag) is TracedArray else flag) is not None:
-            results = list(side(branches[bool(value)]))
+            results = list(side(bool(value), *captured))
         else:
-            results = branched(operations.cond, flag, *(functools.partial(side, body) for body in branches))
+            results = branched(operations.cond, flag, side, captured)
         if not has_checks or assume(results.pop()):
             result: _R = layout.build(list(map(stage.leave, results, kinds)))
             return result

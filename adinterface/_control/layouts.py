@@ -9,7 +9,7 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.errors import StructureError, user_line
-from adinterface._core.traced import TracedArray, form_of
+from adinterface._core.traced import TracedArray, bare, form_of, veiled
 from adinterface._frontend.array.operands import NUMBERS, operand
 from adinterface._libraries import Array, DType, Form, Shape, Spec, like_of
 from adinterface._structure.nodes import FREE, LIST, STATIC, TUPLE
@@ -30,7 +30,7 @@ class Kind(NamedTuple):
     @classmethod
     def of(cls, leaf: Any) -> Kind:
         if type(leaf) is TracedArray:
-            return cls(leaf.shape, leaf.dtype, form_of(leaf))
+            return cls(*spec_of(leaf), form_of(leaf))
         # A number that JAX traces is an array of a weak type.
         is_weak = getattr(leaf, "weak_type", False) and not leaf.shape
         return cls(*spec_of(leaf), "number" if is_weak else like_of(leaf).form)
@@ -66,7 +66,7 @@ def cast(leaf: Any, kind: Kind) -> Array:
 
 
 def _as_leaf(leaf: Any) -> Any:
-    return operand(leaf) if type(leaf) is np.ndarray and leaf.dtype.kind == "O" and leaf.size else leaf
+    return operand(leaf) if type(leaf) is np.ndarray and leaf.dtype.kind == "O" and leaf.size else bare(leaf)
 
 
 def _varies(leaf: Any, role: int) -> bool:
@@ -106,7 +106,8 @@ class Layout:
         placed = dict(zip(self.distinct(self.places), distinct, strict=True))
         leaves = self.flat.leaves.copy()
         for place, first in zip(self.places, self.firsts, strict=True):
-            leaves[place] = placed[self.places[first]]
+            leaf = bare(placed[self.places[first]])
+            leaves[place] = veiled(leaf) if type(leaf) is TracedArray and form_of(leaf) == "number" else leaf
         return self.flat.build(leaves)
 
     def separate(self, keys: Sequence[object]) -> None:

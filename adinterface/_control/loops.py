@@ -31,6 +31,7 @@ from adinterface._core.errors import ConvergenceError, StructureError, user_line
 from adinterface._core.function import Function
 from adinterface._core.recording import derive
 from adinterface._core.scope import current, known
+from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array, is_inexact
 from adinterface._structure.walk import describe
 

@@ -178,27 +178,28 @@ def of_cond(cond: Operation, args: Arrays, wanted: Sequence[int], params: Params
     halves = [split(branch, inputs, range(len(operands))) for branch in params["branches"]]
     kept = [half.forward.output_specs[count:] for half in halves]
 
-    def forward(side: int) -> Function:
-        def branch(*given: Array) -> Arrays:
-            outputs, own = parted(halves[side].forward(*given), count)
-            other = [zeros(spec) for spec in kept[1 - side]]
-            return [*outputs, *other, *own] if side else [*outputs, *own, *other]
+    def forward(side: bool, *given: Array) -> Arrays:
+        outputs, own = parted(halves[side].forward(*given), count)
+        other = [zeros(spec) for spec in kept[not side]]
+        return [*outputs, *other, *own] if side else [*outputs, *own, *other]
 
-        return derive(branch, specs_of(operands))
-
-    results, *residuals = parted(cond(*args, branches=(forward(0), forward(1))), count, len(kept[0]))
+    results, residuals = parted(branched(cond, predicate, forward, operands), count)
 
     def pull(cotangents: Derivatives, start: Mapping[int, Array] = {}) -> Derivatives:
-        totals = {position - 1: total for position, total in start.items()}
         given, sources = _given(cotangents), cond.sources(len(args), count, params)
-        reached = [i for i in inputs if i in totals or any(sources[j] >> (i + 1) & 1 for j in given)]
+        reached = [i - 1 for i in wanted if i in start or any(sources[j] >> i & 1 for j in given)]
 
-        def backward(side: int) -> Arrays:
+        def backward(side: bool, *arrays: Array) -> Arrays:
+            at_hand, dys, totals, *stored = parted(
+                arrays, len(operands), len(given), len(start), len(kept[0])
+            )
+            placed = dict(zip(given, dys, strict=True))
+            running = {i - 1: total for i, total in zip(start, totals, strict=True)}
             return _filled(
-                halves[side].pull(operands, residuals[side], given, totals), reached, specs_of(operands)
+                halves[side].pull(at_hand, stored[side], placed, running), reached, specs_of(at_hand)
             )
 
-        found = branched(cond, predicate, lambda: backward(0), lambda: backward(1))
+        found = branched(cond, predicate, backward, [*operands, *given.values(), *start.values(), *residuals])
         return list(map(dict(zip(reached, found, strict=True)).get, inputs))
 
     return results, pull

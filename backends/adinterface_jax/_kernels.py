@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from adinterface.extend import Kernel, Region, Value
-from adinterface_jax import _linalg, _windows
+from adinterface_jax import _indexed, _linalg, _windows
 
 BORROWED = frozenset(
     {
@@ -98,6 +98,7 @@ def _pair(function: Any) -> Kernel:
 
 
 KERNELS: dict[str, Kernel | None] = {
+    **_indexed.KERNELS,
     **_linalg.KERNELS,
     **_windows.KERNELS,
     "floor_divide": _floor_divide,

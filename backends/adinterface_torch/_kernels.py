@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from adinterface.extend import Kernel, Region, Value
-from adinterface_torch import _integers, _linalg, _windows
+from adinterface_torch import _indexed, _integers, _linalg, _windows
 
 _SAME_NAME = (
     "add subtract multiply divide negative square sqrt exp expm1 log log1p sin cos tan asin "
@@ -114,6 +114,7 @@ def _along(function: Callable[[Value, int], Value]) -> Kernel:
 
 _KERNELS: dict[str, Kernel] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
+    **_indexed.KERNELS,
     **_linalg.KERNELS,
     **_windows.KERNELS,
     "gammaln": lambda x: torch.where(x == -math.inf, x, torch.lgamma(x)),

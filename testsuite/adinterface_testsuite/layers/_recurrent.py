@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+import adinterface as ad
 from adinterface import ops
 from adinterface_testsuite.layers._dropout import Dropout
 from adinterface_testsuite.layers._layer import (
@@ -69,6 +70,17 @@ class _Cell(Weighted):
 
     def _advance(self, projected: Array, memory: Memory) -> Memory:
         raise NotImplementedError
+
+    def _run(self, x: Array, memory: Memory, reverse: bool) -> tuple[Memory, Array]:
+        """The memory after a whole sequence, and `h` at each step."""
+
+        def step(memory: Memory, projected: Array) -> tuple[Memory, Array]:
+            memory = self._advance(projected, memory)
+            return memory, memory[0]
+
+        projected = self._from_input(x)
+        dtype = np.result_type(projected.dtype, self.weight_hh.dtype, *(part.dtype for part in memory))
+        return ad.scan(step, tuple(part.astype(dtype) for part in memory), projected, reverse=reverse)
 
     def forward(self, x: Array, hx: Any = None) -> Any:
         projected = self._from_input(x)
@@ -192,13 +204,11 @@ class _Recurrence(Layer):
             if start and self.dropout is not None:
                 x = self.dropout(x)
             outputs = []
-            for number, order in enumerate((1, -1)[: self.directions], start):
-                cell, memory = self.cells[number], tuple(part[number] for part in first)
-                projected, hidden = cell._from_input(x), []
-                for time in range(x.shape[0])[::order]:
-                    memory = cell._advance(projected[time], memory)
-                    hidden.append(memory[0])
-                outputs.append(np.stack(hidden[::order]))
+            for number in range(start, start + self.directions):
+                memory, hidden = self.cells[number]._run(
+                    x, tuple(part[number] for part in first), number > start
+                )
+                outputs.append(hidden)
                 last.append(memory)
             x = outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=-1)
         final = tuple(np.stack(parts) for parts in zip(*last, strict=True))
