@@ -62,7 +62,8 @@ def of_scan(scan: Operation, args: Arrays, batched: Sequence[bool], params: Para
 def _in_lanes(body: Function, args: Arrays, batched: Sequence[bool], taking: Array) -> Arrays:
     """`body` in the lanes that are `taking` part, of which there is one at least.
 
-    The others repeat such a lane, so that nothing is ever computed, or differentiated, where it should not be.
+    The others repeat such a lane, so that nothing is ever computed, or differentiated, where it should not
+    be.
     """
     lanes = np.where(taking, np.arange(len(taking)), np.argmax(taking))
     given = [take(arg, lanes) if flag else arg for arg, flag in zip(args, batched, strict=True)]

@@ -41,8 +41,8 @@ def _record_branches(
 def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R], *operands: Any) -> _R:
     """`if_true(*operands) if predicate else if_false(*operands)`, for a predicate that may depend on data.
 
-    Both branches are traced, and must return the same structure, shapes and dtypes. Only the one that is taken is
-    computed and differentiated.
+    Both branches are traced, and must return the same structure, shapes and dtypes. Only the one that is
+    taken is computed and differentiated.
 
     >>> ad.gradient(lambda x: ad.cond(x > 0, np.sqrt, np.square, x), ad.AutoNumPy(), -3.0)
     -6.0

@@ -74,7 +74,8 @@ def _length(xs: Layout, length: int | None) -> int:
             )
     if found is None:
         raise StructureError(
-            f"scan cannot tell the number of steps, since xs holds no array (at {user_line()}).\nPass length=."
+            f"scan cannot tell the number of steps, since xs holds no array (at {user_line()}).\n"
+            "Pass length=."
         )
     return int(found[0])
 
@@ -243,11 +244,12 @@ def scan(
     reverse: bool = False,
     checkpoint: bool = False,
 ) -> tuple[Any, Any]:
-    """`for item in xs: state, y = step(state, item)`, traced once. It returns the last state and the `y`s, stacked.
+    """`for item in xs: state, y = step(state, item)`, traced once. It returns the state and all `y`s.
 
-    `state`, `xs` and `y` are any structures, and an item has one row of each array of `xs`. Without `xs`, there are
-    `length` steps. With `reverse` the last row comes first, and the `y`s stay in the order of the rows. With
-    `checkpoint`, reverse mode keeps about the square root of the number of states, and takes each step twice.
+    `state`, `xs` and `y` are any structures, and an item has one row of each array of `xs`. Without `xs`,
+    there are `length` steps. With `reverse` the last row comes first, and the `y`s stay in the order of the
+    rows. With `checkpoint`, reverse mode keeps about the square root of the number of states, and takes each
+    step twice.
 
     >>> ad.scan(lambda total, item: (total + item, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))

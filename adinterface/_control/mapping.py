@@ -51,7 +51,8 @@ def _axes(layout: Layout, axes: Any, name: str, added: int) -> list[int | None]:
         if axis is not None and not -rank <= axis < rank:
             raise StructureError(
                 f"{layout.path(position)} is {kind}, so {name} cannot be {axis} for it (at {user_line()}).\n"
-                "Give None for what is the same in every lane. A list is a structure: np.stack makes it an array."
+                "Give None for what is the same in every lane. "
+                "A list is a structure: np.stack makes it an array."
             )
         found.append(None if axis is None else axis % rank)
     layout.separate(found)
@@ -85,8 +86,9 @@ class _Lanes:
         for batch, (_, _, position) in zip(self.batches, mapped, strict=True):
             if batch.shape[0] != self.size:
                 raise StructureError(
-                    f"{layout.path(position)} has {batch.shape[0]} lanes, and {layout.path(mapped[0][2])} has "
-                    f"{self.size} (at {user_line()}).\nGive None in in_axes for what is the same in every lane."
+                    f"{layout.path(position)} has {batch.shape[0]} lanes, and "
+                    f"{layout.path(mapped[0][2])} has {self.size} (at {user_line()}).\n"
+                    "Give None in in_axes for what is the same in every lane."
                 )
 
     def one(self, rows: Sequence[Any]) -> Any:
@@ -156,8 +158,8 @@ def _in_python(fn: Callable[..., Any], lanes: _Lanes) -> tuple[Layout, list[Arra
 def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """`fn` for each slice of its arguments along `in_axes`, with the results stacked along `out_axes`.
 
-    An axis is an integer, or `None` for what is the same in every lane. A tuple gives one for each argument, and a
-    structure one for each of its parts. Keyword arguments are the same in every lane.
+    An axis is an integer, or `None` for what is the same in every lane. A tuple gives one for each argument,
+    and a structure one for each of its parts. Keyword arguments are the same in every lane.
 
     >>> def slope(w, x):
     ...     return ad.gradient(lambda w: (w * x) ** 2, ad.AutoNumPy(), w)

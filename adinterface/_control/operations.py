@@ -48,8 +48,8 @@ def _kept(reads: Sequence[int], used: Sequence[bool]) -> tuple[list[int], list[i
 
 
 def rows(x: Array, reverse: bool = False) -> Iterator[Array]:
-    """Each row of an array. Those of a long one come by way of its parts, since in most engines the pullback of
-    a row costs as much as the array that it was taken from."""
+    """Each row of an array. Those of a long one come by way of its parts, since in most engines the pullback
+    of a row costs as much as the array that it was taken from."""
     length, order = x.shape[0], -1 if reverse else 1
     if type(x) is not TracedArray:
         yield from (x[i] for i in range(length)[::order])

@@ -23,7 +23,7 @@ LAG = 4
 SMALL = 64
 """An array of up to this many elements may be stacked with no regard for memory."""
 
-# A scan costs about as much to prepare as this many steps, besides its body, which is compiled about three times.
+# A scan costs as much to prepare as so many steps, besides its body, which is compiled about three times.
 _SCAN_COST, _BODY_COPIES = 150, 3
 # The turns that differ only in what they read are looked for in groups of up to this many.
 _MOST_GROUPED = 10
@@ -162,7 +162,7 @@ class Table:
         return stretch.turns if fits.all() else int(np.argmin(fits))
 
     def longest(self, start: int, period: int, stop: int, gathers: bool) -> Stretch | None:
-        """The regular stretch from `start`, among steps that have this period up to `stop`, if it is worth a scan."""
+        """The regular stretch from `start`, if it is worth a scan. The period holds up to `stop`."""
         most, window = (stop - start) // period, 16
         if most <= _BODY_COPIES or not self.is_worthwhile(Stretch(start, period, most)):
             return None

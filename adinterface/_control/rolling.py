@@ -31,7 +31,7 @@ def _value(array: Array) -> Value:
 
 
 class _Row(NamedTuple):
-    """What one turn of a scan gave. It is read from the stack anew at each use, as a part of the user's turn."""
+    """What one turn of a scan gave. It is read from the stack anew at each use, so that the read can roll."""
 
     stack: Array
     number: int
@@ -109,8 +109,8 @@ class _Rewriter:
 class _Scan:
     """One stretch, as a body and the arguments of a scan.
 
-    Every constant and every offset is an argument of its own, even if all turns share it. So the scans of an inner
-    loop have the same body in all turns of the outer one.
+    Every constant and every offset is an argument of its own, even if all turns share it. So the scans of an
+    inner loop have the same body in all turns of the outer one.
     """
 
     def __init__(self, rewriter: _Rewriter, stretch: Stretch) -> None:
@@ -138,7 +138,7 @@ class _Scan:
         return key
 
     def _state(self, source: int, first: tuple[int | None, ...]) -> Hashable:
-        """What was at `source` as many turns ago as there are slots in `first`, which serve the first turns."""
+        """What was at `source` as many turns ago as there are slots in `first`, which stand in at first."""
         if not first:
             return source
         if (source, first) not in self._states:
@@ -295,8 +295,8 @@ def _rolled(function: Function, bodies: Bodies, inner: Callable[[Function], Func
 def roll(function: Function) -> Function:
     """The same function, with its repeated stretches as scans, and those of its bodies too.
 
-    What changes from turn to turn (offsets, numbers, rows of an array) becomes the items of the scan, and results that
-    are collected become its `ys`. It is `function` itself if nothing repeats.
+    What changes from turn to turn (offsets, numbers, rows of an array) becomes the items of the scan, and
+    results that are collected become its `ys`. It is `function` itself if nothing repeats.
     """
     bodies = Bodies()
 

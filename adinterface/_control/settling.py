@@ -1,4 +1,4 @@
-"""After rolling: moving the constants that no loop varies back into the bodies, where a compiler can use them."""
+"""After rolling: moving the constants that no loop varies back into the bodies, for a compiler to use."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def _at_offsets(step: Step, args: Values) -> tuple[Any, Values, Params]:
 
 
 def settled(function: Function, bodies: Bodies, known: Mapping[int, Array | int] = {}) -> Function:
-    """A function without the inputs in `known`, each of which is a constant or the same as the input at a position."""
+    """A function without the inputs in `known`. Each is a constant, or the position of an equal input."""
     copies, uses = first_copies(function), collections.defaultdict(list)
     same = copies | {slot: other for slot, other in known.items() if type(other) is int}
     constants = {**function.constants, **{slot: array for slot, array in known.items() if slot not in same}}

@@ -24,7 +24,7 @@ from adinterface.extend import (
 )
 from adinterface_jax._callback import _filled, _in_width, _is_inexact
 
-# JAX cannot reverse its own while loop. These two are that loop and its tangents, which the shared rule transposes.
+# JAX cannot reverse its while loop. These are that loop and its tangents, which the shared rule transposes.
 _LOOP, _TANGENTS = core.Primitive("adinterface_while"), core.Primitive("adinterface_while_tangents")
 _LOOP.multiple_results = _TANGENTS.multiple_results = True
 

@@ -1,4 +1,4 @@
-"""A body of raw code as a recorded function of one step, so that the operations of control flow can take it."""
+"""A body of raw code as a recorded function of one step, which the operations of control flow can take."""
 
 from __future__ import annotations
 
