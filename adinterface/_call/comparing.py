@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adinterface._call.outputs import is_foreign_array
 from adinterface._call.styles import forced_style
 from adinterface._core.checks import LongScan, scanning_at_most
 from adinterface._core.errors import ConsistencyWarning, _user_frame
@@ -28,7 +29,7 @@ class Numbers(NamedTuple):
     @classmethod
     def of(cls, result: Any) -> Numbers:
         flat = Flat(result, "y")
-        pairs = zip(flat.paths(), flat.leaves, strict=True)
+        pairs = zip(flat.paths(), map(_unlabelled, flat.leaves), strict=True)
         return cls({path: np.array(convert(leaf, NUMPY, None)) for path, leaf in pairs if _is_number(leaf)})
 
 
@@ -38,6 +39,11 @@ class Difference(NamedTuple):
     path: str
     first: str
     second: str
+
+
+def _unlabelled(leaf: Any) -> Any:
+    """A traced run gives an array where a plain one gives a pandas object."""
+    return np.asarray(leaf) if is_foreign_array(leaf) and hasattr(leaf, "__pandas_priority__") else leaf
 
 
 def _is_number(leaf: Any) -> bool:

@@ -283,6 +283,11 @@ def scope_for(args: Sequence[Array]) -> tuple[Scope | None, Any]:
     takes the work on what it closes over, which must not happen unless the body runs.
     """
     scope, running = None, current()
+    for arg in args:
+        if type(arg) is not TracedArray or arg._scope is not running or arg._view or arg._bare is not None:
+            break
+    else:
+        return running if args else None, args
     settled = True
     for arg in args:
         if type(arg) is not TracedArray:

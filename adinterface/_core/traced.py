@@ -144,6 +144,7 @@ class TracedArray(metaclass=Disguised):
     # NumPy's protocols, and conversions.
     __array_priority__ = 10_000.0
     __pandas_priority__ = 10_000
+    _baseclass = np.ndarray  # A masked array would otherwise take this class for that of its data.
     __array__ = protocol("__array__")
     __array_ufunc__ = protocol("__array_ufunc__")
     __array_function__ = protocol("__array_function__")

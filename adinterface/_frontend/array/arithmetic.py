@@ -14,7 +14,7 @@ from adinterface._core.scope import doubt, to_host
 from adinterface._core.traced import TracedArray, bare, veiled
 from adinterface._frontend.array import dispatch, indexing
 from adinterface._frontend.array.operands import FAMILIAR, NUMBERS, takes_over
-from adinterface._frontend.array.ufunc_calls import call_ufunc
+from adinterface._frontend.array.ufunc_calls import call_binary, call_ufunc
 from adinterface._frontend.functions import products
 from adinterface._libraries import Array, library_of
 
@@ -103,7 +103,7 @@ def _binary(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
     return (
         _on_numbers(ufunc, x, other)
         if x._form == "number" and _is_number(other)
-        else call_ufunc(ufunc, x, other)
+        else call_binary(ufunc, x, other)
     )
 
 
@@ -116,7 +116,7 @@ def _reflected(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
     return (
         _on_numbers(ufunc, other, x)
         if x._form == "number" and _is_number(other)
-        else call_ufunc(ufunc, other, x)
+        else call_binary(ufunc, x, other, reflected=True)
     )
 
 

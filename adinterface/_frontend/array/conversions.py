@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from adinterface._core.checks import branch
-from adinterface._core.errors import TraceError, trace_error
+from adinterface._core.errors import TraceError, package_of, trace_error
 from adinterface._core.journal import Journal
 from adinterface._core.members import SERVED, serves
 from adinterface._core.scope import doubt, known, require_alive, to_host
 from adinterface._core.traced import FORTRAN_ORDER, TracedArray, bare, in_form, veiled
 from adinterface._frontend.array.axes import flat
+from adinterface._frontend.array.dispatch import as_ordinary, no_rule
 from adinterface._frontend.array.operands import fresh, take_object_route
 from adinterface._frontend.array.registry import FUNCTIONS
 from adinterface._frontend.array.views import note_export, plain
@@ -62,7 +65,21 @@ def note_strides(x: TracedArray) -> None:
     _require_safe_strides(x._scope.journal)
 
 
+def _is_asked_by(module: str, function: str) -> bool:
+    """Whether a function that would crash on the result is converting a traced array.
+
+    Nothing else tells it from a harmless `np.asarray(x)`. This may only refuse, and never change an answer.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and package_of(frame) == "adinterface":
+        frame = frame.f_back
+    return frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) == (module, function)
+
+
 def _objects(x: TracedArray, order: Any) -> Array:
+    # It copies the pointers of an object array as bytes, and so frees the elements too early.
+    if _is_asked_by("scipy.spatial.distance", "squareform"):
+        raise no_rule("scipy.spatial.distance.squareform")
     take_object_route(x.size)
     array = np.empty(x.size, object)
     for i, item in enumerate(flat(x) if x.shape else [x._fresh()]):
@@ -89,17 +106,13 @@ def _as_numpy(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Ar
         doubt("gave NumPy an array that is not in C's order", "Call .copy() on it first.")
     if x.shape and (x._view is not None or is_reordered or array.itemsize != x.dtype.itemsize):
         x._scope.journal.gave_other_strides = True
+        x._scope.journal.told_strides |= _is_asked_by("numpy.lib._stride_tricks_impl", "as_strided")
         _require_safe_strides(x._scope.journal)
     if not copy and x._form == "array" and (dtype is None or dtype == x.dtype):
         # In NumPy the two would share their memory, so a write to either must not pass unnoticed.
         array.flags.writeable = False
         note_export(x, array)
     return array
-
-
-def _in_form(x: TracedArray, array: Array) -> Any:
-    """The ordinary object that `x` stands for, given its values."""
-    return array if x._form == "array" else array.item() if x._form == "number" else array[()]
 
 
 def _shown(x: TracedArray, show: Callable[[Any], str]) -> str:
@@ -109,7 +122,7 @@ def _shown(x: TracedArray, show: Callable[[Any], str]) -> str:
     values = known(x) if x._scope.alive else None
     if values is None:
         return f"TracedArray(shape={x._shape}, dtype={x._dtype})"
-    return show(_in_form(x, x._scope.backend.to_numpy(values)))
+    return show(as_ordinary(x, x._scope.backend.to_numpy(values)))
 
 
 class _UnhashableError(TraceError, TypeError):
@@ -125,7 +138,7 @@ def _hash(x: TracedArray) -> int:
             "A result that is looked up by value has no derivative. Compute it without the dict or the cache."
         )
         raise _UnhashableError(*trace_error("A traced number was used as a key", remedy).args)
-    return hash(_in_form(x, to_host(x, "A key")))
+    return hash(as_ordinary(x, to_host(x, "A key")))
 
 
 @serves("__index__")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._core.errors import TraceError, trace_error
 from adinterface._core.members import serves
-from adinterface._core.scope import require_alive, to_host
+from adinterface._core.scope import known, require_alive, to_host
 from adinterface._core.traced import TracedArray, bare
 from adinterface._frontend.array.operands import FAMILIAR, as_array, doubt_foreign, operand, takes_over
 from adinterface._frontend.array.registry import FUNCTIONS, TAKE_LIKE, name_of
@@ -37,27 +39,53 @@ def unsupported(name: str, problem: str) -> TraceError:
     )
 
 
+def _lowered(value: Any, lower: Callable[[TracedArray], Array]) -> Any:
+    """An argument, with the ordinary object for `lower(x)` in place of each traced `x`."""
+    if type(value) in (list, tuple):
+        return type(value)(_lowered(item, lower) for item in value)
+    if type(value) is dict:
+        return {key: _lowered(item, lower) for key, item in value.items()}
+    if type(value) is np.ndarray and value.dtype.kind == "O":
+        return _lowered(operand(value), lower)
+    return as_ordinary(value, lower(value)) if type(value) is TracedArray else value
+
+
+def as_ordinary(x: TracedArray, array: Array) -> Any:
+    """The ordinary object that `x` stands for, given its values."""
+    return array if x._form == "array" else array.item() if x._form == "number" else array[()]
+
+
 def on_host(
     function: Callable[..., Any], args: Any, keywords: Any, name: str, error: Callable[[], Exception]
 ) -> Any:
     """Let NumPy serve a call that we cannot, if no derivative is at stake. Otherwise raise `error()`."""
 
-    def lower(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(lower, value))
-        if type(value) is np.ndarray and value.dtype.kind == "O":
-            return lower(operand(value))
-        if type(value) is not TracedArray:
-            return value
-        require_alive(value._sync())
-        if value._active:
+    def lower(x: TracedArray) -> Array:
+        require_alive(x._sync())
+        if x._active:
             raise error()
-        array = np.array(to_host(value, name))
+        array = np.array(to_host(x, name))
         # A write to the copy would be lost.
         array.flags.writeable = False
-        return array if value._form == "array" else array.item() if value._form == "number" else array[()]
+        return array
 
-    return function(*lower(tuple(args)), **{key: lower(value) for key, value in keywords.items()})
+    return function(*_lowered(tuple(args), lower), **_lowered(dict(keywords), lower))
+
+
+def _numpy_accepts(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """Whether a call works on the ordinary values, as far as that can be tried with no effect."""
+    if any(map(callable, (*args, *keywords.values()))) or any(
+        known(x) is None for x in args if type(x) is TracedArray
+    ):
+        return False
+    try:
+        copies = _lowered((tuple(args), dict(keywords)), lambda x: x._scope.backend.to_numpy(known(x)))
+        args, keywords = copy.deepcopy(copies)
+        with warnings.catch_warnings(action="ignore"):
+            function(*args, **keywords)
+    except Exception:  # NumPy may raise anything.
+        return False
+    return True
 
 
 def store(out: Array, result: Array, name: str, casting: Any = "same_kind") -> Array:
@@ -171,4 +199,14 @@ def array_function(
         if cls not in FAMILIAR and takes_over(cls, "__array_function__"):
             doubt_foreign(cls)
             return NotImplemented
-    return call_function(function, args, keywords)
+    try:
+        return call_function(function, args, keywords)
+    except (TypeError, ValueError, AttributeError) as error:
+        is_plain = type(error) in (TypeError, ValueError, AttributeError)
+        if is_plain and _numpy_accepts(function, args, keywords):
+            reason = str(error).rstrip(".")
+            raise trace_error(
+                f"{name_of(function)} is stricter with traced arrays than with NumPy's: {reason}",
+                "Give it arguments of the documented shapes and dtypes.",
+            ) from error
+        raise

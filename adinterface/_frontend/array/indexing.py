@@ -17,7 +17,7 @@ from adinterface._core.scope import known, require_alive, to_host
 from adinterface._core.traced import TracedArray, bare, form_of, in_form
 from adinterface._frontend.array.axes import flat, permute, unpermute
 from adinterface._frontend.array.operands import as_array, fresh
-from adinterface._frontend.array.views import assign, fitted, of_unknown_layout, view, with_shape
+from adinterface._frontend.array.views import assign, fitted, is_writable, of_unknown_layout, view, with_shape
 from adinterface._libraries import Array, Shape
 from adinterface._primitives.reductions import INDEX
 
@@ -172,12 +172,16 @@ def in_bounds(index: Array, axis: int, size: int) -> Array:
 
 def _parse(shape: Shape, key: Any) -> _Parsed:
     """An index as a basic part, then an advanced part; and what it gives."""
+    if type(key) is int:
+        return _parse_basic(shape, key)
     items: list[Any] = []
     for item in key if type(key) is tuple else (key,):
         if type(item) is slice:
             item = item.start, item.stop, item.step
             if not _BOUNDS.issuperset(map(type, item)):
                 return _parse_anew(shape, key)
+        elif type(item) is np.int64:
+            item = int(item)
         elif type(item) is not int and item is not None and item is not Ellipsis:
             return _parse_anew(shape, key)
         items.append(item)
@@ -317,13 +321,19 @@ def _rows_in_whole(
     return flat(rows), count
 
 
+@functools.lru_cache(maxsize=4096)
+def _element(position: int) -> p.Region:
+    return p.Region((position,))
+
+
 @serves("__getitem__")
 def getitem(x: Array, key: Any) -> Array:
     """`x[key]`. Either may be plain."""
     x = bare(x)
-    if type(key) is int and len(x.shape) == 1 and 0 <= key < x.shape[0]:
-        return p.slice(x, region=p.Region((key,)))
-    basic, advanced, gives = _parse(x.shape, key)
+    shape = x.shape
+    if type(key) is int and len(shape) == 1 and 0 <= key < shape[0]:
+        return p.slice(x, region=_element(key))
+    basic, advanced, gives = _parse(shape, key)
     if gives == "view":
         if type(x) is TracedArray and x._form != "array":
             x = in_form(fresh(x), "array")
@@ -337,6 +347,17 @@ def getitem(x: Array, key: Any) -> Array:
     result = advanced.read(basic.read(x))
     # NumPy lays the indexed axes out first, wherever they stand in the result.
     return result if advanced.placed[0] == 0 else of_unknown_layout(result)
+
+
+def _is_back_in_place(value: Any, x: TracedArray, basic: _Basic) -> bool:
+    """Whether a write is the second half of `x[key] += ...`, whose first half has done it all."""
+    link = value._view if type(value) is TracedArray else None
+    return (
+        link is not None
+        and link.parent is x
+        and getattr(link.write, "__self__", None) is basic
+        and is_writable(x)
+    )
 
 
 @serves("__setitem__")
@@ -354,7 +375,8 @@ def setitem(x: TracedArray, key: Any, value: Any) -> None:
             return
     basic, advanced, _ = _parse(x.shape, key)
     if advanced is None:
-        assign(x, basic.write(x, fitted(value, x, basic.shape)))
+        if not _is_back_in_place(value, x, basic):
+            assign(x, basic.write(x, fitted(value, x, basic.shape)))
     else:
         assign(x, basic.write(x, advanced.write(p.put_rows, basic.read(x), value)))
 

@@ -40,6 +40,7 @@ from adinterface._libraries import Array, DType
 _Loop: TypeAlias = tuple[Callable[..., Array], Sequence[DType]]
 _LOOPS: dict[tuple[Any, ...], _Loop] = {}
 _KNOWN: set[Any] = set()
+_KEEP_FLOATS = {ufunc: UFUNCS[ufunc.__name__] for ufunc in (np.add, np.subtract, np.multiply, np.divide)}
 _DEFAULTS = {"order": "K", "signature": None, "dtype": None, "where": True, "keepdims": False}
 
 
@@ -97,6 +98,18 @@ def call_ufunc(ufunc: Any, *inputs: Any) -> Array:
     return implementation(*operands)
 
 
+def call_binary(ufunc: Any, x: TracedArray, other: Any, *, reflected: bool = False) -> Array:
+    """`call_ufunc` for an operator, with a short way for floats of one dtype, which most operands are."""
+    dtype = x._dtype
+    if dtype.kind == "f" and ufunc in _KEEP_FLOATS and x._form != "number":
+        cls = type(other)
+        if cls is float or cls is int:
+            other, cls = x._scope.scalar(other, dtype), TracedArray
+        if cls is TracedArray and other._dtype is dtype and other._bare is None:
+            return _KEEP_FLOATS[ufunc](other, x) if reflected else _KEEP_FLOATS[ufunc](x, other)
+    return call_ufunc(ufunc, other, x) if reflected else call_ufunc(ufunc, x, other)
+
+
 def _with_keywords(ufunc: Any, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
     name = ufunc.__name__
     outs = keywords.pop("out", (None,) * ufunc.nout)
@@ -114,6 +127,10 @@ def _with_keywords(ufunc: Any, inputs: Sequence[Any], keywords: dict[str, Any]) 
         mask = ufunc_methods.as_mask(mask)
         # Elements that are left out must not bring a NaN into the derivative.
         operands = [np.where(mask, value, np.ones((), value.dtype)) for value in operands]
+    if ufunc.nout > 1 and (shapes := [out.shape for out in outs if out is not None]):
+        # An output that is not given still has the shape of one that is.
+        shape = np.broadcast_shapes(*shapes, *(value.shape for value in operands))
+        operands = [np.broadcast_to(value, shape) for value in operands]
     computed = implementation(*operands)
     results = []
     for result, out in zip(computed if ufunc.nout > 1 else (computed,), outs, strict=True):

@@ -140,7 +140,9 @@ def reduce(
         if ufunc not in _ASSOCIATIVE:
             return _masked_in_order(ufunc, x, mask, axes, neutral, shape)
         x = p.where(mask, x, neutral)
-    return p.reshape(_fold(ufunc, x, axes, start), shape=shape)
+    total = _fold(ufunc, x, axes, start)
+    is_ready = type(total) is TracedArray and total is not x and total.shape == shape
+    return total if is_ready else p.reshape(total, shape=shape)
 
 
 def _masked_in_order(ufunc: Any, x: Array, mask: Array, axes: Shape, total: Array, shape: Shape) -> Array:

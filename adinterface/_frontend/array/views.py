@@ -22,6 +22,7 @@ from adinterface._core.traced import (
     UNKNOWN_ORDER,
     TracedArray,
     View,
+    bare,
     order_of,
     with_order,
 )
@@ -165,6 +166,8 @@ def shares_memory(function: Callable[[Array, Array], Any], a: Any, b: Any) -> bo
 
 def fitted(value: Any, like: TracedArray, shape: Shape) -> Array:
     """`value` cast and broadcast for a write into a part of `like` that has `shape`."""
+    if type(value) is TracedArray and value._shape == shape and value._dtype is like.dtype:
+        return bare(value)
     value = operand(value)
     if issubclass(type(value), complex) and like.dtype.kind != "c":
         raise TypeError(f"A complex number cannot be stored in an array of {like.dtype}.")

@@ -185,7 +185,9 @@ def _same_form(part: TracedArray, whole: TracedArray) -> Array:
 
 def _reading_no_value(function: Any) -> None:
     def stand_in(x: Any) -> Any:
-        return np.broadcast_to(np.zeros((), x.dtype), x.shape) if type(x) is TracedArray else x
+        if type(x) is not TracedArray:
+            return x
+        return np.broadcast_to(np.zeros((), x.dtype), x.shape) if form_of(x) == "array" else x.dtype.type(0)
 
     FUNCTIONS[function] = lambda *args, **keywords: function(*map(stand_in, args), **keywords)
 

@@ -72,7 +72,8 @@ def nan_to_num(x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, 
     return x
 
 
-def _real_only(x: Array) -> Array:
+def _real_only(value: Any) -> Array:
+    x = as_array(value)
     if x.dtype.kind == "c":
         raise TypeError(
             f"This operation is not supported for {x.dtype} values because it would be ambiguous."

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from adinterface import _primitives as p
+from adinterface._core.scope import scope_for
 from adinterface._core.traced import C_ORDER, TracedArray, bare, with_order
 from adinterface._frontend.array.axes import flat, merged, permute
 from adinterface._frontend.array.operands import as_array, fresh, promote
@@ -17,6 +18,8 @@ from adinterface._frontend.array.views import with_shape
 from adinterface._frontend.functions.creation import mutable
 from adinterface._frontend.functions.joining import padded_shape
 from adinterface._libraries import Array
+
+_ARRAYS = TracedArray, np.ndarray
 
 
 @implements(np.matmul)
@@ -27,8 +30,10 @@ def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Array:
         )
         x1, x2 = p.cast(as_array(x1), loop[0]), p.cast(as_array(x2), loop[1])
     a, b = bare(x1), bare(x2)
-    if type(a) is not TracedArray or type(b) is not TracedArray or a.dtype is not b.dtype:
+    if type(a) not in _ARRAYS or type(b) not in _ARRAYS or a.dtype is not b.dtype or a.dtype.kind not in "fc":
         a, b = promote(a, b, weak=False)
+    elif type(a) is not type(b):  # Reshaped while it is plain, a constant would not be known again.
+        a, b = scope_for((a, b))[1]
     if not a.shape or not b.shape:
         raise ValueError("matmul: an operand does not have enough dimensions; multiply a scalar with *")
     if a.dtype.kind == "b":

@@ -59,6 +59,8 @@ def lexsort(keys: Any, axis: int = -1) -> Array:
     first, *rest = [as_array(key) for key in keys]
     if any(key.shape != first.shape for key in rest):
         raise ValueError("all keys need to be the same shape")
+    if not first.shape:
+        return np.intp(0)
     axis = normalize_axis_index(axis, first.ndim)
     order = _order(first, axis)
     for key in rest:
