@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +20,8 @@ from adinterface_native.graph.nodes import Node, Shape
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering
 
+# Padding that would cut a loop into more boxes than this is done with masks.
+_CUT_BOXES = 3
 _INDEX = np.dtype(np.int64)
 
 
@@ -33,7 +39,8 @@ class Body:
         self.lowering, self.extents, self.rank = lowering, extents, len(extents)
         self.statements: dict[Statement, int] = {}
         self.reads: dict[Access, int] = {}
-        self._values: dict[tuple[Node, Index], int] = {}
+        self._values: dict[tuple[Node, Index, int | None], int] = {}
+        self._guard: int | None = None
 
     def emit(
         self, name: str, dtype: np.dtype[Any], operands: tuple[int, ...] = (), detail: Any = None
@@ -42,6 +49,8 @@ class Body:
 
     def load(self, access: Access, operands: tuple[int, ...] = (), stride: int = 0) -> int:
         read = self.reads.setdefault(access, len(self.reads))
+        if self._guard is not None:
+            return self.emit("load_if", access.scalar_dtype, (self._guard, *operands), (read, stride))
         return self.emit("load", access.scalar_dtype, operands, (read, stride))
 
     def number(self, value: float, dtype: np.dtype[Any]) -> int:
@@ -49,7 +58,7 @@ class Body:
 
     def value(self, node: Node, index: Index) -> int:
         """The statement that holds an element of a node."""
-        number = self._values.get((node, index))
+        number = self._values.get((node, index, self._guard))
         if number is None:
             lowering = self.lowering
             source, position = lowering.behind_views(node, index, self.rank)
@@ -59,7 +68,7 @@ class Body:
                 number = self.load(indices.access(place, position, self.rank))
             else:
                 number = self.computed(source, position)
-            self._values[node, index] = number
+            self._values[node, index, self._guard] = number
         return number
 
     def computed(self, node: Node, index: Index) -> int:
@@ -69,6 +78,21 @@ class Body:
             return self.value(node.args[0], form.through(node, index, self.rank))
         assert form.element is not None
         return form.element(self, node, index)
+
+    def value_if(self, masks: Sequence[Access], node: Node, index: Index) -> int:
+        """`value` where no mask is zero, and elsewhere zero. There the index may be out of bounds."""
+        guard, *others = map(self.load, masks)
+        for other in others:
+            guard = self.emit("bitwise_and", masks[0].buffer.dtype, (guard, other))
+        around, self._guard = self._guard, guard
+        value = self.value(node, index)
+        self._guard = around
+        return self.emit("where", node.dtype, (guard, value, self.number(0, node.dtype)))
+
+    def span(self, affine: Affine) -> tuple[int, int]:
+        """The least and the greatest value of an affine function in the box."""
+        reach = [slope * (extent - 1) for slope, extent in zip(affine[1:], self.extents, strict=True)]
+        return affine[0] + sum(min(r, 0) for r in reach), affine[0] + sum(max(r, 0) for r in reach)
 
     def bounded(self, node: Node, index: Index, low: int, high: int) -> int:
         """An index from the data, held within bounds: no mistake above may become a wild address."""
@@ -129,15 +153,53 @@ def sliced_at(body: Body, node: Node, index: Index) -> int:
     return body.load(read, (body.shift(node, place),), 1)
 
 
+def _spans(node: Node) -> list[range]:
+    return [span if isinstance(span, range) else range(span, span + 1) for span in node.params["region"].axes]
+
+
+def _edges(node: Node) -> set[tuple[int, int]]:
+    """The axis and the position of each edge of an `embed`'s part that is not an edge of the whole."""
+    pairs = enumerate(zip(_spans(node), node.shape, strict=True))
+    return {(axis, at) for axis, (span, n) in pairs for at in (span.start, span.stop) if 0 < at < n}
+
+
+def boxes(cuts: Iterable[tuple[int, int]]) -> int:
+    return math.prod(1 + count for count in Counter(axis for axis, _ in cuts).values())
+
+
+def _is_masked(node: Node) -> bool:
+    """Whether a loop reads an `embed` through masks: the part fills most of it, and has edges on many axes."""
+    is_plain = node.dtype.kind == "f" and 3 * node.args[0].size >= node.size
+    return is_plain and boxes(_edges(node)) > _CUT_BOXES
+
+
+def embedded_cuts(node: Node) -> set[tuple[int, int]] | None:
+    if any(span.step != 1 for span in _spans(node)):
+        return None
+    return set() if _is_masked(node) else _edges(node)
+
+
 def embedded(body: Body, node: Node, index: Index) -> int:
-    inner = []
-    for span, affine in zip(node.params["region"].axes, index, strict=True):
-        start, stop = (span.start, span.stop) if isinstance(span, range) else (span, span + 1)
-        if body.is_below(affine, start) or not body.is_below(affine, stop):
+    inner, masks, is_masked = [], [], _is_masked(node)
+    for axis, (span, affine) in enumerate(zip(_spans(node), index, strict=True)):
+        low, high = body.span(affine)
+        if high < span.start or low >= span.stop:
             return body.number(0, node.dtype)
-        if isinstance(span, range):
-            inner.append((affine[0] - start, *affine[1:]))
-    return body.value(node.args[0], tuple(inner))
+        if not is_masked:
+            if body.is_below(affine, span.start) or not body.is_below(affine, span.stop):
+                return body.number(0, node.dtype)
+        elif low < span.start or high >= span.stop:
+            mask = body.lowering.mask(node.shape[axis], span, node.dtype.itemsize)
+            masks.append(indices.access(mask, (affine,), body.rank))
+        if isinstance(node.params["region"].axes[axis], range):
+            inner.append((affine[0] - span.start, *affine[1:]))
+    part = node.args[0]
+    return body.value_if(masks, part, tuple(inner)) if masks else body.value(part, tuple(inner))
+
+
+def joined_cuts(node: Node) -> set[tuple[int, int]]:
+    axis = node.params["axis"]
+    return {(axis, at) for at in itertools.accumulate(part.shape[axis] for part in node.args[:-1])}
 
 
 def joined(body: Body, node: Node, index: Index) -> int:

@@ -10,6 +10,9 @@ from adinterface_native.graph.nodes import Compound, Node, Shape
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering
 
+_LARGE_STATE = 256
+_LONGEST_PERIOD = 4
+
 
 def _move(lowering: Lowering, nodes: list[Node], sources: list[Access], targets: list[Access]) -> None:
     """Copy each source to its target as if all at once: one may lie in the memory of another's target."""
@@ -45,33 +48,71 @@ def _own(lowering: Lowering, operand: Node, node: Compound) -> Access | None:
     return place if place is not None and place.is_contiguous(operand.shape) else None
 
 
-def _row(place: Access, level: int, node: Compound) -> Access:
-    """The row of the array at `place` that a turn of a scan reads or writes."""
+def _row(place: Access, level: int, node: Compound, first: int, period: int) -> Access:
+    """The row of the array at `place` for the steps `first`, `first + period` and so on of a scan."""
     (step, *strides), offset = place.strides, place.offset
     if node.params["reverse"]:
         step, offset = -step, offset + step * (node.params["length"] - 1)
-    advance = (*place.advance, *(0,) * (level - len(place.advance)), step) if step else place.advance
-    return Access(place.buffer, offset, tuple(strides), advance)
+    advance = (*place.advance, *(0,) * (level - len(place.advance)), step * period) if step else place.advance
+    return Access(place.buffer, offset + first * step, tuple(strides), advance)
 
 
-def loop(lowering: Lowering, node: Compound) -> list[Access]:
-    (body,), count, level = node.bodies, node.states, lowering.level
-    state = [
-        _own(lowering, start, node)
-        or lowering.copy(lowering.place(start), start.shape, lowering.fresh(start))
-        for start in node.operands[:count]
+def _period(lowering: Lowering, node: Compound) -> int:
+    """After how many steps large states that take each other's memory are back in their own."""
+    (body,), sources = node.bodies, {}
+    for own, output in zip(body.inputs[: node.states], body.outputs, strict=False):
+        while output in lowering.forms and lowering.forms[output].overwrites:
+            output = output.args[0]
+        if output is not own and output in body.inputs[: node.states] and own.size >= _LARGE_STATE:
+            sources[own] = output
+    longest = 1
+    for state in sources:
+        chain = [state]
+        while chain[-1] in sources and sources[chain[-1]] not in chain:
+            chain.append(sources[chain[-1]])
+        longest = max(longest, len(chain))
+    return longest if longest <= min(_LONGEST_PERIOD, node.params["length"]) else 1
+
+
+def _start(lowering: Lowering, node: Compound) -> list[Access]:
+    """The memory of a loop's state, holding its first value."""
+    return [
+        _own(lowering, start, node) or lowering.copy(lowering.place(start), start.shape, lowering.fresh(start))
+        for start in node.operands[: node.states]
     ]
-    items = [_row(lowering.place(xs), level, node) for xs in node.operands[count:]]
-    ys = [lowering.fresh(y) for y in node.results[count:]]
-    rows = [(output, _row(y, level, node)) for output, y in zip(body.outputs[count:], ys, strict=True)]
-    is_counted = node.name == "scan"
-    with lowering.holding([], level + is_counted) as steps:
-        ends = lowering.block(body, [*state, *items], state, body.outputs[:count], rows, state)
-        _move(lowering, body.outputs[:count], ends, state)
-    lowering.steps.append(
-        Repeat(node.params["length"], level, steps) if is_counted else While(state[0], steps)
-    )
+
+
+def scan(lowering: Lowering, node: Compound) -> list[Access]:
+    """A turn takes several steps if that spares copying the state from one place to another."""
+    (body,), count, level = node.bodies, node.states, lowering.level
+    state, ys = _start(lowering, node), [*map(lowering.fresh, node.results[count:])]
+    stacks, outputs = [*map(lowering.place, node.operands[count:]), *ys], body.outputs[:count]
+
+    def repeat(first: int, period: int, turns: int) -> None:
+        with lowering.holding([], level + 1) as steps:
+            now = state
+            for step in range(period):
+                rows = [_row(place, level, node, first + step, period) for place in stacks]
+                items, is_last = rows[: len(rows) - len(ys)], step == period - 1
+                copies = list(zip(body.outputs[count:], rows[len(items) :], strict=True))
+                now = lowering.block(body, [*now, *items], now, outputs, copies, state if is_last else None)
+            _move(lowering, outputs, now, state)
+        lowering.steps.append(Repeat(turns, level, steps))
+
+    period = _period(lowering, node)
+    turns, rest = divmod(node.params["length"], period)
+    repeat(0, period, turns)
+    if rest:
+        repeat(turns * period, 1, rest)
     return [*state, *ys]
+
+
+def while_loop(lowering: Lowering, node: Compound) -> list[Access]:
+    (body,), state = node.bodies, _start(lowering, node)
+    with lowering.holding([], lowering.level) as steps:
+        _move(lowering, body.outputs, lowering.block(body, state, state, body.outputs, (), state), state)
+    lowering.steps.append(While(state[0], steps))
+    return state
 
 
 def cond(lowering: Lowering, node: Compound) -> list[Access]:
@@ -100,4 +141,4 @@ def callback(lowering: Lowering, node: Compound) -> list[Access]:
     return writes
 
 
-FLOWS = {"scan": loop, "while_loop": loop, "cond": cond, "callback": callback}
+FLOWS = {"scan": scan, "while_loop": while_loop, "cond": cond, "callback": callback}

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -41,7 +40,8 @@ class Form(NamedTuple):
         reads: For each argument. The last entry also serves the rest.
         element: Computes an element inside a reader's loop, if the node can do without memory.
         through: For a view, the index into its argument.
-        boxes: For a node made of pieces, into how many boxes it cuts a reader's loop.
+        cuts: For a node made of pieces, the axes and positions at which a reader's loop must be cut, or `None`
+            if no cuts would do.
         serves: Whether this form can take a node, on the CPU or not. If not, the array module computes it.
         selects: It reads a part of its first argument.
         overwrites: It is its first argument with a part changed.
@@ -52,7 +52,7 @@ class Form(NamedTuple):
     reads: tuple[Read, ...] = (Read.MEMORY,)
     element: Callable[[elements.Body, Node, Index], int] | None = None
     through: Callable[[Node, Index, int], Index] | None = None
-    boxes: Callable[[Node], float] | None = None
+    cuts: Callable[[Node], set[tuple[int, int]] | None] | None = None
     serves: Callable[[Node, bool], bool] = lambda node, on_cpu: has_types(node)
     selects: bool = False
     overwrites: bool = False
@@ -61,13 +61,6 @@ class Form(NamedTuple):
 
 def _view(through: Callable[[Node, Index, int], Index]) -> Form:
     return Form(writes.viewed, through=through, serves=lambda node, on_cpu: True)
-
-
-def _embedded_boxes(node: Node) -> float:
-    spans = [a if isinstance(a, range) else range(a, a + 1) for a in node.params["region"].axes]
-    if any(span.step != 1 for span in spans):
-        return math.inf
-    return math.prod(1 + (s.start > 0) + (s.stop < n) for s, n in zip(spans, node.shape, strict=True))
 
 
 def _adds(node: Node, on_cpu: bool) -> bool:
@@ -90,8 +83,8 @@ EXTERNAL = Form(writes.external)
 SCALAR = Form(writes.computed, (Read.BROADCAST,), elements.operated)
 MERGED = Form(writes.merged)
 _SPLIT = _view(indices.reshaped)._replace(keeps_axes=False)
-_INTO_ROWS = Read.ONCE, Read.ONCE, Read.ROWS
-_UPDATE = Form(writes.updated, (Read.ONCE, Read.ONCE, Read.MEMORY), overwrites=True)
+_INTO_ROWS = Read.PIECE, Read.ONCE, Read.ROWS
+_UPDATE = Form(writes.updated, (Read.PIECE, Read.ONCE, Read.MEMORY), overwrites=True)
 
 FORMS: dict[str, Form] = {
     "reshape": _view(indices.reshaped),
@@ -103,8 +96,8 @@ FORMS: dict[str, Form] = {
     "unfold": _view(indices.windows)._replace(keeps_axes=False),
     "take": Form(writes.computed, (Read.MEMORY, Read.ROWS), elements.taken, selects=True),
     "slice_at": Form(writes.computed, element=elements.sliced_at, selects=True),
-    "embed": Form(writes.embedded, (Read.PIECE,), elements.embedded, boxes=_embedded_boxes),
-    "concat": Form(writes.joined, (Read.PIECE,), elements.joined, boxes=lambda node: len(node.args)),
+    "embed": Form(writes.embedded, (Read.PIECE,), elements.embedded, cuts=elements.embedded_cuts),
+    "concat": Form(writes.joined, (Read.PIECE,), elements.joined, cuts=elements.joined_cuts),
     "update": _UPDATE,
     "update_at": _UPDATE,
     "put_rows": Form(

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from adinterface_native.compile.elements import boxes
 from adinterface_native.compile.forms import MERGED, SCALAR, Form, Read
 from adinterface_native.compile.scalars import COSTLY, DIVISIONS
 from adinterface_native.graph.nodes import Compound, Node
@@ -14,6 +15,7 @@ from adinterface_native.graph.nodes import Compound, Node
 # A node is computed again for each reader if that takes at most this many operations and arrays.
 _RECOMPUTED_OPERATIONS = 10
 _RECOMPUTED_ARRAYS = 2
+_MASKED_OPERATIONS = 6
 # Longer bodies are slow to compile, and rarely recur.
 _FUSED_OPERATIONS = 40
 _FUSED_VIEWS = 24
@@ -45,6 +47,10 @@ def _cheap_nodes(nodes: Sequence[Node], forms: Mapping[Node, Form]) -> set[Node]
         form = forms.get(node)
         if form is not None and form.through is not None:
             costs[node] = costs.get(node.args[0], (0, frozenset(node.args)))
+        elif form is not None and form.cuts is not None and form.cuts(node) == set():
+            cost, sources = costs.get(node.args[0], (0, frozenset(node.args)))
+            if cost + _MASKED_OPERATIONS <= _RECOMPUTED_OPERATIONS:
+                costs[node] = cost + _MASKED_OPERATIONS, sources
         elif form is SCALAR and node.name not in COSTLY:
             cost, sources = 6 if node.name in DIVISIONS else 1, frozenset[Node]()
             for arg in set(node.args):
@@ -88,7 +94,7 @@ class Fusion:
         self._forms = forms
         self._cheap = _cheap_nodes(nodes, forms)
         self._operations: Counter[Node] = Counter()
-        self._boxes: defaultdict[Node, float] = defaultdict(lambda: 1)
+        self._cuts: defaultdict[Node, set[tuple[int, int]]] = defaultdict(set)
         self.position = {node: position for position, node in enumerate(nodes)}
         self._overwritten = {
             self._behind(arg): self.position[node] for node in nodes for arg in self._overwrites(node)
@@ -150,10 +156,12 @@ class Fusion:
             return False
         if any(use.repeats or self._operations[use.root] >= _FUSED_OPERATIONS for use in readers):
             return False
-        if form.boxes is not None:
+        cuts = set() if form.cuts is None else form.cuts(node)
+        if cuts is None:
+            return False
+        if cuts:
             use, *others = readers
-            if others or not use.can_cut or self._boxes[use.root] * form.boxes(node) > _BOXES:
+            if others or not use.can_cut or boxes(self._cuts[use.root] | cuts) > _BOXES:
                 return False
-            self._boxes[use.root] *= form.boxes(node)
-            return True
-        return len(readers) == 1 or node in self._cheap or not (form is SCALAR or form.selects)
+            self._cuts[use.root] |= cuts
+        return len(readers) == 1 or node in self._cheap or not (form is SCALAR or form.selects or form.cuts)

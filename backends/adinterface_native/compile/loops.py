@@ -86,7 +86,8 @@ class Statement(NamedTuple):
     """One scalar: a primitive applied to earlier statements, a "literal" or a "load".
 
     A literal's `detail` is its text. A load's is `(read, stride)`, and if the load has an operand, that
-    number of strides is added to its position.
+    number of strides is added to its position. A "load_if" has a first operand besides: where that is zero it
+    gives zero, and must not touch the memory.
     """
 
     name: str
@@ -133,9 +134,9 @@ class Loop:
         """Whether it gives the same result if what it writes to is the memory of `old`."""
         write, moved = self.write, self.scatter and self.scatter[:2]
         for name, _, operands, detail in self.body:
-            if name != "load" or (read := self.reads[detail[0]]).buffer is not old:
+            if name not in ("load", "load_if") or (read := self.reads[detail[0]]).buffer is not old:
                 continue
-            shift = (operands[0], detail[1]) if operands else None
+            shift = (operands[-1], detail[1]) if len(operands) > (name == "load_if") else None
             if self.combine or self.is_serial or shift != moved or read.advance != write.advance:
                 return False
             if read[1:] != write[1:]:

@@ -64,16 +64,25 @@ class Lowering:
         self.literals: set[Node] = set()
         self.forms = {node: form_of(node, on_cpu) for node in graph.all_nodes() if node.primitive is not None}
         self._places: dict[Node, Access] = {}
+        self._masks: dict[tuple[int, range, int], Access] = {}
         self._blocks: list[_Block] = []
 
     def memory_of(self, node: Node) -> Access | None:
         """The place of a node that has memory of its own."""
         place = self._places.get(node)
         if place is None and node.name == "constant":
-            buffer = Buffer(node.size, node.dtype, "constant", len(self.constants))
-            place = self._places[node] = whole(buffer, node.shape)
-            self.constants.append(node.value)
+            place = self._places[node] = self._constant(node.value)
         return place
+
+    def _constant(self, array: Any) -> Access:
+        self.constants.append(array)
+        return whole(Buffer(array.size, array.dtype, "constant", len(self.constants) - 1), array.shape)
+
+    def mask(self, size: int, span: range, itemsize: int) -> Access:
+        """The place of integers that are one within `span`. As wide as the data, they vectorise with it."""
+        if (key := (size, span, itemsize)) not in self._masks:
+            self._masks[key] = self._constant(np.isin(np.arange(size), span).astype(f"i{itemsize}"))
+        return self._masks[key]
 
     def behind_views(self, node: Node, index: Index, rank: int) -> tuple[Node, Index]:
         """The first node that has memory or is no view, and the index into it."""
@@ -216,12 +225,12 @@ class Lowering:
         owned: Sequence[Access],
         outputs: Sequence[Node],
         rows: Sequence[tuple[Node, Access]] = (),
-        state: Sequence[Access] = (),
+        state: Sequence[Access] | None = (),
     ) -> list[Access]:
         """Add the steps of a body whose inputs are at `inputs`, and give the places of `outputs`.
 
         It may overwrite what is `owned`. Each node in `rows` is copied to its place. The outputs will replace
-        `state`, if there is one.
+        `state`. If that is `None` they are the next state themselves, so each gets memory of its own.
         """
         end = Node("end", (), np.dtype(bool), None, tuple(outputs))
         copies = {Node("row", node.shape, node.dtype, None, (node,)): place for node, place in rows}
@@ -230,15 +239,21 @@ class Lowering:
         self.literals.update(node for node, _ in numbers.most_common(_LITERALS))
         block = _Block(Fusion(nodes, self.forms), end)
         block.rows, block.waiting = copies, {place.buffer: set() for place in owned}
-        block.successors = {node: place.buffer for node, place in zip(outputs, state, strict=False)}
+        block.successors = {node: place.buffer for node, place in zip(outputs, state or (), strict=False)}
         self._blocks.append(block)
         for pair in zip(graph.inputs, inputs, strict=True):
             self._settle(*pair)
         for node in nodes:
             if node in block.fusion.stored:
                 self._write(node)
+        places = [self.place(node) for node in outputs]
+        for number, (node, place) in enumerate(zip(outputs, places, strict=True) if state is None else ()):
+            if not place.covers(node.shape) or block.waiting.pop(place.buffer, None) is None:
+                places[number] = self.copy(place, node.shape, self.fresh(node))
         self._blocks.pop()
-        return [self.place(node) for node in outputs]
+        for node in graph.nodes if self._blocks else ():
+            self._places.pop(node, None)  # The body may be lowered again.
+        return places
 
     def deliver(self, node: Node, place: Access, number: int) -> None:
         """Make the array at `place` an output of the program."""

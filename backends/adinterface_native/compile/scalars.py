@@ -162,10 +162,11 @@ def statements(body: Sequence[Statement], element: Callable[[int, str], str]) ->
         args = [f"v{operand}" for operand in operands]
         if name == "literal":
             text = detail
-        elif name == "load":
-            read, stride = detail
+        elif name in ("load", "load_if"):
+            (read, stride), guard = detail, args.pop(0) if name == "load_if" else None
             text = element(read, f" + {args[0]} * {stride}" if args else "")
             text += " != 0" * (dtype.kind == "b")  # An array of booleans may hold any bytes.
+            text = text if guard is None else f"{guard} ? {text} : 0"
         else:
             text = operation(name, dtype, body[operands[-1]].dtype, args)
         lines.append(f"const {TYPES[dtype]} v{number} = {text};")

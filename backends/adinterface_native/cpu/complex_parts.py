@@ -23,7 +23,10 @@ _ARITHMETIC = frozenset({"add", "subtract", "negative", "where", "sum"})
 # So do these, but on an array that is in memory already they cost nothing, or no more than NumPy's call.
 _REARRANGEMENTS = frozenset(
     {"reshape", "permute_dims", "flip", "slice", "unfold", "concat", "embed", "update", "take", "scatter_add"}
+    | {"slice_at", "update_at", "put_rows", "add_rows"}
 )
+# Beyond this many multiplications, one complex product in NumPy is faster than four real ones in C.
+_LARGE_PRODUCT = 2**15
 
 
 def _is_complex(node: Node) -> bool:
@@ -51,8 +54,9 @@ def _separately(build: Builder, node: Node) -> Parts:
 
 def _product(build: Builder, node: Node) -> Parts:
     (a, b), (c, d) = _parts(build, node.args[0]), _parts(build, node.args[-1])
-    re = build("subtract", build("multiply", a, c), build("multiply", b, d))
-    return re, build("add", build("multiply", a, d), build("multiply", b, c))
+    times = "matmul" if node.name == "matmul" else "multiply"
+    re = build("subtract", build(times, a, c), build(times, b, d))
+    return re, build("add", build(times, a, d), build(times, b, c))
 
 
 def _conjugate(build: Builder, node: Node) -> Parts:
@@ -90,6 +94,7 @@ _FORMULAS: dict[str, Callable[[Builder, Node], Parts]] = {
     **dict.fromkeys(_ARITHMETIC | _REARRANGEMENTS, _separately),
     "multiply": _product,
     "square": _product,
+    "matmul": _product,
     "conj": _conjugate,
     "astype": _cast,
     "exp": _exponential,
@@ -105,6 +110,8 @@ def simplify_into_parts(build: Builder, node: Node) -> Node | None:
     if not _is_complex(node) or node.name not in _FORMULAS:
         return None
     if node.name in _REARRANGEMENTS and not any(arg.name == "complex" for arg in node.args):
+        return None
+    if node.name == "matmul" and node.size * node.args[0].shape[-1] > _LARGE_PRODUCT:
         return None
     re, im = _FORMULAS[node.name](build, node)
     return build("complex", re, im)

@@ -162,8 +162,9 @@ class _Kernel:
 
     def _map(self) -> list[str]:
         if self.loop.scatter and self.loop.is_serial:
-            total = operation("add", self.dtype, self.dtype, [self._target, self.result])
-            value = total if self.loop.scatter.mode == "add" else self.result
+            value = self.result
+            if self.loop.scatter.mode == "add":
+                value = operation("add", self.dtype, self.dtype, [self._target, value])
             return self._nest(range(self.inner + 1), [*self.body, f"{self._target} = {value};"])
         lines = [*self.body, f"{self._target} = {self.result};"]
         return (

@@ -55,6 +55,20 @@ class Node:
         return f"<{self.name} {self.dtype}{list(self.shape)}>"
 
 
+def unbroadcast(node: Node) -> Node:
+    return node.args[0] if node.name == "broadcast_to" else node
+
+
+def is_host_constant(node: Node) -> bool:
+    return type(node.value) is np.ndarray
+
+
+def is_number(node: Node, number: float) -> bool:
+    """Whether every element of a node is known to be `number`."""
+    core = unbroadcast(node)
+    return is_host_constant(core) and not core.shape and bool(core.value == number)
+
+
 class Compound(Node):
     """A "scan", a "while_loop", a "cond" or a "callback". It has no value, but a node for each result.
 

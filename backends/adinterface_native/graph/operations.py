@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from adinterface.extend import Function, Spec
 from adinterface_native.graph.builder import Builder
-from adinterface_native.graph.nodes import Compound, Graph, Node
+from adinterface_native.graph.nodes import Compound, Graph, Node, unbroadcast
 from adinterface_native.trace.tracers import Params
 
 Nodes: TypeAlias = Sequence[Node]
@@ -35,7 +35,7 @@ def _together(build: Builder, nodes: Nodes, like: Iterable[Spec | Node]) -> list
 
 
 def _is_constant(node: Node) -> bool:
-    return (node.args[0] if node.name == "broadcast_to" else node).name == "constant"
+    return unbroadcast(node).name == "constant"
 
 
 def _loop(name: str, build: Builder, inline: Inline, args: Nodes, params: Params) -> list[Node]:

@@ -7,9 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from adinterface_native.graph.builder import Builder, Rewrite
-from adinterface_native.graph.nodes import Node
+from adinterface_native.graph.increments import sum_in_place
+from adinterface_native.graph.nodes import Node, is_host_constant, is_number, unbroadcast
 
 _MOVES = frozenset({"reshape", "permute_dims", "flip", "slice", "broadcast_to", "unfold"})
+_SMALL_PART = 64
 _RULES: dict[str, Rewrite] = {}
 
 
@@ -21,26 +23,13 @@ def _rewrites(*names: str) -> Callable[[Rewrite], Rewrite]:
     return declare
 
 
-def _unbroadcast(node: Node) -> Node:
-    return node.args[0] if node.name == "broadcast_to" else node
-
-
-def _is_host_constant(node: Node) -> bool:
-    return type(node.value) is np.ndarray
-
-
-def _is_number(node: Node, number: float) -> bool:
-    core = _unbroadcast(node)
-    return _is_host_constant(core) and not core.shape and bool(core.value == number)
-
-
 def simplify(build: Builder, node: Node) -> Node | None:
     """The rewrites that suit every way of running a graph."""
     assert node.primitive is not None
     if not node.size:
         return build.constant(np.empty(node.shape, node.dtype))
     if node.name in _MOVES:
-        core = _unbroadcast(node.args[0])
+        core = unbroadcast(node.args[0])
         if not core.shape and (node.name != "broadcast_to" or core is not node.args[0]):
             return build("broadcast_to", core, shape=node.shape)
     rewrite = _RULES.get(node.name)
@@ -51,10 +40,10 @@ def simplify(build: Builder, node: Node) -> Node | None:
 def _elementwise(build: Builder, node: Node) -> Node | None:
     """Compute before broadcasting, and at once if the arguments are constants."""
     assert node.primitive is not None
-    cores = tuple(map(_unbroadcast, node.args))
+    cores = tuple(map(unbroadcast, node.args))
     if cores != node.args:
         return build("broadcast_to", build.apply(node.primitive, cores, node.params), shape=node.shape)
-    if all(map(_is_host_constant, cores)) and node.size <= max(core.size for core in cores):
+    if all(map(is_host_constant, cores)) and node.size <= max(core.size for core in cores):
         return build.constant(node.primitive.numpy(*(core.value for core in cores), **node.params))
     return None
 
@@ -86,7 +75,9 @@ def _(build: Builder, node: Node) -> Node | None:
 @_rewrites("slice")
 def _(build: Builder, node: Node) -> Node | None:
     (x,) = node.args
-    if x.name in ("update", "embed") and x.params["region"] == node.params["region"]:
+    # A large part is cheaper to read from where it was written than to keep or compute a second time.
+    is_direct = x.name == "embed" or (x.name == "update" and node.size <= _SMALL_PART)
+    if is_direct and x.params["region"] == node.params["region"]:
         return x.args[-1]
     return build("reshape", x, shape=node.shape) if node.size == x.size else None
 
@@ -99,6 +90,11 @@ def _(build: Builder, node: Node) -> Node | None:
     if not part.size:
         return node.args[0] if node.name == "update" else build.full(node, 0)
     return None
+
+
+@_rewrites("update_at", "put_rows", "add_rows")
+def _(build: Builder, node: Node) -> Node | None:
+    return None if node.args[1].size else node.args[0]
 
 
 @_rewrites("concat")
@@ -134,35 +130,26 @@ def _(build: Builder, node: Node) -> Node | None:
 def _(build: Builder, node: Node) -> Node | None:
     # A complex product with one turns an infinite part into NaN.
     for one, other in node.args, node.args[::-1]:
-        if node.dtype.kind != "c" and _is_number(one, 1):
+        if node.dtype.kind != "c" and is_number(one, 1):
             return build("broadcast_to", other, shape=node.shape)
     return None
 
 
 @_rewrites("bitwise_and")
 def _(build: Builder, node: Node) -> Node | None:
-    return build.full(node, 0) if any(_is_number(arg, 0) for arg in node.args) else None
+    return build.full(node, 0) if any(is_number(arg, 0) for arg in node.args) else None
 
 
 @_rewrites("where")
 def _(build: Builder, node: Node) -> Node | None:
     condition, *branches = node.args
     for value, branch in zip((1, 0), branches, strict=True):
-        if _is_number(condition, value):
+        if is_number(condition, value):
             return build("broadcast_to", branch, shape=node.shape)
     return None
 
 
-@_rewrites("add")
-def _(build: Builder, node: Node) -> Node | None:
-    # Adding a small part should cost its own size, not that of the whole.
-    for whole, sparse in node.args, node.args[::-1]:
-        if sparse.name == "embed" and whole.shape == sparse.shape and 2 * sparse.args[0].size <= sparse.size:
-            region = sparse.params["region"]
-            part = build("add", build("slice", whole, region=region), sparse.args[0])
-            return build("update", whole, part, region=region)
-    return None
-
+_rewrites("add")(sum_in_place)
 
 # Below this many multiplications, a call to BLAS costs more than a loop.
 _SMALL_PRODUCT = 1024
@@ -172,7 +159,7 @@ _LARGEST_EXPONENT = 16
 
 def _whole_power(build: Builder, node: Node) -> Node | None:
     base, exponent = node.args
-    if node.dtype.char not in "fd" or exponent.shape or not _is_host_constant(exponent):
+    if node.dtype.char not in "fd" or exponent.shape or not is_host_constant(exponent):
         return None
     if not (abs(exponent.value) <= _LARGEST_EXPONENT and exponent.value % 1 == 0):
         return None
@@ -186,11 +173,11 @@ def _whole_power(build: Builder, node: Node) -> Node | None:
 
 
 def _product_as_a_sum(build: Builder, node: Node) -> Node | None:
-    if node.dtype.char not in "fd" + np.typecodes["AllInteger"]:
+    if node.dtype.char not in "fd" + "FD" * build.in_parts + np.typecodes["AllInteger"]:
         return None
     a, b = node.args
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
-    if node.dtype.kind == "f" and rows * inner * columns > _SMALL_PRODUCT and rows * columns > 1:
+    if node.dtype.kind in "fc" and rows * inner * columns > _SMALL_PRODUCT and rows * columns > 1:
         return None
     left = build("reshape", a, shape=(*a.shape, 1))
     right = build("reshape", b, shape=(*b.shape[:-2], 1, inner, columns))

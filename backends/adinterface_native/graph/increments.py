@@ -1,0 +1,79 @@
+"""Adding what is zero outside a few parts, at the cost of those parts and not of the whole.
+
+The cotangent of a read is such an array, and a loop adds one for each read that it makes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from adinterface_native.graph.builder import Builder
+from adinterface_native.graph.nodes import Node, is_number
+
+Increment: TypeAlias = Callable[[Node], Node]
+"""Adds an array to the one that it is given."""
+
+# A sum of more parts than this is treated as any other array.
+_MOST_PARTS = 24
+_READS = {"update": "slice", "embed": "slice", "update_at": "slice_at"}
+
+
+def _after(first: Increment | None, then: Increment) -> Increment | None:
+    return None if first is None else lambda whole: then(first(whole))
+
+
+def _in_region(build: Builder, node: Node, part: Node) -> Increment:
+    name, offsets = "update" if node.name == "embed" else node.name, node.args[2:]
+    params = {key: value for key, value in node.params.items() if key != "shape"}
+
+    def add(whole: Node) -> Node:
+        total = build("add", build(_READS[name], whole, *offsets, **params), part)
+        return build(name, whole, total, *offsets, **params)
+
+    return add
+
+
+def _added_part(node: Node) -> Node | None:
+    """What a write adds to its region, if it is a sum with what is there."""
+    base, part, *offsets = node.args
+    if is_number(base, 0):
+        return part
+    if part.name != "add":
+        return None
+    old, added = part.args
+    is_old = old.name == _READS[node.name] and old.args == (base, *offsets) and old.params == node.params
+    return added if is_old else None
+
+
+def increment(build: Builder, node: Node, budget: int = _MOST_PARTS) -> Increment | None:
+    """How to add a node in place, if it is zero outside a few small parts."""
+    name, args = node.name, node.args
+    if is_number(node, 0):
+        return lambda whole: whole
+    if not budget or not args:
+        return None
+    if name == "embed" and 2 * args[0].size <= node.size:
+        return _in_region(build, node, args[0])
+    if name == "scatter_add" and args[0].size <= node.size:
+        return lambda whole: build("add_rows", whole, *args)
+    if name == "add_rows":
+        return _after(increment(build, args[0], budget - 1), lambda whole: build(name, whole, *args[1:]))
+    if name in ("update", "update_at") and (part := _added_part(node)) is not None:
+        return _after(increment(build, args[0], budget - 1), _in_region(build, node, part))
+    if name in ("reshape", "permute_dims") and (inner := increment(build, args[0], budget - 1)):
+        order = node.params.get("axes")
+        back = {"shape": args[0].shape} if order is None else {"axes": tuple(map(order.index, range(len(order))))}
+        return lambda whole: build(name, inner(build(name, whole, **back)), **node.params)
+    return None
+
+
+def sum_in_place(build: Builder, node: Node) -> Node | None:
+    """The rewrite of an `add`."""
+    first, second = node.args
+    if first.shape != second.shape or node.size == 1 or node.dtype.kind not in "fc":
+        return None
+    for whole, sparse in (first, second), (second, first):
+        if not is_number(sparse, 0) and (add := increment(build, sparse)) is not None:
+            return add(whole)
+    return None
