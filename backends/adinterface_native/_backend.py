@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Sequence
 from typing import Any, ClassVar
 
@@ -18,6 +19,7 @@ from adinterface.extend import (
     Values,
     ValuesMap,
 )
+from adinterface_native.compile.forms import FORMS
 from adinterface_native.cpu.complex_parts import simplify_into_parts
 from adinterface_native.cpu.program import program_for
 from adinterface_native.cpu.toolchain import CompilerError, find_compiler
@@ -28,6 +30,21 @@ from adinterface_native.trace.batching import Batch
 from adinterface_native.trace.recording import record
 from adinterface_native.trace.tape import Tape
 from adinterface_native.trace.tracers import Params, Tracer, innermost_trace
+
+# Even with no preparation, a scan is compiled if Python would spend more seconds than this on it.
+_WORTH_COMPILING = 0.3
+_SECONDS_PER_STEP, _SECONDS_PER_COPIED_ELEMENT = 1.5e-6, 1e-9
+
+
+def _seconds_in_python(params: Params) -> float:
+    """What compiling an operation would save: the calls, and the copy that each write makes."""
+    total = 0.0
+    for body in [params["body"]] if "body" in params else params.get("branches", ()):
+        for operation, _, inner, results in body.steps:
+            total += _SECONDS_PER_STEP + _seconds_in_python(inner)
+            if operation.name in FORMS and FORMS[operation.name].overwrites:
+                total += _SECONDS_PER_COPIED_ELEMENT * math.prod(body.specs[results[0]].shape)
+    return total * int(params.get("length", 1))
 
 
 class NativeBackend(Backend):
@@ -117,7 +134,14 @@ class NumPyBackend(NativeBackend):
         return primitive.numpy
 
     def array_operation(self, operation: Operation, args: Values, params: Params) -> Values:
-        return operation.default(args, params)
+        if operation.name != "scan" or _seconds_in_python(params) < _WORTH_COMPILING:
+            return operation.default(args, params)
+        arrays, derived = [*map(np.asarray, args)], params["body"].derived
+        key = NumPyBackend, *(value for name, value in params.items() if name != "body")
+        if key not in derived:
+            derived[key] = self.compile(lambda values: self.operate(operation, values, params), arrays)
+        results: Values = derived[key](arrays)
+        return results
 
     def constant(self, array: Any) -> Value:
         return array if type(array) is np.ndarray and array.dtype.isnative else self.asarray(array)

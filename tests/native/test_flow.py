@@ -176,7 +176,7 @@ def fill_where(x, flow=ad):
     return np.sum(np.abs(flow.scan(step, np.ones_like(x.T, complex), np.arange(1, len(x)))[0]))
 
 
-@pytest.mark.parametrize("f", [fill])
+@pytest.mark.parametrize("f", [fill, fill_where])
 def test_a_carried_buffer_costs_the_part(f, plans):
     x = np.random.default_rng(0).random((400, 3))
     assert_close(ad.prepare(ad.gradient, f, NATIVE, x)(x), ad.gradient(lambda x: f(x, Plain), NATIVE, x))

@@ -77,7 +77,8 @@ def _period(lowering: Lowering, node: Compound) -> int:
 def _start(lowering: Lowering, node: Compound) -> list[Access]:
     """The memory of a loop's state, holding its first value."""
     return [
-        _own(lowering, start, node) or lowering.copy(lowering.place(start), start.shape, lowering.fresh(start))
+        _own(lowering, start, node)
+        or lowering.copy(lowering.place(start), start.shape, lowering.fresh(start))
         for start in node.operands[: node.states]
     ]
 

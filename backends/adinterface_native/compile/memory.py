@@ -74,8 +74,12 @@ def _write_directly(steps: list[Step], outer: Container[Buffer]) -> None:
         at = steps.index(copy)
         if write.advance and own.size <= _SMALL_ROW and len(users) > 2:
             continue
-        is_changed = not written(steps[at + 1 :]).isdisjoint((own, write.buffer))
-        if not is_changed and _can_stand_in(steps[users[0] : at], own, write.buffer):
+        later = written(steps[at + 1 :])
+        # Nothing else in a body touches the row that it gives to a stack.
+        if own not in later and (
+            write.advance
+            or (write.buffer not in later and _can_stand_in(steps[users[0] : at], own, write.buffer))
+        ):
             del steps[at]
             redirect(steps, functools.partial(_moved, own, write))
 

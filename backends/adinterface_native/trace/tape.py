@@ -1,46 +1,63 @@
-"""Reverse mode: a list of the primitives applied, and one loop back over it."""
+"""Reverse mode: a list of the primitives applied, and one loop back over it.
+
+A part of a long array costs only the part, both ways: see `Version` and `Totals`.
+"""
 
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from adinterface.extend import (
-    PRIMITIVES,
-    Operation,
-    Primitive,
-    Spec,
-    Value,
-    Values,
-    ValuesMap,
-    linearise_values,
+import numpy as np
+
+from adinterface.extend import Operation, Primitive, Region, Spec, Value, Values, ValuesMap, linearise_values
+from adinterface_native.graph.nodes import Shape
+from adinterface_native.trace.totals import (
+    ADD_ROWS,
+    LONG_ARRAY,
+    PUT_ROWS,
+    RESHAPE,
+    SLICE,
+    SLICE_AT,
+    TAKE,
+    UPDATE,
+    UPDATE_AT,
+    Totals,
+    is_small_part,
 )
-from adinterface_native.trace.tracers import Params, Trace, Tracer
+from adinterface_native.trace.tracers import Params, Trace, Tracer, Version
 
 if TYPE_CHECKING:
     from adinterface_native._backend import NativeBackend
 
-_ADD, _SLICE, _UPDATE = (PRIMITIVES[name] for name in ("add", "slice", "update"))
 # Where their values are known, taping the path taken is cheaper than their pullbacks, which compute it again.
 _DECIDED_BY_VALUES = "while_loop", "cond"
-
-# A part is small if its array is this many times larger, and long enough for a copy to matter.
-_SMALL_PART, _LONG_ARRAY = 8, 512
+_WRITES = frozenset({UPDATE, PUT_ROWS, ADD_ROWS})
+_AT_FIXED_PLACES = {SLICE_AT: SLICE, UPDATE_AT: UPDATE}
+_ON_PARTS = frozenset({RESHAPE, SLICE, TAKE, *_WRITES, *_AT_FIXED_PLACES})
 
 _spec = functools.lru_cache(maxsize=4096)(Spec)
 
 
-def _references(tracer: Tracer) -> int:
-    return sys.getrefcount(tracer.inner)
+def _references(version: Version) -> int:
+    """Every view of a NumPy array holds a reference to it, so this shows whether anything else can see it."""
+    return sys.getrefcount(version.array)
 
 
-_SOLE_REFERENCE = _references(Tracer(Trace(), object(), 0, (), None)) if hasattr(sys, "getrefcount") else None
+_SOLE_REFERENCE = _references(Version(object())) if hasattr(sys, "getrefcount") else None
 
 
-def _is_small_part(part: Value, whole: Value) -> bool:
-    return type(part) is not Tracer and whole.size >= max(_LONG_ARRAY, _SMALL_PART * part.size)
+def _moved(region: Region, axes: Shape, offsets: Values) -> Region:
+    shifts = dict(zip(axes, map(int, offsets), strict=True))
+    return Region(
+        [
+            range(span.start + by, span.stop + by, span.step) if isinstance(span, range) else span + by
+            for span, by in ((span, shifts.get(axis, 0)) for axis, span in enumerate(region.axes))
+        ]
+    )
 
 
 class _Linearised(NamedTuple):
@@ -59,14 +76,22 @@ class Tape(Trace):
         self.engine = engine
         self.steps: list[Any] = []
         self.holds_tracers = False
-        self._written: set[int] = set()
+        self._shapes: dict[int, Shape] = {}
 
     def watch(self, value: Value) -> Tracer:
         self.steps.append(None)
         return Tracer(self, value, len(self.steps) - 1, value.shape, value.dtype)
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
-        is_free = primitive is _UPDATE and self._is_free(args[0])
+        is_long = primitive in _ON_PARTS and math.prod(args[0].shape) >= LONG_ARRAY
+        if is_long and primitive is RESHAPE:
+            return self._reshaped(args[0], params)
+        if is_long and primitive in _AT_FIXED_PLACES and self.engine.counts_views:
+            count = len(args) - len(params["axes"])
+            if Tracer not in map(type, args[count:]):
+                region = _moved(params["region"], params["axes"], args[count:])
+                return self.process(_AT_FIXED_PLACES[primitive], args[:count], {"region": region})
+        is_free = is_long and primitive in _WRITES and self._is_free(args[0])
         values, positions, parents = list(args), [], []
         is_direct = self.engine.runs_rules_directly
         for position, arg in enumerate(args):
@@ -77,20 +102,20 @@ class Tape(Trace):
                     values[position] = arg.inner
                 if type(values[position]) is Tracer:
                     is_direct = False
-        if in_place := is_free and _is_small_part(values[1], values[0]):
-            y = values[0]
+        if is_free and is_direct and is_small_part(values[1], values[0]):
+            y, version = values[0], _overwritten(args[0].version, primitive, values, params)
         elif is_direct:
-            y = primitive.numpy(*values, **params)
+            y, version = primitive.numpy(*values, **params), None
         else:
-            y = self.engine.apply(primitive, values, params)
+            y, version = self.engine.apply(primitive, values, params), None
         if not primitive.differentiable or y.dtype.kind in "biu":
             return y
         if type(y) is Tracer:
             self.holds_tracers = True
-        elif primitive is _SLICE and _is_small_part(y, values[0]):
+        elif is_long and primitive is SLICE and is_small_part(y, values[0]):
             y = y.copy()  # A view would keep each version of an array that a loop is filling.
-        elif primitive is _UPDATE:
-            self._written.add(len(self.steps))
+        elif is_long and primitive in _WRITES and version is None and self.engine.counts_views:
+            version = Version(np.ascontiguousarray(y))
         wanted = tuple(positions)
         reads = primitive.reads(wanted)
         for position, value in enumerate(values):
@@ -99,12 +124,21 @@ class Tape(Trace):
         kept = y if -1 in reads else _spec(y.shape, y.dtype)
         result = Tracer(self, y, len(self.steps), y.shape, y.dtype)
         self.steps.append((primitive, kept, tuple(values), wanted, params, tuple(parents)))
-        if in_place:
-            key = params["region"].key
-            args[0].undo = result, key, y[key].copy()
-            del args[0].inner
-            y[key] = args[1].inner if self.owns(args[1]) else args[1]
-        return result
+        return result if version is None else result.following(version)
+
+    def _reshaped(self, x: Tracer, params: Params) -> Tracer:
+        """A long array in another shape has no step of its own, so that both share one cotangent."""
+        self._shapes.setdefault(x.index, x.shape)
+        if x.version is not None:
+            return Tracer(self, None, x.index, params["shape"], x.dtype).following(x.version)
+        return Tracer(self, self.engine.apply(RESHAPE, [x.inner], params), x.index, params["shape"], x.dtype)
+
+    def _is_free(self, array: Value) -> bool:
+        """Whether an earlier write made an array that nothing but its tracers can see."""
+        version = array.version if self.owns(array) else None
+        if version is None or version.undo is not None or _SOLE_REFERENCE is None:
+            return False
+        return version.array.base is None and _references(version) == _SOLE_REFERENCE
 
     def operate(self, engine: NativeBackend, operation: Operation, args: Values, params: Params) -> Values:
         if operation.name in _DECIDED_BY_VALUES and not any(type(self.behind(arg)) is Tracer for arg in args):
@@ -129,88 +163,44 @@ class Tape(Trace):
             value = value.inner
         return value
 
-    def _is_free(self, array: Value) -> bool:
-        """Whether an earlier write made an array that nothing but its tracer can see."""
-        return (
-            self.engine.counts_views
-            and self.owns(array)
-            and array.index in self._written
-            and _SOLE_REFERENCE is not None
-            and _references(array) == _SOLE_REFERENCE
-        )
-
     def backward(self, ends: Sequence[int | None], cotangents: Values, count: int) -> list[Value]:
         """The cotangents of the first `count` values watched, given those of the values at `ends`."""
         engine = self.engine
         concrete = not self.holds_tracers and not any(type(dy) is Tracer for dy in cotangents)
-        totals = _Totals(engine, len(self.steps), concrete)
+        totals = Totals(engine, len(self.steps), self._shapes, concrete)
         for end, dy in zip(ends, cotangents, strict=True):
             if end is not None:
                 totals.add(end, dy)
-        backend = None if concrete and engine.runs_rules_directly else engine
+        backend, values = totals.backend, totals.values
         for index in range(len(self.steps) - 1, count - 1, -1):
-            dy, step = totals.values[index], self.steps[index]
+            step = self.steps[index]
             if type(step) is _Linearised:
-                totals.pull_through(index, step)
-            if dy is None or step is None:
-                continue
-            primitive, y, args, wanted, params, parents = step
-            # An element of a long array must not cost a pass over all of it.
-            if concrete and primitive is _SLICE:
-                totals.owned(parents[0], args[0])[params["region"].key] += dy
-            elif concrete and primitive is _UPDATE:
-                totals.split(index, y, params["region"].key, dict(zip(wanted, parents, strict=True)))
-            else:
+                given = [totals.pop(index + 1 + number) for number in range(step.results)]
+                parts = step.pull(given) if any(dy is not None for dy in given) else ()
+                for parent, part in zip(step.parents, parts, strict=False):
+                    if part is not None:
+                        totals.add(parent, part)
+            elif step is not None and values[index] is not None:
+                primitive, y, args, wanted, params, parents = step
+                if primitive in _WRITES:
+                    totals.through_write(index, *step)
+                    continue
+                dy = totals.pop(index)
+                if primitive in _ON_PARTS and totals.added_to_part(parents[0], primitive, dy, args, params):
+                    continue
                 parts = primitive.pull(backend, dy, y, args, wanted, params)
                 for place, parent in enumerate(parents):
                     totals.add(parent, parts[place])
-            totals.values[index] = None
-            totals.private.discard(index)
-        return totals.values[:count]
+        return [totals.pop(index) for index in range(count)]
 
 
-class _Totals:
-    """The cotangent of each value so far. Those in `private` are referred to by nothing else."""
-
-    def __init__(self, engine: NativeBackend, count: int, concrete: bool) -> None:
-        self.engine = engine
-        self.values: list[Value] = [None] * count
-        self.private: set[int] = set()
-        self.concrete = concrete
-
-    def add(self, index: int, part: Value, *, private: bool = False) -> None:
-        total = self.values[index]
-        if total is None:
-            self.values[index] = part
-        elif index in self.private:
-            total += part
-        else:
-            self.values[index] = self.engine.apply(_ADD, (total, part), {})
-            private = self.concrete and bool(part.shape)
-        if private:
-            self.private.add(index)
-
-    def pull_through(self, index: int, step: _Linearised) -> None:
-        results = slice(index + 1, index + 1 + step.results)
-        cotangents, self.values[results] = self.values[results], [None] * step.results
-        if any(dy is not None for dy in cotangents):
-            for parent, part in zip(step.parents, step.pull(cotangents), strict=True):
-                if part is not None:
-                    self.add(parent, part)
-
-    def owned(self, index: int, spec: Spec) -> Value:
-        """The total at `index`, as an array that may be written to."""
-        if index not in self.private:
-            arrays, total = self.engine.arrays, self.values[index]
-            self.values[index] = arrays.zeros(*spec) if total is None else arrays.array(total, order="C")
-            self.private.add(index)
-        return self.values[index]
-
-    def split(self, index: int, spec: Spec, key: Any, parents: dict[int, int]) -> None:
-        """The rule of `update`, in place: the part takes the region's cotangent, and the array the rest."""
-        total = self.owned(index, spec)
-        if 1 in parents:
-            self.add(parents[1], total[key].copy())
-        if 0 in parents:
-            total[key] = 0
-            self.add(parents[0], total, private=True)
+def _overwritten(old: Version, primitive: Primitive, values: Values, params: Params) -> Version:
+    """Write in place, and give the array to a new version."""
+    array, part, *indices = values
+    key, new = indices[0] if indices else params["region"].key, Version(old.array)
+    old.array, old.undo = None, (new, array.shape, key, array[key].copy())
+    if primitive is ADD_ROWS:
+        np.add.at(array, key, part)
+    else:
+        array[key] = part
+    return new

@@ -34,17 +34,39 @@ class Trace:
         return type(value) is Tracer and value.trace is self
 
 
+class Version:
+    """The contents of a long array between two writes, which the tracers of all its reshapes share.
+
+    Once a write has taken the array, `undo` is `(the next version, the shape and key written, the old values
+    there)`, from which this one is rebuilt if it is ever read.
+    """
+
+    __slots__ = "array", "undo"
+
+    def __init__(self, array: Value) -> None:
+        self.array = array
+        self.undo: tuple[Version, tuple[int, ...], Any, Value] | None = None
+
+    def read(self) -> Value:
+        if self.undo is not None:
+            writes, newest = [], self
+            while newest.undo is not None:
+                writes.append(newest.undo[1:])
+                newest = newest.undo[0]
+            self.array, self.undo = newest.array.copy(), None
+            for shape, key, values in reversed(writes):
+                self.array.reshape(shape)[key] = values
+        return self.array
+
+
 class Tracer:
     """An array that a trace follows.
 
     `inner` is the value one level down, or its node in a graph. `index` is its place in the trace's record.
-    A tracer whose array was taken for a write in place has no `inner`. Its `undo` is `(the tracer that has
-    the array now, the key written, the old values there)`, from which it is rebuilt if it is ever read.
+    A tracer with a `version` finds `inner` anew each time, since a write may take that array.
     """
 
-    __slots__ = "dtype", "index", "inner", "shape", "trace", "undo"
-
-    undo: tuple[Tracer, Any, Value] | None
+    __slots__ = "dtype", "index", "inner", "shape", "trace", "version"
 
     def __init__(self, trace: Trace, inner: Value, index: int, shape: tuple[int, ...], dtype: Any) -> None:
         self.trace = trace
@@ -52,20 +74,17 @@ class Tracer:
         self.index = index
         self.shape = shape
         self.dtype = dtype
-        self.undo = None
+        self.version: Version | None = None
 
     def __getattr__(self, name: str) -> Value:
-        if name != "inner":
+        if name != "inner" or self.version is None:
             raise AttributeError(name)
-        writes, newest = [], self
-        while newest.undo is not None:
-            newest, *write = newest.undo
-            writes.append(write)
-        array = newest.inner.copy()
-        for key, values in reversed(writes):
-            array[key] = values
-        self.inner, self.undo = array, None
-        return array
+        return self.version.read().reshape(self.shape)
+
+    def following(self, version: Version) -> Tracer:
+        self.version = version
+        del self.inner
+        return self
 
 
 def innermost_trace(args: Sequence[Value]) -> Trace | None:
