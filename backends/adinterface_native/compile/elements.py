@@ -168,7 +168,7 @@ def boxes(cuts: Iterable[tuple[int, int]]) -> int:
 
 
 def _is_masked(node: Node) -> bool:
-    """Whether a loop reads an `embed` through masks: the part fills most of it, and has edges on many axes."""
+    """Whether a loop reads an `embed` through masks: its part is large, with edges on many axes."""
     is_plain = node.dtype.kind == "f" and 3 * node.args[0].size >= node.size
     return is_plain and boxes(_edges(node)) > _CUT_BOXES
 

@@ -40,8 +40,8 @@ class Form(NamedTuple):
         reads: For each argument. The last entry also serves the rest.
         element: Computes an element inside a reader's loop, if the node can do without memory.
         through: For a view, the index into its argument.
-        cuts: For a node made of pieces, the axes and positions at which a reader's loop must be cut, or `None`
-            if no cuts would do.
+        cuts: For a node made of pieces, the axes and positions at which a reader's loop must be cut, or
+            `None` if no cuts would do.
         serves: Whether this form can take a node, on the CPU or not. If not, the array module computes it.
         selects: It reads a part of its first argument.
         overwrites: It is its first argument with a part changed.
