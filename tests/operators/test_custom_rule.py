@@ -1,5 +1,8 @@
+import gc
+import importlib
 import math
 import pickle
+import tracemalloc
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,7 +10,7 @@ import pytest
 import scipy.special
 
 import adinterface as ad
-from support import ENGINES, assert_close
+from support import ENGINES, assert_close, numerical_gradient
 
 FORWARD = [ad.AutoJAX(mode="forward"), ad.AutoTorch(mode="forward"), ad.AutoAutograd(mode="forward")]
 X = np.array([0.5, 1.5, 2.5])
@@ -173,11 +176,145 @@ def test_a_rule_may_use_an_operator(engine):
     assert_close(ad.gradient(lambda x: np.sum(sine(x)), engine, X), np.cos(X))
 
 
-@pytest.mark.parametrize("backend", [ad.AutoNumPy(), ad.AutoJAX(), ad.AutoTorch(compile=True)], ids=repr)
-def test_prepared_it_runs_uncompiled(backend):
-    with pytest.warns(ad.PerformanceWarning, match=r"custom_rule .*test_custom_rule.py"):
-        prepared = ad.prepare(ad.gradient, lambda x: np.sum(x * bessel(x, 1)), backend, X)
-    assert_close(prepared(X + 1), slope(X + 1))
+COMPILERS = pytest.mark.parametrize("backend", [ad.AutoNumPy(), ad.AutoJAX()], ids=repr)
+NO_WARNING = pytest.mark.filterwarnings("error::adinterface.PerformanceWarning")
+
+
+@COMPILERS
+@NO_WARNING
+def test_it_compiles(backend):
+    prepared = ad.prepare(ad.gradient, lambda x, n: np.sum(x * bessel(x, n)), backend, X, np.array(0))
+    assert_close(prepared(X + 1, np.array(1)), slope(X + 1))
+    assert prepared.info.compiled and prepared.info.preparations == 1
+    # JAX's compiler finds that a pushforward is missing too late to derive it from the pullback.
+    for rule in [bessel_both_ways, bessel] if backend == ad.AutoNumPy() else [bessel_both_ways]:
+        prepared = ad.prepare(ad.pushforward, lambda x, rule=rule: x * rule(x, 1), backend, X, X)
+        assert_close(prepared(X + 1, X), X * slope(X + 1))
+        assert prepared.info.compiled
+
+
+@NO_WARNING
+def test_it_compiles_in_raw_code():
+    import jax.numpy as jnp
+
+    x = jnp.asarray(X, jnp.float32)
+    prepared = ad.prepare(ad.gradient, lambda x: jnp.sum(jnp.sin(x) + x * bessel(x, 1)), ad.AutoJAX(), x)
+    assert_close(prepared(x + 1), slope(X + 1) + np.cos(X + 1), rtol=1e-4)
+    assert prepared.info.compiled
+
+
+@COMPILERS
+def test_a_result_of_another_shape_prepares_again(backend):
+    def pullback(x, y, dy):
+        dx = np.zeros_like(x)
+        dx[x > 1] = dy[0]
+        return dx
+
+    large = ad.custom_rule(lambda x: (x[x > 1], int(np.argmax(x))), pullback)
+
+    def f(x):
+        chosen, largest = large(x)
+        return largest * np.mean(chosen)
+
+    prepared = ad.prepare(ad.gradient, f, backend, X)
+    for _ in range(2):
+        assert_close(prepared(X + 1), np.full(3, 2 / 3))
+        assert_close(prepared(X[[1, 2, 0]]), [0.5, 0.5, 0])
+    assert prepared.info.compiled
+
+
+@COMPILERS
+@pytest.mark.filterwarnings("ignore::adinterface.PerformanceWarning")
+def test_compiled_it_sees_what_it_closed_over_at_the_call(backend):
+    def looped(x):
+        for k in 2, 3:
+            x = ad.custom_rule(lambda a: k * a, lambda a, y, dy, k=k: k * dy)(x)  # noqa: B023
+        return np.sum(x**2)
+
+    assert_close(ad.prepare(ad.gradient, looped, backend, X)(X), 72 * X)
+    for f in (
+        lambda x, c: np.sum(ad.custom_rule(lambda a: a * c, lambda a, y, dy: dy * y / a)(x)),
+        lambda x, c: np.sum(ad.custom_rule(np.multiply, lambda a, y, dy, _: dy * c)(x, c)),
+    ):
+        prepared = ad.prepare(ad.gradient, f, backend, X, X)
+        for c in range(1, 12):
+            assert_close(prepared(X, c * X), c * X)
+
+
+def test_a_result_that_holds_an_object_runs_uncompiled():
+    rule = ad.custom_rule(lambda x: (x**2, (2 * x).__mul__), lambda x, y, dy: y[1](dy[0]))
+    with pytest.warns(ad.PerformanceWarning, match=r"returns y\[1\]"):
+        prepared = ad.prepare(ad.gradient, lambda x: np.sum(rule(x)[0]), ad.AutoNumPy(), X)
+    assert_close(prepared(X + 1), 2 * X + 2)
+
+
+def test_in_a_scan_a_constant_may_be_an_item_but_not_depend_on_x(run):
+    scale = ad.custom_rule(lambda x, c: x * c, lambda x, y, dy, c: dy * c)
+
+    def f(x, items):
+        return ad.scan(lambda state, item: (scale(state, item), None), x[0], items)[0]
+
+    assert_close(run(ad.gradient, f, X, X), [np.prod(X), 0, 0])
+    with pytest.raises(ad.TraceError, match="constant given to custom_rule"):
+        run(ad.gradient, lambda x: f(x, x), X)
+
+
+@NO_WARNING
+def test_a_traceable_rule_has_every_order_and_mode(run):
+    def fn(p, k):
+        assert type(p[0]) is np.ndarray
+        return np.exp(1j * k * p[0]) * math.exp(p[1])
+
+    def pullback(p, y, dy, k):
+        dy *= np.conj(y)
+        return np.real(-1j * k * dy), np.sum(dy.real)
+
+    def f(x):
+        return np.sum(ad.custom_rule(fn, pullback, traceable=True)((x, x[0]), 2).imag)
+
+    def plain(x):
+        return np.sum(np.sin(2 * x)) * np.exp(x[0])
+
+    assert_close(run(ad.gradient, f, X), numerical_gradient(plain, X))
+    assert_close(run(ad.pushforward, f, X, X), numerical_gradient(plain, X) @ X)
+    assert_close(run(ad.hessian, f, X), ad.hessian(plain, ad.AutoNumPy(), X))
+
+
+@pytest.mark.parametrize("backend", FORWARD, ids=repr)
+def test_a_traceable_rule_in_forward_mode(backend):
+    for options in {}, {"pushforward": lambda x, y, dx: dx * y}:
+        exp = ad.custom_rule(math.exp, lambda x, y, dy: dy * y, traceable=True, **options)
+        assert_close(ad.derivative(lambda x, exp=exp: exp(2 * x), backend, 0.5), 2 * math.e)
+        assert_close(ad.second_derivative(lambda x, exp=exp: exp(2 * x), backend, 0.5), 4 * math.e)
+
+
+def test_a_traceable_pullback_cannot_drop_a_derivative(engine):
+    sine = ad.custom_rule(math.sin, lambda x, y, dy: dy * math.cos(x), traceable=True)
+    with pytest.raises(ad.TraceError):
+        ad.second_derivative(sine, engine, 1.0)
+
+
+def test_memory_is_freed_with_no_collector(engine):
+    twice = ad.custom_rule(lambda x: 2 * x, lambda x, y, dy: 2 * dy)
+
+    def f(x):
+        for _ in range(20):
+            x = twice(x)
+        return np.sum(x)
+
+    x = np.ones(100_000)
+    ad.gradient(f, engine, x)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        ad.gradient(f, engine, x)
+        if engine.name == "jax":  # Its threads leave the buffers that they are done with in a queue.
+            importlib.import_module("jaxlib._jax").collect_garbage()
+        kept = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert kept < 4 * x.nbytes
 
 
 @pytest.mark.parametrize("mode", [None, "forward"])

@@ -129,6 +129,19 @@ def test_on_the_callers_own_backend_it_compiles():
     assert prepared.info.compiled
 
 
+@pytest.mark.filterwarnings("error::adinterface.PerformanceWarning")
+@pytest.mark.parametrize("outer", [ad.AutoNumPy(), ad.AutoJAX()], ids=repr)
+def test_on_another_backend_it_compiles(outer):
+    moved = ad.differentiate_with(layer, ad.AutoAutograd())
+    prepared = ad.prepare(ad.gradient, lambda x: model(moved, x), outer, X)
+    for x in X, 2 * X:
+        assert_close(prepared(x), numerical_gradient(lambda x: model(layer, x), x))
+    sine = ad.differentiate_with(np.sin, ad.AutoAutograd())
+    second = ad.prepare(ad.hessian, lambda x: np.sum(sine(x) ** 2), outer, X)
+    assert_close(second(2 * X), np.diag(2 * np.cos(4 * X)))
+    assert prepared.info.compiled and second.info.compiled
+
+
 def test_swapped_arguments():
     with pytest.raises(ad.StructureError, match="swapped"):
         ad.differentiate_with(ad.AutoNumPy(), np.sin)

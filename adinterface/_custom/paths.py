@@ -1,0 +1,105 @@
+"""Recording a solver's callable, with both sides of each Python `if` that it asks of a traced value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from adinterface._call.running import pending_flag
+from adinterface._control import operations
+from adinterface._control.bodies import as_flag
+from adinterface._control.building import joined
+from adinterface._core.callback import Arrays, Routine, callback
+from adinterface._core.checks import CHOOSER
+from adinterface._core.errors import ADError, NotConcreteError, StructureError, user_line
+from adinterface._core.function import Function
+from adinterface._core.recording import record
+from adinterface._core.rehearsal import rehearsed
+from adinterface._core.scope import current, known
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.operands import fresh
+from adinterface._libraries import Array, Spec
+
+_MOST_FORKS = 63
+
+
+class _Fork(BaseException):
+    """Ends a run at a predicate that has no answer yet. The user's `except Exception` must not see it."""
+
+    def __init__(self, predicate: TracedArray) -> None:
+        self.predicate, self.line = predicate, user_line()
+
+
+def _along(body: Callable[..., Arrays], arrays: Arrays, answers: Sequence[bool]) -> list[Array]:
+    """`body(*arrays)` with these answers to its branches. Its results are NaN where a check in it fails."""
+    scope, left = current(), iter(answers)
+    assert scope is not None
+
+    def choose(predicate: TracedArray) -> bool | None:
+        if current() is not scope or predicate.size != 1 or known(predicate) is not None:
+            return None
+        if (answer := next(left, None)) is None:
+            raise _Fork(predicate)
+        return answer
+
+    token = CHOOSER.set(choose)
+    try:
+        results = list(body(*map(fresh, arrays)))
+    finally:
+        CHOOSER.reset(token)
+    for flag in scope.arrays(pending_flag(scope)):
+        results = [np.where(flag, result, np.nan) for result in results]
+    return results
+
+
+def _raising(error: Exception, specs: Sequence[Spec], predicate: Array) -> tuple[Function, list[TracedArray]]:
+    def fail(_: Array) -> Arrays:
+        raise error
+
+    return record(lambda: callback(predicate, routine=Routine("raise", specs, fail)), [])
+
+
+def record_paths(
+    body: Callable[..., Arrays], specs: Sequence[Spec], examples: Callable[[], Arrays]
+) -> tuple[Function, list[TracedArray]]:
+    """`record`, for a body with floating results. A custom rule in it learns its shapes from `examples()`."""
+    forks: list[str] = []
+
+    def explore(arrays: Arrays, answers: Sequence[bool]) -> list[Array]:
+        try:
+            return _along(body, arrays, answers)
+        except _Fork as fork:
+            predicate = as_flag(fork.predicate)
+            forks.append(fork.line)
+        line, sides, errors = forks[-1], {}, []
+        if len(forks) > _MOST_FORKS:
+            raise NotConcreteError(
+                f"It has more than {_MOST_FORKS + 1} paths through its branches (at {line}).\n"
+                "Write a branch with np.where, and a loop with ad.while_loop."
+            )
+        for answer in False, True:
+            try:
+                sides[answer] = record(lambda: explore(arrays, [*answers, answer]), [])  # noqa: B023
+            except ADError:
+                raise
+            except Exception as error:  # The user's code raises on this path, which may never be taken.
+                errors.append(error)
+        found = {tuple(function.output_specs) for function, _ in sides.values()}
+        if not found:
+            raise errors[0]
+        if len(found) > 1:
+            raise StructureError(
+                f"The result has another shape or dtype on each side of a branch (at {line}).\n"
+                "Make them agree."
+            )
+        (results,) = found
+        recorded = [sides.get(side) or _raising(errors[0], results, predicate) for side in (False, True)]
+        branches, captured = joined(recorded, 0)
+        return operations.cond(predicate, *captured, branches=branches)
+
+    def trace() -> tuple[Function, list[TracedArray]]:
+        forks.clear()
+        return record(lambda *arrays: explore(arrays, []), specs)
+
+    return rehearsed(trace, lambda: body(*examples()))
