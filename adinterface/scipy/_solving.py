@@ -1,0 +1,233 @@
+"""One call of a solver of SciPy's, whose callables and options may hold traced arrays."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from adinterface import _primitives as p
+from adinterface._core.callback import Arrays, Derivatives, Routine, callback
+from adinterface._core.checks import peek
+from adinterface._core.errors import (
+    ADError,
+    NotConcreteError,
+    TraceError,
+    trace_error,
+    user_line,
+    user_line_of,
+)
+from adinterface._core.function import Function
+from adinterface._core.scope import current, known, recording, suspended, to_host
+from adinterface._core.traced import TracedArray, activity
+from adinterface._custom.formulas import specs_of
+from adinterface._custom.hosted import hosted
+from adinterface._custom.layout import Layout, as_object
+from adinterface._custom.paths import record_paths
+from adinterface._frontend.array.operands import as_array, operand
+from adinterface._libraries import NUMBER, NUMPY_ARRAY, NUMPY_SCALAR, Array, Shape, Spec
+from adinterface._structure.walk import Flat
+from adinterface.scipy._registry import is_traced
+
+FLOAT, INTEGER, FLAG = (Spec((), np.dtype(kind)) for kind in (np.float64, np.int64, np.bool_))
+
+
+class Unrecorded(Exception):
+    """A callable cannot take a traced argument. Its cause says why."""
+
+
+class Recorded(NamedTuple):
+    """A callable as a function of its own arguments, and then of the traced arrays that it uses."""
+
+    function: Function
+    captured: Arrays
+
+
+def in_double(value: Any) -> Array:
+    """Anything that NumPy takes for an array, in float64 or complex128."""
+    array = as_array(value)
+    return p.cast(array, np.dtype(complex if array.dtype.kind == "c" else float))
+
+
+def like(value: Any, shape: Shape | None = None) -> Spec:
+    """The shape and dtype of `in_double(value)`, or that dtype with another shape."""
+    array = as_array(value)
+    return Spec(
+        array.shape if shape is None else shape, np.dtype(complex if array.dtype.kind == "c" else float)
+    )
+
+
+def as_scalar(array: Array) -> Any:
+    """A result as SciPy gives it: a NumPy scalar if it has no axes."""
+    return as_object(as_array(array), NUMPY_SCALAR)
+
+
+def record_callable(
+    body: Callable[..., Sequence[Any]], specs: Sequence[Spec], near: Sequence[Any]
+) -> Recorded:
+    """`body`, which gets a Python number for a scalar. `near` holds arguments that it surely accepts."""
+
+    def on_arrays(*arrays: Array) -> Arrays:
+        return list(map(in_double, body(*(as_object(a, NUMPY_ARRAY if a.shape else NUMBER) for a in arrays))))
+
+    def examples() -> Arrays:
+        values = [peek(as_array(value), "A custom rule in a solver") for value in near]
+        return [
+            np.resize(value, shape).astype(dtype) for value, (shape, dtype) in zip(values, specs, strict=True)
+        ]
+
+    try:
+        return Recorded(*record_paths(on_arrays, specs, examples))
+    except Exception as error:  # The user's code may refuse a symbol in any way. A real fault comes again.
+        raise Unrecorded from error
+
+
+def are_known(arrays: Iterable[Array]) -> bool:
+    """Whether a solver can run now, on these arrays."""
+    return recording() is None and all(type(a) is not TracedArray or known(a) is not None for a in arrays)
+
+
+def needs_values(what: str) -> NoReturn:
+    """Refuse something that compiled code cannot have."""
+    obstacle = f"{what} needs the values of an array (at {user_line()})"
+    if (scope := current()) is not None:
+        scope.obstacles.append(obstacle)
+    raise NotConcreteError(f"{obstacle}, and they are not known during compilation.")
+
+
+def without_derivative(what: str, value: Array, source: Array) -> Array:
+    """A by-product of a solver that depends on `source`, in a way that must not be taken for constant."""
+
+    def pull(*_: Any) -> Derivatives:
+        raise trace_error(
+            f"{what} has no derivative", "Compute it from the solution, or use ad.stop_gradient."
+        )
+
+    def push(tangents: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
+        # Forward mode also asks for the tangents that nothing will use.
+        return [np.full(value.shape, np.nan, value.dtype)]
+
+    return callback(source, routine=Routine(what, specs_of([value]), lambda _: [value], pull, push))[0]
+
+
+class Message:
+    """Stands for the message of a solver that has not run yet."""
+
+    def __str__(self, *_: object) -> str:
+        needs_values("A solver's message")
+
+    __repr__ = __format__ = __eq__ = __contains__ = __add__ = __radd__ = __str__  # type: ignore[assignment]
+    __hash__ = None  # type: ignore[assignment]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr("" if name.startswith("_") or not hasattr(str, name) else str(self), name)
+
+
+class Fields(dict[str, Any]):
+    """The result of a solver that has not run yet. It has the fields that compiled code can give."""
+
+    def __missing__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("dtype", "shape"):
+            raise KeyError(name)
+        needs_values(f"The field {name} of a solver's result")
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    __setattr__ = dict.__setitem__
+
+
+def original(name: str) -> Callable[..., Any]:
+    module, _, attribute = f"scipy.{name}".rpartition(".")
+    function: Callable[..., Any] = getattr(importlib.import_module(module), attribute)
+    return function
+
+
+def _opened(options: Mapping[str, Any]) -> tuple[Layout, list[Array]]:
+    """The layout of the options that hold traced arrays, and those arrays."""
+    flat = Flat({key: value for key, value in options.items() if is_traced(value)}, "options")
+    flat.leaves = [operand(leaf) if getattr(leaf, "dtype", None) == "O" else leaf for leaf in flat.leaves]
+    layout = Layout(flat, lambda leaf: type(leaf) is TracedArray, constant=True)
+    return layout, [flat.leaves[place] for place in layout.places]
+
+
+def unrecorded(
+    name: str, refusal: Unrecorded, keys: Sequence[str], options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Options with which SciPy can run a callable that cannot be traced, unless it meets a derivative."""
+    cause = refusal.__cause__
+    assert cause is not None
+
+    def lowered(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(lowered, value))
+        if not is_traced(value):
+            return value
+        if not activity(array := operand(value)):
+            return np.array(to_host(array, name))[()]
+        reason = str(cause) if isinstance(cause, ADError) else f"{cause!r} (at {user_line_of(cause)})."
+        raise TraceError(
+            f"The function given to scipy.{name} (at {user_line()}) must be portable code in all its "
+            f"arguments, and is not. {reason}"
+        ) from cause
+
+    def guarded(fn: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, **keywords: lowered(fn(*args, **keywords))
+
+    layout, arrays = _opened({key: value for key, value in options.items() if key not in ("args", "kwargs")})
+    plain = {**options, **layout.value([np.array(to_host(array, name)) for array in arrays])}
+    return plain | {key: guarded(options[key]) for key in keys if callable(options.get(key))}
+
+
+def on_numpy(function: Function, captured: Arrays, *, at_once: bool = False) -> Callable[..., Any]:
+    """A recorded callable as SciPy calls one, given the values of what it captured."""
+    run, specs = hosted(function, at_once=at_once), function.input_specs[: function.arity - len(captured)]
+
+    def call(*args: Any) -> Any:
+        given = [
+            np.asarray(arg, dtype).reshape(shape) for arg, (shape, dtype) in zip(args, specs, strict=True)
+        ]
+        results = [np.array(result)[()] for result in run([*given, *captured])]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return call
+
+
+def solve(
+    name: str,
+    callables: Mapping[str, Recorded],
+    options: Mapping[str, Any],
+    run: Callable[[dict[str, Any]], tuple[Any, Sequence[Any]]],
+    specs: Sequence[Spec],
+) -> tuple[Any, list[Array]]:
+    """`run(ordinary options)`, which gives SciPy's result and some arrays like `specs`, with no derivative.
+
+    Where values are not known, the result is `None` and the arrays are traced.
+    """
+    layout, arrays = _opened(options)
+    fixed = {key: value for key, value in options.items() if not is_traced(value) and key not in callables}
+    functions, count = [(key, f, len(captured)) for key, (f, captured) in callables.items()], len(arrays)
+    for _, captured in callables.values():
+        arrays += captured
+
+    def compute(*values: Array) -> tuple[Any, Sequence[Any]]:
+        given, start = fixed | layout.value(values[:count]), count
+        for key, function, size in functions:
+            given[key] = on_numpy(function, values[start : start + size])
+            start += size
+        result, found = run(given)
+        return result, [
+            np.asarray(a, dtype).reshape(shape) for a, (shape, dtype) in zip(found, specs, strict=True)
+        ]
+
+    if not are_known(arrays):
+        return None, callback(*arrays, routine=Routine(name, specs, lambda *values: compute(*values)[1]))
+    values = [np.array(to_host(array, name)) for array in arrays]
+    with suspended():
+        result, found = compute(*values)
+    return result, list(found)

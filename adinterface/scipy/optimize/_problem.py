@@ -1,0 +1,181 @@
+"""What the solvers share: SciPy finds the solution, and its equations give the derivatives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._core.callback import Arrays
+from adinterface._core.errors import ConvergenceError, TraceError, user_line
+from adinterface._core.function import Function
+from adinterface._core.recording import derive
+from adinterface._core.traced import TracedArray
+from adinterface._custom.linear import pulled
+from adinterface._custom.roots import Root
+from adinterface._frontend.array.dispatch import unsupported
+from adinterface._libraries import Array, Spec
+from adinterface.scipy._registry import implements, is_traced
+from adinterface.scipy._solving import (
+    FLAG,
+    INTEGER,
+    Fields,
+    Message,
+    Recorded,
+    Unrecorded,
+    as_scalar,
+    original,
+    record_callable,
+    solve,
+    unrecorded,
+    without_derivative,
+)
+
+Options = dict[str, Any]
+
+_DERIVATIVES = "fprime", "fprime2", "jac", "hess", "hessp"
+
+
+class NothingTraced(Exception):
+    """The call is SciPy's own."""
+
+
+def _judge(name: str, line: str, u: Array, step: Array | None, success: Array, *bounds: Array) -> None:
+    if not success.all():
+        raise ConvergenceError(
+            f"{name} did not converge (at {line}), so its result has no derivative.\n"
+            "Read the message in its result; then start nearer to the solution, or allow more iterations."
+        )
+    for bound, side in zip(bounds, (1, -1), strict=False):
+        room = side * (u - bound.reshape(-1))
+        is_near = room <= 1e-4 * (1 + np.abs(u))
+        if np.any(
+            is_near if step is None else (room + side * step <= 0) | (is_near & (np.abs(step) >= room))
+        ):
+            raise TraceError(
+                f"{name} cannot be differentiated with bounds that are active at the solution (at {line}).\n"
+                "Widen the bounds, or solve only for the variables that are not on one."
+            )
+
+
+def stationary(objective: Function) -> Function:
+    """The gradient in its first input of the sum of a function's first output."""
+    first = objective.selected(range(objective.arity), [0])
+    ones = np.ones(*first.output_specs[0])
+    return derive(lambda *args: pulled(first, args, [0], [ones]), first.input_specs)
+
+
+class Problem:
+    """One call of a solver, whose main callable is the option `key`.
+
+    Attributes:
+        spec: The shape and dtype of the unknown.
+        function: The callable's first result, as a function of the unknown and then of `captured`.
+        result: SciPy's result, or where SciPy has not run yet, `Fields`.
+    """
+
+    result: Any
+
+    def __init__(self, name: str, key: str, options: Options, spec: Spec, start: Any) -> None:
+        self.name, self.spec = name, spec
+        args, keywords = options.get("args", ()), options.get("kwargs") or {}
+        # SciPy takes anything but a tuple for one argument, except where it unpacks any sequence.
+        if not isinstance(args, tuple):
+            args = tuple(args) if name.endswith(("newton", "fixed_point", "least_squares")) else (args,)
+        has_more = any(not callable(options.get(d)) and options.get(d) in (True,) for d in _DERIVATIVES[:3])
+
+        def recorded(role: str) -> Recorded:
+            def body(*x: Any) -> Sequence[Any]:
+                result = options[role](*x, *args, **keywords)
+                return result if has_more and role == key else [result]
+
+            count = 1 + (role == "hessp")
+            return record_callable(body, [spec] * count, [start] * count)
+
+        main = recorded(key)
+        if not main.captured and not is_traced(options):
+            raise NothingTraced
+        self._callables = {key: main} | {d: recorded(d) for d in _DERIVATIVES if callable(options.get(d))}
+        self._options = {name: value for name, value in options.items() if name not in ("args", "kwargs")}
+        self.function, self.captured = main.function.selected(range(main.function.arity), [0]), main.captured
+        for role in "jac", "hess":
+            if isinstance(options.get(role), str) and options[role] == "cs":
+                raise unsupported(f"scipy.{name}", f"{role}='cs'")
+
+    def run(
+        self,
+        read: Callable[[Any], Sequence[Any]],
+        counts: Sequence[str] = (),
+        *,
+        call: Callable[[Options], Any] | None = None,
+        bounds: Callable[[Options], Sequence[Any]] | None = None,
+        each: bool = False,
+    ) -> None:
+        """Solve. `read(result)` gives the solution, its success, and a number for each of `counts`.
+
+        With `each`, every element has a success and counts of its own.
+        """
+        name, shape = self.name, self.spec.shape
+
+        def run(options: Options) -> tuple[Any, Sequence[Any]]:
+            result = original(name)(**options) if call is None else call(options)
+            limits = [np.broadcast_to(limit, shape) for limit in bounds(options)] if bounds else []
+            return result, [*read(result), *limits]
+
+        numbers = [spec._replace(shape=shape * each) for spec in [FLAG, *[INTEGER] * len(counts)]]
+        specs = [self.spec, *numbers, *[self.spec] * (2 if bounds else 0)]
+        result, (self._x, success, *rest) = solve(name, self._callables, self._options, run, specs)
+        self._evidence, self.success = [success, *rest[len(counts) :]], as_scalar(success)
+        self.is_pending = result is None
+        fields = dict(zip(counts, map(as_scalar, rest), strict=False))
+        self.result = Fields(fields, success=self.success, message=Message()) if result is None else result
+
+    def solution(self, equations: Function | None = None, *more: Array, is_diagonal: bool = False) -> Any:
+        """The solution, at which `equations(x, *captured, *more)` is zero. By default, the callable is."""
+        name, line = f"scipy.{self.name}", user_line()
+        # SciPy's default tolerances are absolute, and as loose as 1e-4.
+        root = Root(name, line, 1e-2, 1e-3, functools.partial(_judge, name, line), is_diagonal)
+        (x,) = root.tie(equations or self.function, [self._x], [*self.captured, *more], self._evidence)
+        return as_scalar(x)
+
+    def at(self, x: Array) -> Any:
+        """The callable's value."""
+        return as_scalar(self.function(np.asarray(x) if type(x) is not TracedArray else x, *self.captured)[0])
+
+    def finished(self, fields: Mapping[str, Any], result: Any = None) -> Any:
+        """A dict of results, with these fields in place of SciPy's. Its other floats refuse a derivative."""
+        result = self.result if result is None else result
+        source = next(iter(fields.values()))
+        for key, value in list(result.items()) if type(source) is TracedArray else ():
+            is_float = type(value) in (np.ndarray, np.float64, float) and np.asarray(value).dtype.kind in "fc"
+            if is_float and key not in fields:
+                what = f"The field {key} of the result of scipy.{self.name}"
+                result[key] = as_scalar(without_derivative(what, np.asarray(value), source))
+        result.update(fields)
+        return result
+
+
+def solver(*names: str, key: str) -> Callable[[Callable[[str, Options], Any]], None]:
+    """Declare `rule(name, options)` for solvers whose main callable is the option `key`."""
+
+    def declare(rule: Callable[[str, Options], Any]) -> None:
+        def serve(name: str, /, **options: Any) -> Any:
+            try:
+                return rule(name, options)
+            except NothingTraced:
+                return original(name)(**options)
+            except Unrecorded as refusal:
+                plain = unrecorded(name, refusal, [key, *_DERIVATIVES], options)
+            return original(name)(**plain)
+
+        for name in names:
+            implements(f"optimize.{name}", always=True)(functools.partial(serve, f"optimize.{name}"))
+
+    return declare
+
+
+def attributes(*names: str) -> Callable[[Any], Arrays]:
+    """Reads these attributes of a result, with 0 for a count that the method does not keep."""
+    return lambda result: [getattr(result, name, 0) for name in names]
