@@ -18,8 +18,8 @@ _INTRODUCTION = """\
 # Supported functions
 
 These work on traced arrays, on every engine. [Writing f](code.md) gives the rules they share, and
-[Layers and linear algebra](ops.md) adds what NumPy lacks. A function that is not listed raises
-`TraceError` if it is given an array that carries a derivative.
+[Layers and linear algebra](ops.md) adds what NumPy lacks. [SciPy](scipy.md) has its own list. A function
+that is not listed raises `TraceError` if it is given an array that carries a derivative.
 """
 _UFUNC_NOTE = """\
 Ufuncs take `out`, `where`, `dtype` and `casting`, and the binary ones have `reduce`, `accumulate`,
@@ -45,9 +45,7 @@ def page() -> str:
         _section("`numpy.linalg`", _in(np.linalg)),
         _section("`numpy.fft`", _in(np.fft)),
         _section("`numpy.lib.stride_tricks`", _in(np.lib.stride_tricks)),
-        _section(
-            "`scipy.special`", (name for name in UFUNCS if not hasattr(np, name)), "`digamma` is `psi`."
-        ),
+        _section("`numpy.emath`", _in(np.emath)),
         _section("Methods and attributes of `ndarray`", members),
     ]
     return "\n".join([_INTRODUCTION, *sections])

@@ -10,7 +10,9 @@ from adinterface._frontend.array import (
 )
 from adinterface._frontend.functions import (
     creation,  # noqa: F401
+    eigen,  # noqa: F401
     einsum,  # noqa: F401
+    emath,  # noqa: F401
     fft,  # noqa: F401
     joining,  # noqa: F401
     linalg,  # noqa: F401
@@ -25,6 +27,8 @@ from adinterface._frontend.functions import (
     shaping,  # noqa: F401
     sorting,  # noqa: F401
     special,  # noqa: F401
+    special_gamma,  # noqa: F401
+    special_slopes,  # noqa: F401
     statistics,  # noqa: F401
     ufuncs,  # noqa: F401
     writing,  # noqa: F401

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._frontend.array.operands import as_array, values_of
+from adinterface._core.checks import assume
+from adinterface._core.scope import doubt
+from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.array.registry import computes, implements
+from adinterface._frontend.functions.routines import is_active
 from adinterface._libraries import Array
 from adinterface._primitives.reductions import INDEX
 
@@ -41,14 +44,24 @@ def polysub(a1: Any, a2: Any) -> Array:
     return np.subtract(*_aligned(a1, a2))
 
 
+def trimmed(c: Any, name: str) -> Any:
+    """Coefficients without their leading zeros, as NumPy leaves them, unless those may have derivatives.
+
+    Then they stay, which is the same polynomial. A program that can tell is caught by the check of its value.
+    """
+    if is_active(c):
+        if len(c) > 1 and not assume(c[0] != 0):
+            doubt(f"kept a leading coefficient of zero that {name} drops", "Do not rely on the length there.")
+        return c
+    start = 0
+    while start < len(c) - 1 and c[start] == 0:
+        start += 1
+    return c[start:]
+
+
 @implements(np.polymul)
 def polymul(a1: Any, a2: Any) -> Array:
-    a, b = _coefficients(a1), _coefficients(a2)
-    # NumPy drops leading zeros, so the length depends on the values.
-    used = [np.flatnonzero(values_of(x != 0, "The length of np.polymul")) for x in (a, b)]
-    return np.convolve(
-        *(x[first[0] :] if first.size else x[-1:] for x, first in zip((a, b), used, strict=True))
-    )
+    return np.convolve(*(trimmed(_coefficients(a), "np.polymul") for a in (a1, a2)))
 
 
 @computes(np.polyder)

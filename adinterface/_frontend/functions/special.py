@@ -1,37 +1,61 @@
-"""The ufuncs of `scipy.special`."""
+"""The ufuncs of `scipy.special` that are written in primitives, and the means to declare the others."""
 
 from __future__ import annotations
 
 import functools
+import importlib
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from adinterface._core.errors import trace_error
 from adinterface._frontend.array.registry import UFUNCS, ufunc
+from adinterface._frontend.functions.routines import Formula, elementwise
 from adinterface._libraries import Array
 from adinterface._primitives import activations, special
+from adinterface._primitives.elementwise import stop_gradient
 
 _ROOT_HALF = math.sqrt(0.5)
 
 
-def _real_only(name: str) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+class _Ufuncs:
+    """SciPy's ufuncs, imported at their first use, and bare whatever `SCIPY_ARRAY_API` says."""
+
+    def __getattr__(self, name: str) -> Any:
+        found = vars(self)[name] = getattr(importlib.import_module("scipy.special._ufuncs"), name)
+        return found
+
+
+S = _Ufuncs()
+
+
+def real_only(name: str) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
     """Declare a function as the traced form of a ufunc, for real operands."""
 
     def declare(function: Callable[..., Array]) -> Callable[..., Array]:
         def checked(*operands: Array) -> Array:
             if any(operand.dtype.kind == "c" for operand in operands):
                 raise trace_error(
-                    f"scipy.special.{name} has no derivative rule for complex numbers",
+                    f"scipy.special.{name.lstrip('_')} has no derivative rule for complex numbers",
                     "Pass real numbers, or give it a rule with ad.custom_rule.",
                 )
-            return function(*operands)[()]
+            result = function(*operands)
+            return result if type(result) is tuple else result[()]
 
         UFUNCS[name] = checked
         return function
 
     return declare
+
+
+def by_scipy(name: str, *slopes: Formula | None, real: bool = False) -> None:
+    """Declare a ufunc that SciPy computes, by its slopes. Unless it is `real`, it is holomorphic."""
+    function = elementwise(
+        f"scipy.special.{name.lstrip('_')}", lambda *args: getattr(S, name)(*args), *slopes
+    )
+    (real_only if real else ufunc)(name)(function)
 
 
 def _times_log(x: Array, y: Array, log: Callable[[Array], Array], edge: int) -> Array:
@@ -50,7 +74,7 @@ def _xlog1py(x: Array, y: Array) -> Array:
     return _times_log(x, y, np.log1p, -1)
 
 
-@_real_only("logit")
+@real_only("logit")
 def _logit(x: Array) -> Array:
     # Near one half, the quotient would round away the digits of the result.
     central = (x > 0.3) & (x < 0.7)
@@ -58,12 +82,12 @@ def _logit(x: Array) -> Array:
     return np.where(central, 2 * np.arctanh(2 * middle - 1), np.log(outer) - np.log1p(-outer))
 
 
-@_real_only("ndtr")
+@real_only("ndtr")
 def _ndtr(x: Array) -> Array:
     return 0.5 * special.erfc(x * -_ROOT_HALF)
 
 
-@_real_only("log_ndtr")
+@real_only("log_ndtr")
 def _log_ndtr(x: Array) -> Array:
     # Below the edge the distribution function would soon underflow, and its asymptotic series is exact.
     edge = -20 if x.dtype.itemsize >= 8 else -8
@@ -82,51 +106,116 @@ def _gamma_sign(x: Array) -> Array:
     return np.where(pole, math.nan, np.where(np.signbit(x) & ((x == 0) | (np.floor(x) % 2 == 1)), -one, one))
 
 
-@_real_only("gamma")
+@real_only("gamma")
 def _gamma(x: Array) -> Array:
     return _gamma_sign(x) * np.exp(special.gammaln(x))
 
 
-@_real_only("betaln")
+_STIRLING = 1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12
+
+
+def _stirling_rest(x: Array) -> Array:
+    """What Stirling's formula lacks of `gammaln`, for arguments of ten or more."""
+    inverse = 1 / x
+    square = inverse * inverse
+    return inverse * functools.reduce(lambda rest, coefficient: rest * square + coefficient, _STIRLING)
+
+
+def log_rising(x: Array, step: Array) -> Array:
+    """`gammaln(x + step) - gammaln(x)`, which keeps its digits for a large `x`."""
+    is_large = (x >= 10) & (x + step >= 10)
+    large, far, small, near = (
+        np.where(is_large == side, value, 10) for side in (True, False) for value in (x, step)
+    )
+    series = (large - 0.5) * np.log1p(far / large) + far * (np.log(large + far) - 1)
+    series = series + (_stirling_rest(large + far) - _stirling_rest(large))
+    return np.where(is_large, series, special.gammaln(small + near) - special.gammaln(small))
+
+
+def _is_pole(x: Array) -> Array:
+    return (x <= 0) & (x == np.floor(x))
+
+
+def _beta_parts(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """Arguments with the same beta function up to a sign, the larger first, and that sign.
+
+    Where the poles of one argument and of the sum cancel, SciPy gives a limit, which has no derivative.
+    """
+    high, low = np.where(a < b, b, a), np.where(a < b, a, b)
+    is_limit = _is_pole(low) & (high > 0) & _is_pole(high + low)
+    cusp = np.sqrt(np.where(is_limit, high - stop_gradient(high) + (low - stop_gradient(low)), 1))
+    sign = np.where(is_limit, 1 - 2 * (np.where(is_limit, np.floor(high), 0) % 2), 1)
+    return high, np.where(is_limit, 1 - low - high + cusp, low), sign
+
+
+def _log_beta(high: Array, low: Array) -> Array:
+    is_endless = (high == math.inf) & (low > 0) & (low < math.inf)
+    finite = special.gammaln(low) - log_rising(np.where(is_endless, 1, high), low)
+    return np.where(_is_pole(high) | _is_pole(low), math.inf, np.where(is_endless, -math.inf, finite))
+
+
+@real_only("betaln")
 def _betaln(a: Array, b: Array) -> Array:
-    return special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b)
+    return _log_beta(*_beta_parts(a, b)[:2])
 
 
-@_real_only("beta")
+@real_only("beta")
 def _beta(a: Array, b: Array) -> Array:
-    return _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * np.exp(_betaln(a, b))
+    a, b, sign = _beta_parts(a, b)
+    # At a pole of the sum the function passes through zero, with a slope that the reflection formula keeps.
+    is_zero, total = _is_pole(a + b), a + b
+    whole = np.where(is_zero, np.floor(total), 0)
+    apart = np.where(is_zero, total - whole, 0)
+    mirrored = special.gammaln(a) + special.gammaln(b) + special.gammaln(1 - whole - apart)
+    size = np.exp(np.where(is_zero, mirrored, _log_beta(np.where(is_zero, 1, a), np.where(is_zero, 1, b))))
+    factor = np.where(is_zero, (1 - 2 * (whole % 2)) * np.sin(math.pi * apart) / math.pi, _gamma_sign(total))
+    return np.where(
+        _is_pole(a) | _is_pole(b), math.inf, sign * _gamma_sign(a) * _gamma_sign(b) * factor * size
+    )
 
 
-@_real_only("entr")
+@real_only("entr")
 def _entr(x: Array) -> Array:
     size = np.where(x < 0, 0, x)
     return np.where(x < 0, -math.inf, -_xlogy(size, size))
 
 
-@_real_only("rel_entr")
+@real_only("rel_entr")
 def _rel_entr(x: Array, y: Array) -> Array:
     limit = ((x <= 0) | (y <= 0)) & (x == x) & (y == y)
     above, below = np.where(limit, 1, x), np.where(limit, 1, y)
     infinite = limit & ((x != 0) | (y < 0))
-    return np.where(infinite, math.inf, above * np.log(above / below))
+    # The quotient loses digits near one, and may leave the range of floats far from it.
+    is_near = (above < 2 * below) & (below < 2 * above)
+    close = np.log1p(
+        (np.where(is_near, above, 1) - np.where(is_near, below, 1)) / np.where(is_near, below, 1)
+    )
+    return np.where(infinite, math.inf, above * np.where(is_near, close, np.log(above) - np.log(below)))
 
 
-@_real_only("kl_div")
+@real_only("kl_div")
 def _kl_div(x: Array, y: Array) -> Array:
     return _rel_entr(x, y) - x + y
 
 
-@_real_only("huber")
+@real_only("huber")
 def _huber(delta: Array, r: Array) -> Array:
     size = np.abs(r)
     return np.where(delta < 0, math.inf, np.where(size <= delta, 0.5 * r * r, delta * (size - 0.5 * delta)))
 
 
-_real_only("erf")(special.erf)
-_real_only("erfc")(special.erfc)
-_real_only("expit")(special.sigmoid)
-_real_only("gammaln")(special.gammaln)
-_real_only("ndtri")(special.ndtri)
-_real_only("erfcinv")(lambda x: special.ndtri(0.5 * x) * -_ROOT_HALF)
-_real_only("log_expit")(lambda x: -activations.softplus(-x))
-_real_only("psi")(functools.partial(special.polygamma, order=0))
+@real_only("pseudo_huber")
+def _pseudo_huber(delta: Array, r: Array) -> Array:
+    ratio = r / np.where(delta == 0, 1, delta)
+    return np.where(delta < 0, math.inf, delta * r * (ratio / (1 + np.hypot(1, ratio))))
+
+
+real_only("gammasgn")(lambda x: np.where(x == x, _gamma_sign(x), math.nan))
+real_only("erf")(special.erf)
+real_only("erfc")(special.erfc)
+real_only("expit")(special.sigmoid)
+real_only("gammaln")(special.gammaln)
+real_only("ndtri")(special.ndtri)
+real_only("erfcinv")(lambda x: special.ndtri(0.5 * x) * -_ROOT_HALF)
+real_only("log_expit")(lambda x: -activations.softplus(-x))
+real_only("psi")(functools.partial(special.polygamma, order=0))

@@ -1,0 +1,147 @@
+"""The functions of `scipy.special` that are not ufuncs."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from adinterface import ops
+from adinterface._core.checks import check
+from adinterface._frontend.array.operands import as_array, as_inexact, promote
+from adinterface._frontend.functions.routines import Formula, elementwise
+from adinterface._frontend.functions.special import S
+from adinterface._libraries import Array
+from adinterface._primitives.elementwise import stop_gradient
+from adinterface.scipy._registry import NoRule, implements
+
+
+def _real(x: Any) -> Array:
+    array = as_inexact(x)
+    if array.dtype.kind == "c":
+        raise NoRule("complex numbers")
+    return array
+
+
+@implements("special.logsumexp")
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    x = np.atleast_1d(_real(a))
+    if b is None and not return_sign:
+        return ops.logsumexp(x, axis, keepdims=keepdims)
+    x, weights = np.broadcast_arrays(*promote(x, 1 if b is None else _real(b) if np.ndim(b) else b))
+    top = stop_gradient(np.max(np.where(weights == 0, -math.inf, x), axis, keepdims=True, initial=-math.inf))
+    top = np.where(np.isfinite(top), top, 0)
+    # A term with no weight still has a slope in that weight, unless it is out of range.
+    is_lost = (weights == 0) & ~(x - top < math.log(np.finfo(x.dtype).max))
+    total = np.sum(weights * np.exp(np.where(is_lost, 0, x - top)), axis, keepdims=keepdims)
+    result = np.log(np.abs(total) if return_sign else total) + top.reshape(total.shape)
+    return (result, np.sign(total)) if return_sign else result
+
+
+@implements("special.softmax")
+def softmax(x: Any, axis: Any = None) -> Array:
+    return ops.softmax(_real(x), axis)
+
+
+@implements("special.log_softmax")
+def log_softmax(x: Any, axis: Any = None) -> Array:
+    return ops.log_softmax(_real(x), axis)
+
+
+@implements("special.softplus")
+def softplus(x: Any) -> Array:
+    return ops.softplus(_real(x))
+
+
+@implements("special.sinc")
+def sinc(x: Any) -> Array:
+    return np.sinc(as_array(x))
+
+
+@implements("special.lambertw")
+def lambertw(z: Any, k: Any = 0, tol: float = 1e-8) -> Array:
+    return S._lambertw(as_array(z), as_array(k).astype("long"), tol)
+
+
+@implements("special.zeta")
+def zeta(x: Any, q: Any = None) -> Array:
+    return S._riemann_zeta(as_array(x)) if q is None else S._zeta(*promote(x, q))
+
+
+@implements("special.polygamma")
+def polygamma(n: Any, x: Any) -> Array:
+    return _polygamma(as_array(n), _real(x))
+
+
+_polygamma: Formula = elementwise(
+    "scipy.special.polygamma", scipy.special.polygamma, None, lambda y, n, x: _polygamma(n + 1, x)
+)
+
+
+@implements("special.multigammaln")
+def multigammaln(a: Any, d: int) -> Array:
+    x, count = _real(a), operator.index(d)
+    check(
+        ~(x <= (count - 1) / 2), lambda: ValueError(f"condition a > 0.5 * (d-1) ({(count - 1) / 2}) not met")
+    )
+    return count * (count - 1) / 4 * math.log(math.pi) + sum(S.gammaln(x - j / 2) for j in range(count))
+
+
+@implements("special.factorial")
+def factorial(n: Any) -> Array:
+    x = _real(n)
+    return np.where(x < 0, 0, S.gamma(np.where(x < 0, 0, x) + 1))[()]
+
+
+def _counted(count: Formula, n: Array, k: Array) -> Array:
+    is_possible = (k <= n) & (n >= 0) & (k >= 0)
+    return np.where(is_possible, count(np.where(is_possible, n, 1), np.where(is_possible, k, 0)), 0)[()]
+
+
+@implements("special.comb")
+def comb(N: Any, k: Any, repetition: bool = False) -> Array:
+    n, k = _real(N), _real(k)
+    if repetition:
+        return np.where((k == 0) & (n == 0), 1, _counted(S.binom, n + k - 1, k))[()]
+    return _counted(S.binom, n, k)
+
+
+@implements("special.perm")
+def perm(N: Any, k: Any) -> Array:
+    return _counted(lambda n, k: S.poch(n - k + 1, k), _real(N), _real(k))
+
+
+def _spherical(name: str, below: int, above: int) -> None:
+    """Declare a spherical Bessel function, by the signs of the neighbouring orders in its slope."""
+
+    def slope(y: Array, n: Array, z: Array) -> Array:
+        return (below * n * function(np.abs(n - 1), z) + above * (n + 1) * function(n + 1, z)) / (2 * n + 1)
+
+    function = elementwise(f"scipy.special.{name}", getattr(scipy.special, name), None, slope)
+
+    @implements(f"special.{name}")
+    def traced(n: Any, z: Any, derivative: bool = False) -> Array:
+        n, z = as_array(n), as_inexact(z)
+        return slope(None, n, z) if derivative else function(n, z)
+
+
+def _cylinder_derivative(name: str, function: str, below: int, above: int) -> None:
+    @implements(f"special.{name}")
+    def traced(v: Any, z: Any, n: int = 1) -> Array:
+        if operator.index(n) < 0:
+            raise ValueError("n must be a non-negative integer")
+        v, z = promote(v, z)
+        weights = (math.comb(n, i) * below ** (n - i) * above**i / 2**n for i in range(n + 1))
+        return sum(weight * getattr(S, function)(v - n + 2 * i, z) for i, weight in enumerate(weights))
+
+
+for _letter, _signs in {"j": (1, -1), "y": (1, -1), "i": (1, 1), "k": (-1, -1)}.items():
+    _spherical(f"spherical_{_letter}n", *_signs)
+    _cylinder_derivative(f"{_letter}vp", f"{_letter}v", *_signs)
+_cylinder_derivative("h1vp", "hankel1", 1, -1)
+_cylinder_derivative("h2vp", "hankel2", 1, -1)
