@@ -13,6 +13,7 @@ array([3., 2.])
 
 from __future__ import annotations
 
+import importlib as _importlib
 from typing import Any
 
 import numpy as _numpy
@@ -26,9 +27,13 @@ from adinterface.numpy._forwarding import forwarder as _forwarder
 globals().update(_CONSTRUCTORS)
 __all__ = sorted({*_numpy.__all__, *_CONSTRUCTORS})
 _forward = _forwarder(_numpy, globals())
+# With SCIPY_ARRAY_API set, SciPy looks for its special functions in an array's namespace.
+_SUBMODULES = {"polynomial": "adinterface.numpy.polynomial", "special": "adinterface.scipy.special"}
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return _importlib.import_module(_SUBMODULES[name])
     return _forward(name)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.dispatch import no_rule, on_host, unsupported
 from adinterface._frontend.array.operands import NUMBERS
+from adinterface.numpy._classes import standing_for_class
 from adinterface.numpy._forwarding import portable_scope
 
 _T = TypeVar("_T")
@@ -133,13 +134,37 @@ def call(
 def twin(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     """A function that is `original` unless a traced array is involved."""
     rule, always = RULES.get(name, (None, False))
+    # With SCIPY_ARRAY_API set, a wrapper hides each ufunc, and refuses a NumPy array beside a traced one.
+    bare = getattr(original, "__wrapped__", None)
 
     @functools.wraps(original)
     def function(*args: Any, **keywords: Any) -> Any:
         if is_traced(args) or is_traced(keywords) or (always and portable_scope() is not None):
+            if isinstance(bare, np.ufunc):
+                return bare(*args, **keywords)
             return call(name, original, rule, args, keywords)
         return original(*args, **keywords)
 
     # By these, pickle finds it.
     function.__module__, _, function.__qualname__ = f"adinterface.scipy.{name}".rpartition(".")
     return function
+
+
+def twin_method(name: str, original: object) -> Callable[..., Any]:
+    """`twin` for the method that ends `name`, in a subclass of an object that has no state to speak of."""
+    plain = getattr(type(original), name.rpartition(".")[2])
+
+    @functools.wraps(plain)
+    def method(self: object, *args: Any, **keywords: Any) -> Any:
+        if not is_traced(args) and not is_traced(keywords):
+            return plain(self, *args, **keywords)
+        rule = RULES[name].function if name in RULES else None
+        return call(name, plain.__get__(original), rule, args, keywords)
+
+    return method
+
+
+def stand_in(name: str) -> Callable[[type[_T]], type[_T]]:
+    """Declare a subclass of SciPy's class as what that name gives. SciPy's own instances count as its."""
+    module = f"adinterface.scipy.{name}".rpartition(".")[0]
+    return lambda cls: replaces(name)(standing_for_class(cls, cls.__bases__[-1], module))
