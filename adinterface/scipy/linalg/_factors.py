@@ -1,0 +1,323 @@
+"""Factorisations, and eigenvalue problems."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from adinterface import _primitives as p
+from adinterface import ops
+from adinterface._core.callback import Arrays
+from adinterface._frontend.array.operands import as_array, fresh
+from adinterface._frontend.functions.eigen import eigenvalues, eigenvectors
+from adinterface._frontend.functions.routines import on_stacks
+from adinterface._libraries import Array, Spec
+from adinterface._primitives.matrices import adjoint, hermitian
+from adinterface.scipy._registry import NoRule, implements
+from adinterface.scipy.linalg._operands import identity, matrix, on_columns, operands, square
+from adinterface.scipy.linalg._solving import sylvester
+
+_PIVOT = np.dtype(np.int32)
+
+
+@implements("linalg.cholesky")
+def cholesky(a: Any, lower: bool = False, check_finite: bool = True) -> Array:
+    return np.linalg.cholesky(square(*operands(a, check_finite=check_finite)), upper=not lower)
+
+
+@implements("linalg.cho_factor")
+def cho_factor(a: Any, lower: bool = False, check_finite: bool = True) -> tuple[Array, bool]:
+    x = square(*operands(a, check_finite=check_finite))
+    is_factor = np.tri(x.shape[-1], dtype=bool)
+    return np.where(is_factor if lower else is_factor.T, cholesky(x, lower, False), x), lower
+
+
+def _order_of(pivots: Array, rows: int) -> Array:
+    order = np.arange(rows)
+    for i, j in enumerate(pivots):
+        order[[i, j]] = order[[j, i]]
+    return order
+
+
+_row_order = on_stacks("lu", _order_of, [1], lambda pivots, rows: [Spec((rows,), _PIVOT)])
+
+
+def _rows(x: Array, order: Array) -> Array:
+    order = order[..., None]
+    lead = np.broadcast_shapes(x.shape[:-2], order.shape[:-2])
+    return np.take_along_axis(*(np.broadcast_to(y, lead + y.shape[-2:]) for y in (x, order)), -2)
+
+
+def _triangles(lu: Array) -> Arrays:
+    least = min(lu.shape[-2:])
+    return np.tril(lu[..., :least], -1) + np.eye(lu.shape[-2], least, dtype=lu.dtype), np.triu(
+        lu[..., :least, :]
+    )
+
+
+def _push_lu(da: Array, y: Arrays, a: Array) -> Arrays:
+    (rows, columns), (lower, upper) = a.shape[-2:], _triangles(y[0])
+    least = min(rows, columns)
+    # Completed to squares by the identity.
+    left = lower @ np.eye(least, rows, dtype=a.dtype) + np.diag(np.arange(rows) >= least)
+    right = np.eye(columns, least, dtype=a.dtype) @ upper + np.diag(np.arange(columns) >= least)
+    inner = p.solve_triangular(left, _rows(da, _row_order(y[1], rows=rows)), lower=True)
+    inner = p.solve_triangular(right.mT, inner.mT, lower=True).mT
+    return left @ np.tril(inner, -1) + np.triu(inner) @ right, None
+
+
+_lu = on_stacks(
+    "lu_factor",
+    lambda a: scipy.linalg.get_lapack_funcs("getrf", [a])(a)[:2],
+    [2],
+    lambda a: [a, Spec((min(a.shape),), _PIVOT)],
+    push=_push_lu,
+)
+
+
+@implements("linalg.lu_factor")
+def lu_factor(a: Any, check_finite: bool = True) -> Any:
+    return _lu(matrix(*operands(a, check_finite=check_finite)))
+
+
+@implements("linalg.lu")
+def lu(a: Any, permute_l: bool = False, check_finite: bool = True, p_indices: bool = False) -> Arrays:
+    packed, pivots = lu_factor(a, check_finite)
+    (lower, upper), rows = _triangles(packed), packed.shape[-2]
+    places = np.argsort(_row_order(pivots, rows=rows), axis=-1)
+    if permute_l:
+        return _rows(lower, places), upper
+    permutation = (
+        places.astype(_PIVOT)
+        if p_indices
+        else (places[..., None] == np.arange(rows)).astype(packed.real.dtype)
+    )
+    return permutation, lower, upper
+
+
+@implements("linalg.lu_solve")
+def lu_solve(lu_and_piv: tuple[Any, Any], b: Any, trans: int = 0, check_finite: bool = True) -> Array:
+    packed, b = operands(lu_and_piv[0], b, check_finite=check_finite)
+    order = _row_order(as_array(lu_and_piv[1]), rows=square(packed).shape[-1])
+
+    def solve(b: Array) -> Array:
+        if not trans:
+            inner = ops.solve_triangular(packed, _rows(b, order), lower=True, unit_diagonal=True)
+            return ops.solve_triangular(packed, inner)
+        inner = ops.solve_triangular(packed, b, trans=trans)
+        inner = ops.solve_triangular(packed, inner, trans=trans, lower=True, unit_diagonal=True)
+        return _rows(inner, np.argsort(order, axis=-1))
+
+    return on_columns(solve, b, packed.shape[-1])
+
+
+_column_order = on_stacks(
+    "qr", lambda a: scipy.linalg.qr(a, mode="r", pivoting=True)[1], [2], lambda a: [Spec(a.shape[1:], _PIVOT)]
+)
+
+
+@implements("linalg.qr")
+def qr(
+    a: Any, lwork: Any = None, mode: str = "full", pivoting: bool = False, check_finite: bool = True
+) -> Any:
+    if mode == "raw":
+        raise NoRule('mode="raw"')
+    if mode not in ("full", "qr", "r", "economic"):
+        raise ValueError("Mode argument should be one of ['full', 'r', 'economic', 'raw']")
+    x = matrix(*operands(a, check_finite=check_finite))
+    order = [_column_order(x)] if pivoting else []
+    q, r = np.linalg.qr(
+        _rows(x.mT, *order).mT if pivoting else x, "reduced" if mode == "economic" else "complete"
+    )
+    return (r, *order) if mode == "r" else (q, r, *order)
+
+
+@implements("linalg.hessenberg")
+def hessenberg(a: Any, calc_q: bool = False, check_finite: bool = True) -> Any:
+    h = square(*operands(a, check_finite=check_finite))
+    if h.dtype.kind == "c":
+        raise NoRule("complex numbers")
+    q, places = np.zeros_like(h) + identity(h), np.arange(h.shape[-1])[:, None]
+    for k in range(1, h.shape[-1] - 1):
+        # Householder's reflection, with LAPACK's sign. It leaves a column that is reduced already as it is,
+        # and then the result jumps, so the derivative is NaN.
+        column, first = np.where(places >= k, h[..., k - 1 : k], 0), h[..., k : k + 1, k - 1 : k]
+        rest = np.sum(np.where(places > k, column, 0) ** 2, -2, keepdims=True)
+        v = column + (places == k) * np.copysign(np.sqrt(first * first + rest), first)
+        weight = 2 / np.where(rest == 0, 1, v.mT @ v)
+        weight = np.where(rest == 0, np.sqrt(rest), weight)
+        h = h - weight * v @ (v.mT @ h)
+        h, q = h - (h @ v) @ (weight * v.mT), q - (q @ v) @ (weight * v.mT)
+    return (np.triu(h, -1), q) if calc_q else np.triu(h, -1)
+
+
+@implements("linalg.svd")
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    found = np.linalg.svd(matrix(*operands(a, check_finite=check_finite)), full_matrices, compute_uv)
+    return tuple(found) if compute_uv else found
+
+
+@implements("linalg.svdvals")
+def svdvals(a: Any, check_finite: bool = True) -> Array:
+    return svd(a, compute_uv=False, check_finite=check_finite)
+
+
+def _push_unitary(da: Array, u: Array, a: Array) -> Array:
+    if a.shape[-2] < a.shape[-1]:
+        return adjoint(_push_unitary(adjoint(da), adjoint(u), adjoint(a)))
+    stretch, moved = adjoint(u) @ a, adjoint(u) @ da
+    # Only sums of singular values divide, so their ties do no harm.
+    turn = u @ sylvester(stretch, stretch, moved - adjoint(moved))
+    return turn if a.shape[-2] == a.shape[-1] else turn + p.solve(stretch.mT, (da - u @ moved).mT).mT
+
+
+_unitary = on_stacks("polar", lambda a: scipy.linalg.polar(a)[0], [2], push=_push_unitary)
+
+
+@implements("linalg.polar")
+def polar(a: Any, side: str = "right") -> Arrays:
+    if side not in ("right", "left"):
+        raise ValueError("`side` must be either 'right' or 'left'")
+    u = _unitary(x := matrix(*operands(a)))
+    return u, adjoint(u) @ x if side == "right" else x @ adjoint(u)
+
+
+@implements("linalg.orthogonal_procrustes")
+def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> Arrays:
+    a, b = map(matrix, operands(A, B, check_finite=check_finite))
+    if a.shape != b.shape:
+        raise ValueError(f"the shapes of A and B differ ({a.shape} vs {b.shape})")
+    rotation, stretch = polar(adjoint(a) @ b)
+    return rotation, np.trace(stretch, axis1=-2, axis2=-1).real
+
+
+def _like_scipys(vectors: Array, theirs: Array) -> Array:
+    """Eigenvectors with the signs, or the phases, of those from SciPy's driver."""
+    overlap = p.stop_gradient(np.sum(np.conj(vectors) * theirs, -2, keepdims=True))
+    return vectors * np.where(overlap == 0, 1, np.sign(overlap))
+
+
+def _scipy_vectors(*matrices: Array, **options: Any) -> Array:
+    return scipy.linalg.eigh(*matrices, **options)[1]
+
+
+def _columns(a: Spec, *rest: Spec, subset_by_index: tuple[int, int] | None, **options: Any) -> list[Spec]:
+    first, last = subset_by_index or (0, a.shape[0] - 1)
+    return [Spec((a.shape[0], last - first + 1), a.dtype)]
+
+
+_signed_vectors = [on_stacks("eigh", _scipy_vectors, [2] * count, _columns) for count in (1, 2)]
+
+
+@implements("linalg.eigh")
+def eigh(
+    a: Any,
+    b: Any = None,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    type: int = 1,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    driver: str | None = None,
+) -> Any:
+    given = [*map(square, operands(*([a] if b is None else [a, b]), check_finite=check_finite))]
+    x, size = hermitian(given[0], lower), given[0].shape[-1]
+    if type not in (1, 2, 3):
+        raise ValueError('"type" keyword only accepts 1, 2, and 3.')
+    if b is not None:
+        factor = np.linalg.cholesky(hermitian(given[1], lower))
+        if type == 1:
+            x = ops.solve_triangular(factor, adjoint(ops.solve_triangular(factor, x, lower=True)), lower=True)
+        else:
+            x = adjoint(factor) @ x @ factor
+    values, vectors = (
+        (np.linalg.eigvalsh(x), None) if eigvals_only else np.linalg.eigh(x, "L" if lower else "U")
+    )
+    subset = None if subset_by_index is None else (int(subset_by_index[0]), int(subset_by_index[1]))
+    if subset is not None and not 0 <= subset[0] <= subset[1] < size:
+        raise ValueError(f"Requested eigenvalue indices are not valid. Valid range is [0, {size - 1}].")
+    if subset_by_value is not None:
+        if subset is not None or values.ndim > 1:
+            raise NoRule("subset_by_value= for a stack, or beside subset_by_index=")
+        below, upto = (int(np.sum(values <= bound)) for bound in subset_by_value)
+        subset = below, upto - 1
+    kept = slice(None) if subset is None else slice(subset[0], subset[1] + 1)
+    if vectors is None:
+        return values[..., kept].copy()
+    vectors = vectors[..., kept]
+    if b is not None:
+        vectors = (
+            factor @ vectors if type == 3 else ops.solve_triangular(factor, vectors, trans=2, lower=True)
+        )
+    if vectors.size:
+        options = {"lower": bool(lower), "type": type, "subset_by_index": subset, "driver": driver}
+        vectors = _like_scipys(vectors, _signed_vectors[len(given) - 1](*given, **options))
+    return values[..., kept].copy(), vectors
+
+
+@implements("linalg.eigvalsh")
+def eigvalsh(a: Any, **options: Any) -> Array:
+    return eigh(
+        a, eigvals_only=True, **{key: value for key, value in options.items() if "overwrite" not in key}
+    )
+
+
+_tridiagonal_vectors = on_stacks(
+    "eigh_tridiagonal",
+    lambda d, e, size, **options: scipy.linalg.eigh_tridiagonal(d, e, **options)[1],
+    [1, 1],
+    lambda d, e, size, **options: [Spec((d.shape[0], size), d.dtype)],
+)
+
+
+@implements("linalg.eigh_tridiagonal")
+def eigh_tridiagonal(
+    d: Any,
+    e: Any,
+    eigvals_only: bool = False,
+    select: Any = "a",
+    select_range: Any = None,
+    lapack_driver: str = "auto",
+) -> Any:
+    d, e = operands(d, e)
+    if d.ndim != 1 or e.shape != (len(d) - 1,):
+        raise ValueError(f"d {d.shape} must be a vector with one more element than e {e.shape}")
+    kind = {0: "a", 1: "v", 2: "i"}.get(select) or select.lower()[0]
+    subset = {"a": {}, "v": {"subset_by_value": select_range}, "i": {"subset_by_index": select_range}}[kind]
+    found = eigh(np.diag(d) + np.diag(e, -1), eigvals_only=eigvals_only, **subset)
+    if eigvals_only:
+        return found
+    options = {
+        "select": kind,
+        "select_range": select_range and tuple(select_range),
+        "lapack_driver": lapack_driver,
+    }
+    return found[0], _like_scipys(found[1], _tridiagonal_vectors(d, e, size=len(found[0]), **options))
+
+
+@implements("linalg.eigvalsh_tridiagonal")
+def eigvalsh_tridiagonal(d: Any, e: Any, select: Any = "a", select_range: Any = None) -> Array:
+    return eigh_tridiagonal(d, e, True, select, select_range)
+
+
+@implements("linalg.eigvals")
+def eigvals(a: Any, check_finite: bool = True) -> Array:
+    return eigenvalues(square(*operands(a, check_finite=check_finite)))
+
+
+@implements("linalg.eig")
+def eig(a: Any, right: bool = True, check_finite: bool = True) -> Any:
+    w = eigenvalues(x := square(*operands(a, check_finite=check_finite)))
+    if not right:
+        return w
+    v = eigenvectors(x)
+    return w, fresh(v.real) if x.dtype.kind != "c" and np.all(w.imag == 0) else v
