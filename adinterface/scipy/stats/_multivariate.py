@@ -1,0 +1,272 @@
+"""Distributions of vectors, and kernel density estimates."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from adinterface import ops
+from adinterface._core.checks import check
+from adinterface._frontend.array.dispatch import no_rule
+from adinterface._frontend.functions.special import S, log_rising
+from adinterface._libraries import Array
+from adinterface._primitives.elementwise import stop_gradient
+from adinterface._primitives.matrices import diagonal
+from adinterface.numpy._classes import StandIn
+from adinterface.scipy._registry import RULES, NoRule, implements, is_traced, replaces, stand_in, twin_method
+from adinterface.scipy.special._functions import logsumexp
+from adinterface.scipy.stats._univariate import double
+
+_LOG_2PI = math.log(2 * math.pi)
+
+
+def _exponentiated(name: str, log: Callable[..., Array]) -> None:
+    """Declare a logarithm of a density or a mass, and the plain one."""
+    prefix, _, method = name.rpartition(".")
+    implements(f"stats.{prefix}.log{method}")(log)
+    implements(f"stats.{name}")(
+        functools.wraps(log)(lambda *args, **keywords: np.exp(log(*args, **keywords)))
+    )
+
+
+def _ellipsoid(centre: Any, spread: Any) -> tuple[Array, Array]:
+    """The centre, and the Cholesky factor of a spread that may be a number, a diagonal or a matrix."""
+    if isinstance(spread, scipy.stats.Covariance):
+        spread = spread.covariance
+    matrix = double(1 if spread is None else spread)
+    size = np.size(centre) if centre is not None else len(matrix) if matrix.ndim else 1
+    mean = np.zeros(size) if centre is None else double(centre)
+    if size == 1 and matrix.size == 1:
+        mean, matrix = mean.reshape(1), matrix.reshape(1, 1)
+    if mean.ndim != 1 or matrix.shape not in ((), (size,), (size, size)):
+        raise ValueError(f"A centre of shape {mean.shape} does not go with a spread of shape {matrix.shape}.")
+    return mean, np.linalg.cholesky(matrix if matrix.ndim == 2 else matrix * np.eye(size))
+
+
+def _half_log_det(factor: Array) -> Array:
+    return np.sum(np.log(diagonal(factor)))
+
+
+def _distances(x: Any, mean: Array, factor: Array) -> Array:
+    """The squares of Mahalanobis's distances, with no axis of length one."""
+    points = double(x)
+    offsets = (points[..., None] if points.ndim < 2 and len(mean) == 1 else points) - mean
+    whitened = ops.solve_triangular(factor, offsets.reshape(-1, len(mean)).T, lower=True)
+    return np.squeeze(np.sum(whitened * whitened, 0).reshape(offsets.shape[:-1]))[()]
+
+
+def _normal_log(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
+    try:
+        centre, factor = _ellipsoid(mean, cov)
+    except np.linalg.LinAlgError:
+        if allow_singular:
+            raise NoRule("a singular covariance") from None
+        raise
+    return -0.5 * (_distances(x, centre, factor) + len(centre) * _LOG_2PI) - _half_log_det(factor)
+
+
+@implements("stats.multivariate_normal.entropy")
+def _normal_entropy(mean: Any = None, cov: Any = 1) -> Array:
+    centre, factor = _ellipsoid(mean, cov)
+    return 0.5 * len(centre) * (1 + _LOG_2PI) + _half_log_det(factor)
+
+
+def _student_log(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Array:
+    if type(df) is float and df == math.inf:
+        return _normal_log(x, loc, shape)
+    (centre, factor), freedom = _ellipsoid(loc, shape), double(1 if df is None else df)
+    check(freedom > 0, lambda: ValueError("'df' must be greater than zero."))
+    half = np.float64(len(centre) / 2)
+    norm = log_rising(freedom / 2, half) - half * np.log(freedom * math.pi) - _half_log_det(factor)
+    return norm - (freedom / 2 + half) * np.log1p(_distances(x, centre, factor) / freedom)
+
+
+def _concentrations(alpha: Any) -> Array:
+    a = double(alpha)
+    if a.ndim != 1:
+        raise ValueError(f"Parameter vector 'a' must be one dimensional, but a.shape = {a.shape}.")
+    check(a > 0, lambda: ValueError("All parameters must be greater than 0"))
+    return a
+
+
+def _log_beta(a: Array) -> Array:
+    return np.sum(S.gammaln(a)) - S.gammaln(np.sum(a))
+
+
+def _dirichlet_log(x: Any, alpha: Any) -> Array:
+    a, shares = _concentrations(alpha), double(x)
+    if len(shares) == len(a) - 1:
+        shares = np.concatenate([shares, 1 - np.sum(shares, 0, keepdims=True)])
+    if len(shares) != len(a):
+        raise ValueError(
+            f"x of shape {shares.shape} must have as many entries as alpha {a.shape}, or one fewer."
+        )
+    is_inside = np.all((shares >= 0) & (shares <= 1)) & np.all(np.abs(np.sum(shares, 0) - 1) <= 1e-9)
+    check(is_inside, lambda: ValueError("The input vector 'x' must lie within the normal simplex."))
+    return np.squeeze(np.sum(S.xlogy(a - 1, shares.T), -1).T - _log_beta(a))[()]
+
+
+@implements("stats.dirichlet.mean")
+def _dirichlet_mean(alpha: Any) -> Array:
+    return (a := _concentrations(alpha)) / np.sum(a)
+
+
+@implements("stats.dirichlet.var")
+def _dirichlet_var(alpha: Any) -> Array:
+    return (mean := _dirichlet_mean(alpha)) * (1 - mean) / (np.sum(double(alpha)) + 1)
+
+
+@implements("stats.dirichlet.entropy")
+def _dirichlet_entropy(alpha: Any) -> Array:
+    a = _concentrations(alpha)
+    return _log_beta(a) + (np.sum(a) - len(a)) * S.psi(np.sum(a)) - np.sum((a - 1) * S.psi(a))
+
+
+def _log_arrangements(counts: Array, n: Array) -> tuple[Array, Array]:
+    """Whether counts are possible in `n` trials, and the logarithm of the number of their orders."""
+    is_possible = np.all((counts >= 0) & (counts == np.floor(counts)), -1) & (np.sum(counts, -1) == n)
+    return is_possible, S.gammaln(n + 1) - np.sum(S.gammaln(np.abs(counts) + 1), -1)
+
+
+def _multinomial_log(x: Any, n: Any, p: Any) -> Array:
+    counts, chances = double(x), double(p)
+    # The last chance is whatever the others leave, as it is in SciPy as soon as one of them moves.
+    rest = 1 - np.sum(chances[..., :-1], -1, keepdims=True)
+    last = chances[..., -1:]
+    rest = np.where(np.abs(rest - last) <= 10 * np.finfo(float).eps, rest + stop_gradient(last - rest), rest)
+    chances = np.concatenate([chances[..., :-1], rest], -1)
+    is_possible, orders = _log_arrangements(counts, double(n))
+    found = np.where(is_possible, orders + np.sum(S.xlogy(counts, chances), -1), -math.inf)
+    return (found * np.where(np.all((chances >= 0) & (chances <= 1), -1), 1, math.nan))[()]
+
+
+def _dirichlet_multinomial_log(x: Any, alpha: Any, n: Any) -> Array:
+    counts, a, trials = double(x), double(alpha), double(n)
+    check(a > 0, lambda: ValueError("`alpha` must contain only positive values."))
+    is_possible, orders = _log_arrangements(counts, trials)
+    found = orders + np.sum(log_rising(a, counts), -1) - log_rising(np.sum(a, -1), trials)
+    return np.where(is_possible, found, -math.inf)[()]
+
+
+_exponentiated("multivariate_normal.pdf", _normal_log)
+_exponentiated("multivariate_t.pdf", _student_log)
+_exponentiated("dirichlet.pdf", _dirichlet_log)
+_exponentiated("multinomial.pmf", _multinomial_log)
+_exponentiated("dirichlet_multinomial.pmf", _dirichlet_multinomial_log)
+
+
+class _Frozen:
+    """A distribution whose parameters are traced. They are its attributes, and its methods pass them on."""
+
+    def __init__(self, name: str, parameters: dict[str, Any]) -> None:
+        self._name, self._parameters = name, parameters
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        if attribute in self._parameters:
+            return self._parameters[attribute]
+        if (rule := RULES.get(name := f"stats.{self._name}.{attribute}")) is None:
+            getattr(getattr(scipy.stats, self._name), attribute)
+            raise no_rule(f"scipy.{name}")
+        wanted = inspect.signature(rule.function).parameters.keys() & self._parameters.keys()
+        return functools.partial(rule.function, **{key: self._parameters[key] for key in wanted})
+
+
+def _declare(name: str) -> None:
+    original = getattr(scipy.stats, name)
+    methods = [key for key in dir(original) if key[0] != "_" and inspect.ismethod(getattr(original, key))]
+
+    def freeze(self: Any, *args: Any, **keywords: Any) -> Any:
+        parameters = dict(inspect.signature(original).bind(*args, **keywords).arguments)
+        if is_traced(parameters):
+            return _Frozen(name, parameters)
+        frozen = original(*args, **keywords)
+        for method in methods:
+            if f"stats.{name}.{method}" in RULES and method.endswith(("pdf", "pmf")):
+                setattr(frozen, method, _AtPoints(getattr(frozen, method), name, method, parameters))
+        return frozen
+
+    members = {
+        "__call__": freeze,
+        "__reduce__": lambda self: name,
+        **{key: twin_method(f"stats.{name}.{key}", original) for key in methods},
+    }
+    members["__module__"] = "adinterface.scipy.stats"
+    replaces(f"stats.{name}")(type(type(original).__name__, (type(original),), members)())
+
+
+class _AtPoints:
+    """A method of one of SciPy's frozen distributions, which also takes traced points."""
+
+    def __init__(self, plain: Callable[..., Any], name: str, method: str, parameters: dict[str, Any]) -> None:
+        self._plain, self._name, self._method, self._parameters = (
+            plain,
+            name,
+            method,
+            copy.deepcopy(parameters),
+        )
+
+    def __call__(self, x: Any) -> Any:
+        return (
+            getattr(_Frozen(self._name, self._parameters), self._method)(x)
+            if is_traced(x)
+            else self._plain(x)
+        )
+
+
+for _name in ("multivariate_normal", "multivariate_t", "dirichlet", "multinomial", "dirichlet_multinomial"):
+    _declare(_name)
+
+
+@stand_in("stats.gaussian_kde")
+class gaussian_kde(scipy.stats.gaussian_kde, metaclass=StandIn):  # type: ignore[misc]
+    """`scipy.stats.gaussian_kde`, whose data, weights, bandwidth and points may be traced."""
+
+    def __init__(self, dataset: Any, bw_method: Any = None, weights: Any = None) -> None:
+        if not is_traced((dataset, bw_method, weights)):
+            super().__init__(dataset, bw_method, weights)
+            return
+        self.dataset = np.atleast_2d(double(dataset))
+        self.d, self.n = self.dataset.shape
+        shares = np.ones(self.n) if weights is None else double(weights)
+        if self.dataset.size < 2 or shares.shape != (self.n,):
+            raise ValueError("`dataset` input should have multiple elements, and `weights` one for each.")
+        self._weights = shares / np.sum(shares)
+        self._neff = 1 / np.sum(self._weights**2)
+        named = {None: self.scotts_factor, "scott": self.scotts_factor, "silverman": self.silverman_factor}
+        if bw_method is None or type(bw_method) is str:
+            if bw_method not in named:
+                raise ValueError("`bw_method` should be 'scott', 'silverman', a scalar or a callable.")
+            self.factor = named[bw_method]()
+        else:
+            self.factor = bw_method(self) if callable(bw_method) else bw_method
+        offsets = self.dataset - (self.dataset @ self._weights)[:, None]
+        self.covariance = (offsets * self._weights) @ offsets.T * (self.factor**2 / (1 - 1 / self._neff))
+
+    def _is_traced(self, points: Any) -> bool:
+        return is_traced((points, self.covariance))
+
+    def logpdf(self, x: Any) -> Array:
+        if not self._is_traced(x):
+            return super().logpdf(x)
+        points = np.atleast_2d(double(x))
+        points = points.T if len(points) != self.d and points.shape == (1, self.d) else points
+        if len(points) != self.d:
+            raise ValueError(f"points have dimension {len(points)}, dataset has dimension {self.d}")
+        factor = np.linalg.cholesky(self.covariance)
+        here, there = (ops.solve_triangular(factor, y, lower=True) for y in (points, self.dataset))
+        exponents = -0.5 * np.sum((here[:, :, None] - there[:, None, :]) ** 2, 0)
+        return logsumexp(exponents, 1, self.weights) - _half_log_det(factor) - 0.5 * self.d * _LOG_2PI
+
+    def evaluate(self, points: Any) -> Array:
+        return np.exp(self.logpdf(points)) if self._is_traced(points) else super().evaluate(points)
+
+    __call__ = evaluate

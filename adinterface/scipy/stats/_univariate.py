@@ -1,0 +1,295 @@
+"""SciPy's distributions of one variable, with methods that take traced arrays, from a table of formulas."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from adinterface import _primitives as p
+from adinterface._core.checks import check
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.operands import as_array
+from adinterface._frontend.functions.routines import Formula
+from adinterface._libraries import Array
+from adinterface.scipy._registry import REPLACEMENTS, NoRule, implements, is_traced, replaces, twin_method
+
+INF = math.inf
+_METHODS = (
+    "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf median interval support mean var std entropy stats "
+    "nnlf moment expect fit fit_loc_scale rvs"
+)
+
+
+def positive(*shapes: Array) -> Array:
+    return functools.reduce(np.logical_and, (shape > 0 for shape in shapes), True)
+
+
+@dataclass(frozen=True)
+class Law:
+    """A distribution at a location of 0 and a scale of 1. Each formula takes its shapes last.
+
+    A formula is only asked about the inside of the support. `sf` and `isf` default to reflections if the
+    distribution `is_symmetric`, and otherwise to complements.
+
+    Attributes:
+        log: The logarithm of the density or the mass.
+        density: The density itself, where it reaches zero with a slope that the logarithm would lose.
+        support: The ends, or a formula for them.
+        is_open: Whether the density is zero at the ends, whatever the formula gives there.
+        valid: Whether shapes are allowed.
+    """
+
+    log: Formula
+    support: tuple[float, float] | Formula = (-INF, INF)
+    cdf: Formula | None = None
+    sf: Formula | None = None
+    ppf: Formula | None = None
+    isf: Formula | None = None
+    logcdf: Formula | None = None
+    logsf: Formula | None = None
+    mean: Formula | None = None
+    var: Formula | None = None
+    entropy: Formula | None = None
+    density: Formula | None = None
+    valid: Formula = positive
+    is_open: bool = False
+    is_symmetric: bool = False
+
+    def ends(self, *shapes: Array) -> tuple[Array, Array]:
+        return self.support(*shapes) if callable(self.support) else self.support
+
+    def formula(self, method: str) -> Formula | None:
+        """The formula of a method, derived from the others if it is not given."""
+        if (given := getattr(self, method)) is not None:
+            return given  # type: ignore[no-any-return]
+        cdf, ppf, logcdf = self.cdf, self.ppf, self.logcdf
+        if method == "sf" and cdf:
+            return (lambda z, *s: cdf(-z, *s)) if self.is_symmetric else lambda z, *s: 1 - cdf(z, *s)
+        if method == "isf" and ppf:
+            return (lambda q, *s: -ppf(q, *s)) if self.is_symmetric else lambda q, *s: ppf(1 - q, *s)
+        if method == "logsf" and logcdf and self.is_symmetric:
+            return lambda z, *s: logcdf(-z, *s)
+        if method in ("logcdf", "logsf") and cdf:
+            tails = cdf, self.formula("sf")
+            return functools.partial(_log_tail, *(tails if method == "logcdf" else tails[::-1]))
+        return None
+
+
+def _log_tail(tail: Any, other: Any, *args: Array) -> Array:
+    near = tail(*args)
+    is_large = near > 0.5
+    return np.where(
+        is_large, np.log1p(-np.where(is_large, other(*args), 0)), np.log(np.where(is_large, 1, near))
+    )
+
+
+def double(value: Any) -> Array:
+    array = as_array(value)
+    if array.dtype.kind == "c":
+        raise NoRule("complex numbers")
+    return p.cast(array, np.dtype(float))
+
+
+def _where(condition: Array, chosen: Array, otherwise: Array) -> Array:
+    """`np.where`, at no cost for a condition that is known to hold. `chosen` has the whole shape."""
+    is_known = type(condition) is not TracedArray and np.all(condition)
+    return chosen if is_known else np.where(condition, chosen, otherwise)
+
+
+def _is_endless(end: Array) -> bool:
+    return type(end) is float and math.isinf(end)
+
+
+class _Placed:
+    """A law with its shapes, location and scale, which has the methods of a frozen distribution."""
+
+    def __init__(self, law: Law, is_discrete: bool, shapes: Sequence[Any], loc: Any, scale: Any) -> None:
+        self._law, self._is_discrete = law, is_discrete
+        self._shapes, self._loc, self._scale = [*map(double, shapes)], double(loc), double(scale)
+        self._low, self._high = law.ends(*self._shapes)
+
+    def _checked(self, result: Array, is_usable: Array = True) -> Array:
+        """A result that is NaN, with its derivatives, wherever an argument is not allowed."""
+        is_valid = self._law.valid(*self._shapes) & (self._scale > 0) & is_usable
+        if type(is_valid) is TracedArray or not np.all(is_valid):
+            result = result * np.where(is_valid, 1, math.nan)
+        arrays = (result, self._loc, self._scale, *self._shapes)
+        shape = np.broadcast_shapes(*map(np.shape, arrays))
+        return as_array(result if np.shape(result) == shape else result + np.zeros(shape))[()]
+
+    def _standard(self, x: Array) -> Array:
+        z = (x - self._loc) / self._scale
+        return np.floor(p.stop_gradient(z)) if self._is_discrete else z
+
+    def _inner(self) -> Array:
+        """A point of the support, to stand for those outside it."""
+        low, high = (p.stop_gradient(double(end)) for end in (self._low, self._high))
+        start = np.where(np.isfinite(low), low, np.minimum(high, 1) - 2)
+        return start if self._is_discrete else start + np.minimum(high - start, 2) / 2
+
+    def _density(self, x: Any, formula: Formula, outside: float) -> Array:
+        x = double(x)
+        z, low, high = self._standard(x), self._low, self._high
+        is_inside: Array = z == x - self._loc if self._is_discrete else True
+        if not _is_endless(low):
+            is_inside = is_inside & (z > low if self._law.is_open else z >= low)
+        if not _is_endless(high):
+            is_inside = is_inside & (z < high if self._law.is_open else z <= high)
+        if is_inside is True:
+            return self._checked(formula(z, *self._shapes))
+        found = formula(np.where(is_inside, z, self._inner()), *self._shapes)
+        return self._checked(np.where(is_inside, found, outside), ~np.isnan(p.stop_gradient(z)))
+
+    def logpdf(self, x: Any) -> Array:
+        return self._density(x, lambda *args: self._law.log(*args) - np.log(self._scale), -INF)
+
+    def pdf(self, x: Any) -> Array:
+        density = self._law.density or (lambda *args: np.exp(self._law.log(*args)))
+        return self._density(x, lambda *args: density(*args) / self._scale, 0)
+
+    logpmf, pmf = logpdf, pdf
+
+    def _formula(self, method: str) -> Formula:
+        formula = self._law.formula(method)
+        assert formula is not None
+        return formula
+
+    def _tail(self, method: str, x: Any, before: float, after: float) -> Array:
+        x = double(x)
+        # An infinite edge of a bin must not meet the scale, whose derivative would be NaN.
+        is_finite = ~np.isinf(x)
+        z = _where(is_finite, self._standard(_where(is_finite, x, 0)), p.stop_gradient(x))
+        is_before = (z < self._low) | (z == -INF) if self._is_discrete else z <= self._low
+        is_after = z >= self._high
+        found = self._formula(method)(np.where(is_before | is_after, self._inner(), z), *self._shapes)
+        return self._checked(np.where(is_before, before, np.where(is_after, after, found)))
+
+    def cdf(self, x: Any) -> Array:
+        return self._tail("cdf", x, 0, 1)
+
+    def sf(self, x: Any) -> Array:
+        return self._tail("sf", x, 1, 0)
+
+    def logcdf(self, x: Any) -> Array:
+        return self._tail("logcdf", x, -INF, 0)
+
+    def logsf(self, x: Any) -> Array:
+        return self._tail("logsf", x, 0, -INF)
+
+    def _placed(self, z: Array) -> Array:
+        if type(z) is not TracedArray and np.isfinite(z).all():
+            return self._loc + self._scale * z
+        is_endless = np.isinf(z)
+        return np.where(is_endless, z, self._loc + self._scale * np.where(is_endless, 0, z))
+
+    def _quantile(self, method: str, q: Any, at_zero: Array, at_one: Array) -> Array:
+        q = double(q)
+        is_inside = (q > 0) & (q < 1)
+        z = self._formula(method)(_where(is_inside, q, 0.5), *self._shapes)
+        z = _where(is_inside, z, np.where(q == 0, at_zero, at_one) + _undefined(q, is_inside))
+        return self._checked(self._placed(z), (q >= 0) & (q <= 1))
+
+    def ppf(self, q: Any) -> Array:
+        return self._quantile("ppf", q, self._low - self._is_discrete, self._high)
+
+    def isf(self, q: Any) -> Array:
+        return self._quantile("isf", q, self._high, self._low - self._is_discrete)
+
+    def median(self) -> Array:
+        return self.ppf(0.5)
+
+    def interval(self, confidence: Any) -> tuple[Array, Array]:
+        level = double(confidence)
+        check(~((level < 0) | (level > 1)), lambda: ValueError("alpha must be between 0 and 1 inclusive"))
+        return self.ppf((1 - level) / 2), self.ppf((1 + level) / 2)
+
+    def support(self) -> tuple[Array, Array]:
+        return self._checked(self._placed(self._low)), self._checked(self._placed(self._high))
+
+    def mean(self) -> Array:
+        return self._checked(self._placed(self._formula("mean")(*self._shapes)))
+
+    def var(self) -> Array:
+        return self._checked(self._scale**2 * self._formula("var")(*self._shapes))
+
+    def std(self) -> Array:
+        return np.sqrt(self.var())
+
+    def entropy(self) -> Array:
+        return self._checked(self._formula("entropy")(*self._shapes) + np.log(self._scale))
+
+
+def _undefined(q: Array, is_inside: Array) -> Array:
+    """Zero, with a slope that is not finite where `q` is at an end."""
+    return np.sqrt(np.where(is_inside, 1, q - p.stop_gradient(q)))
+
+
+def _rule(law: Law, original: Any, method: str) -> Formula:
+    is_discrete = isinstance(original, scipy.stats.rv_discrete)
+    takes_point = method not in ("median", "support", "mean", "var", "std", "entropy")
+    point = {"ppf": "q", "isf": "q", "interval": "confidence"}.get(method, "k" if is_discrete else "x")
+
+    def rule(*args: Any, **keywords: Any) -> Any:
+        points = [keywords.pop(point)] if takes_point and point in keywords else args[:takes_point]
+        shapes, loc, scale = original._parse_args(*args[takes_point:], **keywords)
+        return getattr(_Placed(law, is_discrete, shapes, loc, scale), method)(*points)
+
+    return rule
+
+
+def _restored(name: str, state: dict[str, Any]) -> Any:
+    cls = type(getattr(importlib.import_module("adinterface.scipy.stats"), name))
+    distribution = object.__new__(cls)
+    distribution.__setstate__(state)
+    return distribution
+
+
+def _twin(name: str, original: Any, law: Law | None) -> Any:
+    """A distribution like SciPy's. Freezing it makes another of its class, so frozen ones follow."""
+    base = type(original)
+
+    def get_support(self: Any, *shapes: Any, **keywords: Any) -> Any:
+        if not is_traced(shapes):
+            return base._get_support(self, *shapes, **keywords)
+        return (self.a, self.b) if law is None else law.ends(*map(double, shapes))
+
+    members = {
+        method: twin_method(f"stats.{name}.{method}", original)
+        for method in _METHODS.split()
+        if hasattr(base, method)
+    }
+    members.update(_get_support=get_support, __reduce__=lambda self: (_restored, (name, self.__getstate__())))
+    twin: Any = object.__new__(type(base.__name__, (base,), {"__doc__": base.__doc__, **members}))
+    vars(twin).update(vars(original))
+    return twin
+
+
+def declare(name: str, law: Law) -> None:
+    """Give the distribution of that name the methods that its law has formulas for."""
+    if (original := getattr(scipy.stats, name, None)) is None:
+        return
+    mass = "pmf" if isinstance(original, scipy.stats.rv_discrete) else "pdf"
+    needs = {"median": "ppf", "interval": "ppf", "std": "var", mass: "log", f"log{mass}": "log"}
+    if mass == "pdf":
+        needs["support"] = "log"
+    for method in (*needs, "cdf", "sf", "logcdf", "logsf", "ppf", "isf", "mean", "var", "entropy"):
+        if law.formula(needs.get(method, method)) is not None:
+            implements(f"stats.{name}.{method}")(_rule(law, original, method))
+    replaces(f"stats.{name}")(_twin(name, original, law))
+
+
+def refusing_distributions() -> dict[str, Any]:
+    """The distributions that have no law here. Given a traced array, their methods say so."""
+    return {
+        name: _twin(name, value, None)
+        for name, value in vars(scipy.stats).items()
+        if isinstance(value, scipy.stats.rv_continuous | scipy.stats.rv_discrete)
+        and f"stats.{name}" not in REPLACEMENTS
+    }
