@@ -1,0 +1,88 @@
+"""SciPy's interpolators, as classes whose data and points may be traced."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.interpolate
+
+from adinterface import _primitives as p
+from adinterface._core.checks import check
+from adinterface._frontend.array.dispatch import no_rule
+from adinterface._frontend.array.operands import as_array
+from adinterface._libraries import Array
+from adinterface.numpy._classes import StandIn
+from adinterface.scipy._registry import Composite, call, is_traced, stand_in
+
+
+class Interpolant(Composite):
+    """What an interpolator is when something in it is traced. SciPy's other methods refuse by name."""
+
+    original: type
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and callable(getattr(self.original, name, None)):
+            raise no_rule(f"scipy.interpolate.{self.original.__name__}.{name}")
+        raise AttributeError(f"A traced {self.original.__name__} has no attribute {name!r}")
+
+
+def interpolator(name: str, build: Callable[..., Any], convert: Callable[[Any], Any], *methods: str) -> Any:
+    """Declare a subclass of SciPy's class.
+
+    With traced arguments it gives what `build` does. Otherwise it is SciPy's, but for a call or one of
+    `methods` with traced arguments, which goes to `convert(self)`.
+    """
+    original = getattr(scipy.interpolate, name)
+
+    def new(cls: type, *args: Any, **keywords: Any) -> Any:
+        if is_traced(args) or is_traced(keywords):
+            return call(f"interpolate.{name}", original, build, args, keywords)
+        return object.__new__(cls)
+
+    def forwarded(method: str) -> Callable[..., Any]:
+        def function(self: Any, *args: Any, **keywords: Any) -> Any:
+            if is_traced(args) or is_traced(keywords):
+                return getattr(convert(self), method)(*args, **keywords)
+            return getattr(original, method)(self, *args, **keywords)
+
+        return function
+
+    members = {"__new__": new, "__doc__": original.__doc__, "__signature__": inspect.signature(original)}
+    members.update({method: forwarded(method) for method in ("__call__", *methods)})
+    return stand_in(f"interpolate.{name}")(StandIn(name, (original,), members))
+
+
+def trailing(x: Array, rank: int) -> Array:
+    """`x` with axes of length one after its own, up to `rank`."""
+    return x.reshape(x.shape + (1,) * (rank - x.ndim))
+
+
+def placed(values: Array, count: int, axis: int) -> Array:
+    """Values whose first `count` axes are the points', with those put in the place of the data's `axis`."""
+    return np.moveaxis(values, range(count), range(axis, axis + count)) if axis else values
+
+
+def interval_of(knots: Array, points: Array, first: int, last: int) -> Array:
+    """The position of the knot at or before each point, kept between `first` and `last`."""
+    return np.clip(np.searchsorted(knots, points, "right") - 1, first, last)
+
+
+def samples(x: Any, y: Any, axis: int) -> tuple[Array, Array, int]:
+    """Increasing points, the values at them along a first axis, and the axis that was."""
+    x, y = widened(x), widened(y)
+    axis = np.lib.array_utils.normalize_axis_index(axis, y.ndim)
+    if x.ndim != 1 or len(x) < 2 or len(x) != y.shape[axis]:
+        raise ValueError(
+            f"x {x.shape} must be a vector of two or more points, one for each of y's {y.shape}."
+        )
+    check(x[1:] > x[:-1], lambda: ValueError("`x` must be strictly increasing sequence."))
+    return x, np.moveaxis(y, axis, 0), axis
+
+
+def widened(values: Any) -> Array:
+    """Real or complex values in double precision."""
+    array = as_array(values)
+    return p.cast(array, np.promote_types(array.dtype, float))

@@ -1,0 +1,204 @@
+"""Piecewise polynomials: cubic splines, and their monotone and Hermite kin."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.interpolate
+
+from adinterface._core.checks import check
+from adinterface._libraries import Array
+from adinterface.scipy._registry import NoRule, implements
+from adinterface.scipy.interpolate._objects import (
+    Interpolant,
+    interpolator,
+    interval_of,
+    placed,
+    samples,
+    trailing,
+    widened,
+)
+from adinterface.scipy.linalg._solving import banded
+
+
+class Pieces(Interpolant):
+    """A traced `PPoly`. `c[k, i]` multiplies a power of the distance from `x[i]`, the highest first."""
+
+    original = scipy.interpolate.PPoly
+
+    def __init__(self, c: Array, x: Array, extrapolate: Any, axis: int) -> None:
+        self.c, self.x, self.axis = c, x, axis
+        self.extrapolate = True if extrapolate is None else extrapolate
+
+    def _horner(self, places: Any, offsets: Array) -> Array:
+        offsets, total = trailing(offsets, offsets.ndim + self.c.ndim - 2), self.c[0][places]
+        for row in self.c[1:]:
+            total = total * offsets + row[places]
+        return total
+
+    def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Array:
+        if nu < 0:
+            raise ValueError("Order of derivative cannot be negative")
+        points, knots = widened(x), self.x
+        extrapolate = self.extrapolate if extrapolate is None else extrapolate
+        if extrapolate == "periodic":
+            points = knots[0] + (points - knots[0]) % (knots[-1] - knots[0])
+        sign = np.sign(knots[-1] - knots[0])
+        places = interval_of(sign * knots, sign * points, 0, len(knots) - 2)
+        values = self.derivative(nu)._horner(places, points - knots[places])
+        if not extrapolate:
+            is_inside = (sign * points >= sign * knots[0]) & (sign * points <= sign * knots[-1])
+            values = np.where(trailing(is_inside, values.ndim), values, math.nan)
+        return placed(values, points.ndim, self.axis)
+
+    def derivative(self, nu: int = 1) -> Pieces:
+        if nu < 0:
+            return self.antiderivative(-nu)
+        c = self.c
+        for _ in range(nu):
+            c = c[:-1] * trailing(np.arange(len(c) - 1, 0, -1), c.ndim) if len(c) > 1 else np.zeros_like(c)
+        return Pieces(c, self.x, self.extrapolate, self.axis)
+
+    def antiderivative(self, nu: int = 1) -> Pieces:
+        if nu <= 0:
+            return self.derivative(-nu)
+        raised, widths = self.c / trailing(np.arange(len(self.c), 0, -1), self.c.ndim), np.diff(self.x)
+        areas = Pieces(raised, self.x, None, 0)._horner(slice(None), widths) * trailing(
+            widths, raised.ndim - 1
+        )
+        starts = np.concatenate([np.zeros_like(areas[:1]), np.cumsum(areas[:-1], 0)])
+        extrapolate = self.extrapolate != "periodic" and self.extrapolate
+        return Pieces(np.concatenate([raised, starts[None]]), self.x, extrapolate, self.axis).antiderivative(
+            nu - 1
+        )
+
+    def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Array:
+        extrapolate = self.extrapolate if extrapolate is None else extrapolate
+        integral, start, stop = Pieces(self.c, self.x, True, 0).antiderivative(), self.x[0], self.x[-1]
+
+        def up_to(end: Array) -> Array:
+            if extrapolate == "periodic":
+                turns = (end - start) // (stop - start)
+                return turns * integral(stop) + integral(end - turns * (stop - start))
+            return integral(
+                end if extrapolate else np.clip(end, np.minimum(start, stop), np.maximum(start, stop))
+            )
+
+        return up_to(widened(b)) - up_to(widened(a))
+
+
+def _ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Pieces:
+    c, x = np.moveaxis(widened(c), (axis, axis + 1), (0, 1)), widened(x)
+    if x.shape != (c.shape[1] + 1,):
+        raise ValueError("number of coefficients != len(x)-1")
+    return Pieces(c, x, extrapolate, axis)
+
+
+def _secants(x: Array, y: Array) -> tuple[Array, Array]:
+    widths = trailing(np.diff(x), y.ndim)
+    return widths, np.diff(y, axis=0) / widths
+
+
+def _through(x: Array, y: Array, slopes: Array, extrapolate: Any, axis: int) -> Pieces:
+    check(np.isfinite(y), lambda: ValueError("`y` must contain only finite values."))
+    h, m = _secants(x, y)
+    bend = (slopes[:-1] + slopes[1:] - 2 * m) / h
+    return Pieces(
+        np.stack([bend / h, (m - slopes[:-1]) / h - bend, slopes[:-1], y[:-1]]), x, extrapolate, axis
+    )
+
+
+def _hermite(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) -> Pieces:
+    if np.shape(y) != np.shape(dydx):
+        raise ValueError("The shapes of `y` and `dydx` must be identical.")
+    x, y, axis = samples(x, y, axis)
+    return _through(x, y, np.moveaxis(widened(dydx), axis, 0), extrapolate, axis)
+
+
+def _monotone_end(h: Array, m: Array) -> Array:
+    slope = ((2 * h[0] + h[1]) * m[0] - h[0] * m[1]) / (h[0] + h[1])
+    overshoots = (np.sign(m[0]) != np.sign(m[1])) & (np.abs(slope) > 3 * np.abs(m[0]))
+    return np.where(np.sign(slope) != np.sign(m[0]), 0, np.where(overshoots, 3 * m[0], slope))[None]
+
+
+def _pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Pieces:
+    x, y, axis = samples(x, y, axis)
+    if y.dtype.kind == "c":
+        raise NoRule("complex numbers")
+    h, m = _secants(x, y)
+    if len(m) == 1:
+        return _through(x, y, np.concatenate([m, m]), extrapolate, axis)
+    is_monotone = np.sign(m[1:]) * np.sign(m[:-1]) > 0
+    before, after = np.where(is_monotone, m[:-1], 1), np.where(is_monotone, m[1:], 1)
+    inner = 3 * (h[1:] + h[:-1]) / ((2 * h[1:] + h[:-1]) / before + (h[1:] + 2 * h[:-1]) / after)
+    slopes = [_monotone_end(h, m), np.where(is_monotone, inner, 0), _monotone_end(h[::-1], m[::-1])]
+    return _through(x, y, np.concatenate(slopes), extrapolate, axis)
+
+
+def _end_equation(condition: Any, h: Array, m: Array, outward: int, is_parabola: bool) -> tuple[Array, ...]:
+    """The factors of the slopes at an end and at its neighbour, and their sum. `h` and `m` start there."""
+    if isinstance(condition, str):
+        if condition == "not-a-knot":
+            if len(h) == 1:
+                return 1.0, 0.0, m[0]
+            if is_parabola:
+                return 1.0, 1.0, 2 * m[0]
+            both = h[0] + h[1]
+            return h[1], both, ((h[0] + 2 * both) * h[1] * m[0] + h[0] ** 2 * m[1]) / both
+        if condition not in ("clamped", "natural"):
+            raise ValueError(f"bc_type={condition} is not allowed.")
+        condition = 1 if condition == "clamped" else 2, np.zeros(m.shape[1:])
+    order, value = condition[0], widened(condition[1])
+    if order not in (1, 2) or value.shape != m.shape[1:]:
+        raise ValueError(f"A boundary condition is an order, 1 or 2, and a value of the shape {m.shape[1:]}.")
+    return (1.0, 0.0, value) if order == 1 else (2.0, 1.0, 3 * m[0] + outward * value * h[0] / 2)
+
+
+def _periodic_slopes(h: Array, m: Array) -> Array:
+    before, places = np.roll(h, 1), np.eye(len(h))
+    matrix = (2 * (before + h) * places + h * np.roll(places, -1, 0) + before * np.roll(places, 1, 0)).T
+    totals = 3 * (trailing(h, m.ndim) * np.roll(m, 1, 0) + trailing(before, m.ndim) * m)
+    slopes = np.linalg.solve(matrix, totals.reshape(len(h), -1)).reshape(m.shape)
+    return np.concatenate([slopes, slopes[:1]])
+
+
+def _cubic(x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None) -> Pieces:
+    x, y, axis = samples(x, y, axis)
+    h, (wide, m) = np.diff(x), _secants(x, y)
+    if isinstance(bc_type, str) and bc_type == "periodic":
+        is_closed = np.isclose(y[0], y[-1], rtol=1e-15, atol=1e-15)
+        check(
+            is_closed, lambda: ValueError("The first and last `y` must be identical when bc_type='periodic'.")
+        )
+        slopes = _periodic_slopes(h, m).astype(y.dtype)
+        return _through(x, y, slopes, "periodic" if extrapolate is None else extrapolate, axis)
+    ends = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
+    is_parabola = len(x) == 3 and all(isinstance(end, str) and end == "not-a-knot" for end in ends)
+    first = _end_equation(ends[0], h, m, -1, is_parabola)
+    last = _end_equation(ends[1], h[::-1], m[::-1], 1, is_parabola)
+    rows = [0.0, first[1], h[:-1]], [first[0], 2 * (h[:-1] + h[1:]), last[0]], [h[1:], last[1], 0.0]
+    totals = np.concatenate([first[2][None], 3 * (wide[1:] * m[:-1] + wide[:-1] * m[1:]), last[2][None]])
+    bands = np.stack([np.hstack(row) for row in rows]).astype(totals.dtype)
+    slopes = banded(bands, totals.reshape(len(x), -1), upper=1).reshape(y.shape)
+    return _through(x, y, slopes, extrapolate, axis)
+
+
+def _converted(plain: Any) -> Pieces:
+    return Pieces(plain.c, plain.x, plain.extrapolate, plain.axis)
+
+
+for _name, _build in {
+    "PPoly": _ppoly,
+    "CubicHermiteSpline": _hermite,
+    "PchipInterpolator": _pchip,
+    "CubicSpline": _cubic,
+}.items():
+    interpolator(_name, _build, _converted, "integrate")
+
+
+@implements("interpolate.pchip_interpolate")
+def pchip_interpolate(xi: Any, yi: Any, x: Any, der: Any = 0, axis: int = 0) -> Any:
+    pieces = _pchip(xi, yi, axis)
+    return [pieces(x, nu) for nu in der] if np.ndim(der) else pieces(x, der)

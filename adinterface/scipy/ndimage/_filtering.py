@@ -1,0 +1,208 @@
+"""Linear filters of images."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface import _primitives as p
+from adinterface._frontend.array.operands import as_array
+from adinterface._libraries import Array
+from adinterface.scipy._registry import NoRule, implements
+from adinterface.scipy._sliding import along, correlated, padded
+
+_MODES = {
+    "reflect": "symmetric",
+    "grid-mirror": "symmetric",
+    "mirror": "reflect",
+    "nearest": "edge",
+    "wrap": "wrap",
+    "grid-wrap": "wrap",
+    "constant": "constant",
+    "grid-constant": "constant",
+}
+
+
+def image(input: Any) -> Array:
+    x = as_array(input)
+    if x.dtype.kind not in "fc":
+        raise NoRule("an image of integers, which SciPy rounds")
+    return x
+
+
+def padding_mode(mode: str) -> str:
+    """NumPy's name for one of SciPy's ways past an edge."""
+    if mode not in _MODES:
+        raise RuntimeError("boundary mode not supported")
+    return _MODES[mode]
+
+
+def each(option: Any, count: int) -> Sequence[Any]:
+    """An option for each axis, from one for all or a sequence."""
+    items = [option] * count if isinstance(option, str) or not np.ndim(option) else list(option)
+    if len(items) != count:
+        raise RuntimeError("sequence argument must have length equal to input rank")
+    return items
+
+
+def _axes(x: Array, axes: Any) -> list[int]:
+    return [*np.lib.array_utils.normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)]
+
+
+def _applied(x: Array, taps: Array, mode: str, cval: Any, origins: Sequence[int]) -> Array:
+    if taps.ndim != x.ndim or not taps.size:
+        raise RuntimeError("filter weights array has incorrect shape.")
+    widths = [(size // 2 + at, (size - 1) // 2 - at) for size, at in zip(taps.shape, origins, strict=True)]
+    if min(map(min, widths)) < 0:
+        raise ValueError("Invalid origin; origin must satisfy -(size // 2) <= origin <= (size - 1) // 2")
+    dtype = np.result_type(x.dtype, np.complex64) if taps.dtype.kind == "c" else x.dtype
+    return correlated(padded(p.cast(x, dtype), widths, padding_mode(mode), cval), p.cast(taps, dtype))
+
+
+@implements("ndimage.correlate")
+def correlate(input: Any, weights: Any, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0) -> Array:
+    x = image(input)
+    return _applied(x, np.conj(as_array(weights)), mode, cval, each(origin, x.ndim))
+
+
+@implements("ndimage.convolve")
+def convolve(input: Any, weights: Any, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0) -> Array:
+    x, taps = image(input), as_array(weights)
+    origins = [size % 2 - 1 - at for size, at in zip(taps.shape, each(origin, taps.ndim), strict=True)]
+    return _applied(x, np.flip(taps), mode, cval, origins)
+
+
+def _on_a_line(function: Any) -> Any:
+    def filtered(
+        input: Any, weights: Any, axis: int = -1, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
+    ) -> Array:
+        x = image(input)
+        (axis,) = _axes(x, axis)
+        return function(
+            x,
+            along(as_array(weights), axis, x.ndim),
+            mode,
+            cval,
+            [origin * (i == axis) for i in range(x.ndim)],
+        )
+
+    return implements(f"ndimage.{function.__name__}1d")(filtered)
+
+
+correlate1d, convolve1d = _on_a_line(correlate), _on_a_line(convolve)
+
+
+@implements("ndimage.gaussian_filter1d")
+def gaussian_filter1d(
+    input: Any,
+    sigma: Any,
+    axis: int = -1,
+    order: int = 0,
+    mode: str = "reflect",
+    cval: Any = 0.0,
+    truncate: float = 4.0,
+    radius: int | None = None,
+) -> Array:
+    if order < 0:
+        raise ValueError("order must be non-negative")
+    sigma = as_array(sigma).astype(float)
+    reach = int(np.floor(truncate * sigma + 0.5).astype(int)) if radius is None else radius
+    z = np.arange(-reach, reach + 1) / sigma
+    bell = np.exp(-0.5 * z * z)
+    # Each derivative of the bell is a Hermite polynomial times it.
+    before, factor = 0.0, 1.0
+    for k in range(order):
+        before, factor = factor, z * factor - k * before
+    return correlate1d(input, factor * bell / (np.sum(bell) * sigma**order), axis, mode, cval)
+
+
+@implements("ndimage.gaussian_filter")
+def gaussian_filter(
+    input: Any,
+    sigma: Any,
+    order: Any = 0,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    truncate: float = 4.0,
+    radius: Any = None,
+    axes: Any = None,
+) -> Array:
+    x = image(input).copy()
+    chosen = _axes(x, axes)
+    options = (each(option, len(chosen)) for option in (sigma, order, mode, radius))
+    for axis, width, count, way, reach in zip(chosen, *options, strict=True):
+        if width > 1e-15:
+            x = gaussian_filter1d(x, width, axis, count, way, cval, truncate, reach)
+    return x
+
+
+@implements("ndimage.uniform_filter1d")
+def uniform_filter1d(
+    input: Any, size: int, axis: int = -1, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
+) -> Array:
+    if size < 1:
+        raise RuntimeError("incorrect filter size")
+    return correlate1d(input, np.full(int(size), 1 / int(size)), axis, mode, cval, origin)
+
+
+@implements("ndimage.uniform_filter")
+def uniform_filter(
+    input: Any, size: Any = 3, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, axes: Any = None
+) -> Array:
+    x = image(input).copy()
+    chosen = _axes(x, axes)
+    for axis, width, way, at in zip(
+        chosen, *(each(option, len(chosen)) for option in (size, mode, origin)), strict=True
+    ):
+        x = uniform_filter1d(x, width, axis, way, cval, at) if width > 1 else x
+    return x
+
+
+def _edges(name: str, smoothing: list[int]) -> None:
+    @implements(f"ndimage.{name}")
+    def edges(input: Any, axis: int = -1, mode: Any = "reflect", cval: Any = 0.0) -> Array:
+        x = image(input)
+        modes, (axis,) = each(mode, x.ndim), _axes(x, axis)
+        x = correlate1d(x, [-1, 0, 1], axis, modes[axis], cval)
+        for other in range(x.ndim):
+            x = x if other == axis else correlate1d(x, smoothing, other, modes[other], cval)
+        return x
+
+
+_edges("sobel", [1, 2, 1])
+_edges("prewitt", [1, 1, 1])
+
+
+@implements("ndimage.laplace")
+def laplace(input: Any, mode: Any = "reflect", cval: Any = 0.0, axes: Any = None) -> Array:
+    chosen = _axes(x := image(input), axes)
+    pairs = zip(chosen, each(mode, len(chosen)), strict=True)
+    return functools.reduce(
+        operator.add, (correlate1d(x, [1, -2, 1], axis, way, cval) for axis, way in pairs)
+    )
+
+
+def _partials(input: Any, sigma: Any, order: int, mode: Any, cval: Any, truncate: float) -> Array:
+    x = image(input)
+    pairs = zip(order * np.eye(x.ndim, dtype=int), each(mode, x.ndim), strict=True)
+    return np.stack(
+        [gaussian_filter(x, sigma, orders.tolist(), way, cval, truncate) for orders, way in pairs]
+    )
+
+
+@implements("ndimage.gaussian_laplace")
+def gaussian_laplace(
+    input: Any, sigma: Any, mode: Any = "reflect", cval: Any = 0.0, truncate: float = 4.0
+) -> Array:
+    return np.sum(_partials(input, sigma, 2, mode, cval, truncate), 0)
+
+
+@implements("ndimage.gaussian_gradient_magnitude")
+def gaussian_gradient_magnitude(
+    input: Any, sigma: Any, mode: Any = "reflect", cval: Any = 0.0, truncate: float = 4.0
+) -> Array:
+    return np.linalg.norm(_partials(input, sigma, 1, mode, cval, truncate), axis=0)

@@ -1,0 +1,168 @@
+"""Images between their pixels."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+import scipy.ndimage
+
+from adinterface import _primitives as p
+from adinterface._frontend.array.operands import as_array
+from adinterface._frontend.functions.routines import linear
+from adinterface._libraries import Array
+from adinterface.scipy._registry import NoRule, implements
+from adinterface.scipy._sliding import along, padded
+from adinterface.scipy.ndimage._filtering import each, image, padding_mode
+
+# SciPy's prefilter knows no edge like these, so it works on an image with this margin.
+_MARGINS = {"nearest": 12, "grid-constant": 12}
+
+
+def _prefiltered(x: Array, axis: int, order: int, mode: str) -> Array:
+    return scipy.ndimage.spline_filter1d(x, order, axis, x.dtype, mode)
+
+
+def _prefiltered_back(y: Array, axis: int, order: int, mode: str) -> Array:
+    size = y.shape[axis]
+    if size <= 64:
+        # On a short line, SciPy's start of the recursion is not quite symmetric.
+        return np.moveaxis(np.moveaxis(y, axis, -1) @ _prefiltered(np.eye(size), 0, order, mode), -1, axis)
+    # A mirror shows its end points once and the others twice. With that allowed for, the map is symmetric.
+    weights = np.ones(size)
+    weights[[0, -1]] = 0.5 if mode in ("mirror", "constant", "wrap", "grid-constant") else 1
+    return _prefiltered(y / along(weights, axis, y.ndim), axis, order, mode) * along(weights, axis, y.ndim)
+
+
+@implements("ndimage.spline_filter1d")
+def spline_filter1d(
+    input: Any, order: int = 3, axis: int = -1, output: Any = np.float64, mode: str = "mirror"
+) -> Array:
+    if output is not np.float64:
+        raise NoRule("output=")
+    if not 0 <= order <= 5:
+        raise RuntimeError("spline order not supported")
+    padding_mode(mode)
+    x = as_array(input)
+    x = x.astype(np.promote_types(x.dtype, float))
+    return (
+        linear("spline_filter1d", _prefiltered, _prefiltered_back, x, axis, order, mode) if order > 1 else x
+    )
+
+
+@implements("ndimage.spline_filter")
+def spline_filter(input: Any, order: int = 3, output: Any = np.float64, mode: str = "mirror") -> Array:
+    return functools.reduce(
+        lambda x, axis: spline_filter1d(x, order, axis, output, mode), range(np.ndim(input)), input
+    )
+
+
+def _weights(offset: Array, order: int) -> list[Array]:
+    """The B-splines on whole knots that are not zero at an `offset` between 0 and 1."""
+    weights: list[Array] = [1.0]
+    for level in range(1, order + 1):
+        pairs = enumerate(zip([0.0, *weights], [*weights, 0.0], strict=True))
+        weights = [
+            ((offset + (level - j)) * left + ((j + 1) - offset) * right) / level for j, (left, right) in pairs
+        ]
+    return weights
+
+
+def _folded(places: Array, size: int, mode: str) -> Array:
+    """Whole positions, brought inside an axis."""
+    if mode in ("nearest", "grid-constant") or size == 1:
+        return np.clip(places, 0, size - 1)
+    if mode == "grid-wrap":
+        return places % size
+    period = 2 * size if mode in ("reflect", "grid-mirror") else 2 * size - 2
+    turned = places % period
+    return np.where(turned < size, turned, period - (period == 2 * size) - turned)
+
+
+def _taps(at: Array, size: int, order: int, mode: str) -> list[tuple[Array, Array, Array]]:
+    """For coordinates along one axis, each pixel's position and weight, and whether it is in the image."""
+    if mode == "wrap" and size > 1:
+        at = np.where((at < 0) | (at > size - 1), at % (size - 1), at)
+    if mode == "mirror" and order == 0 and size > 1:
+        at = (size - 1) - np.abs(at % (2 * size - 2) - (size - 1))
+    if mode in ("reflect", "grid-mirror") and order == 0:
+        at = (size - 0.5) - np.abs((at + 0.5) % (2 * size) - size)
+    shifted = at if order % 2 else at + 0.5
+    whole = np.floor(shifted)
+    first = np.clip(np.nan_to_num(whole), -(2**40), 2**40).astype(int) - order // 2
+    pairs = ((first + j, weight) for j, weight in enumerate(_weights(shifted - whole, order)))
+    return [
+        (_folded(places, size, mode), weight, (places >= 0) & (places < size)) for places, weight in pairs
+    ]
+
+
+@implements("ndimage.map_coordinates")
+def map_coordinates(
+    input: Any,
+    coordinates: Any,
+    order: int = 3,
+    mode: str = "constant",
+    cval: Any = 0.0,
+    prefilter: bool = True,
+) -> Array:
+    x, at, way = image(input), as_array(coordinates).astype(float), padding_mode(mode)
+    if not 0 <= order <= 5:
+        raise RuntimeError("spline order not supported")
+    if at.ndim < 2 or len(at) != x.ndim:
+        raise RuntimeError("invalid shape for coordinate array")
+    c = x
+    if prefilter and order > 1:
+        margin = _MARGINS.get(mode, 0)
+        c, at = (
+            spline_filter(padded(x, [(margin, margin)] * x.ndim, way, cval), order, mode=mode),
+            at + margin,
+        )
+    total: Array = 0.0
+    for corner in itertools.product(
+        *(_taps(line, size, order, mode) for line, size in zip(at, c.shape, strict=True))
+    ):
+        places, weights, are_inside = zip(*corner, strict=True)
+        pixel = (
+            np.where(np.all(np.stack(are_inside), 0), c[places], cval)
+            if mode == "grid-constant"
+            else c[places]
+        )
+        total = total + math.prod(weights) * pixel
+    if mode == "constant":
+        ends = along(np.array(c.shape) - 1, 0, at.ndim)
+        total = np.where(np.all((at >= 0) & (at <= ends), 0), total, cval)
+    return p.cast(total, x.dtype)
+
+
+@implements("ndimage.affine_transform")
+def affine_transform(
+    input: Any,
+    matrix: Any,
+    offset: Any = 0.0,
+    output_shape: Any = None,
+    order: int = 3,
+    mode: str = "constant",
+    cval: Any = 0.0,
+    prefilter: bool = True,
+) -> Array:
+    x, linear_part = image(input), as_array(matrix)
+    grid = np.indices(x.shape if output_shape is None else output_shape, float)
+    if linear_part.ndim == 1:
+        linear_part = np.diag(linear_part)
+    elif linear_part.shape[1] == len(grid) + 1:
+        linear_part, offset = linear_part[: x.ndim, :-1], linear_part[: x.ndim, -1]
+    moved = np.tensordot(linear_part, grid, 1) + along(as_array(each(offset, x.ndim)), 0, grid.ndim)
+    return map_coordinates(x, moved, order, mode, cval, prefilter)
+
+
+@implements("ndimage.shift")
+def shift(
+    input: Any, shift: Any, order: int = 3, mode: str = "constant", cval: Any = 0.0, prefilter: bool = True
+) -> Array:
+    rank = np.ndim(input)
+    return affine_transform(
+        input, np.ones(rank), -as_array(each(shift, rank)), None, order, mode, cval, prefilter
+    )
