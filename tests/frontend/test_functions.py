@@ -11,6 +11,7 @@ import adinterface.numpy as anp
 from adinterface._frontend.array.registry import FUNCTIONS, UFUNCS
 from frontend.rows import ROWS as NUMPY_ROWS
 from science.table import ROWS as SCIENCE_ROWS
+from scipy_calls import FAMILIES, find
 from support import assert_close, numerical_gradient
 
 ROWS = [*NUMPY_ROWS, *SCIENCE_ROWS]
@@ -219,7 +220,9 @@ def test_other_dtypes_and_shapes_give_what_numpy_gives(variant):
 
 
 def test_the_table_covers_the_registry():
-    tested = {row.function for row in ROWS}
+    tested = {row.function for row in ROWS} | {find(name) for name in FAMILIES["numpy"]}
     assert {function.__name__ for function in FUNCTIONS if function not in tested} == set()
-    assert set(UFUNCS) - {function.__name__ for function in tested} == set()
+    assert {name for name in UFUNCS if hasattr(np, name)} - {
+        function.__name__ for function in tested
+    } == set()
     assert len(FUNCTIONS) + len(UFUNCS) > 300
