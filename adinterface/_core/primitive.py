@@ -103,8 +103,8 @@ class Primitive:
             kernel = backend._table[self]
         except KeyError:
             kernel = kernel_of(backend, self)
-        shape, dtype = self.abstract(*args, **params)
         if kernel is None:
+            self.abstract(*args, **params)
             if self.default is None:
                 raise UnsupportedError(
                     f"{backend.selector!r} has no kernel for {self.name} (at {user_line()}).\n"
@@ -116,9 +116,15 @@ class Primitive:
             active |= arg._active
             permuted |= arg._permuted
             values.append(arg._value)
+        if backend._records:  # Its kernels work out the shape.
+            value = kernel(*values, **params)
+            shape, dtype = value.shape, value.dtype
+        else:
+            shape, dtype = self.abstract(*args, **params)
+            value = kernel(*values, **params)
         if not self.differentiable or dtype.kind in "biu":
             active = 0
-        result = TracedArray(kernel(*values, **params), shape, dtype, scope, active)
+        result = TracedArray(value, shape, dtype, scope, active)
         result._permuted = permuted and len(shape) > 1
         return result
 

@@ -20,41 +20,89 @@ from adinterface._core.primitive import Params, Primitive
 from adinterface._core.scope import Scope, current, isolated, require_alive
 from adinterface._core.selectors import Selector
 from adinterface._core.traced import TracedArray
-from adinterface._libraries import NUMPY_SCALAR, Array, DType, Shape, Spec
+from adinterface._libraries import NUMPY_SCALAR, Array, Spec
 
-_NUMBERS = itertools.count()
+# The gaps are for the results of an operation.
+_NUMBERS = itertools.count(step=2**20)
+_NO_PARAMS: Params = {}
+# Equal specs are mostly one object, which saves memory and lets them be compared by identity first.
+_spec = functools.lru_cache(maxsize=4096)(Spec)
 
 
 class ClosedOverWriteError(TraceError):
-    """A body wrote into an array that it closes over. Unlike other refusals, it is not tried again in Python."""
+    """A body wrote into an array that it closes over. Unlike other refusals, it is not retried in Python."""
+
+
+class Variable:
+    """A value that is not known yet: a parameter, a result, or with an `origin`, another backend's array.
+
+    A later one has a higher `number`, which is how a body tells what it made from what it captured. A trace
+    makes millions, so the result of a primitive is also the record of its application. The results of an
+    operation have no `operation`, and their one argument is the `Application`.
+    """
+
+    __slots__ = "args", "dtype", "number", "operation", "origin", "params", "shape", "spec"
+
+    def __init__(
+        self,
+        spec: Spec,
+        number: int,
+        operation: Primitive | None = None,
+        args: Values = (),
+        params: Params = _NO_PARAMS,
+    ) -> None:
+        self.shape, self.dtype = self.spec = spec
+        self.number = number
+        self.operation = operation
+        self.args = args
+        self.params = params
+        self.origin: TracedArray | None = None
 
 
 @dataclass(eq=False, slots=True)
-class _Application:
-    operation: Primitive | Operation
+class Application:
+    """An operation, applied. The numbers of its results follow its own."""
+
+    number: int
+    operation: Operation
     args: Values
     params: Params
     specs: Sequence[Spec]
-    number: int
 
 
-@dataclass(eq=False, slots=True)
-class Variable:
-    """A value that is not known yet: a result, a parameter, or with an `origin`, another backend's array.
-
-    A later one has a higher `number`, which is how a body tells what it made from what it captured.
-    """
-
-    shape: Shape
-    dtype: DType
-    number: int
-    application: _Application | None = None
-    position: int = 0
-    origin: TracedArray | None = None
+def position_of(result: Variable) -> int:
+    """Which result of its operation a variable is."""
+    application: Application = result.args[0]
+    return result.number - application.number - 1
 
 
 def parameters(specs: Sequence[Spec]) -> list[Variable]:
-    return [Variable(spec.shape, spec.dtype, next(_NUMBERS)) for spec in specs]
+    return [Variable(_spec(*spec), next(_NUMBERS)) for spec in specs]
+
+
+def _needed(
+    outputs: Values, inputs: Sequence[Variable], first: int
+) -> tuple[list[Variable], list[Array], list[Variable | Application]]:
+    """What outputs come from: the variables older than `first`, the constants, and in order, the rest."""
+    captured: list[Variable] = []
+    constants: dict[int, Array] = {}
+    made: list[Variable | Application] = []
+    seen, pending = set(inputs), list(outputs)[::-1]
+    while pending:
+        value = pending.pop()
+        if type(value) is not Variable and type(value) is not Application:
+            constants[id(value)] = value
+        elif value not in seen:
+            seen.add(value)
+            if value.number >= first and (value.args or value.operation is not None):
+                made.append(value)
+                pending += value.args
+            elif value.number < first or value.origin is not None:
+                captured.append(value)
+            else:
+                raise trace_error("A traced array left the body that made it", "Return it from that body.")
+    made.sort(key=operator.attrgetter("number"))
+    return captured, list(constants.values()), made
 
 
 def close_over(
@@ -64,41 +112,28 @@ def close_over(
     first = next(_NUMBERS)
     inputs = parameters(specs)
     outputs = run(inputs)
-    captured: list[Variable] = []
-    constants: list[Array] = []
-    applications: list[_Application] = []
-    seen, pending = set(map(id, inputs)), list(outputs)[::-1]
-    while pending:
-        if id(value := pending.pop()) in seen:
-            continue
-        seen.add(id(value))
-        if type(value) is not Variable:
-            constants.append(value)
-        elif value.number < first or value.origin is not None:
-            captured.append(value)
-        elif value.application is None:
-            raise trace_error("A traced array left the body that made it", "Return it from that body.")
-        elif id(value.application) not in seen:
-            seen.add(id(value.application))
-            applications.append(value.application)
-            pending += value.application.args
-    applications.sort(key=lambda application: application.number)
+    captured, constants, made = _needed(outputs, inputs, first)
     given = [*inputs, *captured, *constants]
-    slots = {id(value): slot for slot, value in enumerate(given)}
-    all_specs, steps = [Spec(value.shape, value.dtype) for value in given], []
-
-    def slot_of(value: Value) -> int:
-        slot = slots.get(id(value))
-        return slots[id(value.application)] + value.position if slot is None else slot
-
-    for application in applications:
-        start = slots[id(application)] = len(all_specs)
-        all_specs += application.specs
-        args, results = tuple(map(slot_of, application.args)), tuple(range(start, len(all_specs)))
-        steps.append(Step(application.operation, args, application.params, results))
+    slots: dict[Hashable, int] = {v if type(v) is Variable else id(v): slot for slot, v in enumerate(given)}
+    all_specs, steps, has_operation = [_spec(value.shape, value.dtype) for value in given], [], False
+    for value in made:
+        if isinstance(value, Application):
+            has_operation, slots[value] = True, (slot := len(all_specs))
+            all_specs += value.specs
+            results = tuple(range(slot, len(all_specs)))
+        elif value.operation is None:
+            slots[value] = slots[value.args[0]] + position_of(value)
+            continue
+        else:
+            slots[value] = slot = len(all_specs)
+            all_specs.append(value.spec)
+            results = (slot,)
+        args = tuple([slots[arg if type(arg) is Variable else id(arg)] for arg in value.args])
+        steps.append(tuple.__new__(Step, (value.operation, args, value.params, results)))
     arity = len(inputs) + len(captured)
-    body = Function(arity, all_specs, dict(enumerate(constants, arity)), steps, [*map(slot_of, outputs)])
-    if not any(isinstance(step.operation, Operation) for step in steps):
+    ends = [slots[value if type(value) is Variable else id(value)] for value in outputs]
+    body = Function(arity, all_specs, dict(enumerate(constants, arity)), steps, ends)
+    if not has_operation:
         return body, captured
     # An operation may have results that nothing needs, and arguments that only those need.
     used = functools.reduce(operator.or_, body.reads, 0)
@@ -109,8 +144,11 @@ def close_over(
 def applied(
     operation: Primitive | Operation, args: Values, params: Params, specs: Sequence[Spec]
 ) -> list[Variable]:
-    application = _Application(operation, args, params, specs, next(_NUMBERS))
-    return [Variable(*spec, application.number, application, i) for i, spec in enumerate(specs)]
+    if not isinstance(operation, Operation):
+        return [Variable(specs[0], next(_NUMBERS), operation, args, params)]
+    number = next(_NUMBERS)
+    application = (Application(number, operation, args, params, [_spec(*spec) for spec in specs]),)
+    return [Variable(spec, number + i, None, application) for i, spec in enumerate(application[0].specs, 1)]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -126,6 +164,11 @@ class Recorder(Backend):
 
     cotangents = "transpose"
     _records = True
+    _countdown: int | None = None
+
+    def _grown(self) -> int | None:
+        """Called once `_countdown` primitives have been recorded, to give the next count."""
+        return None
 
     def asarray(self, array: Array) -> Value:
         return array if type(array) is Variable else super().asarray(array)
@@ -140,7 +183,10 @@ class Recorder(Backend):
             if Variable not in map(type, args):
                 with np.errstate(all="ignore"):
                     return np.asarray(primitive.numpy(*args, **params))
-            return applied(primitive, args, params, [Spec(*primitive.abstract(*args, **params))])[0]
+            if (left := self._countdown) is not None:
+                self._countdown = left - 1 or self._grown()
+            spec = _spec(*primitive.abstract(*args, **params))
+            return Variable(spec, next(_NUMBERS), primitive, args, params or _NO_PARAMS)
 
         return note
 
@@ -160,7 +206,8 @@ class Recorder(Backend):
         known: dict[Hashable, Variable] = {} if running is None else running.captures
         if (key := (id(array._value), array._active)) not in known:
             origin = TracedArray(array._value, array.shape, array.dtype, scope, array._active)
-            known[key] = Variable(array.shape, array.dtype, next(_NUMBERS), origin=origin)
+            known[key] = Variable(Spec(array.shape, array.dtype), next(_NUMBERS))
+            known[key].origin = origin
         return known[key]
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:

@@ -219,7 +219,7 @@ class Noting:
             raise _refuse(f"A result of {method} that is not a number")
         spec = spec_of(example)
         # Older than any other variable, it becomes an input of the recording.
-        variable = Variable(*spec, -1)
+        variable = Variable(spec, -1)
         self._recorder.given(variable, example)
         self._numbers[variable] = len(self._draws)
         self._draws.append(draw._replace(spec=spec))

@@ -18,7 +18,15 @@ from adinterface._core.errors import NotConcreteError
 from adinterface._core.function import Function
 from adinterface._core.operation import Operation
 from adinterface._core.primitive import Params, Primitive
-from adinterface._core.recording import RECORDER, Recorder, Variable, close_over, derive
+from adinterface._core.recording import (
+    RECORDER,
+    Application,
+    Recorder,
+    Variable,
+    close_over,
+    derive,
+    position_of,
+)
 from adinterface._core.scope import current, isolated
 from adinterface._libraries import NUMPY, Array, Spec, convert
 from adinterface._prepare.length import Limit
@@ -55,9 +63,10 @@ class Guided(Recorder):
         self.engine = RECORDER.engine
         self.path = Path(self._example)
         self._rolls = target.offers("compile") and target._operation(scan) is not None
-        self._count, self._limit = 0, Limit(warn, sys._getframe(1))
+        self._limit = Limit(warn, sys._getframe(1))
+        self._countdown = self._limit.next
         self._given: dict[Variable, Any] = {}
-        self._results: dict[object, list[Array]] = {}
+        self._results: dict[Variable | Application, Any] = {}
 
     def given(self, variable: Variable, example: Any) -> None:
         """Say what an input is at this point: an ordinary array, a number or another variable."""
@@ -68,16 +77,8 @@ class Guided(Recorder):
         self._given.clear()
         self._results.clear()
 
-    def kernel(self, primitive: Primitive) -> Kernel:
-        note = super().kernel(primitive)
-
-        def counted(*args: Value, **params: Any) -> Value:
-            self._count += 1
-            if self._count > self._limit.next:
-                self._limit.reached()
-            return note(*args, **params)
-
-        return counted
+    def _grown(self) -> int:
+        return self._limit.reached()
 
     def _flags(self) -> list[Value]:
         scope = current()
@@ -130,9 +131,11 @@ class Guided(Recorder):
     def _known(self, value: Value) -> Array | None:
         if type(value) is not Variable:
             return value
-        if value.application is not None:
-            results = self._results.get(value.application)
-            return None if results is None else results[value.position]
+        if value.operation is not None:
+            return self._results.get(value)
+        if value.args:
+            results = self._results.get(value.args[0])
+            return None if results is None else results[position_of(value)]
         example = self._given.get(value)
         if type(example) is Variable:
             return self.computed(example)
@@ -148,8 +151,9 @@ class Guided(Recorder):
                 if self._known(pending[-1]) is not None:
                     pending.pop()
                     continue
-                if (application := pending[-1].application) is None:
+                if not pending[-1].args:
                     return None
+                application = pending[-1] if pending[-1].operation else pending[-1].args[0]
                 args = [self._known(arg) for arg in application.args]
                 missing = [arg for arg, found in zip(application.args, args, strict=True) if found is None]
                 operation, params = application.operation, application.params
@@ -158,5 +162,5 @@ class Guided(Recorder):
                 elif isinstance(operation, Operation):
                     self._results[application] = list(map(np.asarray, operation.default(args, params)))
                 else:
-                    self._results[application] = [np.asarray(operation.numpy(*args, **params))]
+                    self._results[application] = np.asarray(operation.numpy(*args, **params))
         return self._known(value)

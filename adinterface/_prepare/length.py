@@ -80,7 +80,8 @@ class Limit:
         self._warn, self._caller = warn, id(caller)
         self._before: _Loop | None = None
 
-    def reached(self) -> None:
+    def reached(self) -> int:
+        """Warn or stop, and give the number of operations until the next look."""
         loop, frame = _Loop(user_line()), sys._getframe(1)
         while frame.f_back is not None and id(frame) != self._caller:
             loop, frame = (is_users(frame) and _loop_in(frame)) or loop, frame.f_back
@@ -98,3 +99,4 @@ class Limit:
             if done > earlier and (turns - done) / (done - earlier) * MANY_OPERATIONS > 1.5 * MOST_OPERATIONS:
                 raise TooLong(loop.line)
         self.next += MANY_OPERATIONS
+        return MANY_OPERATIONS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -53,15 +54,13 @@ def identities(like: Array, rows: int, columns: int) -> Array:
 
 
 def _is_finite(x: Array) -> Array:
-    return np.isfinite(p.stop_gradient(x)).all(axis=(-2, -1))
+    return p.min(np.isfinite(x), axes=(x.ndim - 2, x.ndim - 1))
 
 
 def _succeeded(result: Array, message: str, *inputs: Array) -> Array:
     """Raise where finite matrices gave a result that is not. NumPy lets NaN pass through."""
-    good = _is_finite(result)
-    for x in inputs:
-        good = good | ~_is_finite(x)
-    check(good, lambda: LinAlgError(message))
+    given = functools.reduce(p.bitwise_and, map(_is_finite, inputs))
+    check(p.bitwise_or(p.bitwise_invert(given), _is_finite(result)), lambda: LinAlgError(message))
     return result
 
 
