@@ -124,8 +124,27 @@ def _is_returned_fresh(leaf: Any, target: Any) -> bool:
     return form == "number" or (form == "scalar" and not holds_array)
 
 
+def _fill_sparse(result: Any, out: Any) -> Any:
+    if not (
+        getattr(out, "format", None) == "csr"
+        and out.shape == result.shape
+        and np.array_equal(out.indptr, result.indptr)
+        and np.array_equal(out.indices, result.indices)
+    ):
+        raise StructureError(
+            "out is not a CSR matrix with the pattern of the result.\n"
+            "Pass a copy of an earlier result with that pattern, or leave it out."
+        )
+    if (problem := _misfit(out.data, result.data)) is not None:
+        raise StructureError(f"out {problem}.\nPass a copy of an earlier result, or leave it out.")
+    out.data[...] = result.data
+    return out
+
+
 def fill(result: Any, out: Any) -> Any:
     """Write the arrays of `result` into those of `out`, and return a result that holds them."""
+    if type(result).__module__.startswith("scipy.sparse") and result.format == "csr":
+        return _fill_sparse(result, out)
     parameters = Parameters.of(result, "result")
     leaves = parameters.flat.leaves.copy()
     targets: dict[int, tuple[Any, int, int]] = {}

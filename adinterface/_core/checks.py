@@ -87,7 +87,8 @@ def check(condition: Array, error: Callable[[], Exception]) -> None:
         raise error()
 
 
-def _example(array: TracedArray) -> Array | None:
+def example(array: TracedArray) -> Array | None:
+    """In a preparation, the values at its point, if they are known."""
     path = _PATH.get()
     return None if path is None else path.example(value_of(array))
 
@@ -96,7 +97,7 @@ def peek(array: Array, need: str) -> Array:
     """`to_host`; in a preparation, the values at its point. Nothing tests that a later call has them."""
     if type(array) is not TracedArray:
         return np.asarray(array)
-    found = _example(array)
+    found = example(array)
     return to_host(array, need) if found is None else found
 
 
@@ -104,9 +105,14 @@ def decide(array: Array, need: str) -> Array:
     """`peek` for booleans or integers, with a guard: a call that has other values takes another path."""
     if type(array) is not TracedArray:
         return np.asarray(array)
-    path, scope, found = _PATH.get(), current(), _example(array)
-    if path is None or scope is None or found is None:
-        return to_host(array, need)
+    found = None if current() is None else example(array)
+    return to_host(array, need) if found is None else guard(array, found)
+
+
+def guard(array: Array, found: Array) -> Array:
+    """In a preparation, make a call take another path unless `array` has the values `found`."""
+    path, scope = _PATH.get(), current()
+    assert path is not None and scope is not None
     holds: Array = np.all(array == found)
     _put_off(holds, np.logical_and)
     if not scope.body_bit:

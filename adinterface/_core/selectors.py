@@ -177,11 +177,38 @@ class SecondOrder(Selector):
 
     def __post_init__(self) -> None:
         for part in self.outer, self.inner:
+            if isinstance(part, Compressing):
+                raise TypeError("AutoSparse goes outside: write ad.AutoSparse(ad.SecondOrder(outer, inner)).")
             if not isinstance(part, Selector) or isinstance(part, SecondOrder):
                 raise TypeError(f"SecondOrder takes two selectors such as ad.AutoNumPy(), not {part!r}.")
 
     def why_unavailable(self) -> str | None:
         return self.outer.why_unavailable() or self.inner.why_unavailable()
+
+
+class Compressing(Selector):
+    """A selector that makes Jacobians and Hessians itself, and leaves the other operators to `backend`."""
+
+    backend: Selector
+    pattern: Any
+
+    def load(self) -> type[Backend]:
+        return orders(self)[1].load()
+
+    def why_unavailable(self) -> str | None:
+        return self.backend.why_unavailable()
+
+    def _jacobian(self, op: Any, f: Any, x: Any, constants: Any, has_aux: bool, out: Any) -> Any:
+        raise NotImplementedError
+
+    def _hessian(self, op: Any, f: Any, x: Any, constants: Any, has_aux: bool, out: Any) -> Any:
+        raise NotImplementedError
+
+
+def orders(selector: Selector) -> tuple[Selector, Selector]:
+    """The selectors that take a second derivative and a first one: `(outer, inner)`."""
+    selector = selector.backend if isinstance(selector, Compressing) else selector
+    return (selector.outer, selector.inner) if isinstance(selector, SecondOrder) else (selector, selector)
 
 
 _BUILT_IN = AutoNumPy, AutoCuPy, AutoJAX, AutoTorch, AutoAutograd, AutoFiniteDiff
@@ -241,6 +268,8 @@ def available_backends() -> list[Selector]:
 
 def resolve(selector: Selector, found: str) -> Backend:
     """The backend that serves a selector when `x` lives on the device `found`."""
+    if isinstance(selector, Compressing):
+        selector = orders(selector)[1]
     loaded = _first_resolved(selector, found)
     if loaded.device in (found, "cpu", getattr(selector, "device", None)):
         return loaded

@@ -17,7 +17,7 @@ from adinterface._call.results import operator
 from adinterface._core.backend import Values, ValuesMap
 from adinterface._core.checks import check
 from adinterface._core.errors import TraceError, UnsupportedError
-from adinterface._core.selectors import Selector
+from adinterface._core.selectors import Compressing, Selector
 from adinterface._frontend.array.views import with_shape
 from adinterface._libraries import Array, Spec, complex_dtype, real_dtype
 from adinterface._operators.reverse import differentiate
@@ -117,6 +117,8 @@ def _arranged(call: Call, blocks: Values) -> Any:
 def _jacobian(
     op: Function, f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, out: Any
 ) -> Any:
+    if isinstance(backend, Compressing):
+        return backend._jacobian(op, f, x, constants, has_aux, out)
     return differentiate(
         op, functools.partial(Call, f, backend, x, constants, has_aux), _dense, _arranged, has_aux, out
     )

@@ -7,7 +7,7 @@ from typing import Any
 from adinterface._call.calculus import size_of
 from adinterface._call.results import FORMS, operator
 from adinterface._call.styles import in_style_of
-from adinterface._core.selectors import SecondOrder, Selector, check_arguments
+from adinterface._core.selectors import Compressing, Selector, check_arguments, orders
 from adinterface._operators.forward import value_and_derivative, value_and_product
 from adinterface._operators.jacobian import require_fits, value_and_jacobian
 from adinterface._operators.reverse import value_and_gradient
@@ -26,7 +26,7 @@ def _compose(
     out: Any,
 ) -> Any:
     check_arguments(f, backend)
-    backends = (backend.outer, backend.inner) if isinstance(backend, SecondOrder) else (backend, backend)
+    backends = orders(backend)
 
     def first_derivative(x: Any, *constants: Any) -> Any:
         value, first = inner(f, backends[1], x, *constants, has_aux=has_aux)
@@ -44,6 +44,8 @@ def _hessian(
     op: Function, f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, out: Any
 ) -> Any:
     check_arguments(f, backend)
+    if isinstance(backend, Compressing):
+        return backend._hessian(op, f, x, constants, has_aux, out)
     size = size_of([spec_of(leaf) for leaf in Parameters.of(x).leaves])
     require_fits(size, size, "Hessian", "ad.hvp")
     return _compose(op, value_and_jacobian, value_and_gradient, f, backend, (x, *constants), has_aux, out)

@@ -20,7 +20,7 @@ from adinterface._core.checks import Path
 from adinterface._core.journal import Journal
 from adinterface._core.rehearsal import rehearsed
 from adinterface._core.scope import kind_of
-from adinterface._core.selectors import SecondOrder, resolve
+from adinterface._core.selectors import Compressing, orders, resolve
 from adinterface._libraries import Array, library_of
 from adinterface._operators.reverse import (
     evaluate,
@@ -91,7 +91,8 @@ class Planner:
         selector, self._x = task.selector, Parameters.of(signature.args[0])
         leaves = self._x.leaves or [leaf for leaf in self._x.flat.leaves if is_numeric_array(leaf)]
         backend = arguments.choose_backend(selector, self._x, [kind_of(leaf) for leaf in self._x.leaves])
-        outer = resolve(selector.outer, backend.device) if isinstance(selector, SecondOrder) else backend
+        second, first = orders(selector)
+        outer = backend if second is first else resolve(second, backend.device)
         like = arguments.result_like([kind_of(leaf) for leaf in leaves])
         self._target = Target(backend, choose_style(task.f, backend, leaves), like)
         lacking = [part for part in (outer, backend) if not part.offers("compile")]
@@ -184,7 +185,8 @@ class Planner:
                 program, recorded, assumed = rehearsed(
                     lambda: self._compiled(known, is_careful), self._rehearsal
                 )
-            if assumed.journal.doubts:  # An uncompiled call settles them.
+            has_pattern = isinstance(task.selector, Compressing) and task.selector.pattern is not None
+            if assumed.journal.doubts or has_pattern:  # An uncompiled call settles them, and tests it.
                 self._rehearsal()
             # If f drew by itself, it is repeatable only if it also seeds the stream.
             if (after := streams.key()) != before:

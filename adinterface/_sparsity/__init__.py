@@ -1,0 +1,8 @@
+"""Sparse Jacobians and Hessians: their patterns, their colourings, and the products that fill them."""
+
+from adinterface._sparsity.compression import compress
+from adinterface._sparsity.detection import sparsity
+from adinterface._sparsity.flow import pattern_of
+from adinterface._sparsity.selector import AutoSparse
+
+__all__ = ["AutoSparse", "compress", "pattern_of", "sparsity"]

@@ -1,0 +1,210 @@
+"""The pattern of a user's function: recording it at one point, and guarding the indices that it relies on."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adinterface._call.call import Call
+from adinterface._call.styles import forced_style
+from adinterface._core import checks, transforms
+from adinterface._core.backend import FlatFunction, Value, Values, ValuesMap
+from adinterface._core.callback import callback
+from adinterface._core.errors import NotConcreteError, StructureError, UnsupportedError
+from adinterface._core.function import Function
+from adinterface._core.operation import Operation
+from adinterface._core.recording import RECORDER, Recorder, Variable, close_over, derive
+from adinterface._core.scope import Scope, current, isolated, known
+from adinterface._core.selectors import AutoNumPy, Selector
+from adinterface._core.traced import TracedArray, scope_of
+from adinterface._libraries import NUMPY, Array, Spec, canonical, convert
+from adinterface._operators import jacobian, second_order
+from adinterface._operators.static_types import Function as Code
+from adinterface._sparsity.flow import pattern_of
+from adinterface._sparsity.patterns import Pattern, symmetrised
+from adinterface._structure.parameters import Parameters, spec_of
+from adinterface._structure.walk import describe
+
+JACOBIANS = jacobian.jacobian, jacobian.value_and_jacobian
+HESSIANS = second_order.hessian, second_order.value_gradient_and_hessian
+
+
+def _ordinary(leaf: Any) -> Array | None:
+    """An array or a number as a NumPy array, if its values can be read."""
+    if type(leaf) is not TracedArray:
+        return canonical(convert(leaf, NUMPY, None))
+    found = known(leaf)
+    return None if found is None else scope_of(leaf).backend.to_numpy(found)
+
+
+class _AtPoint(Recorder):
+    """A recorder that works out a value when `f` asks for it, as a branch or a mask does."""
+
+    def __init__(self) -> None:
+        super().__init__(AutoNumPy(), "cpu")
+        self.engine = RECORDER.engine
+        self.given: dict[Variable, Any] = {}
+        self._results: dict[object, Sequence[Array]] = {}
+
+    def _known(self, value: Value) -> Array | None:
+        if type(value) is not Variable:
+            return value
+        if value.application is not None:
+            results = self._results.get(value.application)
+            return None if results is None else results[value.position]
+        given = self.given.get(value, value.origin)
+        found = (
+            None if given is None else self.to_array(given) if type(given) is Variable else _ordinary(given)
+        )
+        if found is None:
+            raise NotConcreteError("an array has no value while its pattern is being found")
+        return found
+
+    def to_array(self, value: Value) -> Array:
+        pending = [value]
+        with isolated(), np.errstate(all="ignore"):
+            while pending:
+                if self._known(pending[-1]) is not None:
+                    pending.pop()
+                    continue
+                application = pending[-1].application
+                operation, args = application.operation, [self._known(arg) for arg in application.args]
+                if missing := [arg for arg, x in zip(application.args, args, strict=True) if x is None]:
+                    pending += missing
+                    continue
+                found = operation(*args, **application.params)
+                found = found if isinstance(operation, Operation) else [found]
+                self._results[application] = [np.asarray(result) for result in found]
+            return self._known(value)
+
+    def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
+        def at_inputs(variables: Values) -> tuple[Values, Values]:
+            self.given.update(zip(variables, inputs, strict=True))
+            return function(variables)
+
+        return super().vjp(at_inputs, inputs)
+
+
+@contextlib.contextmanager
+def _unseen(call: Call) -> Iterator[None]:
+    """Put back the random streams afterwards, so that the next run of `f` draws the same indices."""
+    streams = [leaf.bit_generator for leaf in call._all_leaves if type(leaf) is np.random.Generator]
+    states, shared = [stream.state for stream in streams], np.random.get_state(legacy=False)
+    try:
+        # That run gives NumPy's warnings.
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        np.random.set_state(shared)
+        for stream, state in zip(streams, states, strict=True):
+            stream.state = state
+
+
+def _recorded(f: Code, x: Any, constants: Sequence[Any], has_aux: bool) -> tuple[Function, list[Array]]:
+    """`y` as a function of the leaves of `x` and then of the traced arrays that are returned."""
+    recorder, leaves, outer = _AtPoint(), Parameters.of(x).leaves, current()
+
+    def run(variables: list[Variable]) -> Values:
+        recorder.given.update(zip(variables, leaves, strict=True))
+        with Scope(recorder):
+            call = Call(f, recorder.selector, x, constants, has_aux)
+            with _unseen(call):
+                return call.function(variables)[0]
+
+    specs = [Spec(shape, dtype.newbyteorder("=")) for shape, dtype in map(spec_of, leaves)]
+    function, captured = close_over(run, specs)
+    around = outer if outer is not None and outer.backend._records else RECORDER._ambient
+    return function, [around.wrap(v) if v.origin is None else v.origin for v in captured]
+
+
+def _gradient(function: Function, count: int) -> Function:
+    """The gradient in the first `count` inputs."""
+    specs = function.output_specs
+    if len(specs) != 1 or math.prod(specs[0].shape) != 1 or specs[0].dtype.kind == "c":
+        raise StructureError(
+            "For a Hessian, f must return one real number.\nReduce y, as with np.sum(y), or use ad.jacobian. "
+            "If f returns (loss, something else), pass has_aux=True."
+        )
+
+    def body(*args: Array) -> list[Array]:
+        parts = transforms.linearise(function, args, range(count))[1]([np.ones(*specs[0])])
+        pairs = zip(parts, function.input_specs, strict=False)
+        return [transforms.zeros(spec) if part is None else part for part, spec in pairs]
+
+    return derive(body, function.input_specs)
+
+
+def _guard(function: Function, relied: Mapping[int, Array], captured: Sequence[Array]) -> None:
+    """Make a compiled program take another path once an index that the pattern rests on has changed."""
+    slots, inputs = list(relied), range(function.arity - len(captured), function.arity)
+    steering = function.cut(inputs, slots)
+    varying = [j for j, bits in enumerate(steering.reads) if bits]
+    used = [i for i in range(len(inputs)) if any(steering.reads[j] >> i & 1 for j in varying)]
+    for j, array in zip(varying, steering.selected(used, varying)(*(captured[i] for i in used)), strict=True):
+        if type(array) is TracedArray and known(array) is None:
+            checks.guard(array, relied[slots[j]])
+
+
+def _calls_back(function: Function) -> bool:
+    params = (value for step in function.steps for value in step.params.values())
+    parts = (part for value in params for part in (value if type(value) is tuple else (value,)))
+    return any(step.operation is callback for step in function.steps) or any(
+        _calls_back(part) for part in parts if isinstance(part, Function)
+    )
+
+
+class Detected(NamedTuple):
+    """A pattern, and whether the values of the matrix are symmetric too."""
+
+    pattern: Pattern
+    is_symmetric: bool
+
+
+def detect(f: Code, x: Any, constants: Sequence[Any], has_aux: bool, is_hessian: bool) -> Detected:
+    """The pattern of a portable `f` along the path that it takes at these arguments."""
+    function, captured = _recorded(f, x, constants, has_aux)
+    count = function.arity - len(captured)
+    # A custom pullback need not be that of any function.
+    is_symmetric = is_hessian and not _calls_back(function)
+    function = _gradient(function, count) if is_hessian else function
+
+    def value(position: int) -> Array | None:
+        found = _ordinary(array := captured[position - count])
+        return checks.example(array) if found is None else found
+
+    pattern, relied = pattern_of(function, range(count), value)
+    if captured and relied:
+        _guard(function, relied, captured)
+    return Detected(symmetrised(pattern) if is_hessian else pattern, is_symmetric)
+
+
+def needs_pattern() -> UnsupportedError:
+    return UnsupportedError(
+        "The pattern of raw code cannot be found, since only its framework sees what it does.\n"
+        "Pass it as ad.AutoSparse(backend, pattern=...), or write f with NumPy and wrap it in ad.portable."
+    )
+
+
+def sparsity(op: Code, f: Code, x: Any, *constants: Any) -> Pattern:
+    """Where `op(f, backend, x, *constants)` may not be zero, for `ad.jacobian` or `ad.hessian`.
+
+    It is a boolean `scipy.sparse.csr_array`, in the order of `ad.tree.ravel`. It follows the structure of `f`
+    and its indices, and not the values: both sides of a `where` count, and so does a factor that is zero.
+
+    >>> ad.sparsity(ad.jacobian, lambda x: x[1:] * x[:-1], np.zeros(3)).toarray()
+    array([[ True,  True, False],
+           [False,  True,  True]])
+    """
+    order = "The order is sparsity(op, f, x, *constants), with no backend."
+    if not any(op is other for other in (*JACOBIANS, *HESSIANS)):
+        name = getattr(op, "__name__", None) or describe(op)
+        raise StructureError(f"sparsity takes ad.jacobian or ad.hessian first, not {name}.\n{order}")
+    if isinstance(x, Selector):
+        raise StructureError(f"sparsity got {x!r} as x.\n{order}")
+    if forced_style(f)[1] == "raw":
+        raise needs_pattern()
+    return detect(f, x, constants, False, op in HESSIANS).pattern

@@ -1,0 +1,208 @@
+"""`jacobian` and `hessian` on `AutoSparse`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from adinterface._call import care
+from adinterface._call.calculus import Refusal, refusals, size_of
+from adinterface._call.call import Call
+from adinterface._call.styles import forced_style
+from adinterface._core.errors import StructureError, TraceError, UnsupportedError, warn_slow
+from adinterface._core.scope import current
+from adinterface._core.selectors import Selector
+from adinterface._libraries import NUMPY_ARRAY, Array, Shape
+from adinterface._operators.jacobian import value_and_jacobian
+from adinterface._operators.reverse import differentiate, value_and_gradient
+from adinterface._operators.second_order import _compose
+from adinterface._operators.static_types import Function
+from adinterface._sparsity.compression import Sweep, compress, compress_symmetric, cost_of
+from adinterface._sparsity.detection import Detected, detect, needs_pattern
+from adinterface._sparsity.matrices import Layout
+from adinterface._sparsity.patterns import Pattern, fingerprint, rows_of, symmetrised
+from adinterface._sparsity.products import Products, dtype_for, in_order
+from adinterface._sparsity.verification import left_out
+
+# A matrix with no more rows or columns than this is cheap however it is computed.
+_SMALL = 64
+
+
+@dataclass(frozen=True)
+class _ByContent:
+    key: tuple[Shape, bytes]
+    pattern: Pattern = field(compare=False)
+
+
+@functools.lru_cache(maxsize=4)
+def _sweeps(matrix: _ByContent, is_symmetric: bool, forward: bool, reverse: bool) -> list[Sweep]:
+    """The colouring is kept, since an operator that is not compiled meets its pattern at every call."""
+    if is_symmetric:
+        return compress_symmetric(matrix.pattern, by_rows=reverse)
+    return compress(matrix.pattern, forward=forward, reverse=reverse)
+
+
+@dataclass(frozen=True)
+class _Matrix:
+    """One sparse matrix that is to be computed. `what` is "Jacobian" or "Hessian"."""
+
+    pattern: Pattern
+    is_symmetric: bool
+    is_given: bool
+    what: str
+
+    def _require_shape(self, shape: Shape) -> None:
+        if self.pattern.shape == shape:
+            return
+        if not self.is_given:
+            raise self._unrepeatable()
+        raise StructureError(
+            f"pattern has the shape {self.pattern.shape}, but the {self.what} has {shape}.\n"
+            f"Give it a row for each element of {'y' if self.what == 'Jacobian' else 'x'} and a column for "
+            "each element of x, in the order of ad.tree.ravel."
+        )
+
+    def _unrepeatable(self) -> TraceError:
+        return TraceError(
+            f"The {self.what} does not fit the pattern that another run of f gave, so f is random or keeps "
+            "state.\nPass a np.random.Generator, or the indices themselves, as a constant."
+        )
+
+    def _verify(self, products: Products, data: Array) -> None:
+        scope = current()
+        if not self.is_given and scope is not None and scope.compiles:
+            return  # The pattern is that of the very steps that are being compiled.
+        if (entry := left_out(products, self.pattern, data)) is None:
+            return
+        if not self.is_given:
+            raise self._unrepeatable()
+        raise StructureError(
+            f"pattern is too small: it lacks row {entry[0]}, column {entry[1]}, where the {self.what} is not "
+            "zero.\nAdd every entry that can be other than zero, or leave pattern out to have it found."
+        )
+
+    def _warn_if_dense(self, sweeps: Sequence[Sweep], only_forward: bool) -> None:
+        (rows, columns), cost = self.pattern.shape, cost_of(sweeps)
+        if min(rows, columns) <= _SMALL:
+            return
+        if 2 * self.pattern.nnz > rows * columns:
+            warn_slow(
+                f"The pattern of this {self.what} is dense: it has {self.pattern.nnz:,} of {rows:,} by "
+                f"{columns:,} entries.\nUse the backend without AutoSparse. If only a dense matrix among the "
+                "constants or a custom rule makes it so, pass the true pattern as pattern=."
+            )
+        elif only_forward and 2 * cost > columns:
+            warn_slow(
+                f"This sparse {self.what} takes {cost:,} pushforwards, since a row of it is nearly full.\n"
+                "Use a backend with a reverse mode, which takes such a row in one product."
+            )
+
+    def compute(self, call: Call) -> care.Derived:
+        calculus, inputs = call.calculus(), call.inputs()
+        only_forward = calculus.goes_forward
+        outputs, aux, linear = (calculus.forward if only_forward else calculus.reverse)(call.function, inputs)
+        xs, ys = calculus.specs(inputs), calculus.specs(outputs)
+        self._require_shape((size_of(ys), size_of(xs)))
+        pattern, dtype = self.pattern, dtype_for(xs, ys)
+        is_symmetric, key = self.is_symmetric and dtype.kind != "c", _ByContent(fingerprint(pattern), pattern)
+        own = Products(calculus, linear, *((xs, ys) if only_forward else (ys, xs)), not only_forward)
+
+        def values(sweeps: Sequence[Sweep]) -> Array:
+            pieces = []
+            for sweep in sweeps:
+                products = own
+                if sweep.by_rows != own.by_rows:
+                    products = Products(calculus, calculus.adjoint(linear, ys), xs, ys, False)
+                seeded = rows_of(pattern) if sweep.by_rows else pattern.indices
+                pieces += products.entries(sweep, seeded[sweep.entries])
+            return in_order(pieces) if pieces else calculus.scope.constant(np.zeros(0, dtype))
+
+        sweeps, data = _sweeps(key, is_symmetric, True, not only_forward), None
+        self._warn_if_dense(sweeps, only_forward)
+        if any(sweep.by_rows != own.by_rows for sweep in sweeps):
+            # Not every pullback can be differentiated.
+            with contextlib.suppress(Refusal, UnsupportedError, TraceError), refusals():
+                data = values(sweeps)
+            sweeps = sweeps if data is not None else _sweeps(key, is_symmetric, False, True)
+        data = values(sweeps) if data is None else data
+        if all(pattern.shape):
+            with np.errstate(all="ignore"):
+                self._verify(own, data)
+        return care.Derived(outputs, aux, calculus.unwrap([data]))
+
+    def apply(
+        self,
+        op: Function,
+        f: Function,
+        backend: Selector,
+        x: Any,
+        *constants: Any,
+        has_aux: bool,
+        out: Any = None,
+    ) -> Any:
+        """`op`, which is `jacobian` or its variant, with this matrix for its derivative."""
+        return differentiate(
+            op,
+            functools.partial(Call, f, backend, x, constants, has_aux),
+            self.compute,
+            lambda call, values: Layout(self.pattern).filled(call.export(values[0], NUMPY_ARRAY)),
+            has_aux,
+            out,
+        )
+
+
+def _detected(
+    f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, is_hessian: bool
+) -> Detected:
+    style = Call(f, backend, x, constants, has_aux).style
+    if "raw" in (style, forced_style(f)[1]):
+        raise needs_pattern()
+    try:
+        return detect(f, x, constants, has_aux, is_hessian)
+    except Exception as error:
+        if style == "plain":
+            error.add_note(
+                "AutoSparse traced f to find its pattern. For code that cannot be traced, pass pattern=."
+            )
+        raise
+
+
+def sparse_jacobian(
+    op: Function,
+    f: Function,
+    backend: Selector,
+    pattern: Pattern | None,
+    x: Any,
+    constants: Any,
+    has_aux: bool,
+    out: Any,
+) -> Any:
+    is_given = pattern is not None
+    if pattern is None:
+        pattern = _detected(f, backend, x, constants, has_aux, False).pattern
+    return _Matrix(pattern, False, is_given, "Jacobian").apply(
+        op, f, backend, x, *constants, has_aux=has_aux, out=out
+    )
+
+
+def sparse_hessian(
+    op: Function,
+    f: Function,
+    backend: Selector,
+    pattern: Pattern | None,
+    x: Any,
+    constants: Any,
+    has_aux: bool,
+    out: Any,
+) -> Any:
+    if pattern is None:
+        found = _detected(f, backend, x, constants, has_aux, True)
+    else:
+        found = Detected(symmetrised(pattern) if pattern.shape[0] == pattern.shape[1] else pattern, True)
+    outer = functools.partial(_Matrix(*found, pattern is not None, "Hessian").apply, value_and_jacobian)
+    return _compose(op, outer, value_and_gradient, f, backend, (x, *constants), has_aux, out)
