@@ -15,13 +15,13 @@ from adinterface._core import checks, transforms
 from adinterface._core.backend import FlatFunction, Value, Values, ValuesMap
 from adinterface._core.callback import callback
 from adinterface._core.errors import NotConcreteError, StructureError, UnsupportedError
+from adinterface._core.evaluating import Evaluating, in_numpy
 from adinterface._core.function import Function
-from adinterface._core.operation import Operation
-from adinterface._core.recording import RECORDER, Recorder, Variable, close_over, derive
-from adinterface._core.scope import Scope, current, isolated, known
+from adinterface._core.recording import RECORDER, Variable, close_over, derive
+from adinterface._core.scope import Scope, current, known
 from adinterface._core.selectors import AutoNumPy, Selector
-from adinterface._core.traced import TracedArray, scope_of
-from adinterface._libraries import NUMPY, Array, Spec, canonical, convert
+from adinterface._core.traced import TracedArray
+from adinterface._libraries import Array, Spec
 from adinterface._operators import jacobian, second_order
 from adinterface._operators.static_types import Function as Code
 from adinterface._sparsity.flow import pattern_of
@@ -33,57 +33,17 @@ JACOBIANS = jacobian.jacobian, jacobian.value_and_jacobian
 HESSIANS = second_order.hessian, second_order.value_gradient_and_hessian
 
 
-def _ordinary(leaf: Any) -> Array | None:
-    """An array or a number as a NumPy array, if its values can be read."""
-    if type(leaf) is not TracedArray:
-        return canonical(convert(leaf, NUMPY, None))
-    found = known(leaf)
-    return None if found is None else scope_of(leaf).backend.to_numpy(found)
-
-
-class _AtPoint(Recorder):
-    """A recorder that works out a value when `f` asks for it, as a branch or a mask does."""
-
-    def __init__(self) -> None:
-        super().__init__(AutoNumPy(), "cpu")
-        self.engine = RECORDER.engine
-        self.given: dict[Variable, Any] = {}
-        self._results: dict[object, Sequence[Array]] = {}
-
-    def _known(self, value: Value) -> Array | None:
-        if type(value) is not Variable:
-            return value
-        if value.application is not None:
-            results = self._results.get(value.application)
-            return None if results is None else results[value.position]
-        given = self.given.get(value, value.origin)
-        found = (
-            None if given is None else self.to_array(given) if type(given) is Variable else _ordinary(given)
-        )
-        if found is None:
-            raise NotConcreteError("an array has no value while its pattern is being found")
-        return found
+class _AtPoint(Evaluating):
+    """A recorder that gives `f` any value that it asks for, as a branch or a mask does."""
 
     def to_array(self, value: Value) -> Array:
-        pending = [value]
-        with isolated(), np.errstate(all="ignore"):
-            while pending:
-                if self._known(pending[-1]) is not None:
-                    pending.pop()
-                    continue
-                application = pending[-1].application
-                operation, args = application.operation, [self._known(arg) for arg in application.args]
-                if missing := [arg for arg, x in zip(application.args, args, strict=True) if x is None]:
-                    pending += missing
-                    continue
-                found = operation(*args, **application.params)
-                found = found if isinstance(operation, Operation) else [found]
-                self._results[application] = [np.asarray(result) for result in found]
-            return self._known(value)
+        if (found := self.computed(value)) is None:
+            raise NotConcreteError("an array has no value while a pattern is being found")
+        return found
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         def at_inputs(variables: Values) -> tuple[Values, Values]:
-            self.given.update(zip(variables, inputs, strict=True))
+            self._given.update(zip(variables, inputs, strict=True))
             return function(variables)
 
         return super().vjp(at_inputs, inputs)
@@ -106,10 +66,11 @@ def _unseen(call: Call) -> Iterator[None]:
 
 def _recorded(f: Code, x: Any, constants: Sequence[Any], has_aux: bool) -> tuple[Function, list[Array]]:
     """`y` as a function of the leaves of `x` and then of the traced arrays that are returned."""
-    recorder, leaves, outer = _AtPoint(), Parameters.of(x).leaves, current()
+    recorder, leaves, outer = _AtPoint(AutoNumPy()), Parameters.of(x).leaves, current()
 
     def run(variables: list[Variable]) -> Values:
-        recorder.given.update(zip(variables, leaves, strict=True))
+        for variable, leaf in zip(variables, leaves, strict=True):
+            recorder.given(variable, leaf)
         with Scope(recorder):
             call = Call(f, recorder.selector, x, constants, has_aux)
             with _unseen(call):
@@ -173,7 +134,7 @@ def detect(f: Code, x: Any, constants: Sequence[Any], has_aux: bool, is_hessian:
     function = _gradient(function, count) if is_hessian else function
 
     def value(position: int) -> Array | None:
-        found = _ordinary(array := captured[position - count])
+        found = in_numpy(array := captured[position - count])
         return checks.example(array) if found is None else found
 
     pattern, relied = pattern_of(function, range(count), value)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from tests.sparsity.programs import STEPS, arguments, program
+from sparsity.programs import STEPS, arguments, program
 
 COUNT = int(os.environ.get("ADINTERFACE_SPARSE_PROGRAMS", len(STEPS)))
 DENSE = ad.AutoNumPy()
@@ -21,7 +21,9 @@ def cases(seed):
 
 def assert_same(sparse, dense, seed):
     assert sparse.has_canonical_format
-    np.testing.assert_allclose(sparse.toarray(), dense, rtol=1e-9, atol=1e-11, err_msg=str(program(seed).steps))
+    np.testing.assert_allclose(
+        sparse.toarray(), dense, rtol=1e-9, atol=1e-11, err_msg=str(program(seed).steps)
+    )
 
 
 @pytest.mark.parametrize("seed", range(COUNT))
