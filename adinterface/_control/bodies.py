@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from adinterface._call.running import pending_flag
+from adinterface._call.streams import undrawn
 from adinterface._call.styles import call_portably, own_backend
 from adinterface._control.building import Arrays
 from adinterface._control.layouts import Kind, Layout, cast
@@ -179,7 +180,8 @@ def attempt(
         return None, ""
     count = len(REFUSALS.get() or ())
     try:
-        return rehearsed(lambda: recording(stage), rehearse), ""
+        with undrawn(recording):
+            return rehearsed(lambda: recording(stage), rehearse), ""
     except ClosedOverWriteError:
         raise
     except _MAY_NOT_HAPPEN as refusal:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._call.comparing import Numbers, Reference, ordinary, warn_inconsistent
+from adinterface._call.comparing import Numbers, Reference, epsilon_of, ordinary, warn_inconsistent
+from adinterface._call.streams import Streams
 from adinterface._libraries import is_inexact
-from adinterface._prepare.draws import Streams
 from adinterface._prepare.signature import Signature
 from adinterface._prepare.snapshot import Snapshot
-from adinterface._prepare.task import Task, Unrepeatable
+from adinterface._prepare.task import Task, Uncompilable, Unrepeatable
 
 
 def unrepeatable(task: Task) -> Unrepeatable:
@@ -36,6 +36,22 @@ def _is_zeros(leaf: Any) -> bool:
     return not np.any(leaf) and np.size(leaf) > 0 and is_inexact(np.asarray(leaf).dtype)
 
 
+def _are_apart(first: Numbers | None, second: Numbers | None) -> bool:
+    """Whether two results differ by more than the last digits, which threads that share a sum may change."""
+    if first is None or second is None:
+        return False
+    pairs = list(zip(first.arrays.values(), second.arrays.values(), strict=False))
+    if len(first.arrays) != len(second.arrays) or any(a.shape != b.shape for a, b in pairs):
+        return True
+    for a, b in pairs:
+        relative = 16 * epsilon_of(a.dtype) if is_inexact(a.dtype) else 0
+        a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (a, b))
+        size = np.abs(a).max(initial=0, where=np.isfinite(a))
+        if not np.allclose(a, b, rtol=0, atol=relative * size, equal_nan=True):
+            return True
+    return False
+
+
 class Check:
     """The plain runs for one preparation."""
 
@@ -49,13 +65,13 @@ class Check:
         )
         return numbers
 
-    def _differ(self, first: Numbers | None, second: Numbers | None) -> bool:
-        return first is not None and second is not None and bool(self._reference.difference(first, second))
-
-    def compare(self, value: Callable[[], Any], own: Streams, *, is_frozen: bool) -> None:
+    def compare(
+        self, value: Callable[[], Any], own: Streams, *, is_frozen: bool, floats: Sequence[int] = ()
+    ) -> None:
         """Warn if `value()` is not what `f` gives. Raise `Unrepeatable` if that varies, and `is_frozen`.
 
-        `own` are the streams that the program draws from, which give each run the same numbers.
+        `own` are the streams that the program draws from, which give each run the same numbers. `floats`
+        are the places of the constants that were Python floats in the last program, and are traced in this.
         """
 
         def plain(copy: Callable[[Any], Any] = ordinary) -> Numbers | None:
@@ -67,9 +83,13 @@ class Check:
         with own.rewound():
             traced = self._reference.traced(value)
         if traced is not None and (difference := self._reference.difference(traced, first)) is not None:
-            second = plain()
             # Two runs of a random f may agree by chance, but three are less likely to.
-            varies = self._differ(first, second) or self._differ(first, plain())
+            varies = _are_apart(first, plain()) or _are_apart(first, plain())
+            if not varies and floats and "consistency" not in self._task.warned:
+                raise Uncompilable(
+                    f"{self._task.f_at} gives another value once {self._signature.describe(floats[0])}, "
+                    "which changes, is traced; test it with isinstance, and not with type"
+                )
             if not varies and self._task.is_first("consistency"):
                 warn_inconsistent(self._task.name, difference)
         else:
@@ -82,7 +102,10 @@ class Check:
                 steps = np.cos(np.arange(np.size(leaf := ordinary(leaf)))).reshape(np.shape(leaf)) / 8
                 return steps.astype(leaf.dtype) if type(leaf) is np.ndarray else leaf + 0.125
 
-            varies = bool(zeros) and self._differ(plain(moved), plain(moved))
+            if zeros:
+                varies = _are_apart(plain(moved), plain(moved))
+            else:  # Faint noise passes for rounding, until a second run differs too.
+                varies = is_frozen and _are_apart(traced, first) and _are_apart(first, plain())
         if varies and is_frozen:
             raise unrepeatable(self._task)
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from adinterface._call.streams import Streams
 from adinterface._core.checks import OtherPath, peek
 from adinterface._core.errors import NotConcreteError, user_line
 from adinterface._core.function import Function
@@ -21,46 +20,8 @@ from adinterface._core.traced import TracedArray
 from adinterface._frontend.drawing import GLOBAL_STREAM, TracedGenerator
 from adinterface._libraries import NUMPY, Array, Like, Spec, canonical, convert, like_of
 from adinterface._prepare.guided import Guided
-from adinterface._structure.keys import value_key
 from adinterface._structure.parameters import is_numeric_array, spec_of
 from adinterface._structure.walk import Flat
-
-
-class Streams:
-    """Sources of random numbers, whose states can be read and put back. The module stands for its own."""
-
-    def __init__(self, sources: Iterable[Any]) -> None:
-        self._sources = [s.bit_generator if isinstance(s, np.random.Generator) else s for s in sources]
-
-    def states(self) -> list[Any]:
-        return [
-            source.state
-            if isinstance(source, np.random.BitGenerator)
-            else source.getstate()
-            if source is random or isinstance(source, random.Random)
-            else source.get_state(legacy=False)
-            for source in self._sources
-        ]
-
-    def key(self) -> Any:
-        """Equal as long as nothing is drawn."""
-        return [state if type(state) is tuple else value_key(state) for state in self.states()]
-
-    def restore(self, states: Sequence[Any]) -> None:
-        for source, state in zip(self._sources, states, strict=True):
-            if isinstance(source, np.random.BitGenerator):
-                source.state = state
-            else:
-                (source.setstate if type(state) is tuple else source.set_state)(state)
-
-    @contextmanager
-    def rewound(self) -> Iterator[None]:
-        """Afterwards, it is as if nothing had been drawn."""
-        states = self.states()
-        try:
-            yield
-        finally:
-            self.restore(states)
 
 
 class _Draw(NamedTuple):

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import gc
 import os
-import random
 import threading
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 
 from adinterface._call import arguments, care
 from adinterface._call.comparing import ordinary
+from adinterface._call.streams import Streams
 from adinterface._call.styles import choose_style
 from adinterface._core.checks import Path
 from adinterface._core.journal import Journal
@@ -31,7 +31,7 @@ from adinterface._operators.reverse import (
     vjp,
 )
 from adinterface._prepare.checking import Check, on_copies, unrepeatable
-from adinterface._prepare.draws import Draws, Streams
+from adinterface._prepare.draws import Draws
 from adinterface._prepare.names import Names
 from adinterface._prepare.program import Assumptions, Compilation, Miss, Program, Target
 from adinterface._prepare.recorded import Recorded
@@ -98,9 +98,7 @@ class Planner:
         lacking = [part for part in (outer, backend) if not part.offers("compile")]
         self.no_compiler = f"{lacking[0].selector!r} has no compiler" if lacking else None
         self._generators = [signature.leaves[place] for place in signature.generators]
-        # Another thread may be drawing from a global stream, which must then be left alone.
-        is_safe = names.says_random or threading.active_count() == 1
-        self._streams = Streams([*self._generators, *names.generators, *[np.random, random] * is_safe])
+        self._streams = Streams([*self._generators, *names.sources])
 
     def _transcribes(self) -> bool:
         backend, style, _ = self._target
@@ -198,7 +196,10 @@ class Planner:
             elif self._target.style == "portable":
                 inputs = [*(signature.leaves[place] for place in self._inputs), *self._generators]
                 own = assumed.draws.streams(inputs)
-                check.compare(lambda: self._value(program, recorded, inputs), own, is_frozen=True)
+                floats = [place for place in self._inputs if place in signature.floats]
+                check.compare(
+                    lambda: self._value(program, recorded, inputs), own, is_frozen=True, floats=floats
+                )
         return program
 
     def _value(self, program: Program, recorded: Recorded | None, inputs: Sequence[Any]) -> Any:

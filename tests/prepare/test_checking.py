@@ -2,6 +2,9 @@
 
 import functools
 import gc
+import multiprocessing
+import sys
+import threading
 import tracemalloc
 import warnings
 
@@ -111,6 +114,38 @@ def test_a_float_that_has_changed_is_still_a_python_float(engine):
 
     p = ad.prepare(ad.gradient, f, engine, X, 1.5)
     assert_close([p(X, c)[0] for c in (2.5, 0.0, 4.0)], [0.4, -1, 0.25])
+
+
+def test_a_float_that_is_told_from_a_traced_one_runs_uncompiled():
+    p = ad.prepare(ad.gradient, lambda x, c: x * (c if type(c) is float else 0), ad.AutoNumPy(), 1.0, 1.5)
+    with pytest.warns(ad.PerformanceWarning, match=r"constants\[0\].*isinstance"):
+        assert p(1.0, 2.5) == 2.5
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_while_another_thread_prepares():
+    entered, leave = threading.Event(), threading.Event()
+
+    def f(x):
+        if threading.current_thread() is other:
+            entered.set()
+            leave.wait()
+        return np.sum(x**3)
+
+    def in_child():
+        sys.exit(p(np.ones(2)).tolist() != [3, 3] or not p.info.compiled or not gc.isenabled())
+
+    p = ad.prepare(ad.gradient, f, ad.AutoNumPy())
+    other = threading.Thread(target=p, args=[np.ones(2)])
+    other.start()
+    entered.wait()
+    child = multiprocessing.get_context("fork").Process(target=in_child)
+    child.start()
+    leave.set()
+    other.join()
+    child.join(120)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_singledispatch_on_a_constant(run):

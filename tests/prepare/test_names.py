@@ -1,7 +1,11 @@
 """A prepared operator follows what `f` names, but not what `f` itself assigns."""
 
+import collections
+import contextvars
+import dataclasses
 import functools
 import sys
+import threading
 import types
 
 import numpy as np
@@ -124,6 +128,90 @@ def attribute_that_was_missing(patch):
     return (lambda x, c: getattr(c, "gain", 1.0) * x), (c,), lambda: setattr(c, "gain", 5.0)
 
 
+def array_in_a_list_reshaped(patch):
+    held = [np.ones(1)]
+    return (lambda x: x * (4 * held[0].ndim - 3)), (), lambda: held.__setitem__(0, np.ones((1, 1)))
+
+
+def item_of_a_librarys_mapping(patch):
+    settings = collections.ChainMap(collections.UserDict(k=1.0))
+    return (lambda x: settings["k"] * x), (), lambda: settings.update(k=5.0)
+
+
+def code_reloaded(patch):
+    def g(x):
+        return x
+
+    return (lambda x: g(x)), (), lambda: setattr(g, "__code__", (lambda x: 5 * x).__code__)
+
+
+@dataclasses.dataclass
+class Gain:
+    w1: float = 1.0
+
+
+def all_attributes(patch):
+    c = Gain()
+    return (lambda x: x * dataclasses.astuple(c)[0]), (), lambda: setattr(c, "w1", 5.0)
+
+
+def attribute_by_a_made_name(patch):
+    c, layer = Gain(), 1
+    return (lambda x: x * getattr(c, f"w{layer}")), (), lambda: setattr(c, "w1", 5.0)
+
+
+def attribute_in_a_pattern(patch):
+    c = Gain()
+
+    def f(x):
+        match c:
+            case Gain(k):
+                return k * x
+
+    return f, (), lambda: setattr(c, "w1", 5.0)
+
+
+def module_imported_in_f(patch):
+    patch.setitem(sys.modules, "some_settings", module := types.ModuleType("some_settings"))
+    module.k = 1.0
+
+    def f(x):
+        import some_settings
+
+        return some_settings.k * x
+
+    return f, (), lambda: setattr(module, "k", 5.0)
+
+
+def context_variable(patch):
+    k = contextvars.ContextVar("k", default=1.0)
+    return (lambda x: k.get() * x), (), lambda: k.set(5.0)
+
+
+def local_to_a_thread(patch):
+    local = threading.local()
+    local.k = 1.0
+    return (lambda x: local.k * x), (), lambda: setattr(local, "k", 5.0)
+
+
+def global_of_a_registered_function(patch):
+    generic = functools.singledispatch(lambda x: 0 * x)
+    generic.register(float, by_global)
+    return (lambda x: generic(x)), (), set_global(patch)
+
+
+RARER_CHANGES = [
+    array_in_a_list_reshaped,
+    item_of_a_librarys_mapping,
+    code_reloaded,
+    all_attributes,
+    attribute_by_a_made_name,
+    attribute_in_a_pattern,
+    module_imported_in_f,
+    context_variable,
+    local_to_a_thread,
+    global_of_a_registered_function,
+]
 CHANGES = [
     closed_over_number,
     closed_over_array,
@@ -151,6 +239,11 @@ def test_a_change_is_seen(engine, case, monkeypatch):
     change()
     assert [p(1.0, *constants) for _ in range(3)] == [5] * 3
     assert p.info.preparations <= 2 and p.info.compiled == (engine.name in ("numpy", "jax"))
+
+
+@pytest.mark.parametrize("case", RARER_CHANGES)
+def test_a_rarer_change_is_seen(case, monkeypatch):
+    test_a_change_is_seen(ad.AutoNumPy(), case, monkeypatch)
 
 
 def test_a_change_before_the_first_call_is_seen(compiler, monkeypatch):

@@ -141,16 +141,25 @@ def test_draws_that_cannot_be_served_are_refused(run):
 
 
 @pytest.mark.filterwarnings("ignore::adinterface.PerformanceWarning")
-def test_a_draw_in_a_scan_is_fresh_or_refused(run):
-    def f(x, rng):
+@pytest.mark.parametrize("source", ["passed", "closed over", "global"])
+def test_a_draw_in_a_scan_is_fresh(run, source, recwarn):
+    own = np.random if source == "global" else np.random.default_rng(0)
+    plain = np.random.RandomState(0) if source == "global" else np.random.default_rng(0)
+    np.random.seed(0)
+
+    def f(x, rng=own):
         return ad.scan(lambda total, _: (total + x * rng.random(), None), 0 * x, length=5)[0]
 
-    try:
-        slope = run(ad.gradient, f, 1.0, np.random.default_rng(0))
-    except ad.TraceError as error:
-        assert "as xs" in str(error)
-    else:
-        assert_close(slope, np.random.default_rng(0).random(5).sum())
+    assert_close(run(ad.gradient, f, 1.0, *[own] * (source == "passed")), plain.random(5).sum())
+    assert own.random() == plain.random()
+
+
+def test_faint_noise_is_not_frozen():
+    with pytest.warns(ad.PerformanceWarning, match="is random"):
+        p = ad.prepare(
+            ad.gradient, lambda x: 1e6 + x * np.random.default_rng().random(), ad.AutoNumPy(), 1e-3
+        )
+    assert p(1.0) != p(1.0)
 
 
 def test_a_draw_into_a_plain_list_runs_uncompiled_with_the_right_stream(compiler):

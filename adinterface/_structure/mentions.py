@@ -1,0 +1,71 @@
+"""The names that some compiled Python code reads."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import types
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"})
+
+
+@dataclass
+class Mentions:
+    """The names in some code.
+
+    Attributes:
+        globals: The global variables that it reads.
+        words: The attributes that it reads.
+        strings: Its strings that might name one.
+        imports: The modules that it imports as it runs.
+        keys: For a name that it only ever indexes by constants, those; otherwise `None`.
+    """
+
+    globals: set[str] = field(default_factory=set)
+    words: set[str] = field(default_factory=set)
+    strings: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
+    keys: dict[str, frozenset[Hashable] | None] = field(default_factory=dict)
+
+    def add(self, other: Mentions) -> None:
+        self.globals |= other.globals
+        self.words |= other.words
+        self.strings |= other.strings
+        self.imports |= other.imports
+        for name, keys in other.keys.items():
+            self.index(name, keys)
+
+    def index(self, name: str, keys: frozenset[Hashable] | None) -> None:
+        known = self.keys.get(name, frozenset())
+        self.keys[name] = None if keys is None or known is None else known | keys
+
+
+@functools.lru_cache(maxsize=1024)
+def mentions_in(code: types.CodeType) -> Mentions:
+    found = Mentions()
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for position, load in enumerate(instructions):
+        if load.opname in _LOADS:
+            is_global = load.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+            if load.opname != "LOAD_DEREF":
+                (found.globals if is_global else found.words).add(load.argval)
+            key, use = [*instructions[position + 1 : position + 3], load, load][:2]
+            is_indexed = key.opname == "LOAD_CONST" and (use.opname == "BINARY_SUBSCR" or use.argrepr == "[]")
+            found.index(
+                load.argval, frozenset([key.argval]) if is_indexed and type(key.argval) is str else None
+            )
+        elif load.opname in ("LOAD_SUPER_ATTR", "IMPORT_FROM"):
+            found.words.add(load.argval)
+        elif load.opname == "IMPORT_NAME":
+            found.imports.add(load.argval)
+        elif load.opname == "MATCH_CLASS":
+            found.words.add("__dict__")  # A pattern may read any attribute, by its position.
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            found.add(mentions_in(constant))
+        else:
+            items = constant if type(constant) in (tuple, frozenset) else [constant]
+            found.strings.update(item for item in items if type(item) is str and item.isidentifier())
+    return found
