@@ -11,7 +11,7 @@ from typing import Any
 from adinterface._call import arguments
 from adinterface._call.calculus import Calculus
 from adinterface._call.doubting import settle, values_in
-from adinterface._call.lending import with_generators
+from adinterface._call.lending import with_loans
 from adinterface._call.outputs import Output
 from adinterface._call.presenting import present_constants, present_x
 from adinterface._call.running import commit_state, module_state, pending_flag, run_watched, spoiled
@@ -82,7 +82,7 @@ class Call:
         arguments.require_modules_fit(self.x.flat, backend, self.style)
         self._has_aux, self._differentiates = has_aux, differentiates
         self._constants = [(constant, self._opened(constant)) for constant in constants]
-        self._f = with_generators(self._f, self._constants)
+        self._f = with_loans(self._f, self._constants)
         self._all_leaves = list(self.x.flat.leaves)
         self._modules = list(self.x.flat.modules)
         self._stateful = [0] if self._modules else []

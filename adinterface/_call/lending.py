@@ -1,4 +1,4 @@
-"""The random generators among the constants of a call."""
+"""The generators and the sparse matrices among the constants, for which portable code gets twins."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 from adinterface._core.errors import StructureError
 from adinterface._core.members import HiddenMemberError
 from adinterface._core.scope import current
+from adinterface._frontend.array.operands import as_twin, is_sparse, is_traced_sparse
 from adinterface._frontend.drawing import TracedGenerator, stream_of
 from adinterface._structure.nodes import Node
 from adinterface._structure.walk import Flat, Skeleton, node_of
@@ -19,12 +20,18 @@ from adinterface._structure.walk import Flat, Skeleton, node_of
 _KINDS = np.random.Generator, TracedGenerator
 
 
-def _generators(leaves: Iterable[Any]) -> Iterator[np.random.Generator]:
+def _has_twin(leaf: Any) -> bool:
+    return type(leaf) in _KINDS or is_sparse(leaf)
+
+
+def _with_twins(leaves: Iterable[Any]) -> Iterator[Any]:
     for leaf in leaves:
-        if type(leaf) in _KINDS:
+        if type(leaf) is np.ndarray:
+            continue
+        if _has_twin(leaf):
             yield leaf
         elif node_of(leaf) is not None and (flat := _opened(leaf)) is not None:
-            yield from (leaf for leaf in flat.leaves if type(leaf) in _KINDS)
+            yield from filter(_has_twin, flat.leaves)
 
 
 def _opened(value: Any) -> Flat | None:
@@ -36,11 +43,11 @@ def _opened(value: Any) -> Flat | None:
 
 
 class _Loan:
-    """Copies of the containers that hold a generator, with one in its place that takes traced parameters."""
+    """Copies of the containers that hold such an object, with one in its place that takes traced arrays."""
 
     def __init__(self) -> None:
         self._originals: dict[int, Any] = {}
-        self._lent: dict[int, TracedGenerator] = {}
+        self._lent: dict[int, Any] = {}
         self._copies: list[tuple[Node, Any, Any, Sequence[Any]]] = []
 
     def lend(self, value: Any) -> Any:
@@ -48,9 +55,11 @@ class _Loan:
 
     def _lend(self, skeleton: Skeleton, value: Any) -> Any:
         if skeleton is None:
-            if type(value) is not np.random.Generator:
+            is_generator = type(value) is np.random.Generator
+            copy = TracedGenerator(value.bit_generator, stream_of(value)) if is_generator else as_twin(value)
+            if copy is value:
                 return value
-            copy = self._lent.setdefault(id(value), TracedGenerator(value.bit_generator, stream_of(value)))
+            copy = self._lent.setdefault(id(value), copy)
         else:
             node, static, skeletons = skeleton
             children = node.split(value)[0]
@@ -67,15 +76,18 @@ class _Loan:
 
     def settle(self) -> None:
         """Pass on to the originals what `f` changed in the copies."""
+        for matrix in filter(is_sparse, self._lent.values()):
+            if not is_traced_sparse(matrix):
+                vars(self._originals[id(matrix)]).update(vars(matrix))
         for node, copy, static, lent in self._copies:
             children, found = node.split(copy)
             if list(map(id, children)) != list(map(id, lent)) or node.key(found) != node.key(static):
                 node.refill(self._originals[id(copy)], found, self._own(children))
 
     def returned(self, result: Any) -> Any:
-        """A result, with the caller's own generators in it."""
+        """A result, with the caller's own objects in place of their twins."""
         flat = _opened(result)
-        if flat is None or TracedGenerator not in map(type, flat.leaves):
+        if flat is None or self._originals.keys().isdisjoint(map(id, flat.leaves)):
             return result
         return flat.build(self._own(flat.leaves))
 
@@ -85,17 +97,12 @@ def _rewind(sources: Sequence[np.random.BitGenerator], states: Sequence[Any]) ->
         source.state = state
 
 
-def with_generators(
-    f: Callable[..., Any], constants: Iterable[tuple[Any, Flat | None]]
-) -> Callable[..., Any]:
-    """`f`, for one call. Each of its runs draws the same numbers, and in portable code, differentiably."""
-    sources = [
-        generator.bit_generator
-        for _, flat in constants
-        for generator in _generators(() if flat is None else flat.leaves)
-    ]
-    if not sources:
+def with_loans(f: Callable[..., Any], constants: Iterable[tuple[Any, Flat | None]]) -> Callable[..., Any]:
+    """`f`, for one call. Each of its runs draws the same numbers, and in portable code it gets the twins."""
+    found = [leaf for _, flat in constants if flat is not None for leaf in _with_twins(flat.leaves)]
+    if not found:
         return f
+    sources = [leaf.bit_generator for leaf in found if type(leaf) in _KINDS]
     first: list[Any] = []
 
     def run(x: Any, constants: Sequence[Any]) -> Any:

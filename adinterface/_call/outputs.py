@@ -11,7 +11,7 @@ from adinterface._core.backend import Value
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import Scope, differentiating_bits, value_for
 from adinterface._core.traced import TracedArray, activity, scope_of
-from adinterface._frontend.array.operands import operand
+from adinterface._frontend.array.operands import is_traced_sparse, operand
 from adinterface._libraries import NUMBER, Like, library_of, like_of
 from adinterface._structure.parameters import Parameters, first_tied
 from adinterface._structure.walk import Flat
@@ -50,7 +50,7 @@ def _as_one_array(leaf: Any, flat: Flat, place: int) -> Any:
     if type(leaf) is np.ndarray:
         is_traced = leaf.dtype.kind == "O" and TracedArray in map(type, leaf.flat)
         return operand(leaf) if is_traced else leaf
-    if not is_foreign_array(leaf):
+    if not (is_foreign_array(leaf) or is_traced_sparse(leaf)):
         return leaf
     if TracedArray in map(type, getattr(leaf, "__dict__", {}).values()):
         raise StructureError(

@@ -10,6 +10,7 @@ import numpy as np
 from adinterface._core.backend import Values
 from adinterface._core.scope import Scope, differentiating_bits, is_transformed, kind_of, value_for
 from adinterface._core.traced import TracedArray, activity, copy_of, in_form, order_of, with_order
+from adinterface._frontend.array.operands import as_twin
 from adinterface._libraries import CUPY, NUMPY, Library, Like, library_of, like_of
 from adinterface._structure.parameters import Parameters, is_numeric_array
 from adinterface._structure.walk import Flat
@@ -74,7 +75,8 @@ def present_x(x: Parameters, likes: Sequence[Like], values: Values, scope: Scope
     if len(active) == len(slots):
         return flat.build(active)
     rest = [leaf for slot, leaf in zip(slots, flat.leaves, strict=True) if slot is None]
-    passive = iter(_all_passive(rest, scope, nested, True))
+    shown = _all_passive(rest, scope, nested, True)
+    passive = map(as_twin, shown) if scope.style == "portable" else iter(shown)
     return flat.build([next(passive) if slot is None else active[slot] for slot in slots])
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from adinterface._call import arguments
 from adinterface._call.call import Call
 from adinterface._call.comparing import Reference, epsilon_of, ordinary, warn_inconsistent
-from adinterface._call.lending import with_generators
+from adinterface._call.lending import with_loans
 from adinterface._call.styles import forced_style, in_style_of
 from adinterface._core.scope import suspended
 from adinterface._core.selectors import AutoFiniteDiff, Selector, check_arguments
@@ -192,7 +192,7 @@ def check_gradient(f: Callable[..., Any], backend: Selector, x: Any, *constants:
     check_arguments(f, backend)
     # Every run draws the same numbers from a generator among the constants.
     opened = [(constant, arguments.open_constant(constant)) for constant in constants]
-    if (drawing := with_generators(bare := forced_style(f)[0], opened)) is not bare:
+    if (drawing := with_loans(bare := forced_style(f)[0], opened)) is not bare:
         f = in_style_of(f, drawing)
     with suspended():
         differences = _differences(f, backend, x, constants)

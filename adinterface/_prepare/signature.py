@@ -15,6 +15,7 @@ from adinterface._core.errors import StructureError
 from adinterface._core.scope import is_transformed
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array
+from adinterface._prepare.matrices import SPARSE, is_openable
 from adinterface._structure.nodes import FREE, STATIC, TUPLE, Children, Node
 from adinterface._structure.parameters import first_tied, is_differentiated, is_numeric_array
 from adinterface._structure.walk import Flat, Skeleton, build, node_of
@@ -58,6 +59,8 @@ def _has_own_equality(value: object) -> bool:
 
 def _inside_object(value: object) -> Node | None:
     """The node of an object that holds no array, so that a change to one of its attributes is seen."""
+    if is_openable(value):
+        return SPARSE
     node = node_of(value)
     return None if node is None or _has_own_equality(value) or not node.split(value)[0] else node
 

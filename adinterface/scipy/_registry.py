@@ -11,7 +11,7 @@ import numpy as np
 
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.dispatch import no_rule, on_host, unsupported
-from adinterface._frontend.array.operands import NUMBERS
+from adinterface._frontend.array.operands import NUMBERS, is_traced_sparse
 from adinterface.numpy._classes import standing_for_class
 from adinterface.numpy._forwarding import portable_scope
 
@@ -38,7 +38,7 @@ class NoRule(Exception):
 
 
 class Composite:
-    """The base of an object, such as a sparse matrix, that holds traced arrays and counts as one."""
+    """The base of an object, such as a spline, that holds traced arrays and counts as one."""
 
 
 def implements(*names: str, always: bool = False) -> Callable[[_F], _F]:
@@ -77,7 +77,7 @@ def is_traced(value: object) -> bool:
     if issubclass(cls, dict):
         items = items.values()
     elif not issubclass(cls, list | tuple):
-        return False
+        return is_traced_sparse(value)
     return not NUMBERS.issuperset(map(type, items)) and any(map(is_traced, items))
 
 
@@ -126,7 +126,9 @@ def call(
                 return result
         except NoRule as problem:
             error = functools.partial(unsupported, name, str(problem))
-    if any(issubclass(type(value), Composite) for value in (*args, *keywords.values())):
+    if any(
+        issubclass(type(value), Composite) or is_traced_sparse(value) for value in (*args, *keywords.values())
+    ):
         raise error()
     return on_host(original, args, keywords, name, error)
 

@@ -113,10 +113,18 @@ def test_a_constant_that_goes_to_code_that_cannot_be_traced(compiler):
     assert p(1.0, np.array([2.0, 4.0])) == 3
 
 
-def test_a_sparse_constant_is_never_stale(compiler):
+def test_a_sparse_constant_that_cannot_be_an_input_is_never_stale(compiler):
+    matrix = scipy.sparse.lil_array(np.eye(2))
+    with pytest.warns(ad.PerformanceWarning, match="lil_array"):
+        p = ad.prepare(ad.gradient, lambda x, m: x * m.sum(), compiler, 1.0, matrix)
+    matrix[0, 1] = 4
+    assert p(1.0, matrix) == 6
+
+
+def test_a_sparse_constant_of_raw_code_is_never_stale():
     matrix = scipy.sparse.csr_array(np.eye(2))
     with pytest.warns(ad.PerformanceWarning, match="csr_array"):
-        p = ad.prepare(ad.gradient, lambda x, m: x * m.sum(), compiler, 1.0, matrix)
+        p = ad.prepare(ad.gradient, ad.raw(lambda x, m: x * m.sum()), ad.AutoJAX(), 1.0, matrix)
     matrix.data *= 3
     assert p(1.0, matrix) == 6
 

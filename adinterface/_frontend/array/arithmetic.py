@@ -13,7 +13,7 @@ from adinterface._core.members import serves
 from adinterface._core.scope import doubt, to_host
 from adinterface._core.traced import TracedArray, bare, veiled
 from adinterface._frontend.array import dispatch, indexing
-from adinterface._frontend.array.operands import FAMILIAR, NUMBERS, takes_over
+from adinterface._frontend.array.operands import FAMILIAR, NUMBERS, as_twin, is_sparse, takes_over
 from adinterface._frontend.array.ufunc_calls import call_binary, call_ufunc
 from adinterface._frontend.functions import products
 from adinterface._libraries import Array, library_of
@@ -27,6 +27,12 @@ _PYTHONS_OWN: dict[np.ufunc, Callable[[Any, Any], Any]] = {
     np.remainder: operator.mod,
     np.divmod: divmod,
     np.power: operator.pow,
+}
+_WITH_SPARSE = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.matmul: "__rmatmul__",
 }
 _MAY_BE_ASKED = "asked whether a traced scalar has __iter__"
 
@@ -94,6 +100,8 @@ def _binary(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
         if ufunc in (np.equal, np.not_equal) and (other is None or type(other) is str):
             unequal = ufunc is np.not_equal
             return np.full_like(x, unequal, bool) if x._shape else unequal
+        if ufunc in _WITH_SPARSE and is_sparse(other):
+            return getattr(as_twin(other), _WITH_SPARSE[ufunc])(x)
         if _defers(x, other):
             return NotImplemented
         if takes_over(type(other), "__array_ufunc__"):

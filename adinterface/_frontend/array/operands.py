@@ -54,6 +54,20 @@ def is_sparse(value: object) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
 
 
+def is_traced_sparse(value: Any) -> bool:
+    """Whether a value is a sparse matrix whose values are traced."""
+    return is_sparse(value) and type(vars(value).get("data")) is TracedArray
+
+
+def as_twin(value: Any) -> Any:
+    """One of SciPy's sparse matrices as one that can meet traced arrays. Anything else stays as it is."""
+    if not is_sparse(value):
+        return value
+    from adinterface._frontend.sparse import twin
+
+    return twin(value)
+
+
 def _judge_foreign(value: object) -> None:
     """Refuse, or doubt, an operand whose type may mean more than its numbers."""
     cls = type(value)
@@ -65,7 +79,7 @@ def _judge_foreign(value: object) -> None:
     if is_sparse(value):
         raise trace_error(
             f"A traced array met a {cls.__name__}, which is a sparse matrix",
-            "Make it with adinterface.scipy.sparse, pass it to f as a constant, or call its .toarray().",
+            "Use the operator @ or the matrix's own methods, or call its .toarray().",
         )
     if hasattr(cls, "__array__") or hasattr(cls, "__rtruediv__") or hasattr(cls, "__radd__"):
         doubt_foreign(cls)

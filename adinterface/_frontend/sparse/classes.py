@@ -1,0 +1,146 @@
+"""Subclasses of SciPy's sparse matrices, which differ from them only once a traced array is involved.
+
+The pattern is always in NumPy arrays. In a format that keeps its values in one array, `data` may be traced.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import scipy.sparse
+
+from adinterface._core.errors import TraceError, trace_error
+from adinterface._core.scope import to_host
+from adinterface._core.traced import TracedArray, activity
+from adinterface._frontend.array.dispatch import on_host
+from adinterface._frontend.array.operands import NUMBERS, is_traced_sparse
+from adinterface._libraries import Array
+
+Matrix: TypeAlias = Any
+"""One of SciPy's sparse arrays or matrices, or a twin."""
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+IN_ONE_ARRAY = "coo", "csr", "csc", "dia", "bsr"
+_OF_THE_PATTERN = {"check_format", "get_shape", "getformat", "getmaxprint", "getnnz"}
+_OPERATORS = (
+    "abs add bool eq ge getitem gt iadd imul isub itruediv le lt matmul mul ne neg pow radd rmatmul rmul "
+    "round rsub setitem sub truediv"
+)
+
+_METHODS: dict[str, Callable[..., Any]] = {}
+
+
+class Unserved(Exception):
+    """Raised by the traced form of a method, for arguments that it does not take."""
+
+
+def serves(*names: str) -> Callable[[_F], _F]:
+    """Declare a function as the traced form of some methods."""
+
+    def declare(function: _F) -> _F:
+        _METHODS.update(dict.fromkeys(names, function))
+        return function
+
+    return declare
+
+
+def _any_traced(values: Iterable[Any]) -> bool:
+    for value in values:
+        cls = type(value)
+        if cls is TracedArray or is_traced_sparse(value):
+            return True
+        if cls is np.ndarray and value.dtype.kind == "O":
+            value, cls = value.ravel().tolist(), list
+        if cls in (list, tuple) and not NUMBERS.issuperset(map(type, value)) and _any_traced(value):
+            return True
+    return False
+
+
+def _no_rule(name: str) -> TraceError:
+    return trace_error(
+        f"{name} has no derivative rule for these arguments",
+        "Collect the rows, the columns and the values, and make the matrix with coo_array((values, (rows, "
+        "columns))), in which duplicates add. Compute on its .data or its .toarray(), or use ad.custom_rule.",
+    )
+
+
+def _by_scipy(original: Callable[..., Any], args: Iterable[Any], keywords: dict[str, Any], name: str) -> Any:
+    """Leave a call to SciPy, provided that no derivative is at stake."""
+
+    def lowered(value: Any) -> Any:
+        if not is_traced_sparse(value):
+            return value
+        if activity(value.data):
+            raise _no_rule(name)
+        data = np.array(to_host(value.data, name))
+        data.flags.writeable = False  # A write to the copy would be lost.
+        return with_data(value, data)
+
+    return on_host(original, [*map(lowered, args)], keywords, name, lambda: _no_rule(name))
+
+
+def _method(base: type, name: str) -> Callable[..., Any]:
+    original = getattr(base, name)
+
+    @functools.wraps(original)
+    def method(self: Matrix, *args: Any, **keywords: Any) -> Any:
+        if not _any_traced((self, *args, *keywords.values())):
+            return twin(original(self, *args, **keywords))
+        try:
+            if name in _METHODS and keywords.pop("out", None) is None:
+                return _METHODS[name](self, *args, **keywords)
+        except Unserved:
+            pass
+        return twin(_by_scipy(original, (self, *args), keywords, f"{base.__name__}.{name}"))
+
+    return method
+
+
+def _subclass(base: type) -> type:
+    class Including(type(base)):  # type: ignore[misc]
+        def __instancecheck__(cls, value: object) -> bool:
+            return isinstance(value, base) if cls is TWINS[base] else type.__instancecheck__(cls, value)
+
+    public = {name for name, _ in inspect.getmembers(base, inspect.isfunction) if not name.startswith("_")}
+    names = {*public, *(f"__{name}__" for name in ["init", *_OPERATORS.split()])} - _OF_THE_PATTERN
+    methods = {name: _method(base, name) for name in names if hasattr(base, name)}
+    about = {"__module__": "adinterface.scipy.sparse", "__doc__": f"See `scipy.sparse.{base.__name__}`."}
+    made: type = Including(base.__name__, (base,), methods | about)
+    return made
+
+
+TWINS: dict[type, type] = {
+    (base := getattr(scipy.sparse, f"{format}_{kind}")): _subclass(base)
+    for format in (*IN_ONE_ARRAY, "lil", "dok")
+    for kind in ("array", "matrix")
+}
+"""For each of SciPy's classes, ours."""
+
+
+def _as(cls: type, matrix: Matrix) -> Matrix:
+    copy = cls.__new__(cls)  # type: ignore[call-overload]
+    vars(copy).update(vars(matrix))
+    return copy
+
+
+def twin(value: Any) -> Any:
+    """One of SciPy's matrices as one of ours, on the same arrays. Anything else stays as it is."""
+    return _as(TWINS[type(value)], value) if type(value) in TWINS else value
+
+
+def with_data(matrix: Matrix, data: Array) -> Matrix:
+    """A twin that has the pattern of a matrix, in the same arrays, and other values."""
+    copy = _as(TWINS.get(type(matrix), type(matrix)), matrix)
+    copy.data = data
+    return copy
+
+
+def class_like(matrix: Matrix, format: str) -> type:
+    """Our class for a format: an array's or a matrix's, as `matrix` is."""
+    kind = "matrix" if isinstance(matrix, scipy.sparse.spmatrix) else "array"
+    return TWINS[getattr(scipy.sparse, f"{format}_{kind}")]

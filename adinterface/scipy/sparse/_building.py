@@ -1,0 +1,142 @@
+"""The functions that make a sparse matrix from diagonals or from blocks."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse import issparse, sparray
+
+from adinterface._frontend.array.operands import as_array
+from adinterface._frontend.sparse.classes import IN_ONE_ARRAY, TWINS, Matrix, twin
+from adinterface._frontend.sparse.patterns import (
+    Entries,
+    Labels,
+    assembled,
+    entries,
+    fixed,
+    without_duplicates,
+)
+from adinterface.scipy._registry import NoRule, implements, replaces
+
+for _base, _twin in TWINS.items():
+    replaces(f"sparse.{_base.__name__}")(_twin)
+
+
+def giving_twins(get: Callable[[str], Any], namespace: dict[str, Any]) -> Callable[[str], Any]:
+    """A module's `__getattr__`, with functions whose matrices are ours."""
+
+    def attribute(name: str) -> Any:
+        found = get(name)
+        if inspect.isfunction(found):
+            namespace[name] = functools.wraps(found)(lambda *args, **keywords: twin(found(*args, **keywords)))
+        return namespace[name]
+
+    return attribute
+
+
+def _finished(matrix: Matrix, format: str | None, dtype: Any) -> Matrix:
+    if format not in (None, *IN_ONE_ARRAY):
+        raise NoRule(f"format={format!r}")
+    matrix = matrix.asformat(format)
+    return matrix if dtype is None or dtype is np._NoValue else matrix.astype(dtype)  # type: ignore[attr-defined]
+
+
+def _label_diagonals(labels: Labels, diagonals: Any) -> Any:
+    if isinstance(diagonals, list | tuple):
+        return [_label_diagonals(labels, diagonal) for diagonal in diagonals]
+    return labels.of_array(diagonals)[()]
+
+
+def _from_diagonals(name: str) -> None:
+    @implements(f"sparse.{name}")
+    def build(
+        diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
+    ) -> Matrix:
+        labels = Labels()
+        labelled = _label_diagonals(labels, diagonals)
+        made = getattr(scipy.sparse, name)(labelled, offsets=fixed(offsets), shape=fixed(shape))
+        return _finished(labels.values(made), format, dtype)
+
+
+_from_diagonals("diags")
+_from_diagonals("diags_array")
+
+
+@implements("sparse.spdiags")
+def _spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Matrix:
+    labels = Labels()
+    made = scipy.sparse.spdiags(labels.of_array(data), *fixed((diags, m, n)))
+    return _finished(labels.values(made), format, None)
+
+
+def _label_block(labels: Labels, block: Any) -> Any:
+    if block is None or issparse(block):
+        return block if block is None else labels.of_matrix(without_duplicates(block))
+    parts = entries(np.atleast_2d(as_array(block)))
+    dense = np.zeros(parts.shape)
+    dense[tuple(parts.coords)] = labels.of_array(parts.values)
+    return dense
+
+
+def _joined(name: str, blocks: Any, format: Any, dtype: Any) -> Matrix:
+    labels = Labels()
+    if name in ("bmat", "block_array"):
+        labelled = np.empty((len(blocks), len(blocks[0])), object)
+        for i, row in enumerate(blocks):
+            for j, block in zip(range(labelled.shape[1]), row, strict=True):
+                labelled[i, j] = _label_block(labels, block)
+        return _finished(labels.values(getattr(scipy.sparse, name)(labelled)), format, dtype)
+    made = getattr(scipy.sparse, name)([_label_block(labels, block) for block in blocks])
+    return _finished(labels.values(made), format, dtype)
+
+
+for _name in "bmat", "block_array", "hstack", "vstack":
+    implements(f"sparse.{_name}")(
+        lambda blocks, format=None, dtype=None, name=_name: _joined(name, blocks, format, dtype)
+    )
+
+
+@implements("sparse.block_diag")
+def _block_diagonal(mats: Any, format: Any = None, dtype: Any = None) -> Matrix:
+    return _joined("block_diag", mats, format, dtype)
+
+
+def _triangle(name: str, A: Any, k: int, format: Any) -> Matrix:
+    labels = Labels()
+    made = getattr(scipy.sparse, name)(_label_block(labels, A), fixed(k))
+    return _finished(labels.values(made), format, None)
+
+
+for _name in "tril", "triu":
+    implements(f"sparse.{_name}")(lambda A, k=0, format=None, name=_name: _triangle(name, A, k, format))
+
+
+def _kind_of(*operands: Any) -> Matrix:
+    is_array = any(isinstance(operand, sparray) for operand in operands)
+    return (scipy.sparse.coo_array if is_array else scipy.sparse.coo_matrix)((1, 1))
+
+
+@implements("sparse.kron")
+def _kron(A: Any, B: Any, format: Any = None) -> Matrix:
+    left, right = (entries(M if issparse(M) else np.atleast_2d(as_array(M))) for M in (A, B))
+    if len(left.shape) != 2 or len(right.shape) != 2:
+        raise NoRule("an operand that does not have two axes")
+    axes = zip(left.coords, right.coords, right.shape, strict=True)
+    coords = [np.add.outer(outer.astype(np.int64) * size, inner).ravel() for outer, inner, size in axes]
+    shape = left.shape[0] * right.shape[0], left.shape[1] * right.shape[1]
+    parts = Entries(coords, np.outer(left.values, right.values).reshape(-1), shape)
+    return _finished(assembled(parts, _kind_of(A, B), "csr"), format, None)
+
+
+@implements("sparse.kronsum")
+def _kronsum(A: Any, B: Any, format: Any = None) -> Matrix:
+    if any(len(shape := np.shape(M)) != 2 or shape[0] != shape[1] for M in (A, B)):
+        raise ValueError("kronsum takes two square matrices")
+    eye = scipy.sparse.eye_array if isinstance(_kind_of(A, B), sparray) else scipy.sparse.eye
+    small, large = (eye(np.shape(M)[0], dtype=np.int8) for M in (A, B))
+    return _finished(_kron(large, A) + _kron(B, small), format, None)

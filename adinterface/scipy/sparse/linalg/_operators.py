@@ -1,0 +1,173 @@
+"""Linear operators whose products are portable code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+from scipy.sparse.linalg import LinearOperator as Base
+
+from adinterface._frontend.array.operands import as_array
+from adinterface._frontend.sparse.classes import twin
+from adinterface._libraries import Array
+from adinterface.numpy._forwarding import portable_scope
+from adinterface.scipy._registry import is_traced, replaces
+
+Product = Callable[[Array], Any]
+
+
+class _Including(type(Base)):  # type: ignore[misc]
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Base) if cls is LinearOperator else type.__instancecheck__(cls, value)
+
+
+def is_portable(operator: Any) -> bool:
+    """Whether an operator may be given traced arrays."""
+    return issubclass(type(operator), LinearOperator)
+
+
+def _columns(product: Product, X: Array) -> Array:
+    return np.hstack([product(column[:, None]) for column in X.T])
+
+
+@replaces("sparse.linalg.LinearOperator")
+class LinearOperator(Base, metaclass=_Including):  # type: ignore[misc]
+    """See `scipy.sparse.linalg.LinearOperator`. Its functions may take, and close over, traced arrays."""
+
+    def __new__(cls, *args: Any, **keywords: Any) -> LinearOperator:
+        return object.__new__(_Given if cls is LinearOperator else cls)
+
+    def _applied(self, x: Any, product: Product, sizes: tuple[int, int], ordinary: Product) -> Array:
+        if portable_scope() is None:
+            return ordinary(x)
+        x = as_array(x)
+        if x.ndim not in (1, 2) or len(x) != sizes[1]:
+            raise ValueError(f"dimension mismatch: {sizes}, {x.shape}")
+        return as_array(product(x)).reshape(sizes[0], *x.shape[1:])
+
+    def matvec(self, x: Any) -> Array:
+        return self._applied(x, self._matvec, self.shape, super().matvec)
+
+    def rmatvec(self, x: Any) -> Array:
+        return self._applied(x, self._rmatvec, self.shape[::-1], super().rmatvec)
+
+    def matmat(self, X: Any) -> Array:
+        return self._applied(X, self._matmat, self.shape, super().matmat)
+
+    def rmatmat(self, X: Any) -> Array:
+        return self._applied(X, self._rmatmat, self.shape[::-1], super().rmatmat)
+
+    def _matmat(self, X: Array) -> Array:
+        return _columns(self.matvec, X)
+
+    def _rmatmat(self, X: Array) -> Array:
+        return _columns(self.rmatvec, X)
+
+    def _adjoint(self) -> LinearOperator:
+        return _Given(self.shape[::-1], self.rmatvec, self.matvec, dtype=self.dtype)
+
+    def _transpose(self) -> LinearOperator:
+        def conjugated(product: Product) -> Product:
+            return lambda x: np.conj(product(np.conj(x)))
+
+        return _Given(self.shape[::-1], conjugated(self.rmatvec), conjugated(self.matvec), dtype=self.dtype)
+
+    def dot(self, x: Any) -> Any:
+        if isinstance(x, Base):
+            if self.shape[1] != x.shape[0]:
+                raise ValueError(f"cannot multiply {self} and {x}: shape mismatch")
+            shape, dtype = (self.shape[0], x.shape[1]), np.result_type(self.dtype, x.dtype)
+            return _Given(
+                shape, lambda v: self.matvec(x.matvec(v)), lambda v: x.rmatvec(self.rmatvec(v)), dtype=dtype
+            )
+        if np.isscalar(x):
+            dtype = np.result_type(self.dtype, as_array(x).dtype if is_traced(x) else x)
+            return _Given(
+                self.shape, lambda v: x * self.matvec(v), lambda v: np.conj(x) * self.rmatvec(v), dtype=dtype
+            )
+        if portable_scope() is None:
+            return super().dot(x)
+        x = as_array(x)
+        return self.matvec(x) if x.shape[1:] in ((), (1,)) else self.matmat(x)
+
+    def __rmul__(self, x: Any) -> Any:
+        if isinstance(x, Base):
+            return aslinearoperator(x).dot(self)
+        return self.dot(x) if np.isscalar(x) else self.T.dot(np.transpose(x)).T
+
+    def __truediv__(self, x: Any) -> Any:
+        if not np.isscalar(x):
+            raise ValueError("Can only divide a linear operator by a scalar.")
+        return self.dot(1 / x)  # type: ignore[operator]
+
+    def __neg__(self) -> Any:
+        return self.dot(-1)
+
+    def __add__(self, x: Any) -> Any:
+        if not isinstance(x, Base):
+            return NotImplemented
+        if self.shape != x.shape:
+            raise ValueError(f"cannot add {self} and {x}: shape mismatch")
+        return _Given(
+            self.shape,
+            lambda v: self.matvec(v) + x.matvec(v),
+            lambda v: self.rmatvec(v) + x.rmatvec(v),
+            dtype=np.result_type(self.dtype, x.dtype),
+        )
+
+
+LinearOperator.__module__ = "adinterface.scipy.sparse.linalg"
+
+
+class _Given(LinearOperator):
+    """An operator that is given by functions."""
+
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        matvec: Product,
+        rmatvec: Product | None = None,
+        matmat: Product | None = None,
+        dtype: Any = None,
+        rmatmat: Product | None = None,
+    ) -> None:
+        super().__init__(dtype, shape)
+        self._forward, self._backward, self._many, self._many_backward = matvec, rmatvec, matmat, rmatmat
+        if dtype is None:
+            self.dtype = self.matvec(np.zeros(shape[1], np.int8)).dtype
+
+    def _matvec(self, x: Array) -> Any:
+        return self._forward(x)
+
+    def _rmatvec(self, x: Array) -> Any:
+        if self._backward is None:
+            raise NotImplementedError("rmatvec is not defined")
+        return self._backward(x)
+
+    def _matmat(self, X: Array) -> Any:
+        return (self._many or super()._matmat)(X)
+
+    def _rmatmat(self, X: Array) -> Any:
+        return (self._many_backward or super()._rmatmat)(X)
+
+
+@replaces("sparse.linalg.aslinearoperator")
+def aslinearoperator(A: Any) -> Any:
+    """See `scipy.sparse.linalg.aslinearoperator`."""
+    if is_portable(A):
+        return A
+    if not (isinstance(A, np.ndarray) or scipy.sparse.issparse(A)):
+        A = scipy.sparse.linalg.aslinearoperator(A)
+        return _Given(A.shape, A.matvec, A.rmatvec, A.matmat, A.dtype, A.rmatmat)
+    matrix = twin(A) if scipy.sparse.issparse(A) else np.atleast_2d(A if is_traced(A) else np.asarray(A))
+
+    def forward(x: Array) -> Array:
+        return matrix @ x
+
+    def backward(x: Array) -> Array:
+        return np.conj(matrix.T @ np.conj(x))
+
+    return _Given(matrix.shape, forward, backward, forward, matrix.dtype, backward)
