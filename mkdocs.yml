@@ -64,7 +64,8 @@ nav:
       - Layers and linear algebra: ops.md
       - Preparation: preparation.md
       - Loops and branches: control-flow.md
-      - Sparsity: sparsity.md
+      - Sparse derivatives: sparsity.md
+      - Sparse matrices: sparse-matrices.md
       - SciPy and other packages: scipy.md
       - Solvers: solvers.md
       - Training: training.md

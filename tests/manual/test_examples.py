@@ -80,6 +80,12 @@ def test_transformer(example):
     assert number(resumed["last loss"]) == pytest.approx(number(whole["last loss"]), abs=1e-3)
 
 
+def test_topology(example):
+    printed = example("topology", "--height 10 --steps 25 --plot plot.png")
+    assert number(printed["compliance after"]) < 0.5 * number(printed["compliance before"])
+    assert number(printed["material"]) == pytest.approx(0.4, abs=1e-3)
+
+
 def test_torch_in_jax(example):
     printed = example("torch_in_jax", "--steps 40")
     assert number(printed["loss after"]) < 0.2 * number(printed["loss before"])

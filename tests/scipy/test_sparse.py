@@ -126,9 +126,11 @@ def test_each_operation(name, kind):
 
 
 def test_on_every_engine(run):
-    names = ["vectors", "each", "slicing"]
-    expected = numerical_gradient(scalar(results(scipy.sparse, "csr_array", names)), X)
-    assert_close(run(ad.gradient, scalar(results(sparse, "csr_array", names)), X), expected, rtol=1e-6)
+    def f(x, sp=sparse):
+        A = sp.csr_array((x, (ROWS, COLUMNS)), shape=(4, 4))
+        return x[4:] @ ((A.T @ A)[::-1] @ x[:4])
+
+    assert_close(run(ad.gradient, f, X), numerical_gradient(lambda x: f(x, scipy.sparse), X))
 
 
 def system(sp, x):
