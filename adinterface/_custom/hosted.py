@@ -2,15 +2,57 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Hashable
+
 import numpy as np
 
 from adinterface._core.backend import Values, ValuesMap
+from adinterface._core.callback import Arrays
 from adinterface._core.function import Function
 from adinterface._core.scope import isolated
 from adinterface._core.selectors import AutoNumPy, resolve
+from adinterface._libraries import Array
 
 # Replaying this many steps takes about as long as compiling a small function.
 _WORTH_COMPILING = 100_000
+# How many functions are remembered, with all that was compiled from them.
+_REMEMBERED = 32
+_SIMPLE = frozenset(n / 2 for n in range(-8, 9))
+
+
+def _structure(value: object) -> Hashable:
+    """What is equal for two functions, or two parameters of a step, only if they do the same."""
+    if isinstance(value, Function):
+        steps = [(step.operation, step.args, *step.params.items()) for step in value.steps]
+        return _structure([value.arity, value.specs, [*value.constants.items()], steps, value.outputs])
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, value.tobytes()
+    if isinstance(value, list | tuple):
+        return tuple(map(_structure, value))
+    return value
+
+
+@functools.lru_cache(_REMEMBERED)
+def _first(structure: Hashable) -> list[Function]:
+    return []
+
+
+def _is_data(constant: Array) -> bool:
+    """Whether a constant may differ in the next call. The compiler makes use of 2, -1, 0.5 and the like."""
+    return constant.dtype.kind in "fc" and (constant.ndim > 0 or constant.item() not in _SIMPLE)
+
+
+def interned(function: Function, captured: Arrays) -> tuple[Function, list[Array]]:
+    """The first function seen that does the same, so that unprepared calls share what is compiled from it.
+
+    Its floating constants become further inputs, and follow `captured`.
+    """
+    data = [slot for slot, constant in function.constants.items() if _is_data(constant)]
+    general = function.cut([*range(function.arity), *data], function.outputs)
+    if not (known := _first(_structure(general))):
+        known.append(general)
+    return known[0], [*captured, *(function.constants[slot] for slot in data)]
 
 
 def compiled(function: Function) -> ValuesMap:

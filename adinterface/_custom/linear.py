@@ -8,26 +8,50 @@ from typing import Any
 
 import numpy as np
 
+from adinterface import _primitives as p
+from adinterface._call import careful_tape
 from adinterface._core import transforms
 from adinterface._core.callback import Arrays, Derivatives, Routine, callback
 from adinterface._core.function import Function
 from adinterface._core.recording import derive
 from adinterface._custom.formulas import filled, specs_of
 from adinterface._libraries import Array
+from adinterface._primitives.unused import Cotangent
 
 Inverse = Callable[[Array, bool], Array]
 """`inverse(columns, transposed)` solves a system for each column."""
 
 
-def pulled(function: Function, args: Arrays, wanted: Sequence[int], cotangents: Derivatives) -> list[Array]:
-    """The pullback of a function to the positions `wanted`, with zeros for `None`."""
-    return filled(transforms.linearise(function, args, wanted)[1](cotangents), [args[i] for i in wanted])
+def pulled(
+    function: Function, args: Arrays, wanted: Sequence[int], cotangents: Derivatives, *, careful: bool = False
+) -> list[Array]:
+    """The pullback of a function to the positions `wanted`, with zeros for `None`.
+
+    If it is `careful`, the elements that the function leaves unused add nothing, even where they are NaN.
+    """
+    if careful:
+        pull = careful_tape.linearise(function, args, wanted)[1]
+        found = pull([None if dy is None else Cotangent(dy, None) for dy in cotangents])
+        parts = [None if part is None else part.value for part in found]
+    else:
+        parts = transforms.linearise(function, args, wanted)[1](cotangents)
+    return filled(parts, [args[i] for i in wanted])
 
 
 def pushed(function: Function, args: Arrays, wanted: Sequence[int], tangents: Arrays) -> list[Array]:
     """The outputs of a function, and then their tangents given those at `wanted`."""
     outputs, pull = transforms.linearise(function, args, wanted)
     return [*outputs, *filled(transforms.push_by_transposing(pull, function.output_specs, tangents), outputs)]
+
+
+def _sparse_inverse(matrix: Any) -> Inverse | None:
+    from scipy.sparse.linalg import splu
+
+    try:
+        factors = splu(matrix)
+    except RuntimeError:  # SuperLU's way to report a pivot of zero.
+        return None
+    return lambda b, transposed: factors.solve(b, "T" if transposed else "N")
 
 
 class Jacobian:
@@ -38,7 +62,9 @@ class Jacobian:
         pattern: The row and the column of each of those, or `None` if it is dense.
     """
 
-    def __init__(self, function: Function, position: int, *, is_diagonal: bool = False) -> None:
+    def __init__(
+        self, function: Function, position: int, *, is_diagonal: bool = False, is_careful: bool = False
+    ) -> None:
         (spec,) = function.output_specs
         (self.size,) = spec.shape
         self.pattern: tuple[Array, Array] | None = None
@@ -47,7 +73,8 @@ class Jacobian:
             self.pattern, colours = (colours, colours), np.zeros_like(colours)
         seeds = (colours == np.arange(colours.max(initial=0) + 1)[:, None]).astype(spec.dtype)
         row = derive(
-            lambda *args: pulled(function, args[:-1], [position], args[-1:]), [*function.input_specs, spec]
+            lambda *args: pulled(function, args[:-1], [position], args[-1:], careful=is_careful),
+            [*function.input_specs, spec],
         )
 
         def entries(*args: Array) -> Arrays:
@@ -59,11 +86,13 @@ class Jacobian:
         self.entries = derive(entries, function.input_specs)
 
     @classmethod
-    def of(cls, function: Function, position: int, *, is_diagonal: bool = False) -> Jacobian:
+    def of(
+        cls, function: Function, position: int, *, is_diagonal: bool = False, is_careful: bool = False
+    ) -> Jacobian:
         """The same, made once for each function."""
-        key = cls, position, is_diagonal
+        key = cls, position, is_diagonal, is_careful
         if key not in function.derived:
-            function.derived[key] = cls(function, position, is_diagonal=is_diagonal)
+            function.derived[key] = cls(function, position, is_diagonal=is_diagonal, is_careful=is_careful)
         jacobian: Jacobian = function.derived[key]
         return jacobian
 
@@ -95,13 +124,7 @@ class Jacobian:
 
             lu, pivots, zero = dgetrf(entries)
             return None if zero else lambda b, transposed: dgetrs(lu, pivots, b, trans=int(transposed))[0]
-        from scipy.sparse.linalg import splu
-
-        try:
-            factors = splu(self.matrix(entries))
-        except RuntimeError:  # SuperLU's way to report a pivot of zero.
-            return None
-        return lambda b, transposed: factors.solve(b, "T" if transposed else "N")
+        return _sparse_inverse(self.matrix(entries))
 
     def inverse(self, entries: Array) -> Inverse | None:
         """Solves with the matrix, in double precision; `None` if it is singular to that of its entries."""
@@ -119,6 +142,21 @@ class Jacobian:
             return solve(b / first, transposed) / second
 
         return inverse
+
+    def resolvent(self, entries: Array, scale: Array, b: Array) -> Array:
+        """The solution of `x - scale * matrix.T @ x = b`, with no derivative. It is NaN if there is none."""
+        if self.pattern is None:
+            return p.solve(np.eye(self.size) - scale * entries.T, b[:, None])[:, 0]
+
+        def compute(scaled: Array, b: Array) -> Arrays:
+            from scipy.sparse import identity
+
+            if not scaled.any():
+                return [b]
+            solve = _sparse_inverse(identity(self.size, format="csc") - self.matrix(scaled))
+            return [np.full_like(b, np.nan) if solve is None else solve(b, True)]
+
+        return callback(scale * entries, b, routine=Routine("a sparse solve", specs_of([b]), compute))[0]
 
     def _outer(self, left: Array, right: Array) -> Array:
         """The entries of the sum of the outer products of two stacks of vectors."""

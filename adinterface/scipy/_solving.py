@@ -89,6 +89,31 @@ def are_known(arrays: Iterable[Array]) -> bool:
     return recording() is None and all(type(a) is not TracedArray or known(a) is not None for a in arrays)
 
 
+def values_of(arrays: Iterable[Array]) -> list[Array]:
+    """NumPy copies, with no derivative."""
+    return [np.array(to_host(a, "A solver") if type(a) is TracedArray else a) for a in arrays]
+
+
+def vouched(derivative: Array, success: Array, error: Callable[[], Exception]) -> Array:
+    """A tangent or a cotangent, which raises `error()` when it is computed unless a solver had `success`."""
+
+    def compute(derivative: Array, success: Array) -> Arrays:
+        if not success:
+            raise error()
+        return [derivative]
+
+    def again(given: Derivatives, _: Arrays, args: Arrays, *wanted: object) -> Derivatives:
+        return [vouched(given[0], args[1], error)]
+
+    def batch(args: Arrays, batched: Sequence[bool]) -> Arrays | None:
+        return None if batched[1] else [vouched(args[0], args[1], error)]
+
+    if are_known([success]) and values_of([success])[0]:
+        return derivative
+    routine = Routine("a solver", specs_of([derivative]), compute, again, again, batch)
+    return callback(derivative, success, routine=routine)[0]
+
+
 def needs_values(what: str) -> NoReturn:
     """Refuse something that compiled code cannot have."""
     obstacle = f"{what} needs the values of an array (at {user_line()})"
@@ -156,12 +181,20 @@ def _opened(options: Mapping[str, Any]) -> tuple[Layout, list[Array]]:
     return layout, [flat.leaves[place] for place in layout.places]
 
 
+def _not_portable(name: str, refusal: Unrecorded) -> TraceError:
+    cause = refusal.__cause__
+    assert cause is not None
+    reason = str(cause) if isinstance(cause, ADError) else f"{cause!r} (at {user_line_of(cause)})."
+    return TraceError(
+        f"The function given to scipy.{name} (at {user_line()}) must be portable code in all its "
+        f"arguments, and is not. {reason}"
+    )
+
+
 def unrecorded(
     name: str, refusal: Unrecorded, keys: Sequence[str], options: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Options with which SciPy can run a callable that cannot be traced, unless it meets a derivative."""
-    cause = refusal.__cause__
-    assert cause is not None
 
     def lowered(value: Any) -> Any:
         if isinstance(value, tuple):
@@ -170,11 +203,7 @@ def unrecorded(
             return value
         if not activity(array := operand(value)):
             return np.array(to_host(array, name))[()]
-        reason = str(cause) if isinstance(cause, ADError) else f"{cause!r} (at {user_line_of(cause)})."
-        raise TraceError(
-            f"The function given to scipy.{name} (at {user_line()}) must be portable code in all its "
-            f"arguments, and is not. {reason}"
-        ) from cause
+        raise _not_portable(name, refusal) from refusal.__cause__
 
     def guarded(fn: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *args, **keywords: lowered(fn(*args, **keywords))
@@ -182,6 +211,17 @@ def unrecorded(
     layout, arrays = _opened({key: value for key, value in options.items() if key not in ("args", "kwargs")})
     plain = {**options, **layout.value([np.array(to_host(array, name)) for array in arrays])}
     return plain | {key: guarded(options[key]) for key in keys if callable(options.get(key))}
+
+
+def run_unrecorded(
+    name: str, refusal: Unrecorded, keys: Sequence[str], options: Mapping[str, Any], varied: Sequence[str]
+) -> Any:
+    """SciPy's result for a callable that cannot be traced. It depends on the options `varied` too."""
+    # A fault that has nothing to do with tracing is raised first.
+    result = original(name)(**unrecorded(name, refusal, keys, options))
+    if any(map(activity, _opened({key: options[key] for key in varied})[1])):
+        raise _not_portable(name, refusal) from refusal.__cause__
+    return result
 
 
 def on_numpy(function: Function, captured: Arrays, *, at_once: bool = False) -> Callable[..., Any]:
@@ -227,7 +267,7 @@ def solve(
 
     if not are_known(arrays):
         return None, callback(*arrays, routine=Routine(name, specs, lambda *values: compute(*values)[1]))
-    values = [np.array(to_host(array, name)) for array in arrays]
+    values = values_of(arrays)
     with suspended():
         result, found = compute(*values)
     return result, list(found)

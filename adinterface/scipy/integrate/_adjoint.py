@@ -1,0 +1,169 @@
+"""The pullback of an ODE's solution: its adjoint equation, solved backwards by a compiled loop.
+
+Differentiating the solver's own steps would be wrong wherever the solution is easier than its sensitivities,
+as at an equilibrium. So the adjoint has its own error control. It never steps across a knot of the solution,
+so it sees whatever the solver saw.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from adinterface._control import operations
+from adinterface._control.building import looped, parted, scanned
+from adinterface._core.callback import Arrays
+from adinterface._core.function import Function
+from adinterface._core.recording import derive
+from adinterface._core.transforms import zeros
+from adinterface._custom.formulas import specs_of
+from adinterface._custom.hosted import compiled
+from adinterface._custom.linear import Jacobian, pulled
+from adinterface._libraries import Array, Spec
+from adinterface.scipy.integrate._stages import combined, growth, row, with_row
+from adinterface.scipy.integrate._tableaus import STIFF, explicit
+from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
+
+
+class _Legs(NamedTuple):
+    """The stretches between the knots and the times of the results, last first, with a row for each.
+
+    Attributes:
+        start: The time at which the adjoint enters it.
+        length: The time of its start less that of its end.
+        fraction: How far into its step the start is.
+        width: The signed length of that step.
+        polynomial: That step's.
+        jump: The cotangent of the state at its end.
+    """
+
+    start: Array
+    length: Array
+    fraction: Array
+    width: Array
+    polynomial: Array
+    jump: Array
+
+
+def least_sensitivity(rtol: Array, atol: Array) -> Array:
+    """The absolute tolerance of a derivative in a number of size 1."""
+    return np.maximum(np.minimum(np.min(atol), 1e-3 * np.min(rtol)), 1e-14)
+
+
+@dataclass(frozen=True)
+class Adjoint:
+    """The adjoint of `y' = field(t, y, *captured)`, for the state and the inputs at `wanted`."""
+
+    field: Function
+    wanted: tuple[int, ...]
+    is_stiff: bool
+    is_careful: bool = False
+
+    def _attempt(self, leg: _Legs, done: Array, h: Array, totals: Arrays, captured: Arrays) -> list[Arrays]:
+        """The adjoint and the gradients after a step `h` from the point `done` of a leg, and their errors."""
+        tableau, (adjoint, *gradients) = STIFF if self.is_stiff else explicit("RK45"), totals
+        count, lower = len(tableau.c), np.tril(tableau.a, -1)
+
+        def stage(slopes: Array, *rest: Array) -> Arrays:
+            sums, errors, (position, a, diagonal, b, c, e) = parted(rest, len(gradients), len(gradients))
+            back = done + c * h
+            fraction, y = leg.fraction - back / leg.width, leg.polynomial[-1]
+            for power in range(len(leg.polynomial) - 1)[::-1]:
+                y = y * fraction + leg.polynomial[power]
+            point, weights = [leg.start - back, y, *captured], adjoint + h * combined(a, slopes)
+            if self.is_stiff:
+                jacobian = Jacobian.of(self.field, 1, is_careful=self.is_careful)
+                weights = jacobian.resolvent(jacobian.entries(*point)[0], h * diagonal, weights)
+            slope, *parts = pulled(self.field, point, [1, *self.wanted], [weights], careful=self.is_careful)
+            return [
+                with_row(slopes, slope, position),
+                *(total + h * b * part for total, part in zip(sums, parts, strict=True)),
+                *(total + h * e * part for total, part in zip(errors, parts, strict=True)),
+            ]
+
+        start = [
+            zeros(Spec((count, *adjoint.shape), adjoint.dtype)),
+            *gradients,
+            *map(zeros, specs_of(gradients)),
+        ]
+        items = [np.arange(count), lower, np.diag(tableau.a), tableau.b, tableau.c, tableau.errors[0]]
+        (slopes,), sums, errors = parted(
+            scanned(operations.scan, stage, start, items, count), 1, len(gradients)
+        )
+        return [
+            [adjoint + h * combined(tableau.b, slopes), *sums],
+            [h * combined(tableau.errors[0], slopes), *errors],
+        ]
+
+    def _stretch(self, size: Array, count: Array, rtol: Array, *inputs: Array) -> Arrays:
+        """After `count` legs: the size of the next step or NaN, and then the adjoint and the gradients."""
+        moving = 1 + len(self.wanted)
+        first, floors, legs, captured = parted(inputs, moving, moving, len(_Legs._fields))
+        order = (STIFF if self.is_stiff else explicit("RK45")).order
+
+        def step(position: Array, done: Array, size: Array, *totals: Array) -> Arrays:
+            leg = _Legs(*(row(column, position) for column in legs))
+            left = leg.length - done
+            pieces = np.maximum(np.ceil(np.abs(left) / size), 1)
+            h = left / pieces
+            found, errors = self._attempt(leg, done, h, totals, captured)
+            ratios = [
+                np.max(np.abs(error) / (floor + rtol * np.maximum(np.abs(old), np.abs(new))), initial=0)
+                for error, floor, old, new in zip(errors, floors, totals, found, strict=True)
+            ]
+            error = functools.reduce(np.maximum, ratios)
+            accepted, factor = error < 1, growth(error, order)
+            arrived = accepted & (pieces == 1)
+            # A step that the end of its leg cut short says nothing against a longer one.
+            size = np.where(factor > 1, np.maximum(size, factor * np.abs(h)), factor * np.abs(h))
+            is_stuck = ~accepted & (size <= 1e-15 * np.abs(done) + 1e-40 * np.abs(leg.length))
+            after = [np.where(accepted, *pair) for pair in zip(found, totals, strict=True)]
+            return [
+                position + arrived,
+                np.where(arrived, 0, np.where(accepted, done + h, done)),
+                np.where(is_stuck, np.nan, size),
+                after[0] + np.where(arrived, leg.jump, 0),
+                *after[1:],
+            ]
+
+        start = [np.zeros((), np.int64), np.zeros(()), size, *first]
+        return looped(operations.while_loop, lambda i, _, size, *rest: (i < count) & (size > 0), step, start)[
+            2:
+        ]
+
+    def __call__(
+        self, path: Trajectory, times: Array, cotangents: Array, captured: Arrays, rtol: Array, atol: Array
+    ) -> Sequence[Array] | None:
+        """The cotangents of the first state and of the wanted inputs, or `None` if they are not finite."""
+        sign = path.direction
+        stops = np.union1d(sign * times, sign * path.knots[sign * path.knots <= np.max(sign * times)])
+        jumps = np.zeros((len(stops), cotangents.shape[1]), cotangents.dtype)
+        np.add.at(jumps, np.searchsorted(stops, sign * times), cotangents)
+        stops, jumps = sign * stops[::-1], jumps[::-1]
+        steps = path.steps_of(stops[1:])
+        widths = np.diff(path.knots)[steps]
+        columns = stops[:-1], -np.diff(stops), (stops[:-1] - path.knots[steps]) / widths, widths
+
+        varied = [captured[position - 2] for position in self.wanted]
+        totals = [jumps[0], *(np.zeros(x.shape, np.result_type(x, float)) for x in varied)]
+        floor = np.abs(cotangents).max() * least_sensitivity(rtol, atol)
+        sizes = [np.abs(path.polynomials[:, 0]).max(0), *map(np.abs, varied)]
+        floors = [np.asarray(floor / np.maximum(size, 1, dtype=float)) for size in sizes]
+        size, relative = np.asarray(np.inf), np.asarray(max(np.min(rtol), 1e-13), float)
+        room = steps_at_once(path.polynomials[0].size)
+        for start in range(0, len(steps), room):
+            # The rows after the last leg are not read.
+            chosen = np.minimum(np.arange(start, start + room), len(steps) - 1)
+            legs = _Legs(*(c[chosen] for c in columns), path.polynomials[steps[chosen]], jumps[chosen + 1])
+            count = np.asarray(min(room, len(steps) - start))
+            inputs = [size, count, relative, *totals, *floors, *legs, *captured]
+            if (key := (self, path.polynomials.shape[1])) not in self.field.derived:
+                self.field.derived[key] = derive(self._stretch, specs_of(inputs))
+            size, *totals = compiled(self.field.derived[key])(inputs)
+            if not size > 0:
+                return None
+        return totals

@@ -1,0 +1,83 @@
+"""Integrals of samples, which are sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from adinterface._core.checks import check
+from adinterface._frontend.array.operands import as_array, as_inexact
+from adinterface._libraries import Array
+from adinterface.scipy._registry import implements
+
+
+def _last(y: Any, x: Any, dx: Any, axis: int) -> tuple[Array, Array]:
+    """The samples and the widths between them, along the last axis."""
+    y = as_inexact(y)
+    count = y.shape[axis]
+    if x is None:
+        return np.moveaxis(y, axis, -1), dx * np.ones(max(count - 1, 0), np.finfo(y.dtype).dtype)
+    x = as_array(x)
+    if x.ndim not in (1, y.ndim):
+        raise ValueError("If given, shape of x must be 1-D or the same as y.")
+    x = x if x.ndim == 1 else np.moveaxis(x, axis, -1)
+    if x.shape[-1] != count:
+        raise ValueError("If given, length of x along axis must be the same as y.")
+    return np.moveaxis(y, axis, -1), np.diff(x)
+
+
+def _over(a: Array, b: Array) -> Array:
+    """The quotient, or 0 where two samples coincide."""
+    return np.where(b == 0, 0, a / np.where(b == 0, 1, b))
+
+
+@implements("integrate.trapezoid")
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+    y = as_array(y)
+    if x is not None and (x := as_array(x)).ndim > 1:
+        y, x = np.broadcast_arrays(y, x)
+    y, widths = _last(y, x, dx, axis)
+    return np.sum(widths * (y[..., 1:] + y[..., :-1]) / 2, axis=-1)
+
+
+@implements("integrate.cumulative_trapezoid")
+def cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None) -> Array:
+    y, widths = _last(y, x, dx, axis)
+    if not y.shape[-1]:
+        raise ValueError("At least one point is required along `axis`.")
+    totals = np.cumsum(widths * (y[..., 1:] + y[..., :-1]) / 2, axis=-1)
+    if initial is not None:
+        if initial != 0:
+            raise ValueError("`initial` must be `None` or `0`.")
+        totals = np.concatenate([np.zeros((*totals.shape[:-1], 1), totals.dtype), totals], axis=-1)
+    return np.moveaxis(totals, -1, axis)
+
+
+@implements("integrate.simpson")
+def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
+    y, widths = _last(y, x, dx, axis)
+    count = y.shape[-1]
+    if count == 2:
+        return widths[..., 0] * np.sum(y, axis=-1) / 2
+    end = count - 2 + count % 2
+    a, b = widths[..., : end - 1 : 2], widths[..., 1:end:2]
+    left, middle, right = (y[..., start : end + start - 1 : 2] for start in range(3))
+    heights = left * (2 - _over(b, a)) + middle * _over((a + b) ** 2, a * b) + right * (2 - _over(a, b))
+    total = np.sum((a + b) / 6 * heights, axis=-1)
+    if count % 2:
+        return total
+    # The interval left over takes the parabola through the last three samples.
+    a, b = widths[..., -2], widths[..., -1]
+    weights = _over(2 * b * b + 3 * a * b, a + b), _over(b * b + 3 * a * b, a), -_over(b**3, a * (a + b))
+    return total + sum(weight * y[..., -1 - i] for i, weight in enumerate(weights)) / 6
+
+
+@implements("integrate.fixed_quad", always=True)
+def fixed_quad(func: Callable[..., Any], a: Any, b: Any, args: Any = (), n: int = 5) -> tuple[Array, None]:
+    nodes, weights = scipy.special.roots_legendre(n)
+    is_finite = ~(np.isinf(a) | np.isinf(b))
+    check(is_finite, lambda: ValueError("Gaussian quadrature is only available for finite limits."))
+    return (b - a) / 2 * np.sum(weights * as_array(func((b - a) * (nodes + 1) / 2 + a, *args)), axis=-1), None

@@ -1,0 +1,72 @@
+"""The solution of an ODE at every time, as one polynomial for each step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adinterface._libraries import Array
+
+# A compiled loop takes so many steps between two returns to Python, or as many as fill so many elements.
+_MOST_STEPS, _MOST_ELEMENTS = 256, 2**18
+
+
+def steps_at_once(elements: int) -> int:
+    """How many polynomials with so many coefficients a compiled loop holds."""
+    return max(1, min(_MOST_STEPS, _MOST_ELEMENTS // max(1, elements)))
+
+
+@dataclass
+class Trajectory:
+    """What a solver found.
+
+    Attributes:
+        knots: The start, and the end of each step.
+        polynomials: For each knot, the coefficients of the powers of the fraction of the step that follows
+            it. The last is constant.
+        report: The fields of SciPy's result that hold no solution.
+        direction: 1 if time goes forwards, and otherwise -1.
+    """
+
+    knots: Array
+    polynomials: Array
+    report: Mapping[str, Any]
+    direction: float
+
+    @classmethod
+    def sampled(cls, result: Any, y0: Array, degree: int, direction: float) -> Trajectory:
+        """From a result of SciPy's with dense output, whose interpolants have at most this degree."""
+        knots, states = result.t, result.y.T
+        fractions = (1 - np.cos(np.linspace(0, np.pi, degree + 1)[1:])) / 2
+        polynomials = np.zeros((len(knots), degree + 1, len(y0)), y0.dtype)
+        polynomials[:, 0] = states
+        if len(knots) > 1:
+            times = knots[:-1, None] + np.diff(knots)[:, None] * fractions
+            samples = np.array([at(t).T for at, t in zip(result.sol.interpolants, times, strict=True)])
+            powers = fractions[:, None] ** np.arange(1, degree + 1)
+            polynomials[:-1, 1:] = np.linalg.solve(powers, samples - states[:-1, None])
+        report = {key: result[key] for key in ("status", "message", "nfev", "njev", "nlu")}
+        return cls(knots, polynomials, report, direction)
+
+    def steps_of(self, times: Array) -> Array:
+        """The knot at or before each time."""
+        return np.searchsorted(self.direction * self.knots, self.direction * times, "right") - 1
+
+    def reaches(self, times: Array) -> Array:
+        return (self.direction * (times - self.knots[0]) >= 0) & (
+            self.direction * (self.knots[-1] - times) >= 0
+        )
+
+    def __call__(self, times: Array) -> Array:
+        """A row for each time, which is NaN if the solver did not reach it."""
+        steps = self.steps_of(times)
+        widths = np.append(np.diff(self.knots), 1)[steps]
+        fractions = np.where(self.reaches(times), (times - self.knots[steps]) / widths, np.nan)
+        coefficients = self.polynomials[steps]
+        states = coefficients[:, -1]
+        for power in range(coefficients.shape[1] - 1)[::-1]:
+            states = states * fractions[:, None] + coefficients[:, power]
+        return states
