@@ -101,6 +101,10 @@ class Backend:
         """The ordinary array behind a value. Raises `NotConcreteError` if it has none yet."""
         return value
 
+    def _insist(self, value: Value) -> Array:
+        """`to_array`, for a caller that cannot do without the values."""
+        return self.to_array(value)
+
     def to_numpy(self, array: Array) -> Array:
         """A result of `to_array` as a NumPy array."""
         return convert(array, NUMPY, None)

@@ -126,6 +126,31 @@ def moving(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -
         yield Link(position, given[position], primitive.numpy(*given, **params))
 
 
+def reading(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
+    """`moving`, for a read at indices. One that is not known mixes only the axes that it moves along."""
+    if Spec not in map(type, args[1:]):
+        yield from moving(primitive, y, args, params)
+    else:
+        yield Link(0, *_whole_and_part(args[0].shape, params))
+
+
+def writing(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
+    """`reading`, for a write of the second argument into the first."""
+    if Spec not in map(type, args[2:]):
+        yield from moving(primitive, y, args, params)
+    else:
+        (whole, part), own = _whole_and_part(y.shape, params), labels(y.shape)
+        yield from (Link(0, own, own), Link(1, part, whole))
+
+
+def _whole_and_part(shape: Shape, params: Params) -> tuple[Array, Array]:
+    """Labels for an array and for its rows or its region, wherever those lie."""
+    if "region" not in params:
+        return (labels(shape, [0]),) * 2
+    whole = labels(shape, params["axes"])
+    return whole, np.asarray(np.broadcast_to(whole, shape)[params["region"].key])
+
+
 def mixing(axes: Callable[[Params], Iterable[int]]) -> DependencyRule:
     """The dependency rule of a primitive that mixes the elements along some axes, and keeps its rank."""
 

@@ -405,7 +405,7 @@ def concrete(array: TracedArray, need: str) -> Array:
     require_alive(array._sync())
     scope = array._scope
     try:
-        return scope.backend.to_array(array._value)
+        return scope.backend._insist(array._value)
     except NotConcreteError:
         obstacle = f"{need} needs the values of an array (at {user_line()})"
         # Noted apart from the exception, which NumPy or the user's code may swallow.

@@ -73,7 +73,7 @@ def _put_by_selection(x: Array, rows: Array, indices: Array) -> Array:
 
 
 put_rows = define(
-    "put_rows", same_spec, numpy=_put_rows, default=_put_by_selection, linear=True, depends=rules.moving
+    "put_rows", same_spec, numpy=_put_rows, default=_put_by_selection, linear=True, depends=rules.writing
 )
 """A copy of `x` with each of `rows` at its index. Among repeated indices the last wins."""
 
@@ -132,7 +132,7 @@ slice_at = define(
     default=_slice_by_taking,
     linear=True,
     batch=_with_shared_offsets(1),
-    depends=rules.moving,
+    depends=rules.reading,
 )
 """`slice`, with `region` moved along each of `axes` by its offset, which is a scalar."""
 
@@ -143,7 +143,7 @@ update_at = define(
     default=_update_by_putting,
     linear=True,
     batch=_with_shared_offsets(2),
-    depends=rules.moving,
+    depends=rules.writing,
 )
 """`update`, with `region` moved along each of `axes` by its offset, which is a scalar."""
 

@@ -58,7 +58,7 @@ def _with_shape(x: Spec, shape: Shape, **params: Any) -> tuple[Shape, DType]:
 
 
 def _moves(name: str, abstract: Any, **options: Any) -> Primitive:
-    return define(name, abstract, linear=True, depends=rules.moving, **options)
+    return define(name, abstract, linear=True, **{"depends": rules.moving, **options})
 
 
 reshape = _moves(
@@ -193,6 +193,7 @@ take = _moves(
     standard=_take_kernel,
     numpy=lambda x, indices: x.take(indices, axis=0),
     batch=_take_rows,
+    depends=rules.reading,
 )
 """The rows of `x` at `indices`: one axis of int64, each from 0 to `len(x) - 1`."""
 

@@ -34,9 +34,9 @@ HESSIANS = second_order.hessian, second_order.value_gradient_and_hessian
 
 
 class _AtPoint(Evaluating):
-    """A recorder that gives `f` any value that it asks for, as a branch or a mask does."""
+    """A recorder that gives `f` only the values that it cannot do without, as for an `if` or a mask."""
 
-    def to_array(self, value: Value) -> Array:
+    def _insist(self, value: Value) -> Array:
         if (found := self.computed(value)) is None:
             raise NotConcreteError("an array has no value while a pattern is being found")
         return found
@@ -71,7 +71,7 @@ def _recorded(f: Code, x: Any, constants: Sequence[Any], has_aux: bool) -> tuple
     def run(variables: list[Variable]) -> Values:
         for variable, leaf in zip(variables, leaves, strict=True):
             recorder.given(variable, leaf)
-        with Scope(recorder):
+        with Scope(recorder, compiles=True):
             call = Call(f, recorder.selector, x, constants, has_aux)
             with _unseen(call):
                 return call.function(variables)[0]

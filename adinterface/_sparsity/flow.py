@@ -28,6 +28,7 @@ Known: TypeAlias = Sequence[Array | None]
 """For each array, its values; or `None` if they are not known or not needed."""
 
 _NONE, _ONE = np.zeros((), int), np.ones((), int)
+_MOVES = rules.moving, rules.reading, rules.writing
 # A scan whose states have more elements than this, over all its steps, may count as having any length.
 _LONG_SCAN = 2**16
 
@@ -54,7 +55,7 @@ def _through_primitive(
     if primitive._depends is None:
         return _everything(graph, nodes)
     args = [specs[slot] if value is None else value for slot, value in zip(step.args, known, strict=True)]
-    if primitive._depends is rules.moving and all(is_inexact(a.dtype) or type(a) is not Spec for a in args):
+    if primitive._depends in _MOVES and all(is_inexact(a.dtype) or type(a) is not Spec for a in args):
         moved = [_spread(part, a) if type(a) is Spec else a for part, a in zip(nodes, args, strict=True)]
         return np.asarray(primitive.numpy(*moved, **step.params))
     links = primitive._depends(primitive, specs[step.results[0]], args, step.params)

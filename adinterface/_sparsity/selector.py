@@ -24,8 +24,10 @@ def _as_pattern(given: Any) -> Pattern:
 
     if issparse(given):
         matrix = given.tocoo()
+    elif library_of(given):
+        matrix = convert(given, NUMPY, None)
     else:
-        matrix = convert(given, NUMPY, None) if library_of(given) else np.asarray(given)
+        matrix = np.asarray(given)
     if matrix.ndim != 2 or matrix.dtype.kind not in "biufc":
         raise StructureError(
             f"pattern must be a matrix, not {describe(given)}.\nPass a SciPy sparse matrix or a boolean "
