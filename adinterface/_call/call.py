@@ -100,7 +100,7 @@ class Call:
             raise other_thread()
         self._active = 0
         self._flag: Value | None = None
-        self._ran = False
+        self._ran = self._has_tangents = False
 
     def _opened(self, constant: Any) -> Flat | None:
         flat = arguments.open_constant(constant)
@@ -206,10 +206,10 @@ class Call:
                 state = [array for arrays in self._state for array in arrays]
             commit_state(self._modules, counts, state)
 
-    def export(self, value: Value, like: Like, active: int | None = None) -> Any:
+    def export(self, value: Value, like: Like, active: int | None = None, *, fresh: bool = False) -> Any:
         """A value as the user's object, or as a traced one for an enclosing operator.
 
-        Without `active`, it depends on whatever `y` and the tangents depend on.
+        Without `active`, it depends on whatever `y` and the tangents depend on. A `fresh` one needs no copy.
         """
         backend = self.backend
         if self._flag is not None:
@@ -224,7 +224,7 @@ class Call:
         require_not_suspended(value)
         if is_transformed(value):
             return backend.copy(value)  # The caller is inside a transformation of the framework's own.
-        return like.make(backend.to_array(value))
+        return like.make(backend.to_array(value), fresh=fresh)
 
     def value(self) -> Any:
         """`y`, or `(y, aux)`."""
@@ -247,7 +247,11 @@ class Call:
 
     def like_x(self, values: Values) -> Any:
         """A cotangent of `x`, as the user's objects."""
-        return self.x.derivative([self.export(*pair) for pair in zip(values, self.likes, strict=True)])
+        # A seed of the user's may come through unchanged, and portable code may return one of its constants.
+        is_own = self.style == "raw" and not self._has_tangents and current() is None
+        spare = self.backend._spare(values, ()) if is_own else [False] * len(values)
+        triples = zip(values, self.likes, spare, strict=True)
+        return self.x.derivative([self.export(value, like, fresh=fresh) for value, like, fresh in triples])
 
     def like_y(self, values: Values) -> Any:
         """A tangent of `y`, as the user's objects."""
@@ -270,6 +274,7 @@ class Call:
         """A tangent of `x`, or a cotangent of `y`, as values with the shapes and dtypes of `like`."""
         parameters, specs = self.y_parameters if of_y else self.x, self.calculus().specs(like)
         tangents = read_tangents(self.backend, parameters, specs, tree, name, adds=of_y)
+        self._has_tangents = True
         for tangent in tangents:
             self._active |= activity(tangent)
         return [value_of(tangent) for tangent in tangents]

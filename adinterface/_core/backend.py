@@ -153,6 +153,10 @@ class Backend:
         """
         return None
 
+    def _spare(self, cotangents: Values, others: Values) -> Sequence[bool]:
+        """Which results of a pullback have memory of their own, apart from `others`, and so need no copy."""
+        return [False] * len(cotangents)
+
     def _stage(
         self, body: Callable[..., Values], specs: Sequence[Any], weak: Sequence[bool]
     ) -> tuple[Function, Values]:

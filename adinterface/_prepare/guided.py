@@ -1,4 +1,4 @@
-"""The recorder of a preparation, which can work out any value at the point that is being prepared."""
+"""The recorder of a preparation, which follows the path that `f` takes at the point being prepared."""
 
 from __future__ import annotations
 
@@ -15,20 +15,18 @@ from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Valu
 from adinterface._core.callback import callback
 from adinterface._core.checks import Path
 from adinterface._core.errors import NotConcreteError
+from adinterface._core.evaluating import Evaluating
 from adinterface._core.function import Function
 from adinterface._core.operation import Operation
 from adinterface._core.primitive import Params, Primitive
 from adinterface._core.recording import (
     RECORDER,
-    Application,
-    Recorder,
     Variable,
     close_over,
     derive,
-    position_of,
 )
-from adinterface._core.scope import current, isolated
-from adinterface._libraries import NUMPY, Array, Spec, convert
+from adinterface._core.scope import current
+from adinterface._libraries import Array, Spec
 from adinterface._prepare.length import Limit
 
 
@@ -50,7 +48,7 @@ def or_zeros(body: Function) -> tuple[Function, Function]:
     return derive(lambda *_: zeros, body.input_specs), body
 
 
-class Guided(Recorder):
+class Guided(Evaluating):
     """Records one run of `f`.
 
     Attributes:
@@ -59,23 +57,11 @@ class Guided(Recorder):
 
     def __init__(self, target: Backend, warn: Callable[[str], None]) -> None:
         """`warn` is told if the recording grows long."""
-        super().__init__(target.selector, "cpu")
-        self.engine = RECORDER.engine
+        super().__init__(target.selector)
         self.path = Path(self._example)
         self._rolls = target.offers("compile") and target._operation(scan) is not None
         self._limit = Limit(warn, sys._getframe(1))
         self._countdown = self._limit.next
-        self._given: dict[Variable, Any] = {}
-        self._results: dict[Variable | Application, Any] = {}
-
-    def given(self, variable: Variable, example: Any) -> None:
-        """Say what an input is at this point: an ordinary array, a number or another variable."""
-        self._given[variable] = example
-
-    def forget(self) -> None:
-        """Let go of the examples, and of all that was computed from them."""
-        self._given.clear()
-        self._results.clear()
 
     def _grown(self) -> int:
         return self._limit.reached()
@@ -127,40 +113,3 @@ class Guided(Recorder):
             if (holds := self.computed(flag)) is not None and not holds:
                 raise NotConcreteError("a check on the values failed before a branch")
         return self.computed(value)
-
-    def _known(self, value: Value) -> Array | None:
-        if type(value) is not Variable:
-            return value
-        if value.operation is not None:
-            return self._results.get(value)
-        if value.args:
-            results = self._results.get(value.args[0])
-            return None if results is None else results[position_of(value)]
-        example = self._given.get(value)
-        if type(example) is Variable:
-            return self.computed(example)
-        if example is not None and type(example) is not np.ndarray:
-            example = self._given[value] = convert(example, NUMPY, None)
-        return example
-
-    def computed(self, value: Value) -> Array | None:
-        """A value at this point, or `None` if it depends on the parameter of a body."""
-        pending = [value]
-        with isolated(), np.errstate(all="ignore"):
-            while pending:
-                if self._known(pending[-1]) is not None:
-                    pending.pop()
-                    continue
-                if not pending[-1].args:
-                    return None
-                application = pending[-1] if pending[-1].operation else pending[-1].args[0]
-                args = [self._known(arg) for arg in application.args]
-                missing = [arg for arg, found in zip(application.args, args, strict=True) if found is None]
-                operation, params = application.operation, application.params
-                if missing:
-                    pending += missing
-                elif isinstance(operation, Operation):
-                    self._results[application] = list(map(np.asarray, operation.default(args, params)))
-                else:
-                    self._results[application] = np.asarray(operation.numpy(*args, **params))
-        return self._known(value)

@@ -100,11 +100,14 @@ class Planner:
         self._generators = [signature.leaves[place] for place in signature.generators]
         self._streams = Streams([*self._generators, *names.sources])
 
+    def _pulls_once(self) -> bool:
+        is_forward = getattr(self._target.backend.selector, "mode", None) == "forward"
+        return self._task.op in _ONE_PULLBACK and not is_forward
+
     def _transcribes(self) -> bool:
         backend, style, _ = self._target
-        is_reverse = self._task.op in _ONE_PULLBACK and getattr(backend.selector, "mode", None) != "forward"
         fits = style == "portable" and backend.device == "cpu" and not self._signature.modules
-        return backend.repeats_kernels and is_reverse and fits and not backend.offers("compile")
+        return backend.repeats_kernels and self._pulls_once() and fits and not backend.offers("compile")
 
     def _require_known(self, places: Sequence[int]) -> None:
         if places:
@@ -149,12 +152,16 @@ class Planner:
             self._require_known(self._signature.generators)
         elif recorded.assumed.path.decisions in known:
             raise FailedCheck
+        # Testing that a derivative is finite costs a pass over it, which is spared where care cannot help.
+        is_decided = is_careful or (
+            self._pulls_once() and recorded is not None and not recorded.may_need_care
+        )
         if self.no_compiler is not None:
-            target = target._replace(backend=Transcriber(target.backend, needs_finite=not is_careful))
+            target = target._replace(backend=Transcriber(target.backend, needs_finite=not is_decided))
 
         def operate(args: Sequence[Any], drawn: Sequence[Array]) -> Any:
             f = task.f if recorded is None else recorded.stand_in(drawn)
-            with care.decided(is_careful) if self.no_compiler else contextlib.nullcontext():
+            with care.decided(is_careful) if is_decided or self.no_compiler else contextlib.nullcontext():
                 return task.op(f, task.selector, *args, has_aux=task.has_aux)
 
         assumed = (
@@ -200,7 +207,7 @@ class Planner:
                 check.compare(
                     lambda: self._value(program, recorded, inputs), own, is_frozen=True, floats=floats
                 )
-        return program
+        return program._replace(is_careful=is_careful)
 
     def _value(self, program: Program, recorded: Recorded | None, inputs: Sequence[Any]) -> Any:
         """The value of `f` by the program, or if that gives none, by what the program was made from."""

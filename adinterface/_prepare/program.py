@@ -68,12 +68,14 @@ class Program(NamedTuple):
     Attributes:
         reason: Why the backend's program is slower than it should be, or `None`.
         line: Where it made its last decision.
+        is_careful: Whether it keeps unused elements out of its derivatives, which takes longer.
     """
 
     run: Run
     reason: str | None
     decisions: Sequence[Hashable]
     line: str
+    is_careful: bool = False
 
 
 class Assumptions(NamedTuple):

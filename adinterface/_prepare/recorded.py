@@ -15,10 +15,12 @@ from adinterface._call.running import pending_flag
 from adinterface._call.styles import portable
 from adinterface._control.operations import cond
 from adinterface._core.backend import Values
+from adinterface._core.function import Function
 from adinterface._core.journal import Journal
+from adinterface._core.operation import Operation
 from adinterface._core.recording import Variable, close_over
 from adinterface._core.scope import Scope, current, isolated, value_for
-from adinterface._libraries import NUMPY, Array, Spec, canonical, convert, like_of
+from adinterface._libraries import NUMPY, Array, Spec, canonical, convert, is_inexact, like_of
 from adinterface._operators.reverse import evaluate
 from adinterface._prepare.draws import Noting
 from adinterface._prepare.guided import Guided, has_callback, or_zeros
@@ -26,12 +28,26 @@ from adinterface._prepare.length import TooLong
 from adinterface._prepare.program import Assumptions, Target, traced_result
 from adinterface._prepare.signature import Signature, leaves_of
 from adinterface._prepare.task import Task, attempt
+from adinterface._primitives.unused import uses_all
 from adinterface._structure.nodes import TUPLE
 from adinterface._structure.parameters import as_kind, spec_of
 
 
 def _native(spec: Spec) -> Spec:
     return spec if spec.dtype.isnative else Spec(spec.shape, spec.dtype.newbyteorder("="))
+
+
+def _may_need_care(function: Function) -> bool:
+    """Whether a pullback could meet a slope of an element that is not used, and so need the careful route."""
+    has_slope = function.slots([False] * function.arity, False)
+    for operation, args, _, results in function.steps:
+        if isinstance(operation, Operation):
+            return True
+        if operation.differentiable and is_inexact(function.specs[results[0]].dtype):
+            has_slope[results[0]] = not operation.linear or any(has_slope[slot] for slot in args)
+            if has_slope[results[0]] and not uses_all(operation):
+                return True
+    return False
 
 
 class Recorded:
@@ -101,6 +117,11 @@ class Recorded:
             lambda at: function.selected(every, [end + i for i in at]), drawn, self._positions
         )
         self.assumed = Assumptions(recorder.path, draws, journal)
+
+    @property
+    def may_need_care(self) -> bool:
+        """Whether the careful route could change a pullback of the whole result."""
+        return _may_need_care(self.function)
 
     def _value(self, results: Sequence[Any], leaves: Sequence[Any]) -> Any:
         found = self._output.leaves_with(results)

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from adinterface._call import care
+from adinterface._call.comparing import Numbers
 from adinterface._call.running import Modules
 from adinterface._prepare.direct import DirectGradient, direct_gradient
 from adinterface._prepare.names import Names
@@ -16,6 +19,10 @@ from adinterface._prepare.task import FailedCheck, Task, Uncompilable, Unrepeata
 
 MOST_PATHS = 16
 _MISSED = Miss()
+
+
+def _is_finite(result: Any) -> bool:
+    return all(np.isfinite(array).all() for array in Numbers.of(result).arrays.values())
 
 
 class Route:
@@ -64,7 +71,7 @@ class Paths(Route):
         left = self._programs
         while left := [program for program in left if miss.allows(program.decisions)]:
             if type(result := left[0].run(inputs, modules)) is not Miss:
-                self._prefer(left[0])
+                self._note_success(left[0], result)
                 return result, self.reason
             miss = result
         failure: Uncompilable = FailedCheck()
@@ -79,7 +86,8 @@ class Paths(Route):
             result = self._task.operate(args)
         if seen.needed and type(failure) is FailedCheck and self._failures < MOST_PATHS:
             try:
-                self._take_care(args)
+                with self._task.lock:
+                    self._note_success(self._planner(args).program(is_careful=True), result)
                 return result, self.reason
             except Uncompilable as error:
                 failure, self._failures = error, MOST_PATHS
@@ -90,18 +98,22 @@ class Paths(Route):
     def _planner(self, args: Sequence[Any]) -> Planner:
         return Planner(self._task, Signature(args, self._task.varying), self._inputs, self._names)
 
-    def _take_care(self, args: Sequence[Any]) -> None:
-        """Replace a program whose derivative was not finite by one that leaves unused elements out."""
-        with self._task.lock:
-            program = self._planner(args).program(is_careful=True)
-            self._programs = [other for other in self._programs if other.decisions != program.decisions]
-            self._is_careful = True
+    def _note_success(self, program: Program, result: Any) -> None:
+        """Try a program first from now on, unless it is careful and that was no help.
+
+        An optimiser that strays out of the domain of `f` once should not pay for care ever after.
+        """
+        if program.is_careful and not self._is_careful and not _is_finite(result):
+            self._programs = [*(other for other in self._programs if other is not program), program]
+        else:
+            self._is_careful |= program.is_careful
             self._prefer(program)
 
     def _another(self, miss: Miss, args: Sequence[Any]) -> Program:
         """Prepare the path that a call takes."""
         with self._task.lock:
-            if max(len(self._programs), self._failures) >= MOST_PATHS:
+            paths = {tuple(program.decisions) for program in self._programs}
+            if max(len(paths), self._failures) >= MOST_PATHS:
                 if not miss.is_wrong_path:
                     raise FailedCheck
                 line = self._programs[0].line

@@ -142,17 +142,19 @@ class Transcriber(Recorder):
             require_dtype(library, spec.dtype)
         is_numpy = all(library_of(example) is NUMPY for example in examples)
 
-        pulls = [
-            step.results[0] for step in transcript.steps if step.operation is _PULL and self._needs_finite
-        ]
-        derivatives = [i for i, slot in enumerate(transcript.outputs) if pulls and slot >= pulls[0]]
+        pulled = {slot for step in transcript.steps if step.operation is _PULL for slot in step.results}
+        direct = [i for i, slot in enumerate(transcript.outputs) if slot in pulled]
+        first = min(pulled, default=math.inf) if self._needs_finite else math.inf
+        derivatives = [i for i, slot in enumerate(transcript.outputs) if slot >= first]
+        leave = library.to_numpy if is_numpy else target.to_array
+        copy = np.ndarray.copy if is_numpy else library.copy
 
         def run(inputs: Values) -> Values:
             with target.paused(), target.context(True, True):
-                results = replay([convert(x) for convert, x in zip(enter, inputs, strict=True)])
-                if is_numpy:
-                    return [library.to_numpy(result).copy() for result in results]
-                return [library.copy(target.to_array(result)) for result in results]
+                given = [convert(x) for convert, x in zip(enter, inputs, strict=True)]
+                results = replay(given)
+                spare = dict(zip(direct, target._spare([results[i] for i in direct], given), strict=True))
+                return [leave(y) if spare.get(i) else copy(leave(y)) for i, y in enumerate(results)]
 
         def repeat(inputs: Values) -> Values:
             results = run(inputs)

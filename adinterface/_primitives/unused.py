@@ -120,6 +120,13 @@ _DROPPING_NONE = frozenset(
 _DROPPING_SOME = frozenset(["put_rows", "slice", "slice_at", "take", "unfold", "update", "update_at"])
 
 
+def uses_all(primitive: Primitive) -> bool:
+    """Whether it is sure that every element of the arguments is used, if every one of the result is."""
+    if primitive.elementwise and primitive.has_rule:
+        return primitive not in (where, maximum, minimum)
+    return primitive is matmul or primitive.name in _DROPPING_NONE
+
+
 def _moving(
     primitive: Primitive,
     dy: Cotangent,

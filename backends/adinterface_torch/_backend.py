@@ -169,6 +169,13 @@ class TorchBackend(Backend):
     def _frugally(self, run: Callable[[], Any]) -> Any:
         return frugally(run)
 
+    def _spare(self, cotangents: Values, others: Values) -> list[bool]:
+        if _RUNNING.reverse or _RUNNING.compiling or torch._C._are_functorch_transforms_active():
+            return [False] * len(cotangents)
+        seen = {tensor.untyped_storage().data_ptr() for tensor in others}
+        # One element may be the seed itself.
+        return [dx.numel() > 1 and not dx.requires_grad and _is_own(dx, seen) for dx in cotangents]
+
     def asarray(self, array: Any) -> Value:
         is_here = isinstance(array, torch.Tensor) and self.device == "cpu" and array.is_cpu
         value = array if is_here else super().asarray(array)

@@ -63,3 +63,17 @@ def test_numpy_arguments_inside_torch_func():
     p = ad.prepare(ad.gradient, lambda x: np.sum(x**3), TORCH, np.ones(2))
     slope = torch.func.grad(lambda t: (t * torch.as_tensor(p(np.array([1.0, 2.0])))).sum())(torch.ones(2))
     assert slope.tolist() == [3, 12]
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_results_share_no_memory_with_each_other_or_the_seed(library):
+    x, seed = [library.ones(3), library.ones(3)], library.ones(3)
+    pull = ad.prepare(ad.pullback, lambda x: x[0] + x[1], ad.AutoTorch())
+    total = ad.prepare(ad.gradient, lambda x: ((x[0] + x[1]) ** 2).sum(), ad.AutoTorch())
+    raw = ad.gradient(ad.raw(lambda x: ((x[0] + x[1]) ** 2).sum()), ad.AutoTorch(), x)
+    for first, second in pull(x, seed), total(x), raw:
+        before = second.tolist()
+        first += 1
+        assert second.tolist() == before
+        second += 1
+    assert seed.tolist() == [1] * 3 and total(x)[0].tolist() == [4] * 3
