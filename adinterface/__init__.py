@@ -4,6 +4,7 @@ import typing as _typing
 
 from adinterface import _former_modules, _frontend, numpy, ops, training, tree  # noqa: F401
 from adinterface._call.styles import portable, raw
+from adinterface._control import checkpoint, cond, scan, vmap, while_loop
 from adinterface._core.errors import (
     ADError,
     BackendUnavailableError,
@@ -25,6 +26,7 @@ from adinterface._core.selectors import (
     available_backends,
     backend,
 )
+from adinterface._custom import implicit
 from adinterface._custom.rules import custom_rule, differentiate_with
 from adinterface._diagnose.gradient_check import check_gradient
 from adinterface._diagnose.nonfinite import find_nonfinite
@@ -54,6 +56,7 @@ from adinterface._operators.second_order import (
 )
 from adinterface._operators.stopping import stop_gradient
 from adinterface._prepare.prepared import prepare
+from adinterface._sparsity import AutoSparse, sparsity
 
 __version__ = "0.1.0"
 
@@ -64,6 +67,7 @@ __all__ = [
     "AutoFiniteDiff",
     "AutoJAX",
     "AutoNumPy",
+    "AutoSparse",
     "AutoTorch",
     "BackendUnavailableError",
     "ConsistencyWarning",
@@ -76,6 +80,8 @@ __all__ = [
     "available_backends",
     "backend",
     "check_gradient",
+    "checkpoint",
+    "cond",
     "custom_rule",
     "derivative",
     "differentiate_with",
@@ -85,6 +91,7 @@ __all__ = [
     "gradient_and_hvp",
     "hessian",
     "hvp",
+    "implicit",
     "inplace",
     "jacobian",
     "ops",
@@ -93,7 +100,9 @@ __all__ = [
     "pullback",
     "pushforward",
     "raw",
+    "scan",
     "second_derivative",
+    "sparsity",
     "stop_gradient",
     "training",
     "tree",
@@ -105,6 +114,8 @@ __all__ = [
     "value_derivative_and_second_derivative",
     "value_gradient_and_hessian",
     "vjp",
+    "vmap",
+    "while_loop",
 ]
 
 if not _typing.TYPE_CHECKING:  # A type checker must still see that other names are missing.

@@ -6,12 +6,7 @@ import importlib
 from types import ModuleType
 
 _SUBMODULES = "extend", "numpy", "scipy"
-_PACKAGES = {
-    **dict.fromkeys(["scan", "while_loop", "cond", "vmap", "checkpoint"], "_control"),
-    **dict.fromkeys(["AutoSparse", "sparsity"], "_sparsity"),
-    "implicit": "_custom",
-    "adapt": "_adapt",
-}
+_PACKAGES = {"adapt": "_adapt"}
 _KNOWN_ELSEWHERE = {
     "grad": "gradient(f, backend, x)",
     "value_and_grad": "value_and_gradient(f, backend, x)",

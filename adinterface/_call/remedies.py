@@ -17,6 +17,7 @@ import numpy as np
 from adinterface._core.errors import ADError, TraceError, is_users, package_of
 from adinterface._core.scope import Style
 from adinterface._core.traced import TracedArray, bare
+from adinterface._frontend.array.operands import is_traced_sparse
 from adinterface._libraries import NUMPY, library_of
 
 _USE_RAW = (
@@ -102,7 +103,9 @@ def _is_object_array(value: Any) -> bool:
 
 
 def _holds_traced(frame: FrameType) -> bool:
-    return any(type(value) is TracedArray or _is_object_array(value) for value in _arguments(frame))
+    return any(
+        type(v) is TracedArray or _is_object_array(v) or is_traced_sparse(v) for v in _arguments(frame)
+    )
 
 
 def _for_scipy(frames: list[FrameType]) -> str:

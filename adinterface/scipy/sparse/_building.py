@@ -43,7 +43,7 @@ def _finished(matrix: Matrix, format: str | None, dtype: Any) -> Matrix:
     if format not in (None, *IN_ONE_ARRAY):
         raise NoRule(f"format={format!r}")
     matrix = matrix.asformat(format)
-    return matrix if dtype is None or dtype is np._NoValue else matrix.astype(dtype)  # type: ignore[attr-defined]
+    return matrix if dtype is None or dtype is np._NoValue else matrix.astype(dtype)
 
 
 def _label_diagonals(labels: Labels, diagonals: Any) -> Any:
