@@ -8,12 +8,12 @@ from typing import Any, ParamSpec, TypeVar
 
 from adinterface._control import bodies, operations
 from adinterface._control.bodies import Body, Stage, as_flag, attempt, stage_for, truth, with_copies
-from adinterface._control.building import Arrays, branched, parted
+from adinterface._control.building import Arrays, branched
 from adinterface._control.layouts import Kind, Layout, Wording, cast
 from adinterface._core.checks import assume
 from adinterface._core.errors import warn_slow
 from adinterface._core.scope import known
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import TracedArray, activity, value_of
 from adinterface._libraries import Array
 
 _P = ParamSpec("_P")
@@ -61,12 +61,17 @@ def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R]
         *branches, layout = found
         has_checks, kinds = any(body.has_checks for body in branches), layout.distinct(layout.kinds)
 
+        # What both branches read is one operand, so that it has one cotangent.
+        keys = [[(id(value_of(array)), activity(array)) for array in body.captured] for body in branches]
+        shared = dict(zip([*keys[0], *keys[1]], [*branches[0].captured, *branches[1].captured], strict=True))
+
         def side(is_true: bool, *captured: Array) -> Arrays:
-            *leaves, holds = branches[is_true].function(*parted(captured, len(branches[0].captured))[is_true])
+            arrays = dict(zip(shared, captured, strict=True))
+            *leaves, holds = branches[is_true].function(*(arrays[key] for key in keys[is_true]))
             return [*map(cast, layout.distinct(leaves), kinds), *[holds] * has_checks]
 
         flag = as_flag(stage.enter(predicate, Kind.of(predicate)))
-        captured = [array for body in branches for array in body.captured]
+        captured = list(shared.values())
         if (value := known(flag) if type(flag) is TracedArray else flag) is not None:
             results = list(side(bool(value), *captured))
         else:
