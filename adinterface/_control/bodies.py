@@ -20,6 +20,7 @@ from adinterface._core.errors import (
     TraceError,
     UnsupportedError,
     user_line,
+    warn_slow,
 )
 from adinterface._core.function import Function
 from adinterface._core.recording import ClosedOverWriteError, derive, record
@@ -159,7 +160,12 @@ def stage_for(*layouts: Layout) -> Stage | None:
 
 def frugally(run: Callable[[], _T], leaves: Sequence[Any]) -> _T:
     """`run()` under the framework's own checkpoint, if it is raw code and the framework has one."""
-    recompute = getattr(raw_backend(leaves), "_frugally", None)
+    recompute = getattr(backend := raw_backend(leaves), "_frugally", None)
+    if backend is not None and recompute is None and current() is not None:
+        warn_slow(
+            f"A checkpoint saves no memory in raw code on {backend.selector!r} (at {user_line()}). "
+            "It does in portable code."
+        )
     result: _T = run() if recompute is None else recompute(run)
     return result
 

@@ -1,5 +1,6 @@
 """What a body may do, what it is refused, and how each kind of caller is served."""
 
+import contextlib
 import dataclasses
 import math
 import tracemalloc
@@ -261,7 +262,10 @@ def _mixture(x, xp):
 )
 def test_raw_code_and_finite_differences(backend, xp):
     f = ad.raw(_mixture) if xp is not np else _mixture
-    assert_close(ad.gradient(f, backend, X, xp), numerical_gradient(lambda x: _mixture(x, np), X), rtol=1e-6)
+    warns = pytest.warns(ad.PerformanceWarning, match="saves no memory in raw code")
+    with warns if xp is anp else contextlib.nullcontext():
+        slope = ad.gradient(f, backend, X, xp)
+    assert_close(slope, numerical_gradient(lambda x: _mixture(x, np), X), rtol=1e-6)
 
 
 def test_jax_gets_its_own_constructs_under_its_own_transformations():
