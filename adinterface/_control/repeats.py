@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
 from collections.abc import Hashable, Iterator
@@ -11,8 +12,8 @@ import numpy as np
 
 from adinterface._core.function import Function, Step
 from adinterface._core.operation import Operation
-from adinterface._core.primitive import Params
-from adinterface._libraries import Array
+from adinterface._core.primitive import Params, Primitive
+from adinterface._libraries import Array, Spec
 
 MOVABLE = frozenset({"slice", "update", "slice_at", "update_at"})
 """The primitives whose region may move from turn to turn."""
@@ -27,6 +28,7 @@ SMALL = 64
 _SCAN_COST, _BODY_COPIES = 150, 3
 # The turns that differ only in what they read are looked for in groups of up to this many.
 _MOST_GROUPED = 10
+_EXTENTS = {"reshape": "shape", "broadcast_to": "shape", "scan": "length"}
 _MULTIPLIER = 0x9E3779B97F4A7C15
 
 
@@ -87,11 +89,34 @@ def _weight(step: Step) -> int:
     return 1 + sum(_SCAN_COST + sum(map(_weight, body.steps)) for body in functions_in(step.params))
 
 
+def _settings(operation: Primitive | Operation, params: Params, bodies: Bodies) -> Hashable:
+    """The parameters that all turns of a loop must share."""
+    if operation.name in MOVABLE:
+        region = params["region"]
+        return params.get("axes"), region.shape, *[type(s) is range and s.step for s in region.axes]
+    return tuple((bodies.params(params) if isinstance(operation, Operation) else params).items())
+
+
+def _outline(step: Step, function: Function, bodies: Bodies) -> Hashable:
+    """What a step does, to arrays of whatever extents."""
+    operation, args, params, results = step
+    specs = [function.specs[slot] for slot in (*args, *results)]
+    settings: Hashable
+    if operation.name in MOVABLE:
+        settings = params.get("axes"), *[type(s) is range and s.step for s in params["region"].axes]
+    else:
+        extent = _EXTENTS.get(operation.name)
+        settings = _settings(operation, {k: v for k, v in params.items() if k != extent}, bodies)
+    return operation, settings, *[(len(spec.shape), spec.dtype) for spec in specs]
+
+
 class Table:
     """A function as arrays of integers. The slots of its results must rise from step to step, with no gap.
 
     Attributes:
         tokens: For each step, a number that it shares with those that do the same to like arguments.
+        loose_tokens: The same, where the extents of the arrays and the length of a scan may differ.
+        most_sizes: The most tokens that share a loose one.
         args: The arguments of all steps end to end, with one slot for equal constants.
         arg_starts, slot_starts: Where the arguments of each step start in `args`, and its first result.
         last_reads: For each slot, the last step that reads it. The outputs are read after the last.
@@ -99,28 +124,31 @@ class Table:
 
     def __init__(self, function: Function, bodies: Bodies) -> None:
         steps, count = function.steps, len(function.steps)
+        specs = dict(zip(map(id, function.specs), function.specs, strict=True))
+        distinct: dict[Spec, int] = {}
+        numbered = {key: distinct.setdefault(spec, len(distinct)) for key, spec in specs.items()}
+        kinds = list(map(numbered.__getitem__, map(id, function.specs)))
+        self._kinds, self._shapes = np.array(kinds, np.int64), [spec.shape for spec in distinct]
+        self.sizes = np.array(list(map(math.prod, self._shapes)), np.int64)[self._kinds]
         numbers: dict[Hashable, int] = {}
-        kinds = [numbers.setdefault(spec, len(numbers)) for spec in function.specs]
-        self.sizes = np.array([math.prod(spec.shape) for spec in numbers], np.int64)[kinds]  # type: ignore[attr-defined]
-        tokens, weights = [], np.ones(count + 1, np.int64)
-        for position, step in enumerate(steps):
+        tokens, firsts, kind_of = [], [], kinds.__getitem__
+        for step in steps:
             operation, args, params, _ = step
-            key: tuple[Any, ...] = (operation, *[kinds[slot] for slot in args])
-            if operation.name in MOVABLE:
-                spans = params["region"].axes
-                key += (params.get("axes"), *[type(s) is range and (len(s), s.step) for s in spans])
-            elif isinstance(operation, Operation):
-                key, weights[position + 1] = (*key, *bodies.params(params).items()), _weight(step)
-            elif params:
-                key += tuple(params.items())
-            tokens.append(numbers.setdefault(key, len(numbers)))
-        self.tokens, self.weights = np.array(tokens, np.uint64), np.cumsum(weights)
+            key = operation, _settings(operation, params, bodies) if params else (), *map(kind_of, args)
+            tokens.append(number := numbers.setdefault(key, len(firsts)))
+            if number == len(firsts):
+                firsts.append(step)
+        numbers = {}
+        loose = [numbers.setdefault(_outline(step, function, bodies), len(numbers)) for step in firsts]
+        self.tokens, self.loose_tokens = np.array(tokens, np.uint64), np.array(loose, np.uint64)[tokens]
+        self.most_sizes = int(np.bincount(loose).max(initial=0))
+        self.weights = np.cumsum([0, *np.array(list(map(_weight, firsts)), np.int64)[tokens].tolist()])
         arities = np.fromiter((len(step.args) for step in steps), np.int64, count)
         self.arg_starts = np.concatenate([[0], np.cumsum(arities)])
         self.slot_starts = np.array([*(step.results[0] for step in steps), len(kinds)])
-        copies, firsts = first_copies(function), np.arange(len(kinds))
-        firsts[list(copies)] = list(copies.values())
-        self.args = firsts[np.fromiter(itertools.chain.from_iterable(step.args for step in steps), np.int64)]
+        copies, same = first_copies(function), np.arange(len(kinds))
+        same[list(copies)] = list(copies.values())
+        self.args = same[np.fromiter(itertools.chain.from_iterable(step.args for step in steps), np.int64)]
         self._readers = np.repeat(np.arange(count), arities)
         self.last_reads = np.zeros(len(kinds), np.int64)
         np.maximum.at(self.last_reads, self.args, self._readers)
@@ -129,7 +157,15 @@ class Table:
         self.is_constant[list(function.constants)] = True
         # A large constant that many turns share would be stored once for each.
         is_rare = np.bincount(self.args, minlength=len(kinds)) <= 4
+        # The offsets of an inner loop are no more than the steps that it replaced.
+        is_scan = np.array([step.operation.name == "scan" for step in firsts], bool)[tokens]
+        is_index = np.array([len(s.shape) == 1 and s.dtype.kind == "i" for s in distinct], bool)[self._kinds]
+        is_rare[self.args[is_scan[self._readers] & is_index[self.args]]] = True
         self._stacks = self.is_constant & (is_rare | (self.sizes <= SMALL))
+
+    def extents(self, slots: Array) -> Array:
+        """The shapes of slots of one rank, as rows."""
+        return np.array([self._shapes[kind] for kind in self._kinds[slots].tolist()], np.int64)
 
     def reads(self, stretch: Stretch) -> Array:
         """The arguments of a stretch, with a row for each turn."""
@@ -141,11 +177,17 @@ class Table:
         """The results of a stretch, with a row for each turn."""
         return np.arange(*self.slot_starts[[stretch.start, stretch.stop]]).reshape(stretch.turns, -1)
 
+    def wiring(self, stretch: Stretch) -> bytes:
+        """Which of its own results a turn reads, and where."""
+        last = Stretch(stretch.stop - stretch.period, stretch.period, 1)
+        found: bytes = np.maximum(self.reads(last) - self.slot_starts[last.start], -1).tobytes()
+        return found
+
     def is_worthwhile(self, stretch: Stretch) -> bool:
         weight = self.weights[stretch.start + stretch.period] - self.weights[stretch.start]
         return bool((stretch.turns - _BODY_COPIES) * weight >= _SCAN_COST)
 
-    def _regular(self, stretch: Stretch, gathers: bool) -> int:
+    def regular(self, stretch: Stretch, gathers: bool) -> int:
         """How many turns from the first read their arguments in the same way."""
         reads, results, turns = self.reads(stretch), self.results(stretch), np.arange(stretch.turns)[:, None]
         base, model = results[0, 0], min(LAG, stretch.turns - 1)
@@ -166,7 +208,7 @@ class Table:
         most, window = (stop - start) // period, 16
         if most <= _BODY_COPIES or not self.is_worthwhile(Stretch(start, period, most)):
             return None
-        while (turns := self._regular(Stretch(start, period, min(window, most)), gathers)) == window < most:
+        while (turns := self.regular(Stretch(start, period, min(window, most)), gathers)) == window < most:
             window *= 4
         stretch = Stretch(start, period, turns)
         return stretch if self.is_worthwhile(stretch) else None
@@ -213,7 +255,7 @@ def _runs(flags: Array) -> Array:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
-def stretches(table: Table, gathers: bool) -> list[Stretch]:
+def stretches(table: Table, tokens: Array, gathers: bool) -> list[Stretch]:
     """Stretches that do not overlap, in order. Of two nested loops, they are those of the inner one.
 
     With `gathers`, the turns may also read small arrays that were computed apart from one another.
@@ -221,7 +263,7 @@ def stretches(table: Table, gathers: bool) -> list[Stretch]:
     Inside a stretch, a run of steps that is at least a period long next occurs exactly one period later. So
     the runs of 1, 2, 4... steps are hashed in turn, and each length finds the periods above its half.
     """
-    tokens, found = table.tokens, []
+    found = []
     hashes, places, is_free = tokens + np.uint64(1), np.arange(len(tokens)), np.ones(len(tokens), bool)
     length, power = 1, _MULTIPLIER
     while len(places := places[(places < len(hashes)) & is_free[places]]) > length:
@@ -229,7 +271,9 @@ def stretches(table: Table, gathers: bool) -> list[Stretch]:
         repeats = hashes[order[1:]] == hashes[order[:-1]]
         gaps = np.zeros(len(tokens) + 1, np.int64)
         gaps[order[:-1][repeats]] = np.diff(order)[repeats]
-        places = np.union1d(order[:-1][repeats], order[1:][repeats])
+        recurs = np.zeros(len(tokens), bool)
+        recurs[order[:-1][repeats]] = recurs[order[1:][repeats]] = True
+        places = np.flatnonzero(recurs)
         gaps[(gaps > length) | (2 * gaps <= length)] = 0
         runs = _runs((gaps[:-1] > 0) & (gaps[:-1] == gaps[1:]))
         periods = gaps[runs[:, 0]]
@@ -245,3 +289,36 @@ def stretches(table: Table, gathers: bool) -> list[Stretch]:
         hashes = hashes[:-length] * np.uint64(power) + (hashes[length:] ^ hashes[length:] >> np.uint64(29))
         length, power = 2 * length, power * _MULTIPLIER % 2**64
     return sorted(found)
+
+
+def _short_ones(table: Table, tokens: Array, model: Stretch, is_free: Array) -> Iterator[Stretch]:
+    """The stretches of two turns or more that are like `model`, among the steps that are free."""
+    period, places = model.period, np.arange(len(tokens) - model.period + 1)
+    for offset, token in enumerate(tokens[model.start : model.start + period]):
+        places = places[(tokens[places + offset] == token) & is_free[places + offset]]
+    found = set(places.tolist())
+    for start in places.tolist():
+        most = next(turns for turns in itertools.count() if start + turns * period not in found)
+        if most > 1 and (turns := table.regular(Stretch(start, period, most), False)) > 1:
+            stretch = Stretch(start, period, turns)
+            if is_free[start : stretch.stop].all() and table.wiring(stretch) == table.wiring(model):
+                is_free[start : stretch.stop] = False
+                found.difference_update(range(start, stretch.stop))
+                yield stretch
+
+
+def families(table: Table, tokens: Array, gathers: bool) -> list[list[Stretch]]:
+    """`stretches`, with those that have like turns together.
+
+    The inner loop of a triangular nest is short at some turns of the outer one. It is taken there too, since
+    otherwise those turns would not be like the rest.
+    """
+    alike, is_free = collections.defaultdict(list), np.ones(len(tokens), bool)
+    for stretch in stretches(table, tokens, gathers):
+        start, period, _ = stretch
+        alike[tokens[start : start + period].tobytes(), table.wiring(stretch)].append(stretch)
+        is_free[start : stretch.stop] = False
+    for members in alike.values():
+        if len({stretch.turns for stretch in members}) > 2:
+            members += _short_ones(table, tokens, members[0], is_free)
+    return list(map(sorted, alike.values()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._control import operations
 from adinterface._control.building import parted, rows_of, specs_of, tidy_scan
-from adinterface._control.repeats import LAG, MOVABLE, Bodies, Stretch, Table, stretches
+from adinterface._control.evening import PaddedStep, Plans, uneven_stretches
+from adinterface._control.repeats import LAG, MOVABLE, Bodies, Stretch, Table, families
 from adinterface._control.settling import mapped, settled, shifted
 from adinterface._core.backend import Value, Values
 from adinterface._core.function import Function, Step
@@ -113,7 +114,7 @@ class _Scan:
     inner loop have the same body in all turns of the outer one.
     """
 
-    def __init__(self, rewriter: _Rewriter, stretch: Stretch) -> None:
+    def __init__(self, rewriter: _Rewriter, stretch: Stretch, padded: Mapping[int, PaddedStep]) -> None:
         self._rewriter, self._stretch, self._function = rewriter, stretch, rewriter.function
         self._results = rewriter.table.results(stretch)
         self._base, self._width = int(self._results[0, 0]), self._results.shape[1]
@@ -121,16 +122,38 @@ class _Scan:
         self._xs: dict[Hashable, Array] = {}
         self._captured: dict[Hashable, Array] = {}
         # Each value of the body has a key. That of a result is its position among those of a turn.
-        self._plan: list[tuple[Step, list[Hashable]]] = []
+        self._plan: list[tuple[Callable[[Values], Values], list[Hashable], Sequence[int]]] = []
         self._rows: dict[int, Hashable] = {}
         columns = iter(rewriter.table.reads(stretch).T)
         for position in range(stretch.start, stretch.start + stretch.period):
             step = self._function.steps[position]
+            if (found := padded.get(position - stretch.start)) is not None:
+                specs = found.function.input_specs[: len(step.args)]
+                keys = [self._padded_source(next(columns), spec) for spec in specs]
+                keys += [self._given(self._xs, column) for column in found.columns]
+                self._plan.append((found.function.on(RECORDER), keys, step.results))
+                continue
             keys = [self._source(next(columns)) for _ in step.args]
             if step.operation.name in MOVABLE:
                 self._plan_moving(position, keys)
             else:
-                self._plan.append((step, keys))
+                self._plan_step(step, keys)
+
+    def _plan_step(self, step: Step, keys: list[Hashable]) -> None:
+        specs = [self._function.specs[slot] for slot in step.results]
+        self._plan.append(
+            (lambda args: applied(step.operation, args, step.params, specs), keys, step.results)
+        )
+
+    def _padded_source(self, column: Array, spec: Spec) -> Hashable:
+        """`_source`, with constants padded to `spec`."""
+        constants = [self._function.constants.get(slot) for slot in column.tolist()]
+        if any(x is None for x in constants) or all(np.shape(x) == spec.shape for x in constants):
+            return self._source(column)
+        stack = np.zeros((len(column), *spec.shape), spec.dtype)
+        for row, constant in zip(stack, constants, strict=True):
+            row[tuple(map(slice, np.shape(constant)))] = constant
+        return self._given(self._xs, stack)
 
     def _given(self, table: dict[Hashable, Array], array: Array, key: Hashable = None) -> Hashable:
         key = object() if key is None else key
@@ -187,7 +210,7 @@ class _Scan:
             "axes": tuple(axes),
         }
         moved = Step(p.slice_at if count == 1 else p.update_at, (), params, step.results) if axes else step
-        self._plan.append((moved, [*keys[:count], *offsets]))
+        self._plan_step(moved, [*keys[:count], *offsets])
 
     def _plan_rows(self, step: Step, whole: Array, starts: Array) -> bool:
         """Take evenly spaced rows of an array as an item of the scan, if that is what a read takes."""
@@ -244,13 +267,8 @@ class _Scan:
                 zip([*self._states, *self._xs, *self._captured], inputs, strict=True)
             )
             known.update({source: known[key] for source, key in self._rows.items()})
-            for (operation, _, params, results), keys in self._plan:
-                found = applied(
-                    operation,
-                    [known[key] for key in keys],
-                    params,
-                    [self._function.specs[s] for s in results],
-                )
+            for run, keys, results in self._plan:
+                found = run([known[key] for key in keys])
                 known.update(zip((slot - self._base for slot in results), found, strict=True))
             return [known[key] for key in [*self._states.values(), *computed]]
 
@@ -268,12 +286,12 @@ class _Scan:
                 values[slot] = _Row(stack, number)
 
 
-def _rewritten(function: Function, table: Table, found: Sequence[Stretch]) -> Function:
+def _rewritten(function: Function, table: Table, plans: Plans) -> Function:
     def run(inputs: list[Variable]) -> Values:
         rewriter, done = _Rewriter(function, table, inputs), 0
-        for stretch in found:
+        for stretch, padded in sorted(plans.items()):
             rewriter.keep(function.steps[done : stretch.start])
-            _Scan(rewriter, stretch).apply()
+            _Scan(rewriter, stretch, padded).apply()
             done = stretch.stop
         rewriter.keep(function.steps[done:])
         return [rewriter.read(slot) for slot in function.outputs]
@@ -281,28 +299,35 @@ def _rewritten(function: Function, table: Table, found: Sequence[Stretch]) -> Fu
     return close_over(run, function.input_specs)[0]
 
 
-def _rolled(function: Function, bodies: Bodies, inner: Callable[[Function], Function]) -> Function:
+def _rolled(
+    function: Function, bodies: Bodies, inner: Callable[[Function], Function], step_cost: int
+) -> Function:
     rolled = function = mapped(function, bodies, inner)
     for _ in range(_MOST_PASSES):
         table = Table(rolled, bodies)
-        found = stretches(table, gathers=False) or stretches(table, gathers=True)
-        if not found:
+        if not (plans := uneven_stretches(rolled, table, step_cost)):
+            exact = families(table, table.tokens, False) or families(table, table.tokens, True)
+            plans = {stretch: {} for members in exact for stretch in members}
+        if not plans:
             break
-        rolled = _rewritten(rolled, table, found)
+        rolled = _rewritten(rolled, table, plans)
     return function if rolled is function else settled(rolled, bodies)
 
 
-def roll(function: Function) -> Function:
+def roll(function: Function, step_cost: int) -> Function:
     """The same function, with its repeated stretches as scans, and those of its bodies too.
 
     What changes from turn to turn (offsets, numbers, rows of an array) becomes the items of the scan, and
     results that are collected become its `ys`. It is `function` itself if nothing repeats.
+
+    A loop whose slices grow or shrink is padded if that pays, for a compiler that takes as long over one step
+    as `step_cost` elements take to compute.
     """
     bodies = Bodies()
 
     @functools.cache
     def each(body: Function) -> Function:
-        return _rolled(body, bodies, each)
+        return _rolled(body, bodies, each, step_cost)
 
     with isolated():
         return each(function)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from adinterface import _primitives as p
 from adinterface._control import operations
@@ -15,6 +15,8 @@ from adinterface._core.operation import Operation
 from adinterface._core.primitive import Params
 from adinterface._core.recording import Variable, applied, close_over
 from adinterface._libraries import Array, Spec
+
+_NESTING = frozenset({operations.scan, operations.cond})
 
 
 def shifted(region: p.Region, axes: Sequence[int], offsets: Sequence[int]) -> p.Region:
@@ -73,32 +75,50 @@ def _at_offsets(step: Step, args: Values) -> tuple[Any, Values, Params]:
     )
 
 
+class _Nest(NamedTuple):
+    """The bodies of a scan or a branch. Their inputs are its arguments after those `skipped`."""
+
+    bodies: tuple[Function, ...]
+    skipped: int
+    states: int
+    items: int
+
+    @classmethod
+    def of(cls, step: Step) -> _Nest:
+        if step.operation is operations.cond:
+            return cls(step.params["branches"], 1, 0, 0)
+        return cls((step.params["body"],), 0, step.params["states"], step.params["items"])
+
+    def agreed(self, uses: Sequence[Sequence[int]], constants: Mapping[int, Array]) -> dict[int, Array | int]:
+        """The inputs that are one small constant, or another input, at all uses of these bodies."""
+        taken: dict[int, Array | int] = {}
+        seen: dict[object, int] = {}
+        columns = list(zip(*uses, strict=True))[self.skipped :]
+        for position, column in list(enumerate(columns))[self.states :]:
+            is_item, constant = position < self.states + self.items, constants.get(column[0])
+            if not is_item and constant is not None and constant.size <= SMALL and len(set(column)) == 1:
+                taken[position] = constant
+            elif (first := seen.setdefault((is_item, column), position)) != position:
+                taken[position] = first
+        return taken
+
+
 def settled(function: Function, bodies: Bodies, known: Mapping[int, Array | int] = {}) -> Function:
     """A function without the inputs in `known`. Each is a constant, or the position of an equal input."""
     copies, uses = first_copies(function), collections.defaultdict(list)
     same = copies | {slot: other for slot, other in known.items() if type(other) is int}
     constants = {**function.constants, **{slot: array for slot, array in known.items() if slot not in same}}
     steps = [
-        step._replace(params=bodies.params(step.params)) if step.operation is operations.scan else step
+        step._replace(params=bodies.params(step.params)) if step.operation in _NESTING else step
         for step in function.steps
     ]
     for step in steps:
-        if step.operation is operations.scan:
-            uses[step.params["body"], step.params["states"], step.params["items"]].append(
-                [same.get(slot, slot) for slot in step.args]
-            )
-    # Scans that share a body go on sharing it, so it takes in only what all of them agree on.
+        if step.operation in _NESTING:
+            uses[_Nest.of(step)].append([same.get(slot, slot) for slot in step.args])
     inner = {}
-    for (body, states, items), rows in uses.items():
-        taken: dict[int, Array | int] = {}
-        seen: dict[object, int] = {}
-        for position, column in list(enumerate(zip(*rows, strict=True)))[states:]:
-            is_item, constant = position < states + items, constants.get(column[0])
-            if not is_item and constant is not None and constant.size <= SMALL and len(set(column)) == 1:
-                taken[position] = constant
-            elif (first := seen.setdefault((is_item, column), position)) != position:
-                taken[position] = first
-        inner[body, states, items] = settled(body, bodies, taken), taken
+    for nest, rows in uses.items():
+        taken = nest.agreed(rows, constants)
+        inner[nest] = [settled(body, bodies, taken) for body in nest.bodies], taken
 
     def run(inputs: list[Variable]) -> Values:
         values = function.slots([None] * function.arity)
@@ -108,11 +128,15 @@ def settled(function: Function, bodies: Bodies, known: Mapping[int, Array | int]
             values[slot] = values[other]
         for step in steps:
             operation, args, params = step.operation, [values[slot] for slot in step.args], step.params
-            if operation is operations.scan:
-                states, items = params["states"], params["items"]
-                body, taken = inner[params["body"], states, items]
-                args = [arg for position, arg in enumerate(args) if position not in taken]
-                params = {**params, "body": body, "items": items - sum(i < states + items for i in taken)}
+            if operation in _NESTING:
+                nest = _Nest.of(step)
+                changed, taken = inner[nest]
+                args = [arg for position, arg in enumerate(args, -nest.skipped) if position not in taken]
+                if operation is operations.cond:
+                    params = {"branches": tuple(changed)}
+                else:
+                    items = nest.items - sum(i < nest.states + nest.items for i in taken)
+                    params = {**params, "body": changed[0], "items": items}
             elif operation is p.slice_at or operation is p.update_at:
                 operation, args, params = _at_offsets(step, args)
             place = slice(step.results[0], step.results[-1] + 1)

@@ -69,6 +69,9 @@ class Backend:
     _records: ClassVar[bool] = False
     """Whether its values are the symbols of a body that is being recorded."""
 
+    _step_cost: ClassVar[int] = 130_000
+    """About how many elements it computes in the time that it takes to compile one step."""
+
     def __init__(self, selector: Selector, device: str) -> None:
         self.selector = selector
         self.device = device

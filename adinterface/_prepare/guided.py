@@ -59,6 +59,7 @@ class Guided(Evaluating):
         """`warn` is told if the recording grows long."""
         super().__init__(target.selector)
         self.path = Path(self._example)
+        vars(self)["_step_cost"] = target._step_cost
         self._rolls = target.offers("compile") and target._operation(scan) is not None
         self._limit = Limit(warn, sys._getframe(1))
         self._countdown = self._limit.next
@@ -103,7 +104,7 @@ class Guided(Evaluating):
 
     def rolled(self, function: Function) -> Function:
         """A function with its repeated stretches as scans, if the backend compiles those."""
-        return roll(function) if self._rolls else function
+        return roll(function, self._step_cost) if self._rolls else function
 
     def _example(self, value: Value) -> Array | None:
         if type(value) is not Variable:

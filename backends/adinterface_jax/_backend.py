@@ -56,6 +56,7 @@ class JaxBackend(Backend):
     kernels = KERNELS
     cotangents = "transpose"
     supports_raw = True
+    _step_cost = 4_000_000
 
     @classmethod
     def choose_device(cls, selector: Selector, found: str) -> str:
