@@ -61,6 +61,17 @@ def test_curve_fit(example, engine):
         assert number(printed[name]) == pytest.approx(true, abs=0.02)
 
 
+def test_kalman(example):
+    printed = example("kalman", "--steps 2000")
+    for name, true in {"frequency": 0.3, "damping": 0.05, "forcing": 0.2, "noise": 0.5}.items():
+        estimate, error = map(number, printed[name].split(" ± "))
+        assert abs(estimate - true) < 3 * error < true
+
+
+def test_wave_inversion(example):
+    assert number(example("wave_inversion", "--iterations 20 --plot plot.png")["relative error"]) < 0.3
+
+
 def test_phase_retrieval(example):
     assert number(example("phase_retrieval", "--plot plot.png")["relative error"]) < 1e-6
 
