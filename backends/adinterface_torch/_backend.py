@@ -37,6 +37,7 @@ from adinterface_torch._borrowing import with_right_rule
 from adinterface_torch._control import checkpoint_kernel, frugally
 from adinterface_torch._graphs import differentiable_backward, reaches
 from adinterface_torch._kernels import KERNELS
+from adinterface_torch._no_grad import HonouringNoGrad
 from adinterface_torch._opaque import opaque_kernel
 
 _NOTHING = contextlib.nullcontext()
@@ -250,7 +251,7 @@ class TorchBackend(Backend):
     def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
         # A dual number needs memory of its own, which an expanded tensor lacks, and raw code may write to it.
         points, directions = (tuple(map(self.copy, values)) for values in (inputs, tangents))
-        with _ONE_AT_A_TIME, _RUNNING.inside("forward"):
+        with _ONE_AT_A_TIME, _RUNNING.inside("forward"), HonouringNoGrad():
             outputs, pushed, aux = torch.func.jvp(_on_tuples(function), points, directions, has_aux=True)
         # Forward mode may promote a tangent that meets a scalar.
         return outputs[:-1], aux, [dy.to(y.dtype) for y, dy in zip(outputs[:-1], pushed, strict=False)]
