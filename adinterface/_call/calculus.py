@@ -22,6 +22,7 @@ from adinterface._core.errors import (
     package_of,
     warn_slow,
 )
+from adinterface._core.traced import value_of
 from adinterface._frontend.array.views import with_shape
 from adinterface._libraries import Array, Spec, real_dtype
 
@@ -125,11 +126,11 @@ class Calculus:
         return [self.scope.wrap(value) for value in values]
 
     def unwrap(self, arrays: Sequence[Array]) -> list[Value]:
-        return [self.scope.adopt(array)._value for array in arrays]
+        return [value_of(self.scope.adopt(array)) for array in arrays]
 
     def full(self, spec: Spec, number: float) -> Value:
         scalar = self.scope.scalar(number, spec.dtype)
-        return (p.broadcast_to(scalar, shape=spec.shape) if spec.shape else scalar)._value
+        return value_of(p.broadcast_to(scalar, shape=spec.shape) if spec.shape else scalar)
 
     def _zeros(self, specs: Sequence[Spec]) -> list[Value]:
         return [self.full(spec, 0) for spec in specs]
@@ -140,7 +141,7 @@ class Calculus:
 
     def _conjugated(self, values: Values) -> Values:
         dtype = self.backend.dtype
-        return [p.conj(self.scope.wrap(v))._value if dtype(v).kind == "c" else v for v in values]
+        return [value_of(p.conj(self.scope.wrap(v))) if dtype(v).kind == "c" else v for v in values]
 
     def reverse(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         """The backend's own `vjp`, in our convention."""

@@ -21,6 +21,7 @@ from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume
 from adinterface._core.errors import NotConcreteError, UnsupportedError
 from adinterface._core.scope import current, enclosing
+from adinterface._core.traced import value_of
 
 
 @dataclass
@@ -74,7 +75,7 @@ def are_finite(backend: Backend, values: Values) -> bool:
         return True
     if backend.device != "cpu":
         return not values or bool(
-            backend.to_array(backend._ambient.adopt(_all_finite(backend, arrays))._value)
+            backend.to_array(value_of(backend._ambient.adopt(_all_finite(backend, arrays))))
         )
     return all(np.isfinite(a if type(a) is np.ndarray else backend.to_numpy(a)).all() for a in arrays)
 

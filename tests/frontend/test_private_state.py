@@ -1,0 +1,30 @@
+"""Only the core and the array's own package know how a traced array is kept."""
+
+import ast
+from pathlib import Path
+
+from adinterface._core.traced import TracedArray
+
+ROOT = Path(__file__).parents[2]
+INSIDERS = ROOT / "adinterface/_core", ROOT / "adinterface/_frontend/array"
+PRIVATE = {name for name in vars(TracedArray) if name.startswith("_") and not name.startswith("__")}
+# autograd's own tracer has an attribute of the same name.
+NAMESAKES = {("adinterface_autograd", "_value")}
+
+
+def touches(path):
+    """Each use of a private name of the traced array, other than by a class on itself."""
+    return [
+        f"{path.relative_to(ROOT)}:{node.lineno}: {ast.unparse(node)}"
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute)
+        and node.attr in PRIVATE
+        and ast.unparse(node.value) != "self"
+        and (path.parent.name, node.attr) not in NAMESAKES
+    ]
+
+
+def test_other_packages_ask_through_functions():
+    paths = [path for top in ("adinterface", "backends", "testsuite") for path in (ROOT / top).rglob("*.py")]
+    assert [line for path in paths if path.parent not in INSIDERS for line in touches(path)] == []
+    assert touches(INSIDERS[1] / "views.py")
