@@ -42,8 +42,11 @@ class Difference(NamedTuple):
 
 
 def _unlabelled(leaf: Any) -> Any:
-    """A traced run gives an array where a plain one gives a pandas object."""
-    return np.asarray(leaf) if is_foreign_array(leaf) and hasattr(leaf, "__pandas_priority__") else leaf
+    """A traced run gives an array where a plain one gives a pandas object, or a subclass."""
+    is_dropped = is_foreign_array(leaf) and (
+        isinstance(leaf, np.ndarray) or hasattr(leaf, "__pandas_priority__")
+    )
+    return np.asarray(leaf) if is_dropped else leaf
 
 
 def _is_number(leaf: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -58,9 +59,9 @@ def _copied(argument: Any) -> Any:
 
 def _nudged(x: Any) -> Any:
     parameters = Parameters.of(_copied(x))
-    return parameters.replace(
-        [leaf * (1 + 4 * epsilon_of(spec_of(leaf).dtype)) for leaf in parameters.leaves]
-    )
+    # In place, an array keeps its layout and the order of its bytes.
+    factors = [1 + 4 * epsilon_of(spec_of(leaf).dtype) for leaf in parameters.leaves]
+    return parameters.replace(list(map(operator.imul, map(copy.copy, parameters.leaves), factors)))
 
 
 @contextmanager

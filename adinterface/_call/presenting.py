@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._core.backend import Values
-from adinterface._core.scope import Scope, differentiating_bits, is_transformed, kind_of, value_for
+from adinterface._core.scope import Scope, differentiating_bits, doubt, is_transformed, kind_of, value_for
 from adinterface._core.traced import TracedArray, activity, copy_of, in_form, order_of, with_order
 from adinterface._frontend.array.operands import as_twin
 from adinterface._libraries import CUPY, NUMPY, Library, Like, library_of, like_of
@@ -61,6 +61,8 @@ def _all_passive(leaves: Sequence[Any], scope: Scope, nested: bool, private: boo
 def present_x(x: Parameters, likes: Sequence[Like], values: Values, scope: Scope, nested: bool) -> Any:
     """`x`, with `values` for its differentiated leaves. `nested` says that its engine is already running."""
     if scope.style == "portable":
+        if any(type(leaf) is np.ndarray and not leaf.dtype.isnative for leaf in x.leaves):
+            doubt("got an x of swapped bytes in the usual order", "Convert it first, as with .astype(float).")
         backend = scope.backend
         bit = scope.bit if scope.differentiates else 0
         # Where only the framework's own transformation is running, this scope's bit stands for it.

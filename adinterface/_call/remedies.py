@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._core.errors import ADError, TraceError, is_users, package_of
-from adinterface._core.scope import Style
+from adinterface._core.scope import Style, current
 from adinterface._core.traced import TracedArray, bare
 from adinterface._frontend.array.operands import is_traced_sparse
 from adinterface._libraries import NUMPY, library_of
@@ -69,6 +69,7 @@ _FOR_PACKAGE = {
     "cupy": _USE_DROP_IN,
     "cupyx": _USE_DROP_IN,
 }
+_FOLLOWING = AttributeError, IndexError, KeyError, TypeError, ValueError
 
 # Compiled code leaves no frame, so only its message tells what it was given.
 _TORCH_REFUSED = re.compile(r"Tensor.*TracedArray|TracedArray.*Tensor|infer dtype of TracedArray", re.DOTALL)
@@ -129,6 +130,14 @@ def _for_raw_code(error: Exception, called: list[FrameType]) -> str | None:
     return _USE_PORTABLE if _NUMPY_REFUSED.search(str(error)) else None
 
 
+def _is_of_pandas(name: str) -> bool:
+    """Whether `f` has met a pandas object, and asks a traced array for one of its members."""
+    scope = current()
+    routes = () if scope is None else scope.journal.doubts
+    met = [kind for kind in ("Series", "DataFrame") if any(route.endswith(kind) for route in routes)]
+    return any(hasattr(getattr(sys.modules.get("pandas"), kind, None), name) for kind in met)
+
+
 def _for_attribute(name: str) -> str | None:
     """The note for code that asks a traced array for what only a framework's arrays have."""
     if hasattr(np.ndarray, name):
@@ -141,7 +150,7 @@ def _for_attribute(name: str) -> str | None:
 def _for_portable_code(error: Exception, called: list[FrameType]) -> str | None:
     message = str(error)
     if isinstance(error, AttributeError) and type(error.obj) is TracedArray and error.name:
-        note = _for_attribute(error.name)
+        note = _NOT_PANDAS if _is_of_pandas(error.name) else _for_attribute(error.name)
         return note or (_USE_DROP_IN if isinstance(getattr(np, error.name, None), np.ufunc) else None)
     # Below adinterface's own frames, a framework is only computing a kernel.
     outside = list(itertools.takewhile(lambda frame: not package_of(frame).startswith("adinterface"), called))
@@ -194,6 +203,15 @@ def _for_call(error: Exception, f: Callable[..., Any], args: Sequence[Any]) -> s
     return None
 
 
+def _for_doubt(error: Exception) -> str | None:
+    """The note for an error that may only follow from a doubtful route."""
+    scope = current()
+    if scope is None or not scope.journal.doubts or type(error) not in _FOLLOWING:
+        return None
+    route, line, remedy = list(scope.journal.doubts.values())[-1]
+    return f"If f works on ordinary arrays, the cause is likely that it {route} (at {line}). {remedy}"
+
+
 def add_remedy(error: Exception, f: Callable[..., Any], args: Sequence[Any], style: Style) -> None:
     """Add a note to an exception that was caught just outside `f`, if the remedy is known."""
     catcher, *frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
@@ -205,7 +223,7 @@ def add_remedy(error: Exception, f: Callable[..., Any], args: Sequence[Any], sty
     if note is None and style == "plain":
         note = _PASS_TENSORS if re.search(r"must be Tensor, not numpy", str(error)) else None
     elif note is None:
-        note = (_for_raw_code if style == "raw" else _for_portable_code)(error, called)
+        note = (_for_raw_code if style == "raw" else _for_portable_code)(error, called) or _for_doubt(error)
     if note is None or note in getattr(error, "__notes__", ()):
         return
     if type(error) is TraceError and any(package_of(frame) == "scipy" for frame in called):

@@ -8,8 +8,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
+import numpy as np
+
 from adinterface._core import scope
 from adinterface._libraries import NUMPY, Array, DType, convert, library_named, library_of
+from adinterface._libraries.numpy import canonical
 
 if TYPE_CHECKING:
     from adinterface._core.function import Function
@@ -94,6 +97,7 @@ class Backend:
 
     def asarray(self, array: Array) -> Value:
         """An ordinary array of any library, or a Python number, as a value. It may share memory."""
+        array = canonical(array) if type(array) is np.ndarray else array
         return convert(array, self._library, self._placement)
 
     def constant(self, array: Array) -> Value:

@@ -72,6 +72,17 @@ class Attribute(_Member):
         assign(array, value)
 
 
+class Convertible:
+    """`__array__`. NumPy looks for it on the instance, so a Python number cannot hide it."""
+
+    def __get__(self, array: TracedArray | None, owner: type | None = None) -> Function:
+        if array is None:
+            return SERVED["__array__"]
+        if array._bare is not None:
+            SERVED["asked"]("__array__")
+        return MethodType(SERVED["__array__"], array)
+
+
 def protocol(name: str) -> Function:
     """A method that Python or NumPy must find on every instance."""
     return lambda *args, **keywords: SERVED[name](*args, **keywords)
@@ -103,6 +114,7 @@ def object_loop(ufunc: np.ufunc) -> property:
             raise AttributeError(
                 f"'TracedArray' object has no attribute {ufunc.__name__!r}", name=ufunc.__name__, obj=array
             )
+        SERVED["object loop"]()
         return MethodType(ufunc, array)
 
     return property(get)

@@ -27,6 +27,7 @@ from adinterface._libraries import (
     like_of,
 )
 from adinterface._libraries.conversion import require_dtype
+from adinterface._libraries.numpy import canonical
 
 if TYPE_CHECKING:
     from adinterface._core.backend import Backend
@@ -198,6 +199,8 @@ class Scope:
         if library is not NUMPY:
             return self._foreign_constant(array, library)
         dtype = array.dtype.newbyteorder("=") if dtype is None else dtype
+        if dtype.kind == "b" and array.ndim:
+            array = canonical(array)
         require_dtype(self.backend._library, dtype)
         if array.size < _WORTH_SHARING or not self.bit:
             value = self.backend.constant(np.array(array, dtype))

@@ -13,6 +13,7 @@ import numpy as np
 from adinterface._core.errors import trace_error
 from adinterface._core.members import (
     Attribute,
+    Convertible,
     Disguised,
     HiddenMemberError,
     Method,
@@ -37,6 +38,7 @@ UNKNOWN_ORDER: Final = 1
 FORTRAN_ORDER: Final = 2
 
 _OF_ARRAYS_ONLY = frozenset({"__len__", "__contains__", "__setitem__", "__delitem__"})
+_OF_CUPYS_SCALARS = frozenset({"get", "__array_ufunc__", "__array_function__"})
 _DEPTH = operator.attrgetter("bit")
 
 
@@ -105,7 +107,7 @@ class TracedArray(metaclass=Disguised):
         if name == "__iter__" and (self._bare is None or not self._scope.journal.hides_members):
             return  # Python would otherwise iterate by indexing.
         if name in _OF_ARRAYS_ONLY or (
-            self._scope.journal.hides_members and not (name == "get" and self._stands_for_cupy())
+            self._scope.journal.hides_members and not (name in _OF_CUPYS_SCALARS and self._stands_for_cupy())
         ):
             raise HiddenMemberError(f"{cls.__name__!r} object has no attribute {name!r}")
 
@@ -145,9 +147,9 @@ class TracedArray(metaclass=Disguised):
     __array_priority__ = 10_000.0
     __pandas_priority__ = 10_000
     _baseclass = np.ndarray  # A masked array would otherwise take this class for that of its data.
-    __array__ = protocol("__array__")
-    __array_ufunc__ = protocol("__array_ufunc__")
-    __array_function__ = protocol("__array_function__")
+    __array_ufunc__, __array_function__ = Method(), Method()
+    __array_interface__ = property(protocol("__array_interface__"))
+    __array__ = Convertible()
     __bool__ = protocol("__bool__")
     __int__ = protocol("__int__")
     __float__ = protocol("__float__")
@@ -162,7 +164,7 @@ class TracedArray(metaclass=Disguised):
     __round__, __floor__, __ceil__, __trunc__ = Method(), Method(), Method(), Method()
     item, tolist, tobytes, tofile = Method(), Method(), Method(), Method()
     dump, dumps, get, to_device = Method(), Method(), Method(), Method()
-    is_integer, as_integer_ratio = Method(), Method()
+    is_integer, as_integer_ratio, hex = Method(), Method(), Method()
 
     # Operators.
     __add__, __radd__, __iadd__ = arithmetic(np.add)

@@ -7,14 +7,26 @@ import numpy as np
 import adinterface.numpy as anp
 
 
-def random_key(rng, shape, *, advanced=True):
+class Source(str):
+    """An item of an index that is an expression."""
+
+    __repr__ = str.__str__
+
+
+# Integers from -2 to 1. Once prepared, `k` is traced too; and a small move of `x` changes none of them.
+TRACED_INTEGERS = ["k[0]", "k[1]", "k[2, ...]", "k[k[3]]", "np.argmax(p)", "np.argmin(p) - 2"]
+
+
+def random_key(rng, shape, *, advanced=True, traced=False):
     """An index of any form. It is valid for `shape` most of the time."""
     items, axis = [], 0
     length = rng.integers(1, 4)
     while axis < len(shape) and rng.random() < 0.85:
         size, kind = shape[axis], rng.integers(11 if advanced else 6)
         axis += 1
-        if kind < 3 or not size:
+        if traced and size > 1 and rng.random() < 0.25:
+            items.append(Source(rng.choice(TRACED_INTEGERS)))
+        elif kind < 3 or not size:
             ends = [None if rng.random() < 0.6 else int(rng.integers(-size - 1, size + 2)) for _ in range(2)]
             items.append(slice(*ends, rng.choice([None, None, 1, 2, -1, -2])))
         elif kind == 3:
@@ -55,6 +67,10 @@ EXPRESSIONS = [
     "{a}.reshape(2, -1)",
     "{a}.ravel()",
     "{a}.copy()",
+    "{a}.copy('F')",
+    "{a}.ravel('K')",
+    "{a}.reshape(-1, order='A')",
+    "{a} * swapped",
     "{a}.swapaxes(0, -1)",
     "np.flip({a}, -1)",
     "{a}.sum(axis=-1, keepdims=True)",
@@ -63,7 +79,7 @@ EXPRESSIONS = [
     "{a} @ {b}",
     "np.concatenate([{a}, {b}])",
     "np.where(np.arange({a}.shape[-1]) % 2, {a}, {b})",
-    "{a}.astype(np.result_type({a}, np.float32), copy=False)",
+    "{a}.astype(np.result_type({a}, np.float32).newbyteorder({a}.dtype.byteorder), copy=False)",
     "{a} * (1 + 0.5j)",
     "np.zeros_like({a}, float)",
 ]
@@ -80,20 +96,28 @@ STATEMENTS = [
 ]
 
 
+SWAPPED = np.array([0.5, -1.0, 2.0, 1.5], np.dtype(float).newbyteorder())
+
+
 def _source(key):
     return repr(key).replace("array(", "np.array(").replace("dtype=", "dtype=np.").replace("\n", "")
 
 
 def starting_point(rng):
-    """Floating arrays to differentiate, and an integer constant."""
+    """Floating arrays to differentiate, and an integer constant; in either order of axes, and of bytes."""
     x = [rng.uniform(-1, 1, shape) for shape in ((2, 3, 4), (3, 4), (4,))]
     x[2] = x[2].astype(rng.choice([np.float32, np.float64]))
-    return x, rng.integers(-2, 3, 4)
+    *x, k = (
+        array.astype(array.dtype.newbyteorder(rng.choice(["=", "S"])), rng.choice(["C", "F"]))
+        for array in [*x, rng.integers(-2, 2, 4)]
+    )
+    return x, k
 
 
 def execute(lines, x, k):
     """The variables after the program has run."""
-    names = {"np": np, **{f"v{i}": anp.array(value) for i, value in enumerate([*x, k])}}
+    names = {"np": np, "k": k, "p": x[2][:2], "swapped": SWAPPED}
+    names |= {f"v{i}": anp.array(value) for i, value in enumerate([*x, k])}
     exec("\n".join(lines), names)
     return [value for name, value in names.items() if name.startswith("v")]
 
@@ -113,8 +137,8 @@ def random_program(rng, x, k, length):
         line = rng.choice(STATEMENTS if writes else EXPRESSIONS).format(
             a=f"v{i}",
             b=f"v{j}",
-            key=_source(random_key(rng, shape)),
-            basic=_source(random_key(rng, shape, advanced=False)),
+            key=_source(random_key(rng, shape, traced=True)),
+            basic=_source(random_key(rng, shape, advanced=False, traced=True)),
         )
         if writes and (variables[i].dtype.kind == "i" or _overlaps(line, (variables[i], variables[j]))):
             continue

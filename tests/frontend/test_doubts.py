@@ -32,6 +32,12 @@ def swallowed(x):
         return x[1]
 
 
+def shuffled(x):
+    rows = np.outer(x, x)
+    np.random.default_rng(3).shuffle(rows)
+    return rows[0, 0] + 10 * rows[1, 0]
+
+
 class Doubling(np.ndarray):
     def __array_wrap__(self, array, context=None, return_scalar=False):
         return 2 * np.asarray(array)
@@ -47,10 +53,13 @@ WRONG = {
     "an index": (lambda x: (x * pd.Series([1.0, 10.0], [1, 0]))[0], "Series"),
     "a subclass": (lambda x: np.sum(x * X.view(Doubling)), "Doubling"),
     "__iter__": (lambda x: x[0] * hasattr(x[0], "__iter__"), "np.iterable"),
+    "__array_interface__": (lambda x: x[0] * hasattr(x, "__array_interface__"), "__array_interface__"),
+    "a method for object arrays": (lambda x: x[0] * hasattr(x[0], "exp"), "object array"),
+    "shuffle": (shuffled, "shuffled"),
 }
 
 
-@pytest.mark.filterwarnings("ignore::adinterface.PerformanceWarning")
+@pytest.mark.filterwarnings("ignore::adinterface.PerformanceWarning", "ignore:you are shuffling")
 @pytest.mark.parametrize("name", WRONG)
 def test_a_route_that_changed_the_value_is_named(run, name):
     f, words = WRONG[name]
@@ -80,6 +89,21 @@ def test_a_float_that_would_have_raised():
 
     with pytest.raises(ad.TraceError, match="Python floats"):
         ad.gradient(f, NATIVE, 0.0)
+
+
+@pytest.mark.parametrize("f", [lambda t: t * hasattr(t, "__array__"), lambda t: t * ~(t > 0)])
+def test_a_float_that_acted_as_an_array(f):
+    with pytest.raises(ad.TraceError, match="on ordinary arrays"):
+        ad.gradient(f, NATIVE, 1.0)
+
+
+def test_swapped_bytes_that_would_have_made_a_copy(engine):
+    def f(x):
+        x.astype(float, copy=False)[0] = 0
+        return x.sum()
+
+    with pytest.raises(ad.TraceError, match="swapped bytes"):
+        ad.gradient(f, engine, X.astype(X.dtype.newbyteorder()))
 
 
 def test_only_a_doubt_costs_a_plain_run():
@@ -124,21 +148,27 @@ def test_chaos_only_warns():
 
 MISLEADING = {
     "brentq": (lambda x: scipy.optimize.brentq(lambda t: t**2 - x[1], 0, 3), "adinterface.scipy"),
-    "x @ sparse": (lambda x: np.sum(x @ scipy.sparse.csr_array(np.eye(2))), "adinterface.scipy.sparse"),
     "sparse @ x": (lambda x: np.sum(scipy.sparse.csr_array(np.eye(2)) @ x), "adinterface.scipy.sparse"),
-    "eigh": (lambda x: scipy.linalg.eigh(np.diag(x))[0][0], "SciPy's eigh cannot take"),
-    "expm": (lambda x: scipy.linalg.expm(np.diag(x)).sum(), "SciPy's expm cannot take"),
+    "a Series's method": (lambda x: (pd.Series(X) * x).abs().sum(), "to_numpy"),
+    "a write to asarray": (lambda x: np.asarray(x).fill(0), "adinterface.numpy"),
+    "eigh": (lambda x: scipy.linalg.eigh(np.diag(x))[0][0], "adinterface.scipy.linalg.eigh"),
+    "expm": (lambda x: scipy.linalg.expm(np.diag(x)).sum(), "adinterface.scipy.linalg.expm"),
 }
 
 
 @pytest.mark.parametrize("name", MISLEADING)
 def test_an_error_names_the_remedy_and_no_other(run, name):
     f, remedy = MISLEADING[name]
-    with pytest.raises((ad.ADError, TypeError, ValueError)) as caught:
+    with pytest.raises((ad.ADError, AttributeError, TypeError, ValueError)) as caught:
         run(ad.gradient, f, X)
     message = "".join(traceback.format_exception_only(caught.value))
     assert remedy in message
     assert "SCIPY_ARRAY_API" not in message and "math.exp" not in message
+
+
+def test_a_sparse_matrix_on_the_right(run):
+    matrix = scipy.sparse.csr_array([[1.0, 2], [0, 4]])
+    assert_close(run(ad.gradient, lambda x: np.sum(x @ matrix), X), [3, 4])
 
 
 def test_a_keyword_for_f_names_partial(run):

@@ -157,6 +157,7 @@ cases = [
     (special.logsumexp, soft),
     (lambda x: special.softmax(x)[0], soft[0] * (np.eye(3)[0] - soft)),
 ]
+cases.append((lambda x: special.erf(x).sum(), 2 / np.sqrt(np.pi) * np.exp(-x * x)))
 for engine in ENGINES:
     for f, expected in cases:
         assert_close(ad.gradient(f, engine, x), expected)

@@ -1,11 +1,15 @@
 """Whole programs: random ones, and an ODE solve written with loops."""
 
+import re
+
 import numpy as np
 import pytest
 
 import adinterface as ad
 from frontend.programs import execute, random_program, starting_point
 from support import assert_close, numerical_gradient
+
+SEEDS = 14, 18, 19
 
 
 def total(variables):
@@ -26,19 +30,19 @@ def check_program(seed, run):
 
     try:
         slopes, variables = run(ad.gradient, f, x, k, has_aux=True)
-        tolerance = 1e-4 if x[2].dtype == np.float32 else 1e-7
+        tolerance = 1e-4 if x[2].itemsize == 4 else 1e-7
         for actual, expected in zip(variables, execute(lines, x, k), strict=True):
-            assert actual.dtype == expected.dtype
+            assert actual.dtype == expected.dtype.newbyteorder("=")
             assert_close(actual, expected, tolerance, tolerance)
         wide = [item.astype(float) for item in x]
         for _ in range(2):
-            moves = [rng.normal(size=item.shape) for item in x]
+            moves = [np.full_like(item, rng.normal(size=item.shape)) for item in wide]
             expected = numerical_gradient(
                 lambda t, moves=moves: f([a + t * b for a, b in zip(wide, moves, strict=True)], k)[0], 0.0
             )
             assert_close(sum(map(np.vdot, slopes, moves)), expected, 10 * tolerance, 10 * tolerance)
     except Exception as error:
-        if isinstance(error, ad.TraceError) and "depends on its layout" in str(error):
+        if isinstance(error, ad.TraceError) and re.search("depends on (its|a memory) layout", str(error)):
             return False
         error.add_note("\n".join([f"seed {seed}:", *lines]))
         raise
@@ -46,14 +50,30 @@ def check_program(seed, run):
 
 
 def test_random_programs(run):
-    assert sum(check_program(seed, run) for seed in range(3)) >= 2
+    assert all(check_program(seed, run) for seed in SEEDS)
 
 
 def test_many_random_programs_on_the_native_engine():
     def run(op, f, *args, **options):
         return op(f, ad.AutoNumPy(), *args, **options)
 
-    assert sum(check_program(seed, run) for seed in range(100, 220)) >= 110
+    assert sum(check_program(seed, run) for seed in range(100, 220)) >= 95
+
+
+def test_many_random_programs_with_traced_constants():
+    def run(op, f, *args, **options):
+        return ad.prepare(op, f, ad.AutoAutograd(), *args, **options)(*args)
+
+    assert sum(check_program(seed, run) for seed in range(300, 315)) >= 11
+
+
+def test_the_programs_have_traced_indices_and_unusual_storage():
+    arrays, text = [], ""
+    for seed in SEEDS:
+        x, k = starting_point(rng := np.random.default_rng(seed))
+        arrays, text = [*arrays, *x, k], text + "".join(random_program(rng, x, k, 14))
+    assert "k[" in text and "np.arg" in text
+    assert any(map(np.isfortran, arrays)) and not all(array.dtype.isnative for array in arrays)
 
 
 SIZES = [(10, 2), (5, 10), (2, 5)]

@@ -12,6 +12,7 @@ import pint
 import pytest
 import scipy.linalg
 import scipy.spatial
+import torch
 from numpy.lib.stride_tricks import as_strided
 
 import adinterface as ad
@@ -30,7 +31,8 @@ CLASSES = [
 ]
 NAMES = (
     "__len__ __getitem__ __setitem__ __contains__ __index__ __round__ shape dtype ndim size T real sum item "
-    "tolist dot flat strides data ctypes is_integer get keys mask values"
+    "tolist dot flat strides data ctypes is_integer get keys mask values "
+    "__array_ufunc__ __array_function__ hex"
 )
 
 
@@ -98,6 +100,14 @@ def test_text_is_that_of_the_ordinary_value(engine):
     assert found == texts((X, 3.0))
 
 
+def test_the_flags_are_those_of_the_ordinary_array():
+    def flags(a):
+        views = a, a.T, a[0], a[:, 0], a.T.copy("F"), np.broadcast_to(a, (2, 2, 2))
+        return [(repr(v.flags), v.flags["O"], v.flags.behaved) for v in views]
+
+    assert ad.gradient(lambda a: (a.sum(), flags(a)), NATIVE, np.eye(2), has_aux=True)[1] == flags(np.eye(2))
+
+
 def test_every_member_that_is_declared_is_served():
     declared = {
         name
@@ -155,6 +165,9 @@ ROWS = {
     "ndarray as a buffer": (with_buffer, X, 5, [2, 4]),
     "scalar types": (converted, X, 6, [2, 2]),
     "fmod": (lambda x: x[0] * np.fmod((56 * x[0]).astype(np.int16), np.int16(-32768)), X, 56, [56, 0]),
+    "swapped bytes": (lambda x: np.zeros_like(x, ">f8") @ x + x.astype(">f4") @ x, X, 5, [2, 4]),
+    "permutation": (lambda x: np.random.default_rng(3).permutation(x)[0], X, 2, [0, 1]),
+    "a float is no list": (lambda t: t * (t != [3.0]), 3.0, 3, 1),
     "strides": (lambda x: as_strided(x, (2, 2), (0, x.strides[0])).sum(), X, 6, [2, 2]),
     "vectorize": (lambda x: anp.vectorize(lambda a, b: a * a + b)(x, b=[[0], [1]]).sum(), X, 12, [4, 8]),
     "require": (lambda x: anp.require(anp.asarray_chkfinite(x)[::-1], float, "CO")[0], X, 2, [0, 1]),
@@ -274,6 +287,18 @@ def test_a_scalar_is_a_key_only_if_it_has_no_derivative(engine):
     assert_close(ad.gradient(lambda x: x[0] * {1: 5.0}[np.argmax(x)], engine, X), [5, 0])
     with pytest.raises(ad.TraceError, match="key"):
         ad.gradient(lambda x: functools.cache(np.sin)(x[0]), engine, X)
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+@pytest.mark.parametrize("switch", [torch.no_grad, lambda: torch.set_grad_enabled(False)])
+def test_no_grad_holds_in_either_mode(mode, switch):
+    def f(x):
+        with switch():
+            square = x * x
+        return square * x
+
+    backend, x = ad.AutoTorch(mode=mode), torch.tensor(3.0)
+    assert ad.derivative(f, backend, x) == ad.prepare(ad.derivative, f, backend, x)(x) == 9
 
 
 @pytest.mark.skipif(np.dtype(np.longdouble).itemsize == 8, reason="there is no extended precision")

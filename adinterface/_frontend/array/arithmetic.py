@@ -51,6 +51,8 @@ def _on_numbers(ufunc: np.ufunc, *given: Any) -> Any:
             _on_numbers(np.bitwise_and, x, 1) if type(x) is TracedArray and x._dtype.kind == "b" else x
             for x in operands
         ]
+    elif ufunc is np.invert and operands[0]._dtype.kind == "b":
+        doubt("applied ~ to a Python bool, which makes it -1 or -2", "Write np.logical_not(...).")
     result = call_ufunc(ufunc, *operands)
     results = result if type(result) is tuple else (result,)
     if ufunc in _PYTHONS_OWN and not _is_harmless(ufunc, *operands) and not assume(np.isfinite(results[0])):
@@ -96,6 +98,8 @@ def _defers(x: TracedArray, other: Any) -> bool:
 
 @serves("binary")
 def _binary(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
+    if x._bare is not None and ufunc in (np.equal, np.not_equal) and type(other) in (list, tuple):
+        return ufunc is np.not_equal
     if type(other) not in FAMILIAR:
         if ufunc in (np.equal, np.not_equal) and (other is None or type(other) is str):
             unequal = ufunc is np.not_equal

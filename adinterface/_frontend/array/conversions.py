@@ -40,6 +40,7 @@ _ARRAY_REMEDY = (
     "np.stack(items). `import adinterface.numpy as np` mends both. For a function that has no rule, see "
     "ad.custom_rule."
 )
+_ASKED_FOR = "asked whether a traced value has {}"
 _PLAIN_NEED = (
     "A conversion to a plain array (for np.asarray, use adinterface.numpy's; for table[index], pass the "
     "table as a constant too)"
@@ -87,8 +88,23 @@ def _objects(x: TracedArray, order: Any) -> Array:
     return array.reshape(x.shape).copy(order)
 
 
+@serves("asked")
+def _asked(name: str) -> None:
+    """Doubt a look-up that `hasattr` would get wrong. If it is NumPy's, the conversion clears it."""
+    doubt(_ASKED_FOR.format(name), "Use isinstance(x, np.ndarray) or np.ndim(x).")
+
+
+@serves("__array_interface__")
+def _interface(x: TracedArray) -> NoReturn:
+    if x._form != "number":
+        _asked("__array_interface__")
+    raise AttributeError("A traced array has no memory for __array_interface__ to describe.")
+
+
 @serves("__array__")
 def _as_numpy(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Array:
+    for name in "__array__", "__array_interface__":
+        x._scope.journal.doubts.pop(_ASKED_FOR.format(name), None)
     x = bare(x)
     require_alive(x._sync())
     order: Any = "F" if x._permuted == FORTRAN_ORDER and x._view is None else "C"
@@ -225,6 +241,8 @@ SERVED.update(
         "get": lambda x: np.array(_values(x, "x.get()")),
         "is_integer": lambda x: float(to_host(x, "x.is_integer()")).is_integer(),
         "as_integer_ratio": lambda x: _values(x, "x.as_integer_ratio()").item().as_integer_ratio(),
+        "hex": lambda x: _values(x, "x.hex()").item().hex(),
+        "object loop": lambda: take_object_route(1),
         "data": lambda x: _NoMemory(),
         "ctypes": lambda x: _NoMemory(),
     }

@@ -13,7 +13,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._core.checks import check
 from adinterface._core.members import serves
-from adinterface._core.scope import known, require_alive, to_host
+from adinterface._core.scope import doubt, known, require_alive, to_host
 from adinterface._core.traced import TracedArray, bare, form_of, in_form
 from adinterface._frontend.array.axes import flat, permute, unpermute
 from adinterface._frontend.array.operands import as_array, fresh
@@ -360,6 +360,15 @@ def _is_back_in_place(value: Any, x: TracedArray, basic: _Basic) -> bool:
     )
 
 
+def _ends_a_swap(value: Any, x: TracedArray) -> bool:
+    """Whether a write may be the second of `x[i], x[j] = x[j], x[i]`, which loses a row in NumPy too.
+
+    NumPy's `shuffle` does that to whatever its C code does not take for an array.
+    """
+    link = value._view if type(value) is TracedArray else None
+    return link is not None and link.parent is x and link.seen == link.root._version - 1
+
+
 @serves("__setitem__")
 def setitem(x: TracedArray, key: Any, value: Any) -> None:
     """`x[key] = value`. Among repeated indices the last wins, as in NumPy."""
@@ -375,6 +384,8 @@ def setitem(x: TracedArray, key: Any, value: Any) -> None:
             return
     basic, advanced, _ = _parse(x.shape, key)
     if advanced is None:
+        if type(key) is int and _ends_a_swap(value, x):
+            doubt("shuffled the rows of a traced array", "Write x = x[rng.permutation(len(x))].")
         if not _is_back_in_place(value, x, basic):
             assign(x, basic.write(x, fitted(value, x, basic.shape)))
     else:

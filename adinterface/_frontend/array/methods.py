@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.errors import trace_error
 from adinterface._core.members import SERVED, serves
+from adinterface._core.scope import doubt
 from adinterface._core.traced import TracedArray, bare, in_form, veiled
 from adinterface._frontend.array.axes import flat
 from adinterface._frontend.array.conversions import note_strides
@@ -27,6 +27,9 @@ from adinterface._frontend.array.views import (
 )
 from adinterface._frontend.functions import creation, shaping
 from adinterface._libraries import Array, complex_dtype, real_dtype
+
+if TYPE_CHECKING:
+    from numpy._core.multiarray import flagsobj
 
 REFUSED = "byteswap", "ctypes", "data", "getfield", "setfield", "setflags"
 """The members of `ndarray` that `hasattr` finds, but that cannot be used."""
@@ -126,33 +129,38 @@ def _itemsize(x: TracedArray) -> int:
     return x.dtype.itemsize
 
 
-class _Flags(SimpleNamespace):
-    """The flags of `ndarray`, read-only. An array of unknown layout is not called contiguous."""
+class _Flags:
+    """The flags of `ndarray`, read-only."""
 
-    def __getitem__(self, key: str) -> Any:
-        return getattr(
-            self, {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}.get(key, key.lower())
-        )
+    _flags: flagsobj
+
+    def __init__(self, flags: flagsobj) -> None:
+        vars(self)["_flags"] = flags
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._flags, name)
+
+    def __getitem__(self, key: Any) -> bool:
+        return self._flags[key]
+
+    def __repr__(self) -> str:
+        return repr(self._flags)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise trace_error("The flags of a traced array cannot be set", "Leave that line out.")
+
+    __setitem__ = __setattr__
 
 
 @serves("flags")
 def _flags(x: TracedArray) -> _Flags:
     layout = _layout(x)
-    is_c, is_f = (False, False) if layout is None else (layout.flags.c_contiguous, layout.flags.f_contiguous)
-    return _Flags(
-        c_contiguous=is_c,
-        contiguous=is_c,
-        f_contiguous=is_f,
-        fortran=is_f,
-        forc=is_c or is_f,
-        fnc=is_f and not is_c,
-        writeable=is_writable(x),
-        owndata=x._view is None,
-        aligned=True,
-    )
+    if layout is None:
+        doubt("read the flags of an array whose layout is not known", "Call .copy() on it first.")
+        layout = np.empty(4)[::2]
+    model = layout if x._view is None else layout.view()
+    model.flags.writeable = model.flags.writeable and is_writable(x)
+    return _Flags(model.flags)
 
 
 class _Flat:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from adinterface import _primitives as p
 from adinterface._core.errors import trace_error, warn_slow
@@ -150,8 +151,16 @@ def require_cast(source: DType, target: Any, casting: Any) -> None:
         )
 
 
+def native(dtype: DTypeLike) -> DType:
+    """A `dtype` argument in the machine's byte order, which is the only one that a traced array has."""
+    found = np.dtype(dtype)
+    return found if found.isnative else np.dtype(found.type)
+
+
 def to_dtype(value: Any, dtype: DType, scope: Scope | None) -> Array:
     """An operand as an array of `dtype`; a traced one if there is a `scope`."""
+    if not dtype.isnative:
+        dtype = native(dtype)
     if type(value) is TracedArray:
         if value._dtype == dtype:
             return bare(value)

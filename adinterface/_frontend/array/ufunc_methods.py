@@ -17,7 +17,7 @@ from adinterface._core.scope import innermost
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array import indexing
 from adinterface._frontend.array.axes import merged, part, reduced_shape
-from adinterface._frontend.array.operands import as_array, fresh, operand, to_dtype, values_of
+from adinterface._frontend.array.operands import as_array, fresh, native, operand, to_dtype, values_of
 from adinterface._frontend.array.views import assign, with_shape
 from adinterface._libraries import Array, DType, Shape
 from adinterface._primitives.elementwise import BOOL
@@ -66,7 +66,7 @@ def _accumulator(ufunc: Any, dtype: DType) -> DType:
 
 def _accumulable(ufunc: Any, array: Any, dtype: Any) -> Array:
     x = as_array(array)
-    return p.cast(x, _accumulator(ufunc, x.dtype) if dtype is None else np.dtype(dtype))
+    return p.cast(x, _accumulator(ufunc, x.dtype) if dtype is None else native(dtype))
 
 
 def _pairwise(ufunc: Any, x: Array) -> Array:

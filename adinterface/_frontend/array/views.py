@@ -158,6 +158,7 @@ def shares_memory(function: Callable[[Array, Array], Any], a: Any, b: Any) -> bo
             raise trace_error("A view at a traced position has no place in memory", "Compare the indices.")
         return x._view.read(located(x._view.parent))
 
+    a, b = (_EXPORTS[id(x)][1] if id(x) in _EXPORTS else x for x in (a, b))
     if type(a) is not type(b) or root_of(a) is not root_of(b):
         return False
     memory = memory_of(root_of(a))
@@ -202,7 +203,7 @@ def assign(target: Array, value: Any) -> None:
             f"(at {user_line()}).\nCarry the array in the state or the operands and return it, or write "
             "into a copy."
         )
-    if _EXPORTS and any(source is root for _, source in list(_EXPORTS.values())):
+    if _EXPORTS and any(root_of(source) is root for _, source in list(_EXPORTS.values())):
         raise trace_error(
             "An array was written to while the result of np.asarray on it, which cannot follow, is held",
             "Use np.array(x) for a copy, or `import adinterface.numpy as np` for the array itself.",
@@ -237,10 +238,7 @@ def is_writable(x: TracedArray) -> bool:
 def note_export(x: TracedArray, array: Array) -> None:
     """Refuse writes to `x` while `array` lives, since in NumPy the two would share their memory."""
     key = id(array)
-    _EXPORTS[key] = (
-        weakref.ref(array, lambda _: _EXPORTS.pop(key, None)),
-        root_of(x),
-    )
+    _EXPORTS[key] = weakref.ref(array, lambda _: _EXPORTS.pop(key, None)), x
 
 
 def plain(value: Any, what: str, remedy: str | None = None) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._frontend.array.axes import permute
 from adinterface._frontend.array.dispatch import unsupported
-from adinterface._frontend.array.operands import as_array, promote
+from adinterface._frontend.array.operands import as_array, native, promote
 from adinterface._frontend.array.registry import implements
 from adinterface._frontend.array.views import laid_out_as, of_unknown_layout, permuted, view, with_shape
 from adinterface._libraries import Array, Shape
@@ -160,7 +160,7 @@ def einsum(
             raise TypeError(
                 f"einsum: an operand cannot be cast to {np.dtype(dtype)} under the rule {casting!r}"
             )
-        arrays = [p.cast(array, np.dtype(dtype)) for array in arrays]
+        arrays = [p.cast(array, native(dtype)) for array in arrays]
     if len(arrays) == 1 and set(inputs[0]) == set(output):
         return _rearranged(arrays[0], inputs[0], output)
     arrays = promote(*arrays, weak=False)

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from adinterface import _primitives as p
 from adinterface._frontend.array.axes import flat, pick
 from adinterface._frontend.array.indexing import getitem
-from adinterface._frontend.array.operands import as_array, promote, require_cast, values_of
+from adinterface._frontend.array.operands import as_array, native, promote, require_cast, values_of
 from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.array.views import of_unknown_layout, with_shape
 from adinterface._libraries import Array, Shape
@@ -31,7 +31,7 @@ def _arrays(arrays: Any) -> list[Array]:
 def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = _arrays(arrays)
     if dtype is not None or casting != "same_kind":
-        dtype = np.result_type(*{item.dtype for item in parts}) if dtype is None else np.dtype(dtype)
+        dtype = np.result_type(*{item.dtype for item in parts}) if dtype is None else native(dtype)
         for item in parts:
             require_cast(item.dtype, dtype, casting)
         parts = [p.cast(item, dtype) for item in parts]

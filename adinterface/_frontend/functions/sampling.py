@@ -13,7 +13,15 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from adinterface import _primitives as p
 from adinterface._core.checks import assume, check
 from adinterface._frontend.array.axes import along, flat, part, pick, reduced_shape
-from adinterface._frontend.array.operands import as_array, as_inexact, fresh, operand, promote, result_type
+from adinterface._frontend.array.operands import (
+    as_array,
+    as_inexact,
+    fresh,
+    native,
+    operand,
+    promote,
+    result_type,
+)
 from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.array.views import with_shape
 from adinterface._libraries import Array, real_dtype
@@ -29,7 +37,7 @@ def _ends(start: Any, stop: Any) -> list[Array]:
 
 
 def _placed(samples: Array, axis: int, dtype: Any) -> Array:
-    return fresh(np.moveaxis(samples if dtype is None else p.cast(samples, np.dtype(dtype)), 0, axis))
+    return fresh(np.moveaxis(samples if dtype is None else p.cast(samples, native(dtype)), 0, axis))
 
 
 @implements(np.linspace)

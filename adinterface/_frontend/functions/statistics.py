@@ -12,7 +12,7 @@ from adinterface import _primitives as p
 from adinterface._core.checks import check
 from adinterface._frontend.array.axes import merged, part, permute, pick, pick_along, reduced_shape
 from adinterface._frontend.array.dispatch import unsupported
-from adinterface._frontend.array.operands import as_array, as_inexact, operand, result_type
+from adinterface._frontend.array.operands import as_array, as_inexact, native, operand, result_type
 from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.array.ufunc_methods import as_mask, axes_of
 from adinterface._frontend.array.views import of_unknown_layout, with_shape
@@ -29,7 +29,7 @@ def _count(x: Array, axis: Any, keepdims: bool, where: Any, dtype: DType) -> Any
 
 @implements(np.mean)
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
-    x = as_inexact(a) if dtype is None else p.cast(as_array(a), np.dtype(dtype))
+    x = as_inexact(a) if dtype is None else p.cast(as_array(a), native(dtype))
     # A count or a total would soon overflow half precision.
     wide = p.cast(x, np.dtype(np.float32)) if x.dtype.char == "e" else x
     total = reducing.sum(wide, axis, keepdims=keepdims, where=where)
@@ -135,7 +135,7 @@ def cov(
         raise ValueError("m and y must have at most 2 dimensions")
     if ddof is not None and ddof != int(ddof):
         raise ValueError("ddof must be integer")
-    dtype = np.result_type(*(item.dtype for item in arrays), np.float64) if dtype is None else np.dtype(dtype)
+    dtype = np.result_type(*(item.dtype for item in arrays), np.float64) if dtype is None else native(dtype)
     rows = [np.atleast_2d(p.cast(item, dtype)) for item in arrays]
     if not rowvar:
         rows = [
