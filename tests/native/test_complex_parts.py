@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
+from adinterface_native.compile.loops import External, all_steps
 from support import assert_close, numerical_gradient
 
 NATIVE = ad.AutoNumPy()
@@ -63,3 +64,32 @@ def test_special_values(dtype, large):
         assert actual.dtype == right.dtype
         for part in np.real, np.imag:
             np.testing.assert_allclose(part(actual), part(right), rtol=8 * info.eps, atol=info.tiny)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_division(dtype):
+    info = np.finfo(dtype)
+    values = [0.0, -0.0, info.tiny * 64, 1.5, -3.25, info.max / 64, np.inf, -np.inf, np.nan]
+    z = np.array([complex(re, im) for re in values for im in values], dtype)
+    with np.errstate(all="ignore"):
+        expected = z[:, None] / z
+        actual = ad.prepare(ad.evaluate, lambda z: z[:, None] / z, NATIVE, np.ones_like(z))(z)
+    for part in np.real, np.imag:
+        np.testing.assert_allclose(part(actual), part(expected), rtol=8 * info.eps, atol=info.tiny)
+
+
+def test_a_loop_over_blocks_never_leaves_c(plans):
+    def f(x, blocks):
+        def step(total, i):
+            total[i // 2] += blocks[i] @ x / (2 + blocks[np.array([0, 1]) + i // 3, 0])
+            return total, None
+
+        return np.sum(np.abs(ad.scan(step, blocks * 0, np.arange(len(blocks)))[0]))
+
+    blocks = np.random.default_rng(0).random((6, 2, 4)).view(complex)
+    x = blocks[0] + 1
+    value, gradient = ad.prepare(ad.value_and_gradient, f, NATIVE, x, blocks)(x, blocks)
+    terms = np.array([blocks[i] @ x / (2 + blocks[i // 3 : i // 3 + 2, 0]) for i in range(6)])
+    assert_close(value, np.sum(np.abs(terms[::2] + terms[1::2])))
+    assert_close(gradient, numerical_gradient(lambda x: f(x, blocks), x), rtol=1e-6)
+    assert not any(type(step) is External for step in all_steps(plans[0].steps))

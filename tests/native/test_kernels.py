@@ -254,3 +254,38 @@ def test_triangular_systems_of_every_layout(dtype, lower):
     x[4, 4] = 0
     with pytest.raises(np.linalg.LinAlgError):
         compiled(lambda x: ops.solve_triangular(x, x, lower=lower), x)
+
+
+@pytest.mark.parametrize(("dtype", "rows"), [(np.float64, 200_001), (np.float32, 1000)])
+def test_a_long_sum_of_rows_keeps_its_digits(dtype, rows):
+    x = np.full((rows, 4), 0.1, dtype)
+    total = ad.prepare(ad.evaluate, lambda x: np.sum(x, axis=0), NATIVE, x)
+    x[rows // 2, 1:] = np.inf, np.nan, -np.inf
+    expected = [math.fsum(x[:, 0]), np.inf, np.nan, -np.inf]
+    np.testing.assert_allclose(total(x), expected, rtol=16 * np.finfo(dtype).eps)
+
+
+def test_pairwise_distances_are_never_stored(plans):
+    def f(means, cloud):
+        return ((cloud[:, None] - means) ** 2).sum(axis=-1).min(axis=1).sum()
+
+    rng = np.random.default_rng(0)
+    cloud, (means, direction) = rng.random((2101, 32)), rng.random((2, 7, 32))
+    nearest = ((cloud[:, None] - means) ** 2).sum(axis=-1).argmin(axis=1)
+    counts = np.bincount(nearest, minlength=7)[:, None]
+    gradient, product = ad.prepare(ad.gradient_and_hvp, f, NATIVE, means, direction, cloud)(
+        means, direction, cloud
+    )
+    assert_close(gradient, 2 * (counts * means - np.eye(7)[nearest].T @ cloud), rtol=1e-9)
+    assert_close(product, 2 * counts * direction)
+    assert plans[0].scratch_bytes < cloud.nbytes
+
+
+def test_any_and_all_of_many_elements():
+    x = np.zeros((4, 77))
+    x[1, 76], x[2, 0], x[3] = 1, 1, 1
+
+    def f(x):
+        return [test(x > 0, axis=1) for test in (np.any, np.all)], np.all(x.astype(np.float32) < 1, axis=1)
+
+    np.testing.assert_equal(compiled(f, x), f(x))

@@ -79,15 +79,15 @@ class Body:
         assert form.element is not None
         return form.element(self, node, index)
 
-    def value_if(self, masks: Sequence[Access], node: Node, index: Index) -> int:
-        """`value` where no mask is zero, and elsewhere zero. There the index may be out of bounds."""
+    def value_if(self, masks: Sequence[Access], node: Node, index: Index, otherwise: int) -> int:
+        """`value` where no mask is zero. Elsewhere it is `otherwise`, and the index may be out of bounds."""
         guard, *others = map(self.load, masks)
         for other in others:
             guard = self.emit("bitwise_and", masks[0].buffer.dtype, (guard, other))
         around, self._guard = self._guard, guard
         value = self.value(node, index)
         self._guard = around
-        return self.emit("where", node.dtype, (guard, value, self.number(0, node.dtype)))
+        return self.emit("where", node.dtype, (guard, value, otherwise))
 
     def span(self, affine: Affine) -> tuple[int, int]:
         """The least and the greatest value of an affine function in the box."""
@@ -158,7 +158,7 @@ def _spans(node: Node) -> list[range]:
 
 
 def _edges(node: Node) -> set[tuple[int, int]]:
-    """The axis and the position of each edge of an `embed`'s part that is not an edge of the whole."""
+    """The axis and the position of each edge of a node's region that is not an edge of the whole."""
     pairs = enumerate(zip(_spans(node), node.shape, strict=True))
     return {(axis, at) for axis, (span, n) in pairs for at in (span.start, span.stop) if 0 < at < n}
 
@@ -167,10 +167,14 @@ def boxes(cuts: Iterable[tuple[int, int]]) -> int:
     return math.prod(1 + count for count in Counter(axis for axis, _ in cuts).values())
 
 
+def has_large_part(node: Node) -> bool:
+    """Whether an `embed` or an `update` fills so much that a pass over the whole costs little more."""
+    return 3 * node.args[-1].size >= node.size
+
+
 def _is_masked(node: Node) -> bool:
-    """Whether a loop reads an `embed` through masks: its part is large, with edges on many axes."""
-    is_plain = node.dtype.kind == "f" and 3 * node.args[0].size >= node.size
-    return is_plain and boxes(_edges(node)) > _CUT_BOXES
+    """Whether a loop finds the part through masks: it is large, with edges on many axes."""
+    return node.dtype.kind == "f" and has_large_part(node) and boxes(_edges(node)) > _CUT_BOXES
 
 
 def embedded_cuts(node: Node) -> set[tuple[int, int]] | None:
@@ -180,21 +184,26 @@ def embedded_cuts(node: Node) -> set[tuple[int, int]] | None:
 
 
 def embedded(body: Body, node: Node, index: Index) -> int:
+    """An element of an `embed`, or of an `update`, which has its first argument in place of zeros."""
+
+    def outside() -> int:
+        return body.value(node.args[0], index) if len(node.args) > 1 else body.number(0, node.dtype)
+
     inner, masks, is_masked = [], [], _is_masked(node)
     for axis, (span, affine) in enumerate(zip(_spans(node), index, strict=True)):
         low, high = body.span(affine)
         if high < span.start or low >= span.stop:
-            return body.number(0, node.dtype)
+            return outside()
         if not is_masked:
             if body.is_below(affine, span.start) or not body.is_below(affine, span.stop):
-                return body.number(0, node.dtype)
+                return outside()
         elif low < span.start or high >= span.stop:
             mask = body.lowering.mask(node.shape[axis], span, node.dtype.itemsize)
             masks.append(indices.access(mask, (affine,), body.rank))
         if isinstance(node.params["region"].axes[axis], range):
             inner.append((affine[0] - span.start, *affine[1:]))
-    part = node.args[0]
-    return body.value_if(masks, part, tuple(inner)) if masks else body.value(part, tuple(inner))
+    part = node.args[-1]
+    return body.value_if(masks, part, tuple(inner), outside()) if masks else body.value(part, tuple(inner))
 
 
 def joined_cuts(node: Node) -> set[tuple[int, int]]:

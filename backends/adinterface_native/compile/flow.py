@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
-from adinterface_native.compile.loops import Access, Branch, Callback, Repeat, While
+from adinterface_native.compile.loops import Access, Branch, Callback, Loop, Repeat, Step, While
+from adinterface_native.compile.memory import spoils
 from adinterface_native.graph.nodes import Compound, Node, Shape
 
 if TYPE_CHECKING:
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
 
 _LARGE_STATE = 256
 _LONGEST_PERIOD = 4
+_SHORT_BODY = 200
 
 
 def _move(lowering: Lowering, nodes: list[Node], sources: list[Access], targets: list[Access]) -> None:
@@ -74,6 +77,15 @@ def _period(lowering: Lowering, node: Compound) -> int:
     return longest if longest <= min(_LONGEST_PERIOD, node.params["length"]) else 1
 
 
+def _is_worth_alternating(node: Compound, steps: list[Step], state: list[Access]) -> bool:
+    """Whether each turn ends by copying a large state that it could not make in place."""
+    (body,), large = node.bodies, {place.buffer for place in state if place.buffer.size >= _LARGE_STATE}
+    if node.params["length"] < 4 or len(body.nodes) > _SHORT_BODY or Compound in map(type, body.nodes):
+        return False
+    copies = [step for step in steps if type(step) is Loop and step.is_copy and step.write.buffer in large]
+    return any(math.prod(c.extents) == c.write.buffer.size and spoils(steps, c) for c in copies)
+
+
 def _start(lowering: Lowering, node: Compound) -> list[Access]:
     """The memory of a loop's state, holding its first value."""
     return [
@@ -89,7 +101,7 @@ def scan(lowering: Lowering, node: Compound) -> list[Access]:
     state, ys = _start(lowering, node), [*map(lowering.fresh, node.results[count:])]
     stacks, outputs = [*map(lowering.place, node.operands[count:]), *ys], body.outputs[:count]
 
-    def repeat(first: int, period: int, turns: int) -> None:
+    def turn(first: int, period: int) -> list[Step]:
         with lowering.holding([], level + 1) as steps:
             now = state
             for step in range(period):
@@ -98,13 +110,16 @@ def scan(lowering: Lowering, node: Compound) -> list[Access]:
                 copies = list(zip(body.outputs[count:], rows[len(items) :], strict=True))
                 now = lowering.block(body, [*now, *items], now, outputs, copies, state if is_last else None)
             _move(lowering, outputs, now, state)
-        lowering.steps.append(Repeat(turns, level, steps))
+        return steps
 
     period = _period(lowering, node)
+    steps = turn(0, period)
+    if period == 1 and _is_worth_alternating(node, steps, state):
+        period, steps = 2, turn(0, 2)
     turns, rest = divmod(node.params["length"], period)
-    repeat(0, period, turns)
+    lowering.steps.append(Repeat(turns, level, steps))
     if rest:
-        repeat(turns * period, 1, rest)
+        lowering.steps.append(Repeat(rest, level, turn(turns * period, 1)))
     return [*state, *ys]
 
 

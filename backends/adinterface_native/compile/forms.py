@@ -85,6 +85,7 @@ MERGED = Form(writes.merged)
 _SPLIT = _view(indices.reshaped)._replace(keeps_axes=False)
 _INTO_ROWS = Read.PIECE, Read.ONCE, Read.ROWS
 _UPDATE = Form(writes.updated, (Read.PIECE, Read.ONCE, Read.MEMORY), overwrites=True)
+_LARGE_UPDATE = _UPDATE._replace(write=writes.renewed, element=elements.embedded, cuts=elements.embedded_cuts)
 
 FORMS: dict[str, Form] = {
     "reshape": _view(indices.reshaped),
@@ -122,4 +123,6 @@ def form_of(node: Node, on_cpu: bool) -> Form:
     if form.through is indices.reshaped:
         groups = indices.splits(node.args[0].shape, node.shape)
         return MERGED if groups is None else _SPLIT if any(len(group) > 1 for group in groups) else form
-    return form if form.serves(node, on_cpu) else EXTERNAL
+    if not form.serves(node, on_cpu):
+        return EXTERNAL
+    return _LARGE_UPDATE if node.name == "update" and elements.has_large_part(node) else form

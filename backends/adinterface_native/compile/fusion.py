@@ -47,7 +47,7 @@ def _cheap_nodes(nodes: Sequence[Node], forms: Mapping[Node, Form]) -> set[Node]
         form = forms.get(node)
         if form is not None and form.through is not None:
             costs[node] = costs.get(node.args[0], (0, frozenset(node.args)))
-        elif form is not None and form.cuts is not None and form.cuts(node) == set():
+        elif form is not None and not form.overwrites and form.cuts and form.cuts(node) == set():
             cost, sources = costs.get(node.args[0], (0, frozenset(node.args)))
             if cost + _MASKED_OPERATIONS <= _RECOMPUTED_OPERATIONS:
                 costs[node] = cost + _MASKED_OPERATIONS, sources

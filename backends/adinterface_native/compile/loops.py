@@ -317,11 +317,10 @@ class Plan:
     scratch_bytes: int = field(default=0)
 
 
-def split_reduction(loop: Loop, pieces: int, *, interleaved: bool = False) -> list[Loop]:
+def split_reduction(loop: Loop, pieces: int) -> list[Loop]:
     """A reduction as independent partial results along its longest reduced axis, and their reduction.
 
-    A piece takes a run of that axis, or with `interleaved`, every `pieces`-th element. The result does not
-    depend on how many threads share the pieces.
+    A piece takes a run of that axis. The result does not depend on how many threads share the pieces.
     """
     axis = max(loop.reduced, key=lambda axis: loop.extents[axis])
     length, rest = divmod(loop.extents[axis], pieces)
@@ -336,8 +335,7 @@ def split_reduction(loop: Loop, pieces: int, *, interleaved: bool = False) -> li
 
     def in_pieces(read: Access) -> Access:
         stride = read.strides[axis]
-        across, within = (stride, stride * pieces) if interleaved else (stride * length, stride)
-        return read._replace(strides=(across, *along(read.strides, within)))
+        return read._replace(strides=(stride * length, *read.strides))
 
     loops = [
         replace(

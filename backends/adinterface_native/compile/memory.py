@@ -59,6 +59,13 @@ def _can_stand_in(steps: Sequence[Step], own: Buffer, target: Buffer) -> bool:
     return not end or (count <= own.size == target.size)
 
 
+def spoils(steps: Sequence[Step], copy: Loop) -> bool:
+    """Whether the steps would spoil what they read, if they made the source of `copy` in its target."""
+    own, before = copy.reads[0].buffer, steps[: steps.index(copy)]
+    start = next((number for number, step in enumerate(before) if own in written([step])), None)
+    return start is not None and not _can_stand_in(before[start:], own, copy.write.buffer)
+
+
 def _write_directly(steps: list[Step], outer: Container[Buffer]) -> None:
     """Where a body copies a result to memory that outlasts it, have the result made there."""
     for copy in [step for step in steps if type(step) is Loop and step.is_copy]:

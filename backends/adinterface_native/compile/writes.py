@@ -11,7 +11,7 @@ import numpy as np
 
 from adinterface.extend import Region
 from adinterface_native.compile import indices
-from adinterface_native.compile.elements import Body, in_first_row
+from adinterface_native.compile.elements import Body, embedded_cuts, in_first_row
 from adinterface_native.compile.indices import Index
 from adinterface_native.compile.loops import Access, External, Loop, Product, Scatter, c_strides
 from adinterface_native.graph.nodes import Node, Shape
@@ -148,6 +148,19 @@ def _overwritten(write: Callable[[Lowering, Node, Access], Loop], lowering: Lowe
 updated = functools.partial(_overwritten, _update)
 rows_added = functools.partial(_overwritten, functools.partial(_scatter, "add"))
 rows_put = functools.partial(_overwritten, functools.partial(_scatter, "put"))
+
+
+def renewed(lowering: Lowering, node: Node) -> Access:
+    """An `update` of a large part. If that cannot be in place, one pass writes the part and what surrounds it."""
+    if not 0 < len(embedded_cuts(node) or ()) <= 2:
+        return updated(lowering, node)
+    place = lowering.reusable(node.args[0], node)
+    if place is not None and (loop := _update(lowering, node, place).normalised()).can_overwrite(
+        place.buffer
+    ):
+        lowering.steps.append(loop)
+        return place
+    return computed(lowering, node)
 
 
 def external(lowering: Lowering, node: Node) -> Access:

@@ -20,11 +20,12 @@ Parts: TypeAlias = tuple[Node, Node]
 
 # These act on each part alone, and leave their other arguments (a condition, indices) as they are.
 _ARITHMETIC = frozenset({"add", "subtract", "negative", "where", "sum"})
-# So do these, but on an array that is in memory already they cost nothing, or no more than NumPy's call.
-_REARRANGEMENTS = frozenset(
-    {"reshape", "permute_dims", "flip", "slice", "unfold", "concat", "embed", "update", "take", "scatter_add"}
-    | {"slice_at", "update_at", "put_rows", "add_rows"}
-)
+# So do these, but on an array that is in memory already they cost nothing.
+_VIEWS = frozenset({"reshape", "permute_dims", "flip", "slice", "unfold"})
+# And so do these, which NumPy does as well on a large array in memory, though not at each turn of a loop.
+_COPIES = frozenset({"concat", "embed", "take", "scatter_add"})
+_PARTIAL = frozenset({"slice_at", "update", "update_at", "put_rows", "add_rows"})
+_LARGE_COPY = 2**12
 # Beyond this many multiplications, one complex product in NumPy is faster than four real ones in C.
 _LARGE_PRODUCT = 2**15
 
@@ -59,6 +60,22 @@ def _product(build: Builder, node: Node) -> Parts:
     return re, build("add", build(times, a, d), build(times, b, c))
 
 
+def _quotient(build: Builder, node: Node) -> Parts:
+    """Smith's formula, as in NumPy: dividing by the larger part of the divisor first avoids overflow."""
+    (a, b), (c, d) = _parts(build, node.args[0]), _parts(build, node.args[1])
+    zero, one = (build.constant(np.asarray(value, a.dtype)) for value in (0, 1))
+    is_wide = build("less_equal", build("abs", d), build("abs", c))
+    large, small = build("where", is_wide, c, d), build("where", is_wide, d, c)
+    is_zero = build("bitwise_and", build("equal", c, zero), build("equal", d, zero))
+    ratio = build("where", is_zero, zero, build("divide", small, large))
+    size = build("where", is_zero, zero, build("add", large, build("multiply", small, ratio)))
+    a_scaled, b_scaled = (build("where", is_zero, zero, build("multiply", x, ratio)) for x in (a, b))
+    re = build("where", is_wide, build("add", a, b_scaled), build("add", a_scaled, b))
+    im = build("where", is_wide, build("subtract", b, a_scaled), build("subtract", b_scaled, a))
+    scale = build("divide", one, size)
+    return build("multiply", re, scale), build("multiply", im, scale)
+
+
 def _conjugate(build: Builder, node: Node) -> Parts:
     re, im = _parts(build, node.args[0])
     return re, build("negative", im)
@@ -91,10 +108,11 @@ def _exponential(build: Builder, node: Node) -> Parts:
 
 
 _FORMULAS: dict[str, Callable[[Builder, Node], Parts]] = {
-    **dict.fromkeys(_ARITHMETIC | _REARRANGEMENTS, _separately),
+    **dict.fromkeys(_ARITHMETIC | _VIEWS | _COPIES | _PARTIAL, _separately),
     "multiply": _product,
     "square": _product,
     "matmul": _product,
+    "divide": _quotient,
     "conj": _conjugate,
     "astype": _cast,
     "exp": _exponential,
@@ -109,7 +127,8 @@ def simplify_into_parts(build: Builder, node: Node) -> Node | None:
         return _part_of(build, node)
     if not _is_complex(node) or node.name not in _FORMULAS:
         return None
-    if node.name in _REARRANGEMENTS and not any(arg.name == "complex" for arg in node.args):
+    is_large_copy = node.name in _COPIES and node.size > _LARGE_COPY and not any(a.depth for a in node.args)
+    if (node.name in _VIEWS or is_large_copy) and not any(arg.name == "complex" for arg in node.args):
         return None
     if node.name == "matmul" and node.size * node.args[0].shape[-1] > _LARGE_PRODUCT:
         return None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from adinterface_native.compile.loops import (
@@ -18,6 +19,7 @@ from adinterface_native.compile.loops import (
     While,
     accesses,
     all_steps,
+    blocks,
     written,
 )
 from adinterface_native.compile.scalars import TYPES
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 # table costs a few nanoseconds, and each step in the text a few milliseconds of compilation.
 _INLINED_WORK = 1024
 _INLINED_STEPS = 400
+_GUESSED_TURNS = 100
 # A buffer of at most this many elements is a variable of the function, which may stay in registers.
 _LOCAL_SIZE = 64
 
@@ -40,6 +43,35 @@ def _is_small(step: Step) -> bool:
     return type(step) is External and small_matrices.is_tiny(step)
 
 
+def _runs(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Step, int]]:
+    """Each step that holds no others, and roughly how often it runs."""
+    for step in steps:
+        if not isinstance(step, Flow):
+            yield step, times
+        turns = step.count if type(step) is Repeat else _GUESSED_TURNS if type(step) is While else 1
+        for block in blocks(step):
+            yield from _runs(block, times * turns)
+
+
+def worth_inlining(steps: Sequence[Step], unit: source.Unit) -> set[Step]:
+    """The small steps of the flows that run them most often, as many as are quick to compile.
+
+    Flows that differ only in their sizes share one text by inlining nothing.
+    """
+    alike: defaultdict[tuple[Hashable, ...], list[dict[Step, int]]] = defaultdict(list)
+    for flow in steps:
+        if isinstance(flow, Flow):
+            small = {step: times for step, times in _runs([flow]) if _is_small(step)}
+            alike[tuple(unit.identity(step) if type(step) is Loop else step for step in small)].append(small)
+    families = {kind: tuple(k[0] if type(k) is tuple else None for k in kind) for kind in alike}
+    sizes, inlined, room = Counter(families.values()), set[Step](), _INLINED_STEPS
+    for kind in sorted(alike, key=lambda kind: -sum(max(s.values(), default=0) for s in alike[kind])):
+        if sizes[families[kind]] <= source.FIXED_SIZES and len(kind) <= room:
+            room -= len(kind)
+            inlined.update(*alike[kind])
+    return inlined
+
+
 class FlowKernel:
     """The function for a step that holds others, given the buffers that it `shares` with the rest.
 
@@ -48,15 +80,16 @@ class FlowKernel:
         args: Those arguments.
     """
 
-    def __init__(self, flow: Flow, tables: Tables, shares: Container[Buffer]) -> None:
+    def __init__(
+        self, flow: Flow, tables: Tables, shares: Container[Buffer], inlined: Container[Step]
+    ) -> None:
         self._tables = tables
         self.args: list[Word] = []
         self._head: list[str] = ["struct call *const call = CALL(bases);"]
         self._tail: list[str] = []
         self._names: dict[Buffer, str] = {}
         steps = list(all_steps([flow]))
-        small = {step for step in steps if _is_small(step)}
-        self._inlined = small if len(small) <= _INLINED_STEPS else set()
+        self._inlined = inlined
         in_tables = [step for step in steps if not isinstance(step, Flow) and step not in self._inlined]
         self._in_memory = {access.buffer for step in in_tables for access in accesses(step)}
         self._shares, self._written = shares, written(steps[:1])
@@ -100,7 +133,9 @@ class FlowKernel:
             assert type(step) is Repeat
             turn, level = f"t{level}", level + 1
             head = f"for (word {turn} = 0; {turn} < {self._argument(step.count)}; {turn}++) {{"
-        work = 1 + sum(source.work(inner) for inner in all_steps(step.steps) if type(inner) is Loop)
+        work = 1 + sum(
+            source.work(s) for s in all_steps(step.steps) if type(s) is Loop and s in self._inlined
+        )
         check = f"if (MUST_STOP(call, {min(work, _INLINED_WORK * 16)})) return;"
         return [head, check, *self._block(step.steps, level), "}"]
 
@@ -124,10 +159,11 @@ class FlowKernel:
         """Run steps through the runtime, once the addresses that advance are set for this turn."""
         table, moving = self._tables.table(steps)
         lines = [f"((word *)bases[{self._tables.TURNS}])[{i}] = t{i};" for i in range(level)]
-        lines += [
-            f"((char **)bases)[{self._argument(slot)}] = bases[{self._argument(array)}]{_advanced(advance)};"
-            for (array, advance), slot in moving.items()
-        ]
+        for (array, advance), slot in moving.items():
+            moved = "".join(
+                f" + t{i} * {self._argument(stride)}" for i, stride in enumerate(advance) if stride
+            )
+            lines.append(f"((char **)bases)[{self._argument(slot)}] = bases[{self._argument(array)}]{moved};")
         return [*lines, f"if (call->rows(call, (const word *){self._argument(table)})) return;"]
 
 

@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterator
 
 from adinterface.extend import PRIMITIVES
-from adinterface_native.compile.loops import External, Loop, Product, Step, split_reduction
+from adinterface_native.compile.loops import Access, External, Loop, Product, Step, split_reduction
 from adinterface_native.cpu import source
 from adinterface_native.cpu.runtime import blas
 
 # Threads share a loop of more operations than this, in chunks of about half as many.
 _SHARED_WORK = 400_000
 _MAX_CHUNKS = 32
+_CACHED_BYTES = 2**19
 # OpenBLAS uses threads of its own for a product of more multiplications than this.
 _THREADED_BY_BLAS = 2**18
 
@@ -30,10 +31,22 @@ def scheduled(step: Step) -> Iterator[Step]:
     elif isinstance(step, Loop):
         loop = source.ordered(step)
         longest = max((loop.extents[axis] for axis in loop.reduced), default=0) // 16
-        pieces = min(_chunks(source.work(loop)), longest) if longest and not source.is_divisible(loop) else 1
+        is_cut = longest and (not source.is_divisible(loop) or _outruns_cache(loop))
+        pieces = min(_chunks(source.work(loop)), longest) if is_cut else 1
         yield from map(source.ordered, split_reduction(loop, pieces)) if pieces > 1 else [loop]
     else:
         yield step
+
+
+def _outruns_cache(loop: Loop) -> bool:
+    """Whether a reduction to few results passes over one large array for each step of its outermost axis."""
+
+    def size(access: Access) -> int:
+        reached = (n for n, stride in zip(loop.extents, access.strides, strict=True) if stride)
+        return math.prod(reached) * access.scalar_dtype.itemsize
+
+    again = sum(size(read) for read in loop.reads if not read.strides[0])
+    return again > max(_CACHED_BYTES, _MAX_CHUNKS * size(loop.write))
 
 
 def _is_huge(product: Product) -> bool:

@@ -27,7 +27,7 @@ _BLOCK = 128
 # Sums along an outer axis keep this many running totals at a time.
 _TILE = 512
 # Loops that differ only in their sizes share one kernel, if there are more kinds of them than this.
-_FIXED_SIZES = 4
+FIXED_SIZES = 4
 _WIDER = {np.dtype("float32"): "double", np.dtype("float64"): "long double"}
 
 
@@ -181,7 +181,8 @@ class _Kernel:
             and self.dtype.kind == "f"
             and math.prod(loop.extents[i] for i in loop.reduced) > 16
         ):
-            kind = _WIDER[self.dtype]
+            is_one_block = len(loop.reduced) == 1 and loop.extents[self.inner] <= _BLOCK
+            kind = kind if is_one_block else _WIDER[self.dtype]
             bounds = self._in_blocks(_BLOCK, [])[1]
             terms = self._for(
                 self.inner, [*self.body, f"block += {self.result};"], bounds, "reduction(+:block)"
@@ -200,6 +201,15 @@ class _Kernel:
                 'best = nan > 0 ? __builtin_nan("") : best;',
                 self._combined("total", "best"),
             ]
+        elif self.dtype.kind == "b" and loop.extents[self.inner] >= 32:
+            # A count as wide as what is compared vectorises with it.
+            wide, is_any = max(s.dtype.itemsize for s in loop.body), loop.combine == "max"
+            step = f"count |= {self.result} ? {int(is_any)} : {int(not is_any)};"
+            lines = [
+                f"{TYPES[np.dtype(f'u{wide}')]} count = 0;",
+                *self._for(self.inner, [*self.body, step], None, "reduction(|:count)"),
+                self._combined("total", "(count != 0)" if is_any else "(count == 0)"),
+            ]
         else:
             lines = self._for(self.inner, [*self.body, self._combined("total", self.result)])
         lines = [f"{kind} total = {self._start()};", *self._nest(loop.reduced[:-1], lines)]
@@ -207,17 +217,29 @@ class _Kernel:
 
     def _reduction_outside(self) -> list[str]:
         """A tile of running totals, for a reduction along outer axes."""
-        loop, total = self.loop, f"totals[i{self.inner} - start]"
-        is_long = math.prod(loop.extents[axis] for axis in loop.reduced) > 1024
-        kind = "double" if is_long and self.dtype.kind == "f" else self.type
-        bounds = self._in_blocks(_TILE, [])[1]
-        terms = self._for(self.inner, [*self.body, self._combined(total, self.result)], bounds, "")
-        lines = [
-            f"{kind} totals[{min(_TILE, int(loop.extents[self.inner]))}];",
-            *self._for(self.inner, [f"{total} = {self._start()};"], bounds, ""),
-            *self._nest(loop.reduced, terms),
-            *self._for(self.inner, [f"{self._target} = ({self.type}){total};"], bounds, ""),
-        ]
+        loop, at = self.loop, f"[i{self.inner} - start]"
+        bounds, size = self._in_blocks(_TILE, [])[1], min(_TILE, int(loop.extents[self.inner]))
+
+        def each(*lines: str) -> list[str]:
+            return self._for(self.inner, lines, bounds, "")
+
+        head, start = [f"{self.type} block[{size}];"], [f"block{at} = {self._start()};"]
+        terms, end = (
+            each(*self.body, self._combined(f"block{at}", self.result)),
+            [f"{self._target} = block{at};"],
+        )
+        rows = math.prod(loop.extents[axis] for axis in loop.reduced)
+        if loop.combine == "sum" and self.dtype.kind == "f" and rows > _BLOCK:
+            # No vector is wider than float64, so what each addition to the total loses is kept beside it.
+            head += [f"double total[{size}], lost[{size}];", "int rows = 0;"]
+            start += [f"total{at} = lost{at} = 0;"]
+            added = (
+                f"const double sum = total{at} + block{at}, rest = lost{at} + (total{at} - sum + block{at});"
+            )
+            flush = each(added, f"total{at} = sum, lost{at} = rest, block{at} = 0;")
+            terms += [f"if (++rows == {_BLOCK}) {{ rows = 0;", *flush, "}"]
+            end = [added, f"{self._target} = sum - sum == 0 ? sum + rest : sum;"]
+        lines = [*head, *each(*start), *self._nest(loop.reduced, terms), *each(*end)]
         return self._nest(loop.kept[:-1], self._in_blocks(_TILE, lines)[0])
 
     def text(self, name: str, sizes: int) -> str:
@@ -259,8 +281,12 @@ class Unit:
         self._varying = {
             family: {i: max(sizes) for i, sizes in enumerate(zip(*found, strict=True)) if len(set(sizes)) > 1}
             for family, found in kinds.items()
-            if len(found) > _FIXED_SIZES
+            if len(found) > FIXED_SIZES
         }
+
+    def identity(self, loop: Loop) -> tuple[int, Shape]:
+        """A number for the loops that differ only in their sizes, and this one's sizes."""
+        return self._families[loop], _sizes(loop)
 
     def _inline(self, loop: Loop, is_shared: bool, varying: dict[int, int]) -> str:
         key = self._families[loop], is_shared, None if varying else _sizes(loop)

@@ -25,7 +25,7 @@ from adinterface_native.compile.loops import (
 from adinterface_native.compile.memory import touched
 from adinterface_native.compile.writes import leading_dimension
 from adinterface_native.cpu import externals, prelude, schedule, small_matrices, source
-from adinterface_native.cpu.flow import FlowKernel
+from adinterface_native.cpu.flow import FlowKernel, worth_inlining
 from adinterface_native.cpu.runtime import address, blas, runtime
 from adinterface_native.cpu.toolchain import build
 from adinterface_native.graph.nodes import Shape
@@ -62,6 +62,7 @@ class Tables:
         if any(isinstance(step, Flow) for step in plan.steps):
             counts = Counter(buffer for step in plan.steps for buffer in set(touched(step)))
             self._shared = {buffer for buffer, count in counts.items() if count > 1}
+        self._inlined = worth_inlining(plan.steps, self.unit)
         self._moving: dict[tuple[int, Shape], int] = {}
         self._kept: list[Any] = []
         table, self._functions = self.table(plan.steps)[0], dict[str, int]()
@@ -71,7 +72,7 @@ class Tables:
             self._kept.append(library := build(source.translation_unit(self.unit), options))
             self._functions = {name: address(library[name]) for name in self.unit.names}
         self.main = self._resolved(table)
-        del self.unit, self._shared
+        del self.unit, self._shared, self._inlined
 
     def _resolved(self, word: Word) -> int:
         if isinstance(word, str):
@@ -115,7 +116,7 @@ class Tables:
             function = address(runtime()[f"product_{step.write.buffer.dtype.name}"])
             head, args = (function, *schedule.product_sharing(step), work), self._product(step)
         elif isinstance(step, Flow):
-            kernel = FlowKernel(step, self, self._shared)
+            kernel = FlowKernel(step, self, self._shared, self._inlined)
             head, args = (self.unit.function(kernel.text), 1, 1, 0), kernel.args
         elif isinstance(step, External) and (found := small_matrices.table_row(step, self._pointer)):
             head, args = found
