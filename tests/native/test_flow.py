@@ -11,6 +11,7 @@ from adinterface import ops
 from adinterface._core.callback import Routine, callback
 from adinterface.extend import Spec
 from adinterface_native.compile.loops import Callback, External, Loop, Repeat, While, all_steps, blocks
+from adinterface_native.cpu import source
 from native.plans import NATIVE, work
 from native.test_compiled_programs import step as random_step
 from support import assert_close, numerical_gradient
@@ -247,3 +248,21 @@ def test_python_is_called_from_inside_a_loop(plans):
     with pytest.raises(KeyError, match="too large"):
         prepared(x + 200)
     assert_close(prepared(x), numerical_gradient(lambda x: f(x, Plain), x))
+
+
+def test_loops_that_differ_in_size_share_their_code(monkeypatch):
+    def f(a, flow):
+        for k in range(1, 30):
+
+            def step(a, j, k=k):
+                a[k:, j] -= (k / 40) * a[k:, j - 1] * a[k - 1, j]
+                return a, None
+
+            a = flow.scan(step, a, np.arange(k, 32))[0]
+        return a
+
+    units, whole = [], source.translation_unit
+    monkeypatch.setattr(source, "translation_unit", lambda unit: units.append(unit) or whole(unit))
+    x = np.random.default_rng(0).random((32, 32))
+    assert_close(ad.prepare(ad.evaluate, f, NATIVE, x, ad)(x, ad), f(x, Plain))
+    assert len(units[0].texts) < 60

@@ -289,3 +289,12 @@ def test_any_and_all_of_many_elements():
         return [test(x > 0, axis=1) for test in (np.any, np.all)], np.all(x.astype(np.float32) < 1, axis=1)
 
     np.testing.assert_equal(compiled(f, x), f(x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.int64])
+def test_kernels_that_differ_in_a_number(dtype):
+    def f(x):
+        return [x * dtype(number) for number in (-128, -3.5, -0.0, 2, 3.1, 5, 127)]
+
+    x = np.arange(-3, 9).astype(dtype)
+    assert [y.tobytes() for y in compiled(f, x)] == [y.tobytes() for y in f(x)]

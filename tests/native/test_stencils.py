@@ -30,7 +30,8 @@ def random_stencil(seed, shape, length):
                 sizes = [n - choose.choice([0, 1, 2, 2]) for n in shape]
                 target, a, b = (
                     tuple(
-                        slice(at := choose.randint(0, n - size), at + size) for n, size in zip(shape, sizes)
+                        slice(at := choose.randint(0, n - size), at + size)
+                        for n, size in zip(shape, sizes, strict=True)
                     )
                     for _ in range(3)
                 )

@@ -130,6 +130,13 @@ def literal(number: Any, dtype: np.dtype[Any]) -> str:
     return f"(({TYPES[dtype]}){int(number) % 2**64}ULL)"
 
 
+def number_in(text: str, dtype: np.dtype[Any]) -> Any:
+    """The inverse of `literal`."""
+    if dtype.kind == "f":
+        return float.fromhex(text[1:-1].removesuffix("f"))
+    return np.uint64(text.removesuffix("ULL)").rpartition(")")[2]).astype(dtype)
+
+
 def operation(name: str, dtype: np.dtype[Any], operand: np.dtype[Any], args: Sequence[str]) -> str:
     """An operation with a result of `dtype`, whose last argument has the dtype `operand`."""
     if name == "astype":

@@ -151,7 +151,7 @@ rows_put = functools.partial(_overwritten, functools.partial(_scatter, "put"))
 
 
 def renewed(lowering: Lowering, node: Node) -> Access:
-    """An `update` of a large part. If that cannot be in place, one pass writes the part and what surrounds it."""
+    """An `update` of a large part. If that cannot be in place, one pass writes it and the rest."""
     if not 0 < len(embedded_cuts(node) or ()) <= 2:
         return updated(lowering, node)
     place = lowering.reusable(node.args[0], node)

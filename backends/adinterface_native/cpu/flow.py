@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from adinterface_native.compile.loops import (
@@ -53,22 +53,38 @@ def _runs(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Step, int]]:
             yield from _runs(block, times * turns)
 
 
+def _layout(steps: Iterable[Step]) -> Hashable:
+    """What the text of inlined steps says about their addresses."""
+    origins: dict[Buffer, int] = {}
+    found = [access for step in steps for access in accesses(step)]
+    local = {a.buffer for a in found if a.buffer.size <= _LOCAL_SIZE} - {a.buffer for a in found if a.advance}
+    return tuple(
+        (a.offset, a.buffer.size)
+        if a.buffer in local
+        else (a.offset - origins.setdefault(a.buffer, a.offset), a.advance)
+        for a in found
+    )
+
+
 def worth_inlining(steps: Sequence[Step], unit: source.Unit) -> set[Step]:
     """The small steps of the flows that run them most often, as many as are quick to compile.
 
-    Flows that differ only in their sizes share one text by inlining nothing.
+    Many flows that differ only in their sizes inline nothing, and so share one text.
     """
-    alike: defaultdict[tuple[Hashable, ...], list[dict[Step, int]]] = defaultdict(list)
-    for flow in steps:
-        if isinstance(flow, Flow):
-            small = {step: times for step, times in _runs([flow]) if _is_small(step)}
-            alike[tuple(unit.identity(step) if type(step) is Loop else step for step in small)].append(small)
-    families = {kind: tuple(k[0] if type(k) is tuple else None for k in kind) for kind in alike}
-    sizes, inlined, room = Counter(families.values()), set[Step](), _INLINED_STEPS
-    for kind in sorted(alike, key=lambda kind: -sum(max(s.values(), default=0) for s in alike[kind])):
-        if sizes[families[kind]] <= source.FIXED_SIZES and len(kind) <= room:
-            room -= len(kind)
-            inlined.update(*alike[kind])
+    families: defaultdict[Hashable, dict[Hashable, dict[Step, int]]] = defaultdict(dict)
+    lengths: dict[Hashable, int] = {}
+    for flow in [step for step in steps if isinstance(step, Flow)]:
+        small = {step: times for step, times in _runs([flow]) if _is_small(step)}
+        loops = tuple(unit.identity(step) for step in small if type(step) is Loop)
+        text, family = (loops, _layout(small)), tuple(family for family, _ in loops)
+        families[family].setdefault(text, {}).update(small)
+        lengths[text] = len(small)
+    texts = [pair for kin in families.values() if len(kin) <= source.FIXED_SIZES for pair in kin.items()]
+    inlined, room = set[Step](), _INLINED_STEPS
+    for text, small in sorted(texts, key=lambda pair: -sum(pair[1].values()) / max(lengths[pair[0]], 1)):
+        if lengths[text] <= room:
+            room -= lengths[text]
+            inlined.update(small)
     return inlined
 
 
@@ -87,11 +103,12 @@ class FlowKernel:
         self.args: list[Word] = []
         self._head: list[str] = ["struct call *const call = CALL(bases);"]
         self._tail: list[str] = []
-        self._names: dict[Buffer, str] = {}
+        self._names: dict[Buffer, tuple[str, int]] = {}
         steps = list(all_steps([flow]))
         self._inlined = inlined
         in_tables = [step for step in steps if not isinstance(step, Flow) and step not in self._inlined]
         self._in_memory = {access.buffer for step in in_tables for access in accesses(step)}
+        self._in_memory |= {access.buffer for step in steps for access in accesses(step) if access.advance}
         self._shares, self._written = shares, written(steps[:1])
         lines = self._flow(flow, 0)
         self.text = "\n".join([*self._head, *lines, *self._tail])
@@ -100,28 +117,32 @@ class FlowKernel:
         self.args.append(word)
         return f"args[{len(self.args) - 1}]"
 
-    def _start(self, buffer: Buffer) -> str:
+    def _start(self, buffer: Buffer, skipped: int = 0) -> str:
         array, offset = self._tables.start(buffer)
-        return f"bases[{self._argument(array)}] + {self._argument(offset)}"
+        return f"bases[{self._argument(array)}] + {self._argument(offset + skipped)}"
 
-    def _name(self, access: Access) -> str:
-        """The variable that points to a buffer."""
-        buffer, kind = access.buffer, TYPES[access.scalar_dtype]
-        if buffer not in self._names:
-            name = self._names[buffer] = f"b{len(self._names)}"
-            if buffer.size > _LOCAL_SIZE or buffer in self._in_memory:
-                self._head.append(f"{kind} *const {name} = (void *)({self._start(buffer)});")
-                return name
-            self._head.append(f"{kind} {name}[{buffer.nbytes // access.scalar_dtype.itemsize}];")
-            if buffer.role != "scratch" or buffer in self._shares:
-                start = self._start(buffer)
-                self._head.append(f"__builtin_memcpy({name}, {start}, sizeof {name});")
-                if buffer in self._written:
-                    self._tail.append(f"__builtin_memcpy({start}, {name}, sizeof {name});")
-        return self._names[buffer]
+    def _declare(self, access: Access, name: str) -> int:
+        """Declare the variable for a buffer. Gives the element that it points to."""
+        buffer, kind, size = access.buffer, TYPES[access.scalar_dtype], access.scalar_dtype.itemsize
+        if buffer.size > _LOCAL_SIZE or buffer in self._in_memory:
+            self._head.append(
+                f"{kind} *const {name} = (void *)({self._start(buffer, access.offset * size)});"
+            )
+            return access.offset
+        self._head.append(f"{kind} {name}[{buffer.nbytes // size}];")
+        if buffer.role != "scratch" or buffer in self._shares:
+            start = self._start(buffer)
+            self._head.append(f"__builtin_memcpy({name}, {start}, sizeof {name});")
+            if buffer in self._written:
+                self._tail.append(f"__builtin_memcpy({start}, {name}, sizeof {name});")
+        return 0
 
     def _pointer(self, access: Access) -> str:
-        return f"({self._name(access)} + {access.offset}{_advanced(access.advance)})"
+        if access.buffer not in self._names:
+            name = f"b{len(self._names)}"
+            self._names[access.buffer] = name, self._declare(access, name)
+        name, origin = self._names[access.buffer]
+        return f"({name} + {access.offset - origin}{_advanced(access.advance)})"
 
     def _flow(self, step: Flow, level: int) -> list[str]:
         if type(step) is Branch:

@@ -12,6 +12,7 @@ from adinterface_native.compile.loops import expanded
 from adinterface_native.compile.lowering import lower
 from adinterface_native.compile.memory import plan_memory
 from adinterface_native.cpu.externals import Arrays
+from adinterface_native.cpu.literals import load_varying_literals
 from adinterface_native.cpu.runtime import entry
 from adinterface_native.cpu.schedule import scheduled
 from adinterface_native.cpu.tables import Tables
@@ -28,6 +29,7 @@ class Program:
     def __init__(self, graph: Graph, repeated: Mapping[int, Shape] | None = None) -> None:
         self._run = entry()
         plan = lower(graph, on_cpu=True, repeated=repeated)
+        load_varying_literals(plan)
         plan.steps = expanded(plan.steps, scheduled)
         plan_memory(plan)
         self.scratch_bytes = plan.scratch_bytes
