@@ -86,7 +86,7 @@ each("special", "betainc betaincc betainccinv betaincinv", lambda f, x: f(x + 0.
 each("special", "elliprd elliprf fdtr fdtrc gdtr gdtrc voigt_profile", lambda f, x: f(x, x[::-1], x + 1))
 each("special", "binom comb perm", lambda f, x: f(x + 3, x[::-1]))
 each("special", "eval_gegenbauer eval_genlaguerre", lambda f, x: f(np.arange(4), 0.7, x))
-each("special", "hyp1f1 hyperu", lambda f, x: f(0.5, 1.7, x))
+each("special", "hyp1f1 hyperu log_wright_bessel wright_bessel", lambda f, x: f(0.5, 1.7, x))
 each("special", "dawsn erfcx wofz", lambda f, x: 1e3 * f(x + 29), "__far")
 each("special", "gamma rgamma", lambda f, x: f(x - 2.9), "__left")
 each("special", "lambertw exp1 wofz", lambda f, x: f(x + 1j * x[::-1]), "__complex")
@@ -320,6 +320,7 @@ rows(
     istft=lambda f, x: f(wave(x, 3, 4)),
     lfilter=lambda f, x: f(x, _poles(x), array(x, 6, 2), 0),
     lfilter__state=lambda f, x: [f(x, _poles(x), array(x, size), zi=x[1:]) for size in (2, 6)],
+    lfiltic=lambda f, x: [f(x, _poles(x), x[:1], x[1:]), f(x[:2], _poles(x), x)],
     lfilter_zi=lambda f, x: f(x, _poles(x)),
     savgol_filter=lambda f, x: [f(array(x, 8), 5, 2, 1), f(array(x, 8), 4, 2, mode="mirror")],
     sosfilt=lambda f, x: f(_sections(x), array(x, 6)),

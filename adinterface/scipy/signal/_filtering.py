@@ -105,6 +105,17 @@ def lfilter_zi(b: Any, a: Any) -> Array:
     return np.cumsum((b - a * (np.sum(b) / np.sum(a)))[:0:-1])[::-1]
 
 
+@implements("signal.lfiltic")
+def lfiltic(b: Any, a: Any, y: Any, x: Any = None) -> Array:
+    b, a, y, x = _coefficients(b, a, y, np.zeros(1) if x is None else x)
+    order = max(len(a), len(b)) - 1
+    lags = np.arange(order)[:, None] + np.arange(1, order + 1)
+    inputs, outputs = (
+        to_length(taps, 2 * order)[lags] @ to_length(past, order) for taps, past in ((b, x), (a, y))
+    )
+    return (inputs - outputs) / a[0]
+
+
 def _sections(sos: Any) -> Array:
     sections = np.atleast_2d(as_inexact(sos))
     if sections.ndim != 2 or sections.shape[1] != 6:
