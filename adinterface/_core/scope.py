@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -78,6 +78,7 @@ class Scope:
         captures: The symbols that the recordings in progress have made for other backends' arrays.
         roots: What is known of the values that are square roots, such as norms, by their `id`.
         journal: What the run did that its values do not show. Nested portable runs share it.
+        endings: What to call when the run ends, while its arrays can still be read.
     """
 
     def __init__(
@@ -108,6 +109,7 @@ class Scope:
         self.journal: Journal = (
             outer.journal if outer is not None and outer.style == "portable" else Journal()
         )
+        self.endings: list[Callable[[], None]] = []
         self._likes: dict[int, tuple[object, Like]] = {}
         self._snapshots: dict[Hashable, tuple[Array, Any]] = {}
         self._scalars: dict[Hashable, Any] = {}
@@ -117,6 +119,8 @@ class Scope:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        while self.endings:
+            self.endings.pop()()
         _CURRENT.reset(self._token)
         self.alive = False
         self._likes, self._snapshots, self._scalars, self.captures, self.roots = {}, {}, {}, {}, {}

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from adinterface._frontend.array.operands import holds_traced
-from adinterface.numpy._constructors import CONSTRUCTORS, lifted
+from adinterface.numpy._buffers import buffer
+from adinterface.numpy._constructors import CONSTRUCTORS
 from adinterface.numpy._forwarding import portable_scope
 
 # What these make may be stored into. The other constructors give tables, which are only read.
@@ -52,7 +53,7 @@ def _sparing(name: str) -> Callable[..., Any]:
         )
         if scope is None or not is_new or any(result is value for value in (*args, *keywords.values())):
             return result
-        return lifted(scope, result)
+        return buffer(scope, result)
 
     return functools.wraps(plain)(construct)
 
@@ -62,7 +63,7 @@ def has_guest(module: str) -> bool:
 
 
 def _converted(module: str, name: str, value: Any) -> Any:
-    if portable_scope() is None or name.startswith("_"):
+    if portable_scope() is None or name.startswith("_") or value is np.ndarray:
         return value
     if isinstance(value, ModuleType):
         return guest(value.__name__) if has_guest(value.__name__) else value

@@ -222,7 +222,7 @@ def test_other_dtypes_and_shapes_give_what_numpy_gives(variant):
 def test_the_table_covers_the_registry():
     tested = {row.function for row in ROWS} | {find(name) for name in FAMILIES["numpy"]}
     assert {function.__name__ for function in FUNCTIONS if function not in tested} == set()
-    assert {name for name in UFUNCS if hasattr(np, name)} - {
+    assert {name for name in UFUNCS if isinstance(getattr(np, name, None), np.ufunc)} - {
         function.__name__ for function in tested
     } == set()
     assert len(FUNCTIONS) + len(UFUNCS) > 300

@@ -199,7 +199,7 @@ def _declare(name: str) -> None:
         "__reduce__": lambda self: name,
         **{key: twin_method(f"stats.{name}.{key}", original) for key in methods},
     }
-    members["__module__"] = "adinterface.scipy.stats"
+    members.update(__module__="adinterface.scipy.stats", _stands_for=original)
     replaces(f"stats.{name}")(type(type(original).__name__, (type(original),), members)())
 
 

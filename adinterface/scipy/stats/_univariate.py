@@ -266,7 +266,9 @@ def _twin(name: str, original: Any, law: Law | None) -> Any:
         if hasattr(base, method)
     }
     members.update(_get_support=get_support, __reduce__=lambda self: (_restored, (name, self.__getstate__())))
-    twin: Any = object.__new__(type(base.__name__, (base,), {"__doc__": base.__doc__, **members}))
+    twin: Any = object.__new__(
+        type(base.__name__, (base,), {"__doc__": base.__doc__, "_stands_for": original, **members})
+    )
     vars(twin).update(vars(original))
     return twin
 

@@ -1,0 +1,210 @@
+"""`adapt`: rebinding the names in a package's modules, and undoing that."""
+
+from __future__ import annotations
+
+import gc
+import importlib.abc
+import importlib.machinery
+import sys
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from types import FunctionType, ModuleType
+from typing import Any
+
+from adinterface._adapt.code import redirected
+from adinterface._adapt.twins import held_twin, new_class, twin_of
+from adinterface._core.scope import isolated
+from adinterface._frontend.array.conversions import ADAPTED
+
+# The product itself runs on these.
+_FOUNDATIONS = "adinterface", "autograd", "builtins", "cupy", "jax", "numpy._core", "torch"
+_LOCK = threading.RLock()
+
+
+def _within(name: str, package: str) -> bool:
+    return name == package or name.startswith(f"{package}.")
+
+
+class _Changes:
+    """What was changed in one module. Undoing leaves alone whatever has been changed again since."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self.namespace = namespace = vars(module)
+        self._names: list[tuple[dict[str, Any], str, Any, Any]] = []
+        self._attributes: list[tuple[object, str, Any, Any]] = []
+        is_numpys = _within(module.__name__, "numpy")
+        for name, value in list(namespace.items()):
+            # The twins of NumPy's functions call them by these very names.
+            if (twin := value if is_numpys and callable(value) else twin_of(value)) is not value:
+                self._rebind(namespace, name, twin)
+            else:
+                self._reclass(value)
+
+    def _reclass(self, value: object) -> None:
+        """Let an interpolator or a frozen distribution that was made earlier take traced points."""
+        if (found := new_class(value)) is not None:
+            self._set(found[0], "__class__", found[1])
+
+    def _rebind(self, namespace: dict[str, Any], name: str, twin: Any) -> None:
+        self._names.append((namespace, name, namespace[name], twin))
+        namespace[name] = twin
+
+    def _set(self, holder: object, attribute: str, value: Any) -> None:
+        self._attributes.append((holder, attribute, getattr(holder, attribute), value))
+        setattr(holder, attribute, value)
+
+    def include(self, function: FunctionType) -> None:
+        code = redirected(function.__code__, self.namespace)
+        if code is not function.__code__:
+            self._set(function, "__code__", code)
+        defaults = function.__defaults__ or ()
+        if any(held_twin(value) is not value for value in defaults):
+            self._set(function, "__defaults__", tuple(map(held_twin, defaults)))
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # The cell is empty.
+                if (twin := held_twin(cell.cell_contents)) is not cell.cell_contents:
+                    self._set(cell, "cell_contents", twin)
+
+    def include_instance(self, instance: object) -> None:
+        """An object that was made earlier may have kept a distribution, as a link function does."""
+        attributes = object.__getattribute__(instance, "__dict__")
+        for name, value in list(attributes.items()):
+            if (twin := held_twin(value)) is not value:
+                self._rebind(attributes, name, twin)
+            else:
+                self._reclass(value)
+
+    def undo(self) -> None:
+        for namespace, name, original, twin in self._names:
+            if namespace.get(name) is twin:
+                namespace[name] = original
+        for holder, attribute, original, changed in self._attributes:
+            if getattr(holder, attribute) is changed:
+                setattr(holder, attribute, original)
+
+
+_CHANGES: dict[str, _Changes] = {}
+_IN_EFFECT: list[_Adaptation] = []
+
+
+def _is_wanted(name: str) -> bool:
+    return any(_within(name, package) for adaptation in _IN_EFFECT for package in adaptation.packages)
+
+
+def _change(modules: Iterable[ModuleType]) -> None:
+    with _LOCK:
+        new = {module.__name__: module for module in modules if module.__name__ not in _CHANGES}
+        changes = {name: _Changes(module) for name, module in new.items()}
+        _CHANGES.update(changes)
+        owners = {id(change.namespace): change for change in changes.values()}
+        classes = {
+            id(value): change
+            for name, change in changes.items()
+            for value in change.namespace.values()
+            if issubclass(type(value), type) and value.__module__ == name and value.__dictoffset__
+        }
+        # Methods, properties and decorated functions are all found by the globals that they hold.
+        for item in gc.get_objects() if owners else ():
+            if type(item) is FunctionType and id(item.__globals__) in owners:
+                owners[id(item.__globals__)].include(item)
+            elif id(type(item)) in classes:
+                classes[id(type(item))].include_instance(item)
+
+
+class _Later(importlib.abc.MetaPathFinder):
+    """Adapts the modules of a package that are imported while it is adapted."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+        self._loaded: list[ModuleType] = []
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if not _is_wanted(fullname):
+            return None
+        specs = (finder.find_spec(fullname, path, target) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, specs), None)
+        if spec is not None and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            loader: Any = spec.loader
+            loader.exec_module = self._then_changing(loader.exec_module)
+        return spec
+
+    def _then_changing(self, execute: Callable[[ModuleType], None]) -> Callable[[ModuleType], None]:
+        def exec_module(module: ModuleType) -> None:
+            self._depth += 1
+            try:
+                # It may be imported inside `f`, and what it makes then must outlive `f`.
+                with isolated():
+                    execute(module)
+                self._loaded.append(module)
+            finally:
+                self._depth -= 1
+                # Only once the outermost is done, so that none copies a twin from another.
+                if not self._depth:
+                    loaded, self._loaded = self._loaded, []
+                    _change(module for module in loaded if _is_wanted(module.__name__))
+
+        return exec_module
+
+
+_LATER = _Later()
+
+
+class _Adaptation(AbstractContextManager[None]):
+    def __init__(self, modules: Sequence[ModuleType]) -> None:
+        self.packages = [module.__name__ for module in modules]
+        if any(_within(package, "scipy") for package in self.packages):
+            # SciPy's modules do not convert their own arguments: these private helpers do.
+            self.packages.append("scipy._lib")
+        with _LOCK:
+            if not _IN_EFFECT:
+                sys.meta_path.insert(0, _LATER)
+            _IN_EFFECT.append(self)
+            ADAPTED.append(self)
+            loaded = [item for item in list(sys.modules.values()) if type(item) is ModuleType]
+            _change([*modules, *(module for module in loaded if _is_wanted(getattr(module, "__name__", "")))])
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *exception: object) -> None:
+        with _LOCK:
+            if self not in _IN_EFFECT:
+                return
+            _IN_EFFECT.remove(self)
+            ADAPTED.remove(self)
+            for name in [name for name in _CHANGES if not _is_wanted(name)]:
+                _CHANGES.pop(name).undo()
+            if not _IN_EFFECT:
+                sys.meta_path.remove(_LATER)
+
+
+def adapt(*modules: ModuleType) -> AbstractContextManager[None]:
+    """Make the code in some modules and packages differentiable, without editing it.
+
+    Their names for NumPy, SciPy and `math`, or for functions of those, are rebound to twins that also take
+    traced arrays, and their calls of `float` keep a derivative. Outside `f` their results are unchanged.
+
+    It takes effect at once, and also on the parts of a package that are imported later. To undo it, use the
+    result in a `with` statement.
+
+    >>> import statistics
+    >>> with ad.adapt(statistics):
+    ...     ad.gradient(statistics.geometric_mean, ad.AutoNumPy(), np.array([1.0, 4.0]))
+    array([1.  , 0.25])
+    """
+    for module in modules:
+        if not isinstance(module, ModuleType):
+            home = getattr(module, "__module__", None) or "its module"
+            raise TypeError(
+                f"adapt takes modules and packages, not {module!r}. Import {home}, and pass that."
+            )
+        name = module.__name__
+        if name == "numpy" or any(_within(name, package) for package in _FOUNDATIONS):
+            raise ValueError(
+                f"{name} cannot be adapted, since differentiation itself runs on it. Adapt the package that "
+                "calls it, or in your own code write `import adinterface.numpy as np`."
+            )
+    return _Adaptation(modules)
