@@ -244,7 +244,9 @@ def _specs(values: Values) -> list[Spec]:
 RECORDER = Recorder(_Recording(), "cpu")
 
 
-def record(body: Callable[..., Sequence[Array]], specs: Sequence[Spec]) -> tuple[Function, list[TracedArray]]:
+def record(
+    body: Callable[..., Sequence[Array]], specs: Sequence[Spec], recorder: Recorder = RECORDER
+) -> tuple[Function, list[TracedArray]]:
     """`body(*arrays)` as a function of arrays like `specs`, and the traced arrays that it closes over.
 
     Those are its last inputs. The body runs in a scope of its own, and must return any `checks` it leaves
@@ -252,7 +254,7 @@ def record(body: Callable[..., Sequence[Array]], specs: Sequence[Spec]) -> tuple
     """
     outer = current()
     like = NUMPY_SCALAR if outer is None else outer.like
-    scope = Scope(RECORDER, like=like, differentiates=True, compiles=True, is_body=True)
+    scope = Scope(recorder, like=like, differentiates=True, compiles=True, is_body=True)
 
     def run(inputs: list[Variable]) -> Values:
         with scope:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,12 +13,21 @@ from adinterface import _primitives as p
 from adinterface._call import careful_tape
 from adinterface._core import transforms
 from adinterface._core.callback import Arrays, Derivatives, Routine, callback
+from adinterface._core.checks import example, guard
 from adinterface._core.function import Function
 from adinterface._core.recording import derive
+from adinterface._core.traced import TracedArray
 from adinterface._custom.formulas import filled, specs_of
 from adinterface._libraries import Array
+from adinterface._prepare.guided import has_callback
 from adinterface._primitives.unused import Cotangent
+from adinterface._sparsity.compression import Sweep, compress
+from adinterface._sparsity.flow import pattern_of
 
+# A Jacobian is sparse from so many unknowns on, if at most this share of its entries can be nonzero.
+_LARGE, _DENSEST = 128, 0.1
+
+Places = tuple[Array, Array]
 Inverse = Callable[[Array, bool], Array]
 """`inverse(columns, transposed)` solves a system for each column."""
 
@@ -54,6 +64,37 @@ def _sparse_inverse(matrix: Any) -> Inverse | None:
     return lambda b, transposed: factors.solve(b, "T" if transposed else "N")
 
 
+def with_fixed_indices(function: Function, captured: Arrays, size: int) -> tuple[Function, Arrays]:
+    """For a large system in a preparation, the integer arrays among its last inputs as guarded constants.
+
+    An index that is not known could point anywhere, which would make the Jacobian dense.
+    """
+    first, fixed = function.arity - len(captured), {}
+    for position, array in enumerate(captured if size >= _LARGE else (), first):
+        is_index = type(array) is TracedArray and array.dtype.kind in "iu" and array.ndim
+        if is_index and (values := example(array)) is not None:
+            fixed[position] = guard(array, np.array(values))
+    if not fixed:
+        return function, captured
+    kept = [position for position in range(function.arity) if position not in fixed]
+    bound = dataclasses.replace(function, constants={**function.constants, **fixed}, derived={})
+    return bound.cut(kept, function.outputs), [captured[position - first] for position in kept[first:]]
+
+
+def _plan(function: Function, position: int, is_diagonal: bool) -> tuple[Places | None, Sequence[Sweep]]:
+    """The places of a sparse Jacobian's entries, and the products that give them in that order."""
+    (size,) = function.specs[position].shape
+    if is_diagonal and size > 1:
+        each, same = np.arange(size), np.zeros(size, int)
+        return (each, each), [Sweep(True, same, each, same, each)]
+    if size < _LARGE or (pattern := pattern_of(function, [position])[0]).nnz > _DENSEST * size**2:
+        return None, []
+    # A custom rule may have no pushforward.
+    sweeps, places = compress(pattern, forward=not has_callback(function), reverse=True), pattern.tocoo()
+    order = np.concatenate([np.zeros(0, int), *(sweep.entries for sweep in sweeps)])
+    return (places.row[order].astype(int), places.col[order].astype(int)), sweeps
+
+
 class Jacobian:
     """The square Jacobian of a function's one output in one of its inputs. Both are real vectors.
 
@@ -67,21 +108,26 @@ class Jacobian:
     ) -> None:
         (spec,) = function.output_specs
         (self.size,) = spec.shape
-        self.pattern: tuple[Array, Array] | None = None
-        colours = np.arange(self.size)
-        if is_diagonal and self.size > 1:
-            self.pattern, colours = (colours, colours), np.zeros_like(colours)
-        seeds = (colours == np.arange(colours.max(initial=0) + 1)[:, None]).astype(spec.dtype)
-        row = derive(
-            lambda *args: pulled(function, args[:-1], [position], args[-1:], careful=is_careful),
-            [*function.input_specs, spec],
-        )
+        self.pattern, sweeps = _plan(function, position, is_diagonal)
+
+        def products(by_rows: bool, colours: Array, args: Arrays) -> Array:
+            def product(*inputs: Array) -> Arrays:
+                if by_rows:
+                    return pulled(function, inputs[:-1], [position], inputs[-1:], careful=is_careful)
+                return pushed(function, inputs[:-1], [position], inputs[-1:])[1:]
+
+            seeds = (colours == np.arange(colours.max(initial=0) + 1)[:, None]).astype(spec.dtype)
+            one = derive(product, [*function.input_specs, spec])
+            return transforms.batch(one, [*args, seeds], [*[False] * len(args), True])[0]
 
         def entries(*args: Array) -> Arrays:
-            (rows,) = transforms.batch(row, [*args, seeds], [*[False] * len(args), True])
             if self.pattern is None:
-                return [rows]
-            return [rows.reshape(-1)[colours[self.pattern[0]] * self.size + self.pattern[1]]]
+                return [products(True, np.arange(self.size), args)]
+            parts = [
+                products(s.by_rows, s.colours, args).reshape(-1)[s.products * self.size + s.places]
+                for s in sweeps
+            ]
+            return [np.concatenate([np.zeros(0, spec.dtype), *parts])]
 
         self.entries = derive(entries, function.input_specs)
 

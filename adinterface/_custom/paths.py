@@ -1,4 +1,4 @@
-"""Recording a solver's callable, with both sides of each Python `if` that it asks of a traced value."""
+"""Recording a solver's callable, with both sides of each Python `if`, or else as it runs at one point."""
 
 from __future__ import annotations
 
@@ -9,17 +9,19 @@ import numpy as np
 from adinterface._call.running import pending_flag
 from adinterface._control import operations
 from adinterface._control.bodies import as_flag
-from adinterface._control.building import joined
+from adinterface._control.building import joined, specs_of
+from adinterface._core.backend import Value
 from adinterface._core.callback import Arrays, Routine, callback
 from adinterface._core.checks import CHOOSER
-from adinterface._core.errors import ADError, NotConcreteError, StructureError, user_line
+from adinterface._core.errors import ADError, NotConcreteError, StructureError, user_line, warn_slow
 from adinterface._core.function import Function
-from adinterface._core.recording import record
+from adinterface._core.recording import RECORDER, Variable, record
 from adinterface._core.rehearsal import rehearsed
-from adinterface._core.scope import current, known
-from adinterface._core.traced import TracedArray
+from adinterface._core.scope import current, known, recording, to_host
+from adinterface._core.traced import TracedArray, value_of
 from adinterface._frontend.array.operands import fresh
 from adinterface._libraries import Array, Spec
+from adinterface._prepare.guided import Guided
 
 _MOST_FORKS = 63
 
@@ -103,3 +105,35 @@ def record_paths(
         return record(lambda *arrays: explore(arrays, []), specs)
 
     return rehearsed(trace, lambda: body(*examples()))
+
+
+class _AtPoint(Guided):
+    """A recorder that computes a value when it is asked for one."""
+
+    def to_array(self, value: Value) -> Array:
+        found = self.computed(value)
+        return super().to_array(value) if found is None else found
+
+    def _known(self, value: Value) -> Array | None:
+        if type(value) is Variable and value.origin is not None:
+            return to_host(value.origin, "A solver's function")
+        return super()._known(value)
+
+
+def record_at(body: Callable[..., Arrays], point: Arrays) -> tuple[Function, list[TracedArray]]:
+    """`record`, for a body that needs values, as for a mask. The function holds only near these values.
+
+    So it serves one uncompiled call, and raises `NotConcreteError` in any other.
+    """
+    recorder = _AtPoint(RECORDER, warn_slow)
+
+    def run(*arrays: Array) -> Arrays:
+        for array, values in zip(arrays, point, strict=True):
+            recorder.given(value_of(array), np.array(values))
+        return body(*map(fresh, arrays))
+
+    if recording() is None:
+        function, captured = record(run, specs_of(point), recorder)
+        if all(known(array) is not None for array in captured):
+            return function, captured
+    raise NotConcreteError(f"A solver's function needs the values of its arguments (at {user_line()}).")

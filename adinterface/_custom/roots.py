@@ -12,18 +12,17 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._call.calculus import from_vector, real_parts, real_specs, size_of
 from adinterface._call.styles import call_portably
-from adinterface._core import transforms
 from adinterface._core.callback import Arrays, Derivatives, Routine, callback
-from adinterface._core.errors import ConvergenceError, StructureError, user_line
+from adinterface._core.errors import ConvergenceError, NotConcreteError, StructureError, user_line
 from adinterface._core.function import Function
 from adinterface._core.recording import derive
-from adinterface._core.scope import current
+from adinterface._core.scope import current, recording
 from adinterface._core.traced import TracedArray
 from adinterface._custom.crossing import Crossing
 from adinterface._custom.formulas import specs_of
 from adinterface._custom.layout import Layout, on_host
-from adinterface._custom.linear import Inverse, Jacobian
-from adinterface._custom.paths import record_paths
+from adinterface._custom.linear import Inverse, Jacobian, pulled, with_fixed_indices
+from adinterface._custom.paths import record_at, record_paths
 from adinterface._custom.rules import Wrapper, require_functions
 from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._libraries import Array, DType, Spec
@@ -95,6 +94,7 @@ class Root:
         if not args or not size:
             return list(solution)
         dtype = np.result_type(np.float32, *(spec.dtype for spec in real_specs(specs)))
+        residual, args = with_fixed_indices(residual, args, size)
         vector, end = Spec((size,), dtype), 1 + len(args)
         flat = derive(
             lambda u, *args: [as_vector(residual(*from_vector(u, specs), *args), dtype)],
@@ -102,13 +102,13 @@ class Root:
         )
 
         def pull(du: Derivatives, u: Arrays, given: Arrays, wanted: Sequence[int]) -> Derivatives:
-            jacobian, point = Jacobian.of(flat, 0, is_diagonal=self.is_diagonal), [*u, *given[1:end]]
-            chosen = [position for position in wanted if 0 < position < end]
-            r, back = transforms.linearise(flat, point, chosen)
-            held = map(p.stop_gradient, [*r, *u, *given[end:]])
+            jacobian = Jacobian.of(flat, 0, is_diagonal=self.is_diagonal, is_careful=True)
+            point, chosen = [*u, *given[1:end]], [position for position in wanted if 0 < position < end]
+            held = map(p.stop_gradient, [*flat(*point), *u, *given[end:]])
             invert = functools.partial(self._invert, jacobian)
             weights = jacobian.solve(self.name, invert, True, du[0], *jacobian.entries(*point), *held)
-            return list(map(dict(zip(chosen, back([-weights]), strict=True)).get, wanted))
+            parts = pulled(flat, point, chosen, [-weights], careful=True)
+            return list(map(dict(zip(chosen, parts, strict=True)).get, wanted))
 
         routine = Routine(self.name, [vector], lambda u, *_: [u], pull)
         (u,) = callback(as_vector(solution, dtype), *args, *evidence, routine=routine)
@@ -148,11 +148,18 @@ class _Implicit(Wrapper):
                 f"The solve of ad.implicit returned {describe(u)} with no float in it (at {user_line()}).\n"
                 "Make it return the solution, as floats."
             )
-        residual, captured = record_paths(
-            lambda *guess: _equations(self._residual(layout.value([*guess, *rest]), *args)),
-            specs_of(solution),
-            lambda: list(map(np.copy, solution)),
-        )
+
+        def equations(*guess: Array) -> Arrays:
+            return _equations(self._residual(layout.value([*guess, *rest]), *args))
+
+        try:
+            residual, captured = record_paths(
+                equations, specs_of(solution), lambda: [*map(np.copy, solution)]
+            )
+        except NotConcreteError:
+            if recording() is not None or TracedArray in map(type, solution):
+                raise
+            residual, captured = record_at(equations, solution)
         return layout.value([*Root("ad.implicit", user_line()).tie(residual, solution, captured), *rest])
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -25,7 +27,7 @@ from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.formulas import specs_of
 from adinterface._custom.hosted import hosted
 from adinterface._custom.layout import Layout, as_object
-from adinterface._custom.paths import record_paths
+from adinterface._custom.paths import record_at, record_paths
 from adinterface._frontend.array.operands import as_array, operand
 from adinterface._libraries import NUMBER, NUMPY_ARRAY, NUMPY_SCALAR, Array, Shape, Spec
 from adinterface._structure.walk import Flat
@@ -64,24 +66,48 @@ def as_scalar(array: Array) -> Any:
     return as_object(as_array(array), NUMPY_SCALAR)
 
 
+def _on_arrays(body: Callable[..., Sequence[Any]]) -> Callable[..., Arrays]:
+    def on_arrays(*arrays: Array) -> Arrays:
+        return list(map(in_double, body(*(as_object(a, NUMPY_ARRAY if a.shape else NUMBER) for a in arrays))))
+
+    return on_arrays
+
+
+def _point(values: Sequence[Any], specs: Sequence[Spec]) -> Arrays:
+    arrays = [peek(as_array(value), "A solver's function") for value in values]
+    return [
+        np.resize(array, shape).astype(dtype) for array, (shape, dtype) in zip(arrays, specs, strict=True)
+    ]
+
+
 def record_callable(
     body: Callable[..., Sequence[Any]], specs: Sequence[Spec], near: Sequence[Any]
 ) -> Recorded:
     """`body`, which gets a Python number for a scalar. `near` holds arguments that it surely accepts."""
-
-    def on_arrays(*arrays: Array) -> Arrays:
-        return list(map(in_double, body(*(as_object(a, NUMPY_ARRAY if a.shape else NUMBER) for a in arrays))))
-
-    def examples() -> Arrays:
-        values = [peek(as_array(value), "A custom rule in a solver") for value in near]
-        return [
-            np.resize(value, shape).astype(dtype) for value, (shape, dtype) in zip(values, specs, strict=True)
-        ]
-
     try:
-        return Recorded(*record_paths(on_arrays, specs, examples))
+        return Recorded(*record_paths(_on_arrays(body), specs, lambda: _point(near, specs)))
     except Exception as error:  # The user's code may refuse a symbol in any way. A real fault comes again.
         raise Unrecorded from error
+
+
+def record_locally(body: Callable[..., Sequence[Any]], specs: Sequence[Spec], at: Sequence[Any]) -> Recorded:
+    """`record_callable` for a body that needs values, which holds only near these arguments."""
+    try:
+        return Recorded(*record_at(_on_arrays(body), _point(at, specs)))
+    except Exception as error:  # As above.
+        raise Unrecorded from error
+
+
+def live(body: Callable[..., Sequence[Any]], specs: Sequence[Spec]) -> Callable[..., Any]:
+    """`on_numpy` for a body that needs values. It runs at each call, within the running operators."""
+    context, scope = contextvars.copy_context(), current()
+
+    def run(*args: Any) -> Any:
+        point = _point(args, specs)
+        results = values_of(_on_arrays(body)(*(point if scope is None else map(scope.constant, point))))
+        return results[0][()] if len(results) == 1 else tuple(result[()] for result in results)
+
+    return functools.partial(context.run, run)
 
 
 def are_known(arrays: Iterable[Array]) -> bool:

@@ -114,3 +114,30 @@ def test_in_raw_code():
         gradient = ad.gradient(lambda p: root(p).sum(), backend, x)  # noqa: B023
         assert gradient.dtype == x.dtype
         assert_close(gradient, X ** (-2 / 3) / 3, rtol=1e-5)
+
+
+def test_a_residual_may_need_values_and_leave_nan_unused():
+    def residual(u, p):
+        return np.where(u > 0, np.sqrt(u), u) - p[p != 7]
+
+    root = ad.implicit(residual, lambda p: np.where(p > 0, p * p, p))
+    with np.errstate(invalid="ignore"):
+        assert_close(ad.jacobian(root, ad.AutoNumPy(), np.array([-2.0, 3])), np.diag([1, 6]))
+
+
+@pytest.mark.filterwarnings("error::adinterface.PerformanceWarning")
+def test_a_large_sparse_system_needs_no_dense_matrix(run):
+    """Its dense Jacobian would take 3.2 GB. It has a full column, and indices that are an argument."""
+    size = 20_000
+    previous = np.roll(np.arange(size), 1)
+
+    def residual(u, p, previous):
+        return u**3 + u - u[previous] + u[0] - p
+
+    def f(p, previous):
+        return np.sum(ad.implicit(residual, lambda p, _: np.ones(size))(p, previous))
+
+    # The gradient solves the transposed system, with ones on the right.
+    gradient = run(ad.gradient, f, np.full(size, 2.0), previous)
+    assert_close((4 * gradient - np.roll(gradient, -1))[1:], np.ones(size - 1))
+    assert_close(4 * gradient[0] - gradient[1] + gradient.sum(), 1, rtol=1e-8)

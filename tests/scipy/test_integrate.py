@@ -288,3 +288,18 @@ def test_each_integral(name):
 @pytest.mark.parametrize("name", ["quad", "quad_vec"])
 def test_integrals_on_every_engine(run, name):
     check_integral(run, name)
+
+
+@pytest.mark.parametrize("method", ["BDF", "LSODA"])
+def test_a_large_stiff_system_has_a_sparse_jacobian(method):
+    size = 200
+    mode = np.sin(np.pi * np.arange(1, size + 1) / (size + 1))
+    rate = 2 * (1 - math.cos(np.pi / (size + 1))) * size**2
+
+    def f(d):
+        def heat(t, u):
+            return d * size**2 * np.diff(u, 2, prepend=0, append=0)
+
+        return integrate.solve_ivp(heat, (0, 0.1), mode, method, rtol=1e-6).y[:, -1] @ mode
+
+    assert_close(ad.gradient(f, NATIVE, 1.0), -0.1 * rate * math.exp(-0.1 * rate) * mode @ mode, rtol=1e-4)

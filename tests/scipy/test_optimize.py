@@ -153,3 +153,20 @@ def test_a_prepared_solver_follows_its_arguments_and_nests():
     prepared = ad.prepare(ad.gradient, f, NATIVE, P, np.array(9.0))
     assert_close(prepared(P + 1, np.array(20.0)), [2 * 3 / 4, -9 / 16])
     assert prepared.info.compiled
+
+
+def piecewise(x, p):
+    result, is_low = np.zeros_like(x), x < 1.5
+    result[is_low] = x[is_low] - p[is_low]
+    result[~is_low] = x[~is_low] ** 2 - p[~is_low]
+    return result
+
+
+@pytest.mark.filterwarnings("ignore::adinterface.PerformanceWarning")
+def test_a_function_that_needs_values_is_differentiated_along_its_path_at_the_solution(run):
+    def f(p):
+        return np.sum(optimize.fsolve(lambda x: piecewise(x, p - 1 / 2), [1.0, 1.0], xtol=1e-12))
+
+    _, gradient, hessian = run(ad.value_gradient_and_hessian, f, np.array([1.0, 4.5]))
+    assert_close(gradient, [1, 1 / 4])
+    assert_close(hessian, [[0, 0], [0, -1 / 32]])

@@ -18,6 +18,7 @@ from adinterface._core.errors import user_line
 from adinterface._core.scope import suspended
 from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.hosted import interned
+from adinterface._custom.linear import with_fixed_indices
 from adinterface._frontend.array.dispatch import unsupported
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements, is_traced
@@ -49,7 +50,7 @@ def _record(fun: Callable[[Any, Any], Any], t0: Array, y0: Array) -> Recorded:
         return [np.broadcast_to(found.reshape(-1).astype(y0.dtype), y0.shape)]
 
     function, captured = record_callable(slope, [FLOAT, like(y0)], [t0, y0])
-    return Recorded(*interned(function, captured))
+    return Recorded(*interned(*with_fixed_indices(function, captured, y0.size)))
 
 
 def _refuse(name: str, problem: str, arrays: Arrays) -> Exception:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from adinterface._core.callback import Arrays
-from adinterface._core.errors import ConvergenceError, TraceError, user_line
+from adinterface._core.errors import ConvergenceError, NotConcreteError, TraceError, user_line
 from adinterface._core.function import Function
 from adinterface._core.recording import derive
+from adinterface._core.scope import recording
 from adinterface._core.traced import TracedArray
 from adinterface._custom.linear import pulled
 from adinterface._custom.roots import Root
@@ -26,8 +27,10 @@ from adinterface.scipy._solving import (
     Recorded,
     Unrecorded,
     as_scalar,
+    live,
     original,
     record_callable,
+    record_locally,
     solve,
     unrecorded,
     without_derivative,
@@ -64,7 +67,7 @@ def stationary(objective: Function) -> Function:
     """The gradient in its first input of the sum of a function's first output."""
     first = objective.selected(range(objective.arity), [0])
     ones = np.ones(*first.output_specs[0])
-    return derive(lambda *args: pulled(first, args, [0], [ones]), first.input_specs)
+    return derive(lambda *args: pulled(first, args, [0], [ones], careful=True), first.input_specs)
 
 
 class Problem:
@@ -86,23 +89,35 @@ class Problem:
             args = tuple(args) if name.endswith(("newton", "fixed_point", "least_squares")) else (args,)
         has_more = any(not callable(options.get(d)) and options.get(d) in (True,) for d in _DERIVATIVES[:3])
 
-        def recorded(role: str) -> Recorded:
-            def body(*x: Any) -> Sequence[Any]:
-                result = options[role](*x, *args, **keywords)
-                return result if has_more and role == key else [result]
+        def body(role: str, *x: Any) -> Sequence[Any]:
+            result = options[role](*x, *args, **keywords)
+            return result if has_more and role == key else [result]
 
-            count = 1 + (role == "hessp")
-            return record_callable(body, [spec] * count, [start] * count)
-
-        main = recorded(key)
-        if not main.captured and not is_traced(options):
-            raise NothingTraced
-        self._callables = {key: main} | {d: recorded(d) for d in _DERIVATIVES if callable(options.get(d))}
+        roles = [key, *(role for role in _DERIVATIVES if callable(options.get(role)))]
+        bodies = {role: (functools.partial(body, role), [spec] * (1 + (role == "hessp"))) for role in roles}
         self._options = {name: value for name, value in options.items() if name not in ("args", "kwargs")}
-        self.function, self.captured = main.function.selected(range(main.function.arity), [0]), main.captured
+        self._callables: dict[str, Recorded] = {}
+        self._local: Callable[..., Sequence[Any]] | None = None
+        try:
+            self._callables = {
+                role: record_callable(f, specs, [start] * len(specs)) for role, (f, specs) in bodies.items()
+            }
+            self._take(self._callables[key])
+        except Unrecorded as refusal:
+            if recording() is not None or not isinstance(refusal.__cause__, NotConcreteError):
+                raise
+            # What it does depends on values, so only what it does at the solution can be recorded.
+            self._local = bodies[key][0]
+            self._take(record_locally(self._local, [spec], [start]))
+            self._options |= {role: live(*pair) for role, pair in bodies.items()}
+        if self._local is None and not self.captured and not is_traced(options):
+            raise NothingTraced
         for role in "jac", "hess":
             if isinstance(options.get(role), str) and options[role] == "cs":
                 raise unsupported(f"scipy.{name}", f"{role}='cs'")
+
+    def _take(self, main: Recorded) -> None:
+        self.function, self.captured = main.function.selected(range(main.function.arity), [0]), main.captured
 
     def run(
         self,
@@ -127,6 +142,8 @@ class Problem:
         numbers = [spec._replace(shape=shape * each) for spec in [FLAG, *[INTEGER] * len(counts)]]
         specs = [self.spec, *numbers, *[self.spec] * (2 if bounds else 0)]
         result, (self._x, success, *rest) = solve(name, self._callables, self._options, run, specs)
+        if self._local is not None:
+            self._take(record_locally(self._local, [self.spec], [self._x]))
         self._evidence, self.success = [success, *rest[len(counts) :]], as_scalar(success)
         self.is_pending = result is None
         fields = dict(zip(counts, map(as_scalar, rest), strict=False))

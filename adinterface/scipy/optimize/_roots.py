@@ -77,12 +77,12 @@ def _(name: str, options: Options) -> Any:
 @solver("fixed_point", key="func")
 def _(name: str, options: Options) -> Any:
     problem = _in_its_field(name, "func", options, like(options["x0"]), options["x0"])
-    step = problem.function
-    if (shape := np.broadcast_shapes(step.output_specs[0].shape, problem.spec.shape)) != problem.spec.shape:
+    shape = np.broadcast_shapes(problem.function.output_specs[0].shape, problem.spec.shape)
+    if shape != problem.spec.shape:
         start = np.broadcast_to(in_double(options["x0"]), shape)
         problem = Problem(name, "func", options | {"x0": start}, problem.spec._replace(shape=shape), start)
-        step = problem.function
     problem.run(lambda x: [x, True])
+    step = problem.function
     return problem.solution(derive(lambda x, *args: [step(x, *args)[0] - x], step.input_specs))
 
 
