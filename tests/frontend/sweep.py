@@ -3,12 +3,11 @@
 A call must match its plain value and finite differences, or raise with a remedy. The calls run in
 subprocesses, so that a crash is a finding too. From the `tests` folder:
 
-    python -m frontend.sweep [--seed N] [--count N] [NAME ...]
+    python -m frontend.sweep [--seed N] [--count N] [--backend NAME] [--prepare] [--twins] [NAME ...]
 """
 
 import argparse
 import collections
-import importlib
 import inspect
 import json
 import os
@@ -20,6 +19,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 
@@ -42,18 +42,13 @@ MOST_PATTERNS, SECONDS = 3, 20
 FAULTS = "wrong", "no remedy", "crashed"
 
 
-def resolve(name):
-    module, _, attribute = name.rpartition(".")
-    return getattr(np.emath if module == "numpy.emath" else importlib.import_module(module), attribute)
-
-
 def all_names():
-    names = [f"{module}.{name}" for module in MODULES for name in resolve(f"{module}.__all__")]
+    names = [f"{module}.{name}" for module in MODULES for name in resolve_name(f"{module}.__all__")]
     with warnings.catch_warnings(action="ignore"):
         return sorted(
             name
             for name in set(names)
-            if not UNFIT.search(name) and callable(value := resolve(name)) and not inspect.isclass(value)
+            if not UNFIT.search(name) and callable(value := resolve_name(name)) and not inspect.isclass(value)
         )
 
 
@@ -80,7 +75,11 @@ def slope_along(f, x, moves, step):
     return (ahead - behind) / (2 * step)
 
 
-def judge(function, pattern, rng, is_complex):
+def unprepared(f, x):
+    return ad.value_and_gradient(f, ad.AutoNumPy(), x)
+
+
+def judge(function, pattern, rng, is_complex, differentiate=unprepared):
     """A verdict and its reason, or `None` if the plain call makes no sense."""
     given = [argument(letter, rng, is_complex) for letter in pattern]
     x = [value for value, letter in zip(given, pattern, strict=True) if letter not in "ic"]
@@ -100,7 +99,7 @@ def judge(function, pattern, rng, is_complex):
     if expected != again or not np.isfinite(expected):
         return None
     try:
-        value, gradient = ad.value_and_gradient(f, ad.AutoNumPy(), x)
+        value, gradient = differentiate(f, x)
     except Exception as error:
         has_remedy = isinstance(error, ad.ADError) or hasattr(error, "__notes__")
         return "refused" if has_remedy else "no remedy", f"{type(error).__name__}: {error}"[:200]
@@ -116,30 +115,40 @@ def judge(function, pattern, rng, is_complex):
     return "right", ""
 
 
-def work(seed, names):
+def work(options):
     """Print a line before each function, and one for each verdict."""
     warnings.simplefilter("ignore")
     report, sys.stdout = os.fdopen(os.dup(1), "w", buffering=1), sys.stderr
     os.dup2(2, 1)
-    for name in names:
+    backend = ad.backend(options.backend)
+
+    def differentiate(f, x):
+        if options.prepare:
+            return ad.prepare(ad.value_and_gradient, f, backend, x)(x)
+        return ad.value_and_gradient(f, backend, x)
+
+    for name in options.names:
+        function = resolve_name(f"adinterface.{name}" if options.twins else name)
         print(json.dumps([name, "", "begun", ""]), file=report)
         signal.alarm(SECONDS)
         for is_complex in False, True:
-            rng, found = np.random.default_rng([seed, is_complex]), 0
+            rng, found = np.random.default_rng([options.seed, is_complex]), 0
             for pattern in PATTERNS.split():
-                if found < MOST_PATTERNS and (verdict := judge(resolve(name), pattern, rng, is_complex)):
+                if found < MOST_PATTERNS and (
+                    verdict := judge(function, pattern, rng, is_complex, differentiate)
+                ):
                     found += 1
                     print(json.dumps([name, "complex " * is_complex + pattern, *verdict]), file=report)
 
 
-def sweep(names, seed, array_api):
+def sweep(names, seed, array_api, flags=()):
     """`(name, arguments, verdict, reason)` for each call."""
     environment = {key: value for key, value in os.environ.items() if key != "SCIPY_ARRAY_API"}
     environment["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1]), *filter(None, sys.path)])
     environment |= {"SCIPY_ARRAY_API": "1"} if array_api else {}
     while names:
         with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, "-m", "frontend.sweep", "--work", "--seed", str(seed), *names]
+            command = [sys.executable, "-m", "frontend.sweep", "--work", "--seed", str(seed), *flags, *names]
             done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
         rows = list(map(json.loads, done.stdout.splitlines()))
         yield from (row for row in rows if row[2] != "begun")
@@ -155,18 +164,21 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, help="how many functions to draw; all by default")
+    parser.add_argument("--backend", default="numpy")
+    parser.add_argument("--prepare", action="store_true")
+    parser.add_argument("--twins", action="store_true", help="call adinterface.numpy and adinterface.scipy")
     parser.add_argument("--work", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.work:
-        return work(options.seed, options.names)
+        return work(options)
     names = options.names or all_names()
     names = sorted(random.Random(options.seed).sample(names, options.count or len(names)))
+    flags = ["--backend", options.backend, *["--prepare"] * options.prepare, *["--twins"] * options.twins]
     faults = 0
     for array_api in False, True:
         # The setting changes nothing in NumPy.
-        rows = list(
-            sweep([name for name in names if name[0] == "s" or not array_api], options.seed, array_api)
-        )
+        chosen = [name for name in names if name[0] == "s" or not array_api]
+        rows = list(sweep(chosen, options.seed, array_api, flags))
         for row in rows:
             if row[2] in FAULTS:
                 faults += 1
