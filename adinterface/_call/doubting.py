@@ -13,11 +13,15 @@ import numpy as np
 
 from adinterface._call.comparing import Difference, Reference, epsilon_of, ordinary, warn_inconsistent
 from adinterface._call.outputs import is_foreign_array
+from adinterface._call.presenting import present_x
+from adinterface._call.running import run_watched
 from adinterface._core.errors import StructureError, TraceError
 from adinterface._core.journal import Doubt
-from adinterface._core.scope import is_transformed, known, suspended
+from adinterface._core.scope import Scope, is_transformed, known, suspended, value_for
+from adinterface._core.selectors import AutoNumPy, resolve
 from adinterface._core.traced import TracedArray, scope_of
 from adinterface._frontend.array.operands import operand
+from adinterface._libraries import like_of
 from adinterface._structure.parameters import Parameters, spec_of
 from adinterface._structure.walk import Flat
 
@@ -64,6 +68,42 @@ def _nudged(x: Any) -> Any:
     return parameters.replace(list(map(operator.imul, map(copy.copy, parameters.leaves), factors)))
 
 
+def _is_special(leaf: Any) -> bool:
+    """Whether two different programs could well agree there, as at `np.zeros(n)` or `np.ones(n)`."""
+    array = np.ravel(leaf)
+    return not array.all() or (array.size > 1 and bool((array == array[0]).all()))
+
+
+def _moved(leaf: Any) -> Any:
+    """A leaf, a few percent away from its zeros and its ties."""
+    steps = 0.06 + 0.04 * np.cos(np.arange(np.size(leaf))).reshape(np.shape(leaf))
+    moved = leaf + steps * (1 + 0.5j if np.iscomplexobj(leaf) else 1) * ((leaf == 0) - leaf)
+    return np.full_like(leaf, moved) if type(leaf) is np.ndarray else type(leaf)(moved)
+
+
+def _near(x: Any) -> Any:
+    """A point near a special `x`; `None` for any other."""
+    parameters = Parameters.of(_copied(x))
+    if not any(map(_is_special, parameters.leaves)):
+        return None
+    return parameters.replace(list(map(_moved, parameters.leaves)))
+
+
+def _on_traced(f: Callable[..., Any], x: Any, constants: Sequence[Any]) -> Any:
+    """`values_in` what `f` gives when `x` is traced; `None` if it raises."""
+    backend, parameters = resolve(AutoNumPy(), "cpu"), Parameters.of(x)
+    likes, leaves = list(map(like_of, parameters.leaves)), parameters.leaves
+    with Scope(backend, differentiates=True) as scope, np.errstate(all="ignore"):
+        values = [value_for(backend, leaf, copy=True) for leaf in leaves]
+        try:
+            y, _ = run_watched(
+                f, lambda: [present_x(parameters, likes, values, scope, False), *constants], scope
+            )
+        except Exception:  # The caller has not asked for this point, where f may raise anything.
+            return None
+        return values_in(y)
+
+
 @contextmanager
 def _unnoticed() -> Iterator[None]:
     """Around runs of `f` that must not use up the global random numbers."""
@@ -91,30 +131,42 @@ def settle(
             nested.append(error)
             raise
 
-    reference = Reference(plainly, leaves)
-    x, constants = args[0], list(map(_copied, args[1:]))
-    with _unnoticed():
+    constants = list(map(_copied, args[1:]))
+
+    def compare(x: Any, value: Callable[[], Any], *, is_given: bool) -> bool:
+        """Whether the two agree at `x`."""
+        reference = Reference(plainly, leaves)
         first = reference.plain([_copied(x), *constants])
         if nested:
             raise nested[0]
-        found = None if first is None else reference.traced(lambda: traced)
-        if first is None or found is None or (difference := reference.difference(found, first)) is None:
-            return
+        if first is None or not (is_given or all(np.isfinite(a).all() for a in first.arrays.values())):
+            return False
+        if (found := reference.traced(value)) is None:
+            return False
+        if (difference := reference.difference(found, first)) is None:
+            return True
 
         def repeats(point: Any) -> bool:
             again = reference.plain([point, *constants])
             return again is not None and reference.difference(first, again) is None
 
         if not repeats(_copied(x)):
-            return  # f is random or has state, so it has no one value.
+            return False  # f is random or has state, so it has no one value.
         if repeats(_nudged(x)):
-            raise _refusal(doubts[:_MOST_NAMED], difference)
-    warn_inconsistent(f"After f {doubts[0].route} (at {doubts[0].line}), a comparison", difference)
+            raise _refusal(doubts[:_MOST_NAMED], difference, "Then" if is_given else "At a point near x,")
+        if is_given:
+            warn_inconsistent(f"After f {doubts[0].route} (at {doubts[0].line}), a comparison", difference)
+        return False
+
+    with _unnoticed():
+        # Equal values do not prove equal slopes, least of all at the usual starting points.
+        if compare(args[0], lambda: traced, is_given=True) and (near := _near(args[0])) is not None:
+            compare(near, lambda: _on_traced(f, near, constants), is_given=False)
 
 
-def _refusal(doubts: Sequence[Doubt], difference: Difference) -> TraceError:
+def _refusal(doubts: Sequence[Doubt], difference: Difference, when: str) -> TraceError:
     routes = ", and ".join(f"{doubt.route} (at {doubt.line})" for doubt in doubts)
     return _OtherValueError(
-        f"f {routes}. Then {difference.path} came to {difference.first}, but it is {difference.second} on "
+        f"f {routes}. {when} {difference.path} came to {difference.first}, but it is {difference.second} on "
         f"ordinary arrays.\n{' '.join(dict.fromkeys(doubt.remedy for doubt in doubts))}"
     )

@@ -68,6 +68,32 @@ def test_a_route_that_changed_the_value_is_named(run, name):
     assert "test_doubts.py" in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (WRONG["std of a Series"][0], np.zeros(2)),
+        (lambda x: (pd.Series([1.0, 1.0]) * x).std(), np.ones(2)),
+        (WRONG["imag"][0], np.array([1.0, 0.0], np.float32)),
+        (lambda z: np.array([z]).imag.sum() + z.real, 0j),
+    ],
+)
+def test_values_that_agree_only_at_a_starting_point(run, f, x):
+    with pytest.raises(ad.TraceError, match="At a point near x"):
+        run(ad.gradient, f, x)
+
+
+def test_a_point_near_x_may_be_outside_the_domain():
+    def f(x):
+        if x[0] < 1:
+            raise ValueError
+        return np.asarray(x).sum()
+
+    assert_close(ad.gradient(f, NATIVE, np.ones(2)), [1, 1])
+    assert_close(
+        ad.gradient(lambda x: np.max(np.array([x[0], np.log(x[1] - 0.99)])), NATIVE, np.ones(2)), [1, 0]
+    )
+
+
 @pytest.mark.parametrize("op", [ad.jacobian, ad.hessian, ad.vjp])
 def test_every_operator_compares(engine, op):
     with pytest.raises(ad.TraceError, match="on ordinary arrays"):
