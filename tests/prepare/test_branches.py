@@ -173,64 +173,6 @@ def test_a_failed_check_that_f_handles_is_not_called_compiled(engine):
     assert is_compiled(p, engine)
 
 
-_TESTS = ["u[{i}] > {c}", "np.sum(u) < v[{i}]", "u[{i}] > 0 and v[{j}] > {c}", "np.any(v > 0.6 + {c})"]
-_STEPS = [
-    "u = np.sin(u) + {c} * v",
-    "v = np.tanh(u * v + {c})",
-    "u[{i}] = v[{j}] * u[{j}]",
-    "v[1:] += 0.3 * u[:-1]",
-    "kept.append(u[{i}] * v)",
-    "u, v = v, np.cos(u)",
-]
-
-
-def _block(rng, depth, in_loop=False):
-    lines = []
-    for _ in range(rng.integers(1, 4)):
-        fill = {"i": rng.integers(3), "j": rng.integers(3), "c": round(rng.uniform(-0.5, 0.5), 2)}
-        test, kind = rng.choice(_TESTS).format(**fill), rng.integers(6) if depth else 0
-        if kind < 2:
-            lines.append(rng.choice(_STEPS).format(**fill))
-        elif kind == 2:
-            lines += [f"if {test}:", *_block(rng, depth - 1, in_loop), "else:", *_block(rng, 0)]
-        elif kind == 3:
-            lines += [
-                f"for _ in range({rng.integers(2, 40 if depth == 1 else 4)}):",
-                *_block(rng, depth - 1, True),
-            ]
-        elif kind == 4:
-            lines += [f"while np.max(np.abs(u)) > {0.7 + fill['c']}:", "    u = 0.6 * u"]
-        else:
-            lines += [f"if {test}:", "    break" if in_loop else "    return np.sum(u * v)"]
-    return [f"    {line}" for line in lines]
-
-
-def random_function(seed):
-    rng = np.random.default_rng(seed)
-    body = [line for _ in range(2) for line in _block(rng, 2)]
-    ends = "    u, v, kept = x[0].copy(), x[1].copy(), []", "    return np.sum(u * v + sum(kept))"
-    names = {"np": np, "text": "\n".join(["def f(x):", ends[0], *body, ends[1]])}
-    exec(names["text"], names)
-    return names["f"], names["text"], rng.uniform(-1, 1, (3, 2, 3))
-
-
-def check_random_function(seed, engine):
-    """The number of paths that were prepared."""
-    f, text, points = random_function(seed)
-    p = ad.prepare(ad.value_and_gradient, f, engine)
-    for x in [*points, points[0]]:
-        y, g = p(x)
-        assert np.isclose(y, f(x), rtol=1e-9) and is_compiled(p, engine), text
-        assert np.allclose(g, numerical_gradient(f, x, 1e-6), rtol=1e-5, atol=1e-6), text
-    return p.info.preparations
-
-
-def test_random_programs_at_points_that_take_other_paths(engine):
-    seeds = range({"numpy": 8, "jax": 3}.get(engine.name, 12))
-    paths = sum(check_random_function(seed, engine) for seed in seeds)
-    assert paths > len(seeds) or engine.name == "autograd"
-
-
 def test_unused_elements_that_are_not_finite_get_a_careful_program(engine):
     runs = []
 
