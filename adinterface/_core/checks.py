@@ -113,7 +113,7 @@ def guard(array: Array, found: Array) -> Array:
     """In a preparation, make a call take another path unless `array` has the values `found`."""
     path, scope = _PATH.get(), current()
     assert path is not None and scope is not None
-    holds: Array = np.all(array == found)
+    holds: Array = np.all(array == found) if array.shape else np.equal(array, found)
     _put_off(holds, np.logical_and)
     if not scope.body_bit:
         _put_off(np.where(holds, np.int32(1), np.int32(FIRST_GUARD + len(path.decisions))), np.minimum)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from adinterface._core.scope import isolated, known
 from adinterface._core.selectors import Selector
 from adinterface._core.traced import TracedArray, scope_of
 from adinterface._libraries import NUMPY, Array, convert
+
+# Smaller results are all kept. Of the others, those that were used last are, up to so many bytes at first.
+_LARGE, _FIRST_BUDGET = 2**12, 2**25
 
 
 def in_numpy(leaf: Any) -> Array | None:
@@ -31,6 +35,9 @@ class Evaluating(Recorder):
         self.engine = RECORDER.engine
         self._given: dict[Variable, Any] = {}
         self._results: dict[object, Any] = {}
+        self._large: collections.OrderedDict[Variable, int] = collections.OrderedDict()
+        self._dropped: set[Variable] = set()
+        self._room = _FIRST_BUDGET
 
     def given(self, variable: Variable, example: Any) -> None:
         """Say what an input is at this point: an array, a number or another variable."""
@@ -40,11 +47,29 @@ class Evaluating(Recorder):
         """Let go of the examples, and of all that was computed from them."""
         self._given.clear()
         self._results.clear()
+        self._large.clear()
+        self._dropped.clear()
+
+    def _keep(self, variable: Variable, result: Array) -> None:
+        """Store a primitive's result. A loop that tests large arrays must not keep those of every turn."""
+        self._results[variable] = result
+        if result.nbytes < _LARGE:
+            return
+        # Each result that had to be computed again buys room, which bounds the work that is repeated.
+        self._room += result.nbytes if variable in self._dropped else -result.nbytes
+        self._large[variable] = result.nbytes
+        while self._room < 0 and len(self._large) > 1:
+            oldest, size = self._large.popitem(last=False)
+            self._room += size
+            self._dropped.add(oldest)
+            del self._results[oldest]
 
     def _known(self, value: Value) -> Array | None:
         if type(value) is not Variable:
             return value
         if value.operation is not None:
+            if value in self._large:
+                self._large.move_to_end(value)
             return self._results.get(value)
         if value.args:
             results = self._results.get(value.args[0])
@@ -75,5 +100,5 @@ class Evaluating(Recorder):
                 elif isinstance(operation, Operation):
                     self._results[application] = list(map(np.asarray, operation.default(args, params)))
                 else:
-                    self._results[application] = np.asarray(operation.numpy(*args, **params))
+                    self._keep(application, np.asarray(operation.numpy(*args, **params)))
         return self._known(value)

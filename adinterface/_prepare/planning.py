@@ -207,7 +207,7 @@ class Planner:
                 check.compare(
                     lambda: self._value(program, recorded, inputs), own, is_frozen=True, floats=floats
                 )
-        return program._replace(is_careful=is_careful)
+        return program._replace(steps=len(recorded.function.steps) if recorded else 0, is_careful=is_careful)
 
     def _value(self, program: Program, recorded: Recorded | None, inputs: Sequence[Any]) -> Any:
         """The value of `f` by the program, or if that gives none, by what the program was made from."""

@@ -68,6 +68,7 @@ class Program(NamedTuple):
     Attributes:
         reason: Why the backend's program is slower than it should be, or `None`.
         line: Where it made its last decision.
+        steps: How many operations of `f` it was compiled from, after rolling.
         is_careful: Whether it keeps unused elements out of its derivatives, which takes longer.
     """
 
@@ -75,6 +76,7 @@ class Program(NamedTuple):
     reason: str | None
     decisions: Sequence[Hashable]
     line: str
+    steps: int = 0
     is_careful: bool = False
 
 

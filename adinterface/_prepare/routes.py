@@ -18,6 +18,7 @@ from adinterface._prepare.signature import Signature
 from adinterface._prepare.task import FailedCheck, Task, Uncompilable, Unrepeatable, is_surprise
 
 MOST_PATHS = 16
+_MANY_DECISIONS, _MOST_STEPS = 64, 5000
 _MISSED = Miss()
 
 
@@ -109,17 +110,25 @@ class Paths(Route):
             self._is_careful |= program.is_careful
             self._prefer(program)
 
+    def _is_full(self) -> bool:
+        paths = {tuple(program.decisions): program.steps for program in self._programs}
+        # With a decision for each element, a path is slow to prepare and is hardly ever taken again.
+        tangled = [steps for decisions, steps in paths.items() if len(decisions) > _MANY_DECISIONS]
+        return max(len(paths), self._failures) >= MOST_PATHS or (
+            len(tangled) > 1 and sum(tangled) > _MOST_STEPS
+        )
+
     def _another(self, miss: Miss, args: Sequence[Any]) -> Program:
         """Prepare the path that a call takes."""
         with self._task.lock:
-            paths = {tuple(program.decisions) for program in self._programs}
-            if max(len(paths), self._failures) >= MOST_PATHS:
+            if self._is_full():
                 if not miss.is_wrong_path:
                     raise FailedCheck
                 line = self._programs[0].line
                 raise Uncompilable(
-                    f"f takes more than {MOST_PATHS} paths{line and f' (it branches at {line})'}; write a "
-                    "branch with np.where or ad.cond, and a loop with ad.while_loop"
+                    f"f takes too many paths{line and f' (it decides at {line})'}; write a branch "
+                    "with np.where, np.maximum or ad.cond, a loop with ad.while_loop, and a moving window "
+                    "as x[i + np.arange(n)]"
                 )
             known = [] if miss.flag is None else [program.decisions for program in self._programs]
             program = self._planner(args).program(known, is_careful=self._is_careful)

@@ -1,5 +1,6 @@
 """Plain `if` and `while` compile: one program for each path, with a guard for each decision."""
 
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -157,6 +158,44 @@ def test_past_the_bound_on_paths_it_warns_once_and_stays_right():
         assert [p(0.75 * 2**n) for n in range(20)] == [0.5**n for n in range(20)]
     assert len(caught) == 1 and not p.info.compiled and p.info.preparations == 16
     assert p(3.0) == 0.25 and p.info.compiled
+
+
+def test_with_a_branch_for_each_element_it_gives_up_early(monkeypatch):
+    monkeypatch.setattr("adinterface._prepare.routes._MOST_STEPS", 0)
+    p = ad.prepare(ad.gradient, lambda x: sum(max(item, 0) for item in x), ad.AutoTorch())
+    for x in np.random.default_rng(0).normal(size=(4, 70)):
+        assert_close(p(x), 1.0 * (x > 0))
+    assert p.info.preparations == 2
+
+
+def test_integers_that_steer_python_are_guarded(engine):
+    def f(x, starts, turns):
+        weights = [1.0, 10.0, 100.0]
+        return sum(weights[turns] * np.sum(x[starts[i] : starts[i + 1]]) * (i + 1) for i in range(turns))
+
+    p = ad.prepare(ad.gradient, f, engine)
+    for starts, turns, expected in ([0, 1, 3], 2, [100, 200, 200]), ([1, 3, 3], 1, [0, 10, 10]):
+        assert p(np.ones(3), np.array(starts), np.array(turns)).tolist() == expected
+        assert is_compiled(p, engine)
+
+
+def test_a_loop_that_tests_large_arrays_keeps_few_of_them(monkeypatch):
+    monkeypatch.setattr("adinterface._core.evaluating._FIRST_BUDGET", 2**18)
+
+    def f(u):
+        early = 2 * u
+        while u[0] < 100:
+            u = u + 1
+        return u[0] if (early - u)[0] < 0 else -u[0]
+
+    x = np.zeros(2**13)
+    ad.prepare(ad.evaluate, f, ad.AutoNumPy(), x)  # It loads the compiler.
+    tracemalloc.start()
+    try:
+        assert ad.prepare(ad.evaluate, f, ad.AutoNumPy(), x)(x) == 100
+        assert tracemalloc.get_traced_memory()[1] < 50 * x.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_failed_check_that_f_handles_is_not_called_compiled(engine):

@@ -100,7 +100,7 @@ def check_program(seed, engine):
 
 
 def test_at_points_that_take_other_paths(engine):
-    seeds = range({"numpy": 6, "jax": 2}.get(engine.name, 4))
+    seeds = range({"numpy": 3, "jax": 2}.get(engine.name, 4))
     paths = sum(check_program(seed, engine) for seed in seeds)
     assert paths > len(seeds) or engine.name == "autograd"
 

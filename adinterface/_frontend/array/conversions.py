@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from adinterface._core.checks import branch
+from adinterface._core.checks import branch, decide
 from adinterface._core.errors import TraceError, package_of, trace_error
 from adinterface._core.journal import Journal
 from adinterface._core.members import SERVED, serves
@@ -161,7 +161,7 @@ def _hash(x: TracedArray) -> int:
 def _index(x: TracedArray) -> int:
     if x._shape or not (x._dtype.kind in "iu" or (x._dtype.kind == "b" and x._form == "number")):
         raise TypeError("only integer scalar arrays can be converted to a scalar index")
-    return int(to_host(x, "An index or a count"))
+    return int(decide(x, "An index or a count"))
 
 
 def _whole(function: Callable[[Any], int]) -> Callable[[TracedArray], int]:

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._core.checks import check
+from adinterface._core.checks import check, decide
 from adinterface._core.members import serves
 from adinterface._core.scope import doubt, known, require_alive, to_host
 from adinterface._core.traced import TracedArray, bare, form_of, in_form
@@ -104,7 +104,7 @@ def _bound(bound: Any) -> Any:
     if type(bound) is not TracedArray or bound._shape or bound._dtype.kind not in "iu":
         return bound
     need = "A slice's bound (for a window, index with i + np.arange(n); for a growing part, use a mask)"
-    return int(to_host(bound, need))
+    return int(decide(bound, need))
 
 
 def _item(item: Any) -> Any:
