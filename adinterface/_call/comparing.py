@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from adinterface._call.outputs import is_foreign_array
 from adinterface._call.styles import forced_style
 from adinterface._core.checks import LongScan, scanning_at_most
-from adinterface._core.errors import ConsistencyWarning, _user_frame
+from adinterface._core.errors import ConsistencyWarning, warn
 from adinterface._core.recording import record
 from adinterface._core.scope import isolated
 from adinterface._libraries import NUMPY, Array, DType, convert, is_inexact, library_of
@@ -144,10 +143,9 @@ class Reference:
 
 def warn_inconsistent(subject: str, difference: Difference) -> None:
     """Give the `ConsistencyWarning` for a difference between a traced result and a plain one."""
-    warnings.warn(
+    warn(
         f"{subject} found that {difference.path} is {difference.first} when f is traced, but "
         f"{difference.second} on ordinary arrays. Unless f is chaotic, and so amplifies rounding, it treats "
         "traced arrays differently (as by type(x)), and its derivatives are not those of f.",
         ConsistencyWarning,
-        stacklevel=_user_frame()[1],
     )

@@ -116,6 +116,11 @@ def trace_error(what: str, remedy: str) -> TraceError:
     return TraceError(f"{what} (at {user_line()}).\n{remedy}")
 
 
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Give a warning at the user's line."""
+    warnings.warn(message, category, stacklevel=_user_frame()[1])
+
+
 def warn_slow(message: str) -> None:
     """Give a `PerformanceWarning` that points at the user's line."""
-    warnings.warn(message, PerformanceWarning, stacklevel=_user_frame()[1])
+    warn(message, PerformanceWarning)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from adinterface._call.arguments import is_wide
-from adinterface._core.errors import StructureError, _user_frame
+from adinterface._core.errors import StructureError, warn
 from adinterface._core.scope import kind_of
 from adinterface._libraries import NUMPY, Like, convert
 from adinterface._structure.parameters import Parameters, spec_of
@@ -79,11 +78,10 @@ class OptimizerState:
         """Say once that the Python floats among these paths stay as they are."""
         if paths := sorted(self._floats.intersection(with_gradient)):
             self._floats.difference_update(paths)
-            warnings.warn(
+            warn(
                 f"{name} holds a Python float at {', '.join(paths)}, which gets a gradient but is not "
                 "updated.\nTo train it, hold it as an array, such as np.array(0.0). To keep it, pass "
-                f"frozen=lambda path: path in {paths}.",
-                stacklevel=_user_frame()[1],
+                f"frozen=lambda path: path in {paths}."
             )
 
     def _moved(self, likes: Mapping[str, Like]) -> OptimizerState:

@@ -138,24 +138,11 @@ def long_chain(x, y):
     return np.sum(x * x)
 
 
-def test_a_graph_follows_its_arguments_to_new_addresses(cp):
+def test_a_program_follows_its_arguments_to_new_addresses(cp):
     points = [np.random.default_rng(seed).normal(size=(2, 3001)) for seed in range(4)]
     prepared = ad.prepare(ad.evaluate, long_chain, GPU, *cp.asarray(points[0]))
     results = [prepared(*cp.asarray(point)) for point in points]
     assert_close([result.get() for result in results], [long_chain(*point) for point in points])
-
-
-def test_a_prepared_call_can_be_captured_in_the_callers_own_graph(cp):
-    x, y = cp.zeros(3001), cp.ones(3001)
-    prepared = ad.prepare(ad.evaluate, long_chain, GPU, x, y)
-    cp.cuda.Device().synchronize()
-    with cp.cuda.Stream(non_blocking=True) as stream:
-        stream.begin_capture()
-        result = prepared(x, y)
-        graph = stream.end_capture()
-        x[:100] = 2
-        graph.launch()
-        assert_close(result.get(), long_chain(x.get(), y.get()))
 
 
 def test_more_arrays_than_one_kernel_takes(cp):

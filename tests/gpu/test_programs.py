@@ -1,10 +1,14 @@
 """Loops, branches, callbacks and random draws on CuPy, against plain `f` and finite differences."""
 
+import functools
+
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.special
 
 import adinterface as ad
+from adinterface.scipy import sparse
 from support import assert_close
 
 pytestmark = pytest.mark.gpu
@@ -105,6 +109,33 @@ def test_a_guard_finds_the_other_path(cp):
     for sign, slope in (1, 2), (-1, 3), (1, 2), (-1, 3):
         assert prepared(sign * cp.ones(3)).tolist() == [slope] * 3
     assert prepared.info.compiled
+
+
+@pytest.mark.parametrize("is_prepared", [False, True])
+def test_a_sparse_jacobian(cp, is_prepared):
+    x, task = point(6), (lambda x: x[1:] * np.sin(x[:-1]), ad.AutoSparse(GPU))
+    found = (ad.prepare(ad.jacobian, *task) if is_prepared else functools.partial(ad.jacobian, *task))(
+        cp.asarray(x)
+    )
+    expected = np.eye(5, 6, 1) * np.sin(x[:-1, None]) + np.eye(5, 6) * (x[1:] * np.cos(x[:-1]))[:, None]
+    assert found.nnz == 10
+    assert_close(found.toarray(), expected)
+
+
+def test_a_sparse_product_and_a_solve(on_gpu, cp):
+    def f(x, H):
+        return x @ (H @ sparse.linalg.spsolve(sparse.diags_array(x, format="csc"), np.ones(3)))
+
+    x, H = point(3), np.triu(np.arange(9.0).reshape(3, 3))
+    found = on_gpu(ad.gradient, f, cp.asarray(x), scipy.sparse.csr_array(H))
+    assert_close(found.get(), H @ (1 / x) - x @ H / x**2)
+
+
+def test_unused_elements_stay_out(on_gpu, cp):
+    found = on_gpu(
+        ad.gradient, lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0)), cp.asarray([-1.0, 0.0, 4.0])
+    )
+    assert found.tolist() == [0, 0, 0.25]
 
 
 def noisy(x, rng):

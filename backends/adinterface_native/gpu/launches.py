@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import cupy
@@ -49,7 +49,7 @@ class Launch(NamedTuple):
 
 
 class LibraryCall(NamedTuple):
-    """`function(*views)`, which queues CuPy's own kernels. A CUDA graph cannot hold it."""
+    """`function(*views)`, which queues CuPy's own kernels."""
 
     function: Callable[..., object]
     views: Sequence[View]
@@ -191,13 +191,6 @@ class Schedule:
         if isinstance(step, Callback):
             return [self._callback(step)]
         return [self._product(step) if isinstance(step, Product) else self._external(step)]
-
-    def filling(self) -> Iterator[Launch]:
-        """The launches that store the addresses of the inputs and the outputs in the table."""
-        arrays = range(self.layout.lasting, self.layout.count)
-        for start in range(0, len(arrays), _MOST_ARRAYS):
-            part = arrays[start : start + _MOST_ARRAYS]
-            yield Launch(self.unit.filling(part[0], len(part)), 1, 1, [Place(array, 0) for array in part])
 
     def _product(self, step: Product) -> LibraryCall:
         (left, right), view = step.reads, self.layout.view

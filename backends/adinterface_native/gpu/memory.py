@@ -40,16 +40,11 @@ class View(NamedTuple):
 
 
 class Layout:
-    """Numbers a call's arrays: the scratch memory and the constants, which last, then inputs and outputs.
-
-    Attributes:
-        lasting: How many of them keep their address from call to call.
-    """
+    """Numbers a call's arrays: the scratch memory and the constants, which last, then inputs and outputs."""
 
     def __init__(self, plan: Plan, inputs: int) -> None:
-        self.lasting = 1 + len(plan.constants)
-        self._first = {"constant": 1, "input": self.lasting, "output": self.lasting + inputs}
-        self.count = self._first["output"] + len(plan.outputs)
+        lasting = 1 + len(plan.constants)
+        self._first = {"constant": 1, "input": lasting, "output": lasting + inputs}
 
     def place(self, access: Access) -> Place:
         buffer = access.buffer

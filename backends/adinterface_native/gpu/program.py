@@ -27,7 +27,6 @@ class _Workspace(NamedTuple):
     key: Hashable
     stream: Any
     lasting: Values
-    maker: Stages
     stages: Sequence[Stage]
 
 
@@ -41,8 +40,7 @@ class Program:
     def __init__(self, graph: Graph, kernel: Callable[[Primitive], Kernel]) -> None:
         plan = lower(graph, on_cpu=False)
         schedule = Schedule(plan, len(graph.inputs), kernel)
-        self._actions, self._filling = schedule.actions, list(schedule.filling())
-        self._kernels, self._count = modules.load(schedule.unit), schedule.layout.count
+        self._actions, self._kernels = schedule.actions, modules.load(schedule.unit)
         self._outputs, self._scratch_bytes = plan.outputs, schedule.scratch_bytes
         self._constants = [cupy.ascontiguousarray(on_device(value)) for value in plan.constants]
         self._idle: list[_Workspace] = []
@@ -50,18 +48,13 @@ class Program:
 
     def _workspace(self) -> _Workspace:
         stream = cupy.cuda.get_current_stream()
-        # A caller who is capturing a graph of their own cannot launch ours.
-        captures = not (stream.ptr and stream.is_capturing())
-        key = stream.ptr, stream.ptr == _PER_THREAD_STREAM and threading.current_thread(), captures
+        key = stream.ptr, stream.ptr == _PER_THREAD_STREAM and threading.current_thread()
         with self._lock:
             for position in reversed(range(len(self._idle))):
                 if self._idle[position].key == key:
                     return self._idle.pop(position)
         lasting = [cupy.empty(self._scratch_bytes, np.uint8), *self._constants]
-        maker = Stages(self._kernels, lasting, self._count)
-        stages = maker.of(self._actions, captures=captures)
-        filling = maker.of(self._filling, captures=False) if maker.has_graph else []
-        return _Workspace(key, stream, lasting, maker, filling + stages)
+        return _Workspace(key, stream, lasting, Stages(self._kernels, lasting).of(self._actions))
 
     def __call__(self, inputs: Values) -> Values:
         inputs = [cupy.ascontiguousarray(on_device(value)) for value in inputs]

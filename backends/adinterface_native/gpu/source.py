@@ -1,8 +1,8 @@
 """Loops as CUDA text. Shapes and strides are in the text, and addresses are arguments.
 
 Each form of loop is a device function that does one block's share. A kernel either gives one such function a
-grid, or has a single block and calls many in turn, with a barrier after each. Its first arguments are the
-table of addresses, and the address of a flag, or zero: it does nothing if that flag is false.
+grid, or has a single block and calls many in turn, with a barrier after each. Its first argument is the
+address of a flag, or zero: it does nothing if that flag is false.
 """
 
 from __future__ import annotations
@@ -17,27 +17,15 @@ from adinterface_native.gpu.tiling import BLOCK, Tiling
 OPTIONS = ("--fmad=false",)
 """A value that two kernels each compute must round alike in both: the rule of `max` compares them."""
 
-_OFFSET_BITS = 40
 # A function that is called more often than this is not inlined, which keeps compilation short.
 _INLINED_CALLS = 4
 
-PRELUDE = f"""static __device__ __forceinline__ char *at(char *const *table, long long place) {{
-return place >= 0 ? (char *)place : table[~place >> {_OFFSET_BITS}] + (~place & {2**_OFFSET_BITS - 1}LL);
-}}
-static __device__ __forceinline__ bool holds(const char *test) {{
+PRELUDE = """static __device__ __forceinline__ bool holds(const char *test) {
 const bool found = *test;
 __syncthreads();
 return found;
-}}"""
-"""`at` reads a kernel's argument: an address, or `in_table` for one that a CUDA graph cannot know.
-
-`holds` lets every thread of a block read a test before any of them goes on to overwrite it.
-"""
-
-
-def in_table(slot: int, offset: int) -> int:
-    """The argument for the address `offset` bytes past the one that the table holds in `slot`."""
-    return ~(slot << _OFFSET_BITS | offset)
+}"""
+"""`holds` lets every thread of a block read a test before any of them goes on to overwrite it."""
 
 
 def arguments(loop: Loop) -> list[Access]:
@@ -149,13 +137,13 @@ class Unit:
         return self._functions.setdefault(text, f"f{len(self._functions)}")
 
     def _kernel(self, count: int, lines: Iterable[str], *, skips: bool = True) -> str:
-        head = f"(char **table, long long flag{''.join(f', long long p{i}' for i in range(count))}) {{"
-        skipping = ["if (flag && !*(char *)flag) return;"] * skips
+        head = f"(char *flag{''.join(f', char *a{i}' for i in range(count))}) {{"
+        skipping = ["if (flag && !*flag) return;"] * skips
         return self._kernels.setdefault("\n".join([head, *skipping, *lines, "}"]), f"k{len(self._kernels)}")
 
     def on_a_grid(self, text: str, count: int) -> str:
         """A kernel that calls a function of `count` arrays once in each block."""
-        given = "".join(f", at(table, p{i})" for i in range(count))
+        given = "".join(f", a{i}" for i in range(count))
         return self._kernel(count, [f"{self._name(text)}(blockIdx.x{given});"])
 
     def called(self, text: str, blocks: int, pointers: Iterable[str]) -> list[str]:
@@ -166,19 +154,15 @@ class Unit:
 
     def in_one_block(self, lines: Iterable[str], count: int) -> str:
         """A kernel of `count` arrays, which `lines` know as `a0`, `a1` and so on."""
-        return self._kernel(count, [*(f"char *const a{i} = at(table, p{i});" for i in range(count)), *lines])
+        return self._kernel(count, lines)
 
     def deciding(self) -> str:
         """A kernel of one thread that sets the two flags of a branch, from its test and its own flag."""
         lines = [
-            "const bool runs = !flag || *(char *)flag, is_true = *at(table, p1);",
-            "at(table, p0)[0] = runs && is_true, at(table, p0)[1] = runs && !is_true;",
+            "const bool runs = !flag || *flag, is_true = *a1;",
+            "a0[0] = runs && is_true, a0[1] = runs && !is_true;",
         ]
         return self._kernel(2, lines, skips=False)
-
-    def filling(self, first: int, count: int) -> str:
-        """A kernel of one thread that stores `count` addresses in the table, from the slot `first` on."""
-        return self._kernel(count, (f"table[{first + i}] = (char *)p{i};" for i in range(count)))
 
     def text(self) -> str:
         inlining = {text: "no" if self._calls[text] > _INLINED_CALLS else "force" for text in self._functions}

@@ -30,7 +30,7 @@ def require_conformance(scenario, operators=None, dtype="float64"):
     failures = [str(result) for result in results if result.status != "pass" or "build" in result.message]
     assert not failures, "\n".join(failures)
     assert replays or all("uncompiled" in result.message for result in results)
-    traffic = {event for events in replays for event in events} - {"launch", "kernel"}
+    traffic = {event for events in replays for event in events} - {"launch"}
     assert not traffic, f"A replay caused {sorted(traffic)}"
 
 

@@ -25,11 +25,9 @@ def wrap(value, device=None):
     return array
 
 
-def unwrap(value, scalars=False, in_launch=False):
+def unwrap(value, scalars=False):
     """The NumPy array behind an operand of a kernel, which must be on the current device."""
     if isinstance(value, ndarray):
-        if machine.get_current_stream().is_capturing() and not in_launch:
-            raise NotImplementedError("The stand-in captures only generated kernels")
         if value._device != machine.getDevice():
             raise ValueError(f"An array on device {value._device} was used on device {machine.getDevice()}")
         return value._array

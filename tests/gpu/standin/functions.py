@@ -101,7 +101,7 @@ def _array(a, dtype=None, copy=True, order="K"):
 
 
 def _ascontiguousarray(a):
-    result = np.ascontiguousarray(unwrap(a, in_launch=a.flags.c_contiguous))
+    result = np.ascontiguousarray(unwrap(a))
     return a if result is a._array else wrap(result)
 
 

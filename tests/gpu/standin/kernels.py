@@ -57,8 +57,8 @@ def _build_for_cpu(text):
     called = sorted(set(re.findall(r"\b([a-z]\w+)\(", text)))
     lines = [*(f"#define {name} __builtin_{name}" for name in called if hasattr(_MATHEMATICS, name)), text]
     for _, name, parameters in _KERNEL.findall(text):
-        given = "".join(f", p[{i + 1}]" for i in range(parameters.count(",")))
-        lines.append(f'extern "C" void call_{name}(const long long *p) {{ {name}((char **)p[0]{given}); }}')
+        given = ", ".join(f"(char *)p[{i}]" for i in range(parameters.count(",") + 1))
+        lines.append(f'extern "C" void call_{name}(const long long *p) {{ {name}({given}); }}')
     _runtime()
     return _library("\n".join(lines))
 
@@ -84,15 +84,10 @@ class Function:
             raise machine.CUDARuntimeError(9)
         if len(args) != self._count or not all(type(arg) in (int, ndarray) for arg in args):
             raise TypeError(f"A kernel of {self._count} addresses got {args}")
-        words = np.array(
-            [arg if type(arg) is int else unwrap(arg, in_launch=True).ctypes.data for arg in args], np.int64
-        )
-        machine.get_current_stream().queue(functools.partial(self._run, grid, block, words))
-
-    def _run(self, grid, block, words):
-        machine.events["kernel"] += 1
+        words = np.array([arg if type(arg) is int else unwrap(arg).ctypes.data for arg in args], np.int64)
+        machine.events["launch"] += 1
         for listener in listeners:
-            listener.append((machine.get_current_stream().ptr, grid, words[2:].tolist()))
+            listener.append((machine.get_current_stream().ptr, grid, words[1:].tolist()))
         with _ONE_AT_A_TIME:
             if _runtime().launch(self._call, grid, block, ctypes.c_void_p(words.ctypes.data)):
                 raise RuntimeError("Some threads of a block ended while others waited at a barrier")

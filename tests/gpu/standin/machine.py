@@ -8,10 +8,7 @@ import threading
 from gpu.standin import wheel
 
 events = collections.Counter()
-"""The number of each of "upload", "download", "sync", "launch" and "kernel" so far.
-
-A launch is a request from the host, for one generated kernel or for a graph of them.
-"""
+"""The number of each of "upload", "download", "sync" and "launch" (of a generated kernel) so far."""
 
 driver = {"version": 13000, "status": 0, "devices": 2}
 _POINTERS = itertools.count(0x100)
@@ -75,41 +72,10 @@ class Device:
         events["sync"] += 1
 
 
-class Graph:
-    """The launches that a stream captured. It keeps their addresses, and not their arrays."""
-
-    def __init__(self, work):
-        self._work = work
-
-    def launch(self):
-        if get_current_stream().is_capturing():
-            raise CUDARuntimeError(900)
-        get_current_stream().queue(lambda: [part() for part in self._work])
-
-
 class Stream:
     def __init__(self, *args, **keywords):
         wheel.bind("cupy.cuda.Stream", *args, **keywords)
-        self.ptr, self._captured = next(_POINTERS), None
-
-    def queue(self, work):
-        if self._captured is None:
-            events["launch"] += 1
-            work()
-        else:
-            self._captured.append(work)
-
-    def begin_capture(self):
-        if not self.ptr or self.is_capturing():
-            raise CUDARuntimeError(900)
-        self._captured = []
-
-    def is_capturing(self):
-        return self._captured is not None
-
-    def end_capture(self):
-        graph, self._captured = Graph(self._captured), None
-        return graph
+        self.ptr = next(_POINTERS)
 
     def __enter__(self):
         current.streams.append(self)
