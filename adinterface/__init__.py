@@ -3,6 +3,7 @@
 import typing as _typing
 
 from adinterface import _former_modules, _frontend, numpy, ops, training, tree  # noqa: F401
+from adinterface._adapt import adapt
 from adinterface._call.styles import portable, raw
 from adinterface._control import checkpoint, cond, scan, vmap, while_loop
 from adinterface._core.errors import (
@@ -77,6 +78,7 @@ __all__ = [
     "StructureError",
     "TraceError",
     "UnsupportedError",
+    "adapt",
     "available_backends",
     "backend",
     "check_gradient",

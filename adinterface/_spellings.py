@@ -6,7 +6,6 @@ import importlib
 from types import ModuleType
 
 _SUBMODULES = "extend", "numpy", "scipy"
-_PACKAGES = {"adapt": "_adapt"}
 _KNOWN_ELSEWHERE = {
     "grad": "gradient(f, backend, x)",
     "value_and_grad": "value_and_gradient(f, backend, x)",
@@ -25,7 +24,5 @@ def missing_attribute(name: str) -> ModuleType:
     """Import a public submodule on first use, or name our spelling of another library's function."""
     if name in _SUBMODULES:
         return importlib.import_module(f"adinterface.{name}")
-    if name in _PACKAGES:
-        return getattr(importlib.import_module(f"adinterface.{_PACKAGES[name]}"), name)  # type: ignore[no-any-return]
     remedy = f". Use ad.{_KNOWN_ELSEWHERE[name]}." if name in _KNOWN_ELSEWHERE else ""
     raise AttributeError(f"module 'adinterface' has no attribute {name!r}{remedy}", name=name)
