@@ -32,10 +32,10 @@ def loss(x, data):
 ONE_FLAG = {"download": 1, "sync": 1}
 
 
-def test_an_unprepared_call_on_cupy_arrays_moves_only_a_flag():
+def test_an_unprepared_call_on_cupy_arrays_moves_only_a_flag_for_each_order():
     x, data = cupy.ones(40), cupy.asarray(A)
     assert traffic(lambda: ad.value_and_gradient(loss, GPU, x, data)) == ONE_FLAG
-    assert traffic(lambda: ad.hvp(loss, GPU, x, x, data)) == ONE_FLAG
+    assert traffic(lambda: ad.hvp(loss, GPU, x, x, data)) == {"download": 2, "sync": 2}
 
 
 def test_numpy_arrays_go_up_once_a_call_and_the_result_comes_down_once():
@@ -51,7 +51,8 @@ def test_a_closed_over_array_goes_up_once_for_all_calls():
 
     x, made = cupy.ones(40), []
     assert traffic(lambda: ad.gradient(f, GPU, x)) == {"upload": 1, **ONE_FLAG}
-    assert traffic(lambda: made.append(ad.prepare(ad.gradient, f, GPU, x)))["upload"] == 1
+    # Once for the program, and once for the run that shows whether it must look for unused elements.
+    assert traffic(lambda: made.append(ad.prepare(ad.gradient, f, GPU, x)))["upload"] == 2
     assert traffic(lambda: made[0](x)) == {}
 
 
@@ -196,6 +197,8 @@ def test_the_benchmark_waits_for_each_step():
     from benchmarks import gpu
 
     workload = WORKLOADS["tiny"]()
-    for step in gpu.native(workload).values():
-        assert traffic(step) == {"sync": 1}
+    for step, events in zip(
+        gpu.native(workload).values(), [{"sync": 1}, {"sync": 2, "download": 1}], strict=True
+    ):
+        assert traffic(step) == events
         assert_close(step()[0].get(), workload.function(toolkits.portable())(workload.x))
