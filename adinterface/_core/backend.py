@@ -170,6 +170,10 @@ class Backend:
         """Optional: raw code as a function of values like `specs`, and then of those it closes over."""
         raise NotImplementedError
 
+    def _entries(self, product: Value, positions: Array, outputs: Values) -> Value | None:
+        """Optional: the elements at flat `positions` of the derivative of `outputs` times constant seeds."""
+        return None
+
     def _capture(self, array: TracedArray) -> Value:
         """Where `_records` is true, a value that stands for another backend's traced array."""
         raise NotImplementedError

@@ -110,14 +110,14 @@ class _Matrix:
         self._require_shape((size_of(ys), size_of(xs)))
         pattern, dtype = self.pattern, dtype_for(xs, ys)
         is_symmetric, key = self.is_symmetric and dtype.kind != "c", _ByContent(fingerprint(pattern), pattern)
-        own = Products(calculus, linear, *((xs, ys) if only_forward else (ys, xs)), not only_forward)
+        own = Products(calculus, outputs, linear, *((xs, ys) if only_forward else (ys, xs)), not only_forward)
 
         def values(sweeps: Sequence[Sweep]) -> Array:
             pieces = []
             for sweep in sweeps:
                 products = own
                 if sweep.by_rows != own.by_rows:
-                    products = Products(calculus, calculus.adjoint(linear, ys), xs, ys, False)
+                    products = Products(calculus, outputs, calculus.adjoint(linear, ys), xs, ys, False)
                 seeded = rows_of(pattern) if sweep.by_rows else pattern.indices
                 pieces += products.entries(sweep, seeded[sweep.entries])
             return in_order(pieces) if pieces else calculus.scope.constant(np.zeros(0, dtype))

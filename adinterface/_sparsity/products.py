@@ -11,7 +11,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._call.calculus import Calculus, size_of, spans
 from adinterface._call.careful_backend import selecting
-from adinterface._core.backend import ValuesMap
+from adinterface._core.backend import Values, ValuesMap
 from adinterface._core.checks import check
 from adinterface._libraries import Array, DType, Spec, complex_dtype, real_dtype
 from adinterface._operators.jacobian import _not_holomorphic
@@ -35,9 +35,10 @@ def dtype_for(xs: Sequence[Spec], ys: Sequence[Spec]) -> DType:
 
 
 class Products(NamedTuple):
-    """A pushforward, or with `by_rows` a pullback, from arrays like `domain` to arrays like `image`."""
+    """The pushforward to `outputs`, or with `by_rows` their pullback, from `domain` to `image`."""
 
     calculus: Calculus
+    outputs: Values
     linear: ValuesMap
     domain: Sequence[Spec]
     image: Sequence[Spec]
@@ -63,7 +64,9 @@ class Products(NamedTuple):
 
     def _read(self, seeds: Array, products: Array, places: Array) -> Array:
         found = self(seeds)
-        return p.take(p.reshape(found, shape=(found.size,)), products * found.shape[1] + places)
+        positions, scope = products * found.shape[1] + places, self.calculus.scope
+        own = scope.backend._entries(*scope.values([found]), positions, self.outputs)
+        return p.take(p.reshape(found, shape=(found.size,)), positions) if own is None else scope.wrap(own)
 
     def _entries(self, seeds: Array, products: Array, places: Array, has_two_parts: Array) -> Array:
         """Some entries. Where a seeded element is complex, its imaginary part needs a product of its own."""

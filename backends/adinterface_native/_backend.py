@@ -27,7 +27,7 @@ from adinterface_native.graph.operations import OPERATIONS
 from adinterface_native.graph.replay import Replay
 from adinterface_native.graph.simplify import simplify
 from adinterface_native.trace.batching import Batch
-from adinterface_native.trace.recording import record
+from adinterface_native.trace.recording import record, rewritten
 from adinterface_native.trace.tape import Tape
 from adinterface_native.trace.tracers import Params, Tracer, innermost_trace
 
@@ -145,6 +145,13 @@ class NumPyBackend(NativeBackend):
 
     def constant(self, array: Any) -> Value:
         return array if type(array) is np.ndarray and array.dtype.isnative else self.asarray(array)
+
+    def _entries(self, product: Value, positions: Any, outputs: Values) -> Value | None:
+        from adinterface_native.graph.entries import entries  # It imports SciPy.
+
+        return rewritten(
+            lambda build, nodes: entries(build, nodes[0], positions, nodes[1:]), product, outputs
+        )
 
     def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
         graph = None

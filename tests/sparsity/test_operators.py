@@ -142,6 +142,22 @@ def test_many_colours_go_in_several_batches(monkeypatch):
     assert_close(ad.jacobian(np.cumsum, SPARSE, np.ones(40)).toarray(), np.tri(40))
 
 
+def test_compiled_entries_round_as_the_formula_does():
+    def f(x, weights):
+        steps = np.diff(np.where(x > 0, x, -x) / weights)
+        return np.append(steps * np.roll(x, 3)[1:], 0.1 * (x - offsets) ** 2)
+
+    size = 2000
+    offsets, weights = 1e9 + np.arange(size), np.linspace(1, 2, size)
+    x, signs = offsets + 1e-3, np.sign(np.cos(np.arange(size)))
+    prepared = ad.prepare(ad.jacobian, f, SPARSE)
+    assert_close(prepared(x, weights)[size - 1 :].data, 0.2 * (x - offsets), 1e-14, 0)
+    x, rolled = signs * weights**2, scipy.sparse.eye_array(size, format="csr")[np.roll(range(size), 3)[1:]]
+    slopes = scipy.sparse.diags_array(signs / weights, format="csr")
+    expected = (rolled @ x)[:, None] * (slopes[1:] - slopes[:-1]) + np.diff(weights)[:, None] * rolled
+    assert abs(prepared(x, weights)[: size - 1] - expected).max() < 1e-13
+
+
 def test_each_result_is_the_callers_own():
     prepared = ad.prepare(ad.jacobian, lambda x: x**2, SPARSE, np.zeros(3))
     first = prepared(np.array([0.0, 1.0, 2.0]))

@@ -37,7 +37,9 @@ def test_unprepared(seed):
 
 
 @pytest.mark.parametrize("seed", range(COUNT))
-def test_prepared_at_zeros_and_called_with_other_indices(seed):
+def test_prepared_at_zeros_and_called_with_other_indices(seed, monkeypatch):
+    if seed % 2:  # The native compiler then treats these small products as it would large ones.
+        monkeypatch.setattr("adinterface_native.graph.entries._Expansion._spend", lambda *_: None)
     random = np.random.default_rng(seed)
     op, f = list(cases(seed))[seed % 3 == 0]
     x, indices, factors = arguments(random, zeros=1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,6 +47,16 @@ class _Recorder(Trace):
         return [
             *map(self.tracer, OPERATIONS[name](name, self.builder, inline, [*map(self.node, args)], params))
         ]
+
+
+def rewritten(
+    rewrite: Callable[[Builder, Sequence[Node]], Node | None], value: Value, others: Values
+) -> Value | None:
+    """What `rewrite` makes of the nodes of a value and of `others`; `None` unless it is being recorded."""
+    if type(value) is not Tracer or not isinstance(recorder := value.trace, _Recorder):
+        return None
+    node = rewrite(recorder.builder, [v.inner for v in (value, *others) if recorder.owns(v)])
+    return None if node is None else recorder.tracer(node)
 
 
 def record(function: ValuesMap, examples: Values, rewrite: Rewrite, *, in_parts: bool = False) -> Graph:
