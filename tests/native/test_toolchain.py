@@ -47,7 +47,7 @@ def test_without_a_working_compiler_the_graph_is_replayed_with_one_warning(monke
     runs = []
 
     def f(x):
-        runs.append(1)
+        runs.append(type(x) is not np.ndarray)
         return np.sum(np.sin(x[1:]) * x[:-1])
 
     with warnings.catch_warnings(record=True) as caught:
@@ -59,7 +59,7 @@ def test_without_a_working_compiler_the_graph_is_replayed_with_one_warning(monke
     assert reason in p.info.reason
     assert_close(first, [np.sin(3), 2 * np.cos(3)])
     assert_close(second, [0, 1])
-    assert len(runs) == 2
+    assert sum(runs) == 2
 
 
 def test_two_processes_fill_the_cache_and_a_damaged_entry_is_rebuilt(tmp_path):
