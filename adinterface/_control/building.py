@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeAlias
 
-from adinterface._core.function import Function
+from adinterface._core.function import Function, Step
 from adinterface._core.operation import Operation
 from adinterface._core.recording import derive, record
 from adinterface._libraries import Array, Spec
@@ -33,6 +33,21 @@ def parted(arrays: Arrays, *counts: int) -> list[list[Array]]:
     return [*parts, list(arrays[start:])]
 
 
+def _without_repeats(body: Function) -> Function:
+    """A body that computes nothing twice, since each copy would have its own residual and its own total."""
+    seen: dict[Hashable, int] = {}
+    same, steps = list(range(len(body.specs))), []
+    for operation, slots, params, results in body.steps:
+        args = tuple(same[slot] for slot in slots)
+        if not isinstance(operation, Operation):
+            same[results[0]] = seen.setdefault((operation, args, *params.items()), results[0])
+        steps.append(Step(operation, args, params, results))
+    if all(first == slot for slot, first in enumerate(same)):
+        return body
+    merged = Function(body.arity, body.specs, body.constants, steps, ())
+    return merged.cut(range(body.arity), [same[slot] for slot in body.outputs])
+
+
 def tidy_scan(
     scan: Operation,
     body: Function,
@@ -43,7 +58,7 @@ def tidy_scan(
     reverse: bool = False,
 ) -> list[Array]:
     """`scan`, with what does not vary from step to step done once, and without the arguments left unread."""
-    states, end = len(state), len(state) + len(xs)
+    body, states, end = _without_repeats(body), len(state), len(state) + len(xs)
     moving = [i for i in range(states) if body.outputs[i] != i]
     steady = [i for i in range(states) if body.outputs[i] == i] + list(range(end, body.arity))
     once, repeated = {*steady, *body.constants}, []
