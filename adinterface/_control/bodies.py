@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from adinterface._call.running import pending_flag
+from adinterface._call.running import pending_flag, run_watched
 from adinterface._call.streams import undrawn
 from adinterface._call.styles import call_portably, own_backend
 from adinterface._control.building import Arrays
@@ -87,10 +87,17 @@ class Stage:
     def record(self, body: Callable[..., Sequence[Any]], examples: Arrays, kinds: Sequence[Kind]) -> Body:
         """`body`, from arrays of these kinds to a list of leaves. The `examples` have their dtypes."""
 
+        is_outermost = current() is None
+
         def flat(*arrays: Array) -> Arrays:
-            leaves = body(*(in_form(array, kind.form) for array, kind in zip(arrays, kinds, strict=True)))
             scope = current()
             assert scope is not None
+            given = [in_form(array, kind.form) for array, kind in zip(arrays, kinds, strict=True)]
+            leaves = run_watched(body, lambda: given, scope)[0] if is_outermost else body(*given)
+            if is_outermost and scope.journal.doubts:
+                # No operator is running that would compare the result with that on ordinary arrays.
+                doubt = next(iter(scope.journal.doubts.values()))
+                raise TraceError(f"The function {doubt.route} (at {doubt.line}).")
             flags = scope.arrays(pending_flag(scope)) or [np.True_]
             return [*(np.asarray(leaf) if type(leaf) in NUMBERS else leaf for leaf in leaves), *flags]
 

@@ -317,3 +317,15 @@ def test_a_checkpointed_scan_keeps_few_states(backend):
     for _ in range(steps):
         u, expected = np.sin(u), expected * np.cos(u)
     assert_close(slope, expected)
+
+
+def test_vmap_on_ordinary_arrays_never_takes_a_doubtful_route():
+    def caught(row):
+        try:
+            return np.asarray(row, float).sum()
+        except TypeError:
+            return -1.0
+
+    rows = np.array([[1.0, 2.0]])
+    assert_close(ad.vmap(lambda x: np.array([x[0] + 1j * x[1]]).imag.sum() + x[0])(rows), [3])
+    assert_close(ad.vmap(caught)(rows), [3])
