@@ -57,7 +57,7 @@ def increment(build: Builder, node: Node, budget: int = _MOST_PARTS) -> Incremen
         return _in_region(build, node, args[0])
     if name == "scatter_add" and args[0].size <= node.size:
         return lambda whole: build("add_rows", whole, *args)
-    if name == "add_rows":
+    if name == "add_rows" and args[1].size <= node.size:
         return _after(increment(build, args[0], budget - 1), lambda whole: build(name, whole, *args[1:]))
     if name in ("update", "update_at") and (part := _added_part(node)) is not None:
         return _after(increment(build, args[0], budget - 1), _in_region(build, node, part))
