@@ -11,6 +11,7 @@ import numpy as np
 
 from adinterface._control import roll
 from adinterface._control.operations import cond, scan
+from adinterface._control.products import merge_products
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
 from adinterface._core.callback import callback
 from adinterface._core.checks import Path
@@ -104,7 +105,7 @@ class Guided(Evaluating):
 
     def rolled(self, function: Function) -> Function:
         """A function with its repeated stretches as scans, if the backend compiles those."""
-        return roll(function, self._step_cost) if self._rolls else function
+        return roll(merge_products(function), self._step_cost) if self._rolls else function
 
     def _example(self, value: Value) -> Array | None:
         if type(value) is not Variable:
