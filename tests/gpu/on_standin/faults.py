@@ -95,14 +95,17 @@ def test_a_fault_in_generated_text_fails_behind_the_shim(monkeypatch, right, wro
 
 
 def normalised(size):
-    x = np.linspace(1, 2, size)
-    found = ad.prepare(ad.evaluate, lambda x: x[::-1] / np.sum(x), ad.AutoCuPy(), x)(x)
-    assert_close(found, x[::-1] / np.sum(x))
+    def f(x):
+        return x / np.sum(x, axis=0)[::-1]
+
+    x = np.linspace(1, 2, 3 * size).reshape(size, 3)
+    # At another point, or a race could find the right values left in memory by the preparation.
+    assert_close(ad.prepare(ad.evaluate, f, ad.AutoCuPy(), x + 1)(x), f(x))
 
 
 @pytest.mark.parametrize(
     ("size", "right", "wrong"),
-    [(5000, "total;\n__syncthreads();", "total;"), (5, "); __syncthreads();", ");")],
+    [(5000, "total;\n__syncthreads();", "total;"), (40, "); __syncthreads();", ");")],
     ids=["within a reduction", "between two loops"],
 )
 def test_a_race_fails_behind_the_shim(monkeypatch, size, right, wrong):
