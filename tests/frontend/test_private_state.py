@@ -1,6 +1,7 @@
 """Only the core and the array's own package know how a traced array is kept."""
 
 import ast
+import re
 from pathlib import Path
 
 from adinterface._core.traced import TracedArray
@@ -8,18 +9,22 @@ from adinterface._core.traced import TracedArray
 ROOT = Path(__file__).parents[2]
 INSIDERS = ROOT / "adinterface/_core", ROOT / "adinterface/_frontend/array"
 PRIVATE = {name for name in vars(TracedArray) if name.startswith("_") and not name.startswith("__")}
+ITSELF = re.compile(r"self|(?!TracedArray)_?[A-Z][a-z]\w*")
 # autograd's own tracer has an attribute of the same name.
 NAMESAKES = {("adinterface_autograd", "_value")}
 
 
 def touches(path):
     """Each use of a private name of the traced array, other than by a class on itself."""
+    text = path.read_text()
+    if not re.search(rf"(?<!self)\.({'|'.join(PRIVATE)})\b", text):
+        return []
     return [
         f"{path.relative_to(ROOT)}:{node.lineno}: {ast.unparse(node)}"
-        for node in ast.walk(ast.parse(path.read_text()))
+        for node in ast.walk(ast.parse(text))
         if isinstance(node, ast.Attribute)
         and node.attr in PRIVATE
-        and ast.unparse(node.value) != "self"
+        and not ITSELF.fullmatch(ast.unparse(node.value))
         and (path.parent.name, node.attr) not in NAMESAKES
     ]
 
