@@ -24,7 +24,7 @@ from adinterface._custom.formulas import specs_of
 from adinterface._custom.hosted import compiled
 from adinterface._custom.linear import Jacobian, pulled
 from adinterface._libraries import Array, Spec
-from adinterface.scipy.integrate._stages import combined, growth, row, with_row
+from adinterface.scipy.integrate._stages import combined, growth, polynomial_at, row, with_row
 from adinterface.scipy.integrate._tableaus import STIFF, explicit
 from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
 
@@ -71,9 +71,7 @@ class Adjoint:
         def stage(slopes: Array, *rest: Array) -> Arrays:
             sums, errors, (position, a, diagonal, b, c, e) = parted(rest, len(gradients), len(gradients))
             back = done + c * h
-            fraction, y = leg.fraction - back / leg.width, leg.polynomial[-1]
-            for power in range(len(leg.polynomial) - 1)[::-1]:
-                y = y * fraction + leg.polynomial[power]
+            y = polynomial_at(leg.polynomial, leg.fraction - back / leg.width)
             point, weights = [leg.start - back, y, *captured], adjoint + h * combined(a, slopes)
             if self.is_stiff:
                 jacobian = Jacobian.of(self.field, 1, is_careful=self.is_careful)

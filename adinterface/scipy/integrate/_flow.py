@@ -26,6 +26,7 @@ from adinterface._libraries import Array, Spec
 from adinterface.scipy._solving import INTEGER, vouched
 from adinterface.scipy.integrate import _explicit, _stiff
 from adinterface.scipy.integrate._adjoint import Adjoint, least_sensitivity
+from adinterface.scipy.integrate._jumps import refuse_jumps
 from adinterface.scipy.integrate._tableaus import EXPLICIT
 from adinterface.scipy.integrate._trajectory import Trajectory
 
@@ -69,7 +70,7 @@ class Flow:
         name: The solver's, and `line` that of its call, for messages.
         options: SciPy's, but for the tolerances and those that are traced.
         traced: The names of the latter.
-        is_derivative: Whether a failure has no result to keep.
+        origin: If the state holds tangents, the flow that they are of, and its inputs that have one.
     """
 
     name: str
@@ -78,7 +79,7 @@ class Flow:
     method: str
     options: Mapping[str, Any]
     traced: Sequence[str] = ()
-    is_derivative: bool = False
+    origin: tuple[Flow, tuple[int, ...]] | None = None
     _latest: tuple[list[bytes], Trajectory] | None = dataclasses.field(default=None, init=False)
 
     def parted(self, args: Arrays) -> tuple[Start, Arrays, Arrays]:
@@ -111,9 +112,26 @@ class Flow:
             raise self.failure(f"the solver failed at t = {path.knots[-1]:.6g}: {path.report['message']}")
         return path
 
+    def _refuse_jumps(self, path: Trajectory, args: Arrays, times: Array, wanted: Sequence[int]) -> None:
+        """Before the last of these times. `path` and `args` may be those of the flow with tangents."""
+        (start, captured, _), (size,) = self.parted(args), self.field.output_specs[0].shape
+        end = 1 + np.count_nonzero(
+            path.direction * path.knots < np.max(path.direction * times, initial=-np.inf)
+        )
+        what = f"The right-hand side of {self.name} (at {self.line})"
+        if self.origin is not None:
+            what = f"The derivative of the right-hand side of {self.name} (at {self.line})"
+        steps = path.knots[:end], path.polynomials[:end, :, :size]
+        refuse_jumps(what, self.field, [1, *wanted], *steps, captured, float(np.min(start.atol)))
+
     def states(self, *args: Array, afresh: bool = True) -> Arrays:
         """The results of the callback, for NumPy arrays."""
-        path = (self._finished if self.is_derivative else self.trajectory)(args, afresh=afresh)
+        if self.origin is None:
+            path = self.trajectory(args, afresh=afresh)
+        else:
+            # A derivative has no result to keep after a failure.
+            (flow, wanted), path = self.origin, self._finished(args, afresh=afresh)
+            flow._refuse_jumps(path, args, args[_TIMES], wanted)
         return [path(args[_TIMES]), np.array([path.report[name] for name in COUNTS])]
 
     def __call__(self, *args: Array, compute: Callable[..., Arrays] | None = None) -> list[Array]:
@@ -137,7 +155,7 @@ class Flow:
     def _varied(self, positions: Sequence[int]) -> tuple[int, ...]:
         """The inputs of the right-hand side that are among these arguments."""
         inputs = [position - _CAPTURED + 2 for position in positions]
-        return tuple(i for i in inputs if 2 <= i < self.field.arity and self.field.sources[0] >> i & 1)
+        return tuple(i for i in inputs if 2 <= i < self.field.arity)
 
     def _moved(self, args: Arrays, tangents: Mapping[int, Array]) -> Arrays:
         """The states, and their tangents."""
@@ -157,7 +175,7 @@ class Flow:
         )
         options = {key: value for key, value in self.options.items() if key not in ("lband", "uband")}
         flow = dataclasses.replace(
-            self, field=_with_tangents(self.field, wanted), options=options, is_derivative=True
+            self, field=_with_tangents(self.field, wanted), options=options, origin=(self, wanted)
         )
         both = flow(*larger, *captured, *(dx for _, dx in moving[1:]), *settings)[0]
         states, moved = both[:, :size], both[:, size:]
@@ -193,6 +211,7 @@ class Flow:
         is_defined = np.isfinite(cotangents).all() and path.reaches(start.times[used]).all()
         if not is_defined or not used.any():
             return [np.full(args[i].shape, 0 if is_defined else np.nan) for i in positions]
+        self._refuse_jumps(path, args, start.times[used], self._varied(positions))
         for is_careful in False, True:
             adjoint = Adjoint(self.field, self._varied(positions), self.method not in EXPLICIT, is_careful)
             found = adjoint(path, start.times[used], cotangents[used], captured, start.rtol, start.atol)

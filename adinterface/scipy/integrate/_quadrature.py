@@ -40,6 +40,7 @@ from adinterface.scipy._solving import (
     run_unrecorded,
     vouched,
 )
+from adinterface.scipy.integrate._jumps import refuse_jumps, switches_of
 
 # Up to so many elements of a derivative each get a call of `quad`, which is better at singular ends.
 _FEW = 8
@@ -85,6 +86,7 @@ class _Integral:
 
     Attributes:
         name: That of SciPy's function, and `line` that of its call.
+        origin: If it is a derivative, the integral that it is of, and the inputs of that one's integrand.
         output: What that function returned last.
     """
 
@@ -93,11 +95,11 @@ class _Integral:
     integrand: Function
     options: Mapping[str, Any]
     traced: Sequence[str]
-    is_derivative: bool = False
+    origin: tuple[_Integral, Sequence[int]] | None = None
     output: Any = None
 
     def _failure(self) -> ConvergenceError:
-        what = "the integral of the integrand's derivative" if self.is_derivative else "it"
+        what = "the integral of the integrand's derivative" if self.origin else "it"
         return ConvergenceError(
             f"The result of scipy.integrate.{self.name} (at {self.line}) has no derivative, because {what} "
             "did not converge.\nRaise limit=, name the difficult places in points=, or change the variable."
@@ -120,6 +122,30 @@ class _Integral:
         output, success = _by_quad_vec(f, a, b, own)
         return [output[0], 0.0, success]
 
+    def _refuse_jumps(
+        self, inputs: Sequence[int], a: float, b: float, captured: Arrays, options: Mapping[str, Any]
+    ) -> None:
+        """Look between the points at which SciPy reads the integrand, which crowd around a jump."""
+        if a == b or not switches_of(self.integrand, inputs).outputs:
+            return
+        f, points = on_numpy(self.integrand, captured), [a, b]
+
+        def noting(x: float) -> Any:
+            points.append(x)
+            return f(x)
+
+        own = {**options, "full_output": True}
+        if self.origin:
+            self._of_derivative(noting, a, b, own)
+        else:
+            (_by_quad if self.name == "quad" else _by_quad_vec)(noting, a, b, own)
+        knots = np.unique([x for x in points if math.isfinite(x)])
+        what = "The integrand's derivative" if self.origin else "The integrand"
+        what += f" in scipy.integrate.{self.name} (at {self.line})"
+        field, no_state = _as_field(self.integrand), np.zeros((len(knots), 1, 1))
+        tolerance = options.get("epsabs", 1e-14)
+        refuse_jumps(what, field, [i + 1 for i in inputs], knots, no_state, captured, tolerance)
+
     def _compute(self, a: Array, b: Array, *rest: Array) -> Arrays:
         count = self.integrand.arity - 1
         f = on_numpy(self.integrand, rest[:count])
@@ -127,7 +153,8 @@ class _Integral:
             **self.options,
             **{key: x.tolist() for key, x in zip(self.traced, rest[count:], strict=True)},
         }
-        if self.is_derivative:
+        if self.origin:
+            self.origin[0]._refuse_jumps(self.origin[1], float(a), float(b), rest[: count - 1], options)
             with np.errstate(all="ignore"):
                 found = self._of_derivative(f, float(a), float(b), options)
             if not found[2] and np.isfinite(found[0]).all():
@@ -144,7 +171,7 @@ class _Integral:
     def __call__(self, *args: Array) -> list[Array]:
         """The integral, the estimate of its error, and whether it converged."""
         spec = self.integrand.output_specs[0]
-        error = spec if self.options.get("complex_func") and not self.is_derivative else FLOAT
+        error = spec if self.options.get("complex_func") and not self.origin else FLOAT
         return callback(*args, routine=Routine(self.name, [spec, error, FLAG], self._compute, self._pull))
 
     def _at_limit(self, limit: Array, other: Array, args: Arrays, dy: Array) -> Array:
@@ -172,11 +199,12 @@ class _Integral:
                 args[position], args[1 - position], args, dy
             )
         if chosen := [position for position in wanted if 2 <= position < count]:
+            inputs = [position - 1 for position in chosen]
             # The absolute tolerance is meant for a cotangent of size 1.
             largest = p.stop_gradient(np.max(np.abs(dy), initial=0))
             scale = np.where(largest > 0, largest, 1)
             derivative = dataclasses.replace(
-                self, integrand=_pulled(self.integrand, chosen), is_derivative=True
+                self, integrand=_pulled(self.integrand, inputs), origin=(self, inputs)
             )
             vector = scale * derivative(*args[:count], dy / scale, *args[count:])[0]
             specs = specs_of([args[position] for position in chosen])
@@ -185,10 +213,19 @@ class _Integral:
         return list(map(parts.get, wanted))
 
 
-def _pulled(integrand: Function, positions: Sequence[int]) -> Function:
-    """The integrand's pullback to these arguments of the integral, as one real vector."""
-    if (key := (_pulled, *positions)) not in integrand.derived:
-        inputs = [position - 1 for position in positions]
+def _as_field(integrand: Function) -> Function:
+    """The integrand as the right-hand side of an ODE, which ignores its state."""
+    if _as_field not in integrand.derived:
+        x, *captured = integrand.input_specs
+        specs = [x, FLOAT._replace(shape=(1,)), *captured]
+        integrand.derived[_as_field] = derive(lambda x, _, *rest: integrand(x, *rest), specs)
+    function: Function = integrand.derived[_as_field]
+    return function
+
+
+def _pulled(integrand: Function, inputs: Sequence[int]) -> Function:
+    """The integrand's pullback to these inputs, as one real vector."""
+    if (key := (_pulled, *inputs)) not in integrand.derived:
         integrand.derived[key] = derive(
             lambda *args: [
                 as_vector(pulled(integrand, args[:-1], inputs, args[-1:], careful=True), FLOAT.dtype)

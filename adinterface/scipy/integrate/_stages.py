@@ -22,6 +22,14 @@ def combined(weights: Array, rows: Array) -> Array:
     return np.sum(weights[..., None] * rows, axis=-2)
 
 
+def polynomial_at(coefficients: Array, x: Array) -> Array:
+    """Horner's rule, with a row for each power from 0 up."""
+    total = coefficients[-1]
+    for power in range(len(coefficients) - 1)[::-1]:
+        total = total * x + coefficients[power]
+    return total
+
+
 def growth(error: Array, order: int) -> Array:
     """By how much to change a step whose error was so many tolerances, or NaN."""
     factor = 0.9 * error ** (-1 / order)

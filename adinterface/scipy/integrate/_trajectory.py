@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._libraries import Array
+from adinterface.scipy.integrate._stages import polynomial_at
 
 # A compiled loop takes so many steps between two returns to Python, or as many as fill so many elements.
 _MOST_STEPS, _MOST_ELEMENTS = 256, 2**18
@@ -65,8 +66,4 @@ class Trajectory:
         steps = self.steps_of(times)
         widths = np.append(np.diff(self.knots), 1)[steps]
         fractions = np.where(self.reaches(times), (times - self.knots[steps]) / widths, np.nan)
-        coefficients = self.polynomials[steps]
-        states = coefficients[:, -1]
-        for power in range(coefficients.shape[1] - 1)[::-1]:
-            states = states * fractions[:, None] + coefficients[:, power]
-        return states
+        return polynomial_at(self.polynomials[steps].swapaxes(0, 1), fractions[:, None])

@@ -1,0 +1,141 @@
+"""Gradients through ODE solves beside diffrax's, and what one custom rule adds to a prepared call."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import adinterface as ad
+from adinterface.scipy.integrate import solve_ivp
+from benchmarks import toolkits
+from benchmarks.figures import Figure, duration, ratio
+from benchmarks.timing import Step, race, seconds
+from benchmarks.workloads import Array, mlp
+
+_GROUP = "Solvers and custom rules, prepared on AutoNumPy"
+_TOLERANCES = {"rtol": 1e-8, "atol": 1e-10}
+
+
+def _predators(u: Array, p: Array) -> list[Array]:
+    return [u[0] * (p[0] - p[1] * u[1]), u[1] * (p[3] * u[0] - p[2])]
+
+
+def _robertson(u: Array, k: Array) -> list[Array]:
+    slow, fast, back = k[0] * u[0], k[1] * u[1] ** 2, k[2] * u[1] * u[2]
+    return [back - slow, slow - fast - back, fast]
+
+
+class _Problem(NamedTuple):
+    """The sum of squares of the first state at `times`, as a function of `rates`."""
+
+    slope: Callable[[Array, Array], list[Array]]
+    rates: list[float]
+    start: list[float]
+    times: Array
+    method: str
+    peer: str
+    call_target: float
+    preparation_target: float | None
+
+
+_PROBLEMS = {
+    "Lotka-Volterra": _Problem(
+        _predators, [1.5, 1, 3, 1], [1, 1], np.linspace(0, 10, 50), "RK45", "Dopri5", 0.1, 1
+    ),
+    "Robertson": _Problem(
+        _robertson, [0.04, 3e7, 1e4], [1, 0, 0], np.array([0.0, 1, 10, 100]), "Radau", "Kvaerno5", 1, None
+    ),
+}
+
+
+def _ours(problem: _Problem) -> Step:
+    def f(p: Array) -> Array:
+        span, times = problem.times[[0, -1]], problem.times
+        result = solve_ivp(
+            lambda t, u: problem.slope(u, p), span, problem.start, problem.method, times, **_TOLERANCES
+        )
+        return np.sum(result.y[0] ** 2)
+
+    rates = np.array(problem.rates)
+    prepared = ad.prepare(ad.value_and_gradient, f, ad.AutoNumPy(), rates)
+    return lambda: prepared(rates)
+
+
+def _diffrax(problem: _Problem) -> Step:
+    import diffrax
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_enable_x64", True)
+
+    def f(p: Array) -> Array:
+        solution = diffrax.diffeqsolve(
+            diffrax.ODETerm(lambda t, u, p: jnp.stack(problem.slope(u, p))),
+            getattr(diffrax, problem.peer)(),
+            *problem.times[[0, -1]],
+            None,
+            jnp.array(problem.start, float),
+            p,
+            saveat=diffrax.SaveAt(ts=problem.times),
+            stepsize_controller=diffrax.PIDController(**_TOLERANCES),
+        )
+        return jnp.sum(solution.ys[:, 0] ** 2)
+
+    compiled, rates = jax.jit(jax.value_and_grad(f)), jnp.array(problem.rates)
+    return lambda: jax.block_until_ready(compiled(rates))
+
+
+def _first_call(name: str) -> float:
+    """Preparation and one call, with nothing in the compiler's cache."""
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["ADINTERFACE_CACHE_DIR"] = empty
+        return seconds(lambda: _ours(_PROBLEMS[name])())
+
+
+def _ode(name: str) -> Iterator[Figure]:
+    problem = _PROBLEMS[name]
+    steps = {"ours": _ours(problem), "diffrax": _diffrax(problem)}
+    compilation = seconds(steps["diffrax"])
+    ours, theirs = (np.hstack(step()) for step in steps.values())
+    error = float(np.max(np.abs(ours / theirs - 1)))
+    yield Figure(
+        _GROUP, f"{name}: the gradient's relative error, in millionths", 1e6 * error, 10, "against diffrax"
+    )
+    times = race(steps)
+    yield ratio(_GROUP, f"{name}: a call", times["ours"], "diffrax", times["diffrax"], problem.call_target)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        first = pool.submit(_first_call, name).result()
+    yield ratio(_GROUP, f"{name}: the first call", first, "diffrax", compilation, problem.preparation_target)
+
+
+def _custom_rule() -> Figure:
+    workload = mlp()
+    loss = workload.function(toolkits.portable())
+
+    def prepared(sine: Callable[[Array], Array]) -> Step:
+        def f(p: dict[str, Any], *data: Array) -> Array:
+            return loss(p | {"b2": sine(p["b2"])}, *data)
+
+        call = ad.prepare(ad.value_and_gradient, f, ad.AutoNumPy(), workload.x, *workload.constants)
+        if not call.info.compiled:
+            raise SystemExit("mlp did not compile")
+        return lambda: call(workload.x, *workload.constants)
+
+    rule = ad.custom_rule(np.sin, lambda x, y, dy: dy * np.cos(x))
+    times = race({"with": prepared(rule), "without": prepared(np.sin)}, same_threads=True)
+    detail = f"{duration(times['with'])}; without it {duration(times['without'])}"
+    return Figure(
+        _GROUP, "One custom rule in mlp: µs added", 1e6 * (times["with"] - times["without"]), 30, detail
+    )
+
+
+def solvers() -> Iterator[Figure]:
+    yield _custom_rule()
+    for name in _PROBLEMS:
+        yield from _ode(name)
