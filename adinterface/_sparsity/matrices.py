@@ -1,13 +1,13 @@
-"""The result of a sparse operator, as a structure whose one leaf is its values."""
+"""The result of a sparse operator."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from adinterface._core.errors import trace_error
-from adinterface._core.scope import is_transformed
+from adinterface._core.errors import UnsupportedError
+from adinterface._core.scope import current
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array
 from adinterface._sparsity.patterns import Pattern
@@ -24,35 +24,36 @@ class Layout:
 
     def filled(self, data: Array) -> Any:
         """A matrix that shares no memory with another. It takes `data` as its own."""
-        if type(data) is TracedArray or is_transformed(data):
-            return _Traced(self, data)
         # SciPy's constructor would check the indices again, which takes as long as a small Jacobian.
         pattern = self.pattern
         matrix = object.__new__(type(pattern))
         vars(matrix).update(
-            vars(pattern), data=np.asarray(data), indices=pattern.indices.copy(), indptr=pattern.indptr.copy()
+            vars(pattern), data=data, indices=pattern.indices.copy(), indptr=pattern.indptr.copy()
         )
         return matrix
 
+    def result(self, data: Array) -> Any:
+        """What an operator returns: to the user, to a preparation, or to an `f` that is being traced."""
+        scope = current()
+        if type(data) is np.ndarray:
+            return self.filled(data)
+        if scope is not None and scope.compiles and scope.outer is None and not scope.body_bit:
+            return _Pending(self, data)
+        if type(data) is not TracedArray:
+            raise UnsupportedError(
+                "AutoSparse gives a SciPy matrix, which cannot hold the tracers of a framework.\n"
+                "Call it outside raw code and jit, and compile it with ad.prepare."
+            )
+        from adinterface._frontend.sparse import twin  # It imports SciPy.
 
-class _Traced:
-    """A matrix whose values are traced. It becomes SciPy's when it leaves the operator or the program."""
+        return twin(self.filled(data))
 
-    def __init__(self, layout: Layout, data: Array) -> None:
-        self.layout, self.data = layout, data
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self._refuse()
+class _Pending(NamedTuple):
+    """The result of a program that is being compiled. Each call builds SciPy's matrix in its place."""
 
-    def _refuse(self, *operands: object) -> Any:
-        raise trace_error(
-            "A result of AutoSparse was used inside a function that is being traced",
-            "Use the plain backend there, for a dense matrix, or ad.pushforward for a product with it.",
-        )
-
-    __matmul__ = __rmatmul__ = __mul__ = __rmul__ = __add__ = __radd__ = __getitem__ = __array__ = _refuse
+    layout: Layout
+    data: Array
 
 
 class _Values(Node):
@@ -60,19 +61,7 @@ class _Values(Node):
         return [container.data], container.layout
 
     def build(self, static: Any, children: Children) -> Any:
-        return None if children[0] is None else static.filled(children[0])
-
-    def key(self, static: Any) -> Any:
-        return static
-
-    def label(self, static: Any, position: int) -> str:
-        return ".data"
-
-    def match(self, static: Any, other: Any) -> Children | None:
-        return [other.data] if getattr(other, "format", None) == "csr" else None
-
-    def describe(self, static: Any) -> str:
-        return "a sparse matrix"
+        return static.filled(children[0])
 
 
-register_node(_Traced, _Values())
+register_node(_Pending, _Values())

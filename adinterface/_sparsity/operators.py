@@ -150,7 +150,7 @@ class _Matrix:
             op,
             functools.partial(Call, f, backend, x, constants, has_aux),
             self.compute,
-            lambda call, values: Layout(self.pattern).filled(call.export(values[0], NUMPY_ARRAY)),
+            lambda call, values: Layout(self.pattern).result(call.export(values[0], NUMPY_ARRAY)),
             has_aux,
             out,
         )

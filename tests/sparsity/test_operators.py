@@ -10,6 +10,7 @@ import scipy.sparse
 
 import adinterface as ad
 import adinterface.numpy as anp
+import adinterface.scipy.sparse.linalg
 from support import ENGINES, assert_close
 
 NUMPY, DIFFERENCES = ad.AutoNumPy(), ad.AutoFiniteDiff()
@@ -158,6 +159,27 @@ def test_compiled_entries_round_as_the_formula_does():
     assert abs(prepared(x, weights)[: size - 1] - expected).max() < 1e-13
 
 
+def test_a_sparse_jacobian_inside_f(sparsely):
+    def newton_step(x, target):
+        residual, J = ad.value_and_jacobian(lambda u: u**2 - target, SPARSE, x)
+        return np.sum(x - adinterface.scipy.sparse.linalg.spsolve(J, residual))
+
+    assert_close(sparsely(ad.gradient, newton_step, X, 2 * X), 0.5 - 1 / X)
+
+
+def test_a_sparse_matrix_among_the_constants():
+    def f(x, matrix):
+        return matrix @ x**2
+
+    prepared = ad.prepare(ad.jacobian, f, SPARSE)
+    for seed in 0, 1:
+        matrix = scipy.sparse.random_array((5, len(X)), density=0.3, format="csr", random_state=seed)
+        matrix.data[0] = 0
+        for J in prepared(X, matrix), ad.jacobian(f, SPARSE, X, matrix):
+            assert J.nnz == matrix.nnz
+            assert_close(J.toarray(), matrix.toarray() * 2 * X)
+
+
 def test_each_result_is_the_callers_own():
     prepared = ad.prepare(ad.jacobian, lambda x: x**2, SPARSE, np.zeros(3))
     first = prepared(np.array([0.0, 1.0, 2.0]))
@@ -220,6 +242,7 @@ def test_indices_that_change_unseen_are_refused():
 
 
 def test_raw_code_needs_a_pattern():
+    import jax
     import jax.numpy as jnp
     import torch
 
@@ -232,6 +255,8 @@ def test_raw_code_needs_a_pattern():
         assert type(J.data) is np.ndarray
         assert_close(J.toarray(), [[2, 1, 0], [0, 3, 2]])
         assert ad.jacobian(ad.portable(np.sin), ad.AutoSparse(backend), x).nnz == 3
+    with pytest.raises(ad.UnsupportedError, match="outside raw code and jit"):
+        jax.jit(lambda x: ad.jacobian(jnp.sin, ad.AutoSparse(ad.AutoJAX(), pattern=np.eye(3)), x))(np.ones(3))
 
 
 def test_code_that_cannot_be_traced_needs_a_pattern():

@@ -157,6 +157,8 @@ class _Checks:
             yield "own arrays", functools.partial(self._call, own)
         if self.operator.prepares:
             yield "prepared", self.prepared
+        if self.trial.scenario.family == "sparse" and self.highest in ("jacobian", "hessian"):
+            yield "sparse", self.sparse
 
     def _call(self, place: Place, has_aux: bool = False, out: Any = None) -> Any:
         operator, problem = self.operator, self.problem
@@ -194,6 +196,17 @@ class _Checks:
     def out(self) -> None:
         out = _stale_buffer(self.first[self.highest])
         _comparison.require_holds(self.highest, self._call(self.place, out=out)[self.highest], out)
+
+    def sparse(self) -> None:
+        operator, place, here = self.operator, self.place, self.problem
+        there = Problem(operator, self.trial.elsewhere, self.trial.subject.is_exact)
+        f, selector = here.function(place, False), ad.AutoSparse(self.selector)
+        prepared = ad.prepare(operator.full, f, selector, *there.arguments(place))
+        rows = here.reference.ys if self.highest == "jacobian" else here.reference.xs
+        for call in functools.partial(operator.full, f, selector), prepared:
+            matrix = call(*here.arguments(place))[-1]
+            found, right = here.reference.blocks(matrix.toarray(), rows), here.right(self.highest).values
+            _comparison.compare(self.highest, found, right, here.tolerance(self.highest), allows_numbers=True)
 
     def prepared(self) -> None:
         operator, place, here = self.operator, self.place, self.problem
