@@ -62,7 +62,7 @@ class Attribute(_Member):
     def __get__(self, array: TracedArray | None, owner: type | None = None) -> Any:
         if array is None:
             return self
-        if array._form != "array":
+        if array._form != "array" or not self._is_of_arrays:
             array._require(self._name)
         return SERVED[self._name](array)
 

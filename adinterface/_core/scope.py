@@ -352,6 +352,10 @@ def require_alive(array: TracedArray) -> None:
         )
     if scope in _SUSPENDED.get():
         raise closed_over()
+    if running is None and scope.thread != threading.get_ident():
+        # On a thread of `f`'s own, no other doubt or refusal reaches the journal.
+        route = "used a traced array on another thread"
+        scope.journal.doubts.setdefault(route, Doubt(route, user_line(), "Run that code on the thread of f."))
     if running is not None and scope not in running.chain():
         raise other_thread()
 

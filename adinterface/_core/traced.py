@@ -165,6 +165,7 @@ class TracedArray(metaclass=Disguised):
     item, tolist, tobytes, tofile = Method(), Method(), Method(), Method()
     dump, dumps, get, to_device = Method(), Method(), Method(), Method()
     is_integer, as_integer_ratio, hex = Method(), Method(), Method()
+    bit_count, numerator, denominator = Method(), Attribute(), Attribute()
 
     # Operators.
     __add__, __radd__, __iadd__ = arithmetic(np.add)

@@ -2,6 +2,7 @@
 
 import math
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -38,6 +39,11 @@ def shuffled(x):
     return rows[0, 0] + 10 * rows[1, 0]
 
 
+def on_a_thread(x):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(swallowed, x).result()
+
+
 class Doubling(np.ndarray):
     def __array_wrap__(self, array, context=None, return_scalar=False):
         return 2 * np.asarray(array)
@@ -55,6 +61,7 @@ WRONG = {
     "__iter__": (lambda x: x[0] * hasattr(x[0], "__iter__"), "np.iterable"),
     "__array_interface__": (lambda x: x[0] * hasattr(x, "__array_interface__"), "__array_interface__"),
     "a method for object arrays": (lambda x: x[0] * hasattr(x[0], "exp"), "object array"),
+    "a thread": (on_a_thread, "another thread"),
     "shuffle": (shuffled, "shuffled"),
 }
 

@@ -32,7 +32,7 @@ CLASSES = [
 NAMES = (
     "__len__ __getitem__ __setitem__ __contains__ __index__ __round__ shape dtype ndim size T real sum item "
     "tolist dot flat strides data ctypes is_integer get keys mask values "
-    "__array_ufunc__ __array_function__ hex"
+    "__array_ufunc__ __array_function__ hex numerator bit_count"
 )
 
 
@@ -106,6 +106,15 @@ def test_the_flags_are_those_of_the_ordinary_array():
         return [(repr(v.flags), v.flags["O"], v.flags.behaved) for v in views]
 
     assert ad.gradient(lambda a: (a.sum(), flags(a)), NATIVE, np.eye(2), has_aux=True)[1] == flags(np.eye(2))
+
+
+def test_flat_is_numpys_iterator():
+    def uses(a):
+        flat = a.T.flat
+        steps = [(next(flat), flat.index, flat.coords) for _ in range(a.size)]
+        return [steps, list(flat), flat.copy(), a.flat >= 1, a.flat == 2, isinstance(flat, np.flatiter)]
+
+    np.testing.assert_equal(ad.evaluate(uses, NATIVE, FORTRAN), uses(FORTRAN))
 
 
 def test_every_member_that_is_declared_is_served():

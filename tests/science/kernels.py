@@ -1,9 +1,9 @@
 """For each primitive, a call to test it with, and plain NumPy or SciPy code that does the same."""
 
 import numpy as np
-from scipy import special
 
 from adinterface.extend import Region
+from scipy import special
 
 REAL, FLOATING, INTEGER = "f", "fc", "iu"
 ORDERED, NUMERIC, ANY = "biuf", "iufc", "biufc"

@@ -2,9 +2,9 @@
 
 import numpy as np
 from numpy import fft, linalg
-from scipy import special
 
 from frontend.table import EMPTY, F32, C, K, M, N, P, Q, Row, T, V, W, Z, uniform
+from scipy import special
 
 A = Q + 2 * np.eye(3)
 """Positive definite from either triangle, and not symmetric."""

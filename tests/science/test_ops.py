@@ -7,11 +7,11 @@ import pytest
 import scipy.linalg
 import torch
 import torch.nn.functional as F
-from scipy import special
 
 import adinterface as ad
 from adinterface import ops
 from science.differences import normal
+from scipy import special
 from support import assert_close, numerical_gradient
 
 X = normal(1, 2, 4).astype(np.float32)

@@ -3,10 +3,10 @@ import sys
 
 import numpy as np
 import pytest
-from scipy import special
 
 import adinterface as ad
 from science.differences import assert_derivatives, call
+from scipy import special
 from support import assert_close
 
 INF = np.inf

@@ -241,6 +241,7 @@ SERVED.update(
         "get": lambda x: np.array(_values(x, "x.get()")),
         "is_integer": lambda x: float(to_host(x, "x.is_integer()")).is_integer(),
         "as_integer_ratio": lambda x: _values(x, "x.as_integer_ratio()").item().as_integer_ratio(),
+        "bit_count": lambda x: int(x).bit_count(),
         "hex": lambda x: _values(x, "x.hex()").item().hex(),
         "object loop": lambda: take_object_route(1),
         "data": lambda x: _NoMemory(),

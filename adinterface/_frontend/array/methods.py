@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +12,9 @@ from adinterface._core.errors import trace_error
 from adinterface._core.members import SERVED, serves
 from adinterface._core.scope import doubt
 from adinterface._core.traced import TracedArray, bare, in_form, veiled
-from adinterface._frontend.array.axes import flat
 from adinterface._frontend.array.conversions import note_strides
 from adinterface._frontend.array.dispatch import no_rule
-from adinterface._frontend.array.operands import as_array, fresh, require_cast
+from adinterface._frontend.array.operands import fresh, require_cast
 from adinterface._frontend.array.views import (
     assign,
     is_contiguous,
@@ -163,31 +162,6 @@ def _flags(x: TracedArray) -> _Flags:
     return _Flags(model.flags)
 
 
-class _Flat:
-    """`x.flat`."""
-
-    def __init__(self, base: TracedArray) -> None:
-        self.base = base
-
-    def __len__(self) -> int:
-        return self.base.size
-
-    def __iter__(self) -> Iterator[Array]:
-        array: Array = self.base
-        return (array[index] for index in np.ndindex(array.shape))
-
-    def __getitem__(self, key: Any) -> Array:
-        return fresh(flat(self.base)[key])
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        elements, value = fresh(flat(self.base)), as_array(value)
-        elements[key] = np.resize(value, elements[key].shape) if value.shape else value
-        assign(self.base, with_shape(elements, self.base.shape))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(flat(self.base), dtype)
-
-
 @serves("imag=")
 def _set_imag(x: TracedArray, value: Any) -> None:
     if x.dtype.kind != "c":
@@ -245,8 +219,8 @@ SERVED.update(
         "real": _as_numbers_have_it(creation.real),
         "real=": lambda x, value: assign(creation.real(x), value),
         "imag": _as_numbers_have_it(creation.imag),
-        "flat": _Flat,
-        "flat=": lambda x, value: _Flat(x).__setitem__(slice(None), value),
+        "numerator": lambda x: x,
+        "denominator": lambda x: 1,
         "base": lambda x: None if x._view is None else x._view.root,
         # NumPy knows no other device; the backend decides where the values are.
         "device": lambda x: "cpu",
