@@ -58,6 +58,13 @@ class _Entry:
         return [p for p in places if p in self.fixed and self.fixed[p] != value_key(signature.leaves[p])]
 
 
+def _unexpected(who: str, keyword: str) -> TypeError:
+    return TypeError(
+        f"{who} got the keyword {keyword!r}, but f's constants go by position. To fix a keyword of f, "
+        f"prepare functools.partial(f, {keyword}=...)."
+    )
+
+
 class Prepared:
     """An operator with its function and backend. Call it as `p(x, [tangent,] *constants, out=None)`."""
 
@@ -101,10 +108,7 @@ class Prepared:
 
     def __call__(self, *args: Any, out: Any = None, **keywords: Never) -> Any:
         if keywords:
-            raise TypeError(
-                f"A prepared {self._task.op.__name__} got the keyword {next(iter(keywords))!r}, but f's "
-                "constants go by position. To fix a keyword of f, prepare functools.partial(f, name=value)."
-            )
+            raise _unexpected(f"A prepared {self._task.op.__name__}", next(iter(keywords)))
         if current() is not None:
             return self._task.operate(args, out)
         entry = self._latest
@@ -213,6 +217,7 @@ def prepare(
     x: Any = _NOT_GIVEN,
     *args: Any,
     has_aux: bool = False,
+    **keywords: Never,
 ) -> Prepared:
     """Compile `op(f, backend, ...)` for arguments like these: `x`, any tangent, and the constants.
 
@@ -229,6 +234,8 @@ def prepare(
     >>> slope(2.0)
     12.0
     """
+    if keywords:
+        raise _unexpected("prepare", next(iter(keywords)))
     prepared = Prepared(op, f, backend, has_aux)
     if x is not _NOT_GIVEN and current() is None:
         # With no trace to show a fault in f, a rehearsal shows it here, as on a backend that compiles.

@@ -59,7 +59,9 @@ class Paths(Route):
         self.names = self._names = names
         self._inputs, self._no_compiler = inputs, no_compiler
         self._programs: list[Program] = []
-        self._failures, self._is_careful = 0, False
+        self._is_careful, self._may_take_care = False, True
+        # How often preparing has been in vain, after a failed check and after a failed guard.
+        self._in_vain = {False: 0, True: 0}
         self._prefer(program)
 
     def _prefer(self, program: Program) -> None:
@@ -76,22 +78,24 @@ class Paths(Route):
                 return result, self.reason
             miss = result
         failure: Uncompilable = FailedCheck()
-        if miss.is_wrong_path or miss.decisions:
+        tries = miss.is_wrong_path or (bool(miss.decisions) and self._in_vain[False] < MOST_PATHS)
+        if tries:
             try:
                 if type(result := self._another(miss, args).run(inputs, modules)) is not Miss:
                     return result, self.reason
             except Uncompilable as error:
                 failure = error
-            self._failures += 1
         with care.watching() as seen:
             result = self._task.operate(args)
-        if seen.needed and type(failure) is FailedCheck and self._failures < MOST_PATHS:
+        self._in_vain[miss.is_wrong_path] += tries  # Not if f has raised, which no program could serve.
+        if seen.needed and type(failure) is FailedCheck and self._may_take_care:
             try:
                 with self._task.lock:
+                    self._may_take_care = sum(program.is_careful for program in self._programs) < MOST_PATHS
                     self._note_success(self._planner(args).program(is_careful=True), result)
                 return result, self.reason
             except Uncompilable as error:
-                failure, self._failures = error, MOST_PATHS
+                failure, self._may_take_care = error, False
         if type(failure) is not FailedCheck and (self._no_compiler is None or is_surprise(failure)):
             self._task.warn_once("uncompiled", f"runs some calls uncompiled, because {failure}")
         return result, self._no_compiler or str(failure)
@@ -114,7 +118,7 @@ class Paths(Route):
         paths = {tuple(program.decisions): program.steps for program in self._programs}
         # With a decision for each element, a path is slow to prepare and is hardly ever taken again.
         tangled = [steps for decisions, steps in paths.items() if len(decisions) > _MANY_DECISIONS]
-        return max(len(paths), self._failures) >= MOST_PATHS or (
+        return max(len(paths), self._in_vain[True]) >= MOST_PATHS or (
             len(tangled) > 1 and sum(tangled) > _MOST_STEPS
         )
 

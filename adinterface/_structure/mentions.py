@@ -18,6 +18,8 @@ class Mentions:
     Attributes:
         globals: The global variables that it reads.
         words: The attributes that it reads.
+        methods: The attributes that it only calls.
+        under: The attributes that it reads straight from each global variable, which are in neither.
         strings: Its strings that might name one.
         imports: The modules that it imports as it runs.
         keys: For a name that it only ever indexes by constants, those; otherwise `None`.
@@ -25,6 +27,8 @@ class Mentions:
 
     globals: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
+    methods: set[str] = field(default_factory=set)
+    under: dict[str, set[str]] = field(default_factory=dict)
     strings: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
     keys: dict[str, frozenset[Hashable] | None] = field(default_factory=dict)
@@ -32,6 +36,9 @@ class Mentions:
     def add(self, other: Mentions) -> None:
         self.globals |= other.globals
         self.words |= other.words
+        self.methods |= other.methods
+        for name, words in other.under.items():
+            self.under.setdefault(name, set()).update(words)
         self.strings |= other.strings
         self.imports |= other.imports
         for name, keys in other.keys.items():
@@ -46,11 +53,18 @@ class Mentions:
 def mentions_in(code: types.CodeType) -> Mentions:
     found = Mentions()
     instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    root = None
     for position, load in enumerate(instructions):
+        if load.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            found.globals.add(root := load.argval)
+        elif load.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+            root = None
+        elif root is not None and not load.is_jump_target:
+            found.under.setdefault(root, set()).add(load.argval)
+        else:
+            root, is_called = None, load.opname == "LOAD_METHOD" or "NULL|self" in load.argrepr
+            (found.methods if is_called else found.words).add(load.argval)
         if load.opname in _LOADS:
-            is_global = load.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-            if load.opname != "LOAD_DEREF":
-                (found.globals if is_global else found.words).add(load.argval)
             key, use = [*instructions[position + 1 : position + 3], load, load][:2]
             is_indexed = key.opname == "LOAD_CONST" and (use.opname == "BINARY_SUBSCR" or use.argrepr == "[]")
             found.index(

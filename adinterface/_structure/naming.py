@@ -37,6 +37,8 @@ _HOUSEKEEPING = frozenset(
 )
 # Beyond this many objects, what they hold is not followed.
 _MOST_OBJECTS = 10_000
+# More numbers than this are compared by ==, which is ten times as quick, but takes 1 for 1.0.
+_FEW_ITEMS = 16
 
 
 class Slot(NamedTuple):
@@ -71,7 +73,7 @@ _ENTRIES = (
     "list({owner}) == {value}[0] and "
     "(all(map(is_, {owner}.values(), {value}[1])) or alike({owner}.values(), {value}[1]))"
 )
-_MEMBERS = "{owner} == {value}"
+_EQUAL = "{owner} == {value}"
 _CODE = "{owner}.__code__ is {value}"
 _CONTEXT = "(v := {owner}.get(missing)) is {value} or same(v, {value})"
 
@@ -118,7 +120,7 @@ class Walk:
     @property
     def says_random(self) -> bool:
         """Whether the code has anything to do with a module of random numbers."""
-        return "random" in self.mentions.words
+        return "random" in self.mentions.words | self.mentions.methods
 
     def _is_users(self, module: str | None) -> bool:
         package = str(module).partition(".")[0]
@@ -171,6 +173,11 @@ class Walk:
         if is_users:
             mentions = mentions_in(code)
             self.mentions.add(mentions)
+            for name, words in mentions.under.items():
+                # The mean of `np.mean` is no reason to follow `self.mean`, which may change at every call.
+                owner = function.__globals__.get(name)
+                is_library = type(owner) is types.ModuleType and not self._is_users(owner.__name__)
+                self.mentions.words |= words & {"random", *_ALL_AT_ONCE} if is_library else words
             # A notebook that reloads a module gives its old functions the new code.
             self.slots.append(Slot(code.co_name, _CODE, function, None, code))
             self._pending += [(name, sys.modules.get(name)) for name in sorted(mentions.imports)]
@@ -211,11 +218,12 @@ class Walk:
 
     def _contents(self, name: str, container: Any) -> None:
         items = list(container.values() if isinstance(container, dict) else container)
-        if isinstance(container, dict):
+        if isinstance(container, set) or (len(items) > _FEW_ITEMS and _VALUES.issuperset(map(type, items))):
+            kind = next(kind for kind in _CONTAINERS if isinstance(container, kind))
+            self.slots.append(Slot(name, _EQUAL, container, None, kind(container)))
+        elif isinstance(container, dict):
             self.slots.append(Slot(name, _ENTRIES, container, None, (keys := list(container), items)))
             self._follow(name, keys)
-        elif isinstance(container, set):
-            self.slots.append(Slot(name, _MEMBERS, container, None, set(items)))
         else:
             self.slots.append(Slot(name, _CONTENTS, container, None, items))
         self._follow(name, items)
@@ -236,6 +244,7 @@ class Walk:
         own, mentions, is_class = _own(holder), self.mentions, isinstance(holder, type)
         asked = mentions.strings if mentions.globals & _BY_STRING else set()
         names = mentions.words | asked
+        names |= {name for name in mentions.methods if name not in own or _may_be_called(own[name])}
         if asked:  # A name may be put together, as in f"w{i}".
             names |= {name for name in own if name.rstrip("0123456789") in asked}
         if not is_class and type(holder) is not types.ModuleType:
@@ -263,6 +272,10 @@ class Walk:
             else:
                 continue
             done.add(name)
+
+
+def _may_be_called(attribute: object) -> bool:
+    return callable(attribute) or hasattr(type(attribute), "__get__")
 
 
 def _own(holder: Any) -> Mapping[str, Any]:

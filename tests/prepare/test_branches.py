@@ -132,12 +132,14 @@ def test_an_error_on_another_path_is_raised_as_it_is(engine):
     def f(x):
         if x < 0:
             raise KeyError("negative")
-        return x**2
+        return x**2 if x > 0.5 else x
 
     p = ad.prepare(ad.gradient, f, engine, 1.0)
-    with pytest.raises(KeyError, match="negative"):
-        p(-1.0)
+    for _ in range(20):
+        with pytest.raises(KeyError, match="negative"):
+            p(-1.0)
     assert p(3.0) == 6 and is_compiled(p, engine)
+    assert p(0.25) == 1 and is_compiled(p, engine)
 
 
 def test_a_path_that_cannot_be_compiled_leaves_the_others_compiled(compiler):

@@ -317,6 +317,20 @@ def test_what_f_does_not_read_is_free_to_change(monkeypatch):
     assert p.info.preparations == 1
 
 
+def test_a_librarys_function_and_a_method_are_not_taken_for_attributes():
+    class Fit:
+        k, mean, max = 2.0, 0.0, 0.0
+
+        def loss(self, x):
+            return self.k * np.mean(x) + x.max()
+
+    fit = Fit()
+    fit.mean = fit.max = 1.0
+    p = ad.prepare(ad.gradient, fit.loss, ad.AutoNumPy(), np.ones(1))
+    fit.mean = fit.max = 3.0
+    assert p(np.ones(1)).tolist() == [3] and p.info.preparations == 1
+
+
 def test_a_switch_keeps_both_programs_and_a_schedule_is_named_once():
     model = Model()
     p = ad.prepare(ad.gradient, model.loss, ad.AutoNumPy(), 1.0)

@@ -212,3 +212,8 @@ def test_misplaced_arguments_are_named():
         ad.prepare(ad.gradient, np.sum, ad.AutoAutograd(), 1.0)(np.sum, ad.AutoAutograd(), 1.0)
     with pytest.raises(ad.StructureError, match=r"prepare\(op, f, backend"):
         ad.prepare(branches, ad.AutoNumPy(), np.ones(2))
+
+
+def test_a_keyword_of_f_is_pointed_to_partial():
+    with pytest.raises(TypeError, match=r"partial\(f, l2="):
+        ad.prepare(ad.gradient, lambda x, l2=0.0: l2 * x, ad.AutoNumPy(), 1.0, l2=0.1)
