@@ -29,22 +29,20 @@ from adinterface.scipy.integrate._tableaus import STIFF, explicit
 from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
 
 
-class _Legs(NamedTuple):
-    """The stretches between the knots and the times of the results, last first, with a row for each.
+class _Leg(NamedTuple):
+    """A stretch between two of the knots and the times of the results.
 
     Attributes:
-        start: The time at which the adjoint enters it.
-        length: The time of its start less that of its end.
-        fraction: How far into its step the start is.
-        width: The signed length of that step.
+        start: The time at which the adjoint enters it, and `end` the earlier one at which it leaves.
+        knot: The time at which its step begins, and `next_knot` that at which it ends.
         polynomial: That step's.
         jump: The cotangent of the state at its end.
     """
 
     start: Array
-    length: Array
-    fraction: Array
-    width: Array
+    end: Array
+    knot: Array
+    next_knot: Array
     polynomial: Array
     jump: Array
 
@@ -63,7 +61,7 @@ class Adjoint:
     is_stiff: bool
     is_careful: bool = False
 
-    def _attempt(self, leg: _Legs, done: Array, h: Array, totals: Arrays, captured: Arrays) -> list[Arrays]:
+    def _attempt(self, leg: _Leg, done: Array, h: Array, totals: Arrays, captured: Arrays) -> list[Arrays]:
         """The adjoint and the gradients after a step `h` from the point `done` of a leg, and their errors."""
         tableau, (adjoint, *gradients) = STIFF if self.is_stiff else explicit("RK45"), totals
         count, lower = len(tableau.c), np.tril(tableau.a, -1)
@@ -71,7 +69,7 @@ class Adjoint:
         def stage(slopes: Array, *rest: Array) -> Arrays:
             sums, errors, (position, a, diagonal, b, c, e) = parted(rest, len(gradients), len(gradients))
             back = done + c * h
-            y = polynomial_at(leg.polynomial, leg.fraction - back / leg.width)
+            y = polynomial_at(leg.polynomial, (leg.start - leg.knot - back) / (leg.next_knot - leg.knot))
             point, weights = [leg.start - back, y, *captured], adjoint + h * combined(a, slopes)
             if self.is_stiff:
                 jacobian = Jacobian.of(self.field, 1, is_careful=self.is_careful)
@@ -97,15 +95,22 @@ class Adjoint:
             [h * combined(tableau.errors[0], slopes), *errors],
         ]
 
-    def _stretch(self, size: Array, count: Array, rtol: Array, *inputs: Array) -> Arrays:
-        """After `count` legs: the size of the next step or NaN, and then the adjoint and the gradients."""
-        moving = 1 + len(self.wanted)
-        first, floors, legs, captured = parted(inputs, moving, moving, len(_Legs._fields))
+    def _stretch(
+        self, size: Array, count: Array, rtol: Array, atol: Array, scale: Array, peaks: Array, *inputs: Array
+    ) -> Arrays:
+        """After `count` legs: the size of the next step or NaN, and then the adjoint and the gradients.
+
+        `scale` is the largest cotangent, and `peaks` the largest size of each element of the state.
+        """
+        first, legs, captured = parted(inputs, 1 + len(self.wanted), len(_Leg._fields))
+        floor, rtol = scale * least_sensitivity(rtol, atol), np.maximum(np.min(rtol), 1e-13)
+        sizes = [peaks, *(np.abs(captured[position - 2]) for position in self.wanted)]
+        floors = [floor / np.maximum(size, 1) for size in sizes]
         order = (STIFF if self.is_stiff else explicit("RK45")).order
 
         def step(position: Array, done: Array, size: Array, *totals: Array) -> Arrays:
-            leg = _Legs(*(row(column, position) for column in legs))
-            left = leg.length - done
+            leg = _Leg(*(row(column, position) for column in legs))
+            left = leg.start - leg.end - done
             pieces = np.maximum(np.ceil(np.abs(left) / size), 1)
             h = left / pieces
             found, errors = self._attempt(leg, done, h, totals, captured)
@@ -118,7 +123,7 @@ class Adjoint:
             arrived = accepted & (pieces == 1)
             # A step that the end of its leg cut short says nothing against a longer one.
             size = np.where(factor > 1, np.maximum(size, factor * np.abs(h)), factor * np.abs(h))
-            is_stuck = ~accepted & (size <= 1e-15 * np.abs(done) + 1e-40 * np.abs(leg.length))
+            is_stuck = ~accepted & (size <= 1e-15 * np.abs(done) + 1e-40 * np.abs(left))
             after = [np.where(accepted, *pair) for pair in zip(found, totals, strict=True)]
             return [
                 position + arrived,
@@ -138,28 +143,25 @@ class Adjoint:
     ) -> Sequence[Array] | None:
         """The cotangents of the first state and of the wanted inputs, or `None` if they are not finite."""
         sign = path.direction
-        stops = np.union1d(sign * times, sign * path.knots[sign * path.knots <= np.max(sign * times)])
+        knots, times = sign * path.knots, sign * times
+        stops = np.concatenate([knots[: knots.searchsorted(times.max())], times])
+        stops.sort()
+        stops = stops[np.concatenate([[True], stops[1:] != stops[:-1]])]
         jumps = np.zeros((len(stops), cotangents.shape[1]), cotangents.dtype)
-        np.add.at(jumps, np.searchsorted(stops, sign * times), cotangents)
-        stops, jumps = sign * stops[::-1], jumps[::-1]
-        steps = path.steps_of(stops[1:])
-        widths = np.diff(path.knots)[steps]
-        columns = stops[:-1], -np.diff(stops), (stops[:-1] - path.knots[steps]) / widths, widths
-
+        np.add.at(jumps, stops.searchsorted(times), cotangents)
+        steps, stops = knots.searchsorted(stops, "right") - 1, sign * stops
         varied = [captured[position - 2] for position in self.wanted]
-        totals = [jumps[0], *(np.zeros(x.shape, np.result_type(x, float)) for x in varied)]
-        floor = np.abs(cotangents).max() * least_sensitivity(rtol, atol)
-        sizes = [np.abs(path.polynomials[:, 0]).max(0), *map(np.abs, varied)]
-        floors = [np.asarray(floor / np.maximum(size, 1, dtype=float)) for size in sizes]
-        size, relative = np.asarray(np.inf), np.asarray(max(np.min(rtol), 1e-13), float)
-        room = steps_at_once(path.polynomials[0].size)
-        for start in range(0, len(steps), room):
+        totals = [jumps[-1], *(np.zeros(x.shape, np.promote_types(x.dtype, float)) for x in varied)]
+        limits = rtol, atol, np.asarray(np.abs(cotangents).max()), np.abs(path.polynomials[:, 0]).max(0)
+        size, room = np.asarray(np.inf), steps_at_once(path.polynomials[0].size)
+        for left in range(len(stops) - 1, 0, -room):
             # The rows after the last leg are not read.
-            chosen = np.minimum(np.arange(start, start + room), len(steps) - 1)
-            legs = _Legs(*(c[chosen] for c in columns), path.polynomials[steps[chosen]], jumps[chosen + 1])
-            count = np.asarray(min(room, len(steps) - start))
-            inputs = [size, count, relative, *totals, *floors, *legs, *captured]
-            if (key := (self, path.polynomials.shape[1])) not in self.field.derived:
+            ends = np.maximum(np.arange(left - 1, left - 1 - room, -1), 0)
+            own = steps[ends]
+            edges = stops[ends + 1], stops[ends], path.knots[own], path.knots[own + 1]
+            legs = _Leg(*edges, path.polynomials.take(own, 0), jumps.take(ends, 0))
+            inputs = [size, np.asarray(min(room, left)), *limits, *totals, *legs, *captured]
+            if (key := (self, path.polynomials.shape[1], rtol.shape, atol.shape)) not in self.field.derived:
                 self.field.derived[key] = derive(self._stretch, specs_of(inputs))
             size, *totals = compiled(self.field.derived[key])(inputs)
             if not size > 0:

@@ -18,7 +18,6 @@ from adinterface._core.transforms import zeros
 from adinterface._custom.formulas import specs_of
 from adinterface._custom.hosted import compiled
 from adinterface._libraries import Array, Spec
-from adinterface.scipy._solving import on_numpy
 from adinterface.scipy.integrate._stages import combined, growth, with_row
 from adinterface.scipy.integrate._tableaus import Tableau, explicit
 from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
@@ -78,9 +77,29 @@ def _attempt(field: Function, tableau: Tableau, now: _State, given: Arrays) -> t
     return after, accepted, np.concatenate([now.y[None], h * combined(tableau.dense, slopes)])
 
 
-def _stretch(field: Function, tableau: Tableau, *inputs: Array) -> Arrays:
-    """Steps until the end, a failure or a full buffer: their count, starts and polynomials, and the state."""
-    state, given = _State(*inputs[:7]), inputs[7:]
+def _first_size(field: Function, order: int, t: Array, y: Array, slope: Array, given: Arrays) -> Array:
+    """Hairer's guess, from the slope and its change over a short step."""
+    end, direction, rtol, atol, longest, *captured = given
+
+    def norm(x: Array) -> Array:
+        return np.sqrt(np.sum(np.abs(x / (atol + np.abs(y) * rtol)) ** 2)) / len(y) ** 0.5
+
+    size, speed, span = norm(y), norm(slope), np.abs(end - t)
+    short = np.minimum(np.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed), span)
+    (later,) = field(t + short * direction, y + short * direction * slope, *captured)
+    rate = np.fmax(speed, norm(later - slope) / short)
+    guess = np.where(rate <= 1e-15, np.maximum(1e-6, short * 1e-3), (0.01 / rate) ** (1 / order))
+    return functools.reduce(np.minimum, [100 * short, guess, span, longest])
+
+
+def _stretch(field: Function, tableau: Tableau, t: Array, y: Array, size: Array, *given: Array) -> Arrays:
+    """Steps until the end, a failure or a full buffer: their count, starts and polynomials, and the state.
+
+    A `size` of zero leaves the choice open.
+    """
+    (slope,), no = field(t, y, *given[5:]), np.zeros((), bool)
+    size = np.where(size == 0, _first_size(field, tableau.order, t, y, slope, given), size)
+    state = _State(t, y, slope, size, np.zeros((), np.int64), no, no)
     shape = len(tableau.dense) + 1, len(state.y)
     room = steps_at_once(shape[0] * shape[1])
 
@@ -101,6 +120,17 @@ def _stretch(field: Function, tableau: Tableau, *inputs: Array) -> Arrays:
     return looped(operations.while_loop, goes_on, step, [np.zeros((), np.int64), *blank, *state])
 
 
+def _settings(method: str, options: Mapping[str, Any], span: float, size: int) -> Arrays:
+    """The first step or 0, the tolerances and the longest step, once SciPy has checked them."""
+    solver = getattr(scipy.integrate, method)(lambda t, y: y, 0, np.ones(size), span, **options)
+    tolerances = [np.full(size, tolerance, float) for tolerance in (solver.rtol, solver.atol)]
+    return [
+        np.asarray(options.get("first_step") or 0, float),
+        *tolerances,
+        np.asarray(solver.max_step, float),
+    ]
+
+
 def solve(
     field: Function,
     method: str,
@@ -111,32 +141,34 @@ def solve(
     captured: Arrays,
 ) -> Trajectory:
     """The solution of `y' = field(t, y, *captured)`."""
-    # SciPy checks the options, and chooses the first step.
-    solver = getattr(scipy.integrate, method)(on_numpy(field, captured), float(t0), y0, float(end), **options)
-    tableau, direction = explicit(method), float(solver.direction)
-    numbers = t0, y0, solver.f, np.float64(solver.h_abs), np.int64(0), False, False
-    state = _State(*map(np.asarray, numbers))
-    tolerances = [np.full(y0.shape, tolerance, float) for tolerance in (solver.rtol, solver.atol)]
-    given = [end, np.asarray(direction), *tolerances, np.asarray(solver.max_step, float), *captured]
+    if not np.isfinite(y0).all():
+        raise ValueError("All components of the initial state `y0` must be finite.")
+    # The check takes as long as a hundred steps, so the latest is kept.
+    span = float(end) - float(t0)
+    key = span, [(name, np.asarray(value).tobytes()) for name, value in options.items()]
+    if (checked := field.derived.get(_settings)) is None or checked[0] != key:
+        checked = field.derived[_settings] = key, _settings(method, options, span, len(y0))
+    (size, *limits), tableau, direction = checked[1], explicit(method), -1.0 if span < 0 else 1.0
+    t, y, given = t0, y0, [end, np.asarray(direction), *limits, *captured]
     if method not in field.derived:
         field.derived[method] = derive(
-            functools.partial(_stretch, field, tableau), specs_of([*state, *given])
+            functools.partial(_stretch, field, tableau), specs_of([t, y, size, *given])
         )
-    run, knots, polynomials = compiled(field.derived[method]), [], []
-    while state.t != end and not state.has_failed:
-        count, starts, found, *rest = run([*state, *given])
-        state = _State(*rest)
+    run, knots, polynomials, attempts, has_failed = compiled(field.derived[method]), [], [], 0, False
+    while t != end and not has_failed:
+        count, starts, found, t, y, _, size, tried, _, has_failed = run([t, y, size, *given])
         knots.append(starts[:count])
         polynomials.append(found[:count])
+        attempts += int(tried)
     last = np.zeros((1, len(tableau.dense) + 1, len(y0)), y0.dtype)
-    last[0, 0] = state.y
+    last[0, 0] = y
     report = {
-        "status": -int(state.has_failed),
-        "message": solver.TOO_SMALL_STEP if state.has_failed else _FINISHED,
-        "nfev": solver.nfev + int(state.attempts) * (len(tableau.c) - 1),
+        "status": -int(has_failed),
+        "message": scipy.integrate.OdeSolver.TOO_SMALL_STEP if has_failed else _FINISHED,
+        "nfev": 2 * len(knots) + attempts * (len(tableau.c) - 1),
         "njev": 0,
         "nlu": 0,
     }
     return Trajectory(
-        np.concatenate([*knots, [state.t]]), np.concatenate([*polynomials, last]), report, direction
+        np.concatenate([*knots, t[None]]), np.concatenate([*polynomials, last]), report, direction
     )

@@ -26,7 +26,7 @@ from adinterface._libraries import Array, Spec
 from adinterface.scipy._solving import INTEGER, vouched
 from adinterface.scipy.integrate import _explicit, _stiff
 from adinterface.scipy.integrate._adjoint import Adjoint, least_sensitivity
-from adinterface.scipy.integrate._jumps import refuse_jumps
+from adinterface.scipy.integrate._jumps import refuse_jumps, switches_of
 from adinterface.scipy.integrate._tableaus import EXPLICIT
 from adinterface.scipy.integrate._trajectory import Trajectory
 
@@ -114,6 +114,8 @@ class Flow:
 
     def _refuse_jumps(self, path: Trajectory, args: Arrays, times: Array, wanted: Sequence[int]) -> None:
         """Before the last of these times. `path` and `args` may be those of the flow with tangents."""
+        if not switches_of(self.field, [1, *wanted]).outputs:
+            return
         (start, captured, _), (size,) = self.parted(args), self.field.output_specs[0].shape
         end = 1 + np.count_nonzero(
             path.direction * path.knots < np.max(path.direction * times, initial=-np.inf)
@@ -207,14 +209,15 @@ class Flow:
     def _backwards(self, positions: Sequence[int], *operands: Array) -> Arrays:
         *args, cotangents = operands
         (start, captured, _), path = self.parted(args), self._finished(args)
-        used = np.any(cotangents != 0, axis=1)
-        is_defined = np.isfinite(cotangents).all() and path.reaches(start.times[used]).all()
-        if not is_defined or not used.any():
+        used, wanted = cotangents.any(axis=1), self._varied(positions)
+        times, cotangents = start.times[used], cotangents[used]
+        is_defined = np.isfinite(cotangents).all() and path.reaches(times).all()
+        if not is_defined or not len(times):
             return [np.full(args[i].shape, 0 if is_defined else np.nan) for i in positions]
-        self._refuse_jumps(path, args, start.times[used], self._varied(positions))
+        self._refuse_jumps(path, args, times, wanted)
         for is_careful in False, True:
-            adjoint = Adjoint(self.field, self._varied(positions), self.method not in EXPLICIT, is_careful)
-            found = adjoint(path, start.times[used], cotangents[used], captured, start.rtol, start.atol)
+            adjoint = Adjoint(self.field, wanted, self.method not in EXPLICIT, is_careful)
+            found = adjoint(path, times, cotangents, captured, start.rtol, start.atol)
             if found is not None:
                 return found
         raise self.failure("the slopes of the right-hand side are not finite along the solution.")

@@ -101,10 +101,11 @@ def refuse_jumps(
 ) -> None:
     """Raise if `function(t, y, *captured)` jumps where its `inputs` decide, with `y` as in a `Trajectory`.
 
-    A jump does not count if it adds less than `tolerance` to the integral over all the knots.
+    A jump does not count if it adds less than `tolerance` to the integral over all the knots. The
+    function must have switches.
     """
     switches, count = switches_of(function, inputs), len(knots) - 1
-    if not count or not switches.outputs:
+    if not count:
         return
     # Steps overlap, for a switch on a knot. A value at either far end, such as a zero's sign, lasts no time.
     lows, highs = np.zeros(count), np.full(count, 1 + _NARROW)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from adinterface._libraries import Array
-from adinterface.scipy.integrate._stages import polynomial_at
 
 # A compiled loop takes so many steps between two returns to Python, or as many as fill so many elements.
 _MOST_STEPS, _MOST_ELEMENTS = 256, 2**18
@@ -54,16 +53,18 @@ class Trajectory:
 
     def steps_of(self, times: Array) -> Array:
         """The knot at or before each time."""
-        return np.searchsorted(self.direction * self.knots, self.direction * times, "right") - 1
+        return (self.direction * self.knots).searchsorted(self.direction * times, "right") - 1
 
     def reaches(self, times: Array) -> Array:
-        return (self.direction * (times - self.knots[0]) >= 0) & (
-            self.direction * (self.knots[-1] - times) >= 0
-        )
+        first, last = sorted(self.knots[[0, -1]])
+        return (first <= times) & (times <= last)
 
     def __call__(self, times: Array) -> Array:
         """A row for each time, which is NaN if the solver did not reach it."""
         steps = self.steps_of(times)
-        widths = np.append(np.diff(self.knots), 1)[steps]
-        fractions = np.where(self.reaches(times), (times - self.knots[steps]) / widths, np.nan)
-        return polynomial_at(self.polynomials[steps].swapaxes(0, 1), fractions[:, None])
+        starts = self.knots[steps]
+        widths = self.knots.take(steps + 1, mode="clip") - starts
+        fractions = (times - starts) / np.where(widths == 0, 1, widths)
+        fractions[~self.reaches(times)] = np.nan
+        powers = np.vander(fractions, self.polynomials.shape[1], increasing=True)
+        return (powers[:, None] @ self.polynomials.take(steps, 0))[:, 0]
