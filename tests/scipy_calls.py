@@ -89,12 +89,19 @@ each("special", "eval_gegenbauer eval_genlaguerre", lambda f, x: f(np.arange(4),
 each("special", "hyp1f1 hyperu log_wright_bessel wright_bessel", lambda f, x: f(0.5, 1.7, x))
 each("special", "dawsn erfcx wofz", lambda f, x: 1e3 * f(x + 29), "__far")
 each("special", "gamma rgamma", lambda f, x: f(x - 2.9), "__left")
-each("special", "lambertw exp1 wofz", lambda f, x: f(x + 1j * x[::-1]), "__complex")
+each(
+    "special",
+    "erf erfc exp1 gamma lambertw loggamma psi wofz",
+    lambda f, x: f(x - 1 + 1j * x[::-1]),
+    "__complex",
+)
 rows(
     "special",
     eval_jacobi=lambda f, x: f(np.arange(4), 0.7, 0.2, x),
     hyp2f1=lambda f, x: f(0.5, 1.7, 2.1, x / 3),
     logsumexp__weighted=lambda f, x: f(general(x), 1, array(x, 3), return_sign=True),
+    lpmv=lambda f, x: f([0, 1, -1, 2], 3, x / 3),
+    sph_harm_y=lambda f, x: f(2, np.array([-2, 0, 1, 3]), x, x[::-1]),
     multigammaln=lambda f, x: f(x + 1, 3),
     ndtri_exp=lambda f, x: f(-x),
     zeta=lambda f, x: f(x + 1, x[::-1]),
@@ -137,7 +144,9 @@ def _methods(name, shapes, placing, points):
 
     add("pdf logpdf pmf logpmf cdf logcdf sf logsf", lambda x: [points(x)])
     add("ppf isf interval", lambda x: [x / 3])
-    add("median support mean var std entropy", lambda x: [])
+    add("median support mean var std entropy stats", lambda x: [])
+    FAMILIES["stats"][f"stats.{name}.nnlf"] = lambda f, x: f([*shapes(x), *placing(x).values()], points(x))
+    FAMILIES["stats"][f"stats.{name}.rvs"] = lambda f, x: f(*shapes(POINT), x[0], x, (2, 4), random_state=1)
 
 
 for _names, (_shapes, _low, _high) in _CONTINUOUS.items():
@@ -162,6 +171,24 @@ def _frozen(name, methods, point, parameters):
 _COUNTS = np.array([[1, 2, 0, 3], [2, 2, 1, 1]])
 _frozen("multivariate_normal", "pdf logpdf entropy", lambda x: [right(x).T], lambda x: [x[:3], definite(x)])
 _frozen("multivariate_t", "pdf logpdf", lambda x: [right(x).T], lambda x: [x[:3], definite(x), x[3]])
+for _name in ("wishart", "invwishart"):
+    _frozen(
+        _name,
+        "pdf logpdf",
+        lambda x: [np.dstack([definite(x), definite(x, 9)])],
+        lambda x: [x[3] + 2, definite(x, 18)],
+    )
+each(
+    "stats",
+    "circmean circstd circvar describe differential_entropy gstd iqr jarque_bera median_abs_deviation",
+    lambda f, x: f(np.exp(array(x, 12) / 2)),
+)
+each(
+    "stats",
+    "energy_distance linregress pearsonr ttest_ind ttest_rel wasserstein_distance",
+    lambda f, x: f(array(x, 6), array(x, 6, skip=9)),
+)
+each("stats", "trim_mean ttest_1samp yeojohnson", lambda f, x: f(array(x, 6), 0.2))
 _frozen("dirichlet", "pdf logpdf mean var entropy", lambda x: [x[:3] / 3], lambda x: [x])
 _frozen("multinomial", "pmf logpmf", lambda x: [_COUNTS], lambda x: [6, x / np.sum(x)])
 _frozen("dirichlet_multinomial", "pmf logpmf", lambda x: [_COUNTS], lambda x: [x, 6])
@@ -175,6 +202,8 @@ each("stats", "entropy zmap", lambda f, x: f(x, x[::-1] + 1), "__pair")
 rows(
     "stats",
     boxcox=lambda f, x: f(x, x[0]),
+    boxcox_llf=lambda f, x: f(x[0], x),
+    pmean=lambda f, x: f(x, 3),
     moment=lambda f, x: f(array(x, 5, 2), 3),
     norm=lambda f, x: [f(x[0], x[1]).logpdf(x), f(0.5, scale=2).sf(x)],
     genpareto=lambda f, x: f(x[0] - 0.31).logpdf(x),
@@ -230,6 +259,14 @@ rows(
     eigh=lambda f, x: unsigned(f(definite(x))),
     eigh__subset=lambda f, x: f(definite(x), subset_by_index=[1, 2]),
     fractional_matrix_power=lambda f, x: [f(stable(x), 0.3), f(stable(x), -2), f(definite(x), x[0])],
+    eigvals__pencil=lambda f, x: f(general(x), stable(x[::-1])),
+    matmul_toeplitz=lambda f, x: f(x, x * x),
+    null_space=lambda f, x: f(right(x).T) ** 2,
+    orth=lambda f, x: f(right(x)) ** 2,
+    rq=lambda f, x: [f(general(x)), f(right(x).T, mode="economic"), f(right(x), mode="r")],
+    solve_circulant=lambda f, x: f(x, x * x),
+    subspace_angles=lambda f, x: f(array(x, 4, 2), _MIX[:4, :2]),
+    eigh__complex=lambda f, x: [unsigned(f(wave(x, 3, 3), lower=lower)) for lower in (True, False)],
     hessenberg=lambda f, x: f(array(x, 4, 4), calc_q=True),
     lstsq=lambda f, x: f(right(x), x[:3]),
     lu_solve=lambda f, x: [f((stable(x), np.array([2, 2, 2])), x[:3], trans) for trans in (0, 1)],
@@ -265,10 +302,35 @@ def _grids(f, x):
     return [f((x, x[::-1]), array(x, 4, 4), method, False, None)(points) for method in methods]
 
 
-each("interpolate", "CubicSpline PchipInterpolator", _spline)
+each("interpolate", "Akima1DInterpolator CubicSpline PchipInterpolator", _spline)
+
+
+def _curve(curve, x):
+    return (
+        curve(x * 0.9),
+        curve(x, 1, "zeros"),
+        curve(x * 2, ext=3),
+        curve.derivative()(x),
+        curve.integral(x[0] / 2, x[2]),
+    )
+
+
+def _surface(surface, x):
+    return surface(x[:2] + 0.2, x + 0.1), surface.ev(x + 0.1, x[::-1] / 2, 1)
+
+
 rows(
     "interpolate",
     BSpline=lambda f, x: f(np.append(x, x + 3), array(x, 5), 2)(x + 1, 1),
+    BSpline__integral=lambda f, x: f(np.append(x, x + 3), array(x, 5), 2).integrate(x[2] + 0.2, 3.0),
+    InterpolatedUnivariateSpline=lambda f, x: _curve(f(np.append(x - 0.5, x + 3), array(x, 8), k=4), x),
+    LSQUnivariateSpline=lambda f, x: _curve(f(np.arange(8) / 2, _MIX[:8, 0], [1.4]), x),
+    RectBivariateSpline=lambda f, x: _surface(f(x, _AT, array(x, 4, 4), ky=2), x),
+    RectBivariateSpline__points=lambda f, x: _surface(f(_AT, _AT, _MIX[:4]), x),
+    RegularGridInterpolator__cubic=lambda f, x: f((_AT, _AT), _MIX[:4], "cubic")((x / 2, 1.0)),
+    UnivariateSpline=lambda f, x: [_curve(f(_AT, x, s=0), x), _curve(f(_AT, POINT), x)],
+    splev=lambda f, x: f(x + 1, (np.append(x, x + 3), array(x, 8), 2), 1),
+    splrep=lambda f, x: f(x, x[::-1], k=2),
     CubicHermiteSpline=lambda f, x: _spline(f, x, array(x, 4, 2, skip=9)),
     CubicSpline__ends=lambda f, x: f(x, array(x, 2, 4), 1, ((2, x[:2]), "clamped"))(_AT),
     CubicSpline__short=lambda f, x: [f(x[:size], x[::-1][:size])(_AT) for size in (2, 3)],
@@ -311,9 +373,29 @@ each(
 )
 each("signal", "convolve correlate2d", lambda f, x: f(array(x, 5, 4), array(x, 6, 6), "same"), "__large")
 each("signal", "detrend hilbert periodogram", lambda f, x: f(array(x, 2, 8)))
+each("signal", "windows.gaussian windows.general_hamming windows.kaiser", lambda f, x: f(6, x[2]))
 each("signal", "stft welch", lambda f, x: f(array(x, 2, 9), 2.0, nperseg=4))
 rows(
     "signal",
+    bilinear=lambda f, x: f(x[:2], x[1:], 2.0),
+    butter=lambda f, x: f(2, x[0]),
+    cheby1=lambda f, x: f(2, x[2], x[0]),
+    cheby2=lambda f, x: f(2, x[2], x[0]),
+    chirp=lambda f, x: f(_AT, x[0], 3, x[1]),
+    coherence=lambda f, x: f(array(x, 12), array(x, 12, skip=20), nperseg=4),
+    cont2discrete=lambda f, x: f((general(x), right(x), right(x).T, np.eye(2)), x[0]),
+    decimate=lambda f, x: f(array(x, 14), 2, 2),
+    deconvolve=lambda f, x: f(array(x, 6), x[::-1]),
+    firwin=lambda f, x: f(5, x[0]),
+    freqs=lambda f, x: f([1], x, _AT / 2),
+    freqz_sos=lambda f, x: f(_sections(x), 4),
+    gausspulse=lambda f, x: f(_AT / 9, x[3]),
+    iirnotch=lambda f, x: f(x[0], x[3]),
+    lombscargle=lambda f, x: f(_AT, x[::-1], x),
+    resample=lambda f, x: f(x, 6),
+    sosfreqz=lambda f, x: f(_sections(x), 4),
+    spectrogram=lambda f, x: [f(array(x, 9), 2.0, nperseg=4, mode=mode) for mode in ("psd", "complex")],
+    wiener=lambda f, x: f(array(x, 6), noise=0.01),
     csd=lambda f, x: f(array(x, 12), array(x, 10, skip=20), nperseg=4, nfft=5, detrend="linear"),
     filtfilt=lambda f, x: f(x[:2], _poles(x), array(x, 2, 12)),
     freqz=lambda f, x: f(x, _poles(x), 4),
@@ -364,6 +446,9 @@ rows(
     "ndimage",
     affine_transform=lambda f, x: f(_image(x), x.reshape(2, 2) / 2, x[0], order=1, mode="nearest"),
     map_coordinates=lambda f, x: f(_image(x), [x, x[::-1]], order=1),
+    center_of_mass=lambda f, x: f(np.exp(_image(x))),
+    rotate=lambda f, x: f(_image(x), 9 * x[3], order=1, mode="nearest"),
+    zoom=lambda f, x: [f(_image(x), 1.5, order=1), f(x, 2, mode="grid-wrap", grid_mode=True)],
     shift=lambda f, x: f(array(x, 70), x[2], mode="mirror"),
     uniform_filter1d=lambda f, x: f(_image(x), 4),
 )
@@ -383,6 +468,7 @@ each(
         for type, norm in zip((1, 2, 3, 4, 3), (None, None, "forward", None, "ortho"), strict=True)
     ],
 )
+each("fft", "fftfreq rfftfreq", lambda f, x: f(5, x[0]))
 each("fft", "dctn idctn dstn idstn", lambda f, x: f(array(x, 3, 5), s=(4, 4)))
 
 # spatial
@@ -415,7 +501,7 @@ rows(
 each("numpy", "linalg.eigvals poly", lambda f, x: f(general(x, 9)))
 each("numpy", "i0 poly roots", lambda f, x: f(x), "__vector")
 each("numpy", " ".join(f"emath.{name}" for name in ("sqrt", "log", "log2", "log10")), lambda f, x: f(x - 1))
-each("numpy", "emath.arccos emath.arcsin emath.arctanh", lambda f, x: f(x / 3))
+each("numpy", "emath.arccos emath.arcsin emath.arctanh", lambda f, x: [f(x / 3), f(x), f(-x)])
 each("numpy", "emath.logn emath.power", lambda f, x: f(x - 1, x + 1))
 
 
@@ -434,6 +520,8 @@ rows(
     "numpy",
     **{
         "linalg.eig": lambda f, x: unsigned(f(general(x, 9))),
+        "polydiv": lambda f, x: [f(x, x[:0:-1]), f(x, [2]), f(x[:2], x)],
+        "polynomial.Polynomial__converted": lambda f, x: f.fit(_AT, x, 2).convert().coef,
         "linalg.eig__real": lambda f, x: f(np.triu(general(x)) + general(x, 9) / 50),
         "polynomial.polynomial.polyfit": lambda f, x: f(x, array(x, 4, 2), [0, 2], w=x),
         "polynomial.polynomial.polyval2d": lambda f, x: f(x, x[::-1], right(x)),

@@ -12,10 +12,10 @@ from contextlib import AbstractContextManager, suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
-from adinterface._adapt.code import redirected
-from adinterface._adapt.twins import held_twin, new_class, twin_of
 from adinterface._core.scope import isolated
 from adinterface._frontend.array.conversions import ADAPTED
+from adinterface.scipy._twins.code import redirected
+from adinterface.scipy._twins.names import held_twin, new_class, twin_of
 
 # The product itself runs on these.
 _FOUNDATIONS = "adinterface", "autograd", "builtins", "cupy", "jax", "numpy._core", "torch"

@@ -35,7 +35,17 @@ def _load(name: str) -> dict[str, _Any]:
     return namespace
 
 
-_load("polyutils")["trimseq"] = lambda seq: _trimmed(seq[::-1], "numpy.polynomial")[::-1]
+def _mapdomain(x: _Any, old: _Any, new: _Any) -> _Any:
+    if not isinstance(x, _original._polybase.ABCPolyBase):  # type: ignore[attr-defined]
+        return _for_arrays(x, old, new)
+    # NumPy would put the series in an array of objects, which a traced number refuses.
+    offset, scale = _helpers["mapparms"](old, new)
+    return x * scale + offset
+
+
+_helpers = _load("polyutils")
+_for_arrays, _helpers["mapdomain"] = _helpers["mapdomain"], _mapdomain
+_helpers["trimseq"] = lambda seq: _trimmed(seq[::-1], "numpy.polynomial")[::-1]
 for _module, _name in _BASES.items():
     _namespace, _theirs = _load(_module), getattr(_original, _name)
     _ours = _StandIn(_name, (_namespace[_name], _theirs), {"__doc__": _theirs.__doc__})

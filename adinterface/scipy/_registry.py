@@ -95,6 +95,8 @@ def _arguments(
 ) -> tuple[Sequence[Any], dict[str, Any]]:
     """A call of SciPy's function, as a call of a rule that may lack some of its parameters."""
     theirs, ours = _signature(original), _signature(rule).parameters
+    # One of SciPy's statistics calls another with this, to pass by a decorator.
+    keywords = {key: value for key, value in keywords.items() if key != "_no_deco"}
     theirs.bind(*args, **keywords)
     kinds = [parameter.kind for parameter in theirs.parameters.values()]
     if inspect.Parameter.VAR_POSITIONAL not in kinds:

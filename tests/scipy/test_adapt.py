@@ -184,7 +184,7 @@ def test_statsmodels():
         differentiates(model.loglike, [statsmodels])
 
 
-@pytest.mark.parametrize("method", ["newton", "brentq"])
+@pytest.mark.parametrize("method", ["lambertw", "newton", "brentq"])
 def test_pvlib(method):
     pvlib = pytest.importorskip("pvlib")
 

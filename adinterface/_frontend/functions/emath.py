@@ -26,8 +26,25 @@ def _extend(name: str, is_outside: Callable[[Array], Array]) -> None:
 
 for _name in ("sqrt", "log", "log2", "log10"):
     _extend(_name, lambda x: x < 0)
-for _name in ("arccos", "arcsin", "arctanh"):
-    _extend(_name, lambda x: abs(x) > 1)
+_extend("arctanh", lambda x: abs(x) > 1)
+
+
+def _arc(name: str, way: int) -> None:
+    def function(x: Any) -> Array:
+        real, wide = as_array(x), _widened(x, lambda x: abs(x) > 1)
+        if wide.dtype == real.dtype:
+            return getattr(np, name)(real)
+        # A real argument moves along the cut, where the complex slope has two signs.
+        is_outside = abs(real) > 1
+        inside = getattr(np, name)(np.where(is_outside, np.sign(real), real))
+        across = np.where(is_outside, np.arccosh(np.where(is_outside, abs(real), 2)), 0)
+        return (inside + way * 1j * across).astype(wide.dtype)
+
+    implements(getattr(np.emath, name))(function)
+
+
+_arc("arcsin", 1)
+_arc("arccos", -1)
 
 
 @implements(np.emath.logn)

@@ -9,7 +9,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._core.checks import assume
 from adinterface._core.scope import doubt
-from adinterface._frontend.array.operands import as_array
+from adinterface._frontend.array.operands import as_array, promote
 from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.functions.routines import is_active
 from adinterface._libraries import Array
@@ -62,6 +62,25 @@ def trimmed(c: Any, name: str) -> Any:
 @implements(np.polymul)
 def polymul(a1: Any, a2: Any) -> Array:
     return np.convolve(*(trimmed(_coefficients(a), "np.polymul") for a in (a1, a2)))
+
+
+@implements(np.polydiv)
+def polydiv(u: Any, v: Any) -> tuple[Array, Array]:
+    rest, divisor = (x + 0.0 for x in promote(_coefficients(u), _coefficients(v), weak=False))
+    quotient = []
+    while len(rest) >= len(divisor):
+        quotient.append(rest[0] / divisor[0])
+        rest = (rest - quotient[-1] * np.pad(divisor, (0, len(rest) - len(divisor))))[1:]
+    zero = np.zeros_like(rest, shape=1)
+    # NumPy drops the leading coefficients of the remainder that are nearly zero.
+    while len(rest) > 1 and abs(rest[0]) <= 1e-8:
+        if is_active(rest):
+            doubt(
+                "kept a leading coefficient of zero that np.polydiv drops", "Do not rely on the length there."
+            )
+            break
+        rest = rest[1:]
+    return np.stack(quotient) if quotient else zero, rest if len(rest) else zero
 
 
 @computes(np.polyder)

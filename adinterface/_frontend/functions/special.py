@@ -219,3 +219,27 @@ real_only("ndtri")(special.ndtri)
 real_only("erfcinv")(lambda x: special.ndtri(0.5 * x) * -_ROOT_HALF)
 real_only("log_expit")(lambda x: -activations.softplus(-x))
 real_only("psi")(functools.partial(special.polygamma, order=0))
+
+
+def _also_complex(name: str, slope: Formula) -> None:
+    """Give a ufunc that is written in real primitives SciPy's values for a complex operand."""
+    real, wide = UFUNCS[name], elementwise(f"scipy.special.{name}", lambda z: getattr(S, name)(z), slope)
+    UFUNCS[name] = lambda x: (wide if x.dtype.kind == "c" else real)(x)
+
+
+def _trigamma(y: Array, z: Array) -> Array:
+    """SciPy has none for complex numbers. By reflection, the recurrence and the asymptotic series."""
+    is_left = z.real < 0
+    right = np.where(is_left, 1 - z, z)
+    inverse = 1 / (right + 12)
+    bernoulli = 7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6
+    series = functools.reduce(lambda rest, number: rest * inverse * inverse + number, bernoulli)
+    total = inverse * (1 + inverse * (0.5 + inverse * series)) + sum((right + k) ** -2 for k in range(12))
+    turn = np.exp(2j * math.pi * np.where(is_left, np.where(z.imag < 0, -z, z), 0.5))
+    return np.where(is_left, -4 * math.pi**2 * turn / (1 - turn) ** 2 - total, total)
+
+
+_also_complex("erf", lambda y, z: 2 / math.sqrt(math.pi) * np.exp(-z * z))
+_also_complex("erfc", lambda y, z: -2 / math.sqrt(math.pi) * np.exp(-z * z))
+_also_complex("gamma", lambda y, z: y * S.psi(z))
+_also_complex("psi", _trigamma)

@@ -147,7 +147,7 @@ def _psi_gap(a: Array, m: Array) -> Array:
 
 
 by_scipy("rgamma", _rgamma_slope, real=True)
-by_scipy("loggamma", lambda y, x: S.psi(x), real=True)
+by_scipy("loggamma", lambda y, x: S.psi(x))
 by_scipy("poch", lambda y, a, m: y * _psi_gap(a, m), lambda y, a, m: y * S.psi(a + m))
 by_scipy(
     "binom",

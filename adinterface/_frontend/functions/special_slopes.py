@@ -169,6 +169,9 @@ by_scipy("hyp1f1", None, None, lambda y, a, b, x: a / b * S.hyp1f1(a + 1, b + 1,
 by_scipy("hyp2f1", None, None, None, lambda y, a, b, c, x: a * b / c * S.hyp2f1(a + 1, b + 1, c + 1, x))
 by_scipy("wright_bessel", None, None, lambda y, a, b, x: S.wright_bessel(a, a + b, x))
 by_scipy("log_wright_bessel", None, None, lambda y, a, b, x: np.exp(S.log_wright_bessel(a, a + b, x) - y))
+by_scipy(
+    "lpmv", None, None, lambda y, m, n, x: ((n - m + 1) * S.lpmv(m, n + 1, x) - (n + 1) * x * y) / (x * x - 1)
+)
 by_scipy("hyperu", None, None, lambda y, a, b, x: -a * S.hyperu(a + 1, b + 1, x))
 for _name, (_constants, _slope) in {
     "legendre": (1, lambda n, m, x: S.eval_gegenbauer(m, 1.5, x)),

@@ -40,6 +40,8 @@ for _name in (
     *(way + "fft" + rank for way in ("", "i", "r", "ir") for rank in ("", "2", "n")),
 ):
     _as_numpy(_name)
+implements("fft.fftfreq")(lambda n, d=1.0: np.fft.fftfreq(n) / d)
+implements("fft.rfftfreq")(lambda n, d=1.0: np.fft.rfftfreq(n) / d)
 implements("fft.fftshift")(lambda x, axes=None: np.fft.fftshift(as_array(x), axes))
 implements("fft.ifftshift")(lambda x, axes=None: np.fft.ifftshift(as_array(x), axes))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ from adinterface._frontend.array.dispatch import no_rule
 from adinterface._frontend.array.operands import as_array
 from adinterface._libraries import Array
 from adinterface.numpy._classes import StandIn
-from adinterface.scipy._registry import Composite, call, is_traced, stand_in
+from adinterface.scipy._registry import REPLACEMENTS, Composite, call, is_traced, stand_in
 
 
 class Interpolant(Composite):
@@ -29,7 +30,21 @@ class Interpolant(Composite):
         raise AttributeError(f"A traced {self.original.__name__} has no attribute {name!r}")
 
 
-def interpolator(name: str, build: Callable[..., Any], convert: Callable[[Any], Any], *methods: str) -> Any:
+def _keeping_class(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method of FITPACK's splines, which would give one of SciPy's own class."""
+
+    @functools.wraps(method)
+    def function(self: Any, *args: Any, **keywords: Any) -> Any:
+        spline = method(self, *args, **keywords)
+        spline.__class__ = REPLACEMENTS["interpolate.UnivariateSpline"]
+        return spline
+
+    return function
+
+
+def interpolator(
+    name: str, build: Callable[..., Any] | None, convert: Callable[[Any], Any], *methods: str
+) -> Any:
     """Declare a subclass of SciPy's class.
 
     With traced arguments it gives what `build` does. Otherwise it is SciPy's, but for a call or one of
@@ -51,6 +66,10 @@ def interpolator(name: str, build: Callable[..., Any], convert: Callable[[Any], 
         return function
 
     members = {"__new__": new, "__doc__": original.__doc__, "__signature__": inspect.signature(original)}
+    if hasattr(original, "_from_tck"):
+        members.update(
+            {method: _keeping_class(getattr(original, method)) for method in ("derivative", "antiderivative")}
+        )
     members.update({method: forwarded(method) for method in ("__call__", *methods)})
     return stand_in(f"interpolate.{name}")(StandIn(name, (original,), members))
 
@@ -63,6 +82,18 @@ def trailing(x: Array, rank: int) -> Array:
 def placed(values: Array, count: int, axis: int) -> Array:
     """Values whose first `count` axes are the points', with those put in the place of the data's `axis`."""
     return np.moveaxis(values, range(count), range(axis, axis + count)) if axis else values
+
+
+def between(integral: Callable[[Array], Array], a: Any, b: Any, start: Array, stop: Array, way: Any) -> Array:
+    """A definite integral from an indefinite one, for a function with that `way` past its ends."""
+
+    def up_to(end: Array) -> Array:
+        if way == "periodic":
+            turns = (end - start) // (stop - start)
+            return turns * (integral(stop) - integral(start)) + integral(end - turns * (stop - start))
+        return integral(end if way else np.clip(end, np.minimum(start, stop), np.maximum(start, stop)))
+
+    return up_to(widened(b)) - up_to(widened(a))
 
 
 def interval_of(knots: Array, points: Array, first: int, last: int) -> Array:

@@ -13,6 +13,7 @@ from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements
 from adinterface.scipy.interpolate._objects import (
     Interpolant,
+    between,
     interpolator,
     interval_of,
     placed,
@@ -75,18 +76,9 @@ class Pieces(Interpolant):
         )
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Array:
-        extrapolate = self.extrapolate if extrapolate is None else extrapolate
-        integral, start, stop = Pieces(self.c, self.x, True, 0).antiderivative(), self.x[0], self.x[-1]
-
-        def up_to(end: Array) -> Array:
-            if extrapolate == "periodic":
-                turns = (end - start) // (stop - start)
-                return turns * integral(stop) + integral(end - turns * (stop - start))
-            return integral(
-                end if extrapolate else np.clip(end, np.minimum(start, stop), np.maximum(start, stop))
-            )
-
-        return up_to(widened(b)) - up_to(widened(a))
+        way = self.extrapolate if extrapolate is None else extrapolate
+        integral = Pieces(self.c, self.x, bool(way), 0).antiderivative()
+        return between(integral, a, b, self.x[0], self.x[-1], way or True)
 
 
 def _ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Pieces:
@@ -135,6 +127,23 @@ def _pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Pieces:
     inner = 3 * (h[1:] + h[:-1]) / ((2 * h[1:] + h[:-1]) / before + (h[1:] + 2 * h[:-1]) / after)
     slopes = [_monotone_end(h, m), np.where(is_monotone, inner, 0), _monotone_end(h[::-1], m[::-1])]
     return _through(x, y, np.concatenate(slopes), extrapolate, axis)
+
+
+def _akima(x: Any, y: Any, axis: int = 0, method: str = "akima", extrapolate: Any = None) -> Pieces:
+    if method not in ("akima", "makima"):
+        raise NotImplementedError(f"`method`={method} is unsupported.")
+    x, y, axis = samples(x, y, axis)
+    m = _secants(x, y)[1]
+    m = np.concatenate([m] * 5) if len(m) == 1 else _continued(_continued(m))
+    weights = np.abs(np.diff(m, axis=0)) + (np.abs(m[1:] + m[:-1]) / 2 if method == "makima" else 0)
+    total = weights[2:] + weights[:-2]
+    is_defined = total > 1e-9 * np.max(total)
+    mean = m[1:-2] + weights[:-2] / np.where(is_defined, total, 1) * (m[2:-1] - m[1:-2])
+    return _through(x, y, np.where(is_defined, mean, (m[3:] + m[:-3]) / 2), extrapolate or False, axis)
+
+
+def _continued(m: Array) -> Array:
+    return np.concatenate([2 * m[:1] - m[1:2], m, 2 * m[-1:] - m[-2:-1]])
 
 
 def _end_equation(condition: Any, h: Array, m: Array, outward: int, is_parabola: bool) -> tuple[Array, ...]:
@@ -191,6 +200,7 @@ def _converted(plain: Any) -> Pieces:
 
 for _name, _build in {
     "PPoly": _ppoly,
+    "Akima1DInterpolator": _akima,
     "CubicHermiteSpline": _hermite,
     "PchipInterpolator": _pchip,
     "CubicSpline": _cubic,

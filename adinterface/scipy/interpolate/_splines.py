@@ -18,6 +18,7 @@ from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements, replaces, twin
 from adinterface.scipy.interpolate._objects import (
     Interpolant,
+    between,
     interpolator,
     interval_of,
     placed,
@@ -42,10 +43,10 @@ def basis(knots: Array, degree: int, points: Array, places: Array) -> list[Array
     return weights
 
 
-def _combined(c: Array, knots: Sequence[Array], degree: int, points: Sequence[Array]) -> Array:
+def combined(c: Array, knots: Sequence[Array], degrees: Sequence[int], points: Sequence[Array]) -> Array:
     """A product of splines, one along each of the first axes of `c`."""
     axes = []
-    for t, x in zip(knots, points, strict=True):
+    for t, degree, x in zip(knots, degrees, points, strict=True):
         places = interval_of(t, x, degree, len(t) - degree - 2)
         axes.append([(places - (degree - j), weight) for j, weight in enumerate(basis(t, degree, x, places))])
     rank, total = points[0].ndim + c.ndim - len(knots), 0.0
@@ -55,7 +56,7 @@ def _combined(c: Array, knots: Sequence[Array], degree: int, points: Sequence[Ar
     return total
 
 
-def _fitted(x: Array, y: Array, degree: int) -> tuple[Array, Array]:
+def fitted(x: Array, y: Array, degree: int) -> tuple[Array, Array]:
     """The knots and the coefficients of the spline through the rows of `y`, with no knot next to an end."""
     size, half = len(x), (degree + 1) // 2
     if size <= degree:
@@ -91,7 +92,7 @@ class Spline(Interpolant):
         if extrapolate == "periodic":
             points = start + (points - start) % (stop - start)
         spline = self.derivative(min(nu, self.k))
-        values = _combined(spline.c, [spline.t], spline.k, [points]) * float(nu <= self.k)
+        values = combined(spline.c, [spline.t], [spline.k], [points]) * float(nu <= self.k)
         if not extrapolate:
             values = np.where(trailing((points >= start) & (points <= stop), values.ndim), values, math.nan)
         return placed(values, points.ndim, self.axis)
@@ -107,6 +108,22 @@ class Spline(Interpolant):
             t, c = t[1:-1], np.diff(c, axis=0) * trailing(k / np.where(widths == 0, math.inf, widths), c.ndim)
         return Spline(t, c, self.k - nu, self.extrapolate, self.axis)
 
+    def antiderivative(self, nu: int = 1) -> Spline:
+        t, c = self.t, self.c[: len(self.t) - self.k - 1]
+        for k in range(self.k + 1, self.k + nu + 1):
+            sums = np.cumsum(c * trailing((t[k:] - t[:-k]) / k, c.ndim), 0)
+            t, c = np.concatenate([t[:1], t, t[-1:]]), np.concatenate([np.zeros_like(sums[:1]), sums])
+        return Spline(t, c, self.k + nu, self.extrapolate != "periodic" and self.extrapolate, self.axis)
+
+    def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Array:
+        integral = Spline(self.t, self.c, self.k).antiderivative()
+        way = self.extrapolate if extrapolate is None else extrapolate
+        return between(integral, a, b, self.t[self.k], self.t[-self.k - 1], way)
+
+    @property
+    def tck(self) -> tuple[Array, Array, int]:
+        return self.t, self.c, self.k
+
 
 def _spline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> Spline:
     knots, c = widened(t), widened(c)
@@ -117,14 +134,17 @@ def _spline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> S
 
 
 _BSpline = interpolator(
-    "BSpline", _spline, lambda plain: Spline(plain.t, plain.c, plain.k, plain.extrapolate, plain.axis)
+    "BSpline",
+    _spline,
+    lambda plain: Spline(plain.t, plain.c, plain.k, plain.extrapolate, plain.axis),
+    "integrate",
 )
 
 
 @implements("interpolate.make_interp_spline")
 def _interpolating(x: Any, y: Any, k: int = 3, axis: int = 0) -> Spline:
     x, y, axis = samples(x, y, axis)
-    return Spline(*_fitted(x, y, k), k, axis=axis)
+    return Spline(*fitted(x, y, k), k, axis=axis)
 
 
 _make = twin("interpolate.make_interp_spline", scipy.interpolate.make_interp_spline)
@@ -178,12 +198,12 @@ class Line(Interpolant):
         )
         self._rows = np.moveaxis(self.y, axis, 0)
         if isinstance(self._kind, int):
-            self._knots, self._rows = _fitted(self.x, widened(self._rows), self._kind)
+            self._knots, self._rows = fitted(self.x, widened(self._rows), self._kind)
 
     def _inside(self, points: Array) -> Array:
         x, kind, last = self.x, self._kind, len(self.x) - 1
         if isinstance(kind, int):
-            return _combined(self._rows, [self._knots], kind, [points])
+            return combined(self._rows, [self._knots], [kind], [points])
         if kind.startswith("nearest"):
             return self._rows[
                 np.searchsorted(x[1:] / 2 + x[:-1] / 2, points, "left" if kind == "nearest" else "right")
@@ -221,6 +241,8 @@ class Grid(Interpolant):
     """A traced `RegularGridInterpolator`."""
 
     original = scipy.interpolate.RegularGridInterpolator
+    spline: Any = None
+    """SciPy's own fit, which it finds only to the tolerance of an iteration."""
 
     def __init__(
         self,
@@ -251,11 +273,13 @@ class Grid(Interpolant):
             return self.values[tuple(np.searchsorted((x[1:] + x[:-1]) / 2, at) for x, at in pairs)]
         if method not in ("linear", "slinear", "cubic", "quintic"):
             raise unsupported("scipy.interpolate.RegularGridInterpolator", f"method={method!r}")
+        if method == self.method and self.spline is not None:
+            return combined(self.spline.c, self.spline.t, [*map(int, self.spline.k)], points)
         c, knots = widened(self.values), []
         for axis, x in enumerate(self.grid):
-            t, rows = _fitted(x, np.moveaxis(c, axis, 0), _DEGREES[method])
+            t, rows = fitted(x, np.moveaxis(c, axis, 0), _DEGREES[method])
             c, knots = np.moveaxis(rows, 0, axis), [*knots, t]
-        return _combined(c, knots, _DEGREES[method], points)
+        return combined(c, knots, [_DEGREES[method]] * len(knots), points)
 
     def __call__(self, xi: Any, method: str | None = None) -> Array:
         count = len(self.grid)
@@ -279,11 +303,13 @@ class Grid(Interpolant):
         return values
 
 
-interpolator(
-    "RegularGridInterpolator",
-    Grid,
-    lambda plain: Grid(plain.grid, plain.values, plain.method, plain.bounds_error, plain.fill_value),
-)
+def _grid(plain: Any) -> Grid:
+    grid = Grid(plain.grid, plain.values, plain.method, plain.bounds_error, plain.fill_value)
+    grid.spline = getattr(plain, "_spline", None)
+    return grid
+
+
+interpolator("RegularGridInterpolator", Grid, _grid)
 
 
 @implements("interpolate.interpn")

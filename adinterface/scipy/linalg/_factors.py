@@ -10,6 +10,7 @@ import scipy.linalg
 from adinterface import _primitives as p
 from adinterface import ops
 from adinterface._core.callback import Arrays
+from adinterface._core.checks import decide
 from adinterface._frontend.array.operands import as_array, fresh
 from adinterface._frontend.functions.eigen import eigenvalues, eigenvectors
 from adinterface._frontend.functions.routines import on_stacks
@@ -134,6 +135,13 @@ def qr(
     return (r, *order) if mode == "r" else (q, r, *order)
 
 
+@implements("linalg.rq")
+def rq(a: Any, lwork: Any = None, mode: str = "full", check_finite: bool = True) -> Any:
+    x = adjoint(matrix(*operands(a, check_finite=check_finite)))
+    factors = [adjoint(np.flip(y, (-2, -1))) for y in qr(np.flip(x, (-2, -1)), mode=mode, check_finite=False)]
+    return factors[0] if mode == "r" else (factors[1], factors[0])
+
+
 @implements("linalg.hessenberg")
 def hessenberg(a: Any, calc_q: bool = False, check_finite: bool = True) -> Any:
     h = square(*operands(a, check_finite=check_finite))
@@ -248,12 +256,16 @@ def eigh(
     if subset_by_value is not None:
         if subset is not None or values.ndim > 1:
             raise NoRule("subset_by_value= for a stack, or beside subset_by_index=")
-        below, upto = (int(np.sum(values <= bound)) for bound in subset_by_value)
+        below, upto = (int(decide(np.sum(values <= bound), "subset_by_value=")) for bound in subset_by_value)
         subset = below, upto - 1
     kept = slice(None) if subset is None else slice(subset[0], subset[1] + 1)
     if vectors is None:
         return values[..., kept].copy()
     vectors = vectors[..., kept]
+    if vectors.dtype.kind == "c":
+        # LAPACK's phases make the row real at which its reduction starts.
+        row = vectors[..., :1, :] if lower else vectors[..., -1:, :]
+        vectors = vectors * np.conj(np.sign(np.where(row == 0, 1, row)))
     if b is not None:
         vectors = (
             factor @ vectors if type == 3 else ops.solve_triangular(factor, vectors, trans=2, lower=True)
@@ -309,15 +321,35 @@ def eigvalsh_tridiagonal(d: Any, e: Any, select: Any = "a", select_range: Any = 
     return eigh_tridiagonal(d, e, True, select, select_range)
 
 
+def _scipys_order(w: Array, a: Array, b: Array) -> Array:
+    gaps, order = np.abs(scipy.linalg.eigvals(a, b)[:, None] - w), np.empty(len(w), int)
+    for i, row in enumerate(gaps):
+        order[i] = np.argmin(row)
+        gaps[:, order[i]] = np.inf
+    return order
+
+
+_pencil_order = on_stacks("eigvals", _scipys_order, [1, 2, 2], lambda w, a, b: [Spec(w.shape, _PIVOT)])
+
+
 @implements("linalg.eigvals")
-def eigvals(a: Any, check_finite: bool = True) -> Array:
-    return eigenvalues(square(*operands(a, check_finite=check_finite)))
+def eigvals(a: Any, b: Any = None, check_finite: bool = True) -> Array:
+    if b is None:
+        return eigenvalues(square(*operands(a, check_finite=check_finite)))
+    a, b = map(square, operands(a, b, check_finite=check_finite))
+    try:
+        w = eigenvalues(np.linalg.solve(b, a))
+    except np.linalg.LinAlgError:
+        raise NoRule("a singular b") from None
+    return np.take_along_axis(w, _pencil_order(w, a, b), -1)
 
 
 @implements("linalg.eig")
-def eig(a: Any, right: bool = True, check_finite: bool = True) -> Any:
-    w = eigenvalues(x := square(*operands(a, check_finite=check_finite)))
+def eig(a: Any, b: Any = None, right: bool = True, check_finite: bool = True) -> Any:
     if not right:
-        return w
+        return eigvals(a, b, check_finite)
+    if b is not None:
+        raise NoRule("b=, unless right=False")
+    w = eigenvalues(x := square(*operands(a, check_finite=check_finite)))
     v = eigenvectors(x)
     return w, fresh(v.real) if x.dtype.kind != "c" and np.all(w.imag == 0) else v

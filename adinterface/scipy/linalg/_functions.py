@@ -14,7 +14,7 @@ from adinterface._frontend.array.operands import fresh
 from adinterface._frontend.functions.eigen import complex_dtype, eigenvalues
 from adinterface._frontend.functions.routines import Formula, on_stacks
 from adinterface._libraries import Array
-from adinterface.scipy._registry import implements, is_traced
+from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy.linalg._operands import operands, square
 from adinterface.scipy.linalg._solving import sylvester
 
@@ -98,6 +98,8 @@ def logm(A: Any) -> Array:
 
 @implements("linalg.sqrtm")
 def sqrtm(A: Any) -> Array:
+    if not np.ndim(A):
+        raise NoRule("a scalar")
     return _real_if_it_is(_root, A)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from adinterface import _primitives as p
+from adinterface._core.checks import decide
 from adinterface._frontend.array.operands import as_array
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements
@@ -31,6 +32,8 @@ def image(input: Any) -> Array:
     x = as_array(input)
     if x.dtype.kind not in "fc":
         raise NoRule("an image of integers, which SciPy rounds")
+    if not x.ndim:
+        raise NoRule("an image that has no axes")
     return x
 
 
@@ -110,7 +113,11 @@ def gaussian_filter1d(
     if order < 0:
         raise ValueError("order must be non-negative")
     sigma = as_array(sigma).astype(float)
-    reach = int(np.floor(truncate * sigma + 0.5).astype(int)) if radius is None else radius
+    reach = (
+        int(decide(np.floor(truncate * sigma + 0.5).astype(int), "The radius of a Gaussian filter"))
+        if radius is None
+        else radius
+    )
     z = np.arange(-reach, reach + 1) / sigma
     bell = np.exp(-0.5 * z * z)
     # Each derivative of the bell is a Hermite polynomial times it.
@@ -205,4 +212,6 @@ def gaussian_laplace(
 def gaussian_gradient_magnitude(
     input: Any, sigma: Any, mode: Any = "reflect", cval: Any = 0.0, truncate: float = 4.0
 ) -> Array:
+    if np.iscomplexobj(input):
+        raise NoRule("complex numbers")
     return np.linalg.norm(_partials(input, sigma, 1, mode, cval, truncate), axis=0)

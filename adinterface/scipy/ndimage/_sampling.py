@@ -11,8 +11,10 @@ import numpy as np
 import scipy.ndimage
 
 from adinterface import _primitives as p
+from adinterface._core.checks import decide
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.functions.routines import linear
+from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements
 from adinterface.scipy._sliding import along, padded
@@ -166,3 +168,49 @@ def shift(
     return affine_transform(
         input, np.ones(rank), -as_array(each(shift, rank)), None, order, mode, cval, prefilter
     )
+
+
+@implements("ndimage.rotate")
+def rotate(
+    input: Any,
+    angle: Any,
+    axes: Any = (1, 0),
+    reshape: bool = True,
+    order: int = 3,
+    mode: str = "constant",
+    cval: Any = 0.0,
+    prefilter: bool = True,
+) -> Array:
+    plane = sorted(np.lib.array_utils.normalize_axis_tuple(axes, np.ndim(input)))
+    if len(plane) != 2:
+        raise ValueError("axes should contain exactly two values")
+    x, cosine, sine = np.moveaxis(image(input), plane, (-2, -1)), S.cosdg(angle), S.sindg(angle)
+    turn = np.stack([np.stack([cosine, sine]), np.stack([-sine, cosine])])
+    before = after = np.array(x.shape[-2:])
+    if reshape:
+        after = decide(np.floor(np.abs(turn) @ before + 0.5).astype(int), "The size of a rotated image")
+    offset = (before - 1) / 2 - turn @ ((after - 1) / 2)
+    options = turn, offset, after.tolist(), order, mode, cval, prefilter
+    layers = np.stack([affine_transform(layer, *options) for layer in x.reshape(-1, *x.shape[-2:])])
+    return np.moveaxis(layers.reshape(x.shape[:-2] + layers.shape[1:]), (-2, -1), plane)
+
+
+@implements("ndimage.zoom")
+def zoom(
+    input: Any,
+    zoom: Any,
+    order: int = 3,
+    mode: str = "constant",
+    cval: Any = 0.0,
+    prefilter: bool = True,
+    grid_mode: bool = False,
+) -> Array:
+    before = np.array(np.shape(input))
+    after = decide(
+        np.rint(before * as_array(each(zoom, len(before)))).astype(int), "The size of a zoomed image"
+    )
+    if (before == after).all() and prefilter:
+        return image(input).copy()
+    steps = before / after if grid_mode else (before - 1) / np.maximum(after - 1, 1)
+    offset = (steps - 1) / 2 if grid_mode else 0.0
+    return affine_transform(input, steps, offset, after.tolist(), order, mode, cval, prefilter)

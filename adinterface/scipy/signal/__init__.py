@@ -1,6 +1,12 @@
 """`scipy.signal`, with derivatives."""
 
 from adinterface.scipy._mirror import mirror as _stand_in
+from adinterface.scipy._twins.borrowing import borrow as _borrow
 from adinterface.scipy.signal import _convolving, _filtering, _spectra  # noqa: F401
 
+_borrow(
+    "signal",
+    "bilinear butter cheby1 cheby2 chirp coherence cont2discrete decimate deconvolve firwin freqs "
+    "freqz_sos gausspulse iirnotch lombscargle resample sosfreqz wiener",
+)
 __getattr__ = _stand_in(globals())

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.signal
 
 from adinterface._core.callback import Arrays, Derivatives, Routine, callback
-from adinterface._core.checks import check
+from adinterface._core.checks import check, decide
 from adinterface._frontend.array.operands import as_array, as_inexact, promote
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._registry import NoRule, implements, is_traced
@@ -185,7 +185,11 @@ def sosfiltfilt(
 ) -> Array:
     sections = _sections(sos)
     if padlen is None:
-        padlen = 3 * (2 * len(sections) + 1 - int(np.min(np.sum(sections[:, 2::3] == 0, 0))))
+        padlen = 3 * (
+            2 * len(sections)
+            + 1
+            - int(decide(np.min(np.sum(sections[:, 2::3] == 0, 0)), "The order of a filter"))
+        )
     return _both_ways(functools.partial(sosfilt, sections), sosfilt_zi(sections), x, axis, padtype, padlen)
 
 

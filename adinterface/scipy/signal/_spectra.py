@@ -11,6 +11,7 @@ import scipy.signal
 from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements
+from adinterface.scipy._sliding import along
 from adinterface.scipy.signal import _filtering
 
 
@@ -43,7 +44,7 @@ def _spectra(
     if detrend:
         segments = detrend(segments) if callable(detrend) else _filtering.detrend(segments, type=detrend)
     frequencies, transform = (np.fft.rfftfreq, np.fft.rfft) if one_sided else (np.fft.fftfreq, np.fft.fft)
-    return frequencies(size, 1 / fs), transform(segments * taper.astype(x.real.dtype), size)
+    return frequencies(size) * fs, transform(segments * taper.astype(x.real.dtype), size)
 
 
 def _power_scale(taper: Array, scaling: str, fs: float) -> Array:
@@ -134,6 +135,35 @@ def stft(
     times = (np.arange(spectra.shape[-2]) * step + (0 if boundary else size / 2)) / fs
     scale = np.sqrt(_power_scale(taper, scaling, fs)).astype(signal.real.dtype)
     return frequencies, times, np.moveaxis(spectra * scale, -1, axis % signal.ndim)
+
+
+@implements("signal.spectrogram")
+def spectrogram(
+    x: Any,
+    fs: float = 1.0,
+    window: Any = ("tukey", 0.25),
+    nperseg: int | None = None,
+    noverlap: int | None = None,
+    nfft: int | None = None,
+    detrend: Any = "constant",
+    return_onesided: bool = True,
+    scaling: str = "density",
+    axis: int = -1,
+    mode: str = "psd",
+) -> tuple[Array, Array, Array]:
+    if mode not in ("psd", "complex", "magnitude"):
+        raise NoRule(f"mode={mode!r}")
+    size = len(taper := _window(window, nperseg, np.shape(x)[axis]))
+    overlap = size // 8 if noverlap is None else noverlap
+    frequencies, times, z = stft(
+        x, fs, taper, size, overlap, nfft, detrend, return_onesided, None, False, axis, scaling
+    )
+    if mode != "psd":
+        return frequencies, times, z if mode == "complex" else np.abs(z)
+    places = np.arange(len(frequencies))
+    is_doubled = (return_onesided and not np.iscomplexobj(x)) & (places > 0) & (2 * places != (nfft or size))
+    factors = along((1 + is_doubled).astype(z.real.dtype), axis % np.ndim(x), z.ndim)
+    return frequencies, times, (z.real**2 + z.imag**2) * factors
 
 
 def _overlapped(segments: Array, step: int) -> Array:

@@ -116,6 +116,32 @@ def perm(N: Any, k: Any) -> Array:
     return _counted(lambda n, k: S.poch(n - k + 1, k), _real(N), _real(k))
 
 
+def _harmonic_in_theta(y: Array, n: Array, m: Array, theta: Array, phi: Array) -> Array:
+    def neighbour(way: int) -> Array:
+        weight = np.sqrt(np.maximum((n - way * m) * (n + way * m + 1), 0)) * (np.abs(m) <= n)
+        return weight * np.exp(-1j * way * phi) * _harmonic(n, m + way, theta, phi)
+
+    return (neighbour(1) - neighbour(-1)) / 2
+
+
+_harmonic: Formula = elementwise(
+    "scipy.special.sph_harm_y",
+    lambda *args: scipy.special.sph_harm_y(*args),
+    None,
+    None,
+    _harmonic_in_theta,
+    lambda y, n, m, theta, phi: 1j * m * y,
+)
+
+
+@implements("special.sph_harm_y")
+def sph_harm_y(*args: Any, **keywords: Any) -> Array:
+    if any(keywords.values()):
+        raise NoRule(f"{next(iter(keywords))}=")
+    n, m, theta, phi = args
+    return _harmonic(as_array(n), as_array(m), _real(theta), _real(phi))
+
+
 def _spherical(name: str, below: int, above: int) -> None:
     """Declare a spherical Bessel function, by the signs of the neighbouring orders in its slope."""
 

@@ -1,8 +1,15 @@
 """`scipy.stats`, with derivatives."""
 
 from adinterface.scipy._mirror import mirror as _stand_in
+from adinterface.scipy._twins.borrowing import borrow as _borrow
 from adinterface.scipy.stats import _laws, _multivariate, _summaries  # noqa: F401
 from adinterface.scipy.stats._univariate import refusing_distributions as _refusing_distributions
 
 globals().update(_refusing_distributions())
+_borrow(
+    "stats",
+    "boxcox_llf circmean circstd circvar describe differential_entropy energy_distance gstd iqr "
+    "jarque_bera linregress median_abs_deviation pearsonr pmean trim_mean ttest_1samp ttest_ind ttest_rel "
+    "wasserstein_distance yeojohnson",
+)
 __getattr__ = _stand_in(globals())

@@ -21,7 +21,7 @@ from adinterface._primitives.elementwise import stop_gradient
 from adinterface._primitives.matrices import diagonal
 from adinterface.numpy._classes import StandIn
 from adinterface.scipy._registry import RULES, NoRule, implements, is_traced, replaces, stand_in, twin_method
-from adinterface.scipy.special._functions import logsumexp
+from adinterface.scipy.special._functions import logsumexp, multigammaln
 from adinterface.scipy.stats._univariate import double
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -155,6 +155,25 @@ def _dirichlet_multinomial_log(x: Any, alpha: Any, n: Any) -> Array:
     return np.where(is_possible, found, -math.inf)[()]
 
 
+def _wishart_log(is_inverse: bool, /, x: Any, df: Any, scale: Any) -> Array:
+    factor, freedom = _ellipsoid(None, scale)[1], double(df)
+    size, points = len(factor), double(x)
+    check(freedom > size - 1, lambda: ValueError("Degrees of freedom must exceed the dimension minus 1."))
+    if size > 1 and (points.ndim not in (2, 3) or points.shape[:2] != (size, size)):
+        raise NoRule(
+            f"an x of shape {points.shape}, which is not a matrix of the scale's size or a stack of them"
+        )
+    roots = np.linalg.cholesky(np.moveaxis(points.reshape(size, size, -1), -1, 0))
+    logs = np.sum(np.log(diagonal(roots)), -1)
+    below, above = np.broadcast_arrays(*((roots, factor) if is_inverse else (factor, roots)))
+    trace = np.sum(ops.solve_triangular(below, above, lower=True) ** 2, (-2, -1))
+    norm = freedom * size / 2 * math.log(2) + multigammaln(freedom / 2, size)
+    gap = (-1 if is_inverse else 1) * freedom * (logs - _half_log_det(factor))
+    return np.squeeze(gap - (size + 1) * logs - trace / 2 - norm)[()]
+
+
+_exponentiated("wishart.pdf", lambda x, df, scale: _wishart_log(False, x, df, scale))
+_exponentiated("invwishart.pdf", lambda x, df, scale: _wishart_log(True, x, df, scale))
 _exponentiated("multivariate_normal.pdf", _normal_log)
 _exponentiated("multivariate_t.pdf", _student_log)
 _exponentiated("dirichlet.pdf", _dirichlet_log)
@@ -222,7 +241,15 @@ class _AtPoints:
         )
 
 
-for _name in ("multivariate_normal", "multivariate_t", "dirichlet", "multinomial", "dirichlet_multinomial"):
+for _name in (
+    "multivariate_normal",
+    "multivariate_t",
+    "dirichlet",
+    "multinomial",
+    "dirichlet_multinomial",
+    "wishart",
+    "invwishart",
+):
     _declare(_name)
 
 

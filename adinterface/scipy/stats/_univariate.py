@@ -21,6 +21,7 @@ from adinterface._libraries import Array
 from adinterface.scipy._registry import REPLACEMENTS, NoRule, implements, is_traced, replaces, twin_method
 
 INF = math.inf
+_CIRCULAR = "vonmises", "wrapcauchy"
 _METHODS = (
     "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf median interval support mean var std entropy stats "
     "nnlf moment expect fit fit_loc_scale rvs"
@@ -244,6 +245,35 @@ def _rule(law: Law, original: Any, method: str) -> Formula:
     return rule
 
 
+def _moments(law: Law, original: Any, /, *args: Any, **keywords: Any) -> Any:
+    shapes, loc, scale, moments = original._parse_args_stats(*args, **keywords)
+    if set(moments) - set("mv"):
+        raise NoRule(f"moments={moments!r}")
+    placed = _Placed(law, False, shapes, loc, scale)
+    found = [method() for letter, method in (("m", placed.mean), ("v", placed.var)) if letter in moments]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+def _negative_log_likelihood(law: Law, original: Any, /, theta: Any, x: Any) -> Array:
+    is_discrete = isinstance(original, scipy.stats.rv_discrete)
+    *shapes, loc, scale = [*theta, 1] if is_discrete else theta
+    total = -np.sum(_Placed(law, is_discrete, shapes, loc, scale).logpdf(x), 0)
+    return np.where(law.valid(*map(double, shapes)) & (double(scale) > 0), total, INF)[()]
+
+
+def _draws(original: Any, /, *args: Any, random_state: Any = None, **keywords: Any) -> Array:
+    """SciPy's draws at a location of 0 and a scale of 1, moved and stretched."""
+    count = original.numargs + 2
+    size = args[count] if len(args) > count else keywords.pop("size", None)
+    shapes, loc, scale = original._parse_args(*args[:count], **keywords)
+    if is_traced(shapes):
+        raise NoRule("a traced shape")
+    loc, scale = double(loc), double(scale)
+    check(scale >= 0, lambda: ValueError("Domain error in arguments. The `scale` must be positive."))
+    zeros = np.zeros(np.broadcast_shapes(loc.shape, scale.shape))
+    return loc + scale * original.rvs(*shapes, zeros, size=size, random_state=random_state)
+
+
 def _restored(name: str, state: dict[str, Any]) -> Any:
     cls = type(getattr(importlib.import_module("adinterface.scipy.stats"), name))
     distribution = object.__new__(cls)
@@ -284,6 +314,11 @@ def declare(name: str, law: Law) -> None:
     for method in (*needs, "cdf", "sf", "logcdf", "logsf", "ppf", "isf", "mean", "var", "entropy"):
         if law.formula(needs.get(method, method)) is not None:
             implements(f"stats.{name}.{method}")(_rule(law, original, method))
+    if mass == "pdf" and name not in _CIRCULAR:
+        implements(f"stats.{name}.rvs")(functools.partial(_draws, original))
+    implements(f"stats.{name}.nnlf")(functools.partial(_negative_log_likelihood, law, original))
+    if law.mean and law.var:
+        implements(f"stats.{name}.stats")(functools.partial(_moments, law, original))
     replaces(f"stats.{name}")(_twin(name, original, law))
 
 

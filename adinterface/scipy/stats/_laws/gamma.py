@@ -23,6 +23,11 @@ from adinterface.scipy.stats._laws.building import (
 )
 from adinterface.scipy.stats._univariate import Law, declare
 
+
+def _gamma_entropy(a: Array) -> Array:
+    return a + S.gammaln(a) + (1 - a) * S.psi(a)
+
+
 _GAMMA = Law(
     lambda z, a: S.xlogy(a - 1, z) - z - S.gammaln(a),
     HALF_LINE,
@@ -32,7 +37,7 @@ _GAMMA = Law(
     isf=lambda q, a: S.gammainccinv(a, q),
     mean=lambda a: a,
     var=lambda a: a,
-    entropy=lambda a: a + S.gammaln(a) + (1 - a) * S.psi(a),
+    entropy=_gamma_entropy,
 )
 _BETA = Law(
     lambda z, a, b: S.xlogy(a - 1, z) + S.xlog1py(b - 1, -z) - S.betaln(a, b),
@@ -89,6 +94,7 @@ declare(
         support=HALF_LINE,
         mean=lambda df: df,
         var=lambda df: 2 * df,
+        entropy=lambda df: _gamma_entropy(df / 2) + LOG_2,
     ),
 )
 declare(

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
+import scipy.stats
 
+from adinterface._frontend.functions.routines import elementwise
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array
 from adinterface.scipy.stats._laws.building import (
@@ -49,6 +51,23 @@ def _edge(end: Array, a: Array, b: Array) -> tuple[Array, Array]:
 
 def _truncated_mean(a: Array, b: Array) -> Array:
     return _edge(a, a, b)[0] - _edge(b, a, b)[0]
+
+
+def _skewed_mean(a: Array) -> Array:
+    return math.sqrt(2 / PI) * a / np.hypot(1, a)
+
+
+def _skewed_slope(y: Array, z: Array, a: Array) -> Array:
+    return 2 * np.exp(log_normal(z)) * S.ndtr(a * z)
+
+
+# The difference of ndtr and Owen's function cancels in the light tail, where SciPy integrates instead.
+_skewed_cdf = elementwise(
+    "scipy.stats.skewnorm.cdf",
+    scipy.stats.skewnorm.cdf,
+    _skewed_slope,
+    lambda y, z, a: -np.exp(-0.5 * z * z * (1 + a * a)) / (PI * (1 + a * a)),
+)
 
 
 def _wald_log_tail(z: Array, mu: Array, sign: int) -> Array:
@@ -111,7 +130,17 @@ declare(
         valid=lambda a, b: a < b,
     ),
 )
-declare("skewnorm", Law(lambda z, a: LOG_2 + log_normal(z) + S.log_ndtr(a * z), valid=finite))
+declare(
+    "skewnorm",
+    Law(
+        lambda z, a: LOG_2 + log_normal(z) + S.log_ndtr(a * z),
+        cdf=_skewed_cdf,
+        sf=lambda z, a: _skewed_cdf(-z, -a),
+        mean=_skewed_mean,
+        var=lambda a: 1 - _skewed_mean(a) ** 2,
+        valid=finite,
+    ),
+)
 declare(
     "exponnorm", Law(lambda z, k: (0.5 / k - z) / k + S.log_ndtr(z - 1 / k) - np.log(k), mean=lambda k: k)
 )

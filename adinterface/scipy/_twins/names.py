@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._adapt.numbers import math_twin
 from adinterface.numpy._classes import StandIn
 from adinterface.numpy._forwarding import portable_scope
 from adinterface.numpy._guests import Guest, guest, has_guest
 from adinterface.scipy._mirror import has_rule, public_module
+from adinterface.scipy._twins.numbers import math_twin
 
 
 def _is_public_scipy(name: str) -> bool:
@@ -88,7 +88,8 @@ def _home(value: Any) -> tuple[str, str] | None:
 def _text(value: object, attribute: str) -> str:
     # A lazy or proxy object may do anything when it is asked for an attribute, so only known kinds are.
     kinds = type, type(_text), type(math.sin), type(np.sum), type(np.random.normal)
-    return str(getattr(value, attribute, None)) if issubclass(type(value), kinds) else ""
+    is_known = issubclass(type(value), kinds) or type(value).__module__ == "uarray"  # As in scipy.fft.
+    return str(getattr(value, attribute, None)) if is_known else ""
 
 
 def _switching(module: ModuleType, name: str, original: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,13 +13,14 @@ import sys
 from collections.abc import Container, Sequence
 from types import CodeType
 
-from adinterface._adapt.numbers import traced_float, traced_type
-from adinterface._adapt.twins import module_twin
+from adinterface.scipy._twins.names import module_twin
+from adinterface.scipy._twins.numbers import traced_float, traced_type
 
 _ALIAS = "_adinterface_"
 _BUILTINS = {"float": traced_float, "type": traced_type}
 _CALL = "PRECALL" if "PRECALL" in dis.opmap else "CALL"
 _PACKAGES = "numpy", "scipy", "math"
+vars(builtins).update({_ALIAS + name: twin for name, twin in _BUILTINS.items()})
 
 
 def _module_alias(module: str) -> str | None:
@@ -53,7 +54,6 @@ def _builtin_alias(steps: Sequence[dis.Instruction]) -> str | None:
     # Given three arguments, `type` reads its caller's frame.
     if name == "type" and not _has_one_argument(steps):
         return None
-    setattr(builtins, _ALIAS + name, _BUILTINS[name])
     return f"{_ALIAS}{name}"
 
 
