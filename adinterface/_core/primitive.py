@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from adinterface._core import rules
+from adinterface._core import magnitudes, rules
 from adinterface._core.backend import Backend, Kernel, Value, Values
 from adinterface._core.errors import UnsupportedError, user_line
 from adinterface._core.scope import isolated, scope_for
@@ -111,10 +111,11 @@ class Primitive:
                     "Use another backend for this function, or for this part with ad.differentiate_with."
                 )
             return self.default(*args, **params)
-        active, permuted, values = 0, False, []
+        active, permuted, magnitude, values = 0, False, None, []
         for arg in args:
             active |= arg._active
             permuted |= arg._permuted
+            magnitude = magnitude or arg._magnitude
             values.append(arg._value)
         if backend._records:  # Its kernels work out the shape.
             value = kernel(*values, **params)
@@ -126,7 +127,7 @@ class Primitive:
             active = 0
         result = TracedArray(value, shape, dtype, scope, active)
         result._permuted = permuted and len(shape) > 1
-        return result
+        return result if magnitude is None else magnitudes.follow(self, args, params, result)
 
     def reads(self, wanted: tuple[int, ...]) -> frozenset[int]:
         """The arguments, by position, whose values `pull` needs for `wanted`; -1 stands for the result."""

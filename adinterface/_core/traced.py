@@ -27,6 +27,7 @@ from adinterface._core.members import (
 from adinterface._libraries import CUPY, Array, DType, Form, Shape
 
 if TYPE_CHECKING:
+    from adinterface._core.magnitudes import Magnitude
     from adinterface._core.scope import Scope
 
 PYTHON_TYPES: Final[dict[str, type]] = {"f": float, "c": complex, "i": int, "b": bool}
@@ -57,6 +58,7 @@ class TracedArray(metaclass=Disguised):
         _permuted: The order of its elements in memory; true if that need not be C's.
         _view: How it reads and writes the array it is a view of, if any.
         _version: The number of writes, by which views know that they are stale.
+        _magnitude: Its own square, if it is known to be a root, as that of `abs` or `norm` is.
     """
 
     __slots__ = (
@@ -65,6 +67,7 @@ class TracedArray(metaclass=Disguised):
         "_bare",
         "_dtype",
         "_form",
+        "_magnitude",
         "_permuted",
         "_scope",
         "_shape",
@@ -84,6 +87,7 @@ class TracedArray(metaclass=Disguised):
         self._permuted: int = C_ORDER
         self._view: View | None = None
         self._version = 0
+        self._magnitude: Magnitude | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -231,13 +235,14 @@ class TracedArray(metaclass=Disguised):
     def _take(self, other: TracedArray) -> None:
         """Hold what `other` holds."""
         self._value, self._scope, self._active = other._value, other._scope, other._active
+        self._magnitude = other._magnitude
 
     def _fresh(self) -> TracedArray:
         """The same values under a new name, so that a write to one does not reach the other."""
         if self._view is not None:
             self._sync()
         result = TracedArray(self._value, self._shape, self._dtype, self._scope, self._active)
-        result._permuted = self._permuted
+        result._permuted, result._magnitude = self._permuted, self._magnitude
         return self._scope.claim(result)
 
     def _sync(self) -> TracedArray:

@@ -36,7 +36,9 @@ def silu(x: Array) -> Array:
 @_composite
 def gelu(x: Array, approximate: bool) -> Array:
     if approximate:
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+        # `1 + tanh` would cancel. The sigmoid is flat long before the bound, which keeps the slope finite.
+        near = np.minimum(np.maximum(x, -30), 30)
+        return x * sigmoid(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * (near * near)))
     return 0.5 * x * erfc(x * -math.sqrt(0.5))
 
 

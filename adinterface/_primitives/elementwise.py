@@ -64,6 +64,19 @@ def _signbit_by_division(x: Array) -> Array:
         return np.where(x == 0, 1 / np.where(x == 0, stop_gradient(x), 1), x) < 0
 
 
+def _sech_squared(x: Array) -> Array:
+    with np.errstate(over="ignore"):
+        size = np.cosh(x)
+        size *= size
+    return np.reciprocal(size, out=size) if size.shape else 1 / size
+
+
+def _sech_squared_in_two_parts(x: Array) -> Array:
+    # Near zero, the derivatives of the exponential form would cancel.
+    decay = np.exp(-2 * np.abs(x))
+    return np.where(np.abs(x) < 1, 1 - np.square(np.tanh(x)), 4 * decay / np.square(1 + decay))
+
+
 add = elementwise("add")
 subtract = elementwise("subtract")
 multiply = elementwise("multiply")
@@ -96,6 +109,11 @@ maximum = elementwise("maximum")
 minimum = elementwise("minimum")
 atan2 = elementwise("atan2")
 hypot = elementwise("hypot", default=_hypot_by_scaling)
+sech_squared = elementwise(
+    "sech_squared", standard=None, numpy=_sech_squared, default=_sech_squared_in_two_parts
+)
+"""The slope of `tanh`. `1 - tanh(x)**2` loses its digits as `tanh` nears 1."""
+
 sign = _flat("sign")
 floor = _flat("floor")
 ceil = _flat("ceil")
@@ -246,23 +264,30 @@ def _(dy: Array, y: Spec, x: Array) -> Array:
 
 
 @rule(tan)
-def _(dy: Array, y: Array, x: Spec) -> Array:
-    return dy * (1 + y * y)
+def _(dy: Array, y: Array, x: Array) -> Array:
+    return dy * (_tanh_slope(1j * x) if x.dtype.kind == "c" else 1 + y * y)
+
+
+def _one_minus_square(x: Array) -> Array:
+    """The product keeps the digits of the value near 1, and the square those of the derivative near 0."""
+    return np.where(np.abs(x.real) < 0.5, 1 - x * x, (1 - x) * (1 + x))
 
 
 @rule(asin)
 def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy / np.sqrt((1 - x) * (1 + x))
+    return dy / np.sqrt(_one_minus_square(x))
 
 
 @rule(acos)
 def _(dy: Array, y: Spec, x: Array) -> Array:
-    return -dy / np.sqrt((1 - x) * (1 + x))
+    return -dy / np.sqrt(_one_minus_square(x))
 
 
 @rule(atan)
 def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy / (1 + x * x)
+    if x.dtype.kind == "c":
+        return dy / _one_minus_square(1j * x)
+    return dy * np.square(1 / np.hypot(1, x))
 
 
 @rule(sinh)
@@ -275,14 +300,26 @@ def _(dy: Array, y: Spec, x: Array) -> Array:
     return dy * np.sinh(x)
 
 
+def _tanh_slope(x: Array) -> Array:
+    if x.dtype.kind != "c":
+        return sech_squared(x)
+    decay = np.exp(np.where(x.real < 0, x, -x))
+    return np.square(2 * decay / (1 + decay * decay))
+
+
 @rule(tanh)
-def _(dy: Array, y: Array, x: Spec) -> Array:
-    return dy * (1 - y * y)
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy * _tanh_slope(x)
+
+
+@rule(sech_squared)
+def _(dy: Array, y: Array, x: Array) -> Array:
+    return dy * (-2 * y * np.tanh(x))
 
 
 @rule(asinh)
-def _(dy: Array, y: Array, x: Spec) -> Array:
-    return dy / np.cosh(y)
+def _(dy: Array, y: Array, x: Array) -> Array:
+    return dy / (np.cosh(y) if x.dtype.kind == "c" else np.hypot(1, x))
 
 
 @rule(acosh)
@@ -292,7 +329,7 @@ def _(dy: Array, y: Spec, x: Array) -> Array:
 
 @rule(atanh)
 def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy / ((1 - x) * (1 + x))
+    return dy / _one_minus_square(x)
 
 
 @rule(abs)
@@ -316,28 +353,41 @@ def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
     return _share(dy, b < a, a == b)
 
 
-def _over_radius(x: Array, radius: Array) -> Array:
-    return x / np.where(radius == 0, 1, radius)
+def _unless_zero(radius: Array) -> Array:
+    return np.where(radius == 0, 1, radius)
+
+
+def _cosine(along: Array, across: Array, radius: Array) -> Array:
+    """`along / radius`. Near 1 the derivative of that would cancel, so there it comes from the sine."""
+    is_steep, radius = np.abs(across) < np.abs(along), _unless_zero(radius)
+    smaller = np.where(is_steep, across, along) / radius
+    return np.where(is_steep, np.sign(along) * np.sqrt(1 - smaller * smaller), smaller)
 
 
 @rule(hypot, 0)
-def _(dy: Array, y: Array, a: Array, b: Spec) -> Array:
-    return dy * _over_radius(a, y)
+def _(dy: Array, y: Array, a: Array, b: Array) -> Array:
+    return dy * _cosine(a, b, y)
 
 
 @rule(hypot, 1)
-def _(dy: Array, y: Array, a: Spec, b: Array) -> Array:
-    return dy * _over_radius(b, y)
+def _(dy: Array, y: Array, a: Array, b: Array) -> Array:
+    return dy * _cosine(b, a, y)
+
+
+def _over_squared_radius(x: Array, a: Array, b: Array) -> Array:
+    # XLA would merge two divisions into one by the square, which overflows or underflows.
+    inverse = 1 / _unless_zero(np.hypot(a, b))
+    return np.where(inverse == 0, 0, x) * inverse * inverse
 
 
 @rule(atan2, 0)
 def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
-    return dy * _over_radius(b, a * a + b * b)
+    return dy * _over_squared_radius(b, a, b)
 
 
 @rule(atan2, 1)
 def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
-    return -dy * _over_radius(a, a * a + b * b)
+    return -dy * _over_squared_radius(a, a, b)
 
 
 @rule(where, 1)
@@ -385,3 +435,8 @@ def cast(x: Array, dtype: DType) -> Array:
     if x.dtype.kind == "c" and dtype.kind != "c":
         x = x != 0 if dtype.kind == "b" else real(x)
     return x if x.dtype == dtype else astype(x, dtype=dtype)
+
+
+def widened(terms: Array, are_many: bool) -> Array:
+    """Terms in a dtype in which they can be added one by one."""
+    return cast(terms, np.promote_types(terms.dtype, np.float64 if are_many else np.float32))

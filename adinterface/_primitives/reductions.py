@@ -6,6 +6,8 @@ argument's dtype.
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,7 +17,7 @@ from adinterface._core import rules
 from adinterface._core.primitive import Params, Primitive, define, rule, same_spec
 from adinterface._core.rules import Link
 from adinterface._libraries import Array, DType, Shape, Spec
-from adinterface._primitives.elementwise import astype, broadcast_shape
+from adinterface._primitives.elementwise import astype, broadcast_shape, cast, widened
 from adinterface._primitives.shapes import broadcast_to, flip, permute_dims
 
 INDEX = np.dtype(np.int64)
@@ -29,11 +31,41 @@ _OVER_AXES = rules.with_params(axes=rules.next_axes)
 _ALONG_AXIS = rules.with_params(axis=rules.next_axis)
 _MIXES_AXES = rules.mixing(lambda params: params["axes"])
 
+# NumPy's pairwise sum adds 16 terms one by one. Up to 128, that saves too little to be worth a second pass.
+_BLOCK, _FEW_TERMS = 16, 128
+
+
+def _sum_in_blocks(x: Array, axis: int) -> Array:
+    before = (slice(None),) * axis
+    while (size := x.shape[axis]) > _BLOCK:
+        blocks, count = size // _BLOCK, size // _BLOCK * _BLOCK
+        whole = x[*before, :count].reshape(*x.shape[:axis], _BLOCK, blocks, *x.shape[axis + 1 :])
+        rest, x = x[*before, count:], np.add.reduce(whole, axis)
+        x[*before, 0] += np.add.reduce(rest, axis)
+    return np.add.reduce(x, axis, keepdims=True)
+
+
+def _pairwise_sum(x: Array, axes: Shape) -> Array:
+    """NumPy adds pairwise only along the axes that are last in memory, and elsewhere even in float16."""
+    if x.dtype.char == "e":
+        return _pairwise_sum(x.astype(np.float32), axes).astype(x.dtype)
+    if (
+        x.size <= _FEW_TERMS
+        or x.dtype.kind not in "fc"
+        or math.prod([x.shape[i] for i in axes]) <= _FEW_TERMS
+    ):
+        return np.add.reduce(x, axes, x.dtype, keepdims=True)
+    last = tuple(axis for place, axis in enumerate(axes, x.ndim - len(axes)) if axis == place)
+    if last and x.flags.c_contiguous:
+        x, axes = np.add.reduce(x, last, keepdims=True), axes[: -len(last)]
+    return functools.reduce(_sum_in_blocks, axes, x)
+
+
 sum = define(
     "sum",
     reduced,
     standard=lambda xp: lambda x, axes: xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True),
-    numpy=lambda x, axes: np.add.reduce(x, axes, x.dtype, keepdims=True),
+    numpy=_pairwise_sum,
     linear=True,
     batch=_OVER_AXES,
     depends=_MIXES_AXES,
@@ -159,20 +191,32 @@ def _(dy: Array, y: Spec, x: Spec, *, axes: Shape) -> Array:
 @rule(max)
 @rule(min)
 def _(dy: Array, y: Array, x: Array, *, axes: Shape) -> Array:
-    chosen = astype(x == y, dtype=x.dtype)
-    return chosen * (dy / sum(chosen, axes=axes))
+    chosen = astype(x == y, dtype=np.promote_types(x.dtype, np.float32))
+    return cast(chosen * (dy / sum(chosen, axes=axes)), x.dtype)
 
 
 @rule(cumulative_sum)
 def _(dy: Array, y: Spec, x: Spec, *, axis: int) -> Array:
-    return flip(cumulative_sum(flip(dy, axes=(axis,)), axis=axis), axes=(axis,))
+    terms = widened(dy, x.shape[axis] > _FEW_TERMS)
+    return cast(flip(cumulative_sum(flip(terms, axes=(axis,)), axis=axis), axes=(axis,)), x.dtype)
+
+
+def _product_in_blocks(a: Array, b: Array) -> Array:
+    """`a @ b`. BLAS adds the terms of a product with a vector one by one, so a long one is cut up."""
+    inner, width = a.shape[-1], 8 * _FEW_TERMS
+    if inner <= 8 * width or a.ndim + b.ndim > 4 or 1 not in (len(a), b.shape[1]):
+        return matmul(a, b)
+    blocks, count = inner // width, inner // width * width
+    left = a[:, :count].reshape(len(a), blocks, width).swapaxes(0, 1)
+    total = sum(matmul(left, b[:count].reshape(blocks, width, b.shape[1])), axes=(0,))[0]
+    return total + matmul(a[:, count:], b[count:]) if count < inner else total
 
 
 @rule(matmul, 0)
 def _(dy: Array, y: Spec, a: Spec, b: Array) -> Array:
-    return matmul(dy, transposed(b))
+    return _product_in_blocks(dy, transposed(b))
 
 
 @rule(matmul, 1)
 def _(dy: Array, y: Spec, a: Array, b: Spec) -> Array:
-    return matmul(transposed(a), dy)
+    return _product_in_blocks(transposed(a), dy)

@@ -15,6 +15,9 @@ from adinterface._core.primitive import Params, Primitive, define, rule, same_sp
 from adinterface._core.rules import Link
 from adinterface._core.traced import TracedArray, scope_of
 from adinterface._libraries import Array, DType, Shape, Spec
+from adinterface._primitives.elementwise import cast, widened
+
+_FEW_REPEATS = 1024
 
 
 class Region:
@@ -311,7 +314,9 @@ def _(dy: Array, y: Spec, x: Spec, part: Spec, *, region: Region) -> Array:
 
 @rule(take)
 def _(dy: Array, y: Spec, x: Spec, indices: Array) -> Array:
-    return scatter_add(dy, indices, size=x.shape[0])
+    # With fewer indices than rows, widening the rows would cost more than all the rest.
+    terms = widened(dy, indices.size > max(_FEW_REPEATS, x.shape[0]))
+    return cast(scatter_add(terms, indices, size=x.shape[0]), x.dtype)
 
 
 @rule(scatter_add)

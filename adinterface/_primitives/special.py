@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from adinterface._core.backend import Kernel
 from adinterface._core.primitive import Primitive, rule
 from adinterface._libraries import Array, Spec
-from adinterface._primitives.elementwise import elementwise
+from adinterface._primitives.elementwise import elementwise, sech_squared
 
 
 def scipy_kernel(name: str) -> Kernel:
@@ -60,8 +61,8 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
 @rule(sigmoid)
-def _(dy: Array, y: Array, x: Spec) -> Array:
-    return dy * (y * (1 - y))
+def _(dy: Array, y: Spec, x: Array) -> Array:
+    return dy * (0.25 * sech_squared(0.5 * x))
 
 
 @rule(erf)
@@ -79,9 +80,22 @@ def _(dy: Array, y: Spec, x: Array) -> Array:
     return dy * polygamma(x, order=0)
 
 
+def _cotangent_derivative(x: Array, order: int) -> Array:
+    """That derivative of `pi * cot(pi * x)`, which is a polynomial in the cotangent."""
+    polynomial = np.polynomial.Polynomial([0, math.pi])
+    for _ in range(order):
+        polynomial = polynomial.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
+    cot = 1 / np.tan(math.pi * (x - np.rint(x)))
+    return functools.reduce(lambda total, term: total * cot + term, polynomial.coef[::-1].tolist())
+
+
 @rule(polygamma)
 def _(dy: Array, y: Spec, x: Array, *, order: int) -> Array:
-    return dy * polygamma(x, order=order + 1)
+    # Kernels reach a negative argument by steps of one, which loses digits and may take for ever.
+    is_negative = x < 0
+    direct = polygamma(np.where(is_negative, 1 - x, x), order=order + 1)
+    poles = _cotangent_derivative(np.where(is_negative, x, 0.25), order + 1)
+    return dy * np.where(is_negative, (direct if order % 2 else -direct) - poles, direct)
 
 
 @rule(ndtri)

@@ -29,7 +29,7 @@ from adinterface.extend import (
     pull_values,
     push_values,
 )
-from adinterface_autograd._kernels import KERNELS
+from adinterface_autograd._kernels import KERNELS, adds_badly
 
 
 class _Levels(threading.local):
@@ -94,7 +94,7 @@ def _with_borrowed_rule(backend: AutogradBackend, primitive: Primitive) -> Kerne
 
 
 def _checkpoint(backend: AutogradBackend, operation: Operation, *args: Value, body: Function) -> Values:
-    """A checkpoint as one autograd primitive, whose result is a tuple of the outputs that have derivatives."""
+    """A checkpoint as one autograd primitive, whose result is a tuple of the outputs with derivatives."""
     boxed = sum(1 << i for i, arg in enumerate(args) if isbox(arg))
     moving, params = [j for j, bits in enumerate(body.sources) if bits & boxed], {"body": body}
     results: dict[int, Value] = {}
@@ -168,12 +168,18 @@ class AutogradBackend(Backend):
 
     def kernel(self, primitive: Primitive) -> Kernel | None:
         own = KERNELS.get(primitive.name)
-        if own is not None:
-            return lambda *args, **params: (own if any(map(isbox, args)) else primitive.numpy)(
-                *args, **params
-            )
-        if primitive.differentiable and not primitive.has_rule:
-            return None
+        if own is None:
+            return None if primitive.differentiable and not primitive.has_rule else self._borrowing(primitive)
+        borrowing = self._borrowing(primitive)
+
+        def kernel(*args: Value, **params: Any) -> Value:
+            if not any(map(isbox, args)):
+                return primitive.numpy(*args, **params)
+            return (borrowing if adds_badly(primitive.name, args) else own)(*args, **params)
+
+        return kernel
+
+    def _borrowing(self, primitive: Primitive) -> Kernel:
         if primitive not in _BORROWED:
             kernel = _with_borrowed_rule(self, primitive)
             if PRIMITIVES.get(primitive.name) is not primitive:
@@ -195,7 +201,8 @@ class AutogradBackend(Backend):
         def pull(cotangents: Values) -> Values:
             totals: dict[Any, Any] = {}
             for end, dy in zip(ends, cotangents, strict=True):
-                totals[end] = add_outgrads(totals.get(end), dy)
+                if end is not None:
+                    totals[end] = add_outgrads(totals.get(end), dy)
             with np.errstate(all="ignore"):
                 for node in order:
                     if node.parents:

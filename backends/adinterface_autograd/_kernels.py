@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import autograd.numpy as anp
 
-from adinterface.extend import Kernel
+from adinterface.extend import Kernel, Values
 
-_SAME_NAME = "add subtract multiply negative square sqrt exp log log1p sin cos tan sinh cosh conj real imag"
+_SAME_NAME = "add subtract multiply negative square sqrt exp log log1p sin cos sinh cosh conj real imag"
 
 KERNELS: dict[str, Kernel | None] = {
     **{name: getattr(anp, name) for name in _SAME_NAME.split()},
-    "acos": anp.arccos,
-    "asin": anp.arcsin,
-    "atan": anp.arctan,
-    "atanh": anp.arctanh,
     "cumulative_sum": lambda x, axis: anp.cumsum(x, axis),
     "matmul": anp.matmul,
     "permute_dims": lambda x, axes: anp.transpose(x, axes),
@@ -21,3 +17,11 @@ KERNELS: dict[str, Kernel | None] = {
     "slice": lambda x, region: x[region.key],
     "sum": lambda x, axes: anp.sum(x, axis=axes, keepdims=True),
 }
+
+_ADDING = frozenset({"add", "subtract", "multiply", "cumulative_sum", "matmul", "sum"})
+_FEW_TERMS = 128
+
+
+def adds_badly(name: str, args: Values) -> bool:
+    """Whether autograd might add many terms one by one, or any in float16, in the kernel or in its rule."""
+    return name in _ADDING and any(arg.size > _FEW_TERMS or arg.dtype.char == "e" for arg in args)

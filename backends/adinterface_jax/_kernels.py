@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import jax
@@ -16,12 +17,17 @@ from adinterface_jax import _indexed, _linalg, _windows
 BORROWED = frozenset(
     {
         *("abs", "atan2", "hypot", "logaddexp", "pow"),  # At a kink or a singular point.
-        *("acosh", "asinh", "divide", "expm1"),  # At very large or very small arguments.
+        *("acosh", "asinh", "atan", "divide", "expm1", "ndtri"),  # At very large or very small arguments.
+        *("acos", "asin", "atanh", "sech_squared", "sigmoid", "tan", "tanh"),  # Its formula cancels.
+        *("gammaln", "polygamma"),  # At large or negative arguments.
+        "remainder",  # Our kernel sets the sign, which has a slope of its own.
         *("maximum", "minimum"),  # An infinite cotangent reaches the argument that was not chosen.
         *("cofactor", "det", "eigh", "svd"),  # At a singular matrix or repeated values.
     }
 )
 """The primitives for which JAX's rule differs from the shared one."""
+
+_BLOCK = 1024
 
 
 def _bounds(region: Region) -> list[range]:
@@ -51,6 +57,18 @@ def _update(x: Value, part: Value, region: Region) -> Value:
     return lax.dynamic_update_slice(x, lax.reshape(part, [len(s) for s in spans]), [s.start for s in spans])
 
 
+def _take(x: Value, indices: Value) -> Value:
+    """The backward pass adds the rows of a repeated index one by one, so many indices share some copies."""
+    if x.dtype == jnp.float16:
+        return _take(x.astype(jnp.float32), indices).astype(x.dtype)
+    size, count = len(x), len(indices)
+    if x.dtype.char in "fF" and count > max(_BLOCK, 2 * size):
+        copies = count // max(size, 64)
+        x = jnp.broadcast_to(x, (copies, *x.shape)).reshape(copies * size, *x.shape[1:])
+        indices = indices + size * (jnp.arange(count) % copies)
+    return jnp.asarray(x).at[indices].get(mode="promise_in_bounds")
+
+
 def _scatter_add(rows: Value, indices: Value, size: int) -> Value:
     return jnp.zeros((size, *rows.shape[1:]), rows.dtype).at[indices].add(rows, mode="promise_in_bounds")
 
@@ -59,14 +77,42 @@ def _last_position(indices: Value, size: int) -> Value:
     return jnp.full(size, -1, indices.dtype).at[indices].max(jnp.arange(len(indices), dtype=indices.dtype))
 
 
-def _matmul(a: Value, b: Value) -> Value:
+def _plain_product(a: Value, b: Value) -> Value:
     # By default a GPU would round float32 operands to ten bits.
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
+def _matmul(a: Value, b: Value) -> Value:
+    """With a vector, the backward pass adds along the long side one by one, so that side is cut up."""
+    if a.ndim + b.ndim > 4 or 1 not in (len(a), *b.shape) or max(len(a), b.shape[1]) <= 8 * _BLOCK:
+        return _plain_product(a, b)
+    if len(a) < b.shape[1]:
+        return _matmul(b.T, a.T).T
+    blocks = len(a) // _BLOCK
+    count = blocks * _BLOCK
+    most = _plain_product(a[:count].reshape(blocks, _BLOCK, len(b)), jnp.broadcast_to(b, (blocks, *b.shape)))
+    return jnp.concat([most.reshape(count, b.shape[1]), _plain_product(a[count:], b)])
+
+
+def _extreme(reduce: Any) -> Kernel:
+    def kernel(x: Value, axes: tuple[int, ...]) -> Value:
+        # The backward pass counts ties in the dtype of the argument.
+        wide = x.astype(jnp.float32) if x.dtype == jnp.float16 else x
+        return reduce(wide, axes, keepdims=True).astype(x.dtype)
+
+    return kernel
+
+
 def _floor_divide(a: Value, b: Value) -> Value:
     quotient = jnp.floor_divide(lax.stop_gradient(a), lax.stop_gradient(b))
-    return jnp.where(b == 0, 0, quotient) if a.dtype.kind in "iu" else quotient
+    if a.dtype.kind in "iu":
+        return jnp.where(b == 0, 0, quotient)
+    return jnp.copysign(quotient, lax.stop_gradient(a / b))
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    # JAX gives a zero the sign of the dividend.
+    return jnp.copysign(jnp.remainder(a, b), b) if a.dtype.kind == "f" else jnp.remainder(a, b)
 
 
 def _pow(a: Value, b: Value) -> Value:
@@ -81,7 +127,9 @@ def _pow(a: Value, b: Value) -> Value:
 
 def _polygamma(x: Value, order: int) -> Value:
     if order:
-        return lax.polygamma(jnp.asarray(order, x.dtype), x)
+        # JAX's own underflows too soon.
+        far = -((-1) ** order) * math.factorial(order - 1) * (1 / x) ** order
+        return jnp.where(x > 8 / jnp.finfo(x.dtype).eps, far, lax.polygamma(jnp.asarray(order, x.dtype), x))
     return jnp.where(x == 0, -1 / lax.stop_gradient(x), lax.digamma(x))
 
 
@@ -111,19 +159,22 @@ KERNELS: dict[str, Kernel | None] = {
     "embed": _embed,
     "erf": jax.scipy.special.erf,
     "erfc": jax.scipy.special.erfc,
-    "gelu": lambda x, approximate: jax.nn.gelu(x, approximate=approximate),
     "last_position": _last_position,
     "log_softmax": lambda x, axes: jax.nn.log_softmax(x, axes),
     "logsumexp": lambda x, axes: jax.nn.logsumexp(x, axes, keepdims=True),
     "matmul": _matmul,
+    "max": _extreme(jnp.max),
+    "min": _extreme(jnp.min),
     "relu": jax.nn.relu,
+    "remainder": _remainder,
     "scatter_add": _scatter_add,
+    "sech_squared": lambda x: jnp.square(1 / jnp.cosh(x)),
     "sigmoid": lax.logistic,
-    "silu": jax.nn.silu,
+    "sign": lambda x: jnp.where(x == 0, 0, jnp.sign(x)),
     "slice": _slice,
     "softmax": lambda x, axes: jax.nn.softmax(x, axes),
     "sqrt": _sqrt,
     "stop_gradient": lax.stop_gradient,
-    "take": lambda x, indices: jnp.asarray(x).at[indices].get(mode="promise_in_bounds"),
+    "take": _take,
     "update": _update,
 }

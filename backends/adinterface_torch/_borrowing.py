@@ -2,49 +2,83 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from adinterface.extend import Backend, Kernel, Primitive, Value
 
-BORROWED = frozenset({"acosh", "asinh", "cofactor", "det", "eigh", "expm1", "gammaln", "polygamma", "svd"})
-"""PyTorch's rule for these is wrong at a singular matrix, NaN at repeated values, or short of digits.
+BORROWED = frozenset(
+    {
+        *("atan2", "hypot", "logaddexp", "pow", "remainder"),  # At a kink or a singular point.
+        *("acosh", "asinh", "atan", "expm1", "gammaln", "polygamma"),  # At large or small arguments.
+        *("acos", "asin", "atanh", "sech_squared", "sigmoid", "tan", "tanh"),  # Its formula cancels.
+        *("cofactor", "det", "eigh", "svd"),  # At a singular matrix or repeated values.
+    }
+)
+"""The primitives for which PyTorch's rule differs. Each is elementwise, or takes one stack of matrices."""
 
-Each takes one argument, with any leading axes.
-"""
+
+@dataclass(frozen=True)
+class _Step:
+    backend: Backend
+    primitive: Primitive
+    kernel: Kernel
+    params: Any
 
 
 class _Borrowed(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(x: Value, backend: Backend, primitive: Primitive, kernel: Kernel, params: Any) -> Value:
-        return kernel(x, **params)
+    def forward(step: _Step, *args: Value) -> Value:
+        return step.kernel(*args, **step.params)
 
     @staticmethod
     def setup_context(context: Any, inputs: Any, y: Value) -> None:
-        x, context.backend, context.primitive, _, context.params = inputs
-        context.save_for_backward(x, y)
-        context.save_for_forward(x, y)
+        context.step = inputs[0]
+        context.set_materialize_grads(False)
+        context.save_for_backward(y, *inputs[1:])
+        context.save_for_forward(y, *inputs[1:])
 
     @staticmethod
     def backward(context: Any, dy: Value) -> tuple[Value, ...]:
-        x, y = context.saved_tensors
-        (dx,) = context.primitive.pull(context.backend, dy.conj(), y, [x], [0], context.params)
-        return dx.conj().resolve_conj(), None, None, None, None
+        step, (y, *args) = context.step, context.saved_tensors
+        wanted = [i for i, needed in enumerate(context.needs_input_grad[1:]) if needed and dy is not None]
+        parts = step.primitive.pull(step.backend, dy.conj(), y, args, wanted, step.params) if wanted else []
+        found = {i: dx.conj().resolve_conj() for i, dx in zip(wanted, parts, strict=True)}
+        return None, *map(found.get, range(len(args)))
 
     @staticmethod
-    def jvp(context: Any, dx: Value, *unused: None) -> Value:
-        x, y = context.saved_tensors
+    def jvp(context: Any, _: None, *tangents: Value) -> Value:
+        step, (y, *args) = context.step, context.saved_tensors
         with torch.enable_grad():
-            return context.primitive.push(context.backend, [dx], y, [x], context.params)
+            return step.primitive.push(step.backend, tangents, y, args, step.params)
 
     @staticmethod
-    def vmap(info: Any, axes: Any, x: Value, *rest: Any) -> tuple[Value, int]:
-        return _Borrowed.apply(x.movedim(axes[0], 0), *rest), 0
+    def vmap(info: Any, axes: Any, step: _Step, *args: Value) -> tuple[Value, int]:
+        pairs = zip(args, axes[1:], strict=True)
+        stacks = [x[None] if axis is None else x.movedim(axis, 0) for x, axis in pairs]
+        rank = max(x.ndim for x in stacks)
+        return _Borrowed.apply(step, *(x[:, *[None] * (rank - x.ndim)] for x in stacks)), 0
+
+
+def _is_long_and_thin(a: Value, b: Value) -> bool:
+    """Whether the backward pass of a product would add many terms one by one."""
+    sides = a.shape[-2], *b.shape[-2:]
+    return 1 in sides and max(sides[::2]) > 8192
 
 
 def with_right_rule(backend: Backend, primitive: Primitive, kernel: Kernel | None) -> Kernel | None:
     """`kernel`, with the shared rule if PyTorch's differs."""
-    if primitive.name not in BORROWED:
+    is_product = primitive.name == "matmul"
+    if kernel is None or not (is_product or primitive.name in BORROWED):
         return kernel
-    return lambda x, **params: _Borrowed.apply(x, backend, primitive, kernel, params)
+
+    def borrowing(*args: Value, **params: Any) -> Value:
+        if (is_product and not _is_long_and_thin(*args)) or not (
+            args[0].is_floating_point() or args[0].is_complex()
+        ):
+            return kernel(*args, **params)
+        return _Borrowed.apply(_Step(backend, primitive, kernel, params), *args)
+
+    return borrowing

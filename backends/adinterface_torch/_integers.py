@@ -69,7 +69,7 @@ def _floor_divide(a: Value, b: Value) -> Value:
 
 def _remainder(a: Value, b: Value) -> Value:
     if a.is_floating_point():
-        return torch.remainder(a, b)
+        return torch.copysign(torch.remainder(a, b), b)  # PyTorch gives a zero the sign of the dividend.
     return torch.where(b == 0, 0, a - _floor_divide(a, b) * b)
 
 

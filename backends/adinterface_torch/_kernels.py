@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from adinterface.extend import Kernel, Region, Value
 from adinterface_torch import _indexed, _integers, _linalg, _windows
@@ -17,7 +16,7 @@ _SAME_NAME = (
     "add subtract multiply divide negative square sqrt exp expm1 log log1p sin cos tan asin "
     "acos atan sinh cosh tanh asinh acosh atanh abs maximum minimum floor ceil trunc round "
     "not_equal less less_equal bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift "
-    "where sigmoid erf erfc relu matmul"
+    "where sigmoid erf erfc relu matmul atan2 hypot logaddexp"
 )
 
 
@@ -25,57 +24,19 @@ def torch_dtype(dtype: np.dtype[Any]) -> Any:
     return getattr(torch, dtype.name)
 
 
-def _guarded(
-    function: Callable[[Value, Value], Value], is_singular: Callable[[Value, Value], Value]
-) -> Kernel:
-    """A function of two arguments whose derivative is zero, not NaN, at its singular points."""
-
-    def kernel(a: Value, b: Value) -> Value:
-        singular = is_singular(a, b)
-        regular = function(torch.where(singular, 1, a), torch.where(singular, 1, b))
-        return torch.where(singular, function(a.detach(), b.detach()), regular)
-
-    return kernel
-
-
-def _at_origin(a: Value, b: Value) -> Value:
-    return (a == 0) & (b == 0)
-
-
-def _logaddexp(a: Value, b: Value) -> Value:
-    # PyTorch's own second derivative overflows, and its first is NaN between equal infinities.
-    a_wins = a >= b
-    high, low = torch.where(a_wins, a, b), torch.where(a_wins, b, a)
-    infinite = (a == b) & torch.isinf(a)
-    gap = torch.where(infinite, 0, low) - torch.where(infinite, 0, high)
-    return torch.where(infinite, (a + b) / 2, high + torch.log1p(torch.exp(gap)))
-
-
-def _complex_power(a: Value, b: Value) -> Value:
-    # The derivatives of these powers of zero lead to 0**0, which PyTorch makes NaN.
-    polynomial = (a == 0) & ((b == 1) | (b == 2))
-    return torch.where(polynomial, torch.where(b == 1, a, a * a), torch.pow(torch.where(polynomial, 1, a), b))
-
-
 def _pow(a: Value, b: Value) -> Value:
-    if not (a.is_floating_point() or a.is_complex()):
-        return torch.pow(a, b)
-    # PyTorch's rule skips an exponent of zero, which spoils the second derivatives there.
-    flat = b == 0
-    base = torch.where(flat, 1, a)
-    power = _complex_power(base, b) if a.is_complex() else torch.pow(base, b)
-    if not (b.requires_grad or torch._C._functorch.is_functorch_wrapped_tensor(b)):
-        return power
-    logarithm = torch.log(torch.where(flat & (a != 0), a, 1))
-    is_smooth = flat & torch.isfinite(logarithm)
-    return torch.where(
-        is_smooth, torch.exp(torch.where(is_smooth, b, 0) * torch.where(is_smooth, logarithm, 0)), power
-    )
+    # PyTorch makes the complex 0**0 NaN, and the derivatives of whole powers lead to it.
+    return torch.where(b == 0, 1, torch.pow(a, b)) if a.is_complex() else torch.pow(a, b)
 
 
 def _polygamma(x: Value, order: int) -> Value:
-    # PyTorch's trigamma has only ten digits.
-    return torch.special.zeta(2, x) if order == 1 else torch.polygamma(order, x)
+    if not order:
+        return torch.digamma(x)
+    # PyTorch's trigamma has only ten digits, and its zeta underflows too soon.
+    scale = -((-1) ** order) * math.factorial(order)
+    return scale * torch.where(
+        x > 8 / torch.finfo(x.dtype).eps, x**-order / order, torch.special.zeta(order + 1, x)
+    )
 
 
 def _embed(x: Value, region: Region, shape: tuple[int, ...]) -> Value:
@@ -91,6 +52,14 @@ def _update(x: Value, part: Value, region: Region) -> Value:
         result = result.contiguous()
     result[region.key] = part
     return result
+
+
+def _take(x: Value, indices: Value) -> Value:
+    # The backward pass adds the rows of a repeated index one by one, in the dtype that they were read in.
+    if x.is_floating_point() or x.is_complex():
+        least = torch.float64 if len(indices) > max(1024, len(x)) else torch.float32
+        return x.to(torch.promote_types(x.dtype, least)).index_select(0, indices).to(x.dtype)
+    return x.index_select(0, indices)
 
 
 def _last_position(indices: Value, size: int) -> Value:
@@ -126,7 +95,6 @@ _KERNELS: dict[str, Kernel] = {
     "argmin": lambda x, axis: x.argmin(axis, keepdim=True),
     "argsort": lambda x: torch.argsort(x, dim=-1, stable=True),
     "astype": lambda x, dtype: x.to(torch_dtype(dtype)),
-    "atan2": _guarded(torch.atan2, _at_origin),
     "bitwise_invert": torch.bitwise_not,
     "broadcast_to": lambda x, shape: x.expand(shape),
     "complex": lambda re, im: torch.complex(*torch.broadcast_tensors(re, im)),
@@ -136,11 +104,8 @@ _KERNELS: dict[str, Kernel] = {
     "embed": _embed,
     "equal": torch.eq,
     "flip": lambda x, axes: x.flip(axes),
-    "gelu": lambda x, approximate: F.gelu(x, approximate="tanh" if approximate else "none"),
-    "hypot": _guarded(torch.hypot, _at_origin),
     "last_position": _last_position,
     "log_softmax": _along(torch.log_softmax),
-    "logaddexp": _logaddexp,
     "logsumexp": lambda x, axes: torch.logsumexp(x, axes, keepdim=True),
     "max": lambda x, axes: x.amax(axes, keepdim=True),
     "min": lambda x, axes: x.amin(axes, keepdim=True),
@@ -149,11 +114,11 @@ _KERNELS: dict[str, Kernel] = {
     "scatter_add": lambda rows, indices, size: rows.new_zeros((size, *rows.shape[1:])).index_add(
         0, indices, rows
     ),
-    "silu": F.silu,
+    "sech_squared": lambda x: torch.cosh(x).reciprocal().square(),
     "softmax": _along(torch.softmax),
     "stop_gradient": torch.Tensor.detach,
     "sum": lambda x, axes: x.sum(axes, keepdim=True, dtype=x.dtype),
-    "take": lambda x, indices: x.index_select(0, indices),
+    "take": _take,
     "update": _update,
 }
 KERNELS = _integers.as_in_numpy(_KERNELS)

@@ -27,6 +27,7 @@ ELEMENTWISE = {
     "bitwise_invert": ("biu", 1, np.invert),
     "divide": (FLOATING, 2, np.divide),
     "relu": (REAL, 1, lambda x: np.maximum(x, 0)),
+    "sech_squared": (REAL, 1, lambda x: np.cosh(x) ** -2),
     "sigmoid": (REAL, 1, special.expit),
     "sign": ("iuf", 1, np.sign),
     "silu": (REAL, 1, lambda x: x * special.expit(x)),
@@ -109,10 +110,4 @@ OTHERS = {
     "unfold": (FLOATING, lambda p, x: p(x, window=(2,), **_WINDOWS), lambda x: x.reshape(3, 2, 2)),
     "update": (ANY, lambda p, x: p(x, x[1:, 2:], region=_BOX), lambda x: _written(x, _BOX.key, x[1:, 2:])),
     "where": (ANY, lambda p, x: p(_MASK, x, x[0]), lambda x: np.where(_MASK, x, x[0])),
-}
-
-TESTED_THROUGH_THEIR_FUNCTIONS = {
-    *["cholesky", "cofactor", "det", "eigh", "pinv", "qr", "slogdet", "solve", "solve_triangular", "svd"],
-    *["avg_pool", "conv", "conv_transpose", "max_pool"],
-    *["fft", "irfft", "rfft", "stop_gradient"],
 }

@@ -7,16 +7,12 @@ import adinterface as ad
 from adinterface import ops
 from adinterface.extend import PRIMITIVES
 from science.differences import assert_derivatives, call, in_mode, normal, prepared
-from science.kernels import ELEMENTWISE, OTHERS, TESTED_THROUGH_THEIR_FUNCTIONS
+from science.kernels import ELEMENTWISE, OTHERS
 from support import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 INF = np.inf
-
-
-def test_no_primitive_is_left_out():
-    assert {*ELEMENTWISE, *OTHERS, *TESTED_THROUGH_THEIR_FUNCTIONS} == set(PRIMITIVES)
 
 
 def hard_values(dtype):

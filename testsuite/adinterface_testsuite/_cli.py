@@ -22,6 +22,7 @@ from adinterface_testsuite._reports import WRITERS, json_document
 from adinterface_testsuite._results import FAILURES, Result
 from adinterface_testsuite._runner import Job, Runner
 from adinterface_testsuite._scenario import Scenario, select
+from adinterface_testsuite._scenarios.edges import Hazard
 from adinterface_testsuite._scenarios.primitives import Pack
 
 _PASSED, _FAILED, _UNUSABLE, _INTERRUPTED = 0, 1, 2, 130
@@ -187,7 +188,7 @@ def _check(options: argparse.Namespace) -> int:
 
 def _bench(options: argparse.Namespace) -> int:
     # A pack of primitives is no program that anyone would time, and has no dense reference.
-    jobs = [job for job in _jobs(options) if not isinstance(job.scenario, Pack)]
+    jobs = [job for job in _jobs(options) if not isinstance(job.scenario, Pack | Hazard)]
     files = _report_files(options)
     with Runner(options.backends, options.device, options.scenarios, options.timeout, 1) as runner:
         entries = list(_display.with_progress(runner.map(runner.bench, jobs), len(jobs)))

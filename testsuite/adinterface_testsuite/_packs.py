@@ -14,10 +14,12 @@ from adinterface_testsuite._calls import inner_product
 from adinterface_testsuite._checks import Trial, describe_error, uncompiled_note
 from adinterface_testsuite._comparison import require_unchanged
 from adinterface_testsuite._directions import CaseReference, bent
+from adinterface_testsuite._hazards import HazardTrial
 from adinterface_testsuite._operators import Operator
 from adinterface_testsuite._placement import Place, Subject
 from adinterface_testsuite._reference import blaming_the_scenario, narrowed
 from adinterface_testsuite._scenario import Scenario
+from adinterface_testsuite._scenarios.edges import Hazard
 from adinterface_testsuite._scenarios.primitives import Pack
 from adinterface_testsuite._table import Case
 
@@ -192,4 +194,5 @@ class PackTrial(Trial):
 
 
 def trial_of(subject: Subject, label: str, scenario: Scenario, dtype: str) -> Trial:
-    return (PackTrial if isinstance(scenario, Pack) else Trial)(subject, label, scenario, dtype)
+    kind = PackTrial if isinstance(scenario, Pack) else HazardTrial if isinstance(scenario, Hazard) else Trial
+    return kind(subject, label, scenario, dtype)

@@ -11,10 +11,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.linalg import LinAlgError
 
+from adinterface._core.magnitudes import as_root
 from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._frontend.array.registry import FUNCTIONS, implements
 from adinterface._frontend.functions.linalg_solving import inv, matrices
 from adinterface._frontend.functions.linalg_spectral import svdvals
+from adinterface._frontend.functions.ufuncs import squared_magnitude
 from adinterface._libraries import Array
 
 
@@ -28,8 +30,8 @@ def _largest(sizes: Array, axis: Any, keepdims: bool) -> Array:
 
 
 def _euclidean(x: Array, axis: Any, keepdims: bool) -> Array:
-    squares = np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
-    return _root(squares.sum(axis=axis, keepdims=keepdims), 2)
+    total = squared_magnitude(x).sum(axis=axis, keepdims=keepdims)
+    return as_root(_root(total, 2), lambda _: total, x, kind=("norm", axis, keepdims))
 
 
 @implements(np.linalg.vector_norm)

@@ -10,6 +10,7 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.checks import check
+from adinterface._core.magnitudes import as_root
 from adinterface._frontend.array.axes import merged, part, permute, pick, pick_along, reduced_shape
 from adinterface._frontend.array.dispatch import unsupported
 from adinterface._frontend.array.operands import as_array, as_inexact, native, operand, result_type
@@ -17,8 +18,11 @@ from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.array.ufunc_methods import as_mask, axes_of
 from adinterface._frontend.array.views import of_unknown_layout, with_shape
 from adinterface._frontend.functions import reducing
+from adinterface._frontend.functions.ufuncs import squared_magnitude
 from adinterface._libraries import Array, DType, real_dtype
 from adinterface._primitives.reductions import INDEX
+
+_PLAIN_OPTIONS = int, bool, tuple, type(None)
 
 
 def _count(x: Array, axis: Any, keepdims: bool, where: Any, dtype: DType) -> Any:
@@ -34,11 +38,6 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False,
     wide = p.cast(x, np.dtype(np.float32)) if x.dtype.char == "e" else x
     total = reducing.sum(wide, axis, keepdims=keepdims, where=where)
     return p.cast(total / _count(x, axis, keepdims, where, total.dtype), x.dtype)
-
-
-def squared_magnitude(x: Array) -> Array:
-    """`abs(x)**2`, smooth at zero."""
-    return p.square(p.real(x)) + p.square(p.imag(x)) if x.dtype.kind == "c" else p.square(x)
 
 
 @implements(np.var)
@@ -71,10 +70,15 @@ def var(
 def root_of(variance: Callable[..., Array]) -> Callable[..., Array]:
     """The standard deviation that goes with a variance. Its derivative at a constant array is zero."""
 
-    def deviation(*args: Any, **keywords: Any) -> Array:
-        square = variance(*args, **keywords)
+    def deviation(a: Any, *args: Any, **keywords: Any) -> Array:
+        x = as_array(a)
+        square = variance(x, *args, **keywords)
         is_zero = square == 0
-        return p.where(is_zero, p.full(square, (), 0), np.sqrt(np.where(is_zero, 1, square)))
+        root = p.where(is_zero, p.full(square, (), 0), np.sqrt(np.where(is_zero, 1, square)))
+        is_plain = all(type(option) in _PLAIN_OPTIONS for option in (*args, *keywords.values()))
+        return as_root(
+            root, lambda _: square, x, kind=(variance, args, *keywords.items()) if is_plain else object()
+        )
 
     deviation.__wrapped__ = variance  # type: ignore[attr-defined]
     return deviation

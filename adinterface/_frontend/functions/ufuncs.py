@@ -12,13 +12,14 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.checks import check
+from adinterface._core.magnitudes import as_root
 from adinterface._frontend.array.operands import fresh
 from adinterface._frontend.array.registry import UFUNCS, ufunc
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import BOOL
 
 _SAME_NAME = (
-    "subtract divide negative square sqrt remainder exp expm1 log log1p sin cos tan sinh cosh tanh hypot "
+    "subtract divide negative square sqrt remainder exp expm1 log log1p sin cos tan sinh cosh tanh "
     "floor_divide signbit bitwise_and bitwise_or bitwise_xor logaddexp"
 )
 UFUNCS.update({name: p.PRIMITIVES[name] for name in _SAME_NAME.split()})
@@ -158,13 +159,17 @@ def _fmod(a: Array, b: Array) -> Array:
     if a.dtype.kind == "i":  # The lowest integer has no opposite.
         rest = p.remainder(a, b)
         return p.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
-    size = p.remainder(p.where(a < 0, -a, a), p.abs(b))
-    return p.where(a < 0, -size, size)
+    is_negative = p.signbit(a)
+    size = p.remainder(p.where(is_negative, -a, a), p.abs(b))
+    return p.where(is_negative, -size, size)
 
 
 @ufunc("modf")
 def _modf(x: Array) -> tuple[Array, Array]:
-    return np.where(np.isinf(x), 0, x) - np.where(np.isinf(x), 0, p.trunc(x)), p.trunc(x)
+    is_negative = p.signbit(x)
+    size = np.where(np.isinf(x), 0, p.where(is_negative, -x, x))
+    fraction = size - p.trunc(size)
+    return p.where(is_negative, -fraction, fraction), p.trunc(x)
 
 
 @ufunc("heaviside")
@@ -189,11 +194,21 @@ UFUNCS.update(
 )
 
 
+@ufunc("hypot")
+def _hypot(a: Array, b: Array) -> Array:
+    return as_root(p.hypot(a, b), lambda a, b: p.square(a) + p.square(b), a, b)
+
+
+def squared_magnitude(x: Array) -> Array:
+    """`abs(x)**2`, smooth at zero."""
+    return p.square(p.real(x)) + p.square(p.imag(x)) if x.dtype.kind == "c" else p.square(x)
+
+
 @ufunc("absolute", "fabs")
 def _absolute(x: Array) -> Array:
-    if x.dtype.kind == "c":
-        return p.hypot(p.real(x), p.imag(x))
-    return fresh(x) if x.dtype.kind in "bu" else p.abs(x)
+    if x.dtype.kind in "bu":
+        return fresh(x)
+    return as_root(p.hypot(p.real(x), p.imag(x)) if x.dtype.kind == "c" else p.abs(x), squared_magnitude, x)
 
 
 @ufunc("sign")
@@ -232,5 +247,5 @@ def small_power(x: Array, exponent: float) -> Array | None:
         case 0.5:
             return p.sqrt(x)
         case -1 | -2 if x.dtype.kind not in "biu":
-            return 1 / (x if exponent == -1 else p.square(x))
+            return 1 / x if exponent == -1 else p.square(1 / x)
     return None

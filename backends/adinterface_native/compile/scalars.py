@@ -42,6 +42,7 @@ _ANY = {
     "less_equal": "{0} <= {1}",
     "where": "{0} ? {1} : {2}",
 }
+_DECAY = "exp{f}(-2 * fabs{f}({0}))"
 _FLOAT = {
     **_ANY,
     **{name: name + "{f}({0})" for name in (*UNARY_FUNCTIONS, "sqrt", "floor", "ceil", "trunc")},
@@ -59,6 +60,7 @@ _FLOAT = {
     "maximum": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
     "minimum": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
     "sigmoid": "1.0{f} / (1.0{f} + exp{f}(-{0}))",
+    "sech_squared": f"4 * {_DECAY} / ((1 + {_DECAY}) * (1 + {_DECAY}))",
     "logaddexp": "({0} > {1} ? {0} : {1}) + log1p{f}(exp{f}({0} == {1} ? 0.0{f} : -fabs{f}({0} - {1})))",
 }
 # Unsigned arithmetic wraps, as NumPy's does; signed overflow would be undefined.
@@ -98,7 +100,9 @@ _BOOLEAN = {
 }
 _TEMPLATES = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
 
-COSTLY = frozenset({*UNARY_FUNCTIONS, *BINARY_FUNCTIONS, "sigmoid", "logaddexp", "floor_divide", "remainder"})
+COSTLY = frozenset(
+    {*UNARY_FUNCTIONS, *BINARY_FUNCTIONS, "sigmoid", "sech_squared", "logaddexp", "floor_divide", "remainder"}
+)
 """Never computed twice: they are slow, and a vector and a scalar version may round differently."""
 
 DIVISIONS = frozenset({"divide", "sqrt"})

@@ -126,6 +126,7 @@ _row("stop_gradient", "`x`, with a derivative of zero.", SIGNED)
 
 _real = functools.partial(_row, kinds="f")
 _real("sigmoid", "`1 / (1 + exp(-x))`.", SIGNED, also=[_ALL], edges=_points(-1000, 1000))
+_real("sech_squared", "`1 / cosh(x)**2`, the slope of `tanh`.", SIGNED, also=[_ALL], edges=_INFINITE)
 _real("erf erfc", "As in `scipy.special`.", SIGNED, also=[[*FAR[1:3], *NEAR]], edges=_INFINITE)
 _real("gammaln", "As in `scipy.special`.", BETWEEN_POLES, also=[[*EXTREMES, (-7.7, -7.3)]])
 _real("ndtri", "As in `scipy.special`.", UNIT[2:], also=[[(0.005, 0.02), (0.5, 0.5), (0.98, 0.995)]])
