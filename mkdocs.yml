@@ -60,6 +60,7 @@ nav:
       - Operators: operators.md
       - Structures and ties: structures.md
       - Writing f: code.md
+      - Derivatives at the edges: edges.md
       - Supported functions: functions.md
       - Layers and linear algebra: ops.md
       - Preparation: preparation.md
