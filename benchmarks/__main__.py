@@ -9,7 +9,21 @@ from importlib.metadata import version
 
 from rich.console import Console
 
-from benchmarks import gradients, growth, matrices, training
+from benchmarks import (
+    compilers,
+    control,
+    edges,
+    gradients,
+    growth,
+    kernels,
+    matrices,
+    plain_loops,
+    poisson,
+    solvers,
+    sparse,
+    training,
+    transformer,
+)
 from benchmarks.figures import chart, tables
 from benchmarks.workloads import WORKLOADS
 
@@ -21,15 +35,29 @@ def main() -> None:
         "facade": lambda: gradients.facade(options.workloads),
         "matrices": matrices.matrices,
         "training": training.training,
+        "transformer": transformer.transformer,
+        "control": control.control,
+        "loops": plain_loops.plain_loops,
+        "jax-loop": plain_loops.on_jax,
+        "kernels": kernels.kernels,
+        "edges": edges.edges,
+        "sparse": sparse.sparse,
+        "poisson": poisson.poisson,
+        "solvers": solvers.solvers,
+        "compilers": compilers.compilers,
         "growth": growth.growth,
         "memory": growth.memory,
     }
+    # CasADi takes a minute to build this one.
+    on_request = {"bordered": sparse.bordered}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
+    parser.add_argument(
+        "parts", nargs="*", help=f"any of {', '.join(parts | on_request)}; by default all but the last"
+    )
     parser.add_argument("-w", "--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--chart", metavar="FILE", help="draw the ratios of the part `native`")
     options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
+    if unknown := set(options.parts) - set(parts | on_request):
         parser.error(f"there is no part called {unknown.pop()}")
 
     console = Console(width=120, highlight=False)
@@ -40,7 +68,7 @@ def main() -> None:
     figures = []
     for name in options.parts or parts:
         with console.status(f"Measuring {name}"):
-            measured = list(parts[name]())
+            measured = list((parts | on_request)[name]())
         for table in tables(measured):
             console.print(table, "")
         figures += measured

@@ -60,7 +60,7 @@ def native(names: Sequence[str]) -> Iterator[Figure]:
         preparations.append(
             ratio(group, name, preparation, "jax.jit", first_call, 0.2 if name == "ode" else None)
         )
-    yield from _with_mean(figures, 0.8) + preparations
+    yield from _with_mean(figures, 0.32) + preparations
 
 
 def unprepared(names: Sequence[str]) -> Iterator[Figure]:
@@ -109,6 +109,8 @@ def facade(names: Sequence[str]) -> Iterator[Figure]:
             contenders.require_agreement(steps)
             times = race(steps, same_threads=True)
             targets = {"raw": 1.1 + _FACADE_ALLOWANCE / times[peer], "portable": 1.5}
+            if (name, peer) == ("mlp", "PyTorch"):
+                targets["portable"] = 1.3
             for style in list(steps)[1:]:
                 group = f"Prepared {type(backend).__name__} on {style} code, to {peer}"
                 yield ratio(group, name, times[style], peer, times[peer], targets[style])
