@@ -64,7 +64,7 @@ class Tape:
         if not operation.has_rule:
             return linearise(transforms.expanded(operation, args, params), args, wanted)
         y = operation(*args, **params)
-        return [y], lambda dy: pull_used(operation, dy[0], y, args, wanted, params)  # type: ignore[arg-type]
+        return [y], lambda dy: pull_used(operation, dy[0], y, args, wanted, params)
 
     def pull(self, ends: Slots, cotangents: Parts) -> Parts:
         """The cotangents of the inputs, given those of the arrays in the slots `ends`."""
@@ -107,7 +107,7 @@ def _opaque(
     is_elementwise = getattr(params.get("routine"), "elementwise", False)
 
     def pull_parts(cotangents: Parts) -> Parts:
-        masks = [part.used for part in cotangents if part is not None]
+        masks: list[Array] = [part.used for part in cotangents if part is not None]
         used = None
         if not any(mask is None for mask in masks):
             used = sum((mask if is_elementwise else np.any(mask) for mask in masks), COUNT.type(0)) > 0
@@ -208,5 +208,5 @@ def _through_bodies(
     else:
         lead, changed["body"] = 0, _shadowed(params["body"])
     places = [2 * position - lead + half for position in wanted for half in (0, 1)]
-    results, pull = operation.linearise([*args[:lead], *_with_shadows(args[lead:], args)], places, changed)
-    return results[::2], lambda cotangents: _joined(pull(_split(cotangents)))
+    pairs, pull = operation.linearise([*args[:lead], *_with_shadows(args[lead:], args)], places, changed)
+    return pairs[::2], lambda cotangents: _joined(pull(_split(cotangents)))

@@ -171,7 +171,8 @@ def _matched(skeleton: Skeleton, value: Any, path: str, wording: Wording) -> Ite
         yield value
         return
     node, static, children = skeleton
-    items = node.match(static, value) if node is node_of(value) else None
+    is_alike = node_of(value) is node
+    items = node.match(static, value) if is_alike else None
     if items is None or len(items) != len(children):
         length = f" of length {len(children)}" if node in (LIST, TUPLE) else ""
         raise wording.error(path, node.describe(static) + length, _shown(value))

@@ -194,10 +194,11 @@ def _in_stretches(
     count, spare = divmod(length, size)
 
     def stretch(steps: int, state: Arrays, xs: Arrays) -> Arrays:
-        inner = derive(
-            lambda *args: tidy_scan(operations.scan, body, *parted(args, states, len(xs)), steps, reverse),
-            specs_of([*state, *xs, *captured]),
-        )
+        def run(*args: Array) -> Arrays:
+            start, items, rest = parted(args, states, len(xs))
+            return tidy_scan(operations.scan, body, start, items, rest, steps, reverse)
+
+        inner = derive(run, specs_of([*state, *xs, *captured]))
         return operations.checkpoint(*state, *xs, *captured, body=inner)
 
     whole, rest = (

@@ -39,6 +39,7 @@ def _spread(skeleton: Skeleton, axes: Any, path: str) -> Iterator[int | None]:
         raise StructureError(
             f"{path} is {describe(axes)} (at {user_line()}).\nGive an integer or None there{expected}."
         )
+    assert node is not None
     for position, (child, item) in enumerate(zip(children, items, strict=True)):
         yield from _spread(child, item, path + node.label(static, position))
 

@@ -190,15 +190,15 @@ class Padder:
         parameters of a read or a write there."""
         regions = [step.params["region"].axes for step in self._steps]
         firsts = x.box.starts + [[s.start if type(s) is range else s for s in spans] for spans in regions]
-        box, spans, columns = Box.first(extents), [], iter(range(extents.shape[1]))
+        box, spans, columns = Box.first(extents), list[range | int](), iter(range(extents.shape[1]))
         for axis, span in enumerate(regions[0]):
             if type(span) is not range:
                 spans.append(0)
                 continue
             own = next(columns)
-            spans.append(range(0, (box.shape[own] - 1) * span.step + 1, span.step))
+            spans.append(window := range(0, (box.shape[own] - 1) * span.step + 1, span.step))
             # Near the end of an axis, the window begins before the region does.
-            excess = np.maximum(firsts[:, axis] + spans[-1].stop - x.array.shape[axis], 0)
+            excess = np.maximum(firsts[:, axis] + window.stop - x.array.shape[axis], 0)
             box.starts[:, own] = -(-excess // span.step)
             firsts[:, axis] -= box.starts[:, own] * span.step
         _require(0 not in box.shape and (firsts >= 0).all())

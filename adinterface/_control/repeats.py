@@ -131,7 +131,7 @@ class Table:
         self._kinds, self._shapes = np.array(kinds, np.int64), [spec.shape for spec in distinct]
         self.sizes = np.array(list(map(math.prod, self._shapes)), np.int64)[self._kinds]
         numbers: dict[Hashable, int] = {}
-        tokens, firsts, kind_of = [], [], kinds.__getitem__
+        tokens, firsts, kind_of = [], list[Step](), kinds.__getitem__
         for step in steps:
             operation, args, params, _ = step
             key = operation, _settings(operation, params, bodies) if params else (), *map(kind_of, args)

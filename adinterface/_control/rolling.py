@@ -64,7 +64,7 @@ class _Rewriter:
     def keep(self, steps: Sequence[Step]) -> None:
         values, specs = self.values, self.function.specs
         for operation, slots, params, results in steps:
-            args = [values[slot] for slot in slots]
+            args: Values = [values[slot] for slot in slots]
             if _Row in map(type, args):
                 if operation is p.reshape:
                     values[results[0]] = self._reshape(args[0], params["shape"])
@@ -147,7 +147,7 @@ class _Scan:
 
     def _padded_source(self, column: Array, spec: Spec) -> Hashable:
         """`_source`, with constants padded to `spec`."""
-        constants = [self._function.constants.get(slot) for slot in column.tolist()]
+        constants: list[Array] = [self._function.constants.get(slot) for slot in column.tolist()]
         if any(x is None for x in constants) or all(np.shape(x) == spec.shape for x in constants):
             return self._source(column)
         stack = np.zeros((len(column), *spec.shape), spec.dtype)
@@ -276,7 +276,7 @@ class _Scan:
         ends, stacks = parted(
             tidy_scan(operations.scan, body, state, [*xs], [*captured], self._stretch.turns), len(state)
         )
-        values, final = self._rewriter.values, dict(zip(self._states, ends, strict=True))
+        values, final = self._rewriter.values, dict[Hashable, Array](zip(self._states, ends, strict=True))
         for slot, key in last.items():
             values[slot] = _value(final[key])
         columns = dict(zip(computed, stacks, strict=True))

@@ -127,7 +127,8 @@ def settled(function: Function, bodies: Bodies, known: Mapping[int, Array | int]
         for slot, other in same.items():
             values[slot] = values[other]
         for step in steps:
-            operation, args, params = step.operation, [values[slot] for slot in step.args], step.params
+            operation, params = step.operation, step.params
+            args: Values = [values[slot] for slot in step.args]
             if operation in _NESTING:
                 nest = _Nest.of(step)
                 changed, taken = inner[nest]

@@ -53,7 +53,7 @@ class Split:
     ) -> tuple[Function, list[Variable], list[int]]:
         """The pullback, what it reads of the forward pass, and the inputs that it gives cotangents to."""
         if (given, summed) not in self._backward:
-            body, scope, reached = self._body, self._scope, []
+            body, scope, reached = self._body, self._scope, list[int]()
 
             def run(inputs: list[Variable]) -> Values:
                 with scope.resumed():

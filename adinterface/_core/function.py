@@ -81,7 +81,7 @@ class Function:
         return [bits[slot] for slot in self.outputs]
 
     def cut(self, inputs: Sequence[int], outputs: Sequence[int]) -> Function:
-        """The part that computes the slots `outputs` from the slots `inputs`, which may be any that suffice."""
+        """The part that computes the slots `outputs` from any slots `inputs` that suffice."""
         given = set(inputs)
         needed, kept = set(outputs) - given, []
         for step in reversed(self.steps):

@@ -87,7 +87,7 @@ def _needed(
     captured: list[Variable] = []
     constants: dict[int, Array] = {}
     made: list[Variable | Application] = []
-    seen, pending = set(inputs), list(outputs)[::-1]
+    seen, pending = set[Variable | Application](inputs), list(outputs)[::-1]
     while pending:
         value = pending.pop()
         if type(value) is not Variable and type(value) is not Application:
@@ -97,7 +97,7 @@ def _needed(
             if value.number >= first and (value.args or value.operation is not None):
                 made.append(value)
                 pending += value.args
-            elif value.number < first or value.origin is not None:
+            elif isinstance(value, Variable) and (value.number < first or value.origin is not None):
                 captured.append(value)
             else:
                 raise trace_error("A traced array left the body that made it", "Return it from that body.")

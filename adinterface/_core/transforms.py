@@ -73,6 +73,7 @@ class _Totals:
         """Take a step's pullback as patches, if it is a read of a part, or a reshape with only patches."""
         name, source, result, params = step.operation.name, step.args[0], step.results[0], step.params
         outer, inner = self._specs[source].shape, self._specs[result].shape
+        patches: list[Callable[..., Array]]
         if name == "reshape" and result not in self._sums:
             reshape = PRIMITIVES["reshape"]
             patches = [
@@ -84,6 +85,7 @@ class _Totals:
             patches = [lambda total: PRIMITIVES["add_rows"](total, dy, *operands)]
         elif name == "slice_at" or (name == "slice" and math.prod(outer) >= _LONG + 8 * math.prod(inner)):
             dy, read, write = self.pop(result), step.operation, PRIMITIVES[name.replace("slice", "update")]
+            assert dy is not None
             patches = [lambda total: write(total, read(total, *operands, **params) + dy, *operands, **params)]
         else:
             return False

@@ -205,7 +205,7 @@ class Crossing:
         return result, flat
 
     def _key(self) -> Hashable:
-        code = getattr(self.fn, "__code__", type(self.fn))
+        code: object = getattr(self.fn, "__code__", type(self.fn))
         return self.name, self._line, code, tuple(self.x.specs)
 
     def _lesson(self, flat: Flat) -> Layout:
@@ -221,7 +221,7 @@ class Crossing:
     def _learnt(self, run: Callable[[Arrays], Any]) -> Layout:
         """The layout of the result, from the values at the point of preparation or from a rehearsal."""
         values, book = self._values(_example), lessons()
-        y = None if book is None else book.learnt.get(self._key())
+        y: Layout | None = None if book is None else book.learnt.get(self._key())
         if values is not None:
             y = self._lesson(self._run_now(run, values)[1])
         elif y is None and book is not None:

@@ -136,7 +136,7 @@ class Jacobian:
         cls, function: Function, position: int, *, is_diagonal: bool = False, is_careful: bool = False
     ) -> Jacobian:
         """The same, made once for each function."""
-        key = cls, position, is_diagonal, is_careful
+        key: tuple[object, ...] = cls, position, is_diagonal, is_careful
         if key not in function.derived:
             function.derived[key] = cls(function, position, is_diagonal=is_diagonal, is_careful=is_careful)
         jacobian: Jacobian = function.derived[key]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from adinterface._frontend.array.operands import is_sparse
 from adinterface._prepare.task import Uncompilable
 from adinterface._structure.nodes import Children, Node
 
-_INDICES = {
+_INDICES: dict[str, Callable[[Any], Any]] = {
     "coo": lambda matrix: matrix.coords,
     "dia": lambda matrix: [matrix.offsets],
     **dict.fromkeys(["csr", "csc", "bsr"], lambda matrix: [matrix.indptr, matrix.indices]),

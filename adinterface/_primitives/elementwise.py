@@ -53,7 +53,8 @@ def _predicate(name: str, **options: Any) -> Primitive:
 
 def _hypot_by_scaling(a: Array, b: Array) -> Array:
     a, b = np.abs(a), np.abs(b)
-    high, low = np.where(a < b, b, a), np.where(a < b, a, b)
+    high: Array = np.where(a < b, b, a)
+    low: Array = np.where(a < b, a, b)
     is_infinite = np.isinf(a) | np.isinf(b)
     ratio = np.where(is_infinite, 0, low) / np.where(is_infinite | (high == 0), 1, high)
     return np.where(is_infinite, np.inf, high * np.sqrt(1 + ratio * ratio) + np.where(low != low, low, 0))

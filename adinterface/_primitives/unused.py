@@ -29,8 +29,8 @@ class Cotangent(NamedTuple):
     used: Array | None = None
 
     def plus(self, other: Cotangent) -> Cotangent:
-        is_whole = self.used is None or other.used is None
-        return Cotangent(self.value + other.value, None if is_whole else self.used | other.used)
+        used = None if self.used is None or other.used is None else self.used | other.used
+        return Cotangent(self.value + other.value, used)
 
     @property
     def mask(self) -> Array:

@@ -65,7 +65,7 @@ class Products(NamedTuple):
     def _read(self, seeds: Array, products: Array, places: Array) -> Array:
         found = self(seeds)
         positions, scope = products * found.shape[1] + places, self.calculus.scope
-        own = scope.backend._entries(*scope.values([found]), positions, self.outputs)
+        own = scope.backend._entries(scope.values([found])[0], positions, self.outputs)
         return p.take(p.reshape(found, shape=(found.size,)), positions) if own is None else scope.wrap(own)
 
     def _entries(self, seeds: Array, products: Array, places: Array, has_two_parts: Array) -> Array:

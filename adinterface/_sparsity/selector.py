@@ -34,7 +34,8 @@ def _as_pattern(given: Any) -> Pattern:
             "array of shape (size of y, size of x), or leave pattern out to have it found."
         )
     if not issparse(matrix):
-        return from_entries(*np.nonzero(matrix), matrix.shape)
+        rows, columns = np.nonzero(matrix)
+        return from_entries(rows, columns, matrix.shape)
     counts = matrix.data if matrix.dtype.kind == "b" else slice(None)
     return from_entries(matrix.row[counts], matrix.col[counts], matrix.shape)
 

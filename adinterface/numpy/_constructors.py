@@ -88,7 +88,7 @@ def _array(
 ) -> Array:
     if (dtype is not None and not _is_numeric(dtype)) or not holds_traced([object]):
         return lifted(scope, np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin))
-    copy = None if copy is np._CopyMode.IF_NEEDED else copy
+    copy = None if copy is np._CopyMode.IF_NEEDED else copy  # type: ignore[comparison-overlap]
     x: Array = as_array(object)
     x = scope.adopt(x) if library_of(x) else x
     result = to_dtype(x, x.dtype if dtype is None else np.dtype(dtype), scope)

@@ -36,7 +36,7 @@ def _load(name: str) -> dict[str, _Any]:
 
 
 def _mapdomain(x: _Any, old: _Any, new: _Any) -> _Any:
-    if not isinstance(x, _original._polybase.ABCPolyBase):  # type: ignore[attr-defined]
+    if not isinstance(x, _original._polybase.ABCPolyBase):
         return _for_arrays(x, old, new)
     # NumPy would put the series in an array of objects, which a traced number refuses.
     offset, scale = _helpers["mapparms"](old, new)
@@ -50,7 +50,7 @@ for _module, _name in _BASES.items():
     _namespace, _theirs = _load(_module), getattr(_original, _name)
     _ours = _StandIn(_name, (_namespace[_name], _theirs), {"__doc__": _theirs.__doc__})
     globals()[_name] = _namespace[_name] = _standing_for_class(_ours, _theirs, __name__)
-_load("_polybase")["ABCPolyBase"] = _original._polybase.ABCPolyBase  # type: ignore[attr-defined]
+_load("_polybase")["ABCPolyBase"] = _original._polybase.ABCPolyBase
 
 
 def set_default_printstyle(style: str) -> None:

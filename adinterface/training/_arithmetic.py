@@ -136,7 +136,7 @@ def _in_blocks(step: Step, item: Work, factor: Array | None) -> None:
     for start in range(0, weight.size, _BLOCK):
         group = [array[start : start + _BLOCK] for array in (weight, gradient, *moments)]
         if group[0].size == _BLOCK:
-            results = _on_blocks(step.rule)(group, row, factor)
+            results = _on_blocks(step.rule)(group, row, factor)  # type: ignore[arg-type]  # A class is hashable.
         else:
             (results,) = _arithmetic(step.rule, row, [0], factor, [group])
         for target, new in zip((group[0], *group[2:]), results, strict=True):

@@ -47,8 +47,8 @@ class Reporting:
             if label in str(error):
                 _FAULTS.remove((label, original))
                 raise original from original.__cause__
-        if error is late:
-            raise error
+        if late is not None and error is late:
+            raise late
 
 
 def _wait() -> Exception | None:

@@ -28,11 +28,10 @@ def _box(
 def _slice_at(x: Value, *offsets: Value, region: Region, axes: Sequence[int]) -> Value:
     if 0 in region.shape:
         return jnp.zeros(region.shape, x.dtype)
-    corner, sizes, inner = _box(region, axes, offsets)
+    corner, sizes, _ = _box(region, axes, offsets)
     box = lax.dynamic_slice(x, corner, sizes, allow_negative_indices=False)
-    return lax.reshape(
-        lax.slice(box, [0] * len(sizes), sizes, [span.step for span in inner.key]), region.shape
-    )
+    steps = [span.step if isinstance(span, range) else 1 for span in region.axes]
+    return lax.reshape(lax.slice(box, [0] * len(sizes), sizes, steps), region.shape)
 
 
 def _update_at(x: Value, part: Value, *offsets: Value, region: Region, axes: Sequence[int]) -> Value:

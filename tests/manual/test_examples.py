@@ -91,6 +91,14 @@ def test_transformer(example):
     assert number(resumed["last loss"]) == pytest.approx(number(whole["last loss"]), abs=1e-3)
 
 
+def test_optimal_control(example):
+    printed = example("optimal_control", "--steps 60 --plot plot.png")
+    assert number(printed["largest defect"]) < 1e-8
+    assert (
+        printed["entries of the Jacobian"] == "604 of 22,692"
+    )  # Five for each of 120 defects, and four ends.
+
+
 def test_topology(example):
     printed = example("topology", "--height 10 --steps 25 --plot plot.png")
     assert number(printed["compliance after"]) < 0.5 * number(printed["compliance before"])

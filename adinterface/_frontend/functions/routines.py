@@ -153,11 +153,11 @@ def on_stacks(
             return [parts[i] for i in wanted]
 
         def batch(args: Arrays, batched: Sequence[bool]) -> Arrays:
-            return _listed(function(*rules.all_stacked(args, batched), **options))
+            return _listed(apply(*rules.all_stacked(args, batched), **options))
 
         return Routine(name, specs, run, backward if pull or push else None, forward if push else None, batch)
 
-    def function(*args: Array, **options: Hashable) -> Any:
+    def apply(*args: Array, **options: Hashable) -> Any:
         cores = tuple(Spec(x.shape[x.ndim - rank :], x.dtype) for x, rank in zip(args, ranks, strict=True))
         lead = np.broadcast_shapes(*(x.shape[: x.ndim - rank] for x, rank in zip(args, ranks, strict=True)))
         spread = [
@@ -166,7 +166,7 @@ def on_stacks(
         ]
         return _unlisted(callback(*spread, routine=routine(lead, cores, **options)))
 
-    return function
+    return apply
 
 
 @_remembered

@@ -141,7 +141,8 @@ def _beta_parts(a: Array, b: Array) -> tuple[Array, Array, Array]:
 
     Where the poles of one argument and of the sum cancel, SciPy gives a limit, which has no derivative.
     """
-    high, low = np.where(a < b, b, a), np.where(a < b, a, b)
+    high: Array = np.where(a < b, b, a)
+    low: Array = np.where(a < b, a, b)
     is_limit = _is_pole(low) & (high > 0) & _is_pole(high + low)
     cusp = np.sqrt(np.where(is_limit, high - stop_gradient(high) + (low - stop_gradient(low)), 1))
     sign = np.where(is_limit, 1 - 2 * (np.where(is_limit, np.floor(high), 0) % 2), 1)

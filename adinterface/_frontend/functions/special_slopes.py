@@ -173,7 +173,7 @@ by_scipy(
     "lpmv", None, None, lambda y, m, n, x: ((n - m + 1) * S.lpmv(m, n + 1, x) - (n + 1) * x * y) / (x * x - 1)
 )
 by_scipy("hyperu", None, None, lambda y, a, b, x: -a * S.hyperu(a + 1, b + 1, x))
-for _name, (_constants, _slope) in {
+_POLYNOMIALS: dict[str, tuple[int, Callable[..., Array]]] = {
     "legendre": (1, lambda n, m, x: S.eval_gegenbauer(m, 1.5, x)),
     "chebyt": (1, lambda n, m, x: n * S.eval_chebyu(m, x)),
     "chebyu": (1, lambda n, m, x: 2 * S.eval_gegenbauer(m, 2.0, x)),
@@ -183,7 +183,8 @@ for _name, (_constants, _slope) in {
     "genlaguerre": (2, lambda n, m, a, x: -S.eval_genlaguerre(m, a + 1, x)),
     "gegenbauer": (2, lambda n, m, a, x: 2 * a * S.eval_gegenbauer(m, a + 1, x)),
     "jacobi": (3, lambda n, m, a, b, x: (n + a + b + 1) / 2 * S.eval_jacobi(m, a + 1, b + 1, x)),
-}.items():
+}
+for _name, (_constants, _slope) in _POLYNOMIALS.items():
     by_scipy(f"eval_{_name}", *[None] * _constants, _lowered(_slope))
 
 # Elliptic integrals and functions.
@@ -197,7 +198,8 @@ def _in_parameter(phi: Array, m: Array, power: float, closed: Callable[[Array], 
     """Half the integral of `sin**2 * (1 - m * sin**2) ** -power`, whose closed form divides by `m`."""
     is_small = np.abs(m) < 0.01
     sine, cosine, small = np.sin(phi), np.cos(phi), np.where(is_small, m, 0)
-    integral, coefficient, series = phi, 0.5, 0.0
+    integral, series = phi, 0.0
+    coefficient: Array = 0.5
     for k in range(9):
         integral = ((2 * k + 1) * integral - sine ** (2 * k + 1) * cosine) / (2 * k + 2)
         series, coefficient = series + coefficient * integral, coefficient * small * (power + k) / (k + 1)

@@ -100,7 +100,7 @@ def entries(value: Any) -> Entries:
         stored = labels.of_matrix(value).tocoo()
         return Entries(stored.coords, labels.values(stored.data), value.shape)
     if not scipy.sparse.issparse(value) and type(value := as_array(value)) is TracedArray:
-        return Entries(np.indices(value.shape).reshape(value.ndim, -1), value.reshape(-1), value.shape)
+        return Entries([*np.indices(value.shape).reshape(value.ndim, -1)], value.reshape(-1), value.shape)
     stored = scipy.sparse.coo_array(value)
     return Entries(stored.coords, stored.data, stored.shape)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -103,7 +104,7 @@ def _real_transform(kind: str, is_inverse: bool) -> None:
         orthogonalize: bool | None = None,
     ) -> Array:
         sizes, chosen = _sizes_and_axes(np.ndim(x), s, axes)
-        for size, axis in zip(sizes or [None] * len(chosen), chosen, strict=True):
+        for size, axis in itertools.zip_longest(sizes or (), chosen):
             x = on_a_line(x, type, size, axis, norm, orthogonalize)
         return x
 

@@ -67,8 +67,11 @@ def _attempt(field: Function, tableau: Tableau, now: _State, given: Arrays) -> t
     y = now.y + h * combined(tableau.b[:last], slopes[:last])
     error = _error(tableau, slopes, np.abs(h), atol + np.maximum(np.abs(now.y), np.abs(y)) * rtol)
     accepted, factor = (error < 1) & ~has_failed, growth(error, tableau.order)
+    t, y, slope = (np.where(accepted, *pair) for pair in zip([t, y, slopes[last]], now, strict=False))
     after = _State(
-        *(np.where(accepted, *pair) for pair in zip([t, y, slopes[last]], now, strict=False)),
+        t,
+        y,
+        slope,
         np.abs(h) * np.where(now.was_rejected, np.minimum(factor, 1), factor),
         now.attempts + ~has_failed,
         ~accepted,

@@ -100,7 +100,7 @@ class _Ends:
     def __array__(self, *_: object, **keywords: object) -> Any:
         needs_values("Without t_eval=, the number of solve_ivp's steps")
 
-    __len__ = __iter__ = __eq__ = __bool__ = __array__  # type: ignore[assignment]
+    __len__ = __iter__ = __eq__ = __bool__ = __array__
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __array__
     __truediv__ = __rtruediv__ = __pow__ = __neg__ = __abs__ = __matmul__ = __array__
     __hash__ = None  # type: ignore[assignment]

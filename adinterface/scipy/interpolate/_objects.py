@@ -66,7 +66,7 @@ def interpolator(
         return function
 
     members = {"__new__": new, "__doc__": original.__doc__, "__signature__": inspect.signature(original)}
-    if hasattr(original, "_from_tck"):
+    if issubclass(original, scipy.interpolate.UnivariateSpline):
         members.update(
             {method: _keeping_class(getattr(original, method)) for method in ("derivative", "antiderivative")}
         )

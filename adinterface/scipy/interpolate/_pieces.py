@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -198,13 +199,14 @@ def _converted(plain: Any) -> Pieces:
     return Pieces(plain.c, plain.x, plain.extrapolate, plain.axis)
 
 
-for _name, _build in {
+_BUILDERS: dict[str, Callable[..., Any]] = {
     "PPoly": _ppoly,
     "Akima1DInterpolator": _akima,
     "CubicHermiteSpline": _hermite,
     "PchipInterpolator": _pchip,
     "CubicSpline": _cubic,
-}.items():
+}
+for _name, _build in _BUILDERS.items():
     interpolator(_name, _build, _converted, "integrate")
 
 

@@ -31,7 +31,7 @@ from adinterface.scipy.linalg._solving import banded
 
 def basis(knots: Array, degree: int, points: Array, places: Array) -> list[Array]:
     """The B-splines that are not zero at points after the knots at `places`, by de Boor's recurrence."""
-    weights = [np.ones(points.shape)]
+    weights: list[Array] = [np.ones(points.shape)]
     for level in range(1, degree + 1):
         carried, raised = 0.0, []
         for j, weight in enumerate(weights):
@@ -275,7 +275,7 @@ class Grid(Interpolant):
             raise unsupported("scipy.interpolate.RegularGridInterpolator", f"method={method!r}")
         if method == self.method and self.spline is not None:
             return combined(self.spline.c, self.spline.t, [*map(int, self.spline.k)], points)
-        c, knots = widened(self.values), []
+        c, knots = widened(self.values), list[Array]()
         for axis, x in enumerate(self.grid):
             t, rows = fitted(x, np.moveaxis(c, axis, 0), _DEGREES[method])
             c, knots = np.moveaxis(rows, 0, axis), [*knots, t]
@@ -284,7 +284,7 @@ class Grid(Interpolant):
     def __call__(self, xi: Any, method: str | None = None) -> Array:
         count = len(self.grid)
         if isinstance(xi, tuple) and len(xi) > 1:
-            points = np.broadcast_arrays(*map(widened, xi))
+            points = [*np.broadcast_arrays(*map(widened, xi))]
         else:
             whole = widened(xi[0] if isinstance(xi, tuple) else xi)
             points = [*np.moveaxis(whole.reshape(-1, count) if whole.ndim < 2 else whole, -1, 0)]

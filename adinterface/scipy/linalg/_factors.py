@@ -48,7 +48,8 @@ _row_order = on_stacks("lu", _order_of, [1], lambda pivots, rows: [Spec((rows,),
 def _rows(x: Array, order: Array) -> Array:
     order = order[..., None]
     lead = np.broadcast_shapes(x.shape[:-2], order.shape[:-2])
-    return np.take_along_axis(*(np.broadcast_to(y, lead + y.shape[-2:]) for y in (x, order)), -2)
+    x, order = (np.broadcast_to(y, lead + y.shape[-2:]) for y in (x, order))
+    return np.take_along_axis(x, order, -2)
 
 
 def _triangles(lu: Array) -> Arrays:
@@ -169,8 +170,8 @@ def svd(
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
 ) -> Any:
-    found = np.linalg.svd(matrix(*operands(a, check_finite=check_finite)), full_matrices, compute_uv)
-    return tuple(found) if compute_uv else found
+    a = matrix(*operands(a, check_finite=check_finite))
+    return tuple(np.linalg.svd(a, full_matrices)) if compute_uv else np.linalg.svd(a, compute_uv=False)
 
 
 @implements("linalg.svdvals")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,8 @@ _SOLVERS: dict[tuple[str | None, ...], Formula] = {
     (None, "gen", "general", "banded"): lambda a, b, lower: np.linalg.solve(a, b),
     ("sym", "symmetric"): lambda a, b, lower: np.linalg.solve(_symmetric(a, lower), b),
     ("her", "hermitian"): lambda a, b, lower: np.linalg.solve(hermitian(a, lower), b),
-    ("pos", "positive definite"): lambda a, b, lower: cho_solve(
-        (np.linalg.cholesky(a, upper=not lower), lower), b
+    ("pos", "positive definite"): lambda a, b, lower: _cho_solve(
+        np.linalg.cholesky(a, upper=not lower), lower, b
     ),
     ("diagonal",): lambda a, b, lower: ops.solve_triangular(np.tril(a), b),
     ("tridiagonal",): lambda a, b, lower: np.linalg.solve(np.triu(np.tril(a, 1), -1), b),
@@ -75,7 +76,10 @@ def solve_triangular(
 @implements("linalg.cho_solve")
 def cho_solve(c_and_lower: tuple[Any, Any], b: Any, check_finite: bool = True) -> Array:
     factor, b = operands(c_and_lower[0], b, check_finite=check_finite)
-    lower = bool(np.all(c_and_lower[1]))
+    return _cho_solve(factor, bool(np.all(c_and_lower[1])), b)
+
+
+def _cho_solve(factor: Array, lower: bool, b: Array) -> Array:
     inner = ops.solve_triangular(square(factor), b, trans=0 if lower else 2, lower=lower)
     return ops.solve_triangular(factor, inner, trans=2 if lower else 0, lower=lower)
 
@@ -95,7 +99,7 @@ def det(a: Any, check_finite: bool = True) -> Array:
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Array:
-    return np.linalg.norm(*operands(a, check_finite=check_finite), ord, axis, keepdims)
+    return np.linalg.norm(operands(a, check_finite=check_finite)[0], ord, axis, keepdims)
 
 
 def _relative_cutoff(a: Array, atol: float | None, rtol: float | None) -> float:
@@ -141,7 +145,7 @@ def lstsq(a: Any, b: Any, cond: float | None = None, lapack_driver: str | None =
 def _shifted(x: Array, by: int, axis: int) -> Array:
     """`x[i + by]` at each `i` of a negative `axis`, with zeros beyond its ends."""
     rest = [(0, 0)] * (-axis - 1)
-    padded = np.pad(x, [(0, 0)] * (x.ndim + axis) + [(max(-by, 0), max(by, 0))] + rest)
+    padded: Array = np.pad(x, [(0, 0)] * (x.ndim + axis) + [(max(-by, 0), max(by, 0))] + rest)
     return padded[(..., slice(max(by, 0), max(by, 0) + x.shape[axis]), *[slice(None)] * len(rest))]
 
 
@@ -255,7 +259,7 @@ def _pull_stein(dx: Array, x: Array, a: Array, q: Array) -> Arrays:
     return dq @ conjugate(a) @ x.mT + conjugate(dq.mT @ a @ x), dq
 
 
-_stein = on_stacks(
+_stein: Callable[..., Array] = on_stacks(
     "solve_discrete_lyapunov",
     scipy.linalg.solve_discrete_lyapunov,
     [2, 2],

@@ -28,7 +28,7 @@ def _two_sides(options: Options) -> Sequence[Any]:
     """The lower and the upper bounds, from a pair of them or from a `Bounds`."""
     if (bounds := options.get("bounds")) is None:
         return -np.inf, np.inf
-    return (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds  # type: ignore[no-any-return]
+    return (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
 
 
 def _pairs(options: Options) -> Sequence[Any]:

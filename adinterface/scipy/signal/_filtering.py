@@ -30,6 +30,7 @@ def _lagged(g: Array, x: Array, count: int) -> Array:
 
 
 def _pull(cotangents: Derivatives, results: Arrays, args: Arrays, wanted: Any) -> Derivatives:
+    assert cotangents[0] is not None
     (b, a, x), backwards = args, np.flip(cotangents[0], -1)
     g = np.flip(_filtered(np.ones(1, a.dtype), a, backwards), -1) if min(wanted) < 2 else None
     parts = (

@@ -213,7 +213,7 @@ def _declare(name: str) -> None:
                 setattr(frozen, method, _AtPoints(getattr(frozen, method), name, method, parameters))
         return frozen
 
-    members = {
+    members: dict[str, object] = {
         "__call__": freeze,
         "__reduce__": lambda self: name,
         **{key: twin_method(f"stats.{name}.{key}", original) for key in methods},

@@ -71,7 +71,7 @@ def zscore(a: Any, axis: Any = 0, ddof: int = 0) -> Array:
     return zmap(a, a, axis, ddof)
 
 
-def _average(x: Array, axis: Any, weights: Any, keepdims: bool) -> Array:
+def _average(x: Array, axis: Any, weights: Any, keepdims: Any) -> Array:
     return np.average(x, axis, None if weights is None else as_array(weights), keepdims=keepdims)
 
 

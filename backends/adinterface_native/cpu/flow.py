@@ -81,9 +81,9 @@ def worth_inlining(steps: Sequence[Step], unit: source.Unit) -> set[Step]:
         lengths[text] = len(small)
     texts = [pair for kin in families.values() if len(kin) <= source.FIXED_SIZES for pair in kin.items()]
     inlined, room = set[Step](), _INLINED_STEPS
-    for text, small in sorted(texts, key=lambda pair: -sum(pair[1].values()) / max(lengths[pair[0]], 1)):
-        if lengths[text] <= room:
-            room -= lengths[text]
+    for code, small in sorted(texts, key=lambda pair: -sum(pair[1].values()) / max(lengths[pair[0]], 1)):
+        if lengths[code] <= room:
+            room -= lengths[code]
             inlined.update(small)
     return inlined
 

@@ -19,7 +19,7 @@ def _varying(bodies: set[Statements]) -> dict[Statements, list[int]]:
     twins: defaultdict[Statements, list[Statements]] = defaultdict(list)
     for body in bodies:
         twins[tuple(s._replace(detail=None) if s.name == "literal" else s for s in body)].append(body)
-    found = {}
+    found: dict[Statements, list[int]] = {}
     for group in twins.values():
         if len(group) > FIXED_SIZES:
             positions = [i for i, column in enumerate(zip(*group, strict=True)) if len(set(column)) > 1]

@@ -70,7 +70,7 @@ def carried(
         formula: Any = law.formula(method)
         return lambda q, *s: back(formula(q, *shapes(*s)), *s)
 
-    formulas = {}
+    formulas: dict[str, Any] = {}
     for carry, pair in ((tail, ("cdf", "sf")), (tail, ("logcdf", "logsf")), (quantile, ("ppf", "isf"))):
         formulas.update(zip(pair, map(carry, pair[::-1] if falls else pair), strict=True))
     return Law(**{**formulas, **others})
