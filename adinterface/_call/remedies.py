@@ -74,7 +74,7 @@ _FOLLOWING = AttributeError, IndexError, KeyError, TypeError, ValueError
 # Compiled code leaves no frame, so only its message tells what it was given.
 _TORCH_REFUSED = re.compile(r"Tensor.*TracedArray|TracedArray.*Tensor|infer dtype of TracedArray", re.DOTALL)
 _JAX_REFUSED = re.compile(
-    r"JAX.*TracedArray|TracedArray.*JAX|Error interpreting argument.*TracedArray", re.DOTALL
+    r"JAX.*TracedArray|TracedArray.*JAX|Error interpreting argument.*TracedArray|__jax_array__", re.DOTALL
 )
 _CUPY_REFUSED = re.compile(
     r"Unsupported (type .*TracedArray|dtype object)|expected cupy\S+, got \S*TracedArray"

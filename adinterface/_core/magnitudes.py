@@ -51,7 +51,7 @@ def as_root(root: Array, square: Callable[..., Array], *operands: Array, kind: H
     if type(root) is TracedArray and root._dtype.kind == "f":
         held = [_held(x) if type(x) is TracedArray else np.array(x) for x in operands]
         origin = kind, *(id(x._value if type(x) is TracedArray else x) for x in held)
-        root._magnitude = Magnitude(lambda: square(*held).copy(), None, origin)
+        root._radicand = Magnitude(lambda: square(*held).copy(), None, origin)
     return root
 
 
@@ -61,19 +61,19 @@ def _spread(array: Array, shape: Shape) -> Array:
 
 def _origin_in(array: TracedArray, shape: Shape) -> Hashable:
     """The origin of an array once it is broadcast."""
-    assert array._magnitude is not None
-    origin = array._magnitude.origin
+    assert array._radicand is not None
+    origin = array._radicand.origin
     return origin if math.prod(array._shape) == math.prod(shape) else (origin, array._shape, shape)
 
 
 def _factor_of(array: TracedArray) -> Callable[[], Array]:
-    held, note = _held(array), array._magnitude
+    held, note = _held(array), array._radicand
     return held._fresh if note is None else note.factor or (lambda: np.ones_like(held))
 
 
 def _moved(primitive: Primitive, args: Sequence[TracedArray], params: Params) -> Magnitude:
     """An argument that has no note is its own factor, with a root of 1."""
-    held, notes = list(map(_held, args)), [arg._magnitude for arg in args]
+    held, notes = list(map(_held, args)), [arg._radicand for arg in args]
     factors, pairs = list(map(_factor_of, args)), list(zip(held, notes, strict=True))
 
     def square() -> Array:
@@ -90,9 +90,9 @@ def _moved(primitive: Primitive, args: Sequence[TracedArray], params: Params) ->
 
 
 def _scaled(primitive: Primitive, args: Sequence[TracedArray], params: Params, y: TracedArray) -> Magnitude:
-    root = next(arg for arg in args if arg._magnitude is not None)
-    assert root._magnitude is not None
-    square, shape, dtype = root._magnitude.square, y._shape, y._dtype
+    root = next(arg for arg in args if arg._radicand is not None)
+    assert root._radicand is not None
+    square, shape, dtype = root._radicand.square, y._shape, y._dtype
     factors = [_factor_of(arg) if arg is root else _held(arg)._fresh for arg in args]
     return Magnitude(
         lambda: _spread(square().astype(dtype), shape),
@@ -103,9 +103,9 @@ def _scaled(primitive: Primitive, args: Sequence[TracedArray], params: Params, y
 
 def _smooth_product(a: TracedArray, b: TracedArray, y: Array, among: Array | None = None) -> Array:
     """`y`, which is the product of two arrays with one root, made smooth where it is zero."""
-    assert a._magnitude is not None and b._magnitude is not None
-    smooth = a._magnitude.square()
-    factors = [note.factor for note in (a._magnitude, b._magnitude) if note.factor is not None]
+    assert a._radicand is not None and b._radicand is not None
+    smooth = a._radicand.square()
+    factors = [note.factor for note in (a._radicand, b._radicand) if note.factor is not None]
     if not factors and among is None:
         return _spread(smooth, y.shape)
     for factor in factors:
@@ -118,16 +118,16 @@ def _smooth_product(a: TracedArray, b: TracedArray, y: Array, among: Array | Non
 def _as_square(primitive: Primitive, args: Sequence[TracedArray], y: TracedArray) -> Array | None:
     """The result of a primitive that squares a root."""
     a, b = args[0], args[-1]
-    if a._magnitude is None:
+    if a._radicand is None:
         return None
     if primitive.name == "pow":
         is_known = type(b._value) is np.ndarray
         return None if is_known and 2 not in b._value else _smooth_product(a, a, y, b == 2)
-    if b._magnitude is None:
+    if b._radicand is None:
         return None
     if primitive.name == "matmul":
         is_dot = a._shape[-2] == 1 and b._shape == (*a._shape[:-2], a._shape[-1], 1)
-        is_same = is_dot and a._magnitude.origin == b._magnitude.origin
+        is_same = is_dot and a._radicand.origin == b._radicand.origin
         return np.sum(a * b.reshape(a._shape), -1, keepdims=True) if is_same else None
     return _smooth_product(a, b, y) if _origin_in(a, y._shape) == _origin_in(b, y._shape) else None
 
@@ -142,10 +142,10 @@ def follow(primitive: Primitive, args: Sequence[TracedArray], params: Params, y:
         if square is not None:
             y._take(square)
             return y
-    steps = 1 + max(arg._magnitude.steps for arg in args if arg._magnitude is not None)
+    steps = 1 + max(arg._radicand.steps for arg in args if arg._radicand is not None)
     if steps <= _LONGEST:
         if name in _MOVES:
-            y._magnitude = _moved(primitive, args, params)._replace(steps=steps)
-        elif name in ("multiply", "negative", "astype") or (name == "divide" and args[0]._magnitude):
-            y._magnitude = _scaled(primitive, args, params, y)._replace(steps=steps)
+            y._radicand = _moved(primitive, args, params)._replace(steps=steps)
+        elif name in ("multiply", "negative", "astype") or (name == "divide" and args[0]._radicand):
+            y._radicand = _scaled(primitive, args, params, y)._replace(steps=steps)
     return y

@@ -115,7 +115,7 @@ class Primitive:
         for arg in args:
             active |= arg._active
             permuted |= arg._permuted
-            magnitude = magnitude or arg._magnitude
+            magnitude = magnitude or arg._radicand
             values.append(arg._value)
         if backend._records:  # Its kernels work out the shape.
             value = kernel(*values, **params)

@@ -177,7 +177,9 @@ class Scope:
         if self.style == "portable":
             value = self.wrap(value, active)
             if not value.shape:
-                value._form = like.form
+                # As in `Like.make`, an integer stays NumPy's beside a Python float.
+                is_numpys = like.form == "number" and not is_inexact(value.dtype)
+                value._form = "scalar" if is_numpys else like.form
             if value._form == "number":
                 self.stands_for(value, like)
                 value = veiled(value)

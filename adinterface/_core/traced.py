@@ -17,6 +17,7 @@ from adinterface._core.members import (
     Disguised,
     HiddenMemberError,
     Method,
+    Undisguised,
     arithmetic,
     as_function,
     binary,
@@ -58,7 +59,7 @@ class TracedArray(metaclass=Disguised):
         _permuted: The order of its elements in memory; true if that need not be C's.
         _view: How it reads and writes the array it is a view of, if any.
         _version: The number of writes, by which views know that they are stale.
-        _magnitude: Its own square, if it is known to be a root, as that of `abs` or `norm` is.
+        _radicand: Its own square, if it is known to be a root, as that of `abs` or `norm` is.
     """
 
     __slots__ = (
@@ -67,8 +68,8 @@ class TracedArray(metaclass=Disguised):
         "_bare",
         "_dtype",
         "_form",
-        "_magnitude",
         "_permuted",
+        "_radicand",
         "_scope",
         "_shape",
         "_value",
@@ -87,7 +88,7 @@ class TracedArray(metaclass=Disguised):
         self._permuted: int = C_ORDER
         self._view: View | None = None
         self._version = 0
-        self._magnitude: Magnitude | None = None
+        self._radicand: Magnitude | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -146,6 +147,9 @@ class TracedArray(metaclass=Disguised):
         if self._bare is not None:
             self._require("size")
         return math.prod(self._shape)
+
+    def __jax_array__(self) -> Undisguised:
+        return Undisguised(self)
 
     # NumPy's protocols, and conversions.
     __array_priority__ = 10_000.0
@@ -235,14 +239,14 @@ class TracedArray(metaclass=Disguised):
     def _take(self, other: TracedArray) -> None:
         """Hold what `other` holds."""
         self._value, self._scope, self._active = other._value, other._scope, other._active
-        self._magnitude = other._magnitude
+        self._radicand = other._radicand
 
     def _fresh(self) -> TracedArray:
         """The same values under a new name, so that a write to one does not reach the other."""
         if self._view is not None:
             self._sync()
         result = TracedArray(self._value, self._shape, self._dtype, self._scope, self._active)
-        result._permuted, result._magnitude = self._permuted, self._magnitude
+        result._permuted, result._radicand = self._permuted, self._radicand
         return self._scope.claim(result)
 
     def _sync(self) -> TracedArray:

@@ -159,9 +159,12 @@ class Planner:
         if self.no_compiler is not None:
             target = target._replace(backend=Transcriber(target.backend, needs_finite=not is_decided))
 
+        # A backend may keep `operate`, which must not keep `self` and so the example arrays.
+        is_decided = is_decided or self.no_compiler is not None
+
         def operate(args: Sequence[Any], drawn: Sequence[Array]) -> Any:
             f = task.f if recorded is None else recorded.stand_in(drawn)
-            with care.decided(is_careful) if is_decided or self.no_compiler else contextlib.nullcontext():
+            with care.decided(is_careful) if is_decided else contextlib.nullcontext():
                 return task.op(f, task.selector, *args, has_aux=task.has_aux)
 
         assumed = (

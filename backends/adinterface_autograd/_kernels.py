@@ -6,7 +6,7 @@ import autograd.numpy as anp
 
 from adinterface.extend import Kernel, Values
 
-_SAME_NAME = "add subtract multiply negative square sqrt exp log log1p sin cos sinh cosh conj real imag"
+_SAME_NAME = "add subtract multiply negative square sqrt exp log1p sin cos sinh cosh conj real imag"
 
 KERNELS: dict[str, Kernel | None] = {
     **{name: getattr(anp, name) for name in _SAME_NAME.split()},

@@ -61,7 +61,6 @@ WRONG = {
     "__iter__": (lambda x: x[0] * hasattr(x[0], "__iter__"), "np.iterable"),
     "__array_interface__": (lambda x: x[0] * hasattr(x, "__array_interface__"), "__array_interface__"),
     "a method for object arrays": (lambda x: x[0] * hasattr(x[0], "exp"), "object array"),
-    "a thread": (on_a_thread, "another thread"),
     "shuffle": (shuffled, "shuffled"),
 }
 
@@ -73,6 +72,17 @@ def test_a_route_that_changed_the_value_is_named(run, name):
     with pytest.raises(ad.TraceError, match=words) as caught:
         run(ad.gradient, f, X)
     assert "test_doubts.py" in str(caught.value)
+
+
+@pytest.mark.filterwarnings("ignore::adinterface.PerformanceWarning")
+def test_a_refusal_that_is_caught_on_another_thread(run, engine):
+    # JAX refuses its tracers on any other thread.
+    is_jax = engine.name == "jax"
+    with pytest.raises(
+        jax.errors.UnexpectedTracerError if is_jax else ad.TraceError,
+        match="leak" if is_jax else "another thread",
+    ):
+        run(ad.gradient, on_a_thread, X)
 
 
 @pytest.mark.parametrize(

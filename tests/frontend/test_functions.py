@@ -8,7 +8,9 @@ import pytest
 
 import adinterface as ad
 import adinterface.numpy as anp
+from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.registry import FUNCTIONS, UFUNCS
+from adinterface._frontend.array.views import is_contiguous
 from frontend.rows import ROWS as NUMPY_ROWS
 from science.table import ROWS as SCIENCE_ROWS
 from scipy_calls import FAMILIES, find
@@ -139,7 +141,10 @@ def test_a_result_follows_its_argument_exactly_where_numpy_makes_a_view(row):
         results = call(row, inputs)
         for x in inputs:
             x[...] = 1
-        contiguous = [hasattr(y, "flags") and y.flags.c_contiguous for y in results]
+        contiguous = [
+            is_contiguous(y, "C") if type(y) is TracedArray else np.asarray(y).flags.c_contiguous
+            for y in results
+        ]
         return results, contiguous, list(map(anp.isscalar, results))
 
     point = 0.0, inputs_of(row)

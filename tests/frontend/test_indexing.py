@@ -266,13 +266,14 @@ def test_a_small_part_of_later_axes_is_read_and_written(run):
     assert_close(run(ad.gradient, f, x, columns), numerical_gradient(lambda x: f(x, columns), x))
 
 
-def test_a_traced_slice_bound_names_the_remedy():
+def test_a_traced_slice_bound_is_a_path():
     def f(x, i):
         return x[i[0] : i[0] + 2].sum()
 
-    with pytest.warns(ad.PerformanceWarning, match=r"i \+ np.arange\(n\)"):
-        prepared = ad.prepare(ad.gradient, f, ad.AutoNumPy(), np.ones(3), np.array([1]))
+    prepared = ad.prepare(ad.gradient, f, ad.AutoNumPy(), np.ones(3), np.array([1]))
     assert_close(prepared(np.ones(3), np.array([0])), [1, 1, 0])
+    assert_close(prepared(np.ones(3), np.array([1])), [0, 1, 1])
+    assert prepared.info.compiled
 
 
 def test_bincount_outgrows_the_length_it_was_compiled_for(engine):

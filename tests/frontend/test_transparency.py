@@ -7,6 +7,7 @@ import numbers
 import typing
 import weakref
 
+import jax.numpy as jnp
 import numpy as np
 import pint
 import pytest
@@ -339,3 +340,18 @@ def test_a_class_that_was_in_x_can_be_freed(run):
     del Model, model
     gc.collect()
     assert [cls() for cls in classes] == [None, None]
+
+
+@pytest.mark.parametrize("make", [jnp.array, torch.tensor])
+def test_a_frameworks_array_on_the_left_leaves_the_work_to_the_traced_one(make):
+    c = make([2.0, 3.0])
+    slope = ad.gradient(lambda x: np.sum(c * x + np.where(c > x, c * x[0], 0)) + c @ x, NATIVE, np.ones(2))
+    assert_close(slope, [9, 6])
+
+
+def test_an_integer_that_comes_back_beside_a_python_float_is_numpys():
+    def f(x):
+        count = ad.evaluate(lambda x: np.sum(x > np.zeros(3), dtype=np.uint8), NATIVE, x)
+        return isinstance(count, np.uint8)
+
+    assert ad.evaluate(f, NATIVE, 1.0) == f(1.0)

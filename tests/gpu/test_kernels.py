@@ -135,17 +135,24 @@ def test_products_of_every_layout(on_gpu):
 
 SINGULAR = np.array([[1.0, 2.0], [2.0, 4.0]])
 FAILURES = {
-    "index": (lambda x: np.sum(x[np.argmax(x) + np.array([0, 5])]), np.ones(3), IndexError),
-    "solve": (lambda a: np.sum(np.linalg.solve(a, np.ones(2))), SINGULAR, np.linalg.LinAlgError),
-    "cholesky": (lambda a: np.sum(np.linalg.cholesky(a)), SINGULAR - np.eye(2) / 2, np.linalg.LinAlgError),
+    "index": (lambda x: np.sum(x[np.argmax(x) + np.array([0, 1])]), np.ones(3), np.arange(3.0), IndexError),
+    "solve": (lambda a: np.sum(np.linalg.solve(a, np.ones(2))), np.eye(2), SINGULAR, np.linalg.LinAlgError),
+    "cholesky": (
+        lambda a: np.sum(np.linalg.cholesky(a)),
+        np.eye(2),
+        SINGULAR - np.eye(2) / 2,
+        np.linalg.LinAlgError,
+    ),
 }
 
 
-@pytest.mark.parametrize(("f", "x", "error"), FAILURES.values(), ids=FAILURES)
-def test_a_failed_check_raises_or_compiled_gives_nan(cp, f, x, error):
+@pytest.mark.parametrize(("f", "sound", "x", "error"), FAILURES.values(), ids=FAILURES)
+def test_a_failed_check_raises_or_compiled_gives_nan(cp, f, sound, x, error):
     with pytest.raises(error):
         ad.gradient(f, ad.AutoCuPy(), cp.asarray(x))
-    value, gradient = ad.prepare(ad.value_and_gradient, f, ad.AutoCuPy(), cp.asarray(x))(cp.asarray(x))
+    with pytest.raises(error):
+        ad.prepare(ad.gradient, f, ad.AutoCuPy(), cp.asarray(x))
+    value, gradient = ad.prepare(ad.value_and_gradient, f, ad.AutoCuPy(), cp.asarray(sound))(cp.asarray(x))
     assert np.isnan(value.get())
     assert np.isnan(gradient.get()).all()
 

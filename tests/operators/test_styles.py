@@ -88,7 +88,6 @@ def notes(f, backend, x, op=ad.jacobian):
         (lambda x: torch.sum(x), "ad.raw(f) and use ad.AutoTorch"),
         (lambda x: torch.nn.Linear(2, 2)(x), "ad.raw(f) and use ad.AutoTorch"),
         (lambda x: x.unsqueeze(0), "ad.raw(f) and use ad.AutoTorch"),
-        (lambda x: scipy.linalg.expm(np.diag(x)), "SciPy's expm"),
         (lambda x: np.isnan(np.array([x[0], x[1]])), "adinterface.numpy"),
         (lambda x: np.linalg.inv(np.array([[x[0]]])), "adinterface.numpy"),
         (lambda x: np.exp(np.array([x[0], 1.0])), "adinterface.numpy"),

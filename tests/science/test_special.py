@@ -49,9 +49,9 @@ def test_log_ndtr_has_the_slope_of_its_far_tail(run):
 
 
 @pytest.mark.parametrize("function", [special.erf, special.digamma])
-def test_complex_arguments_are_refused(function):
-    with pytest.raises(ad.TraceError, match="complex"):
-        ad.gradient(lambda z: function(z).real, ad.AutoNumPy(), 1 + 1j)
+def test_complex_arguments(function):
+    slope = (function(1 + 1j + 1e-6) - function(1 + 1j - 1e-6)) / 2e-6
+    assert_close(ad.gradient(lambda z: function(z).real, ad.AutoNumPy(), 1 + 1j), np.conj(slope), 1e-8)
 
 
 def test_importing_the_package_does_not_import_scipy():

@@ -48,8 +48,10 @@ for style in ad.raw, ad.portable:
     check(ad.gradient(style(loss), ad.AutoJAX(), sharded, batch), gradient)
     check(ad.prepare(ad.gradient, style(loss), ad.AutoJAX(), sharded, batch)(sharded, batch), gradient)
     ts, runs = TrainState.create(None, sharded, None, Adam(0.1)), []
-    for _ in range(5):
+    ts = train_step(style(objective), ad.AutoJAX(), ts, batch)[2]
+    runs.clear()
+    for _ in range(4):
         ts = train_step(style(objective), ad.AutoJAX(), ts, batch)[2]
     check(ts.params, single.params)
-    assert len(runs) == 1, runs
+    assert not runs, runs
 print("sharded on", len(ts.params["w"].sharding.device_set), "devices")

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 import adinterface as ad
+from adinterface._call import care
 from adinterface_testsuite import _comparison
 from adinterface_testsuite._calls import Problem
 from adinterface_testsuite._comparison import Mismatch, Tolerance
@@ -101,8 +102,23 @@ class Trial:
         if operator.order and not (self.scenario.smooth or self.subject.is_exact):
             return self._result(operator=name, status="skip", message="Conventions do not bind differences.")
         with quietly():
-            fields = self._check(operator)
+            with care.watching() as seen:
+                fields = self._check(operator)
+            # An operator mends a NaN by a second run on its own rules, which would hide a backend's fault.
+            if seen.needed and not self._leaves_out_a_nan(operator):
+                with care.decided(False):
+                    fields = self._check(operator)
         return self._result(operator=name, seconds=round(time.perf_counter() - start, 4), **fields)
+
+    def _leaves_out_a_nan(self, operator: Operator) -> bool:
+        """Whether right rules give a NaN too, from an element that takes no part."""
+        native = Trial(Subject.of(ad.AutoNumPy(), "cpu"), "numpy", self.scenario, self.dtype)
+        with care.watching() as seen, contextlib.suppress(Mismatch, ad.ADError):
+            for _, check in _Checks(native, operator).in_order():
+                check()
+                if seen.needed:
+                    break
+        return seen.needed
 
     def _check(self, operator: Operator) -> dict[str, Any]:
         """The fields of a `Result` that say how it went."""

@@ -55,7 +55,7 @@ def _remainder(a: Value, b: Value) -> Value:
     if a.dtype.kind != "f":
         return cupy.remainder(a, b)
     rest, differs = _truncated(a, b)
-    return cupy.where(differs, rest + b, rest)
+    return cupy.copysign(cupy.where(differs, rest + b, rest), b)
 
 
 def _floor_divide(a: Value, b: Value) -> Value:

@@ -45,8 +45,8 @@ def assigned(rows, indices, size):
         ("sin", lambda x: np.sin(np.asarray(x)), "Implicit conversion"),
         ("sin", lambda x: cupy.sin(x) * np.ones(1), "Unsupported type"),
         (
-            "scatter_add",
-            lambda rows, indices, size: rows.any() and eager._scatter_add(rows, indices, size),
+            "add_rows",
+            lambda x, rows, indices: rows.any() and x + eager._scatter_add(rows, indices, len(x)),
             "sync",
         ),
         ("sum", lambda x, axes: cupy.sum(x, axes, keepdims=True, initial=0), "does not bind to the real"),

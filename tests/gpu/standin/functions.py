@@ -117,6 +117,15 @@ DIFFERENT["cupy.sign"] = lambda x: np.sign(x) if x.dtype.kind != "f" else (x > 0
 DIFFERENT["cupy.broadcast_to"] = lambda x, shape: np.broadcast_to(x, shape)
 
 
+@_differs("cupy.sum")
+def _sum(a, axis=None, dtype=None, out=None, keepdims=False):
+    """CuPy adds in a tree along every axis, and float16 in float32, where NumPy may add term by term."""
+    result = np.sum(a, axis, dtype, keepdims=keepdims)
+    return (
+        result if result.dtype.char not in "ef" else a.sum(axis, float, None, keepdims).astype(result.dtype)
+    )
+
+
 @_differs("cupy.floor_divide")
 def _floor_divide(a, b):
     return np.floor(a / b) if a.dtype.kind == "f" else a // b
