@@ -210,6 +210,30 @@ def test_a_long_maximum_keeps_nan_and_infinities():
         np.testing.assert_array_equal(actual, right)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_with_ragged_tiles(dtype):
+    """Small integers make every product exact. An infinity must reach its own row or column, and no other."""
+    rng = np.random.default_rng(0)
+    sizes = [
+        (2, 700, 300),
+        (7, 257, 17),
+        (301, 5, 133),
+        (613, 515, 9),
+        (65, 1, 530),
+        (13, 70, 33),
+        (90, 300, 270),
+    ]
+    pairs = [[rng.integers(1, 9, shape).astype(dtype) for shape in ((m, k), (k, n))] for m, k, n in sizes]
+    for a, b in pairs:
+        a[-1, -1] = b[0, -1] = np.inf
+
+    def f(pairs):
+        return [[a @ b, b.T @ a.T, a.T @ a, b @ b.T, np.stack([a, 2 * a, -a]) @ b] for a, b in pairs]
+
+    with np.errstate(invalid="ignore"):  # A BLAS may multiply its own padding.
+        np.testing.assert_equal(compiled(f, pairs), f(pairs))
+
+
 def test_many_small_products_shared_between_threads():
     x = np.random.default_rng(0).normal(size=(301, 20, 20))
     assert_close(compiled(lambda x: x @ x[::-1], x), x @ x[::-1])

@@ -146,7 +146,10 @@ def test_each_compiler_calls_the_vector_forms(monkeypatch, tmp_path, compiler):
     assert_close(
         prepared(x), np.sin(2 * x) * np.arctan(x) + np.sin(x) ** 2 / (1 + x * x) + x**x * (np.log(x) + 1)
     )
-    assert {b"sin", b"cos", b"atan", b"pow", b"log"} <= set(re.findall(rb"_ZGV\w+?v_(\w+)", library))
+    # A vector form may be named in the library, and yet never be called.
+    (tmp_path / "library").write_bytes(library)
+    code = subprocess.check_output(["objdump", "-d", tmp_path / "library"], text=True)
+    assert {"sin", "cos", "atan", "pow", "log"} <= set(re.findall(r"call.*_ZGV\w+?v_(\w+)", code))
     assert b"sincos" not in library
 
 

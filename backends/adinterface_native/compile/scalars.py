@@ -146,6 +146,8 @@ def operation(name: str, dtype: np.dtype[Any], operand: np.dtype[Any], args: Seq
     if name == "astype":
         if dtype.kind == "b":
             return f"{args[0]} != 0"
+        if operand.kind == "b":  # gcc does not vectorise the cast of a comparison.
+            return f"{args[0]} ? ({TYPES[dtype]})1 : ({TYPES[dtype]})0"
         # NumPy goes through a signed integer, where C leaves a negative float undefined.
         via = "(long long)" if operand.kind == "f" and dtype.kind != "f" and dtype.itemsize < 8 else ""
         return f"({TYPES[dtype]}){via}{args[0]}"

@@ -56,16 +56,25 @@ def libraries() -> list[str]:
 
 def with_vector_forms(code: str) -> str:
     """LLVM's code, with each call told of its vector form. clang ignores the attribute that says so in C."""
-    isa, width = ("d", 2) if "+avx2" in code else ("b", 1)
-    declared = {}
+    # The vectoriser chooses a width first, and calls the scalar form if there is none of that width.
+    widths = {"b": 1} | ({"d": 2} if "+avx2" in code else {})
+    # It also refuses a call that is marked so. The mark on the calling function is enough to keep the call.
+    code = code.replace(" nobuiltin ", " ")
+    declared: dict[str, tuple[str, str]] = {}
     for name in sorted(_vectorised()):
         count = _ARGUMENTS[name]
         for kind, (suffix, lanes) in _TYPES.items():
-            vector, mangled = f"<{width * lanes} x {kind}>", f"N{width * lanes}{'v' * count}_{name}{suffix}"
-            variant = f'"vector-function-abi-variant"="_ZGV_LLVM_{mangled}(_ZGV{isa}{mangled})"'
-            code, calls = re.subn(rf"(call [\w ]*{kind} @{name}{suffix}\([^()]*\))", rf"\1 {variant}", code)
-            if calls:
-                declared[f"@_ZGV{isa}{mangled}"] = vector, f"({', '.join([vector] * count)})"
+            forms, variants = {}, []
+            for isa, width in widths.items():
+                vector, mangled = (
+                    f"<{width * lanes} x {kind}>",
+                    f"N{width * lanes}{'v' * count}_{name}{suffix}",
+                )
+                forms[f"@_ZGV{isa}{mangled}"] = vector, f"({', '.join([vector] * count)})"
+                variants.append(f"_ZGV_LLVM_{mangled}(_ZGV{isa}{mangled})")
+            told = rf'\1 "vector-function-abi-variant"="{",".join(variants)}"'
+            code, calls = re.subn(rf"(call [\w ]*{kind} @{name}{suffix}\([^()]*\))", told, code)
+            declared |= forms if calls else {}
     # A declaration that nothing uses would be dropped before the vectoriser looks for it.
     has_pointer_types = not re.search(r"\bptr\b", code)
     pointer = "i8*" if has_pointer_types else "ptr"

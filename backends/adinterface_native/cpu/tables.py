@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,15 +25,15 @@ from adinterface_native.compile.loops import (
 )
 from adinterface_native.compile.memory import touched
 from adinterface_native.compile.writes import leading_dimension
-from adinterface_native.cpu import externals, prelude, schedule, small_matrices, source
+from adinterface_native.cpu import externals, prelude, products, schedule, small_matrices, source
 from adinterface_native.cpu.flow import FlowKernel, worth_inlining
 from adinterface_native.cpu.runtime import address, blas, runtime
 from adinterface_native.cpu.toolchain import build
 from adinterface_native.graph.nodes import Shape
 
 Table: TypeAlias = list[list["Word"]]
-Word: TypeAlias = int | str | Table
-"""A number, the name of a generated function or a table. The last two become their addresses."""
+Word: TypeAlias = int | Future[int] | str | Table
+"""A number, perhaps still to come; or the name of a generated function or a table, for its address."""
 
 # A program with more distinct kernels than this is optimised less, to keep compilation short.
 _MANY_KERNELS = 300
@@ -65,18 +66,21 @@ class Tables:
         self._inlined = worth_inlining(plan.steps, self.unit)
         self._moving: dict[tuple[int, Shape], int] = {}
         self._kept: list[Any] = []
-        table, self._functions = self.table(plan.steps)[0], dict[str, int]()
-        if self.unit.names:
-            level = "-O2" if len(self.unit.names) <= _MANY_KERNELS else "-O1"
-            options = [level, "-fno-strict-aliasing", *prelude.libraries()]
-            self._kept.append(library := build(source.translation_unit(self.unit), options))
-            self._functions = {name: address(library[name]) for name in self.unit.names}
+        with ThreadPoolExecutor(1) as self._aside:  # The products are built beside the kernels.
+            table, self._functions = self.table(plan.steps)[0], dict[str, int]()
+            if self.unit.names:
+                level = "-O2" if len(self.unit.names) <= _MANY_KERNELS else "-O1"
+                options = [level, "-fno-strict-aliasing", *prelude.libraries()]
+                self._kept.append(library := build(source.translation_unit(self.unit), options))
+                self._functions = {name: address(library[name]) for name in self.unit.names}
         self.main = self._resolved(table)
-        del self.unit, self._shared, self._inlined
+        del self.unit, self._shared, self._inlined, self._aside
 
     def _resolved(self, word: Word) -> int:
         if isinstance(word, str):
             return self._functions[word]
+        if isinstance(word, Future):
+            return word.result()
         if not isinstance(word, list):
             return word
         words = [w if type(w) is int else self._resolved(w) for row in word for w in row]
@@ -111,6 +115,9 @@ class Tables:
             name, sizes = self.unit.kernel(step, chunks > 1)
             head = name, step.extents[0] if step.extents else 1, chunks, source.work(step)
             args = [*(word for access in (step.write, *step.reads) for word in self._pointer(access)), *sizes]
+        elif isinstance(step, Product) and products.is_tiled(step):
+            sharing, args = products.table_row(step, self._pointer)
+            head = self._aside.submit(products.function, step.write.buffer.dtype), *sharing
         elif isinstance(step, Product):
             work = math.prod(step.batch) * step.rows * step.inner * step.columns
             function = address(runtime()[f"product_{step.write.buffer.dtype.name}"])

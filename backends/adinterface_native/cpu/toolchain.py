@@ -31,6 +31,8 @@ _FLAGS = (
     "-ffp-contract=off",
     "-fopenmp-simd",
 )
+# gcc would otherwise merge the conditions of nested selections, in a way that it then cannot vectorise.
+_KEEP_SELECTIONS = "-fno-tree-pre"
 _LOADED: weakref.WeakValueDictionary[str, ctypes.CDLL] = weakref.WeakValueDictionary()
 _LOCK = threading.Lock()
 
@@ -68,6 +70,11 @@ def _processor() -> str:
     return "".join(line for line in first.splitlines() if line.startswith(wanted)) + str(platform.libc_ver())
 
 
+def has_features(*names: str) -> bool:
+    """Whether Linux lists these among the features of the processor."""
+    return set(names) <= set(_processor().split())
+
+
 def _key(compiler: Sequence[str], source: str, options: Sequence[str]) -> str:
     program = Path(compiler[0]).resolve()
     identity = program, program.stat().st_size, program.stat().st_mtime_ns, compiler[1:]
@@ -99,12 +106,13 @@ def _reason(messages: str) -> str:
 
 def _compile(compiler: tuple[str, ...], source: str, options: Sequence[str]) -> bytes:
     problem = None
-    goes_through_llvm = prelude.calls_vector_functions(source) and _is_clang(compiler)
+    goes_through_llvm = _is_clang(compiler) and prelude.calls_vector_functions(source)
+    flags = _FLAGS if _is_clang(compiler) else (*_FLAGS, _KEEP_SELECTIONS)
     with tempfile.TemporaryDirectory(prefix="adinterface-") as folder:
         text, code, library = (Path(folder, f"kernels.{ending}") for ending in ("c", "ll", "so"))
         text.write_text(source)
         for tuning in ["-march=native"], ["-mcpu=native"], []:
-            command, given = [*compiler, *_FLAGS, *tuning], text
+            command, given = [*compiler, *flags, *tuning], text
             if goes_through_llvm:
                 unoptimised = (
                     "-S",
@@ -147,14 +155,11 @@ def build(source: str, options: Sequence[str]) -> ctypes.CDLL:
     compiler = find_compiler()
     try:
         key = _key(compiler, source, options)
-        with _LOCK:
-            library = _LOADED.get(key)
-            if library is None:
-                code = cache.read(key)
-                if code is None:
-                    code = _compile(compiler, source, options)
-                    cache.write(key, code)
-                library = _LOADED[key] = _open(code, key)
+        if (library := _LOADED.get(key)) is not None:
             return library
+        if (code := cache.read(key)) is None:
+            cache.write(key, code := _compile(compiler, source, options))
+        with _LOCK:  # Threads may compile side by side, but each library is loaded once.
+            return _LOADED.get(key) or _LOADED.setdefault(key, _open(code, key))
     except OSError as error:
         raise CompilerError(f"the C compiler {compiler[0]} could not be run: {error}") from error
