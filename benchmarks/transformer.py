@@ -164,7 +164,7 @@ def _updates() -> Iterator[Figure]:
         yield ratio(_GROUP, title, times[name], "torch.optim", times["torch.optim"], 1.2)
 
 
-def _gpt2() -> Figure:
+def _gpt2() -> Iterator[Figure]:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     torch.manual_seed(0)
@@ -179,18 +179,16 @@ def _gpt2() -> Figure:
         loss(model, tokens).backward()
 
     prepared = ad.prepare(ad.gradient, loss, ad.AutoTorch(), model, tokens)
-    times = race({"backward": backward, "ours": lambda: prepared(model, tokens)}, rounds=5)
-    return ratio(
-        _GROUP,
-        "The gradient of a GPT-2 module on AutoTorch",
-        times["ours"],
-        "backward",
-        times["backward"],
-        1.1,
-    )
+    peers: dict[str, Step] = {
+        "torch.autograd.grad": lambda: torch.autograd.grad(loss(model, tokens), list(model.parameters())),
+        "backward": backward,
+    }
+    times = race({**peers, "ours": lambda: prepared(model, tokens)}, rounds=7)
+    for peer in peers:
+        yield ratio(_GROUP, f"GPT-2 on AutoTorch, to {peer}", times["ours"], peer, times[peer], 1.1)
 
 
 def transformer() -> Iterator[Figure]:
     yield _training_step()
     yield from _updates()
-    yield _gpt2()
+    yield from _gpt2()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -117,10 +116,10 @@ def _on_blocks(rule: Any) -> Prepared:
     return Prepared(evaluate, block, AutoNumPy(), False, "update")
 
 
-def _is_worth_compiling(arrays: Sequence[Array]) -> bool:
+def _have_numpy_views(arrays: Sequence[Array]) -> bool:
     kinds = [kind_of(array) for array in arrays]
     return (
-        math.prod(arrays[0].shape) >= _WORTH_COMPILING
+        len(arrays[0].shape) > 0
         and current() is None
         and all(kind.device == "cpu" for kind in kinds)
         and all(spec_of(array).dtype.char in "fd" for array in arrays)
@@ -135,7 +134,7 @@ def _in_blocks(step: Step, item: Work, factor: Array | None) -> None:
     factor = None if factor is None else np.asarray(convert(factor, NUMPY, None))
     for start in range(0, weight.size, _BLOCK):
         group = [array[start : start + _BLOCK] for array in (weight, gradient, *moments)]
-        if group[0].size == _BLOCK:
+        if group[0].size == _BLOCK and weight.size >= _WORTH_COMPILING:
             results = _on_blocks(step.rule)(group, row, factor)  # type: ignore[arg-type]  # A class is hashable.
         else:
             (results,) = _arithmetic(step.rule, row, [0], factor, [group])
@@ -151,7 +150,7 @@ def advance_in_place(step: Step, work: Sequence[Work]) -> None:
     factor = _factor(step, work)
     for item in work:
         olds = item.weight, *step.moments[item.path]
-        if _is_worth_compiling([*olds, item.gradient]):
+        if _have_numpy_views([*olds, item.gradient]):
             _in_blocks(step, item, factor)
             continue
         for old, new in zip(olds, _advance(step, [item], factor)[0], strict=True):

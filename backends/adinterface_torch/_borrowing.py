@@ -8,12 +8,13 @@ from typing import Any
 import torch
 
 from adinterface.extend import Backend, Kernel, Primitive, Value
+from adinterface_torch._slopes import SLOPES
 
 BORROWED = frozenset(
     {
         *("atan2", "hypot", "logaddexp", "pow", "remainder"),  # At a kink or a singular point.
         *("acosh", "asinh", "atan", "expm1", "gammaln", "polygamma"),  # At large or small arguments.
-        *("acos", "asin", "atanh", "sech_squared", "sigmoid", "tan", "tanh"),  # Its formula cancels.
+        *("acos", "asin", "atanh", "gelu", "sech_squared", "sigmoid", "tan", "tanh"),  # Its formula cancels.
         *("cofactor", "det", "eigh", "svd"),  # At a singular matrix or repeated values.
     }
 )
@@ -26,6 +27,12 @@ class _Step:
     primitive: Primitive
     kernel: Kernel
     params: Any
+
+
+def _is_last_order() -> bool:
+    """Whether nothing differentiates the backward pass that is running."""
+    is_dual = torch.autograd.forward_ad._current_level >= 0
+    return not (is_dual or torch.is_grad_enabled() or torch._C._are_functorch_transforms_active())
 
 
 class _Borrowed(torch.autograd.Function):  # type: ignore[misc]
@@ -43,6 +50,8 @@ class _Borrowed(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, dy: Value) -> tuple[Value, ...]:
         step, (y, *args) = context.step, context.saved_tensors
+        if step.primitive.name in SLOPES and dy is not None and y.is_floating_point() and _is_last_order():
+            return None, dy * SLOPES[step.primitive.name](y, *args, **step.params)
         wanted = [i for i, needed in enumerate(context.needs_input_grad[1:]) if needed and dy is not None]
         parts = step.primitive.pull(step.backend, dy.conj(), y, args, wanted, step.params) if wanted else []
         found = {i: dx.conj().resolve_conj() for i, dx in zip(wanted, parts, strict=True)}

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from adinterface.extend import Kernel, Region, Value
-from adinterface_torch import _indexed, _integers, _linalg, _windows
+from adinterface_torch import _indexed, _integers, _linalg, _slopes, _windows
 
 _SAME_NAME = (
     "add subtract multiply divide negative square sqrt exp expm1 log log1p sin cos tan asin "
@@ -104,6 +104,7 @@ _KERNELS: dict[str, Kernel] = {
     "embed": _embed,
     "equal": torch.eq,
     "flip": lambda x, axes: x.flip(axes),
+    "gelu": _slopes.gelu,
     "last_position": _last_position,
     "log_softmax": _along(torch.log_softmax),
     "logsumexp": lambda x, axes: torch.logsumexp(x, axes, keepdim=True),
