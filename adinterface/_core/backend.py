@@ -69,6 +69,9 @@ class Backend:
     `vjp` and the kernels then get the caller's own memory, which they must neither change nor keep.
     """
 
+    _has_specs: ClassVar[bool] = False
+    """Whether a value has NumPy's `shape` and `dtype`, which are quicker to read than a traced array's."""
+
     _records: ClassVar[bool] = False
     """Whether its values are the symbols of a body that is being recorded."""
 

@@ -121,7 +121,7 @@ class Primitive:
             value = kernel(*values, **params)
             shape, dtype = value.shape, value.dtype
         else:
-            shape, dtype = self.abstract(*args, **params)
+            shape, dtype = self.abstract(*(values if backend._has_specs else args), **params)
             value = kernel(*values, **params)
         if not self.differentiable or dtype.kind in "biu":
             active = 0

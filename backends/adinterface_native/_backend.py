@@ -51,6 +51,7 @@ class NativeBackend(Backend):
     """A value is an array of the module `arrays`, or a tracer."""
 
     cotangents = "transpose"
+    _has_specs = True
 
     arrays: Any
     """The array module."""
@@ -77,7 +78,16 @@ class NativeBackend(Backend):
     def kernel(self, primitive: Primitive) -> Kernel | None:
         if primitive.differentiable and not primitive.has_rule:
             return None
-        return lambda *args, **params: self.apply(primitive, args, params)
+        apply = self.apply
+
+        def kernel(*args: Value, **params: Any) -> Value:
+            # Most primitives have one or two arguments, and at most one trace among them.
+            first, last = (args[0], args[-1]) if 0 < len(args) < 3 else (None, None)
+            if type(first) is Tracer and (type(last) is not Tracer or last.trace is first.trace):
+                return first.trace.process(primitive, args, params)
+            return apply(primitive, args, params)
+
+        return kernel
 
     def by_default(self, operation: Operation, args: Values, params: Params) -> Values:
         """An operation as plain Python over primitives."""

@@ -54,9 +54,10 @@ def _tile(step: Product, itemsize: int) -> tuple[int, int]:
     panel = _PANEL_BYTES // itemsize
     while threads() > 1 and rows * columns * step.inner >= 2 * _LEAST_TILE:
         whole_tiles = math.prod(step.batch) * step.rows * step.columns / (rows * columns)
-        if whole_tiles >= 4 * threads() or whole_tiles / threads() / -(
-            -_count(step, rows, columns) // threads()
-        ) > 0.95:
+        if (
+            whole_tiles >= 4 * threads()
+            or whole_tiles / threads() / -(-_count(step, rows, columns) // threads()) > 0.95
+        ):
             break
         # Each tile copies its own columns, so those are cut first unless the rows are far more.
         if columns > panel and rows < 4 * columns:
