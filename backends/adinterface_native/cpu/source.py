@@ -189,16 +189,20 @@ class _Kernel:
             )
             lines = self._in_blocks(_BLOCK, [f"{self.type} block = 0;", *terms, "total += block;"])[0]
         elif loop.combine != "sum" and self.dtype.kind == "f" and loop.extents[self.inner] >= 32:
-            # A vector maximum skips NaN, so NaN is looked for apart.
+            # A vector maximum skips NaN, and clang starts it at a finite number. So `seen` is infinite after
+            # a NaN, and zero while every element is the start.
             value, order = self.result, ">" if loop.combine == "max" else "<"
-            steps = [f"best = {value} {order} best ? {value} : best;", f"nan += {value} != {value} ? 1 : 0;"]
+            steps = [
+                f"best = {value} {order} best ? {value} : best;",
+                f"seen += {value} != {value} ? __builtin_inff() : {value} != start_value ? 1.0f : 0.0f;",
+            ]
             terms = self._for(
-                self.inner, [*self.body, *steps], None, f"reduction({loop.combine}:best) reduction(+:nan)"
+                self.inner, [*self.body, *steps], None, f"reduction({loop.combine}:best) reduction(+:seen)"
             )
             lines = [
-                f"{kind} best = {self._start()}, nan = 0;",
+                f"const {kind} start_value = {self._start()}; {kind} best = start_value, seen = 0;",
                 *terms,
-                'best = nan > 0 ? __builtin_nan("") : best;',
+                'best = seen == __builtin_inff() ? __builtin_nan("") : seen == 0 ? start_value : best;',
                 self._combined("total", "best"),
             ]
         elif self.dtype.kind == "b" and loop.extents[self.inner] >= 32:
