@@ -177,9 +177,7 @@ class Scope:
         if self.style == "portable":
             value = self.wrap(value, active)
             if not value.shape:
-                # As in `Like.make`, an integer stays NumPy's beside a Python float.
-                is_numpys = like.form == "number" and not is_inexact(value.dtype)
-                value._form = "scalar" if is_numpys else like.form
+                value._form = like.form_for(value.dtype)
             if value._form == "number":
                 self.stands_for(value, like)
                 value = veiled(value)

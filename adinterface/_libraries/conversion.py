@@ -120,6 +120,10 @@ class Like(NamedTuple):
         form: Form = "scalar" if self.library is NUMPY and self.form == "array" else self.form
         return Like(self.library, self.library.for_other_shapes(self.placement), form)
 
+    def form_for(self, dtype: DType) -> Form:
+        """The form of a result with no axes. Beside a Python float, an integer stays NumPy's."""
+        return "scalar" if self.form == "number" and not is_inexact(dtype) else self.form
+
     def make(self, array: Array, *, fresh: bool = False) -> Array:
         """`array` as this kind of object, in memory of its own. A `fresh` array already has that."""
         library = self.library
@@ -131,7 +135,7 @@ class Like(NamedTuple):
         else:
             result = convert(array, library, self.placement)
         if self.form != "array" and not result.shape:
-            return result.item() if self.form == "number" and is_inexact(result.dtype) else result[()]
+            return result.item() if self.form_for(result.dtype) == "number" else result[()]
         if fresh and (result is array or library.is_writable(result)) and library_of(array) is not JAX:
             return result
         copy = library.copy(result)

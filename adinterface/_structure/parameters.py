@@ -59,7 +59,7 @@ def as_kind(array: Any, like: Like, *, fresh: bool = False) -> Any:
     """
     scope = current()
     if type(array) is TracedArray:
-        in_form(array, "array" if array.shape else like.form)
+        in_form(array, "array" if array.shape else like.form_for(array.dtype))
         (scope or scope_of(array)).stands_for(array, like)
     elif scope is not None and scope.style == "raw" and scope.backend.owns(array):
         scope.stands_for(array, like)

@@ -113,12 +113,9 @@ class Trial:
     def _leaves_out_a_nan(self, operator: Operator) -> bool:
         """Whether right rules give a NaN too, from an element that takes no part."""
         native = Trial(Subject.of(ad.AutoNumPy(), "cpu"), "numpy", self.scenario, self.dtype)
-        with care.watching() as seen, contextlib.suppress(Mismatch, ad.ADError):
-            for _, check in _Checks(native, operator).in_order():
-                check()
-                if seen.needed:
-                    break
-        return seen.needed
+        with care.watching() as seen:
+            # A backend may build any operator from pullbacks.
+            return any(native._check(each) and seen.needed for each in (OPERATORS["pullback"], operator))
 
     def _check(self, operator: Operator) -> dict[str, Any]:
         """The fields of a `Result` that say how it went."""

@@ -45,8 +45,9 @@ def _edges(add: Family) -> None:
 
     three, zeros, eye = np.array([-1.0, 0, 4]), np.zeros(2), np.eye(2)
     fixed("branch not taken", lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0)), three, gradient=[0, 0, 0.25])
-    fixed("tanh far out", np.tanh, np.array(21.0), gradient=4 * np.exp(-42))
-    fixed("square of a norm", lambda x: np.linalg.norm(x) ** 2, zeros, gradient=zeros, hessian=2 * eye)
+    fixed(
+        "square of a norm", lambda x: np.linalg.norm(x) ** 2 + x[0], zeros, gradient=[1, 0], hessian=2 * eye
+    )
     fixed(
         "power spectrum", lambda x: np.sum(np.abs(np.fft.fft(x)) ** 2), zeros, gradient=zeros, hessian=4 * eye
     )
@@ -79,6 +80,7 @@ def _edges(add: Family) -> None:
 
     tiny = np.full(2, 1e-24, np.float32)
     fixed("arctan2 near the origin", lambda x: np.arctan2(x[0], x[1]), tiny, gradient=[5e23, -5e23])
+    fixed("tanh far out", np.tanh, np.array(21.0), gradient=4 * np.exp(-42))
     fixed("sigmoid near 1", special.expit, np.array(42.0), gradient=np.exp(-42))
     fixed("betaln far out", lambda a: special.betaln(a, 1), np.array(1e15), gradient=-1e-15)
     fixed(
