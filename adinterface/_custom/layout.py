@@ -41,7 +41,7 @@ def _copy(leaf: Any) -> Any:
 def as_object(array: Array, like: Like) -> Any:
     """An array that nothing else holds as an object of the kind `like`, or if traced, as standing for one."""
     if type(array) is TracedArray:
-        return in_form(fresh(array), "array" if array.shape else like.form_for(array.dtype))
+        return in_form(fresh(array), "array" if array.shape else like.form)
     if like.form == "number":
         return array.item()
     return array if like is NUMPY_ARRAY else like.make(array, fresh=True)
