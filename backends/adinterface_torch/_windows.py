@@ -13,9 +13,9 @@ Shape = tuple[int, ...]
 def _conv(
     x: Value, w: Value, stride: Shape, padding: tuple[tuple[int, int], ...], dilation: Shape, groups: int
 ) -> Value:
+    both_sides = [min(sides) for sides in padding]
     if any(before != after for before, after in padding):
-        x = F.pad(x, [size for before, after in reversed(padding) for size in (0, after - before)])
-    both_sides = [before for before, _ in padding]
+        x = F.pad(x, [size - min(sides) for sides in reversed(padding) for size in sides])
     return getattr(F, f"conv{len(stride)}d")(x, w, None, stride, both_sides, dilation, groups)
 
 
@@ -23,9 +23,11 @@ def _conv_transpose(
     x: Value, w: Value, stride: Shape, padding: Shape, output_padding: Shape, dilation: Shape, groups: int
 ) -> Value:
     function = getattr(F, f"conv_transpose{len(stride)}d")
-    if not any(output_padding):
+    spans = zip(x.shape[2:], w.shape[2:], stride, dilation, padding, strict=True)
+    is_empty = any((size - 1) * step + (taps - 1) * gap < 2 * cut for size, taps, step, gap, cut in spans)
+    if not (any(output_padding) or is_empty):
         return function(x, w, None, stride, padding, 0, groups, dilation)
-    # With its own output_padding, PyTorch refuses some second derivatives.
+    # With its own output_padding, or an empty result, PyTorch refuses some second derivatives.
     axes = list(zip(padding, output_padding, strict=True))
     whole = function(x, w, None, stride, 0, 0, groups, dilation)
     return F.pad(whole, [size for cut, extra in reversed(axes) for size in (-cut, extra - cut)])
