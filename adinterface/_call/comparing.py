@@ -132,7 +132,9 @@ class Reference:
                 tolerance = epsilon**0.4 * max(_size(a), _size(b)) + epsilon**0.7
                 a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (a, b))
                 with np.errstate(all="ignore"):
-                    wrong = ~((a == b) | (np.abs(a - b) <= tolerance) | ((a != a) & (b != b)))
+                    # A complex infinity has no direction to compare, and its other part may be any size.
+                    are_infinite = np.isinf(a) & np.isinf(b) & (a.dtype.kind == "c")
+                    wrong = ~((a == b) | (np.abs(a - b) <= tolerance) | ((a != a) & (b != b)) | are_infinite)
             else:
                 wrong = a != b
             if wrong.any():
