@@ -131,7 +131,8 @@ def _plan(function: Callable[..., Any]) -> _Plan:
     try:
         theirs = list(inspect.signature(function).parameters.values())
     except ValueError:  # Before NumPy 2.4, functions written in C have no signature.
-        theirs = ours
+        out = inspect.Parameter("out", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
+        theirs = [*ours, out, inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)]
     kinds = {item.kind for item in ours}
     return _Plan(
         np.inf if inspect.Parameter.VAR_POSITIONAL in kinds else len(_positional(ours)),
