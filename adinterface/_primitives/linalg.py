@@ -133,7 +133,7 @@ det = define_on_matrices("det", lambda a: (a.shape[:-2], a.dtype), lambda xp, a:
 def _cofactor(xp: Any, a: Array) -> Array:
     u, s, vh = xp.linalg.svd(a)
     ones = xp.ones_like(s[..., :1])
-    # NumPy 2.0 and CuPy 14.0 have only the older name.
+    # CuPy 14.0 has only the older name.
     running_product = getattr(xp, "cumulative_prod", None) or xp.cumprod
     before = running_product(xp.concat([ones, s[..., :-1]], axis=-1), axis=-1)
     after = running_product(xp.flip(xp.concat([s[..., 1:], ones], axis=-1), axis=-1), axis=-1)

@@ -38,7 +38,7 @@ def at(ufunc, target, *args):
 
 
 def each(names, *args, **keywords):
-    return [Row(getattr(np, name), *args, **keywords) for name in names.split() if hasattr(np, name)]
+    return [Row(getattr(np, name), *args, **keywords) for name in names.split()]
 
 
 ANALYTIC = (

@@ -1,15 +1,11 @@
 import runpy
 from pathlib import Path
 
-import numpy as np
-import pytest
-
 from adinterface._frontend.array.registry import FUNCTIONS
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "list_functions.py"))
 
 
-@pytest.mark.skipif(not hasattr(np, "matvec"), reason="the page lists functions that came with NumPy 2.2")
 def test_the_list_of_functions_is_current():
     assert SCRIPT["PAGE"].read_text() == SCRIPT["page"](), "Run `python docs/list_functions.py`."
 

@@ -187,7 +187,7 @@ _splitter("vsplit", 2, 0)
 _splitter("dsplit", 3, 2)
 
 
-@implements(getattr(np, "unstack", None))
+@implements(np.unstack)
 def unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
     if not x.shape:
         raise ValueError("Input array must be at least 1-d.")

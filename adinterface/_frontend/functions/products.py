@@ -114,13 +114,13 @@ def _matrix_and_vector(matrix: Any, vector: Any) -> tuple[Array, Array]:
     return matrix, vector
 
 
-@computes(getattr(np, "matvec", None))
+@computes(np.matvec)
 def matvec(x1: Any, x2: Any) -> Array:
     matrix, vector = _matrix_and_vector(x1, x2)
     return matmul(matrix, vector[..., None])[..., 0]
 
 
-@computes(getattr(np, "vecmat", None))
+@computes(np.vecmat)
 def vecmat(x1: Any, x2: Any) -> Array:
     matrix, vector = _matrix_and_vector(x2, x1)
     return matmul(_conjugate(vector)[..., None, :], matrix)[..., 0, :]

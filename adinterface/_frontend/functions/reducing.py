@@ -144,5 +144,4 @@ def _scans(ufunc: Any) -> tuple[Callable[..., Array], Callable[..., Array]]:
 
 for _ufunc, _names in {np.add: "cumsum cumulative_sum", np.multiply: "cumprod cumulative_prod"}.items():
     for _name, _scan in zip(_names.split(), _scans(_ufunc), strict=True):
-        if hasattr(np, _name):  # The Array API's names came with NumPy 2.1.
-            FUNCTIONS[getattr(np, _name)] = _scan
+        FUNCTIONS[getattr(np, _name)] = _scan
