@@ -21,17 +21,17 @@ UFUNCS: dict[str, Callable[..., Array]] = {}
 """For the name of a NumPy or SciPy ufunc, a function of operands already cast to the ufunc's dtypes."""
 
 
-def implements(*functions: Callable[..., Any] | None) -> Callable[[_F], _F]:
-    """Declare a function as the traced form of some NumPy functions. `None` is one that this NumPy lacks."""
+def implements(*functions: Callable[..., Any]) -> Callable[[_F], _F]:
+    """Declare a function as the traced form of some NumPy functions."""
 
     def declare(implementation: _F) -> _F:
-        FUNCTIONS.update(dict.fromkeys(filter(None, functions), implementation))
+        FUNCTIONS.update(dict.fromkeys(functions, implementation))
         return implementation
 
     return declare
 
 
-def computes(*functions: Callable[..., Any] | None) -> Callable[[_F], _F]:
+def computes(*functions: Callable[..., Any]) -> Callable[[_F], _F]:
     """`implements`, for a function whose result is a new array even if ours returns a view or an argument."""
 
     def declare(implementation: _F) -> _F:
