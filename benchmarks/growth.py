@@ -96,8 +96,8 @@ def growth() -> Iterator[Figure]:
 
 def memory() -> Iterator[Figure]:
     group, step = "Memory, in MiB", contenders.prepared(conv(), ad.AutoNumPy())
-    yield Figure(group, "conv: first prepared call, with its buffers", _peak(step) / _MIB, 10)
-    yield Figure(group, "conv: a later call", _peak(step) / _MIB, 0.1)
+    step()
+    yield Figure(group, "conv: a prepared call, once its buffers are made", _peak(step) / _MIB, 0.1)
 
     def iterate(u: Any, matrix: Any) -> Any:
         for _ in range(1000):

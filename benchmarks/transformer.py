@@ -175,8 +175,8 @@ def _gpt2() -> Iterator[Figure]:
         return model(tokens, labels=tokens).loss
 
     def backward() -> None:
-        model.zero_grad()
         loss(model, tokens).backward()
+        model.zero_grad()  # Each contender frees its half gigabyte of gradients within its own turn.
 
     prepared = ad.prepare(ad.gradient, loss, ad.AutoTorch(), model, tokens)
     peers: dict[str, Step] = {

@@ -16,6 +16,8 @@ _ARGUMENTS = {name: 1 for name in UNARY_FUNCTIONS if name not in ("exp", "tanh")
 )
 _TYPES = {"double": ("", 2), "float": ("f", 4)}
 """The suffix of each type's functions, and how many of its numbers fill 128 bits."""
+_WIDTHS = ("b", 1, "+sse2"), ("d", 2, "+avx2"), ("e", 4, "+avx512dq")
+"""The letter in the names of each kind of vector form, its multiple of 128 bits, and what it needs."""
 
 
 @functools.cache
@@ -57,7 +59,7 @@ def libraries() -> list[str]:
 def with_vector_forms(code: str) -> str:
     """LLVM's code, with each call told of its vector form. clang ignores the attribute that says so in C."""
     # The vectoriser chooses a width first, and calls the scalar form if there is none of that width.
-    widths = {"b": 1} | ({"d": 2} if "+avx2" in code else {})
+    widths = {isa: width for isa, width, feature in _WIDTHS if feature in code}
     # It also refuses a call that is marked so. The mark on the calling function is enough to keep the call.
     code = code.replace(" nobuiltin ", " ")
     declared: dict[str, tuple[str, str]] = {}
@@ -97,4 +99,4 @@ def with_vector_forms(code: str) -> str:
 
 def calls_vector_functions(source: str) -> bool:
     """Whether some kernel in C source calls a function that has a vector form."""
-    return not _vectorised().isdisjoint(re.findall(r"\b(\w+?)f?\(-?v\d", source))
+    return not _vectorised().isdisjoint(re.findall(r"\b(\w+?)f?\((?!double|float)", source))

@@ -119,7 +119,7 @@ def _compile(compiler: tuple[str, ...], source: str, options: Sequence[str]) -> 
                     "-emit-llvm",
                     "-Xclang",
                     "-disable-llvm-passes",
-                    "-mprefer-vector-width=256",
+                    "-mprefer-vector-width=512",
                 )
                 if _run([*command, *unoptimised, str(text), "-o", str(code), *options], folder) is None:
                     (given := code).write_text(prelude.with_vector_forms(code.read_text()))
