@@ -1,6 +1,6 @@
 """Refresh the support table of backends.md from reports of the conformance suite.
 
-    adinterface check numpy jax torch autograd finitediff --json report.json
+    adinterface check numpy jax torch autograd --json report.json
     python docs/_tools/support.py report.json
 
 The reports replace the stored summary, support.json. With no report, the table is drawn from that summary.
