@@ -4,7 +4,10 @@ Many calls share one program. Each has its own row of `x`, so that one gradient 
 """
 
 import functools
+import os
+import runpy
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -109,6 +112,48 @@ def faults(names, backend, *, prepared=False, forward=False):
                 yield f"{name} has the tangent {slope}, not {gradient @ DIRECTION}"
 
 
+def names_in(family):
+    return [name for name in FAMILIES[family] if name in CALLS]
+
+
 @pytest.mark.parametrize("family", FAMILIES)
-def test_on_numpy(family):
-    assert [*faults([name for name in FAMILIES[family] if name in CALLS], ad.AutoNumPy(), forward=True)] == []
+def test_on_each_engine(family, engine):
+    """JAX compiles each primitive at each shape, so it gets a sample, unless ADINTERFACE_TEST_SCIPY=all."""
+    names = names_in(family)
+    if engine.name == "jax" and os.environ.get("ADINTERFACE_TEST_SCIPY") != "all":
+        names = names[::100]
+    assert [*faults(names, engine, forward=engine.name == "numpy")] == []
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_sample_compiles(family):
+    assert [
+        *faults(names_in(family)[:: 80 if family == "stats" else 12], ad.AutoNumPy(), prepared=True)
+    ] == []
+
+
+@pytest.mark.parametrize("name", ["CubicSpline", "PchipInterpolator", "interp1d", "make_interp_spline"])
+def test_an_interpolator_of_plain_data_compiles(name):
+    knots, points = np.linspace(0, 1, 7), np.array([0.21, 0.66])
+    ours, theirs = (
+        find(f"interpolate.{name}", side)(knots, np.sin(3 * knots)) for side in ("adinterface.", "")
+    )
+    slopes = ad.prepare(ad.gradient, lambda x: np.sum(ours(x)), ad.AutoNumPy(), points + 0.2)
+    np.testing.assert_allclose(slopes(points), difference(theirs, points, 1, 1e-4), 1e-7)
+    assert slopes.info.compiled
+
+
+def test_it_covers_most_of_what_jax_offers():
+    def is_in_jax(name):
+        try:
+            return callable(find(name, "jax."))
+        except (AttributeError, ImportError):
+            return False
+
+    functions = {name.partition("__")[0] for name in CALLS if not name.startswith("numpy.")}
+    assert sum(map(is_in_jax, functions)) >= 180, sum(map(is_in_jax, functions))
+
+
+def test_the_manual_lists_the_registry():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "docs/list_functions.py"))
+    assert script["SCIPY_PAGE"].read_text() == script["scipy_page"](), "Run `python docs/list_functions.py`."

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.interpolate
 
 from adinterface._core.checks import check
+from adinterface._frontend.array.indexing import getitem
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements
 from adinterface.scipy.interpolate._objects import (
@@ -35,9 +36,9 @@ class Pieces(Interpolant):
         self.extrapolate = True if extrapolate is None else extrapolate
 
     def _horner(self, places: Any, offsets: Array) -> Array:
-        offsets, total = trailing(offsets, offsets.ndim + self.c.ndim - 2), self.c[0][places]
+        offsets, total = trailing(offsets, offsets.ndim + self.c.ndim - 2), getitem(self.c[0], places)
         for row in self.c[1:]:
-            total = total * offsets + row[places]
+            total = total * offsets + getitem(row, places)
         return total
 
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Array:
@@ -49,7 +50,7 @@ class Pieces(Interpolant):
             points = knots[0] + (points - knots[0]) % (knots[-1] - knots[0])
         sign = np.sign(knots[-1] - knots[0])
         places = interval_of(sign * knots, sign * points, 0, len(knots) - 2)
-        values = self.derivative(nu)._horner(places, points - knots[places])
+        values = self.derivative(nu)._horner(places, points - getitem(knots, places))
         if not extrapolate:
             is_inside = (sign * points >= sign * knots[0]) & (sign * points <= sign * knots[-1])
             values = np.where(trailing(is_inside, values.ndim), values, math.nan)

@@ -13,6 +13,7 @@ import scipy.interpolate
 
 from adinterface._core.checks import check
 from adinterface._frontend.array.dispatch import unsupported
+from adinterface._frontend.array.indexing import getitem
 from adinterface._frontend.array.operands import as_inexact
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements, replaces, twin
@@ -35,7 +36,7 @@ def basis(knots: Array, degree: int, points: Array, places: Array) -> list[Array
     for level in range(1, degree + 1):
         carried, raised = 0.0, []
         for j, weight in enumerate(weights):
-            right, left = knots[places + (j + 1)], knots[places + (j + 1 - level)]
+            right, left = getitem(knots, places + (j + 1)), getitem(knots, places + (j + 1 - level))
             share = weight / (right - left)
             raised.append(carried + (right - points) * share)
             carried = (points - left) * share
@@ -52,7 +53,7 @@ def combined(c: Array, knots: Sequence[Array], degrees: Sequence[int], points: S
     rank, total = points[0].ndim + c.ndim - len(knots), 0.0
     for corner in itertools.product(*axes):
         places, weights = zip(*corner, strict=True)
-        total = total + trailing(math.prod(weights[1:], start=weights[0]), rank) * c[places]
+        total = total + trailing(math.prod(weights[1:], start=weights[0]), rank) * getitem(c, places)
     return total
 
 
@@ -209,7 +210,7 @@ class Line(Interpolant):
                 np.searchsorted(x[1:] / 2 + x[:-1] / 2, points, "left" if kind == "nearest" else "right")
             ]
         places = np.searchsorted(x, points) if kind == "next" else np.searchsorted(x, points, "right") - 1
-        values = self._rows[np.clip(places, 0, last)]
+        values = getitem(self._rows, np.clip(places, 0, last))
         return np.where(trailing((places < 0) | (places > last), values.ndim), math.nan, values)
 
     def __call__(self, x: Any) -> Array:
@@ -270,7 +271,7 @@ class Grid(Interpolant):
     def _inside(self, points: Sequence[Array], method: str) -> Array:
         if method == "nearest":
             pairs = zip(self.grid, points, strict=True)
-            return self.values[tuple(np.searchsorted((x[1:] + x[:-1]) / 2, at) for x, at in pairs)]
+            return getitem(self.values, tuple(np.searchsorted((x[1:] + x[:-1]) / 2, at) for x, at in pairs))
         if method not in ("linear", "slinear", "cubic", "quintic"):
             raise unsupported("scipy.interpolate.RegularGridInterpolator", f"method={method!r}")
         if method == self.method and self.spline is not None:
