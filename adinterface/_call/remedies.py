@@ -74,7 +74,7 @@ _FOLLOWING = AttributeError, IndexError, KeyError, TypeError, ValueError
 # Compiled code leaves no frame, so only its message tells what it was given.
 _TORCH_REFUSED = re.compile(r"Tensor.*TracedArray|TracedArray.*Tensor|infer dtype of TracedArray", re.DOTALL)
 _JAX_REFUSED = re.compile(
-    r"JAX.*TracedArray|TracedArray.*JAX|Error interpreting argument.*TracedArray|__jax_array__", re.DOTALL
+    r"JAX.*TracedArray|TracedArray.*JAX|Error interpreting argument.*TracedArray", re.DOTALL
 )
 _CUPY_REFUSED = re.compile(
     r"Unsupported (type .*TracedArray|dtype object)|expected cupy\S+, got \S*TracedArray"
@@ -82,6 +82,7 @@ _CUPY_REFUSED = re.compile(
 _OBJECTS_REFUSED = re.compile(
     r"dtype\('O'\)|[Oo]bject arrays are not supported|dtype object|numpy\.object_|which has no callable"
     r"|ufunc '\w+' not supported for the input types|'TracedArray' object has no attribute '\w+'$"
+    r"|No numeric types to aggregate"
 )
 _WIDTHS_REFUSED = re.compile(
     r"must have (equal|identical|the same|same) (output )?d?types(?=.*float32)(?=.*float64)", re.DOTALL

@@ -120,25 +120,6 @@ def object_loop(ufunc: np.ufunc) -> property:
     return property(get)
 
 
-class Undisguised:
-    """A traced array that is no `ndarray` to `isinstance`.
-
-    JAX's operators claim any `ndarray`, but first ask for `__jax_array__`. Given this, they leave the work to
-    the traced array's reflected operator.
-    """
-
-    def __init__(self, array: TracedArray) -> None:
-        self._array = array
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("__array__", "shape", "dtype", "ndim", "size"):
-            raise AttributeError(name)
-        return getattr(self._array, name)
-
-    def __repr__(self) -> str:
-        return repr(self._array)
-
-
 class _Blank:
     __hash__ = None  # type: ignore[assignment]
 

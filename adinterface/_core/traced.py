@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final
@@ -17,7 +18,6 @@ from adinterface._core.members import (
     Disguised,
     HiddenMemberError,
     Method,
-    Undisguised,
     arithmetic,
     as_function,
     binary,
@@ -41,6 +41,8 @@ FORTRAN_ORDER: Final = 2
 
 _OF_ARRAYS_ONLY = frozenset({"__len__", "__contains__", "__setitem__", "__delitem__"})
 _OF_CUPYS_SCALARS = frozenset({"get", "__array_ufunc__", "__array_function__"})
+# These reach for the memory of whatever they take for an `ndarray`, and convert anything else by `__array__`.
+_NEED_REAL_ARRAYS = ("jax.", "pandas.", "numpy.ma.", "numpy.matrixlib.")
 _DEPTH = operator.attrgetter("bit")
 
 
@@ -92,8 +94,11 @@ class TracedArray(metaclass=Disguised):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
+        asker = str(sys._getframe(1).f_globals.get("__name__"))
         # CuPy refuses an operand that it takes for NumPy's, where it would otherwise leave the work to us.
-        return TracedArray if self._stands_for_cupy() else self._numpys_class()
+        if asker.startswith(_NEED_REAL_ARRAYS) or self._stands_for_cupy():
+            return TracedArray
+        return self._numpys_class()
 
     def _stands_for_cupy(self) -> bool:
         return any(scope.like.library is CUPY for scope in self._scope.chain())
@@ -147,9 +152,6 @@ class TracedArray(metaclass=Disguised):
         if self._bare is not None:
             self._require("size")
         return math.prod(self._shape)
-
-    def __jax_array__(self) -> Undisguised:
-        return Undisguised(self)
 
     # NumPy's protocols, and conversions.
     __array_priority__ = 10_000.0

@@ -9,6 +9,7 @@ import weakref
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pint
 import pytest
 import scipy.linalg
@@ -347,6 +348,48 @@ def test_a_frameworks_array_on_the_left_leaves_the_work_to_the_traced_one(make):
     c = make([2.0, 3.0])
     slope = ad.gradient(lambda x: np.sum(c * x + np.where(c > x, c * x[0], 0)) + c @ x, NATIVE, np.ones(2))
     assert_close(slope, [9, 6])
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [jnp.array, jnp.asarray, functools.partial(jnp.asarray, dtype=np.float32), torch.tensor, torch.as_tensor],
+)
+def test_a_framework_converts_an_array_without_a_derivative(convert, engine):
+    def f(x):
+        return np.sum(x * np.asarray(convert(ad.stop_gradient(x)) ** 2))
+
+    assert_close(ad.gradient(f, engine, X), X**2)
+    with pytest.warns(ad.PerformanceWarning, match="uncompiled"):
+        prepared = ad.prepare(ad.gradient, f, ad.AutoNumPy(), X)
+    assert_close(prepared(X + 1), (X + 1) ** 2)
+
+
+@pytest.mark.parametrize("function", [jnp.asarray, jnp.sin])
+def test_jax_does_not_drop_a_derivative(function):
+    with pytest.raises((TypeError, ad.TraceError), match=r"ad\.raw"):
+        ad.gradient(lambda x: np.sum(x * np.asarray(function(x))), NATIVE, X)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning", "ignore::adinterface.PerformanceWarning")
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda x: np.sum(pd.Series(x).values ** 2), 2 * X),
+        (lambda x: pd.DataFrame({"a": x})["a"].prod(), X[::-1]),
+        (lambda x: np.sum(x * pd.Series(ad.stop_gradient(x)).rolling(2, 1).mean().to_numpy()), [1, 1.5]),
+        (lambda x: np.sum(x * pd.cut(ad.stop_gradient(x), 2, labels=False)), [0, 1]),
+        (lambda x: (np.matrix(x) * np.matrix(x).T)[0, 0], 2 * X),
+        (lambda x: np.ma.masked_where(x > 1.5, x).sum(), [1, 0]),
+        (lambda x: x[0] * float(np.ma.dot(ad.stop_gradient(x), X)), [5, 0]),
+    ],
+)
+def test_code_that_needs_a_real_array_converts_a_traced_one(f, slope):
+    assert_close(ad.gradient(f, NATIVE, X), slope)
+
+
+def test_pandas_refusal_of_traced_numbers_names_a_remedy():
+    with pytest.raises(pd.errors.DataError, match="adinterface"):
+        ad.gradient(lambda x: pd.Series(x).rolling(2).mean()[1], NATIVE, X)
 
 
 def test_an_integer_that_comes_back_beside_a_python_float_is_numpys():
