@@ -31,6 +31,7 @@ from adinterface.extend import (
 from adinterface_jax._callback import Reporting, callback_kernel
 from adinterface_jax._control import CONSTRUCTS
 from adinterface_jax._kernels import BORROWED, KERNELS
+from adinterface_jax._linalg import ON_THE_CPU
 from adinterface_jax._staging import raw_kernel, stage
 
 _OPERATIONS = {**CONSTRUCTS, "callback": callback_kernel, "raw": raw_kernel}
@@ -120,6 +121,8 @@ class JaxBackend(Backend):
         found = super().kernel(primitive)
         if found is None:
             return None
+        if self.device == "cpu":
+            found = ON_THE_CPU.get(primitive.name, found)
         kernel = self._borrowing(primitive, found) if primitive.name in BORROWED else found
 
         def folding(*args: Value, **params: Any) -> Value:
