@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -148,18 +149,19 @@ class Function:
         for slot, array in self.constants.items():
             blank[slot - self.arity] = array if backend is None else backend.constant(array)
         calls = [
-            (_bound(step, backend), step.args, _place(step), ended)
+            (_bound(step, backend), _reader(step.args), _place(step), ended)
             for step, ended in zip(self.steps, self._last_reads, strict=True)
         ]
+        read_outputs = _reader(self.outputs)
 
         def replay(inputs: Values) -> Values:
             values = [*inputs, *blank]
-            for kernel, args, place, ended in calls:
-                values[place] = kernel(*[values[slot] for slot in args])
+            for kernel, read, place, ended in calls:
+                values[place] = kernel(*read(values))
                 # Otherwise a loop that fills an array would keep every version of it.
                 for slot in ended:
                     values[slot] = None
-            return [values[slot] for slot in self.outputs]
+            return list(read_outputs(values))
 
         return replay
 
@@ -178,6 +180,13 @@ class Function:
         """The outputs for NumPy arrays, traced arrays or a mixture."""
         scope, args = scope_for(args)
         return self.within(scope)(args)
+
+
+def _reader(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """A function that picks those slots, at a fraction of the cost of a comprehension."""
+    if len(slots) > 1:
+        return operator.itemgetter(*slots)
+    return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
 
 def _place(step: Step) -> Any:

@@ -30,6 +30,10 @@ class _Torch(Library):
     name = "torch"
     classes = (("torch", "Tensor"),)
 
+    @functools.cached_property
+    def _host(self) -> Hashable:
+        return self.placement_on("cpu")
+
     def dtype(self, array: Array) -> DType:
         return _torch_dtype(array.dtype)
 
@@ -57,20 +61,22 @@ class _Torch(Library):
 
     def to_numpy(self, array: Array) -> Array:
         torch = self.module
+        if array.dtype is not torch.bfloat16 and not torch._C._are_functorch_transforms_active():
+            return array.numpy(force=True)
         # Inside torch.func, even detaching an ordinary tensor would give one that has no memory.
         with torch._C._DisableFuncTorch():
-            if array.dtype is torch.bfloat16:
-                return array.float().numpy(force=True).astype(self.dtype(array))
-            return array.numpy(force=True)
+            wide = array.float() if array.dtype is torch.bfloat16 else array
+            return wide.numpy(force=True).astype(self.dtype(array), copy=False)
 
     def from_numpy(self, array: Array, placement: Any) -> Array:
         torch = self.module
         if array.dtype.kind == "V":
             return torch.from_numpy(array.astype(np.float32)).to(placement, getattr(torch, array.dtype.name))
         array = canonical(array)
-        if not (array.flags.carray and min(array.strides, default=0) >= 0):
+        if not (array.flags.carray and min((0, *array.strides)) == 0):
             array = np.array(array, order="C")
-        return self.move(torch.from_numpy(array), placement)
+        tensor = torch.from_numpy(array)
+        return tensor if placement == self._host else tensor.to(placement)
 
     def wait(self, array: Array) -> None:
         if array.is_cuda:

@@ -25,6 +25,8 @@ from adinterface._prepare.task import FailedCheck
 from adinterface._structure.parameters import spec_of
 
 _A_PULLBACK = Spec((), np.dtype(object))
+# NumPy copies this many elements sooner than an engine tells whether anything else holds them.
+_CHEAP_TO_COPY = 2**15
 
 
 class _Linearise(Operation):
@@ -143,7 +145,11 @@ class Transcriber(Recorder):
         is_numpy = all(library_of(example) is NUMPY for example in examples)
 
         pulled = {slot for step in transcript.steps if step.operation is _PULL for slot in step.results}
-        direct = [i for i, slot in enumerate(transcript.outputs) if slot in pulled]
+        direct = [
+            i
+            for i, slot in enumerate(transcript.outputs)
+            if slot in pulled and not (is_numpy and math.prod(transcript.specs[slot].shape) <= _CHEAP_TO_COPY)
+        ]
         first = min(pulled, default=math.inf) if self._needs_finite else math.inf
         derivatives = [i for i, slot in enumerate(transcript.outputs) if slot >= first]
         leave = library.to_numpy if is_numpy else target.to_array
@@ -153,6 +159,8 @@ class Transcriber(Recorder):
             with target.paused(), target.context(True, True):
                 given = [convert(x) for convert, x in zip(enter, inputs, strict=True)]
                 results = replay(given)
+                if not direct:
+                    return list(map(copy, map(leave, results)))
                 spare = dict(zip(direct, target._spare([results[i] for i in direct], given), strict=True))
                 return [leave(y) if spare.get(i) else copy(leave(y)) for i, y in enumerate(results)]
 

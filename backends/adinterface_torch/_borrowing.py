@@ -73,8 +73,8 @@ class _Borrowed(torch.autograd.Function):  # type: ignore[misc]
 
 def _is_long_and_thin(a: Value, b: Value) -> bool:
     """Whether the backward pass of a product would add many terms one by one."""
-    sides = a.shape[-2], *b.shape[-2:]
-    return 1 in sides and max(sides[::2]) > 8192
+    rows, columns = a.size(-2), b.size(-1)
+    return (rows > 8192 or columns > 8192) and 1 in (rows, columns, a.size(-1))
 
 
 def with_right_rule(backend: Backend, primitive: Primitive, kernel: Kernel | None) -> Kernel | None:
