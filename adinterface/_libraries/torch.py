@@ -30,10 +30,6 @@ class _Torch(Library):
     name = "torch"
     classes = (("torch", "Tensor"),)
 
-    @functools.cached_property
-    def _host(self) -> Hashable:
-        return self.placement_on("cpu")
-
     def dtype(self, array: Array) -> DType:
         return _torch_dtype(array.dtype)
 
@@ -73,10 +69,9 @@ class _Torch(Library):
         if array.dtype.kind == "V":
             return torch.from_numpy(array.astype(np.float32)).to(placement, getattr(torch, array.dtype.name))
         array = canonical(array)
-        if not (array.flags.carray and min((0, *array.strides)) == 0):
+        if not (array.flags.carray and min(array.strides, default=0) >= 0):
             array = np.array(array, order="C")
-        tensor = torch.from_numpy(array)
-        return tensor if placement == self._host else tensor.to(placement)
+        return self.move(torch.from_numpy(array), placement)
 
     def wait(self, array: Array) -> None:
         if array.is_cuda:

@@ -159,9 +159,8 @@ class Transcriber(Recorder):
             with target.paused(), target.context(True, True):
                 given = [convert(x) for convert, x in zip(enter, inputs, strict=True)]
                 results = replay(given)
-                if not direct:
-                    return list(map(copy, map(leave, results)))
-                spare = dict(zip(direct, target._spare([results[i] for i in direct], given), strict=True))
+                are_spare = target._spare([results[i] for i in direct], given) if direct else ()
+                spare = dict(zip(direct, are_spare, strict=True))
                 return [leave(y) if spare.get(i) else copy(leave(y)) for i, y in enumerate(results)]
 
         def repeat(inputs: Values) -> Values:
