@@ -59,7 +59,7 @@ from adinterface._operators.stopping import stop_gradient
 from adinterface._prepare.prepared import prepare
 from adinterface._sparsity import AutoSparse, sparsity
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ADError",

@@ -7,6 +7,9 @@ Only the names in `__all__` are public. The others let the built-in backends map
 constructs, and may change in any release.
 """
 
+from adinterface._compat.private import private as private
+from adinterface._compat.private import private_member as private_member
+from adinterface._compat.processes import after_fork as after_fork
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
 from adinterface._core.callback import Routine as Routine
 from adinterface._core.errors import (

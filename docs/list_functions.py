@@ -13,7 +13,7 @@ import numpy as np
 
 import adinterface.scipy
 from adinterface._core.traced import TracedArray
-from adinterface._frontend.array.registry import FUNCTIONS, UFUNCS
+from adinterface._frontend.array.registry import FUNCTIONS, RECENT, UFUNCS
 from adinterface.scipy._registry import REPLACEMENTS, RULES
 
 PAGE = Path(__file__).with_name("functions.md")
@@ -52,7 +52,7 @@ def page() -> str:
     members = [name for name in dir(np.ndarray) if not name.startswith("_") and hasattr(TracedArray, name)]
     sections = [
         _section("NumPy ufuncs", (name for name in UFUNCS if _is_numpys(name)), _UFUNC_NOTE),
-        _section("NumPy functions", _in(np)),
+        _section("NumPy functions", [*_in(np), *RECENT]),
         _section("`numpy.linalg`", _in(np.linalg)),
         _section("`numpy.fft`", _in(np.fft)),
         _section("`numpy.lib.stride_tricks`", _in(np.lib.stride_tricks)),

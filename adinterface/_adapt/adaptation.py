@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib.abc
 import importlib.machinery
 import sys
@@ -10,15 +9,18 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
+from adinterface._compat.collector import all_objects
+from adinterface._compat.numpy import is_core
+from adinterface._compat.rewriting import rewritten
+from adinterface._compat.scipy import is_helper
 from adinterface._core.scope import isolated
 from adinterface._frontend.array.conversions import ADAPTED
-from adinterface.scipy._twins.code import redirected
-from adinterface.scipy._twins.names import held_twin, new_class, twin_of
+from adinterface.scipy._twins.names import IN_BYTECODE, held_twin, new_class, twin_of
 
 # The product itself runs on these.
-_FOUNDATIONS = "adinterface", "autograd", "builtins", "cupy", "jax", "numpy._core", "torch"
+_FOUNDATIONS = "adinterface", "autograd", "builtins", "cupy", "jax", "torch"
 _LOCK = threading.RLock()
 
 
@@ -55,8 +57,7 @@ class _Changes:
         setattr(holder, attribute, value)
 
     def include(self, function: FunctionType) -> None:
-        code = redirected(function.__code__, self.namespace)
-        if code is not function.__code__:
+        if (code := rewritten(function, IN_BYTECODE)) is not None:
             self._set(function, "__code__", code)
         defaults = function.__defaults__ or ()
         if any(held_twin(value) is not value for value in defaults):
@@ -89,7 +90,29 @@ _IN_EFFECT: list[_Adaptation] = []
 
 
 def _is_wanted(name: str) -> bool:
-    return any(_within(name, package) for adaptation in _IN_EFFECT for package in adaptation.packages)
+    packages = [package for adaptation in _IN_EFFECT for package in adaptation.packages]
+    # SciPy's modules do not convert their own arguments: its private helpers do.
+    if is_helper(name):
+        return any(_within(package, "scipy") for package in packages)
+    return any(_within(name, package) for package in packages)
+
+
+def _modules_in(item: object) -> list[ModuleType]:
+    """The module that an entry of `sys.modules` is, or those that it holds and stands in for.
+
+    A package may put such an object there to deprecate names or to import lazily. Its code still reads the
+    globals of the real module.
+    """
+    if type(item) is ModuleType:
+        return [item] if hasattr(item, "__name__") else []
+    try:
+        attributes = object.__getattribute__(item, "__dict__")
+    except AttributeError:
+        return []
+    if issubclass(type(item), ModuleType) and attributes.get("__spec__") is not None:
+        return [cast(ModuleType, item)] if _is_wanted(attributes["__name__"]) else []
+    held = [value for value in attributes.values() if type(value) is ModuleType]
+    return [module for module in held if sys.modules.get(module.__name__) is item]
 
 
 def _change(modules: Iterable[ModuleType]) -> None:
@@ -105,7 +128,7 @@ def _change(modules: Iterable[ModuleType]) -> None:
             if issubclass(type(value), type) and value.__module__ == name and value.__dictoffset__
         }
         # Methods, properties and decorated functions are all found by the globals that they hold.
-        for item in gc.get_objects() if owners else ():
+        for item in all_objects() if owners else ():
             if type(item) is FunctionType and id(item.__globals__) in owners:
                 owners[id(item.__globals__)].include(item)
             elif id(type(item)) in classes:
@@ -155,16 +178,13 @@ _LATER = _Later()
 class _Adaptation(AbstractContextManager[None]):
     def __init__(self, modules: Sequence[ModuleType]) -> None:
         self.packages = [module.__name__ for module in modules]
-        if any(_within(package, "scipy") for package in self.packages):
-            # SciPy's modules do not convert their own arguments: these private helpers do.
-            self.packages.append("scipy._lib")
         with _LOCK:
             if not _IN_EFFECT:
                 sys.meta_path.insert(0, _LATER)
             _IN_EFFECT.append(self)
             ADAPTED.append(self)
-            loaded = [item for item in list(sys.modules.values()) if type(item) is ModuleType]
-            _change([*modules, *(module for module in loaded if _is_wanted(getattr(module, "__name__", "")))])
+            loaded = [module for item in [*modules, *sys.modules.values()] for module in _modules_in(item)]
+            _change(module for module in loaded if _is_wanted(module.__name__))
 
     def __enter__(self) -> None:
         return None
@@ -196,13 +216,13 @@ def adapt(*modules: ModuleType) -> AbstractContextManager[None]:
     array([1.  , 0.25])
     """
     for module in modules:
-        if not isinstance(module, ModuleType):
+        if not isinstance(module, ModuleType) and not _modules_in(module):
             home = getattr(module, "__module__", None) or "its module"
             raise TypeError(
                 f"adapt takes modules and packages, not {module!r}. Import {home}, and pass that."
             )
         name = module.__name__
-        if name == "numpy" or any(_within(name, package) for package in _FOUNDATIONS):
+        if is_core(name) or any(_within(name, package) for package in _FOUNDATIONS):
             raise ValueError(
                 f"{name} cannot be adapted, since differentiation itself runs on it. Adapt the package that "
                 "calls it, or in your own code write `import adinterface.numpy as np`."

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,15 +12,9 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._call.careful_backend import selecting
+from adinterface._compat.frames import frames_of
 from adinterface._core.backend import Backend, FlatFunction, Value, Values, ValuesMap
-from adinterface._core.errors import (
-    ADError,
-    NoPushforwardError,
-    TraceError,
-    UnsupportedError,
-    package_of,
-    warn_slow,
-)
+from adinterface._core.errors import ADError, NoPushforwardError, TraceError, UnsupportedError, warn_slow
 from adinterface._core.traced import value_of
 from adinterface._frontend.array.views import with_shape
 from adinterface._libraries import Array, Spec, real_dtype
@@ -80,7 +73,7 @@ def refusals() -> Iterator[None]:
     except (ADError, Refusal):
         raise
     except Exception as error:
-        packages = [package_of(frame) for frame, _ in traceback.walk_tb(error.__traceback__)]
+        packages = [frame.package for frame in frames_of(error)]
         if next(name for name in reversed(packages) if name != "numpy") in (
             "adinterface",
             "adinterface_native",

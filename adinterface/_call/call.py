@@ -172,14 +172,16 @@ class Call:
             given = [self.x.flat.build(self.x.flat.leaves), *(constant for constant, _ in self._constants)]
             settle(list(scope.journal.doubts.values()), self._f, given, self._all_leaves, traced)
         if not self._ran:
-            self.y, self._aux, self._state, self._ran = result, extra, state, True
-        elif [tuple(v.shape) for v in result.values] != [tuple(v.shape) for v in self.y.values]:
+            self.y, self._aux, self._ran = result, extra, True
+            self._state = state if self.style == "plain" else [[None] * len(arrays) for arrays in state]
+        elif result.shapes != self.y.shapes:
             raise StructureError(
                 "f returned results of different shapes on two runs.\n"
                 "Make the shapes depend only on those of x."
             )
         carried = [] if self.style == "plain" else [array for arrays in state for array in arrays]
-        return result.values, [*result.extras, *(extra.extras if extra else ()), *carried, *flag]
+        outputs, extras = result.release()
+        return outputs, [*extras, *(extra.release()[1] if extra else ()), *carried, *flag]
 
     def receive(self, outputs: Values, aux: Values) -> None:
         """Take the backend's results for `function`, and update the modules."""

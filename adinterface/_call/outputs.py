@@ -68,7 +68,7 @@ class Output:
 
     Attributes:
         parameters: Its differentiated leaves, if it is a result to differentiate.
-        values, origins: The value and the origin of each of those.
+        values, shapes, origins: The value, the shape and the origin of each of those.
         extras, extra_origins: The same for its other traced leaves.
     """
 
@@ -79,6 +79,7 @@ class Output:
         backend = scope.backend
         leaves = [] if self.parameters is None else self.parameters.leaves
         self.values: list[Value] = [value_for(backend, leaf, copy=scope.style != "raw") for leaf in leaves]
+        self.shapes = [tuple(value.shape) for value in self.values]
         self.origins = [_origin(leaf, scope) for leaf in leaves]
         self.extras: list[Value] = []
         self.extra_origins: list[Origin] = []
@@ -97,6 +98,15 @@ class Output:
                 flat.leaves[place] = None
             elif (library := library_of(leaf)) and library.mutable and not isinstance(leaf, np.generic):
                 self._plain_at.append(place)
+
+    def release(self) -> tuple[list[Value], list[Value]]:
+        """Give up `values` and `extras`, since JAX takes a tracer that outlives its trace for a leak."""
+        released, self.values, self.extras = (self.values, self.extras), [], []
+        if self.parameters is not None:
+            self.parameters.leaves = [None] * len(self.parameters.leaves)
+            pairs = zip(self.parameters.slots, self.flat.leaves, strict=True)
+            self.flat.leaves = [leaf if slot is None else None for slot, leaf in pairs]
+        return released
 
     def leaves_with(self, extras: Sequence[Any]) -> list[Any]:
         """Its leaves, with the finished `extras` in their places and a copy of each ordinary array."""

@@ -7,14 +7,14 @@ import inspect
 import itertools
 import re
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from adinterface._core.errors import ADError, TraceError, is_users, package_of
+from adinterface._compat.frames import Frame, frames_of
+from adinterface._compat.scipy import called_in, public_module
+from adinterface._core.errors import ADError, TraceError
 from adinterface._core.scope import Style, current
 from adinterface._core.traced import TracedArray, bare
 from adinterface._frontend.array.operands import is_traced_sparse
@@ -95,8 +95,8 @@ _NUMPY_REFUSED = re.compile(
 )
 
 
-def _arguments(frame: FrameType) -> Iterator[Any]:
-    for value in frame.f_locals.values():
+def _arguments(frame: Frame) -> Iterator[Any]:
+    for value in frame.variables.values():
         yield from value if type(value) in (tuple, list) else (value,)
 
 
@@ -104,25 +104,25 @@ def _is_object_array(value: Any) -> bool:
     return type(value) is np.ndarray and value.dtype == object and TracedArray in map(type, value.flat[:8])
 
 
-def _holds_traced(frame: FrameType) -> bool:
+def _holds_traced(frame: Frame) -> bool:
     return any(
         type(v) is TracedArray or _is_object_array(v) or is_traced_sparse(v) for v in _arguments(frame)
     )
 
 
-def _for_scipy(frames: list[FrameType]) -> str:
-    if str(frames[0].f_globals.get("__name__")).startswith("scipy.sparse._"):
+def _for_scipy(frames: list[Frame]) -> str:
+    if public_module(frames[0].module) == "sparse":
         return _NOT_SPARSE
     mirror = importlib.import_module("adinterface.scipy._mirror")
-    name = mirror.called_in(frames)
+    name = called_in(frames)
     note = _USE_OUR_SCIPY if name is not None and mirror.has_rule(name) else _NOT_SCIPY
-    module, _, short = (name or frames[0].f_code.co_qualname).rpartition(".")
+    module, _, short = (name or frames[0].function).rpartition(".")
     in_numpy = f" or np.linalg.{short}" if module == "linalg" and hasattr(np.linalg, short) else ""
     return note.format(short, name, in_numpy)
 
 
-def _for_raw_code(error: Exception, called: list[FrameType]) -> str | None:
-    if called and package_of(called[0]) in ("numpy", "scipy"):
+def _for_raw_code(error: Exception, called: list[Frame]) -> str | None:
+    if called and called[0].package in ("numpy", "scipy"):
         libraries = [(library_of(value) or NUMPY, value) for value in _arguments(called[0])]
         if any(library.is_tracer(value) for library, value in libraries):
             return _USE_PORTABLE
@@ -148,25 +148,25 @@ def _for_attribute(name: str) -> str | None:
     return _USE_JAX if name == "at" else None
 
 
-def _for_portable_code(error: Exception, called: list[FrameType]) -> str | None:
+def _for_portable_code(error: Exception, called: list[Frame]) -> str | None:
     message = str(error)
     if isinstance(error, AttributeError) and type(error.obj) is TracedArray and error.name:
         note = _NOT_PANDAS if _is_of_pandas(error.name) else _for_attribute(error.name)
         return note or (_USE_DROP_IN if isinstance(getattr(np, error.name, None), np.ufunc) else None)
     # Below adinterface's own frames, a framework is only computing a kernel.
-    outside = list(itertools.takewhile(lambda frame: not package_of(frame).startswith("adinterface"), called))
+    outside = list(itertools.takewhile(lambda frame: not frame.package.startswith("adinterface"), called))
     for frame in outside:
-        note = _FOR_PACKAGE.get(package_of(frame))
+        note = _FOR_PACKAGE.get(frame.package)
         if note is not None and (
             "TracedArray" in message or len(outside) < len(called) or _holds_traced(frame)
         ):
             return note
-    library = next((package for package in map(package_of, outside) if package != "numpy"), None)
+    library = next((frame.package for frame in outside if frame.package != "numpy"), None)
     if library in ("scipy", "pandas") and (
         isinstance(error, TraceError) or any(_holds_traced(frame) for frame in outside)
     ):
         return (
-            _for_scipy([frame for frame in outside if package_of(frame) == library])
+            _for_scipy([frame for frame in outside if frame.package == library])
             if library == "scipy"
             else _NOT_PANDAS
         )
@@ -215,11 +215,11 @@ def _for_doubt(error: Exception) -> str | None:
 
 def add_remedy(error: Exception, f: Callable[..., Any], args: Sequence[Any], style: Style) -> None:
     """Add a note to an exception that was caught just outside `f`, if the remedy is known."""
-    catcher, *frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    catcher, *frames = frames_of(error)
     # An operator inside f has already judged it, knowing what its own function got.
-    if any(frame.f_code is catcher.f_code for frame in frames):
+    if any((frame.module, frame.function) == (catcher.module, catcher.function) for frame in frames):
         return
-    called = list(itertools.takewhile(lambda frame: not is_users(frame), reversed(frames)))[::-1]
+    called = list(itertools.takewhile(lambda frame: not frame.is_users, reversed(frames)))[::-1]
     note = _for_call(error, f, args)
     if note is None and style == "plain":
         note = _PASS_TENSORS if re.search(r"must be Tensor, not numpy", str(error)) else None
@@ -227,7 +227,7 @@ def add_remedy(error: Exception, f: Callable[..., Any], args: Sequence[Any], sty
         note = (_for_raw_code if style == "raw" else _for_portable_code)(error, called) or _for_doubt(error)
     if note is None or note in getattr(error, "__notes__", ()):
         return
-    if type(error) is TraceError and any(package_of(frame) == "scipy" for frame in called):
+    if type(error) is TraceError and any(frame.package == "scipy" for frame in called):
         # Its own remedy is for code that the user can edit.
         what = str(error).partition("\n")[0]
         what = re.sub(r".* would drop the derivative of", "SciPy asked for the plain values of", what)

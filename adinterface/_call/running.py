@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from types import TracebackType
 from typing import Any
 
 import numpy as np
 
 from adinterface._call.remedies import add_remedy
+from adinterface._compat.frames import traceback_until, user_line
 from adinterface._core.backend import Backend, Value
-from adinterface._core.errors import REFUSALS, ADError, package_of, user_line
+from adinterface._core.errors import REFUSALS, ADError
 from adinterface._core.journal import Doubt
 from adinterface._core.members import HiddenMemberError
 from adinterface._core.scope import Scope, value_for
@@ -57,20 +57,12 @@ def run(f: Callable[..., Any], args: Sequence[Any], scope: Scope) -> Any:
         return f(*args)
     except Exception as error:
         if (ours := _masked_refusal(error)) is not None:
-            add_remedy(ours.with_traceback(_until_refused(error)), f, args, scope.style)
+            # SciPy's compiled code may have gone on to call `f`'s callback after our refusal.
+            frames = traceback_until(error, "scipy") if type(error) is SystemError else error.__traceback__
+            add_remedy(ours.with_traceback(frames), f, args, scope.style)
             raise ours from None
         add_remedy(error, f, args, scope.style)
         raise
-
-
-def _until_refused(error: Exception) -> TracebackType | None:
-    """A traceback, without the callback that compiled code went on to call after our refusal."""
-    last = step = error.__traceback__
-    while step is not None:
-        last, step = step if package_of(step.tb_frame) == "scipy" else last, step.tb_next
-    if type(error) is SystemError and last is not None and last is not error.__traceback__:
-        last.tb_next = None
-    return error.__traceback__
 
 
 def _masked_refusal(error: Exception) -> ADError | None:

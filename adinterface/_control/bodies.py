@@ -10,6 +10,7 @@ import numpy as np
 from adinterface._call.running import pending_flag, run_watched
 from adinterface._call.streams import undrawn
 from adinterface._call.styles import call_portably, own_backend
+from adinterface._compat.frames import user_line
 from adinterface._control.building import Arrays
 from adinterface._control.layouts import Kind, Layout, cast
 from adinterface._core.backend import Backend, Value, Values
@@ -19,7 +20,6 @@ from adinterface._core.errors import (
     StructureError,
     TraceError,
     UnsupportedError,
-    user_line,
     warn_slow,
 )
 from adinterface._core.function import Function

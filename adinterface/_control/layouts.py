@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._core.errors import StructureError, user_line
+from adinterface._compat.frames import user_line
+from adinterface._core.errors import StructureError
 from adinterface._core.traced import TracedArray, bare, form_of, veiled
 from adinterface._frontend.array.operands import NUMBERS, operand
 from adinterface._libraries import Array, DType, Form, Shape, Spec, like_of

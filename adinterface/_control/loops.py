@@ -12,6 +12,7 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
+from adinterface._compat.frames import user_line
 from adinterface._control import bodies, operations
 from adinterface._control.bodies import (
     Body,
@@ -27,7 +28,7 @@ from adinterface._control.bodies import (
 from adinterface._control.building import Arrays, looped, parted, scanned, specs_of, tidy_scan
 from adinterface._control.layouts import Kind, Layout, Wording
 from adinterface._core.checks import assume, before_plain_scan, check
-from adinterface._core.errors import ConvergenceError, StructureError, user_line, warn_slow
+from adinterface._core.errors import ConvergenceError, StructureError, warn_slow
 from adinterface._core.function import Function
 from adinterface._core.recording import derive
 from adinterface._core.scope import current, known

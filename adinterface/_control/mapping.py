@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from adinterface._call.styles import call_portably
+from adinterface._compat.frames import user_line
 from adinterface._control import bodies, operations
 from adinterface._control.bodies import Body, Stage, attempt, own, stage_for
 from adinterface._control.layouts import Kind, Layout, Wording
 from adinterface._core import transforms
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume, check
-from adinterface._core.errors import StructureError, user_line, warn_slow
+from adinterface._core.errors import StructureError, warn_slow
 from adinterface._libraries import Array
 from adinterface._structure.walk import Skeleton, describe
 

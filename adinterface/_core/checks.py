@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._compat.frames import user_line
 from adinterface._core.backend import Value
-from adinterface._core.errors import NotConcreteError, user_line
+from adinterface._core.errors import NotConcreteError
 from adinterface._core.scope import current, to_host, value_for
 from adinterface._core.traced import TracedArray, value_of
 from adinterface._libraries import Array

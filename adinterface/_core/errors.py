@@ -1,28 +1,11 @@
-"""The errors and the warnings, and how they find the user's line."""
+"""The errors and the warnings."""
 
 from __future__ import annotations
 
-import sys
-import traceback
 import warnings
 from contextvars import ContextVar
-from types import FrameType
 
-_ENGINES = frozenset({"jax", "torch", "autograd", "cupy", "cupyx", "equinox", "flax"})
-_NOT_THE_USERS = _ENGINES | {
-    "adinterface",
-    "adinterface_autograd",
-    "adinterface_finitediff",
-    "adinterface_jax",
-    "adinterface_native",
-    "adinterface_torch",
-    "array_api_compat",
-    "contextlib",
-    "functools",
-    "numpy",
-    "pandas",
-    "scipy",
-}
+from adinterface._compat.frames import user_line, user_stacklevel
 
 REFUSALS: ContextVar[list[str] | None] = ContextVar("adinterface_refusals", default=None)
 """While `f` runs, the message of each refusal, which `f` or a library may catch."""
@@ -73,44 +56,6 @@ class ConsistencyWarning(UserWarning):
     """A traced or prepared `f` gave another value than `f` on ordinary arrays. The message has both."""
 
 
-def package_of(frame: FrameType) -> str:
-    """The top-level package whose code a frame runs."""
-    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
-
-
-def is_users(frame: FrameType) -> bool:
-    """Whether a frame runs the user's code, and not a library's."""
-    return package_of(frame) not in _NOT_THE_USERS
-
-
-def _user_frame() -> tuple[FrameType, int]:
-    frame, depth = sys._getframe(1), 1
-    while frame.f_back is not None and not is_users(frame):
-        frame, depth = frame.f_back, depth + 1
-    return frame, depth
-
-
-def user_place() -> tuple[str, int]:
-    """The file and the line of the innermost running code that is not a library's."""
-    frame, _ = _user_frame()
-    return frame.f_code.co_filename, frame.f_lineno
-
-
-def user_line() -> str:
-    """`user_place` as `file:line`."""
-    return "{}:{}".format(*user_place())
-
-
-def user_line_of(error: BaseException) -> str:
-    """`file:line` of the user's innermost code in the traceback of `error`."""
-    lines = [
-        f"{frame.f_code.co_filename}:{line}"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if is_users(frame)
-    ]
-    return lines[-1] if lines else user_line()
-
-
 def trace_error(what: str, remedy: str) -> TraceError:
     """A `TraceError` that says what happened, on which line, and what to write instead."""
     return TraceError(f"{what} (at {user_line()}).\n{remedy}")
@@ -118,7 +63,7 @@ def trace_error(what: str, remedy: str) -> TraceError:
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Give a warning at the user's line."""
-    warnings.warn(message, category, stacklevel=_user_frame()[1])
+    warnings.warn(message, category, stacklevel=user_stacklevel())
 
 
 def warn_slow(message: str) -> None:

@@ -125,7 +125,15 @@ class _Blank:
 
 
 class Disguised(type):
-    """Keeps abstract classes such as `Iterable` from finding methods, so that `__class__` alone decides."""
+    """Keeps abstract classes and protocols from finding methods, so that `__class__` alone decides.
+
+    `Iterable` reads `__mro__`. From Python 3.12 `SupportsIndex` reads the true one, but passes over a class
+    whose `__dict__` is a property.
+    """
+
+    @property
+    def __dict__(cls) -> Any:  # type: ignore[override, misc]
+        return vars(type)["__dict__"].__get__(cls)
 
     @property  # type: ignore[misc]
     def __mro__(cls) -> tuple[type, ...]:

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from adinterface._compat.frames import user_line
 from adinterface._core import magnitudes, rules
 from adinterface._core.backend import Backend, Kernel, Value, Values
-from adinterface._core.errors import UnsupportedError, user_line
+from adinterface._core.errors import UnsupportedError
 from adinterface._core.scope import isolated, scope_for
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array, DType, Shape, Spec

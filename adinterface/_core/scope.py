@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from adinterface._core.errors import NotConcreteError, TraceError, UnsupportedError, trace_error, user_line
+from adinterface._compat.frames import user_line
+from adinterface._core.errors import NotConcreteError, TraceError, UnsupportedError, trace_error
 from adinterface._core.journal import Doubt, Journal
 from adinterface._core.traced import UNKNOWN_ORDER, TracedArray, order_of, veiled
 from adinterface._libraries import (

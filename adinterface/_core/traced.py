@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
+from adinterface._compat.frames import calling_module
 from adinterface._core.errors import trace_error
 from adinterface._core.members import (
     Attribute,
@@ -94,9 +94,8 @@ class TracedArray(metaclass=Disguised):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        asker = str(sys._getframe(1).f_globals.get("__name__"))
         # CuPy refuses an operand that it takes for NumPy's, where it would otherwise leave the work to us.
-        if asker.startswith(_NEED_REAL_ARRAYS) or self._stands_for_cupy():
+        if calling_module().startswith(_NEED_REAL_ARRAYS) or self._stands_for_cupy():
             return TracedArray
         return self._numpys_class()
 

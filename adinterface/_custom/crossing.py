@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import dis
 import functools
-import types
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -15,10 +13,12 @@ import numpy as np
 
 from adinterface._call import arguments
 from adinterface._call.styles import call_portably, own_backend
+from adinterface._compat.bytecode import with_closure_frozen
+from adinterface._compat.frames import user_line
 from adinterface._core.backend import Backend
 from adinterface._core.callback import Arrays, Derivatives, Routine, callback
 from adinterface._core.checks import OtherPath, peek
-from adinterface._core.errors import NotConcreteError, StructureError, TraceError, trace_error, user_line
+from adinterface._core.errors import NotConcreteError, StructureError, TraceError, trace_error
 from adinterface._core.rehearsal import lessons
 from adinterface._core.scope import (
     closed_over,
@@ -67,25 +67,6 @@ def _opened(flat: Flat) -> Flat:
     return flat
 
 
-@functools.lru_cache(maxsize=256)
-def _assigned(code: types.CodeType) -> frozenset[str]:
-    return frozenset(step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF")
-
-
-def _as_it_is_now(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """`fn` with the present values of the variables that it closes over, such as that of a loop around it."""
-    if type(fn) is not types.FunctionType or not fn.__closure__:
-        return fn
-    cells = list(fn.__closure__)
-    for position, name in enumerate(fn.__code__.co_freevars):
-        if name not in _assigned(fn.__code__):
-            with contextlib.suppress(ValueError):  # The variable has no value yet.
-                cells[position] = types.CellType(cells[position].cell_contents)
-    copy = types.FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, tuple(cells))
-    copy.__kwdefaults__ = fn.__kwdefaults__
-    return copy
-
-
 class Crossing:
     """One call `fn(x, *constants)` of an opaque function.
 
@@ -116,7 +97,7 @@ class Crossing:
         self._in_constants = others[len(flat.leaves) :]
         self._constants = [self._constant(*pair) for pair in zip(constants, flats, strict=True)]
         self._is_eager = self.backend is None or (recording() is None and self._values(known) is not None)
-        self.fn = fn if self._is_eager else _as_it_is_now(fn)
+        self.fn = fn if self._is_eager else with_closure_frozen(fn)
         self._is_wide = arguments.is_wide("raw", self._leaves)
 
     def _passes(self, leaf: Any) -> bool:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from adinterface._call.running import pending_flag
+from adinterface._compat.frames import user_line
 from adinterface._control import operations
 from adinterface._control.bodies import as_flag
 from adinterface._control.building import joined, specs_of
 from adinterface._core.backend import Value
 from adinterface._core.callback import Arrays, Routine, callback
 from adinterface._core.checks import CHOOSER
-from adinterface._core.errors import ADError, NotConcreteError, StructureError, user_line, warn_slow
+from adinterface._core.errors import ADError, NotConcreteError, StructureError, warn_slow
 from adinterface._core.function import Function
 from adinterface._core.recording import RECORDER, Variable, record
 from adinterface._core.rehearsal import rehearsed

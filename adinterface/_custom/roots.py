@@ -12,8 +12,9 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._call.calculus import from_vector, real_parts, real_specs, size_of
 from adinterface._call.styles import call_portably
+from adinterface._compat.frames import user_line
 from adinterface._core.callback import Arrays, Derivatives, Routine, callback
-from adinterface._core.errors import ConvergenceError, NotConcreteError, StructureError, user_line
+from adinterface._core.errors import ConvergenceError, NotConcreteError, StructureError
 from adinterface._core.function import Function
 from adinterface._core.recording import derive
 from adinterface._core.scope import current, recording

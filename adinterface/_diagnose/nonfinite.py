@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import linecache
-import sys
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,9 +15,10 @@ from adinterface._call import care
 from adinterface._call.call import Call
 from adinterface._call.careful_backend import Careful
 from adinterface._call.careful_tape import CarefulPull, Parts, Tape
+from adinterface._compat.frames import stack, user_place
 from adinterface._core.backend import Backend, Kernel, Value, Values
 from adinterface._core.callback import callback
-from adinterface._core.errors import NotConcreteError, is_users, user_place
+from adinterface._core.errors import NotConcreteError
 from adinterface._core.operation import Operation
 from adinterface._core.primitive import Params, Primitive
 from adinterface._core.scope import suspended
@@ -113,7 +112,7 @@ class _Log:
 
     def write(self, message: str) -> None:
         """Hear from NumPy of a fault among plain arrays, such as "invalid value encountered in log"."""
-        if is_users(sys._getframe(1)):
+        if next(stack()).is_users:
             name = message.rpartition(" in ")[2].strip().removeprefix("scalar ")
             self.record(name, "forward", user_place(), 2 if "invalid" in message else 1, True)
 
@@ -124,9 +123,7 @@ def _name(operation: Primitive | Operation, params: Params) -> str:
 
 def _is_at_a_tie() -> bool:
     """Whether the running step is the one that marks the vectors of repeated values."""
-    return any(
-        frame.f_code is undefined_at_ties.__code__ for frame, _ in traceback.walk_stack(sys._getframe())
-    )
+    return any(frame.runs(undefined_at_ties) for frame in stack())
 
 
 class _WatchedTape(Tape):

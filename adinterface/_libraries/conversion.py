@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from adinterface._core.errors import UnsupportedError, user_line
+from adinterface._compat.frames import user_line
+from adinterface._core.errors import UnsupportedError
 from adinterface._libraries.autograd import AUTOGRAD
 from adinterface._libraries.cupy import CUPY
 from adinterface._libraries.jax import JAX

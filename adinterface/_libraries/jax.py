@@ -35,7 +35,9 @@ class _Jax(Library):
     def placement_on(self, device: str) -> Hashable:
         platform, _, number = device.partition(":")
         jax = self.module
-        sharding: Hashable = jax.sharding.SingleDeviceSharding(jax.devices(platform)[int(number or 0)])
+        # JAX 0.12 deprecates the class for this function.
+        make = getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+        sharding: Hashable = make(jax.devices(platform)[int(number or 0)])
         return sharding
 
     def for_other_shapes(self, placement: Any) -> Hashable:

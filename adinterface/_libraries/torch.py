@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._compat.torch import is_transforming, untransformed, wrapped_test
 from adinterface._core.errors import StructureError
 from adinterface._libraries.numpy import Library, canonical
 from adinterface._libraries.specs import Array, DType
@@ -46,21 +47,20 @@ class _Torch(Library):
         return bool(array.requires_grad or self.is_transformed(array))
 
     def is_transformed(self, array: Array) -> bool:
-        return bool(self.module._C._functorch.is_functorch_wrapped_tensor(array))
+        return wrapped_test()(array)
 
     def disguise_test(self) -> Callable[[Array], bool]:
-        test: Callable[[Array], bool] = self.module._C._functorch.is_functorch_wrapped_tensor
-        return test
+        return wrapped_test()
 
     def is_writable(self, array: Array) -> bool:
         return all(stride or size <= 1 for stride, size in zip(array.stride(), array.shape, strict=True))
 
     def to_numpy(self, array: Array) -> Array:
         torch = self.module
-        if array.dtype is not torch.bfloat16 and not torch._C._are_functorch_transforms_active():
+        if array.dtype is not torch.bfloat16 and not is_transforming():
             return array.numpy(force=True)
         # Inside torch.func, even detaching an ordinary tensor would give one that has no memory.
-        with torch._C._DisableFuncTorch():
+        with untransformed():
             wide = array.float() if array.dtype is torch.bfloat16 else array
             return wide.numpy(force=True).astype(self.dtype(array), copy=False)
 

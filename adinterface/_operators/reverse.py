@@ -47,8 +47,9 @@ def differentiate(
 def _require_one_real_number(call: Call, specs: Sequence[Spec]) -> None:
     y = call.y
     if y.flat.skeleton is not None:
+        whole = call.y_parameters.replace([np.zeros(*spec) for spec in specs])
         raise StructureError(
-            f"f must return one real number, but y is {describe(y.flat.build(y.flat.leaves))}.\n"
+            f"f must return one real number, but y is {describe(whole)}.\n"
             "If f returns (loss, something else), pass has_aux=True. For several outputs, use ad.jacobian."
         )
     leaf = y.flat.leaves[0]

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adinterface._call.streams import Streams
+from adinterface._compat.frames import user_line
 from adinterface._core.checks import OtherPath, peek
-from adinterface._core.errors import NotConcreteError, user_line
+from adinterface._core.errors import NotConcreteError
 from adinterface._core.function import Function
 from adinterface._core.recording import Variable
 from adinterface._core.scope import current, kind_of, value_for

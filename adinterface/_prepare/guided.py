@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from adinterface._compat.frames import stack_depth
 from adinterface._control import roll
 from adinterface._control.operations import cond, scan
 from adinterface._control.products import merge_products
@@ -62,7 +62,7 @@ class Guided(Evaluating):
         self.path = Path(self._example)
         vars(self)["_step_cost"] = target._step_cost
         self._rolls = target.offers("compile") and target._operation(scan) is not None
-        self._limit = Limit(warn, sys._getframe(1))
+        self._limit = Limit(warn, stack_depth())
         self._countdown = self._limit.next
 
     def _grown(self) -> int:

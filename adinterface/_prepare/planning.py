@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
-import os
-import threading
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +13,7 @@ from adinterface._call import arguments, care
 from adinterface._call.comparing import ordinary
 from adinterface._call.streams import Streams
 from adinterface._call.styles import choose_style
+from adinterface._compat.collector import collector_paused
 from adinterface._core.checks import Path
 from adinterface._core.journal import Journal
 from adinterface._core.rehearsal import rehearsed
@@ -41,34 +39,6 @@ from adinterface._prepare.transcript import Transcriber
 from adinterface._structure.parameters import Parameters, is_numeric_array
 
 _ONE_PULLBACK = gradient, value_and_gradient, pullback, value_and_pullback
-
-
-class _Collector:
-    """A trace makes millions of objects and no garbage, and Python's collector would walk them repeatedly."""
-
-    def __init__(self) -> None:
-        self._owners: set[int] = set()
-        os.register_at_fork(after_in_child=self._resume)
-
-    def _resume(self) -> None:
-        if self._owners:
-            self._owners.clear()
-            gc.enable()
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        if not gc.isenabled():
-            yield
-            return
-        self._owners.add(threading.get_ident())
-        gc.disable()
-        try:
-            yield
-        finally:
-            self._resume()
-
-
-_COLLECTOR = _Collector()
 
 
 def _private(leaf: Any) -> Any:
@@ -189,7 +159,7 @@ class Planner:
         task, signature, streams = self._task, self._signature, self._streams
         check, before = Check(task, signature), streams.key()
         with streams.rewound():
-            with _COLLECTOR.paused(), care.decided(True) if is_careful else contextlib.nullcontext():
+            with collector_paused(), care.decided(True) if is_careful else contextlib.nullcontext():
                 program, recorded, assumed = rehearsed(
                     lambda: self._compiled(known, is_careful), self._rehearsal
                 )

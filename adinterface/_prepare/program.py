@@ -202,8 +202,7 @@ class Compilation:
             known.clear()
             state = [node.state(module) for node, module in modules]
             self._path, self._counts = path, [len(arrays) for arrays in state]
-            results, flag = self._output.extras, pending_flag(scope)
-            self._output.extras = []
+            results, flag = self._output.release()[1], pending_flag(scope)
             # Reading a flag waits for a GPU, which only a decision is worth.
             if flag and backend.device != "cpu" and not path.decisions:
                 results, flag = [spoiled(backend, value, flag[0]) for value in results], []

@@ -95,7 +95,7 @@ class Recorded:
                 scope.journal = journal
                 args = template([*map(scope.present, variables, map(like_of, leaves)), *noting.generators])
                 self._output, _ = traced_result(task, differentiable_value, args, signature.skeleton, scope)
-                results, self._output.extras = self._output.extras, []
+                _, results = self._output.release()
                 # The boolean alone says whether all is well, whatever is done with the guards' number.
                 flags = pending_flag(scope)
                 if flags and flags[0].dtype.kind != "b":

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from adinterface._call.results import FORMS, Form
-from adinterface._core.errors import ADError, NotConcreteError, user_line_of, warn_slow
+from adinterface._compat.frames import line_defining, user_line_of
+from adinterface._compat.processes import after_fork
+from adinterface._core.errors import ADError, NotConcreteError, warn_slow
 from adinterface._core.selectors import Selector
 
 _WITHOUT_VALUES = "write a branch or a mask with np.where, and close over a constant that never changes"
@@ -63,8 +63,7 @@ def is_surprise(failure: Uncompilable) -> bool:
 
 
 _LOCKS: weakref.WeakKeyDictionary[Task, threading.RLock] = weakref.WeakKeyDictionary()
-# A thread that holds one does not exist in a forked child.
-os.register_at_fork(after_in_child=_LOCKS.clear)
+after_fork(_LOCKS.clear)
 
 
 @dataclass(eq=False)
@@ -103,8 +102,8 @@ class Task:
     @property
     def f_at(self) -> str:
         """`f`, with the line that defines it."""
-        code = getattr(inspect.unwrap(self.f), "__code__", None)
-        return "f" if code is None else f"f (at {code.co_filename}:{code.co_firstlineno})"
+        line = line_defining(self.f)
+        return "f" if line is None else f"f (at {line})"
 
     def operate(self, args: Sequence[Any], out: Any = None) -> Any:
         return self.op(self.f, self.selector, *args, has_aux=self.has_aux, out=out)

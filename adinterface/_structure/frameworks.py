@@ -9,6 +9,8 @@ import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from adinterface._compat.bytecode import with_closure
+from adinterface._compat.torch import RECURRENT_CACHE, own_buffers, own_parameters, separate
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current
 from adinterface._libraries import TORCH
@@ -124,12 +126,11 @@ class _TorchLayout(NamedTuple):
 # A copy made for tracing holds plain tensors, which cannot say whether they are frozen parameters.
 _FROZEN_NAMES = "_adinterface_frozen"
 _SETTINGS = bool, int, float, str
-# The cache that a recurrent layer keeps of its weights.
-_NOT_SETTINGS = frozenset({_FROZEN_NAMES, "_flat_weight_refs"})
+_NOT_SETTINGS = frozenset({_FROZEN_NAMES, RECURRENT_CACHE})
 
 
 def _require_copyable(module: Any, name: str) -> None:
-    if type(module._parameters) not in (dict, collections.OrderedDict):
+    if type(own_parameters(module)) not in (dict, collections.OrderedDict):
         problem = (
             "is compiled with TorchScript, which hides its parameters.\nPass the module before torch.jit"
         )
@@ -151,8 +152,8 @@ class _TorchModule(Node):
         for prefix, module in container.named_modules(remove_duplicate=False):
             _require_copyable(module, prefix)
             prefix += "." if prefix else ""
-            parameters |= {prefix + name: p for name, p in module._parameters.items() if p is not None}
-            buffers |= {prefix + name: b for name, b in module._buffers.items() if b is not None}
+            parameters |= {prefix + name: p for name, p in own_parameters(module).items() if p is not None}
+            buffers |= {prefix + name: b for name, b in own_buffers(module).items() if b is not None}
         parameter_class = sys.modules["torch.nn"].Parameter
         known = vars(container).get(_FROZEN_NAMES, ())
         frozen = frozenset(
@@ -232,7 +233,7 @@ class _TorchModule(Node):
                 TORCH.write(old, new)
             else:
                 owner, _, attribute = name.rpartition(".")
-                container.get_submodule(owner)._buffers[attribute] = new
+                own_buffers(container.get_submodule(owner))[attribute] = new
 
 
 class _ModuleCopier:
@@ -247,7 +248,7 @@ class _ModuleCopier:
         modules = list(root.named_modules(remove_duplicate=False))
         for prefix, module in modules:
             self.copies.setdefault(id(module), object.__new__(type(module)))
-            for name, old in (*module._parameters.items(), *module._buffers.items()):
+            for name, old in (*own_parameters(module).items(), *own_buffers(module).items()):
                 if old is not None:
                     self.copies.setdefault(id(old), tensors[f"{prefix}.{name}" if prefix else name])
         for _, module in modules:
@@ -259,9 +260,7 @@ class _ModuleCopier:
                 # A hook that is later added to one module must not appear on the other.
                 if is_kept and attributes[name] is value and isinstance(value, dict | set):
                     attributes[name] = value.copy()
-            for name in "_parameters", "_buffers", "_modules":
-                attributes[name] = dict(attributes[name])
-            attributes.pop("_compiled_call_impl", None)
+            separate(self.copies[id(module)])
         self.result = self.copies[id(root)]
 
     def _remap(self, value: Any) -> Any:
@@ -311,11 +310,7 @@ class _ModuleCopier:
             cell if content is cell.cell_contents else types.CellType(content)
             for cell, content in zip(function.__closure__ or (), new, strict=True)
         )
-        copy = types.FunctionType(
-            function.__code__, function.__globals__, function.__name__, function.__defaults__, cells
-        )
-        copy.__kwdefaults__ = function.__kwdefaults__
-        return copy
+        return with_closure(function, cells)
 
 
 _TORCH_MODULE, _NNX_MODULE = _TorchModule(), _NnxModule()

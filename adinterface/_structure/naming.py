@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adinterface._core.errors import _NOT_THE_USERS
+from adinterface._compat.bytecode import cells_of
+from adinterface._compat.frames import LIBRARIES
+from adinterface._compat.mentions import Mentions, mentions_of
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import library_of
 from adinterface._structure.keys import value_key
-from adinterface._structure.mentions import Mentions, mentions_in
 
 _MISSING: Any = object()
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -124,7 +125,7 @@ class Walk:
 
     def _is_users(self, module: str | None) -> bool:
         package = str(module).partition(".")[0]
-        if package in _NOT_THE_USERS or package in sys.stdlib_module_names - {"__main__"}:
+        if package in LIBRARIES or package in sys.stdlib_module_names - {"__main__"}:
             return False
         file = getattr(sys.modules.get(package), "__file__", None) or ""
         return package == self._package or not file.startswith(_INSTALLED)
@@ -156,8 +157,8 @@ class Walk:
             self._object(name, value)
 
     def _function(self, function: types.FunctionType) -> None:
-        code, is_users = function.__code__, self._is_users(function.__globals__.get("__name__"))
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        is_users = self._is_users(function.__globals__.get("__name__"))
+        for name, cell in cells_of(function).items():
             try:
                 value = cell.cell_contents
             except ValueError:
@@ -166,12 +167,12 @@ class Walk:
                 self._watch(name, _CELL, cell, None, value)
             elif callable(value):  # A library's wrapper may hold the user's function.
                 self._pending.append((name, value))
-            elif type(value) is dict and code.co_name == "dispatch":
+            elif type(value) is dict and function.__name__ == "dispatch":
                 self._pending += [(name, item) for item in value.values()]
         if "random" in str(function.__module__):
             self.mentions.words.add("random")
         if is_users:
-            mentions = mentions_in(code)
+            mentions = mentions_of(function)
             self.mentions.add(mentions)
             for name, words in mentions.under.items():
                 # The mean of `np.mean` is no reason to follow `self.mean`, which may change at every call.
@@ -179,7 +180,7 @@ class Walk:
                 is_library = type(owner) is types.ModuleType and not self._is_users(owner.__name__)
                 self.mentions.words |= words & {"random", *_ALL_AT_ONCE} if is_library else words
             # A notebook that reloads a module gives its old functions the new code.
-            self.slots.append(Slot(code.co_name, _CODE, function, None, code))
+            self.slots.append(Slot(function.__name__, _CODE, function, None, function.__code__))
             self._pending += [(name, sys.modules.get(name)) for name in sorted(mentions.imports)]
             for name in sorted(mentions.globals & function.__globals__.keys()):
                 self._watch(name, _ITEM, function.__globals__, name, function.__globals__[name])
@@ -253,7 +254,7 @@ class Walk:
             # A library's mapping, such as a UserDict, keeps its items in an attribute.
             for base in _bases(holder):
                 if type(lookup := vars(base).get("__getitem__")) is types.FunctionType:
-                    names |= mentions_in(lookup.__code__).words
+                    names |= mentions_of(lookup).words
         if is_class:
             called = {name for name, value in own.items() if name.endswith("__") and callable(value)}
             names |= {"forward"} | called - _HOUSEKEEPING

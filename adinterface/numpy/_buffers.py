@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import weakref
 from typing import Any
 
 import numpy as np
 
+from adinterface._compat.collector import dicts_holding
 from adinterface._core.scope import Scope, known
 from adinterface._core.traced import activity, value_of
 from adinterface._libraries import Array
@@ -37,12 +37,9 @@ class _Buffers:
             kept.append(traced)
             plains[key] = plain
         self._made.clear()
-        for holder in gc.get_referrers(*kept) if kept else ():
-            if type(holder).__dictoffset__ and not issubclass(type(holder), dict | type):
-                holder = object.__getattribute__(holder, "__dict__")
-            if issubclass(type(holder), dict):
-                for name in [name for name, value in holder.items() if id(value) in plains]:
-                    dict.__setitem__(holder, name, plains[id(holder[name])])
+        for holder in dicts_holding(kept):
+            for name in [name for name, value in holder.items() if id(value) in plains]:
+                dict.__setitem__(holder, name, plains[id(holder[name])])
 
 
 def buffer(scope: Scope, plain: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._compat.numpy import copy_option
 from adinterface._core.checks import check
 from adinterface._core.members import SERVED
 from adinterface._core.scope import Scope, current, innermost
@@ -88,7 +89,7 @@ def _array(
 ) -> Array:
     if (dtype is not None and not _is_numeric(dtype)) or not holds_traced([object]):
         return lifted(scope, np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin))
-    copy = None if copy is np._CopyMode.IF_NEEDED else copy  # type: ignore[comparison-overlap]
+    copy = copy_option(copy)
     x: Array = as_array(object)
     x = scope.adopt(x) if library_of(x) else x
     result = to_dtype(x, x.dtype if dtype is None else np.dtype(dtype), scope)

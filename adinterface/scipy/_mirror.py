@@ -7,8 +7,8 @@ import importlib.abc
 import importlib.machinery
 import importlib.util
 import sys
-from collections.abc import Callable, Sequence
-from types import FrameType, ModuleType
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ import numpy as np
 from adinterface.scipy._registry import REPLACEMENTS, RULES, twin
 
 _PREFIX = "adinterface."
+# The last entry in the path of each of these modules. It is no folder, and `_Finder` answers for it.
+_ELSEWHERE = __file__
 
 
 def mirror(namespace: dict[str, Any]) -> Callable[[str], Any]:
@@ -40,20 +42,18 @@ def mirror(namespace: dict[str, Any]) -> Callable[[str], Any]:
         namespace[attribute] = value
         return value
 
-    namespace.setdefault("__path__", [])
+    namespace["__path__"] = [*namespace.get("__path__", ()), _ELSEWHERE]
     namespace["__dir__"] = lambda: dir(importlib.import_module(theirs))
     return get
 
 
-class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class _Finder(importlib.abc.PathEntryFinder, importlib.abc.Loader):
     """Makes the modules in which nothing has a rule, such as `constants`. It is asked last."""
 
     def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+        self, fullname: str, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if fullname.startswith(f"{_PREFIX}scipy.") and importlib.util.find_spec(
-            fullname.removeprefix(_PREFIX)
-        ):
+        if importlib.util.find_spec(fullname.removeprefix(_PREFIX)):
             return importlib.machinery.ModuleSpec(fullname, self, is_package=True)
         return None
 
@@ -61,34 +61,10 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         vars(module)["__getattr__"] = mirror(vars(module))
 
 
-sys.meta_path.append(_Finder())
-
-
-def public_module(name: str) -> str:
-    """The public module of SciPy that a module belongs to: `linalg` for `scipy.linalg._basic`."""
-    return name.partition("._")[0].removeprefix("scipy").removeprefix(".")
+sys.path_importer_cache[_ELSEWHERE] = _Finder()
 
 
 def has_rule(name: str) -> bool:
     """Whether a name such as `linalg.expm` takes traced arrays here."""
     importlib.import_module(f"{_PREFIX}scipy.{name}".rpartition(".")[0])
     return name in RULES or name in REPLACEMENTS
-
-
-def called_in(frames: Sequence[FrameType]) -> str | None:
-    """The name, such as `linalg.expm`, of the outermost public function or class of SciPy that frames run."""
-    for frame in frames:
-        here = frame.f_globals.get("__name__", "")
-        candidates = [(here, frame.f_code.co_qualname.partition(".")[0])]
-        # A decorator holds its function in a variable, and a distribution knows its name.
-        for variable, value in frame.f_locals.items():
-            if variable == "self":
-                owner = type(value)
-                candidates.insert(0, (owner.__module__, owner.__name__.removesuffix("_gen")))
-            elif variable in frame.f_code.co_freevars and callable(value):
-                candidates.append((getattr(value, "__module__", None) or "", getattr(value, "__name__", "")))
-        for module, name in candidates:
-            public = public_module(module) if module.startswith("scipy.") else ""
-            if public and name in getattr(sys.modules.get(f"scipy.{public}"), "__all__", ()):
-                return f"{public}.{name}"
-    return None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from adinterface._compat.scipy import public_keywords
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.dispatch import no_rule, on_host, unsupported
 from adinterface._frontend.array.operands import NUMBERS, is_traced_sparse
@@ -95,8 +96,7 @@ def _arguments(
 ) -> tuple[Sequence[Any], dict[str, Any]]:
     """A call of SciPy's function, as a call of a rule that may lack some of its parameters."""
     theirs, ours = _signature(original), _signature(rule).parameters
-    # One of SciPy's statistics calls another with this, to pass by a decorator.
-    keywords = {key: value for key, value in keywords.items() if key != "_no_deco"}
+    keywords = public_keywords(keywords)
     theirs.bind(*args, **keywords)
     kinds = [parameter.kind for parameter in theirs.parameters.values()]
     if inspect.Parameter.VAR_POSITIONAL not in kinds:

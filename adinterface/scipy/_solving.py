@@ -11,16 +11,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from adinterface import _primitives as p
+from adinterface._compat.frames import user_line, user_line_of
 from adinterface._core.callback import Arrays, Derivatives, Routine, callback
 from adinterface._core.checks import peek
-from adinterface._core.errors import (
-    ADError,
-    NotConcreteError,
-    TraceError,
-    trace_error,
-    user_line,
-    user_line_of,
-)
+from adinterface._core.errors import ADError, NotConcreteError, TraceError, trace_error
 from adinterface._core.function import Function
 from adinterface._core.scope import current, known, recording, suspended, to_host
 from adinterface._core.traced import TracedArray, activity

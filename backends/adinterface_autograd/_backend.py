@@ -29,6 +29,7 @@ from adinterface.extend import (
     pull_values,
     push_values,
 )
+from adinterface_autograd._compat import node_at, unboxed
 from adinterface_autograd._kernels import KERNELS, adds_badly
 
 
@@ -60,12 +61,8 @@ class _End:
         self.parents = parents
 
 
-def _node(value: Value, level: float) -> Any:
-    return value._node if isbox(value) and value._trace == level else None
-
-
 def _lowered(values: Values, level: float) -> list[Value]:
-    return [value if _node(value, level) is None else value._value for value in values]
+    return [value if node_at(value, level) is None else unboxed(value) for value in values]
 
 
 def _with_borrowed_rule(backend: AutogradBackend, primitive: Primitive) -> Kernel:
@@ -195,7 +192,7 @@ class AutogradBackend(Backend):
         roots = [VJPNode.new_root() for _ in inputs]
         with _LEVELS.new() as level:
             outputs, aux = function([new_box(x, level, root) for x, root in zip(inputs, roots, strict=True)])
-        ends = [_node(y, level) for y in outputs]
+        ends = [node_at(y, level) for y in outputs]
         order = list(toposort(_End([end for end in ends if end is not None])))[1:]
 
         def pull(cotangents: Values) -> Values:
@@ -217,7 +214,7 @@ class AutogradBackend(Backend):
         with _LEVELS.new() as level:
             pairs = zip(inputs, tangents, strict=True)
             outputs, aux = function([new_box(x, level, JVPNode.new_root(dx)) for x, dx in pairs])
-        pushed = [None if (node := _node(y, level)) is None else self.like(node.g, y) for y in outputs]
+        pushed = [None if (node := node_at(y, level)) is None else self.like(node.g, y) for y in outputs]
         return _lowered(outputs, level), _lowered(aux, level), pushed
 
 

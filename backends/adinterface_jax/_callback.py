@@ -13,11 +13,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src.dispatch import runtime_tokens
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from adinterface.extend import Backend, Operation, Routine, Spec, Value, Values, batch_values
+from adinterface_jax._compat import finish_callbacks, require_waiting
 
 _CALL, _TANGENTS = core.Primitive("adinterface_callback"), core.Primitive("adinterface_tangents")
 _CALL.multiple_results = _TANGENTS.multiple_results = True
@@ -40,7 +40,7 @@ class Reporting:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self._inner.__exit__(kind, error, traceback)
-        late = _wait() if runtime_tokens.output_runtime_tokens else None
+        late = finish_callbacks()
         if (error := error or late) is None:
             return
         for label, original in list(_FAULTS):
@@ -49,17 +49,6 @@ class Reporting:
                 raise original from original.__cause__
         if late is not None and error is late:
             raise late
-
-
-def _wait() -> Exception | None:
-    """Finish this thread's compiled code that calls Python, and give its error if it has one."""
-    try:
-        runtime_tokens.block_until_ready()
-    except jax.errors.JaxRuntimeError as error:
-        runtime_tokens.clear()  # JAX would raise it again at every later wait, and at exit.
-        failure: Exception = error
-        return failure
-    return None
 
 
 def callback_kernel(backend: Backend, operation: Operation, *args: Value, routine: Routine) -> Values:
@@ -114,6 +103,7 @@ def _from_words(words: Value, spec: Spec) -> Value:
 
 
 def _lower(context: Any, *operands: Any, routine: Routine, specs: Sequence[Spec], **params: Any) -> Any:
+    require_waiting()
     sent = [_as_words(spec) for spec in specs]
 
     def run(*args: Value) -> Values:

@@ -22,7 +22,7 @@ from adinterface.extend import (
 from adinterface_native.compile.forms import FORMS
 from adinterface_native.cpu.complex_parts import simplify_into_parts
 from adinterface_native.cpu.program import program_for
-from adinterface_native.cpu.toolchain import CompilerError, find_compiler
+from adinterface_native.cpu.toolchain import CompilerError, find_compilers
 from adinterface_native.graph.operations import OPERATIONS
 from adinterface_native.graph.replay import Replay
 from adinterface_native.graph.simplify import simplify
@@ -166,7 +166,7 @@ class NumPyBackend(NativeBackend):
     def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
         graph = None
         try:
-            find_compiler()
+            find_compilers()
             graph = record(function, examples, simplify_into_parts, in_parts=True)
             return program_for(graph, examples)
         except CompilerError as error:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -16,8 +15,6 @@ from typing import Any
 
 import array_api_compat.torch
 import torch
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
-from torch.autograd.graph import _engine_run_backward
 
 from adinterface.extend import (
     PRIMITIVES,
@@ -32,8 +29,19 @@ from adinterface.extend import (
     Value,
     Values,
     ValuesMap,
+    after_fork,
 )
 from adinterface_torch._borrowing import with_right_rule
+from adinterface_torch._compat import (
+    backward,
+    is_batched,
+    is_sole_handle,
+    is_transforming,
+    is_wrapped,
+    untransformed,
+    unwrapped,
+    without_transformations,
+)
 from adinterface_torch._control import checkpoint_kernel, frugally
 from adinterface_torch._graphs import differentiable_backward, reaches
 from adinterface_torch._kernels import KERNELS
@@ -63,8 +71,7 @@ class _Running(threading.local):
 _RUNNING = _Running()
 # PyTorch keeps the level of forward mode, and the state of its tracer, for the whole process.
 _ONE_AT_A_TIME = threading.RLock()
-# A thread that holds it does not exist in a forked child.
-os.register_at_fork(after_in_child=lambda: globals().update(_ONE_AT_A_TIME=threading.RLock()))
+after_fork(lambda: globals().update(_ONE_AT_A_TIME=threading.RLock()))
 
 
 @contextlib.contextmanager
@@ -77,7 +84,7 @@ def _recording() -> Iterator[None]:
 def _pausing() -> Iterator[None]:
     reverse, _RUNNING.reverse = _RUNNING.reverse, 0
     try:
-        with temporarily_clear_interpreter_stack():
+        with without_transformations():
             yield
     finally:
         _RUNNING.reverse = reverse
@@ -101,13 +108,6 @@ def _watching(function: Callable[[Values], Any], watched: Values) -> Any:
         return function(watched)
     finally:
         _RUNNING.reverse, _RUNNING.watched = before
-
-
-def _backward(ys: Values, dys: Values, xs: Values, *, retain: bool, create: bool) -> Any:
-    """`torch.autograd.grad`, without its checks of the arguments, which cost as much as a small model."""
-    if torch.overrides.has_torch_function((*ys, *xs)):
-        return torch.autograd.grad(ys, xs, dys, retain_graph=retain, create_graph=create, allow_unused=True)
-    return _engine_run_backward(ys, dys, retain, create, xs, True, accumulate_grad=False)
 
 
 class TorchBackend(Backend):
@@ -144,15 +144,15 @@ class TorchBackend(Backend):
         return isinstance(array, torch.Tensor)
 
     def follows(self, array: Any) -> bool:
-        while torch._C._functorch.is_functorch_wrapped_tensor(array):
+        while is_wrapped(array):
             if array.requires_grad or torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
                 return True
-            array = torch._C._functorch.get_unwrapped(array)
+            array = unwrapped(array)
         watched = [x for inputs in _RUNNING.watched for x in inputs]
         return bool(watched and array.requires_grad and reaches(array, watched))
 
     def paused(self) -> AbstractContextManager[object]:
-        return _pausing() if _RUNNING.reverse or torch._C._are_functorch_transforms_active() else _NOTHING
+        return _pausing() if _RUNNING.reverse or is_transforming() else _NOTHING
 
     def kernel(self, primitive: Primitive) -> Kernel | None:
         if primitive.name not in PRIMITIVES:
@@ -171,7 +171,7 @@ class TorchBackend(Backend):
         return frugally(run)
 
     def _spare(self, cotangents: Values, others: Values) -> list[bool]:
-        if _RUNNING.reverse or _RUNNING.compiling or torch._C._are_functorch_transforms_active():
+        if _RUNNING.reverse or _RUNNING.compiling or is_transforming():
             return [False] * len(cotangents)
         seen = {tensor.untyped_storage().data_ptr() for tensor in others}
         # One element may be the seed itself.
@@ -188,13 +188,13 @@ class TorchBackend(Backend):
     def to_array(self, value: Value) -> Any:
         if _RUNNING.compiling:
             raise NotConcreteError("a tensor has no value during compilation")
-        while torch._C._functorch.is_functorch_wrapped_tensor(value):
-            if torch._C._functorch.is_batchedtensor(value):
+        while is_wrapped(value):
+            if is_batched(value):
                 raise NotConcreteError("a batched tensor has no single value")
-            value = torch._C._functorch.get_unwrapped(value)
+            value = unwrapped(value)
         if not (value.requires_grad or value.is_complex() or value.is_neg() or _RUNNING.forward):
             return value
-        with torch._C._DisableFuncTorch():
+        with untransformed():
             return value.detach().resolve_conj().resolve_neg()
 
     def context(self, wide: bool, differentiates: bool) -> AbstractContextManager[object]:
@@ -203,7 +203,7 @@ class TorchBackend(Backend):
         return _NOTHING
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
-        if torch._C._are_functorch_transforms_active():
+        if is_transforming():
             outputs, pull_tuple, aux = torch.func.vjp(_on_tuples(function), *inputs, has_aux=True)
             return outputs[:-1], aux, lambda dy: pull_tuple((*dy, torch.zeros_like(outputs[-1])))
         nested = _RUNNING.reverse > 0
@@ -220,7 +220,7 @@ class TorchBackend(Backend):
             ys, dys = zip(*pairs, strict=True)
             again = _RUNNING.reverse > 0
             with differentiable_backward(ys, watched) if again else _NOTHING:
-                pulled = _backward(ys, dys, tuple(watched), retain=True, create=again)
+                pulled = backward(ys, dys, tuple(watched), retain=True, create=again)
             # An embedding may give a sparse gradient.
             return [dx.to_dense() if dx is not None and dx.is_sparse else dx for dx in pulled]
 
@@ -229,7 +229,7 @@ class TorchBackend(Backend):
         return [y.detach() for y in outputs], [value.detach() for value in aux], pull
 
     def gradient(self, function: Callable[[Values], Any], inputs: Values) -> tuple[Any, Values] | None:
-        if _RUNNING.reverse or not torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
+        if _RUNNING.reverse or not torch.is_grad_enabled() or is_transforming():
             return None
         if torch.is_inference_mode_enabled() or any(map(torch.Tensor.is_inference, inputs)):
             return None
@@ -237,7 +237,7 @@ class TorchBackend(Backend):
         y = _watching(function, watched)
         if not (isinstance(y, torch.Tensor) and y.requires_grad and y.numel() == 1 and y.is_floating_point()):
             return None
-        pulled = _backward((y,), (torch.ones_like(y),), watched, retain=False, create=False)
+        pulled = backward((y,), (torch.ones_like(y),), watched, retain=False, create=False)
         gradients = []
         seen: set[int] = set()
         for x, dx in zip(inputs, pulled, strict=True):
@@ -290,7 +290,7 @@ def _is_own(gradient: Value, seen: set[int]) -> bool:
     if gradient.is_sparse or not gradient.is_contiguous() or gradient.is_conj() or gradient.is_neg():
         return False
     address = gradient.untyped_storage().data_ptr()
-    is_new = address not in seen and gradient._use_count() == 1
+    is_new = address not in seen and is_sole_handle(gradient)
     seen.add(address)
     return bool(is_new)
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from adinterface.extend import Backend, Kernel, Primitive, Value
+from adinterface_torch._compat import is_transforming, may_be_in_forward_mode
 from adinterface_torch._slopes import SLOPES
 
 BORROWED = frozenset(
@@ -31,8 +32,8 @@ class _Step:
 
 def _is_last_order() -> bool:
     """Whether nothing differentiates the backward pass that is running."""
-    is_dual = torch.autograd.forward_ad._current_level >= 0
-    return not (is_dual or torch.is_grad_enabled() or torch._C._are_functorch_transforms_active())
+    is_dual = may_be_in_forward_mode()
+    return not (is_dual or torch.is_grad_enabled() or is_transforming())
 
 
 class _Borrowed(torch.autograd.Function):  # type: ignore[misc]

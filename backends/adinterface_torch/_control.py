@@ -19,6 +19,7 @@ from adinterface.extend import (
     pull_values,
     push_values,
 )
+from adinterface_torch._compat import is_transforming
 
 
 def _conjugated(values: Values) -> list[Value]:
@@ -85,6 +86,6 @@ def checkpoint_kernel(backend: Backend, operation: Operation, *args: Value, body
 
 def frugally(run: Callable[[], Any]) -> Any:
     """`Backend._frugally`."""
-    if torch._C._are_functorch_transforms_active() or not torch.is_grad_enabled():
+    if is_transforming() or not torch.is_grad_enabled():
         return run()
     return torch.utils.checkpoint.checkpoint(run, use_reentrant=False)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from adinterface.extend import UnsupportedError, Value, Values
+from adinterface_torch._compat import function_of, is_once_differentiable
 
 
 def _nodes(tensors: Values, ends: Collection[Any]) -> Iterator[Any]:
@@ -32,7 +33,7 @@ def reaches(tensor: Value, sources: Values) -> bool:
 
 
 def _require_recorded(function: Any, results: Values, cotangents: Values) -> None:
-    is_declared = function.backward.__code__.co_qualname.startswith("once_differentiable")
+    is_declared = is_once_differentiable(function)
     is_followed = any(dy is not None and dy.requires_grad for dy in cotangents)
     given = [dx for dx in results if dx is not None]
     if is_declared or (is_followed and given and not any(dx.requires_grad for dx in given)):
@@ -49,6 +50,6 @@ def differentiable_backward(outputs: Values, inputs: Values) -> Iterator[None]:
         for node in _nodes(outputs, {x.grad_fn for x in inputs}):
             if isinstance(node, torch.autograd.function.BackwardCFunction):
                 hooks.enter_context(
-                    node.register_hook(functools.partial(_require_recorded, node._forward_cls))
+                    node.register_hook(functools.partial(_require_recorded, function_of(node)))
                 )
         yield

@@ -11,6 +11,7 @@ import torch
 
 from adinterface.extend import Kernel, Region, Value
 from adinterface_torch import _indexed, _integers, _linalg, _slopes, _windows
+from adinterface_torch._compat import is_transforming
 
 _SAME_NAME = (
     "add subtract multiply divide negative square sqrt exp expm1 log log1p sin cos tan asin "
@@ -47,7 +48,7 @@ def _embed(x: Value, region: Region, shape: tuple[int, ...]) -> Value:
 
 def _update(x: Value, part: Value, region: Region) -> Value:
     # Under a transformation, the copy must be batched or traced wherever either argument is.
-    result = x + part.new_zeros(()) if torch._C._are_functorch_transforms_active() else x.clone()
+    result = x + part.new_zeros(()) if is_transforming() else x.clone()
     if not result.is_contiguous():
         result = result.contiguous()
     result[region.key] = part

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.autograd.forward_ad import _set_fwd_grad_enabled
 from torch.overrides import TorchFunctionMode
+
+from adinterface_torch._compat import set_forward_mode
 
 
 class HonouringNoGrad(TorchFunctionMode):  # type: ignore[misc]
@@ -26,5 +27,5 @@ class HonouringNoGrad(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         if self._began_disabled or torch.is_grad_enabled():
             return function(*args, **kwargs or {})
-        with _set_fwd_grad_enabled(False):
+        with set_forward_mode(False):
             return function(*args, **kwargs or {})

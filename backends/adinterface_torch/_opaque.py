@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from adinterface.extend import Backend, Kernel, Primitive, Spec, Value, Values, batch_values
+from adinterface_torch._compat import is_recording_graph, will_execute, without_dispatch_modes
 
 _IN_GRAPHS: dict[int, tuple[Backend, Primitive]] = {}
 _KEYS = itertools.count()
@@ -38,7 +38,7 @@ _node.register_fake(lambda args, key, shape, dtype: args[0].new_empty(shape, dty
 def _record(backend: Backend, primitive: Primitive, args: Values) -> Value:
     shape, dtype = primitive.abstract(*(Spec(tuple(x.shape), backend.dtype(x)) for x in args))
     number = next(_KEYS)
-    with _disable_current_modes():
+    with without_dispatch_modes():
         key, like = torch.tensor([number]), backend.asarray(np.zeros((), dtype))
     result = _node(args, key, shape, like.dtype)
     # The graph keeps the key, and so the primitive.
@@ -50,7 +50,7 @@ def _record(backend: Backend, primitive: Primitive, args: Values) -> Value:
 class _Opaque(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(backend: Backend, primitive: Primitive, *args: Value) -> Value:
-        is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+        is_traced = is_recording_graph()
         return (_record if is_traced else _compute)(backend, primitive, args)
 
     @staticmethod
@@ -67,7 +67,7 @@ class _Opaque(torch.autograd.Function):  # type: ignore[misc]
         wanted = [
             position
             for position, (node, _) in enumerate(context.next_functions)
-            if dy is not None and node is not None and torch._C._will_engine_execute_node(node)
+            if dy is not None and node is not None and will_execute(node)
         ]
         # The rule applies the transpose, and PyTorch wants the adjoint.
         pulled = context.primitive.pull(context.backend, dy.conj(), y, args, wanted, {}) if wanted else []

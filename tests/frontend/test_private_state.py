@@ -10,8 +10,6 @@ ROOT = Path(__file__).parents[2]
 INSIDERS = ROOT / "adinterface/_core", ROOT / "adinterface/_frontend/array"
 PRIVATE = {name for name in vars(TracedArray) if name.startswith("_") and not name.startswith("__")}
 ITSELF = re.compile(r"self|(?!TracedArray)_?[A-Z][a-z]\w*")
-# autograd's own tracer has an attribute of the same name.
-NAMESAKES = {("adinterface_autograd", "_value")}
 
 
 def touches(path):
@@ -25,7 +23,6 @@ def touches(path):
         if isinstance(node, ast.Attribute)
         and node.attr in PRIVATE
         and not ITSELF.fullmatch(ast.unparse(node.value))
-        and (path.parent.name, node.attr) not in NAMESAKES
     ]
 
 

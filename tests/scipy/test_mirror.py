@@ -4,7 +4,6 @@ import inspect
 import pickle
 import subprocess
 import sys
-import traceback
 
 import numpy as np
 import pytest
@@ -14,7 +13,9 @@ import scipy.linalg
 import scipy.stats
 
 import adinterface as ad
-from adinterface.scipy import _mirror, _registry
+from adinterface._compat.frames import frames_of
+from adinterface._compat.scipy import called_in
+from adinterface.scipy import _registry
 
 NUMPY = ad.AutoNumPy()
 X = np.array([[1.0, 2.0], [4.0, 3.0]])
@@ -75,4 +76,4 @@ def test_a_keyword_with_no_rule_is_named(monkeypatch):
 def test_the_function_that_failed_is_found_by_name(name, call):
     with pytest.raises((ValueError, TypeError)) as caught:
         call()
-    assert _mirror.called_in([frame for frame, _ in traceback.walk_tb(caught.tb)]) == name
+    assert called_in(frames_of(caught.value)) == name

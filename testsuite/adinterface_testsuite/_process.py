@@ -87,8 +87,10 @@ class Worker:
     def kill(self) -> None:
         """End the process, and any compiler that it started."""
         if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(OSError):
                 if sys.platform == "win32":
+                    tree = ["taskkill", "/F", "/T", "/PID", str(self._process.pid)]
+                    subprocess.run(tree, stdin=subprocess.DEVNULL, capture_output=True, check=False)
                     self._process.kill()
                 else:
                     os.killpg(self._process.pid, signal.SIGKILL)

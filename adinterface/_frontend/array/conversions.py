@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
 
+from adinterface._compat.frames import stack
 from adinterface._core.checks import branch, decide
-from adinterface._core.errors import TraceError, package_of, trace_error
+from adinterface._core.errors import TraceError, trace_error
 from adinterface._core.journal import Journal
 from adinterface._core.members import SERVED, serves
 from adinterface._core.scope import doubt, known, require_alive, to_host
@@ -67,14 +67,14 @@ def note_strides(x: TracedArray) -> None:
 
 
 def _is_asked_by(module: str, function: str) -> bool:
-    """Whether a function that would crash on the result is converting a traced array.
+    """Whether a public function that would crash on the result is converting a traced array.
 
     Nothing else tells it from a harmless `np.asarray(x)`. This may only refuse, and never change an answer.
     """
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and package_of(frame) == "adinterface":
-        frame = frame.f_back
-    return frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) == (module, function)
+    if (original := getattr(sys.modules.get(module), function, None)) is None:
+        return False
+    asker = next((frame for frame in stack() if frame.package != "adinterface"), None)
+    return asker is not None and asker.runs(original)
 
 
 def _objects(x: TracedArray, order: Any) -> Array:
@@ -122,7 +122,7 @@ def _as_numpy(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Ar
         doubt("gave NumPy an array that is not in C's order", "Call .copy() on it first.")
     if x.shape and (x._view is not None or is_reordered or array.itemsize != x.dtype.itemsize):
         x._scope.journal.gave_other_strides = True
-        x._scope.journal.told_strides |= _is_asked_by("numpy.lib._stride_tricks_impl", "as_strided")
+        x._scope.journal.told_strides |= _is_asked_by("numpy.lib.stride_tricks", "as_strided")
         _require_safe_strides(x._scope.journal)
     if not copy and x._form == "array" and (dtype is None or dtype == x.dtype):
         # In NumPy the two would share their memory, so a write to either must not pass unnoticed.

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adinterface import _primitives as p
+from adinterface._compat.numpy import NO_VALUE
 from adinterface._core.errors import TraceError, trace_error
 from adinterface._core.members import serves
 from adinterface._core.scope import known, require_alive, to_host
@@ -20,8 +21,6 @@ from adinterface._frontend.array.operands import FAMILIAR, as_array, doubt_forei
 from adinterface._frontend.array.registry import FUNCTIONS, TAKE_LIKE, name_of
 from adinterface._frontend.array.views import assign
 from adinterface._libraries import Array
-
-NO_VALUE: Any = np._NoValue
 
 
 def no_rule(name: str) -> TraceError:
@@ -185,6 +184,8 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
             return on_host(function, args, keywords, name, functools.partial(unsupported, name, f"{key}="))
     result = implementation(*leading, **accepted)
     out = given.get("out")
+    if type(out) is tuple and type(result) is tuple:
+        return tuple(store_exactly(*pair, function.__name__) for pair in zip(out, result, strict=True))
     return result if out is None else store_exactly(out, result, function.__name__)
 
 

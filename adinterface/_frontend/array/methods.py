@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +26,6 @@ from adinterface._frontend.array.views import (
 )
 from adinterface._frontend.functions import creation, shaping
 from adinterface._libraries import Array, complex_dtype, real_dtype
-
-if TYPE_CHECKING:
-    from numpy._core.multiarray import flagsobj
 
 REFUSED = "byteswap", "ctypes", "data", "getfield", "setfield", "setflags"
 """The members of `ndarray` that `hasattr` finds, but that cannot be used."""
@@ -131,16 +128,16 @@ def _itemsize(x: TracedArray) -> int:
 class _Flags:
     """The flags of `ndarray`, read-only."""
 
-    _flags: flagsobj
+    _flags: Any
 
-    def __init__(self, flags: flagsobj) -> None:
+    def __init__(self, flags: Any) -> None:
         vars(self)["_flags"] = flags
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._flags, name)
 
     def __getitem__(self, key: Any) -> bool:
-        return self._flags[key]
+        return bool(self._flags[key])
 
     def __repr__(self) -> str:
         return repr(self._flags)

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array
 
@@ -19,6 +21,16 @@ TAKE_LIKE: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 UFUNCS: dict[str, Callable[..., Array]] = {}
 """For the name of a NumPy or SciPy ufunc, a function of operands already cast to the ufunc's dtypes."""
+
+
+RECENT: set[str] = set()
+"""The names of the functions that have a rule here, and that only recent releases of NumPy have."""
+
+
+def where_offered(name: str) -> list[Callable[..., Any]]:
+    """For `implements`: NumPy's function of that name, or nothing if this release is too old to have it."""
+    RECENT.add(name)
+    return [getattr(np, name)] if hasattr(np, name) else []
 
 
 def implements(*functions: Callable[..., Any]) -> Callable[[_F], _F]:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from adinterface._compat.numpy import NO_VALUE
+from adinterface._compat.scipy import is_special_ufunc
 from adinterface._core.members import serves
 from adinterface._core.scope import innermost
 from adinterface._core.traced import C_ORDER, TracedArray, bare
 from adinterface._frontend.array import ufunc_methods
 from adinterface._frontend.array.dispatch import (
-    NO_VALUE,
     call_function,
     no_rule,
     on_host,
@@ -46,8 +46,7 @@ _DEFAULTS = {"order": "K", "signature": None, "dtype": None, "where": True, "kee
 
 def _has_rule(ufunc: Any) -> bool:
     name = ufunc.__name__
-    homes = np, sys.modules.get("scipy.special._ufuncs")
-    return name in UFUNCS and any(getattr(home, name, None) is ufunc for home in homes)
+    return name in UFUNCS and (getattr(np, name, None) is ufunc or is_special_ufunc(ufunc))
 
 
 def _loop(ufunc: Any, keys: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> _Loop:

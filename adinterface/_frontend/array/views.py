@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._core.errors import trace_error, user_line
+from adinterface._compat.frames import user_line
+from adinterface._core.errors import trace_error
 from adinterface._core.recording import ClosedOverWriteError
 from adinterface._core.scope import innermost, recording, require_alive, to_host
 from adinterface._core.traced import (

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from adinterface import _primitives as p
+from adinterface._compat.numpy import EigResult
 from adinterface._core.checks import check
 from adinterface._frontend.array.operands import as_inexact, fresh
 from adinterface._frontend.array.registry import implements
@@ -18,8 +19,6 @@ from adinterface._frontend.functions.routines import on_stacks
 from adinterface._libraries import Array, DType, Spec
 from adinterface._primitives.linalg import inverse
 from adinterface._primitives.matrices import diagonal, diagonal_mask
-
-_EigResult: Any = np.linalg._linalg.EigResult
 
 
 def complex_dtype(dtype: DType) -> DType:
@@ -109,7 +108,7 @@ def eigvals(a: Any) -> Array:
 @implements(np.linalg.eig)
 def eig(a: Any) -> Any:
     w, v = eigenvalues(x := _checked(a)), eigenvectors(x)
-    return _EigResult(fresh(w.real), fresh(v.real)) if _is_made_real(x, w) else _EigResult(w, v)
+    return EigResult(fresh(w.real), fresh(v.real)) if _is_made_real(x, w) else EigResult(w, v)
 
 
 def _root_slopes(r: Array, c: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from adinterface import _primitives as p
+from adinterface._compat.numpy import QRResult, SlogdetResult
 from adinterface._core.checks import check
 from adinterface._core.errors import trace_error
 from adinterface._frontend.array.operands import as_array, as_inexact, fresh, promote
@@ -18,10 +19,6 @@ from adinterface._frontend.array.registry import implements
 from adinterface._libraries import Array, Shape, real_dtype
 from adinterface._primitives.linalg import inverse, qr_parts
 from adinterface._primitives.matrices import adjoint, diagonal, hermitian
-
-# NumPy does not export the classes of its results.
-_SlogdetResult: Any = np.linalg._linalg.SlogdetResult
-_QRResult: Any = np.linalg._linalg.QRResult
 
 
 def matrices(a: Any, *, square: bool = False) -> Array:
@@ -148,10 +145,10 @@ def det(a: Any) -> Array:
 def slogdet(a: Any) -> Any:
     x = matrices(a, square=True)
     if not x.size:
-        return _SlogdetResult(det(x), np.zeros_like(x, real_dtype(x.dtype), shape=x.shape[:-2])[()])
+        return SlogdetResult(det(x), np.zeros_like(x, real_dtype(x.dtype), shape=x.shape[:-2])[()])
     packed = p.slogdet(x)
     sign = packed[..., 0] if x.dtype.kind == "c" else p.stop_gradient(packed[..., 0])
-    return _SlogdetResult(*results(sign, packed[..., 1].real))
+    return SlogdetResult(*results(sign, packed[..., 1].real))
 
 
 @implements(np.linalg.cholesky)
@@ -188,11 +185,11 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     if not x.size:
         inner = rows if mode == "complete" else least
         q, r = identities(x, rows, inner), identities(x, inner, columns)
-        return r if mode == "r" else _QRResult(q, r)
+        return r if mode == "r" else QRResult(q, r)
     q, r = qr_parts(p.qr(x[..., :least], complete=False))
     if columns > rows:
         r = np.concatenate([r, adjoint(q) @ x[..., least:]], axis=-1)
     elif columns < rows and mode == "complete":
         q = completed(q, p.qr(p.stop_gradient(x), complete=True)[..., least:])
         r = np.concatenate([r, np.zeros_like(x[..., least:, :])], axis=-2)
-    return fresh(r) if mode == "r" else _QRResult(*results(q, r))
+    return fresh(r) if mode == "r" else QRResult(*results(q, r))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from adinterface import _primitives as p
+from adinterface._compat.numpy import EighResult, SVDResult
 from adinterface._core.checks import assume, check
 from adinterface._core.errors import trace_error
 from adinterface._frontend.array.operands import as_array, as_inexact, fresh
@@ -18,8 +19,6 @@ from adinterface._libraries import Array, real_dtype
 from adinterface._primitives.matrices import adjoint, hermitian
 from adinterface._primitives.spectral import eigh_parts, svd_parts, undefined_at_ties
 
-_EighResult: Any = np.linalg._linalg.EighResult
-_SVDResult: Any = np.linalg._linalg.SVDResult
 _UNSET: Any = object()
 
 
@@ -62,7 +61,7 @@ def eigh(a: Any, UPLO: str = "L") -> Any:
         vectors = vectors * _keeping_real(
             vectors[..., :1, :] if UPLO.upper() == "L" else vectors[..., -1:, :]
         )
-    return _EighResult(*results(values, vectors))
+    return EighResult(*results(values, vectors))
 
 
 def _triplets(x: Array, full: bool = False) -> tuple[Array, Array, Array]:
@@ -85,7 +84,7 @@ def _hermitian_svd(a: Any, compute_uv: bool) -> Any:
         return np.abs(values)
     u = np.take_along_axis(vectors, order[..., None, :], axis=-1)
     vh = adjoint(np.where(values[..., None, :] < 0, -u, u))
-    return _SVDResult(u, np.abs(values), of_unknown_layout(vh))
+    return SVDResult(u, np.abs(values), of_unknown_layout(vh))
 
 
 @implements(np.linalg.svd)
@@ -99,7 +98,7 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     least = min(rows, columns)
     if not x.size:
         left, right = (rows, columns) if full_matrices else (least, least)
-        return _SVDResult(identities(x, rows, left), _no_values(x), identities(x, right, columns))
+        return SVDResult(identities(x, rows, left), _no_values(x), identities(x, right, columns))
     whole_u, s, whole_v = _triplets(x, bool(full_matrices) and rows != columns)
     # At a zero singular value, the vector in the larger space is one of many.
     u = undefined_at_ties(whole_u[..., :least], s, at_zero=rows > columns or x.dtype.kind == "c")
@@ -108,7 +107,7 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
         phases = _keeping_real((v if rows >= columns else u)[..., :1, :])
         u, v = u * phases, v * phases
     u, v = completed(u, whole_u[..., least:]), completed(v, whole_v[..., least:])
-    return _SVDResult(*results(u, s, adjoint(v)))
+    return SVDResult(*results(u, s, adjoint(v)))
 
 
 def _rounding_level(x: Array) -> float:

@@ -12,7 +12,7 @@ from adinterface import _primitives as p
 from adinterface._frontend.array import ufunc_methods
 from adinterface._frontend.array.axes import flat, reduced_shape
 from adinterface._frontend.array.operands import as_array, fresh
-from adinterface._frontend.array.registry import FUNCTIONS, implements
+from adinterface._frontend.array.registry import FUNCTIONS, implements, where_offered
 from adinterface._frontend.array.ufunc_methods import axes_of
 from adinterface._frontend.array.views import with_shape
 from adinterface._libraries import Array, Shape
@@ -74,6 +74,17 @@ def max(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None
 @implements(np.min, np.amin)
 def min(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Array:
     return _extreme(np.minimum, p.min, as_array(a), axis, keepdims, initial, where)
+
+
+@implements(*where_offered("minmax"))
+def minmax(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> tuple[Array, Array]:
+    least, most = initial if type(initial) is tuple else (initial, initial)
+    return (
+        min(a, axis, keepdims=keepdims, initial=least, where=where),
+        max(a, axis, keepdims=keepdims, initial=most, where=where),
+    )
 
 
 @implements(np.ptp)

@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from adinterface import _primitives as p
 from adinterface._core.checks import check
 from adinterface._frontend.array.axes import flat, permute, pick, pick_along, unpermute
-from adinterface._frontend.array.operands import as_array, promote
-from adinterface._frontend.array.registry import computes, implements
+from adinterface._frontend.array.operands import as_array, fresh, promote
+from adinterface._frontend.array.registry import computes, implements, where_offered
 from adinterface._frontend.array.views import laid_out_as
 from adinterface._libraries import Array, complex_dtype
 from adinterface._primitives.elementwise import BOOL
@@ -23,7 +23,9 @@ def _on_axis(a: Any, axis: int | None) -> tuple[Array, int]:
     return (flat(x), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
 
 
-def _order(x: Array, axis: int) -> Array:
+def _order(x: Array, axis: int, descending: bool | None = False) -> Array:
+    if descending:  # NaN stays last, and equal entries stay in their order.
+        x = ~x if x.dtype.kind in "biu" else -x
     if x.dtype.kind == "c":
         return lexsort((p.imag(x), p.real(x), np.isnan(x)), axis)
     moved = (*(i for i in range(x.ndim) if i != axis), axis)
@@ -36,16 +38,30 @@ def _require_kind(kind: str | None, stable: bool | None) -> None:
 
 
 @implements(np.argsort)
-def argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
+def argsort(
+    a: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+) -> Array:
     _require_kind(kind, stable)
-    return _order(*_on_axis(np.atleast_1d(as_array(a)), axis))
+    return _order(*_on_axis(np.atleast_1d(as_array(a)), axis), descending)
 
 
 @implements(np.sort)
-def sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
+def sort(
+    a: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+) -> Array:
     _require_kind(kind, stable)
     x, axis = _on_axis(a, axis)
-    return laid_out_as(x, pick_along(x, _order(x, axis), axis))
+    return laid_out_as(x, pick_along(x, _order(x, axis, descending), axis))
 
 
 @implements(np.sort_complex)
@@ -69,20 +85,33 @@ def lexsort(keys: Any, axis: int = -1) -> Array:
 
 
 @implements(np.argpartition)
-def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Array:
+def argpartition(a: Any, kth: Any, axis: int | None = -1, *, descending: bool | None = None) -> Array:
     x, axis = _on_axis(a, axis)
     size, kth = x.shape[axis], as_array(kth)
     if kth.dtype.kind not in "iu":
         raise TypeError("Partition index must be integer")
     check((kth >= -size) & (kth < size), lambda: ValueError(f"kth out of bounds ({size})"))
     # NumPy leaves the order within each part open, and a full sort is one such order.
-    return _order(x, axis)
+    return _order(x, axis, descending)
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: int | None = -1) -> Array:
+def partition(a: Any, kth: Any, axis: int | None = -1, *, descending: bool | None = None) -> Array:
     x, axis = _on_axis(a, axis)
-    return pick_along(x, argpartition(x, kth, axis), axis)
+    return pick_along(x, argpartition(x, kth, axis, descending=descending), axis)
+
+
+@implements(*where_offered("top_k"))
+def top_k(
+    a: Any, k: int, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Array, Array]:
+    x, axis = _on_axis(a, axis)
+    if mode not in ("largest", "smallest"):
+        raise ValueError(f'mode must be "largest" or "smallest", not {mode!r}.')
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(f"k must lie between 0 and {x.shape[axis]}, not at {k}.")
+    order = fresh(_order(x, axis, mode == "largest")[(slice(None),) * axis + (slice(k),)])
+    return pick_along(x, order, axis), order
 
 
 def _precedes(a: Array, b: Array) -> Array:

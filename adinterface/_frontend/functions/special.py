@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from adinterface._compat.scipy import special_ufunc, ufunc_name
 from adinterface._core.errors import trace_error
 from adinterface._frontend.array.registry import UFUNCS, ufunc
 from adinterface._frontend.functions.routines import Formula, elementwise
@@ -24,7 +24,7 @@ class _Ufuncs:
     """SciPy's ufuncs, imported at their first use, and bare whatever `SCIPY_ARRAY_API` says."""
 
     def __getattr__(self, name: str) -> Any:
-        found = vars(self)[name] = getattr(importlib.import_module("scipy.special._ufuncs"), name)
+        found = vars(self)[name] = special_ufunc(name)
         return found
 
 
@@ -52,10 +52,8 @@ def real_only(name: str) -> Callable[[Callable[..., Array]], Callable[..., Array
 
 def by_scipy(name: str, *slopes: Formula | None, real: bool = False) -> None:
     """Declare a ufunc that SciPy computes, by its slopes. Unless it is `real`, it is holomorphic."""
-    function = elementwise(
-        f"scipy.special.{name.lstrip('_')}", lambda *args: getattr(S, name)(*args), *slopes
-    )
-    (real_only if real else ufunc)(name)(function)
+    function = elementwise(f"scipy.special.{name}", lambda *args: getattr(S, name)(*args), *slopes)
+    (real_only if real else ufunc)(ufunc_name(name))(function)
 
 
 def _times_log(x: Array, y: Array, log: Callable[[Array], Array], edge: int) -> Array:

@@ -175,6 +175,6 @@ def _zeta_in_exponent(s: Array, q: Array) -> Array:
     return np.where(s < -3, math.nan, total)[..., 0]
 
 
-by_scipy("_zeta", lambda y, s, q: _zeta_in_exponent(s, q), lambda y, s, q: -s * S._zeta(s + 1, q), real=True)
-for _name in ("_riemann_zeta", "zetac"):
+by_scipy("zeta", lambda y, s, q: _zeta_in_exponent(s, q), lambda y, s, q: -s * S.zeta(s + 1, q), real=True)
+for _name in ("riemann_zeta", "zetac"):
     by_scipy(_name, lambda y, s: _zeta_in_exponent(s, np.ones(())), real=True)

@@ -10,10 +10,11 @@ from contextlib import suppress
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from adinterface._compat.rewriting import rewritten
+from adinterface._compat.scipy import is_vendored
 from adinterface.numpy._guests import Guest
 from adinterface.scipy._registry import implements
-from adinterface.scipy._twins.code import redirected
-from adinterface.scipy._twins.names import twin_of
+from adinterface.scipy._twins.names import IN_BYTECODE, twin_of
 
 _CACHED = type(functools.cache(id))
 _COPIES: dict[FunctionType, FunctionType] = {}
@@ -50,10 +51,10 @@ def _converted(value: Any, *, is_held: bool = False) -> Any:
     if type(value) is dict and all(type(item) is list for item in value.values()):
         # A table of functions, whose entries are compared with the globals of the same names.
         return {key: [*map(_converted, items)] for key, items in value.items()} if value else value
-    if type(value) is type and value.__module__.startswith("scipy._lib.array_api_extra."):
+    if type(value) is type and is_vendored(value.__module__, "array_api_extra"):
         methods = {key: _copy(item) for key, item in vars(value).items() if type(item) is FunctionType}
         return type(value.__name__, (value,), methods)
-    if type(value) is _CACHED and value.__module__.startswith("scipy._lib.array_api_compat."):
+    if type(value) is _CACHED and is_vendored(value.__module__, "array_api_compat"):
         value = value.__wrapped__
     is_scipys = type(value) is FunctionType and value.__globals__.get("__name__", "").startswith("scipy.")
     # What a decorator holds is the very function whose twin has come here.
@@ -67,7 +68,7 @@ def _copy(function: FunctionType) -> FunctionType:
         return _COPIES[function]
     theirs, cells = function.__globals__, function.__closure__ or ()
     closure = tuple(CellType() for _ in cells)
-    code = redirected(function.__code__, theirs)
+    code = rewritten(function, IN_BYTECODE) or function.__code__
     copy = FunctionType(code, _globals(theirs["__name__"]), None, function.__defaults__, closure)
     copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, dict(vars(function))
     _COPIES[function] = copy

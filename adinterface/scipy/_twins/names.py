@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._compat.rewriting import Replacements
+from adinterface._compat.scipy import distribution_name, public_module
 from adinterface.numpy._classes import StandIn
 from adinterface.numpy._forwarding import portable_scope
 from adinterface.numpy._guests import Guest, guest, has_guest
-from adinterface.scipy._mirror import has_rule, public_module
-from adinterface.scipy._twins.numbers import math_twin
+from adinterface.scipy._mirror import has_rule
+from adinterface.scipy._twins.numbers import math_twin, traced_float, traced_type
 
 
 def _is_public_scipy(name: str) -> bool:
@@ -24,8 +26,7 @@ def _is_public_scipy(name: str) -> bool:
 
 
 def is_distribution(value: object) -> bool:
-    cls = type(value)
-    return cls.__name__.endswith("_gen") and cls.__module__.startswith("scipy.stats.")
+    return distribution_name(type(value)) is not None
 
 
 def _scipy_twin(module: str, name: str, value: Any) -> Any:
@@ -55,6 +56,12 @@ def module_twin(name: str) -> ModuleType | None:
     return Guest(name, functools.partial(_from_scipy, name)) if _is_public_scipy(name) else None
 
 
+IN_BYTECODE = Replacements(
+    {"float": traced_float, "type": traced_type}, ("numpy", "scipy", "math"), module_twin
+)
+"""The twins of the names that no global can rebind."""
+
+
 def _is_or_stands_for(found: Any, value: object) -> bool:
     """Whether a module of SciPy's offers `value`, allowing that it may have been adapted itself."""
     return any(
@@ -66,7 +73,7 @@ def _is_or_stands_for(found: Any, value: object) -> bool:
 def _home(value: Any) -> tuple[str, str] | None:
     """The public module that offers a function, a class or a distribution, and its name there."""
     if is_distribution(value):
-        name = getattr(value, "name", None) or type(value).__name__.removesuffix("_gen")
+        name = getattr(value, "name", None) or str(distribution_name(type(value)))
         is_public = _is_or_stands_for(getattr(sys.modules["scipy.stats"], name, None), value)
         return ("scipy.stats", name) if is_public else None
     if not callable(value) or isinstance(value, np.ufunc):

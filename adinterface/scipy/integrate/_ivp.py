@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 import scipy.integrate
-from scipy.integrate._ivp.ivp import OdeResult
 
 from adinterface import _primitives as p
+from adinterface._compat.frames import user_line
+from adinterface._compat.scipy import ode_result
 from adinterface._core.callback import Arrays
 from adinterface._core.checks import assume, check
-from adinterface._core.errors import user_line
 from adinterface._core.scope import suspended
 from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.hosted import interned
@@ -154,7 +154,7 @@ def _solved(flow: Flow, arguments: Callable[[Array], Arrays], span: Arrays, time
     elif has_failed:
         times = times[: np.count_nonzero(path.reaches(values[1]))]
     states = flow(*arguments(times), compute=functools.partial(flow.states, afresh=False))[0]
-    return OdeResult(t=times.copy(), y=states.T, success=not has_failed, **path.report)
+    return ode_result()(t=times.copy(), y=states.T, success=not has_failed, **path.report)
 
 
 def _pending(flow: Flow, args: Arrays, has_times: bool) -> Any:

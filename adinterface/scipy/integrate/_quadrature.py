@@ -15,8 +15,9 @@ import scipy.integrate
 
 from adinterface import _primitives as p
 from adinterface._call.calculus import from_vector
+from adinterface._compat.frames import user_line
 from adinterface._core.callback import Arrays, Derivatives, Routine, callback
-from adinterface._core.errors import ConvergenceError, user_line
+from adinterface._core.errors import ConvergenceError
 from adinterface._core.function import Function
 from adinterface._core.recording import derive
 from adinterface._custom.formulas import specs_of

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.interpolate
 
+from adinterface._compat.scipy import spline_of
 from adinterface._core.checks import check
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements
@@ -85,7 +86,7 @@ for _name, _build in (
     ("InterpolatedUnivariateSpline", _interpolating),
     ("LSQUnivariateSpline", None),
 ):
-    interpolator(_name, _build, lambda plain: Curve(plain._eval_args, plain.ext), "integral")
+    interpolator(_name, _build, lambda plain: Curve(spline_of(plain), plain.ext), "integral")
 
 
 class Surface(Interpolant):

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._compat.frames import user_line
 from adinterface._core.callback import Arrays
-from adinterface._core.errors import ConvergenceError, NotConcreteError, TraceError, user_line
+from adinterface._core.errors import ConvergenceError, NotConcreteError, TraceError
 from adinterface._core.function import Function
 from adinterface._core.recording import derive
 from adinterface._core.scope import recording

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import issparse, sparray
 
+from adinterface._compat.numpy import NO_VALUE
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.sparse.classes import IN_ONE_ARRAY, TWINS, Matrix, twin
 from adinterface._frontend.sparse.patterns import (
@@ -43,7 +44,7 @@ def _finished(matrix: Matrix, format: str | None, dtype: Any) -> Matrix:
     if format not in (None, *IN_ONE_ARRAY):
         raise NoRule(f"format={format!r}")
     matrix = matrix.asformat(format)
-    return matrix if dtype is None or dtype is np._NoValue else matrix.astype(dtype)
+    return matrix if dtype is None or dtype is NO_VALUE else matrix.astype(dtype)
 
 
 def _label_diagonals(labels: Labels, diagonals: Any) -> Any:

@@ -65,12 +65,12 @@ def sinc(x: Any) -> Array:
 
 @implements("special.lambertw")
 def lambertw(z: Any, k: Any = 0, tol: float = 1e-8) -> Array:
-    return S._lambertw(as_array(z), as_array(k).astype("long"), tol)
+    return S.lambertw(as_array(z), as_array(k).astype("long"), tol)
 
 
 @implements("special.zeta")
 def zeta(x: Any, q: Any = None) -> Array:
-    return S._riemann_zeta(as_array(x)) if q is None else S._zeta(*promote(x, q))
+    return S.riemann_zeta(as_array(x)) if q is None else S.zeta(*promote(x, q))
 
 
 @implements("special.polygamma")
@@ -135,10 +135,9 @@ _harmonic: Formula = elementwise(
 
 
 @implements("special.sph_harm_y")
-def sph_harm_y(*args: Any, **keywords: Any) -> Array:
-    if any(keywords.values()):
-        raise NoRule(f"{next(iter(keywords))}=")
-    n, m, theta, phi = args
+def sph_harm_y(n: Any, m: Any, theta: Any, phi: Any, *, diff_n: int = 0) -> Array:
+    if diff_n:
+        raise NoRule("diff_n=")
     return _harmonic(as_array(n), as_array(m), _real(theta), _real(phi))
 
 

@@ -13,8 +13,10 @@ import numpy as np
 import scipy.stats
 
 from adinterface import ops
+from adinterface._compat.scipy import mends_chances
 from adinterface._core.checks import check
 from adinterface._frontend.array.dispatch import no_rule
+from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.functions.special import S, log_rising
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import stop_gradient
@@ -137,14 +139,15 @@ def _log_arrangements(counts: Array, n: Array) -> tuple[Array, Array]:
 
 def _multinomial_log(x: Any, n: Any, p: Any) -> Array:
     counts, chances = double(x), double(p)
-    # The last chance is whatever the others leave, as it is in SciPy as soon as one of them moves.
-    rest = 1 - np.sum(chances[..., :-1], -1, keepdims=True)
-    last = chances[..., -1:]
-    rest = np.where(np.abs(rest - last) <= 10 * np.finfo(float).eps, rest + stop_gradient(last - rest), rest)
+    rest, last = 1 - np.sum(chances[..., :-1], -1, keepdims=True), chances[..., -1:]
+    adds_up = np.abs(rest - last) <= 10 * np.finfo(np.result_type(as_array(p).dtype, np.float32)).eps
+    # The last chance moves with the others, since SciPy has no other value for chances that do not add up.
+    rest = np.where(adds_up, rest + stop_gradient(last - rest), rest if mends_chances() else math.nan)
     chances = np.concatenate([chances[..., :-1], rest], -1)
     is_possible, orders = _log_arrangements(counts, double(n))
     found = np.where(is_possible, orders + np.sum(S.xlogy(counts, chances), -1), -math.inf)
-    return (found * np.where(np.all((chances >= 0) & (chances <= 1), -1), 1, math.nan))[()]
+    is_valid = np.all((chances >= 0) & (chances <= 1), -1) & (double(n) >= 0)
+    return (found * np.where(is_valid, 1, math.nan))[()]
 
 
 def _dirichlet_multinomial_log(x: Any, alpha: Any, n: Any) -> Array:

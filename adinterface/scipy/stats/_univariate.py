@@ -13,6 +13,7 @@ import numpy as np
 import scipy.stats
 
 from adinterface import _primitives as p
+from adinterface._compat.scipy import parse_arguments, with_traced_support
 from adinterface._core.checks import check
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import as_array
@@ -239,14 +240,16 @@ def _rule(law: Law, original: Any, method: str) -> Formula:
 
     def rule(*args: Any, **keywords: Any) -> Any:
         points = [keywords.pop(point)] if takes_point and point in keywords else args[:takes_point]
-        shapes, loc, scale = original._parse_args(*args[takes_point:], **keywords)
+        shapes, loc, scale = parse_arguments(original, *args[takes_point:], **keywords)
         return getattr(_Placed(law, is_discrete, shapes, loc, scale), method)(*points)
 
     return rule
 
 
 def _moments(law: Law, original: Any, /, *args: Any, **keywords: Any) -> Any:
-    shapes, loc, scale, moments = original._parse_args_stats(*args, **keywords)
+    count = original.numargs + 1 + isinstance(original, scipy.stats.rv_continuous)
+    moments = args[count] if len(args) > count else keywords.pop("moments", "mv")
+    shapes, loc, scale = parse_arguments(original, *args[:count], **keywords)
     if set(moments) - set("mv"):
         raise NoRule(f"moments={moments!r}")
     placed = _Placed(law, False, shapes, loc, scale)
@@ -265,7 +268,7 @@ def _draws(original: Any, /, *args: Any, random_state: Any = None, **keywords: A
     """SciPy's draws at a location of 0 and a scale of 1, moved and stretched."""
     count = original.numargs + 2
     size = args[count] if len(args) > count else keywords.pop("size", None)
-    shapes, loc, scale = original._parse_args(*args[:count], **keywords)
+    shapes, loc, scale = parse_arguments(original, *args[:count], **keywords)
     if is_traced(shapes):
         raise NoRule("a traced shape")
     loc, scale = double(loc), double(scale)
@@ -285,9 +288,9 @@ def _twin(name: str, original: Any, law: Law | None) -> Any:
     """A distribution like SciPy's. Freezing it makes another of its class, so frozen ones follow."""
     base = type(original)
 
-    def get_support(self: Any, *shapes: Any, **keywords: Any) -> Any:
+    def support(self: Any, shapes: Any) -> Any:
         if not is_traced(shapes):
-            return base._get_support(self, *shapes, **keywords)
+            return None
         return (self.a, self.b) if law is None else law.ends(*map(double, shapes))
 
     members = {
@@ -295,7 +298,9 @@ def _twin(name: str, original: Any, law: Law | None) -> Any:
         for method in _METHODS.split()
         if hasattr(base, method)
     }
-    members.update(_get_support=get_support, __reduce__=lambda self: (_restored, (name, self.__getstate__())))
+    members.update(
+        with_traced_support(base, support), __reduce__=lambda self: (_restored, (name, self.__getstate__()))
+    )
     twin: Any = object.__new__(
         type(base.__name__, (base,), {"__doc__": base.__doc__, "_stands_for": original, **members})
     )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 LIMIT_BYTES = 128 * 2**20
 _CHECKSUM_BYTES = 32
+_HOMES = {"darwin": ("XDG_CACHE_HOME", "Library/Caches"), "win32": ("LOCALAPPDATA", "AppData/Local")}
 
 
 def folder() -> Path | None:
@@ -19,8 +20,8 @@ def folder() -> Path | None:
         if chosen := os.environ.get("ADINTERFACE_CACHE_DIR"):
             path = Path(chosen)
         else:
-            usual = "Library/Caches" if sys.platform == "darwin" else ".cache"
-            path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / usual, "adinterface")
+            variable, usual = _HOMES.get(sys.platform, ("XDG_CACHE_HOME", ".cache"))
+            path = Path(os.environ.get(variable) or Path.home() / usual, "adinterface")
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = path.stat()
     except (OSError, RuntimeError):
@@ -57,9 +58,12 @@ def write(key: str, code: bytes) -> None:
         return
     with contextlib.suppress(OSError):
         descriptor, partial = tempfile.mkstemp(suffix=".kernels", dir=home)
-        with open(descriptor, "wb") as file:
-            file.write(code + _checksum(key, code))
-        os.replace(partial, home / f"{key}.kernels")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(code + _checksum(key, code))
+            os.replace(partial, home / f"{key}.kernels")  # Windows refuses while another process reads it.
+        finally:
+            Path(partial).unlink(missing_ok=True)
         _trim(home)
 
 
@@ -73,4 +77,5 @@ def _trim(home: Path) -> None:
     for _, size, path in sorted(entries, reverse=True):
         total += size
         if total > LIMIT_BYTES:
-            Path(path).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                os.unlink(path)

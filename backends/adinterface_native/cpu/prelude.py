@@ -77,6 +77,8 @@ def with_vector_forms(code: str) -> str:
             told = rf'\1 "vector-function-abi-variant"="{",".join(variants)}"'
             code, calls = re.subn(rf"(call [\w ]*{kind} @{name}{suffix}\([^()]*\))", told, code)
             declared |= forms if calls else {}
+    if not declared:  # LLVM refuses an empty list of them.
+        return code
     # A declaration that nothing uses would be dropped before the vectoriser looks for it.
     has_pointer_types = not re.search(r"\bptr\b", code)
     pointer = "i8*" if has_pointer_types else "ptr"

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from adinterface_native._compat import address
 from adinterface_native.compile.loops import Access, Product
 from adinterface_native.compile.scalars import TYPES
-from adinterface_native.cpu.runtime import address, text_of, threads
+from adinterface_native.cpu.runtime import text_of, threads
 from adinterface_native.cpu.toolchain import build, has_features
 
 # Less work does not repay building the code. More takes so long that a BLAS, with all its threads, may win.

@@ -1,11 +1,7 @@
 /* Runs a table of kernel calls, shares the large ones between threads, and calls BLAS. */
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
 
 /* ---- Threads. A call is cut into chunks, and the caller takes whichever no worker has taken, so it never
    waits for a worker that is asleep or has no core. ---- */
@@ -13,8 +9,8 @@
 #define SPIN_NANOSECONDS 200000
 
 static struct {
-    pthread_mutex_t owner, sleep;
-    pthread_cond_t wake;
+    mutex owner, sleep;
+    condition wake;
     int wanted, started;
     kernel function;
     char *const *bases;
@@ -23,13 +19,7 @@ static struct {
     _Alignas(64) _Atomic word untaken;
     _Atomic word unfinished;
     _Atomic int sleepers;
-} pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
-
-static word now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
-}
+} pool = {NEW_MUTEX, NEW_MUTEX, NEW_CONDITION};
 
 /* The call's fields are read only while holding one of its chunks, so they cannot be another call's. */
 static void take_chunks(void) {
@@ -43,54 +33,43 @@ static void take_chunks(void) {
     }
 }
 
-static void *work(void *unused) {
+static void work(void) {
     for (;;) {
         take_chunks();
-        for (const word start = now(); pool.untaken <= 0 && now() - start < SPIN_NANOSECONDS;) sched_yield();
+        for (const word start = now(); pool.untaken <= 0 && now() - start < SPIN_NANOSECONDS;) give_way();
         if (pool.untaken > 0) continue;
-        pthread_mutex_lock(&pool.sleep);
+        lock(&pool.sleep);
         pool.sleepers++;
-        while (pool.untaken <= 0) pthread_cond_wait(&pool.wake, &pool.sleep);
+        while (pool.untaken <= 0) wait_for(&pool.wake, &pool.sleep);
         pool.sleepers--;
-        pthread_mutex_unlock(&pool.sleep);
+        unlock(&pool.sleep);
     }
-    return unused;
-}
-
-static void start_workers(void) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* Signals belong to Python's threads. */
-    for (pthread_t thread; pool.started < pool.wanted; pool.started++)
-        if (pthread_create(&thread, NULL, work, NULL) == 0) pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static void share(kernel function, char *const *bases, const word *args, word extent, word chunks) {
-    if (!pool.wanted || pthread_mutex_trylock(&pool.owner) != 0) {
+    if (!pool.wanted || !try_lock(&pool.owner)) {
         for (word chunk = 0; chunk < chunks; chunk++)
             function(bases, args, extent * chunk / chunks, extent * (chunk + 1) / chunks);
         return;
     }
-    if (pool.started < pool.wanted) start_workers();
+    for (; pool.started < pool.wanted; pool.started++) start_worker();
     pool.function = function, pool.bases = bases, pool.args = args, pool.extent = extent, pool.chunks = chunks;
     pool.unfinished = chunks;
     pool.untaken = chunks;
     if (pool.sleepers) {
-        pthread_mutex_lock(&pool.sleep);
-        pthread_cond_broadcast(&pool.wake);
-        pthread_mutex_unlock(&pool.sleep);
+        lock(&pool.sleep);
+        wake_all(&pool.wake);
+        unlock(&pool.sleep);
     }
     take_chunks();
-    while (pool.unfinished) sched_yield();
-    pthread_mutex_unlock(&pool.owner);
+    while (pool.unfinished) give_way();
+    unlock(&pool.owner);
 }
 
 /* A forked child has none of the workers, and its locks may have been held. */
 static void forget_workers(void) {
-    pthread_mutex_init(&pool.owner, NULL);
-    pthread_mutex_init(&pool.sleep, NULL);
-    pthread_cond_init(&pool.wake, NULL);
+    pool.owner = pool.sleep = (mutex)NEW_MUTEX;
+    pool.wake = (condition)NEW_CONDITION;
     pool.started = 0, pool.untaken = 0, pool.unfinished = 0, pool.sleepers = 0;
 }
 
@@ -113,7 +92,7 @@ static struct python {
 void configure(word workers, const struct python *given) {
     if (python.first_item) return; /* Two threads may both be first. */
     pool.wanted = (int)workers, python = *given;
-    pthread_atfork(NULL, NULL, forget_workers);
+    after_fork(forget_workers);
 }
 
 char *data_of(const char *tuple, word number) {

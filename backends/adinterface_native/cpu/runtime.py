@@ -12,27 +12,19 @@ from typing import Any
 
 import numpy as np
 
+from adinterface_native._compat import IS_WINDOWS, address, numpy_libraries, python_interface
 from adinterface_native.cpu.toolchain import CompilerError, build
 
 _MAX_THREADS = 16
-# In the order of `struct python` in runtime.c.
-_C_API = (
-    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals"),
-    *("PyObject_CallFunctionObjArgs", "Py_DecRef", "PyErr_NoMemory"),
-)
 
 LARGEST_SMALL_MATRIX = 16
 """The most rows or columns for which small_matrices.c has room on its stack."""
 
 
-def address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
 @functools.cache
 def text_of(name: str) -> str:
     """One of this package's C files."""
-    return files(__package__).joinpath(name).read_text()
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
 def threads() -> int:
@@ -44,21 +36,22 @@ def threads() -> int:
     return min(cores or 1, _MAX_THREADS)
 
 
+def runtime_source() -> str:
+    texts = map(text_of, ("call.h", "threads.h", "runtime.c", "small_matrices.c"))
+    return "\n".join([f"#define LARGEST {LARGEST_SMALL_MATRIX}", *texts])
+
+
 @functools.cache
 def runtime() -> ctypes.CDLL:
     """The runtime, built on first use and kept for good, since its workers never end."""
     if sys.implementation.name != "cpython":
         raise CompilerError("compiled code needs CPython")
-    texts = map(text_of, ("call.h", "runtime.c", "small_matrices.c"))
-    library = build("\n".join(texts), ["-O2", "-pthread", f"-DLARGEST={LARGEST_SMALL_MATRIX}", "-lm"])
+    linked = ["-lm"] if IS_WINDOWS else ["-pthread", "-lm"]
+    library = build(runtime_source(), ["-O2", *linked])
     library.configure.argtypes = [ctypes.c_longlong, ctypes.c_void_p]
     library.data_of.argtypes, library.data_of.restype = [ctypes.py_object, ctypes.c_longlong], ctypes.c_void_p
     # Asking Python for an array's address costs more than a small kernel, so C reads it from the object.
-    python = [
-        tuple.__basicsize__,
-        object.__basicsize__,
-        *(address(ctypes.pythonapi[name]) for name in _C_API),
-    ]
+    python = python_interface()
     library.configure(threads() - 1, (ctypes.c_longlong * len(python))(*python))
     probe = np.empty(1)
     if library.data_of((None, probe), 1) != probe.ctypes.data:
@@ -73,10 +66,10 @@ def entry() -> Callable[[int, tuple[Any, ...]], None]:
 
 def _linked_by_numpy(patterns: Sequence[str], name: str) -> int | None:
     try:
-        library = ctypes.CDLL(sys.modules["numpy._core._multiarray_umath"].__file__)
-    except (OSError, KeyError):
+        libraries = [ctypes.CDLL(path) for path in numpy_libraries()]
+    except OSError:
         return None
-    found = (getattr(library, pattern.format(name), None) for pattern in patterns)
+    found = (getattr(library, pattern.format(name), None) for library in libraries for pattern in patterns)
     return next((address(function) for function in found if function is not None), None)
 
 

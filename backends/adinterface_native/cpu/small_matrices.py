@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from adinterface_native._compat import address
 from adinterface_native.compile.loops import Access, Buffer, External, whole
 from adinterface_native.compile.scalars import TYPES
-from adinterface_native.cpu.runtime import LARGEST_SMALL_MATRIX, address, lapack, runtime
+from adinterface_native.cpu.runtime import LARGEST_SMALL_MATRIX, lapack, runtime
 from adinterface_native.graph.nodes import Shape
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from adinterface_native._compat import address
 from adinterface_native.compile.loops import (
     Access,
     Buffer,
@@ -27,7 +28,7 @@ from adinterface_native.compile.memory import touched
 from adinterface_native.compile.writes import leading_dimension
 from adinterface_native.cpu import externals, prelude, products, schedule, small_matrices, source
 from adinterface_native.cpu.flow import FlowKernel, worth_inlining
-from adinterface_native.cpu.runtime import address, blas, runtime
+from adinterface_native.cpu.runtime import blas, runtime
 from adinterface_native.cpu.toolchain import build
 from adinterface_native.graph.nodes import Shape
 

@@ -1,11 +1,11 @@
-"""Finding the C compiler, running it, and loading what it builds."""
+"""Finding the C compiler, and running it."""
 
 from __future__ import annotations
 
-import _ctypes
 import ctypes
 import functools
 import hashlib
+import importlib.util
 import os
 import platform
 import shlex
@@ -17,7 +17,9 @@ import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
-from adinterface_native.cpu import cache, prelude
+from adinterface.extend import after_fork
+from adinterface_native._compat import IS_WINDOWS
+from adinterface_native.cpu import cache, loading, prelude
 
 # Nothing here changes a value: no reassociation, no contraction, no flushing to zero. The first two undo the
 # options in CC that would, and keep out the start-up code that changes the mode of the whole process.
@@ -41,23 +43,44 @@ class CompilerError(Exception):
     """C code cannot be built here. The message completes "because ..."."""
 
 
-def _unlock_in_child() -> None:
+def _error(reason: str) -> CompilerError:
+    first = "mend CC, or unset it and " if os.environ.get("CC") else ""
+    return CompilerError(
+        f"{reason}; {first}get a compiler with `pip install ziglang`, which is the `cc` extra"
+    )
+
+
+def _unlock() -> None:
     global _LOCK
     _LOCK = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_in_child)
+after_fork(_unlock)
 
 
-def find_compiler() -> tuple[str, ...]:
-    """The command in `CC`, or else the first of cc, gcc and clang."""
-    chosen = shlex.split(os.environ.get("CC", ""))
-    for name, *options in [chosen] if chosen else (["cc"], ["gcc"], ["clang"]):
-        if (path := shutil.which(name)) is not None:
-            return path, *options
+def _words(command: str) -> list[str]:
+    """A command line as a list. On Windows a backslash belongs to a path, and escapes nothing."""
+    if shutil.which(command):  # A path may hold spaces.
+        return [command]
+    return shlex.split(command.replace("\\", "\\\\") if IS_WINDOWS else command)
+
+
+def find_compilers() -> list[tuple[str, ...]]:
+    """The command in `CC`; or else the first of cc, gcc and clang, and then the one of the `cc` extra."""
+    try:
+        chosen = _words(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise _error(f"CC is not a command ({error})") from None
+    if chosen:
+        commands = [(shutil.which(chosen[0]), *chosen[1:])]
+    else:
+        commands = [(shutil.which("cc") or shutil.which("gcc") or shutil.which("clang"),)]
+        if (package := importlib.util.find_spec("ziglang")) and package.origin:
+            commands.append((shutil.which("zig", path=Path(package.origin).parent), "cc"))
+    if found := [(path, *map(str, options)) for path, *options in commands if path is not None]:
+        return found
     where = f"CC names {chosen[0]}, which is not" if chosen else "none of cc, gcc and clang is"
-    raise CompilerError(f"there is no C compiler ({where} on the PATH); install gcc or clang, or set CC")
+    raise _error(f"there is no C compiler ({where} on the PATH)")
 
 
 @functools.cache
@@ -71,8 +94,8 @@ def _processor() -> str:
 
 
 def has_features(*names: str) -> bool:
-    """Whether Linux lists these among the features of the processor."""
-    return set(names) <= set(_processor().split())
+    """Whether Linux lists these among the features of an x86 processor. An emulator lists its host's."""
+    return platform.machine() == "x86_64" and set(names) <= set(_processor().split())
 
 
 def _key(compiler: Sequence[str], source: str, options: Sequence[str]) -> str:
@@ -107,11 +130,17 @@ def _reason(messages: str) -> str:
 def _compile(compiler: tuple[str, ...], source: str, options: Sequence[str]) -> bytes:
     problem = None
     goes_through_llvm = _is_clang(compiler) and prelude.calls_vector_functions(source)
-    flags = _FLAGS if _is_clang(compiler) else (*_FLAGS, _KEEP_SELECTIONS)
+    flags, native = [*_FLAGS], ["-march=native"]
+    if not _is_clang(compiler):
+        flags.append(_KEEP_SELECTIONS)
+        # There gcc links libraries that Python cannot find, and misaligns wide vectors on the stack.
+        if IS_WINDOWS:
+            flags.append("-static")
+            native.append("-Wa,-muse-unaligned-vector-move")
     with tempfile.TemporaryDirectory(prefix="adinterface-") as folder:
-        text, code, library = (Path(folder, f"kernels.{ending}") for ending in ("c", "ll", "so"))
-        text.write_text(source)
-        for tuning in ["-march=native"], ["-mcpu=native"], []:
+        text, code, library = (Path(folder, f"kernels{ending}") for ending in (".c", ".ll", loading.SUFFIX))
+        text.write_text(source, encoding="utf-8")
+        for tuning in native, ["-mcpu=native"], []:
             command, given = [*compiler, *flags, *tuning], text
             if goes_through_llvm:
                 unoptimised = (
@@ -129,22 +158,20 @@ def _compile(compiler: tuple[str, ...], source: str, options: Sequence[str]) -> 
     raise CompilerError(f"the C compiler {compiler[0]} failed: {_reason(problem or '')}")
 
 
-def _open(code: bytes, key: str) -> ctypes.CDLL:
-    """Load from a private file, so that nothing done to the cache later can reach the mapped code."""
-    failure = None
-    for folder in None, cache.folder():  # The temporary folder may forbid running code.
-        try:
-            with tempfile.NamedTemporaryFile(prefix=key, suffix=".so", dir=folder) as file:
-                file.write(code)
-                file.flush()
-                library = ctypes.CDLL(file.name)
-        except OSError as error:
-            failure = error
-            continue
-        if hasattr(_ctypes, "dlclose"):
-            weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
-        return library
-    raise CompilerError(f"the compiled code could not be loaded: {failure}")
+def _build_with(compiler: tuple[str, ...], source: str, options: Sequence[str]) -> ctypes.CDLL:
+    try:
+        key = _key(compiler, source, options)
+        if (library := _LOADED.get(key)) is not None:
+            return library
+        if (code := cache.read(key)) is None:
+            cache.write(key, code := _compile(compiler, source, options))
+    except OSError as error:
+        raise CompilerError(f"the C compiler {compiler[0]} could not be run: {error}") from error
+    try:
+        with _LOCK:  # Threads may compile side by side, but each library is loaded once.
+            return _LOADED.get(key) or _LOADED.setdefault(key, loading.load(code))
+    except OSError as error:
+        raise CompilerError(f"the compiled code could not be loaded: {error}") from error
 
 
 def build(source: str, options: Sequence[str]) -> ctypes.CDLL:
@@ -152,14 +179,11 @@ def build(source: str, options: Sequence[str]) -> ctypes.CDLL:
 
     It is unloaded when nothing refers to it any more.
     """
-    compiler = find_compiler()
-    try:
-        key = _key(compiler, source, options)
-        if (library := _LOADED.get(key)) is not None:
-            return library
-        if (code := cache.read(key)) is None:
-            cache.write(key, code := _compile(compiler, source, options))
-        with _LOCK:  # Threads may compile side by side, but each library is loaded once.
-            return _LOADED.get(key) or _LOADED.setdefault(key, _open(code, key))
-    except OSError as error:
-        raise CompilerError(f"the C compiler {compiler[0]} could not be run: {error}") from error
+    reasons = []
+    # The system's may be unable to build anything, as macOS's is without the developer tools.
+    for compiler in find_compilers():
+        try:
+            return _build_with(compiler, source, options)
+        except CompilerError as error:
+            reasons.append(str(error))
+    raise _error(", and ".join(reasons))

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from adinterface.extend import Operation, Primitive, Region, Spec, Value, Values, ValuesMap, linearise_values
+from adinterface_native._compat import is_sole_holder
 from adinterface_native.graph.nodes import Shape
 from adinterface_native.trace.totals import (
     ADD_ROWS,
@@ -40,14 +40,6 @@ _AT_FIXED_PLACES = {SLICE_AT: SLICE, UPDATE_AT: UPDATE}
 _ON_PARTS = frozenset({RESHAPE, SLICE, TAKE, *_WRITES, *_AT_FIXED_PLACES})
 
 _spec = functools.lru_cache(maxsize=4096)(Spec)
-
-
-def _references(version: Version) -> int:
-    """Every view of a NumPy array holds a reference to it, so this shows whether anything else can see it."""
-    return sys.getrefcount(version.array)
-
-
-_SOLE_REFERENCE = _references(Version(object())) if hasattr(sys, "getrefcount") else None
 
 
 def _moved(region: Region, axes: Shape, offsets: Values) -> Region:
@@ -136,9 +128,9 @@ class Tape(Trace):
     def _is_free(self, array: Value) -> bool:
         """Whether an earlier write made an array that nothing but its tracers can see."""
         version = array.version if self.owns(array) else None
-        if version is None or version.undo is not None or _SOLE_REFERENCE is None:
+        if version is None or version.undo is not None:
             return False
-        return version.array.base is None and _references(version) == _SOLE_REFERENCE
+        return version.array.base is None and is_sole_holder(version)
 
     def operate(self, engine: NativeBackend, operation: Operation, args: Values, params: Params) -> Values:
         if operation.name in _DECIDED_BY_VALUES and not any(type(self.behind(arg)) is Tracer for arg in args):

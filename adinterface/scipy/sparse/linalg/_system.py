@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adinterface._compat.frames import user_line
 from adinterface._core import transforms
 from adinterface._core.callback import Arrays, Derivatives, Routine, callback
-from adinterface._core.errors import ConvergenceError, user_line
+from adinterface._core.errors import ConvergenceError
 from adinterface._core.function import Function
 from adinterface._libraries import Array, Spec
 

@@ -127,7 +127,7 @@ declare(
         lambda k, p: k * np.log(p) - np.log(-k * np.log1p(-p)), (1.0, INF), valid=lambda p: positive(p, 1 - p)
     ),
 )
-declare("zipf", Law(lambda k, a: -a * np.log(k) - np.log(S._zeta(a, 1.0)), (1.0, INF), valid=lambda a: a > 1))
+declare("zipf", Law(lambda k, a: -a * np.log(k) - np.log(S.zeta(a, 1.0)), (1.0, INF), valid=lambda a: a > 1))
 declare(
     "skellam",
     Law(

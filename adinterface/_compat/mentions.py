@@ -1,12 +1,13 @@
-"""The names that some compiled Python code reads."""
+"""The names that a function reads, found in its bytecode."""
 
 from __future__ import annotations
 
-import dis
 import functools
 import types
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+
+from adinterface._compat.bytecode import instructions_of
 
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"})
 
@@ -49,10 +50,15 @@ class Mentions:
         self.keys[name] = None if keys is None or known is None else known | keys
 
 
+def mentions_of(function: types.FunctionType) -> Mentions:
+    """The names in a function, and in the functions that it defines."""
+    return _mentions_in(function.__code__)
+
+
 @functools.lru_cache(maxsize=1024)
-def mentions_in(code: types.CodeType) -> Mentions:
+def _mentions_in(code: types.CodeType) -> Mentions:
     found = Mentions()
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    instructions = instructions_of(code)
     root = None
     for position, load in enumerate(instructions):
         if load.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
@@ -78,7 +84,7 @@ def mentions_in(code: types.CodeType) -> Mentions:
             found.words.add("__dict__")  # A pattern may read any attribute, by its position.
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            found.add(mentions_in(constant))
+            found.add(_mentions_in(constant))
         else:
             items = constant if type(constant) in (tuple, frozenset) else [constant]
             found.strings.update(item for item in items if type(item) is str and item.isidentifier())

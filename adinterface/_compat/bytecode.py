@@ -1,0 +1,47 @@
+"""Reading the bytecode and the closures of functions, alike on every version of Python."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import functools
+from collections.abc import Iterable
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+LOADS_OF_CONSTANTS = "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"
+
+
+def instructions_of(code: CodeType) -> list[dis.Instruction]:
+    """The instructions, without the prefixes that only lengthen an argument."""
+    return [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+
+
+def cells_of(function: FunctionType) -> dict[str, CellType]:
+    """The variables that a function closes over, by name."""
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def with_closure(function: FunctionType, cells: Iterable[CellType]) -> FunctionType:
+    """A copy of a function that closes over other variables."""
+    copy = FunctionType(
+        function.__code__, function.__globals__, function.__name__, function.__defaults__, tuple(cells)
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+@functools.lru_cache(maxsize=256)
+def _assigned(code: CodeType) -> frozenset[str]:
+    return frozenset(each.argval for each in instructions_of(code) if each.opname == "STORE_DEREF")
+
+
+def with_closure_frozen(function: Any) -> Any:
+    """A function with the present values of the variables that it closes over and does not assign."""
+    if type(function) is not FunctionType or not function.__closure__:
+        return function
+    cells = cells_of(function)
+    for name in cells.keys() - _assigned(function.__code__):
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            cells[name] = CellType(cells[name].cell_contents)
+    return with_closure(function, cells.values())

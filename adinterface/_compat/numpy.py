@@ -1,0 +1,38 @@
+"""NumPy's private objects, each found through a public one."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+NO_VALUE: Any = inspect.signature(np.sum).parameters["keepdims"].default
+"""The default by which NumPy tells that an argument was left out."""
+
+_ONE = np.ones((1, 1))
+EigResult: Any = type(np.linalg.eig(_ONE))
+EighResult: Any = type(np.linalg.eigh(_ONE))
+QRResult: Any = type(np.linalg.qr(_ONE))
+SlogdetResult: Any = type(np.linalg.slogdet(_ONE))
+SVDResult: Any = type(np.linalg.svd(_ONE))
+
+
+def is_core(module: str) -> bool:
+    """Whether a module is `numpy` itself or one of its private ones, on which every other rests."""
+    return module == "numpy" or module.startswith("numpy._")
+
+
+def copy_option(copy: Any) -> bool | None:
+    """The `copy=` of a constructor, which may be a member of NumPy's enumeration, as a bool or `None`."""
+    return None if copy is None or getattr(copy, "name", None) == "IF_NEEDED" else bool(copy)
+
+
+def undispatched(value: Any) -> Any:
+    """The body of a function of NumPy's that dispatches on its arguments. Anything else is returned."""
+    return vars(value)["__wrapped__"] if type(value) is type(np.sum) else value
+
+
+def set_unicode(series: Any, is_on: bool) -> None:
+    """Choose how a class of polynomials prints."""
+    series._use_unicode = is_on
