@@ -21,11 +21,15 @@ demo: $(VENV)/.demo-$(BACKEND)
 	$(BIN)/python examples/digits.py --backend $(BACKEND)
 
 # The tests run side by side and call most programs once, so threads and XLA's optimiser only cost time.
-test test-clang: export OMP_NUM_THREADS := 1
-test test-clang: export ADINTERFACE_NUM_THREADS := 2
-test: export JAX_DISABLE_MOST_OPTIMIZATIONS := 1
+test test-clang test-newest test-oldest test-platforms: export OMP_NUM_THREADS := 1
+test test-clang test-newest test-oldest test-platforms: export ADINTERFACE_NUM_THREADS := 2
+test test-newest test-oldest: export JAX_DISABLE_MOST_OPTIMIZATIONS := 1
+PYTEST := -m pytest -n auto --dist worksteal -q -m "not gpu and not platforms"
+
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto --dist worksteal -q -m "not gpu"
+	$(BIN)/python $(PYTEST) $(ARGS)
+
+include tests/platforms/environments.mk
 
 test-clang: $(VENV)/.dev
 	CC=clang $(BIN)/python -m pytest -n auto -q tests/native/test_kernels.py tests/native/test_flow.py

@@ -1,7 +1,34 @@
 import pytest
 
 import adinterface as ad
+from frameworks import ABSENT, absent_behind, absent_in, why_skipped
 from support import ENGINES
+
+_ONLY_FOR = {
+    "torch": ["suite/test_layers_match_torch.py", "gpu/test_torch_as_on_cuda.py"],
+    "cupy": ["gpu/test_evidence.py"],
+}
+collect_ignore = [path for name in ABSENT for path in _ONLY_FOR.get(name, [])]
+
+
+def pytest_terminal_summary(terminalreporter):
+    for name in sorted(ABSENT):
+        terminalreporter.write_line(f"{why_skipped(name)}, so the tests that need it were skipped.")
+
+
+def pytest_runtest_setup(item):
+    if name := absent_in([*getattr(getattr(item, "callspec", None), "params", {}).values()]):
+        pytest.skip(why_skipped(name))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        if name := absent_behind(error):
+            pytest.skip(why_skipped(name))
+        raise
 
 
 @pytest.fixture(params=ENGINES, ids=lambda selector: selector.name)

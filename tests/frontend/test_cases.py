@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 import pytest
-import torch
 
 import adinterface as ad
 from adinterface import ops
+from frameworks import torch
 from support import assert_close, numerical_gradient
 
 

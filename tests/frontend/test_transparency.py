@@ -14,13 +14,13 @@ import pint
 import pytest
 import scipy.linalg
 import scipy.spatial
-import torch
 from numpy.lib.stride_tricks import as_strided
 
 import adinterface as ad
 import adinterface.numpy as anp
 from adinterface._core import members
 from adinterface._core.traced import TracedArray
+from frameworks import torch
 from support import assert_close
 
 X = np.array([1.0, 2.0])

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
-import torch
 
 import adinterface as ad
+from frameworks import torch
 from support import assert_close
 
 NUMPY, JAX, TORCH = ad.AutoNumPy(), ad.AutoJAX(), ad.AutoTorch()

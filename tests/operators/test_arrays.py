@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 
 import adinterface as ad
+from frameworks import torch
 from support import ENGINES, assert_close
 
 X = np.array([1.0, -2.0, 0.5])

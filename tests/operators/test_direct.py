@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
-import torch
 
 import adinterface as ad
 from adinterface._call.call import Call
+from frameworks import torch
 from support import assert_close
 
 TORCH = ad.AutoTorch()

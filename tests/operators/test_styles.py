@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
-import torch
 from autograd.tracer import isbox
 
 import adinterface as ad
+from frameworks import torch
 from support import assert_close
 
 X = np.array([1.0, 2.0], np.float32)

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-import torch
 
 import adinterface as ad
+from frameworks import torch
 from support import assert_close
 
 TORCH = ad.AutoTorch()

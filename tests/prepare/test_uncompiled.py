@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import scipy.interpolate
 import scipy.sparse
-import torch
 
 import adinterface as ad
+from frameworks import torch
 from support import assert_close
 
 

@@ -5,11 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
-import torch
-import torch.nn.functional as F
 
 import adinterface as ad
 from adinterface import ops
+from frameworks import F, torch
 from science.differences import normal
 from scipy import special
 from support import assert_close, numerical_gradient

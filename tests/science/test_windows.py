@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 
 import adinterface as ad
 from adinterface import ops
 from adinterface.extend import PRIMITIVES
+from frameworks import F, torch
 from science.differences import assert_derivatives, call, in_mode, normal
 from support import assert_close
 

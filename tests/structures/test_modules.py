@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from flax import nnx
-from torch import nn
 
 import adinterface as ad
+from frameworks import nn, torch
 from support import assert_close
 
 TORCH, JAX = ad.AutoTorch(), ad.AutoJAX()

@@ -1,9 +1,9 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 
 import adinterface as ad
+from frameworks import torch
 from support import assert_close
 
 

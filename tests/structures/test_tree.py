@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 
 import adinterface as ad
+from frameworks import torch
 from support import assert_close
 
 

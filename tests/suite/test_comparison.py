@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 import pytest
-import torch
 
 from adinterface_testsuite import _comparison as c
 from adinterface_testsuite._placement import Place, fetch, place_of
+from frameworks import torch
 
 A = np.array([1.0, 2.0])
 TOLERANCE = c.Tolerance.of(2.0**-52, 1, is_exact=True)

@@ -5,10 +5,10 @@ import pickle
 import jax
 import numpy as np
 import pytest
-import torch
 
 import adinterface as ad
 from adinterface_testsuite import layers as L
+from frameworks import torch
 from support import assert_close, numerical_gradient
 
 X = np.random.default_rng(0).standard_normal((6, 3))

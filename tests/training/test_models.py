@@ -11,14 +11,13 @@ import numpy as np
 import optax
 import pytest
 import scipy.optimize
-import torch
 from flax import nnx
-from torch import nn
 
 import adinterface as ad
 from adinterface import ops
 from adinterface.training import SGD, Adam, TrainState, setup, train_step, update
 from adinterface_testsuite import layers
+from frameworks import nn, torch
 from support import assert_close
 
 

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import optax
 import pytest
-import torch
 
 import adinterface as ad
 from adinterface.training import SGD, Adam, AdamW, TrainState, setup, train_step, update
+from frameworks import torch
 from support import assert_close
 
 RNG = np.random.default_rng(0)

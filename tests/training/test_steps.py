@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 import pytest
-import torch
 
 import adinterface as ad
 from adinterface.training import SGD, Adam, AdamW, TrainState, apply_gradients, compute_gradients, train_step
+from frameworks import torch
 from support import assert_close
 
 SAMPLE = pathlib.Path(__file__).with_name("train_state_v1.pickle")

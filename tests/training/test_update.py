@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 
 import adinterface as ad
 from adinterface.training import SGD, Adam, AdamW, TrainState, setup, train_step, update
+from frameworks import torch
 from support import assert_close
 
 OPTIMIZERS = [
