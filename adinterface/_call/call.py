@@ -201,7 +201,7 @@ class Call:
             extras = [self.export(value, *origin) for value, origin in zip(aux, origins, strict=False)]
             y.flat.leaves = y.leaves_with(extras)
             if self._aux:
-                self._aux.flat.leaves = self._aux.leaves_with(extras[len(y.extras) :])
+                self._aux.flat.leaves = self._aux.leaves_with(extras[len(y.extra_origins) :])
         if self._modules:
             state = aux[len(origins) : end]
             if self.style == "plain":
