@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from adinterface import _former_modules, _frontend, numpy, ops, training, tree  # noqa: F401
+from adinterface import _frontend, _moved, numpy, ops, training, tree  # noqa: F401
 from adinterface._adapt import adapt
 from adinterface._call.styles import portable, raw
 from adinterface._control import checkpoint, cond, scan, vmap, while_loop
@@ -24,6 +24,7 @@ from adinterface._core.selectors import (
     AutoNumPy,
     AutoTorch,
     SecondOrder,
+    Selector,
     available_backends,
     backend,
 )
@@ -57,6 +58,7 @@ from adinterface._operators.second_order import (
 )
 from adinterface._operators.stopping import stop_gradient
 from adinterface._prepare.prepared import prepare
+from adinterface._public import publish as _publish
 from adinterface._sparsity import AutoSparse, sparsity
 
 __version__ = "0.2.0"
@@ -75,6 +77,7 @@ __all__ = [
     "ConvergenceError",
     "PerformanceWarning",
     "SecondOrder",
+    "Selector",
     "StructureError",
     "TraceError",
     "UnsupportedError",
@@ -119,6 +122,7 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+_publish(globals())
 
 if not _typing.TYPE_CHECKING:  # A type checker must still see that other names are missing.
     from adinterface._spellings import missing_attribute as __getattr__  # noqa: F401

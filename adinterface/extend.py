@@ -29,6 +29,7 @@ from adinterface._core.selectors import Selector
 from adinterface._libraries import Spec
 from adinterface._operators.stopping import HeldValues
 from adinterface._primitives import PRIMITIVES, Primitive, Region
+from adinterface._public import publish as _publish
 
 __all__ = [
     "PRIMITIVES",
@@ -48,3 +49,4 @@ __all__ = [
     "ValuesMap",
     "warn_slow",
 ]
+_publish(globals())

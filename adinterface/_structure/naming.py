@@ -214,7 +214,7 @@ class Walk:
         self._pending.append((name, cls))
         if callable(value) and not self._is_users(cls.__module__):  # It may wrap the user's function.
             self._pending += [(name, part) for part in _own(value).values() if callable(part)]
-        if not str(cls.__module__).startswith("adinterface."):
+        if str(cls.__module__).partition(".")[0] != "adinterface":
             self._holders.append((value, set()))
 
     def _contents(self, name: str, container: Any) -> None:

@@ -3,6 +3,7 @@
 Every function takes traced arrays, ordinary arrays of any library, and a framework's raw tracers.
 """
 
+from adinterface._public import publish as _publish
 from adinterface.ops._activations import (
     erf,
     gelu,
@@ -33,3 +34,4 @@ __all__ = [
     "softplus",
     "solve_triangular",
 ]
+_publish(globals())

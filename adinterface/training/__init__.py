@@ -1,5 +1,6 @@
 """Optimisers and training steps that work with every backend and every array library."""
 
+from adinterface._public import publish as _publish
 from adinterface.training._optimizers import SGD, Adam, AdamW
 from adinterface.training._state import OptimizerState as _OptimizerState
 from adinterface.training._steps import TrainState, apply_gradients, compute_gradients, train_step
@@ -16,8 +17,6 @@ __all__ = [
     "train_step",
     "update",
 ]
-
-# Pickles name these classes, so their names must not depend on the private modules.
-for _class in SGD, Adam, AdamW, TrainState, _OptimizerState:
-    _class.__module__ = __name__
-_OptimizerState.__qualname__ = "_OptimizerState"
+_publish(globals())
+# Users hold one, and never need its class, but pickles name it.
+_OptimizerState.__module__, _OptimizerState.__qualname__ = __name__, "_OptimizerState"

@@ -31,3 +31,11 @@ DATA = np.linspace(-1, 1, 8, dtype=np.float32).reshape(4, 2)
 def objective(model, params, state, data):
     y, state = layers.apply(model, data, params, state)
     return np.mean(y**2), state, {}
+
+
+def cube_residual(u, x):
+    return u**3 - x
+
+
+def cube_root(x):
+    return np.cbrt(x)

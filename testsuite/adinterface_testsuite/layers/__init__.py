@@ -4,6 +4,7 @@ A layer holds its arrays and is called as `model(x)`, as in Flux. The same layer
 arrays, as in Lux: `params, state = setup(rng, model)`, then `y, state = apply(model, x, params, state)`.
 """
 
+from adinterface._public import publish as _publish
 from adinterface_testsuite.layers._attention import MultiHeadAttention
 from adinterface_testsuite.layers._containers import Chain, Maxout, Parallel, SkipConnection
 from adinterface_testsuite.layers._convolution import Conv, ConvTranspose, GlobalMeanPool, MaxPool, MeanPool
@@ -58,3 +59,4 @@ __all__ = [
     "mse_loss",
     "setup",
 ]
+_publish(globals())

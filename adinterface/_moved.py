@@ -1,9 +1,13 @@
-"""Pickles name private modules, so each module that a release's pickles can name stays importable."""
+"""Where the names in old pickles are now.
+
+A pickle names the module of each class and function in it. Public names now give their public module, but
+earlier releases wrote private ones, so each such module that has moved since stays importable.
+"""
 
 import importlib
 import sys
 
-_NOW_AT = {
+_MOVED = {
     "_errors": "_core.errors",
     "_operators.checking": "_diagnose.gradient_check",
     "_operators.mixing": "_custom",
@@ -14,5 +18,5 @@ _NOW_AT = {
     "_styles": "_call.styles",
 }
 
-for _former, _present in _NOW_AT.items():
+for _former, _present in _MOVED.items():
     sys.modules[f"adinterface.{_former}"] = importlib.import_module(f"adinterface.{_present}")
