@@ -32,6 +32,7 @@ from adinterface._custom import implicit
 from adinterface._custom.rules import custom_rule, differentiate_with
 from adinterface._diagnose.gradient_check import check_gradient
 from adinterface._diagnose.nonfinite import find_nonfinite
+from adinterface._jit.prepared import prepare
 from adinterface._operators.forward import (
     derivative,
     pushforward,
@@ -57,7 +58,6 @@ from adinterface._operators.second_order import (
     value_gradient_and_hessian,
 )
 from adinterface._operators.stopping import stop_gradient
-from adinterface._prepare.prepared import prepare
 from adinterface._public import publish as _publish
 from adinterface._sparsity import AutoSparse, sparsity
 

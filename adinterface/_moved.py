@@ -8,11 +8,14 @@ import importlib
 import sys
 
 _MOVED = {
+    "_core.primitive": "_ir.primitive",
     "_errors": "_core.errors",
     "_operators.checking": "_diagnose.gradient_check",
     "_operators.mixing": "_custom",
     "_operators.mixing.rules": "_custom.rules",
     "_operators.nonfinite": "_diagnose.nonfinite",
+    "_prepare": "_jit",
+    "_prepare.prepared": "_jit.prepared",
     "_selectors": "_core.selectors",
     "_stopping": "_operators.stopping",
     "_styles": "_call.styles",

@@ -11,7 +11,6 @@ from adinterface._compat.private import private as private
 from adinterface._compat.private import private_member as private_member
 from adinterface._compat.processes import after_fork as after_fork
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
-from adinterface._core.callback import Routine as Routine
 from adinterface._core.errors import (
     BackendUnavailableError,
     NotConcreteError,
@@ -22,10 +21,11 @@ from adinterface._core.flat import batch_values as batch_values
 from adinterface._core.flat import linearise_values as linearise_values
 from adinterface._core.flat import pull_values as pull_values
 from adinterface._core.flat import push_values as push_values
-from adinterface._core.function import Function as Function
-from adinterface._core.function import Step as Step
-from adinterface._core.operation import Operation as Operation
 from adinterface._core.selectors import Selector
+from adinterface._ir.callback import HostCallback as HostCallback
+from adinterface._ir.function import Function as Function
+from adinterface._ir.function import Step as Step
+from adinterface._ir.operation import Operation as Operation
 from adinterface._libraries import Spec
 from adinterface._operators.stopping import HeldValues
 from adinterface._primitives import PRIMITIVES, Primitive, Region

@@ -20,9 +20,9 @@ from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import fresh
 from adinterface._libraries import NUMPY, Array, Spec, library_of, like_of
 from adinterface._primitives import cast
-from adinterface._structure.nodes import Registered
-from adinterface._structure.parameters import Parameters, as_kind, at_rest, spec_of
-from adinterface._structure.walk import describe, register_node
+from adinterface._pytree.nodes import Registered
+from adinterface._pytree.parameters import Parameters, as_kind, at_rest, spec_of
+from adinterface._pytree.walk import describe, register_node
 
 __all__ = ["leaves", "map", "paths", "ravel", "register", "zeros_like"]
 

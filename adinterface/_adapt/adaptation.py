@@ -17,7 +17,7 @@ from adinterface._compat.rewriting import rewritten
 from adinterface._compat.scipy import is_helper
 from adinterface._core.scope import isolated
 from adinterface._frontend.array.conversions import ADAPTED
-from adinterface.scipy._twins.names import IN_BYTECODE, held_twin, new_class, twin_of
+from adinterface.scipy._overrides.names import IN_BYTECODE, held_override, new_class, override_of
 
 # The product itself runs on these.
 _FOUNDATIONS = "adinterface", "autograd", "builtins", "cupy", "jax", "torch"
@@ -38,8 +38,8 @@ class _Changes:
         is_numpys = _within(module.__name__, "numpy")
         for name, value in list(namespace.items()):
             # The twins of NumPy's functions call them by these very names.
-            if (twin := value if is_numpys and callable(value) else twin_of(value)) is not value:
-                self._rebind(namespace, name, twin)
+            if (override := value if is_numpys and callable(value) else override_of(value)) is not value:
+                self._rebind(namespace, name, override)
             else:
                 self._reclass(value)
 
@@ -48,9 +48,9 @@ class _Changes:
         if (found := new_class(value)) is not None:
             self._set(found[0], "__class__", found[1])
 
-    def _rebind(self, namespace: dict[str, Any], name: str, twin: Any) -> None:
-        self._names.append((namespace, name, namespace[name], twin))
-        namespace[name] = twin
+    def _rebind(self, namespace: dict[str, Any], name: str, override: Any) -> None:
+        self._names.append((namespace, name, namespace[name], override))
+        namespace[name] = override
 
     def _set(self, holder: object, attribute: str, value: Any) -> None:
         self._attributes.append((holder, attribute, getattr(holder, attribute), value))
@@ -60,25 +60,25 @@ class _Changes:
         if (code := rewritten(function, IN_BYTECODE)) is not None:
             self._set(function, "__code__", code)
         defaults = function.__defaults__ or ()
-        if any(held_twin(value) is not value for value in defaults):
-            self._set(function, "__defaults__", tuple(map(held_twin, defaults)))
+        if any(held_override(value) is not value for value in defaults):
+            self._set(function, "__defaults__", tuple(map(held_override, defaults)))
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # The cell is empty.
-                if (twin := held_twin(cell.cell_contents)) is not cell.cell_contents:
-                    self._set(cell, "cell_contents", twin)
+                if (override := held_override(cell.cell_contents)) is not cell.cell_contents:
+                    self._set(cell, "cell_contents", override)
 
     def include_instance(self, instance: object) -> None:
         """An object that was made earlier may have kept a distribution, as a link function does."""
         attributes = object.__getattribute__(instance, "__dict__")
         for name, value in list(attributes.items()):
-            if (twin := held_twin(value)) is not value:
-                self._rebind(attributes, name, twin)
+            if (override := held_override(value)) is not value:
+                self._rebind(attributes, name, override)
             else:
                 self._reclass(value)
 
     def undo(self) -> None:
-        for namespace, name, original, twin in self._names:
-            if namespace.get(name) is twin:
+        for namespace, name, original, override in self._names:
+            if namespace.get(name) is override:
                 namespace[name] = original
         for holder, attribute, original, changed in self._attributes:
             if getattr(holder, attribute) is changed:

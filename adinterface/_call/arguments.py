@@ -13,8 +13,8 @@ from adinterface._core.scope import Style, current
 from adinterface._core.selectors import SecondOrder, Selector, resolve
 from adinterface._core.traced import TracedArray, scope_of
 from adinterface._libraries import NUMBER, NUMPY_SCALAR, Like
-from adinterface._structure.parameters import Parameters, dtype_of
-from adinterface._structure.walk import Flat, describe
+from adinterface._pytree.parameters import Parameters, dtype_of
+from adinterface._pytree.walk import Flat, describe
 
 
 def require_parameters(parameters: Parameters, x: Any) -> None:

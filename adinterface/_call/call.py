@@ -10,13 +10,13 @@ from typing import Any
 
 from adinterface._call import arguments
 from adinterface._call.calculus import Calculus
-from adinterface._call.doubting import settle, values_in
-from adinterface._call.lending import with_loans
+from adinterface._call.constant_proxies import with_proxies
+from adinterface._call.cross_check import settle, values_in
 from adinterface._call.outputs import Output
-from adinterface._call.presenting import present_constants, present_x
 from adinterface._call.running import commit_state, module_state, pending_flag, run_watched, spoiled
 from adinterface._call.styles import choose_style, forced_style, keeps_width
 from adinterface._call.tangents import read_tangents
+from adinterface._call.wrapping import wrap_constants, wrap_x
 from adinterface._core.backend import Value, Values
 from adinterface._core.errors import StructureError, trace_error
 from adinterface._core.scope import (
@@ -34,13 +34,13 @@ from adinterface._core.selectors import Selector, check_arguments
 from adinterface._core.traced import TracedArray, activity, value_of
 from adinterface._libraries import NUMPY, Like, library_of
 from adinterface._libraries.conversion import full_width
-from adinterface._structure.parameters import Parameters, is_numeric_array
-from adinterface._structure.walk import Flat, describe
+from adinterface._pytree.parameters import Parameters, is_numeric_array
+from adinterface._pytree.walk import Flat, describe
 
 
-def _can_settle(scope: Scope) -> bool:
+def _can_cross_check(scope: Scope) -> bool:
     """Whether a run has ordinary arguments to compare on. Otherwise an enclosing one answers for it."""
-    is_outermost = scope.outer is None or scope.outer.journal is not scope.journal
+    is_outermost = scope.outer is None or scope.outer.trace_state is not scope.trace_state
     return scope.style == "portable" and is_outermost and not scope.compiles
 
 
@@ -82,7 +82,7 @@ class Call:
         arguments.require_modules_fit(self.x.flat, backend, self.style)
         self._has_aux, self._differentiates = has_aux, differentiates
         self._constants = [(constant, self._opened(constant)) for constant in constants]
-        self._f = with_loans(self._f, self._constants)
+        self._f = with_proxies(self._f, self._constants)
         self._all_leaves = list(self.x.flat.leaves)
         self._modules = list(self.x.flat.modules)
         self._stateful = [0] if self._modules else []
@@ -145,13 +145,15 @@ class Call:
             y, args = run_watched(
                 self._f,
                 lambda: [
-                    present_x(self.x, self.likes, values, scope, nested),
-                    *present_constants(self._constants, scope, nested),
+                    wrap_x(self.x, self.likes, values, scope, nested),
+                    *wrap_constants(self._constants, scope, nested),
                 ],
                 scope,
             )
-            is_doubted = bool(scope.journal.doubts) and not self._ran and _can_settle(scope)
-            traced, aux = values_in(y) if is_doubted else None, None
+            needs_cross_check = (
+                bool(scope.trace_state.cross_checks) and not self._ran and _can_cross_check(scope)
+            )
+            traced, aux = values_in(y) if needs_cross_check else None, None
             if self._has_aux:
                 if not isinstance(y, tuple | list) or len(y) != 2:
                     raise StructureError(
@@ -168,9 +170,9 @@ class Call:
             extra = Output(aux, "aux", scope, differentiated=False) if self._has_aux else None
             state = module_state([args[i] for i in self._stateful]) if self._stateful else []
             flag = pending_flag(scope)
-        if is_doubted:
+        if needs_cross_check:
             given = [self.x.flat.build(self.x.flat.leaves), *(constant for constant, _ in self._constants)]
-            settle(list(scope.journal.doubts.values()), self._f, given, self._all_leaves, traced)
+            settle(list(scope.trace_state.cross_checks.values()), self._f, given, self._all_leaves, traced)
         if not self._ran:
             self.y, self._aux, self._ran = result, extra, True
             self._state = state if self.style == "plain" else [[None] * len(arrays) for arrays in state]

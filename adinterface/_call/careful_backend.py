@@ -11,13 +11,13 @@ from typing import Any
 
 from adinterface._call.careful_tape import CarefulPull, Tape, linearise
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
-from adinterface._core.operation import Operation
-from adinterface._core.primitive import Params, Primitive, kernel_of
-from adinterface._core.recording import close_over
 from adinterface._core.scope import current, isolated
 from adinterface._core.traced import TracedArray
+from adinterface._ir.operation import Operation
+from adinterface._ir.primitive import Params, Primitive, kernel_of
+from adinterface._ir.recorder import close_over
 from adinterface._libraries import Array, DType, Shape, Spec
-from adinterface._primitives.unused import Cotangent
+from adinterface._transforms.masked_rules import Cotangent
 
 _LEVELS = itertools.count()
 _SELECTS: ContextVar[bool] = ContextVar("adinterface_selects", default=False)
@@ -60,7 +60,7 @@ def _lowered(values: Values, tape: Tape) -> tuple[list[Value], list[int | None]]
     return [v if slot is None else v.inner for v, slot in zip(values, slots, strict=True)], slots
 
 
-class Careful(Backend):
+class MaskedBackend(Backend):
     """A value is one of `base`, or one that a tape follows. It counts as the same engine."""
 
     cotangents = "transpose"
@@ -192,5 +192,5 @@ def is_inside_tape() -> bool:
     """Whether a careful differentiation is running."""
     scope = current()
     return scope is not None and any(
-        s.differentiates and isinstance(s.backend, Careful) for s in scope.chain()
+        s.differentiates and isinstance(s.backend, MaskedBackend) for s in scope.chain()
     )

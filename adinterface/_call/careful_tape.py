@@ -12,11 +12,11 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from adinterface._core import transforms
-from adinterface._core.function import Function, Step
-from adinterface._core.operation import Operation, Pull, bits_of, positions_in
-from adinterface._core.primitive import Params, Primitive
+from adinterface._ir.function import Function, Step
+from adinterface._ir.operation import Operation, Pull, bits_of, positions_in
+from adinterface._ir.primitive import Params, Primitive
 from adinterface._libraries import Array, Spec, is_inexact
-from adinterface._primitives.unused import COUNT, Cotangent, only, pull_used
+from adinterface._transforms.masked_rules import COUNT, Cotangent, only, pull_used
 
 Parts: TypeAlias = Sequence[Cotangent | None]
 CarefulPull: TypeAlias = Callable[[Parts], Parts]
@@ -104,7 +104,7 @@ def _opaque(
 ) -> tuple[Sequence[Array], CarefulPull]:
     """A callback uses all of its arguments if any result is used, unless it says that it is elementwise."""
     results, pull = operation.linearise(args, wanted, params)
-    is_elementwise = getattr(params.get("routine"), "elementwise", False)
+    is_elementwise = getattr(params.get("host"), "elementwise", False)
 
     def pull_parts(cotangents: Parts) -> Parts:
         masks: list[Array] = [part.used for part in cotangents if part is not None]

@@ -11,11 +11,11 @@ from adinterface._call.outputs import is_foreign_array
 from adinterface._call.styles import forced_style
 from adinterface._core.checks import LongScan, scanning_at_most
 from adinterface._core.errors import ConsistencyWarning, warn
-from adinterface._core.recording import record
 from adinterface._core.scope import isolated
+from adinterface._ir.recorder import record
 from adinterface._libraries import NUMPY, Array, DType, convert, is_inexact, library_of
-from adinterface._structure.parameters import is_numeric_array, spec_of
-from adinterface._structure.walk import Flat
+from adinterface._pytree.parameters import is_numeric_array, spec_of
+from adinterface._pytree.walk import Flat
 
 _MOST_STEPS = 128
 

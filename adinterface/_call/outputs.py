@@ -13,8 +13,8 @@ from adinterface._core.scope import Scope, differentiating_bits, value_for
 from adinterface._core.traced import TracedArray, activity, scope_of
 from adinterface._frontend.array.operands import is_traced_sparse, operand
 from adinterface._libraries import NUMBER, Like, library_of, like_of
-from adinterface._structure.parameters import Parameters, first_tied
-from adinterface._structure.walk import Flat
+from adinterface._pytree.parameters import Parameters, first_tied
+from adinterface._pytree.walk import Flat
 
 
 class Origin(NamedTuple):

@@ -15,8 +15,8 @@ from adinterface._core.selectors import check_arguments
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.views import assign
 from adinterface._libraries import library_of
-from adinterface._structure.parameters import Parameters, dtype_of, spec_of
-from adinterface._structure.walk import describe
+from adinterface._pytree.parameters import Parameters, dtype_of, spec_of
+from adinterface._pytree.walk import describe
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

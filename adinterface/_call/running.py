@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._call.remedies import add_remedy
+from adinterface._call.error_hints import add_hint
 from adinterface._compat.frames import traceback_until, user_line
 from adinterface._core.backend import Backend, Value
 from adinterface._core.errors import REFUSALS, ADError
-from adinterface._core.journal import Doubt
 from adinterface._core.members import HiddenMemberError
 from adinterface._core.scope import Scope, value_for
+from adinterface._core.trace_state import CrossCheck
 from adinterface._libraries import Array, is_inexact
-from adinterface._structure.nodes import Node
-from adinterface._structure.walk import Flat
+from adinterface._pytree.nodes import Node
+from adinterface._pytree.walk import Flat
 
 Modules = Sequence[tuple[Node, Any]]
 
@@ -26,28 +26,30 @@ def run_watched(
     f: Callable[..., Any], arguments: Callable[[], Sequence[Any]], scope: Scope
 ) -> tuple[Any, Sequence[Any]]:
     """`f(*arguments())`, and those arguments. A refusal that does not come out of `f` becomes a doubt."""
-    journal, hid = scope.journal, scope.journal.hides_members
+    trace_state, hid = scope.trace_state, scope.trace_state.hides_members
     refusals = REFUSALS.get()
     refusals = [] if refusals is None else refusals
     token, before = REFUSALS.set(refusals), len(refusals)
     try:
-        journal.hides_members = scope.style == "portable" and not journal.needs_members
+        trace_state.hides_members = scope.style == "portable" and not trace_state.needs_members
         try:
             y = run(f, args := arguments(), scope)
         except HiddenMemberError:
-            if not journal.hides_members:
+            if not trace_state.hides_members:
                 raise
             # `x.sum()` on a Python float fails on ordinary numbers, but every framework allows it.
-            journal.hides_members, journal.needs_members = False, True
+            trace_state.hides_members, trace_state.needs_members = False, True
             y = run(f, args := arguments(), scope)
     finally:
-        journal.hides_members = hid and not journal.needs_members
+        trace_state.hides_members = hid and not trace_state.needs_members
         REFUSALS.reset(token)
     for refusal in refusals[before:]:
         what, _, remedy = refusal.partition("\n")
         what, at, line = what.rstrip(".").rpartition(" (at ")
         route = f'caught, or called a library that caught, the refusal "{what if at else line}"'
-        journal.doubts.setdefault(route, Doubt(route, line.rstrip(")") if at else user_line(), remedy))
+        trace_state.cross_checks.setdefault(
+            route, CrossCheck(route, line.rstrip(")") if at else user_line(), remedy)
+        )
     return y, args
 
 
@@ -59,9 +61,9 @@ def run(f: Callable[..., Any], args: Sequence[Any], scope: Scope) -> Any:
         if (ours := _masked_refusal(error)) is not None:
             # SciPy's compiled code may have gone on to call `f`'s callback after our refusal.
             frames = traceback_until(error, "scipy") if type(error) is SystemError else error.__traceback__
-            add_remedy(ours.with_traceback(frames), f, args, scope.style)
+            add_hint(ours.with_traceback(frames), f, args, scope.style)
             raise ours from None
-        add_remedy(error, f, args, scope.style)
+        add_hint(error, f, args, scope.style)
         raise
 
 

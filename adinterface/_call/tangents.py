@@ -16,8 +16,8 @@ from adinterface._core.scope import differentiating_bits, value_for
 from adinterface._core.traced import TracedArray, activity
 from adinterface._frontend.array.operands import as_array
 from adinterface._libraries import NUMPY, Spec, library_of
-from adinterface._structure.parameters import Parameters, is_numeric_array, spec_of
-from adinterface._structure.walk import describe
+from adinterface._pytree.parameters import Parameters, is_numeric_array, spec_of
+from adinterface._pytree.walk import describe
 
 
 def fitting(given: Any, spec: Spec, path: Callable[[], str]) -> Any:

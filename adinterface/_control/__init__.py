@@ -3,6 +3,5 @@
 from adinterface._control.calls import checkpoint, cond
 from adinterface._control.loops import scan, while_loop
 from adinterface._control.mapping import vmap
-from adinterface._control.rolling import roll as roll
 
 __all__ = ["checkpoint", "cond", "scan", "vmap", "while_loop"]

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from adinterface._call.rng import undrawn
 from adinterface._call.running import pending_flag, run_watched
-from adinterface._call.streams import undrawn
 from adinterface._call.styles import call_portably, own_backend
 from adinterface._compat.frames import user_line
-from adinterface._control.building import Arrays
 from adinterface._control.layouts import Kind, Layout, cast
 from adinterface._core.backend import Backend, Value, Values
 from adinterface._core.errors import (
@@ -22,13 +21,14 @@ from adinterface._core.errors import (
     UnsupportedError,
     warn_slow,
 )
-from adinterface._core.function import Function
-from adinterface._core.recording import ClosedOverWriteError, derive, record
-from adinterface._core.rehearsal import rehearsed
 from adinterface._core.scope import Scope, current, innermost, value_for
+from adinterface._core.shape_discovery import with_shape_discovery
 from adinterface._core.traced import TracedArray, bare, copy_of, form_of, in_form
 from adinterface._frontend.array.operands import NUMBERS, fresh, operand
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import ClosedOverWriteError, derive, record
 from adinterface._libraries import NUMPY, Array, Form, Like, Spec, library_of
+from adinterface._transforms.building import Arrays
 
 _T = TypeVar("_T")
 
@@ -94,10 +94,10 @@ class Stage:
             assert scope is not None
             given = [in_form(array, kind.form) for array, kind in zip(arrays, kinds, strict=True)]
             leaves = run_watched(body, lambda: given, scope)[0] if is_outermost else body(*given)
-            if is_outermost and scope.journal.doubts:
+            if is_outermost and scope.trace_state.cross_checks:
                 # No operator is running that would compare the result with that on ordinary arrays.
-                doubt = next(iter(scope.journal.doubts.values()))
-                raise TraceError(f"The function {doubt.route} (at {doubt.line}).")
+                first = next(iter(scope.trace_state.cross_checks.values()))
+                raise TraceError(f"The function {first.route} (at {first.line}).")
             flags = scope.arrays(pending_flag(scope)) or [np.True_]
             return [*(np.asarray(leaf) if type(leaf) in NUMBERS else leaf for leaf in leaves), *flags]
 
@@ -183,18 +183,18 @@ def are_numpy(leaves: Sequence[Any]) -> bool:
 
 
 def attempt(
-    stage: Stage | None, recording: Callable[[Stage], _T], rehearse: Callable[[], object]
+    stage: Stage | None, recording: Callable[[Stage], _T], dry_run: Callable[[], object]
 ) -> tuple[_T | None, str]:
     """What `recording` returns, or `None` and any reason to run in Python, where a real error comes again.
 
-    `rehearse` runs the body once on real values, should a custom rule in it need that to learn its shapes.
+    `dry_run` runs the body once on real values, should a custom rule in it need that to learn its shapes.
     """
     if stage is None:
         return None, ""
     count = len(REFUSALS.get() or ())
     try:
         with undrawn(recording):
-            return rehearsed(lambda: recording(stage), rehearse), ""
+            return with_shape_discovery(lambda: recording(stage), dry_run), ""
     except ClosedOverWriteError:
         raise
     except _MAY_NOT_HAPPEN as refusal:

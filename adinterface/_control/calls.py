@@ -6,15 +6,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from adinterface._control import bodies, operations
+from adinterface._control import bodies
 from adinterface._control.bodies import Body, Stage, as_flag, attempt, stage_for, truth, with_copies
-from adinterface._control.building import Arrays, branched
 from adinterface._control.layouts import Kind, Layout, Wording, cast
 from adinterface._core.checks import assume
 from adinterface._core.errors import warn_slow
 from adinterface._core.scope import known
 from adinterface._core.traced import TracedArray, activity, value_of
+from adinterface._ir import control
 from adinterface._libraries import Array
+from adinterface._transforms.building import Arrays, branched
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -75,7 +76,7 @@ def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R]
         if (value := known(flag) if type(flag) is TracedArray else flag) is not None:
             results = list(side(bool(value), *captured))
         else:
-            results = branched(operations.cond, flag, side, captured)
+            results = branched(control.cond, flag, side, captured)
         if not has_checks or assume(results.pop()):
             result: _R = layout.build(list(map(stage.leave, results, kinds)))
             return result
@@ -106,7 +107,7 @@ def checkpoint(fn: Callable[_P, _R]) -> Callable[_P, _R]:
         stage = stage_for(given)
         body, obstacle = attempt(stage, lambda stage: stage.record(flat, [], []), run)
         if stage is not None and body is not None:
-            *results, holds = operations.checkpoint(*body.captured, body=body.function)
+            *results, holds = control.checkpoint(*body.captured, body=body.function)
             if not body.has_checks or assume(holds):
                 result: _R = layouts[0].build(
                     list(map(stage.leave, results, layouts[0].distinct(layouts[0].kinds)))

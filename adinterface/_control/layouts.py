@@ -13,9 +13,9 @@ from adinterface._core.errors import StructureError
 from adinterface._core.traced import TracedArray, bare, form_of, veiled
 from adinterface._frontend.array.operands import NUMBERS, operand
 from adinterface._libraries import Array, DType, Form, Shape, Spec, like_of
-from adinterface._structure.nodes import FREE, LIST, STATIC, TUPLE
-from adinterface._structure.parameters import first_tied, is_numeric_array, spec_of
-from adinterface._structure.walk import Flat, Skeleton, describe, node_of
+from adinterface._pytree.nodes import FREE, LIST, STATIC, TUPLE
+from adinterface._pytree.parameters import first_tied, is_numeric_array, spec_of
+from adinterface._pytree.walk import Flat, TreeDef, describe, node_of
 
 _T = TypeVar("_T")
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}
@@ -121,7 +121,7 @@ class Layout:
 
         The layout gives way where it can: a number takes a dtype, and a tie that `tree` lacks is undone.
         """
-        found = [_as_leaf(leaf) for leaf in _matched(self.flat.skeleton, tree, self.flat.name, wording)]
+        found = [_as_leaf(leaf) for leaf in _matched(self.flat.treedef, tree, self.flat.name, wording)]
         varying = dict(zip(self.places, range(len(self.places)), strict=True))
         for place, (old, new) in enumerate(zip(self.flat.leaves, found, strict=True)):
             if place not in varying:
@@ -166,12 +166,12 @@ def _shown(value: Any) -> str:
     return repr(value) if isinstance(value, str) else describe(value)
 
 
-def _matched(skeleton: Skeleton, value: Any, path: str, wording: Wording) -> Iterator[Any]:
-    """The leaves of a structure in the order of `skeleton`. The keys of a dict may come in any order."""
-    if skeleton is None:
+def _matched(treedef: TreeDef, value: Any, path: str, wording: Wording) -> Iterator[Any]:
+    """The leaves of a structure in the order of `treedef`. The keys of a dict may come in any order."""
+    if treedef is None:
         yield value
         return
-    node, static, children = skeleton
+    node, static, children = treedef
     is_alike = node_of(value) is node
     items = node.match(static, value) if is_alike else None
     if items is None or len(items) != len(children):

@@ -13,7 +13,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
 from adinterface._compat.frames import user_line
-from adinterface._control import bodies, operations
+from adinterface._control import bodies
 from adinterface._control.bodies import (
     Body,
     Stage,
@@ -25,16 +25,17 @@ from adinterface._control.bodies import (
     truth,
     with_copies,
 )
-from adinterface._control.building import Arrays, looped, parted, scanned, specs_of, tidy_scan
 from adinterface._control.layouts import Kind, Layout, Wording
 from adinterface._core.checks import assume, before_plain_scan, check
 from adinterface._core.errors import ConvergenceError, StructureError, warn_slow
-from adinterface._core.function import Function
-from adinterface._core.recording import derive
 from adinterface._core.scope import current, known
 from adinterface._core.traced import TracedArray
+from adinterface._ir import control
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, is_inexact
-from adinterface._structure.walk import describe
+from adinterface._pytree.walk import describe
+from adinterface._transforms.building import Arrays, looped, parted, scanned, specs_of, tidy_scan
 
 _S = TypeVar("_S")
 
@@ -152,7 +153,7 @@ def _in_python(loop: Callable[[_Carried], _S], state: Layout) -> _S:
 
 
 def _items(xs: Layout, length: int, reverse: bool) -> Iterator[Any]:
-    rows = [operations.rows(x, reverse) for x in xs.distinct(xs.leaves)]
+    rows = [control.rows(x, reverse) for x in xs.distinct(xs.leaves)]
     for _ in range(length):
         items = [next(row) for row in rows]
         yield xs.build([item.copy() if type(item) is np.ndarray else own(item) for item in items])
@@ -197,17 +198,17 @@ def _in_stretches(
     def stretch(steps: int, state: Arrays, xs: Arrays) -> Arrays:
         def run(*args: Array) -> Arrays:
             start, items, rest = parted(args, states, len(xs))
-            return tidy_scan(operations.scan, body, start, items, rest, steps, reverse)
+            return tidy_scan(control.scan, body, start, items, rest, steps, reverse)
 
         inner = derive(run, specs_of([*state, *xs, *captured]))
-        return operations.checkpoint(*state, *xs, *captured, body=inner)
+        return control.checkpoint(*state, *xs, *captured, body=inner)
 
     whole, rest = (
         (slice(spare, None), slice(spare)) if reverse else (slice(count * size), slice(count * size, None))
     )
     grouped = [x[whole].reshape(count, size, *x.shape[1:]) for x in xs]
     results = scanned(
-        operations.scan,
+        control.scan,
         lambda *args: stretch(size, args[:states], args[states:]),
         state,
         grouped,
@@ -280,7 +281,7 @@ def scan(
         elif checkpoint and length > 3 and function.outputs:
             results = list(_in_stretches(function, start, rows, body.captured, length, bool(reverse)))
         else:
-            results = tidy_scan(operations.scan, function, start, rows, body.captured, length, bool(reverse))
+            results = tidy_scan(control.scan, function, start, rows, body.captured, length, bool(reverse))
         if not body.has_checks or assume(results.pop()):
             stacks = [stage.leave(y, Kind.of(y)) for y in results[len(start) :]]
             return _left(stage, carried, results[: len(start)]), ys.build(stacks)
@@ -352,7 +353,7 @@ def while_loop(
             return tested(is_sound & holds if turn.has_checks else is_sound, taken + 1, *after)
 
         goes_on, is_sound, _, *last = looped(
-            operations.while_loop,
+            control.while_loop,
             lambda goes_on, is_sound, taken, *_: goes_on & is_sound & (taken < min(max_steps, 2**31 - 1)),
             advance,
             tested(np.True_, np.int64(0), *_entered(stage, carried)),

@@ -11,15 +11,16 @@ import numpy as np
 
 from adinterface._call.styles import call_portably
 from adinterface._compat.frames import user_line
-from adinterface._control import bodies, operations
+from adinterface._control import bodies
 from adinterface._control.bodies import Body, Stage, attempt, own, stage_for
 from adinterface._control.layouts import Kind, Layout, Wording
 from adinterface._core import transforms
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume, check
 from adinterface._core.errors import StructureError, warn_slow
+from adinterface._ir import control
 from adinterface._libraries import Array
-from adinterface._structure.walk import Skeleton, describe
+from adinterface._pytree.walk import TreeDef, describe
 
 # From this many lanes on, a loop in Python deserves a warning.
 _MANY_LANES = 100
@@ -27,13 +28,13 @@ _MANY_LANES = 100
 _LANES = Wording("in one lane", "in another", "Return the same structure, shapes and dtypes in every lane.")
 
 
-def _spread(skeleton: Skeleton, axes: Any, path: str) -> Iterator[int | None]:
+def _spread(treedef: TreeDef, axes: Any, path: str) -> Iterator[int | None]:
     """An axis for each leaf. One that is given for a container holds for all that is in it."""
     is_axis = axes is None or (hasattr(axes, "__index__") and not isinstance(axes, bool))
-    if skeleton is None and is_axis:
+    if treedef is None and is_axis:
         yield None if axes is None else operator.index(axes)
         return
-    node, static, children = skeleton or (None, None, ())
+    node, static, children = treedef or (None, None, ())
     items = [axes] * len(children) if is_axis else node and node.match(static, axes)
     if items is None or len(items) != len(children):
         expected = "" if node is None else f", or {node.describe(static)} with {len(children)} of those"
@@ -47,7 +48,7 @@ def _spread(skeleton: Skeleton, axes: Any, path: str) -> Iterator[int | None]:
 
 def _axes(layout: Layout, axes: Any, name: str, added: int) -> list[int | None]:
     """The axis of each distinct array, counted from the front, among its own and as many `added`."""
-    spread, found = list(_spread(layout.flat.skeleton, axes, name)), []
+    spread, found = list(_spread(layout.flat.treedef, axes, name)), []
     for position, (place, kind) in enumerate(zip(layout.places, layout.kinds, strict=True)):
         axis, rank = spread[place], len(kind.shape) + added
         if axis is not None and not -rank <= axis < rank:
@@ -145,7 +146,7 @@ def _in_framework(backend: Backend, fn: Callable[..., Any], lanes: _Lanes) -> tu
 
 def _in_python(fn: Callable[..., Any], lanes: _Lanes) -> tuple[Layout, list[Array]]:
     layout, results = None, []
-    for rows in zip(*map(operations.rows, lanes.batches), strict=True):
+    for rows in zip(*map(control.rows, lanes.batches), strict=True):
         result = fn(*lanes.one([row.copy() if type(row) is np.ndarray else own(row) for row in rows]))
         layout = layout or Layout(result, "result")
         results.append([own(leaf) for leaf in layout.receive(result, _LANES)])

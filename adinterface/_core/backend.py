@@ -15,11 +15,11 @@ from adinterface._libraries import NUMPY, Array, DType, convert, library_named, 
 from adinterface._libraries.numpy import canonical
 
 if TYPE_CHECKING:
-    from adinterface._core.function import Function
-    from adinterface._core.operation import Operation
-    from adinterface._core.primitive import Primitive
     from adinterface._core.selectors import Selector
     from adinterface._core.traced import TracedArray
+    from adinterface._ir.function import Function
+    from adinterface._ir.operation import Operation
+    from adinterface._ir.primitive import Primitive
 
 Value: TypeAlias = Any
 """An engine's own array or tracer. It has a `shape`, and nobody writes to it."""

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from adinterface._core.backend import Value
-from adinterface._core.operation import Operation
-from adinterface._core.recording import RECORDER, Recorder, Variable, position_of
 from adinterface._core.scope import isolated, known
 from adinterface._core.selectors import Selector
 from adinterface._core.traced import TracedArray, scope_of
+from adinterface._ir.operation import Operation
+from adinterface._ir.recorder import RECORDER, Recorder, Variable, position_of
 from adinterface._libraries import NUMPY, Array, convert
 
 # Smaller results are all kept. Of the others, those that were used last are, up to so many bytes at first.

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from adinterface._core import transforms
 from adinterface._core.backend import Backend, Values, ValuesMap
-from adinterface._core.operation import Operation
-from adinterface._core.primitive import Params, Primitive
 from adinterface._core.scope import isolated
+from adinterface._ir.operation import Operation
+from adinterface._ir.primitive import Params, Primitive
 
 
 def batch_values(

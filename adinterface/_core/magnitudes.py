@@ -17,7 +17,7 @@ from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array, Shape
 
 if TYPE_CHECKING:
-    from adinterface._core.primitive import Params, Primitive
+    from adinterface._ir.primitive import Params, Primitive
 
 # A note keeps the arrays that it was made from, so a loop must not lengthen it for ever.
 _LONGEST = 12

@@ -13,7 +13,7 @@ import numpy as np
 
 from adinterface._compat.frames import user_line
 from adinterface._core.errors import NotConcreteError, TraceError, UnsupportedError, trace_error
-from adinterface._core.journal import Doubt, Journal
+from adinterface._core.trace_state import CrossCheck, TraceState
 from adinterface._core.traced import UNKNOWN_ORDER, TracedArray, order_of, veiled
 from adinterface._libraries import (
     NUMBER,
@@ -78,7 +78,7 @@ class Scope:
         body_bit: The bit of the innermost body that is being recorded around it, itself included, or 0.
         captures: The symbols that the recordings in progress have made for other backends' arrays.
         roots: What is known of the values that are square roots, such as norms, by their `id`.
-        journal: What the run did that its values do not show. Nested portable runs share it.
+        trace_state: What the run did that its values do not show. Nested portable runs share it.
         endings: What to call when the run ends, while its arrays can still be read.
     """
 
@@ -107,8 +107,8 @@ class Scope:
         self.body_bit: int = self.bit if is_body else around
         self.captures: dict[Hashable, Any] = outer.captures if outer is not None and around else {}
         self.roots: dict[int, Any] = {}
-        self.journal: Journal = (
-            outer.journal if outer is not None and outer.style == "portable" else Journal()
+        self.trace_state: TraceState = (
+            outer.trace_state if outer is not None and outer.style == "portable" else TraceState()
         )
         self.endings: list[Callable[[], None]] = []
         self._likes: dict[int, tuple[object, Like]] = {}
@@ -261,10 +261,10 @@ class Scope:
         return self.wrap(value_for(self.backend, array), self.body_bit if array._active else 0)
 
 
-def doubt(route: str, remedy: str) -> None:
+def request_cross_check(route: str, remedy: str) -> None:
     """Note that `f` took a route that is wrong for a few programs, so that its value gets checked."""
-    if (scope := current()) is not None and route not in scope.journal.doubts:
-        scope.journal.doubts[route] = Doubt(route, user_line(), remedy)
+    if (scope := current()) is not None and route not in scope.trace_state.cross_checks:
+        scope.trace_state.cross_checks[route] = CrossCheck(route, user_line(), remedy)
 
 
 def ambient(backend: Backend) -> Scope:
@@ -356,7 +356,9 @@ def require_alive(array: TracedArray) -> None:
     if running is None and scope.thread != threading.get_ident():
         # On a thread of `f`'s own, no other doubt or refusal reaches the journal.
         route = "used a traced array on another thread"
-        scope.journal.doubts.setdefault(route, Doubt(route, user_line(), "Run that code on the thread of f."))
+        scope.trace_state.cross_checks.setdefault(
+            route, CrossCheck(route, user_line(), "Run that code on the thread of f.")
+        )
     if running is not None and scope not in running.chain():
         raise other_thread()
 

@@ -113,10 +113,11 @@ class TracedArray(metaclass=Disguised):
         is_bare = self._form == "number" and self._bare is None
         if hasattr(cls, name) or (is_bare and hasattr(self._dtype.type, name)):
             return
-        if name == "__iter__" and (self._bare is None or not self._scope.journal.hides_members):
+        if name == "__iter__" and (self._bare is None or not self._scope.trace_state.hides_members):
             return  # Python would otherwise iterate by indexing.
         if name in _OF_ARRAYS_ONLY or (
-            self._scope.journal.hides_members and not (name in _OF_CUPYS_SCALARS and self._stands_for_cupy())
+            self._scope.trace_state.hides_members
+            and not (name in _OF_CUPYS_SCALARS and self._stands_for_cupy())
         ):
             raise HiddenMemberError(f"{cls.__name__!r} object has no attribute {name!r}")
 
@@ -297,9 +298,9 @@ def in_form(array: TracedArray, form: Form) -> TracedArray:
 
 def veiled(number: TracedArray) -> TracedArray:
     """A traced Python number as `f` gets it: without `shape` and the other members that a number lacks."""
-    twin = TracedArray(number._value, (), number._dtype, number._scope, number._active)
-    twin._form, twin._bare = "number", number
-    return twin
+    number_only = TracedArray(number._value, (), number._dtype, number._scope, number._active)
+    number_only._form, number_only._bare = "number", number
+    return number_only
 
 
 def bare(value: Any) -> Any:

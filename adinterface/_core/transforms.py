@@ -11,10 +11,10 @@ from typing import Protocol, cast
 
 import numpy as np
 
-from adinterface._core.function import Function, Step
-from adinterface._core.operation import Operation, Pull, bits_of
-from adinterface._core.primitive import PRIMITIVES, Params, Primitive
 from adinterface._core.scope import innermost, recording
+from adinterface._ir.function import Function, Step
+from adinterface._ir.operation import Operation, Pull, bits_of
+from adinterface._ir.primitive import PRIMITIVES, Params, Primitive
 from adinterface._libraries import Array, Spec, is_inexact
 
 # Below this size, a pass over a whole array costs no more than finding a part of it.
@@ -23,7 +23,7 @@ _LONG = 64
 
 def expanded(primitive: Primitive, args: Sequence[Spec], params: Params) -> Function:
     """A primitive's default, as a function of arguments like `args`."""
-    from adinterface._core.recording import record  # The recorder differentiates with this module.
+    from adinterface._ir.recorder import record  # The recorder differentiates with this module.
 
     default = primitive.default
     assert default is not None, primitive
@@ -160,7 +160,7 @@ def push_by_transposing(
     pull: Pull, results: Sequence[Spec], tangents: Sequence[Array | None]
 ) -> Sequence[Array | None]:
     """The tangents of the results of a pullback, which is linear, as its own pullback at zero."""
-    from adinterface._core.recording import record
+    from adinterface._ir.recorder import record
 
     moving = [position for position, spec in enumerate(results) if is_inexact(spec.dtype)]
     given: list[Array] = []

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._core.callback import Arrays, Derivatives, Routine, callback
 from adinterface._core.errors import NoPushforwardError
+from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
 from adinterface._libraries import Array, Spec
 
 Compute = Callable[..., Arrays]
@@ -49,9 +49,9 @@ def conjugated(arrays: Arrays) -> list[Array]:
     return [p.conj(array) if array.dtype.kind == "c" else array for array in arrays]
 
 
-def as_routine(
+def as_host_callback(
     name: str, formula: Formula, results: Sequence[Spec], adjoint: Formula | None = None, linear: int = 0
-) -> Routine:
+) -> HostCallback:
     """A formula as a routine. With an `adjoint`, it is linear in its last `linear` arguments.
 
     Its derivatives there need nothing new, which lets an engine turn a pushforward into a pullback, and back.
@@ -73,8 +73,8 @@ def as_routine(
         dy = conjugated(filled(cotangents[: formula.moving], y[: formula.moving]))
         found: dict[int, Array] = {}
         for positions, point, forward, backward in products(args, y, wanted):
-            routine = as_routine(name, backward, specs_of([args[i] for i in positions]), forward, len(dy))
-            found.update(zip(positions, conjugated(callback(*point, *dy, routine=routine)), strict=True))
+            host = as_host_callback(name, backward, specs_of([args[i] for i in positions]), forward, len(dy))
+            found.update(zip(positions, conjugated(callback(*point, *dy, host=host)), strict=True))
         return [found.get(position) for position in wanted]
 
     def push(tangents: Derivatives, y: Arrays, args: Arrays) -> Derivatives:
@@ -82,12 +82,12 @@ def as_routine(
         wanted = [i for i, tangent in enumerate(tangents) if tangent is not None]
         for positions, point, forward, backward in products(args, y, wanted):
             dx = filled([tangents[i] for i in positions], [args[i] for i in positions])
-            routine = as_routine(name, forward, specs_of(y[: formula.moving]), backward, len(dx))
-            terms.append(callback(*point, *dx, routine=routine))
+            host = as_host_callback(name, forward, specs_of(y[: formula.moving]), backward, len(dx))
+            terms.append(callback(*point, *dx, host=host))
         totals = [functools.reduce(p.add, parts) for parts in zip(*terms, strict=True)]
         return [*totals, *[None] * (len(y) - len(totals))]
 
-    return Routine(name, results, formula.compute, pull if formula.moving else None, push)
+    return HostCallback(name, results, formula.compute, pull if formula.moving else None, push)
 
 
 class _Products(NamedTuple):

@@ -14,9 +14,9 @@ from adinterface._call.tangents import fitting
 from adinterface._core.traced import TracedArray, form_of, in_form, scope_of
 from adinterface._frontend.array.operands import as_array, fresh
 from adinterface._libraries import CUPY, NUMPY, NUMPY_ARRAY, Array, Like, convert, like_of
-from adinterface._structure.nodes import STATIC
-from adinterface._structure.parameters import is_differentiated, is_numeric_array, spec_of
-from adinterface._structure.walk import Flat, build
+from adinterface._pytree.nodes import STATIC
+from adinterface._pytree.parameters import is_differentiated, is_numeric_array, spec_of
+from adinterface._pytree.walk import Flat, build
 
 _VALUES = str | bytes | int | float | complex | type | enum.Enum | np.dtype | None
 
@@ -72,10 +72,10 @@ class Layout:
         self.places += [place for place, flag in enumerate(varies) if not flag and passes(leaves[place])]
         self.specs = [spec_of(leaves[place]) for place in self.places]
         self._likes = [_like(leaves[place]) for place in self.places]
-        self._is_bare = flat.skeleton is None and bool(self.places)
+        self._is_bare = flat.treedef is None and bool(self.places)
         taken = set(self.places)
         self._flat = shell = Flat(None, flat.name)
-        shell.skeleton, shell.roles = flat.skeleton, flat.roles
+        shell.treedef, shell.roles = flat.treedef, flat.roles
         shell.leaves = [None if place in taken else _copy(leaf) for place, leaf in enumerate(leaves)]
         self._others = [place for place in range(len(leaves)) if place not in taken]
 
@@ -96,7 +96,7 @@ class Layout:
             return as_object(arrays[0], self._likes[0])
         pairs = zip(self._flat.leaves, self._flat.roles, strict=True)
         others = [leaf if role == STATIC else None for leaf, role in pairs]
-        return build(self._flat.skeleton, iter(self._placed(arrays, others)), "build_derivative")
+        return build(self._flat.treedef, iter(self._placed(arrays, others)), "build_derivative")
 
     def _path(self, name: str, place: int) -> str:
         return name + self._flat.path(place).removeprefix(self._flat.name)
@@ -121,7 +121,7 @@ class Layout:
         if self._is_bare and type(tree) is np.ndarray:
             return [tree] if (tree.shape, tree.dtype) == self.specs[0] else None
         flat, own = Flat(tree, self._flat.name), self._flat
-        if flat.skeleton != own.skeleton or [spec_of(flat.leaves[i]) for i in self.places] != self.specs:
+        if flat.treedef != own.treedef or [spec_of(flat.leaves[i]) for i in self.places] != self.specs:
             return None
         for place in self._others:
             leaf, known = flat.leaves[place], own.leaves[place]

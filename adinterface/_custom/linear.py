@@ -12,17 +12,17 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._call import careful_tape
 from adinterface._core import transforms
-from adinterface._core.callback import Arrays, Derivatives, Routine, callback
 from adinterface._core.checks import example, guard
-from adinterface._core.function import Function
-from adinterface._core.recording import derive
 from adinterface._core.traced import TracedArray
 from adinterface._custom.formulas import filled, specs_of
+from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import derive
+from adinterface._jit.path_tracing import has_callback
 from adinterface._libraries import Array
-from adinterface._prepare.guided import has_callback
-from adinterface._primitives.unused import Cotangent
 from adinterface._sparsity.compression import Sweep, compress
-from adinterface._sparsity.flow import pattern_of
+from adinterface._transforms.masked_rules import Cotangent
+from adinterface._transforms.sparsity.propagation import pattern_of
 
 # A Jacobian is sparse from so many unknowns on, if at most this share of its entries can be nonzero.
 _LARGE, _DENSEST = 128, 0.1
@@ -33,13 +33,13 @@ Inverse = Callable[[Array, bool], Array]
 
 
 def pulled(
-    function: Function, args: Arrays, wanted: Sequence[int], cotangents: Derivatives, *, careful: bool = False
+    function: Function, args: Arrays, wanted: Sequence[int], cotangents: Derivatives, *, masked: bool = False
 ) -> list[Array]:
     """The pullback of a function to the positions `wanted`, with zeros for `None`.
 
-    If it is `careful`, the elements that the function leaves unused add nothing, even where they are NaN.
+    If it is `masked`, the elements that the function leaves unused add nothing, even where they are NaN.
     """
-    if careful:
+    if masked:
         pull = careful_tape.linearise(function, args, wanted)[1]
         found = pull([None if dy is None else Cotangent(dy, None) for dy in cotangents])
         parts = [None if part is None else part.value for part in found]
@@ -104,7 +104,7 @@ class Jacobian:
     """
 
     def __init__(
-        self, function: Function, position: int, *, is_diagonal: bool = False, is_careful: bool = False
+        self, function: Function, position: int, *, is_diagonal: bool = False, is_masked: bool = False
     ) -> None:
         (spec,) = function.output_specs
         (self.size,) = spec.shape
@@ -113,7 +113,7 @@ class Jacobian:
         def products(by_rows: bool, colours: Array, args: Arrays) -> Array:
             def product(*inputs: Array) -> Arrays:
                 if by_rows:
-                    return pulled(function, inputs[:-1], [position], inputs[-1:], careful=is_careful)
+                    return pulled(function, inputs[:-1], [position], inputs[-1:], masked=is_masked)
                 return pushed(function, inputs[:-1], [position], inputs[-1:])[1:]
 
             seeds = (colours == np.arange(colours.max(initial=0) + 1)[:, None]).astype(spec.dtype)
@@ -133,12 +133,12 @@ class Jacobian:
 
     @classmethod
     def of(
-        cls, function: Function, position: int, *, is_diagonal: bool = False, is_careful: bool = False
+        cls, function: Function, position: int, *, is_diagonal: bool = False, is_masked: bool = False
     ) -> Jacobian:
         """The same, made once for each function."""
-        key: tuple[object, ...] = cls, position, is_diagonal, is_careful
+        key: tuple[object, ...] = cls, position, is_diagonal, is_masked
         if key not in function.derived:
-            function.derived[key] = cls(function, position, is_diagonal=is_diagonal, is_careful=is_careful)
+            function.derived[key] = cls(function, position, is_diagonal=is_diagonal, is_masked=is_masked)
         jacobian: Jacobian = function.derived[key]
         return jacobian
 
@@ -202,7 +202,7 @@ class Jacobian:
             solve = _sparse_inverse(identity(self.size, format="csc") - self.matrix(scaled))
             return [np.full_like(b, np.nan) if solve is None else solve(b, True)]
 
-        return callback(scale * entries, b, routine=Routine("a sparse solve", specs_of([b]), compute))[0]
+        return callback(scale * entries, b, host=HostCallback("a sparse solve", specs_of([b]), compute))[0]
 
     def _outer(self, left: Array, right: Array) -> Array:
         """The entries of the sum of the outer products of two stacks of vectors."""
@@ -238,5 +238,5 @@ class Jacobian:
         def batch(args: Arrays, batched: Sequence[bool]) -> Arrays | None:
             return None if any(batched[1:]) else [again(transposed, *args)]
 
-        routine = Routine(name, specs_of([b]), compute, pull, batch=batch)
-        return callback(b, entries, *more, routine=routine)[0]
+        host = HostCallback(name, specs_of([b]), compute, pull, batch=batch)
+        return callback(b, entries, *more, host=host)[0]

@@ -8,21 +8,21 @@ import numpy as np
 
 from adinterface._call.running import pending_flag
 from adinterface._compat.frames import user_line
-from adinterface._control import operations
 from adinterface._control.bodies import as_flag
-from adinterface._control.building import joined, specs_of
 from adinterface._core.backend import Value
-from adinterface._core.callback import Arrays, Routine, callback
 from adinterface._core.checks import CHOOSER
 from adinterface._core.errors import ADError, NotConcreteError, StructureError, warn_slow
-from adinterface._core.function import Function
-from adinterface._core.recording import RECORDER, Variable, record
-from adinterface._core.rehearsal import rehearsed
 from adinterface._core.scope import current, known, recording, to_host
+from adinterface._core.shape_discovery import with_shape_discovery
 from adinterface._core.traced import TracedArray, value_of
 from adinterface._frontend.array.operands import fresh
+from adinterface._ir import control
+from adinterface._ir.callback import Arrays, HostCallback, callback
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import RECORDER, Variable, record
+from adinterface._jit.path_tracing import Guided
 from adinterface._libraries import Array, Spec
-from adinterface._prepare.guided import Guided
+from adinterface._transforms.building import joined, specs_of
 
 _MOST_FORKS = 63
 
@@ -60,7 +60,7 @@ def _raising(error: Exception, specs: Sequence[Spec], predicate: Array) -> tuple
     def fail(_: Array) -> Arrays:
         raise error
 
-    return record(lambda: callback(predicate, routine=Routine("raise", specs, fail)), [])
+    return record(lambda: callback(predicate, host=HostCallback("raise", specs, fail)), [])
 
 
 def record_paths(
@@ -99,13 +99,13 @@ def record_paths(
         (results,) = found
         recorded = [sides.get(side) or _raising(errors[0], results, predicate) for side in (False, True)]
         branches, captured = joined(recorded, 0)
-        return operations.cond(predicate, *captured, branches=branches)
+        return control.cond(predicate, *captured, branches=branches)
 
     def trace() -> tuple[Function, list[TracedArray]]:
         forks.clear()
         return record(lambda *arrays: explore(arrays, []), specs)
 
-    return rehearsed(trace, lambda: body(*examples()))
+    return with_shape_discovery(trace, lambda: body(*examples()))
 
 
 class _AtPoint(Guided):

@@ -13,22 +13,22 @@ from adinterface import _primitives as p
 from adinterface._call.calculus import from_vector, real_parts, real_specs, size_of
 from adinterface._call.styles import call_portably
 from adinterface._compat.frames import user_line
-from adinterface._core.callback import Arrays, Derivatives, Routine, callback
 from adinterface._core.errors import ConvergenceError, NotConcreteError, StructureError
-from adinterface._core.function import Function
-from adinterface._core.recording import derive
 from adinterface._core.scope import current, recording
 from adinterface._core.traced import TracedArray
-from adinterface._custom.crossing import Crossing
 from adinterface._custom.formulas import specs_of
+from adinterface._custom.host_call import HostCall
 from adinterface._custom.layout import Layout, on_host
 from adinterface._custom.linear import Inverse, Jacobian, pulled, with_fixed_indices
 from adinterface._custom.paths import record_at, record_paths
 from adinterface._custom.rules import Wrapper, require_functions
 from adinterface._frontend.array.operands import as_array, as_inexact
+from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, DType, Spec
-from adinterface._structure.parameters import is_numeric_array
-from adinterface._structure.walk import Flat, describe
+from adinterface._pytree.parameters import is_numeric_array
+from adinterface._pytree.walk import Flat, describe
 
 
 def as_vector(arrays: Arrays, dtype: DType) -> Array:
@@ -103,16 +103,16 @@ class Root:
         )
 
         def pull(du: Derivatives, u: Arrays, given: Arrays, wanted: Sequence[int]) -> Derivatives:
-            jacobian = Jacobian.of(flat, 0, is_diagonal=self.is_diagonal, is_careful=True)
+            jacobian = Jacobian.of(flat, 0, is_diagonal=self.is_diagonal, is_masked=True)
             point, chosen = [*u, *given[1:end]], [position for position in wanted if 0 < position < end]
             held = map(p.stop_gradient, [*flat(*point), *u, *given[end:]])
             invert = functools.partial(self._invert, jacobian)
             weights = jacobian.solve(self.name, invert, True, du[0], *jacobian.entries(*point), *held)
-            parts = pulled(flat, point, chosen, [-weights], careful=True)
+            parts = pulled(flat, point, chosen, [-weights], masked=True)
             return list(map(dict(zip(chosen, parts, strict=True)).get, wanted))
 
-        routine = Routine(self.name, [vector], lambda u, *_: [u], pull)
-        (u,) = callback(as_vector(solution, dtype), *args, *evidence, routine=routine)
+        host = HostCallback(self.name, [vector], lambda u, *_: [u], pull)
+        (u,) = callback(as_vector(solution, dtype), *args, *evidence, host=host)
         return from_vector(u, specs)
 
 
@@ -133,9 +133,9 @@ class _Implicit(Wrapper):
         self._residual = residual
 
     def __call__(self, p: Any, *constants: Any) -> Any:
-        crossing = Crossing("implicit", self.__wrapped__, p, constants)
-        u, scope = crossing.apply(crossing.run, None), current()
-        if crossing.backend is None and (scope is None or scope.style != "portable"):
+        host_call = HostCall("implicit", self.__wrapped__, p, constants)
+        u, scope = host_call.apply(host_call.run, None), current()
+        if host_call.backend is None and (scope is None or scope.style != "portable"):
             return u
         return call_portably(self._tied, u, p, *constants)
 

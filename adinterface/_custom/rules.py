@@ -10,19 +10,19 @@ import numpy as np
 
 from adinterface._call import arguments
 from adinterface._call.styles import Styled, choose_style, forced_style
-from adinterface._core.callback import Arrays, Derivatives, Routine
 from adinterface._core.errors import StructureError, UnsupportedError
 from adinterface._core.scope import Scope, current, kind_of, scope_for
 from adinterface._core.selectors import SecondOrder, Selector, check_arguments
 from adinterface._core.traced import activity, value_of
-from adinterface._custom.crossing import Crossing
-from adinterface._custom.formulas import Compute, Formula, as_routine, conjugated, filled
+from adinterface._custom.formulas import Compute, Formula, as_host_callback, conjugated, filled
+from adinterface._custom.host_call import HostCall
 from adinterface._custom.layout import Layout
+from adinterface._ir.callback import Arrays, Derivatives, HostCallback
 from adinterface._libraries import Array, Spec
 from adinterface._operators import forward, reverse
 from adinterface._operators.static_types import Function
-from adinterface._structure.parameters import Parameters
-from adinterface._structure.walk import node_of
+from adinterface._pytree.parameters import Parameters
+from adinterface._pytree.walk import node_of
 
 
 class Wrapper:
@@ -69,28 +69,30 @@ class _CustomRule(Wrapper):
         self._pullback, self._pushforward, self._traceable = pullback, pushforward, traceable
 
     def __call__(self, x: Any, *constants: Any) -> Any:
-        crossing = Crossing("custom_rule", self.__wrapped__, x, constants)
+        host_call = HostCall("custom_rule", self.__wrapped__, x, constants)
         rule = self._portable if self._traceable else self._opaque
-        return crossing.apply(crossing.run, functools.partial(rule, crossing))
+        return host_call.apply(host_call.run, functools.partial(rule, host_call))
 
-    def _product(self, crossing: Crossing, y: Layout, is_pull: bool, arity: int, *arrays: Array) -> Arrays:
+    def _product(self, host_call: HostCall, y: Layout, is_pull: bool, arity: int, *arrays: Array) -> Arrays:
         """The pullback or the pushforward, given the arguments, the results, and then its own vector."""
         rule, role = (self._pullback, "pullback") if is_pull else (self._pushforward, "pushforward")
-        given, wanted, name = (y, crossing.x, "dx") if is_pull else (crossing.x, y, "dy")
+        given, wanted, name = (y, host_call.x, "dx") if is_pull else (host_call.x, y, "dy")
         assert rule is not None
         end = arity + len(y.places)
-        x, *constants = crossing.arguments(arrays)
+        x, *constants = host_call.arguments(arrays)
         result = rule(x, y.value(arrays[arity:end]), given.derivative(arrays[end:]), *constants)
         try:
             return wanted.read(result, name)
         except StructureError as error:
-            raise StructureError(f"The {role} of {crossing.where} returned a misfit: {error}") from None
+            raise StructureError(f"The {role} of {host_call.where} returned a misfit: {error}") from None
 
-    def _portable(self, crossing: Crossing, y: Layout, compute: Compute, specs: Sequence[Spec]) -> Routine:
-        count = crossing.x.count
+    def _portable(
+        self, host_call: HostCall, y: Layout, compute: Compute, specs: Sequence[Spec]
+    ) -> HostCallback:
+        count = host_call.x.count
 
         def product(is_pull: bool, args: Arrays, results: Arrays, vector: Arrays) -> Arrays:
-            function = functools.partial(self._product, crossing, y, is_pull, len(args))
+            function = functools.partial(self._product, host_call, y, is_pull, len(args))
             return _as_portable_code(function, [*args, *results, *vector], range(count, len(args)))
 
         def pull(
@@ -104,10 +106,14 @@ class _CustomRule(Wrapper):
             dy = product(False, args, results, filled(tangents[:count], args[:count]))
             return [*dy, *[None] * (len(results) - len(dy))]
 
-        return Routine(crossing.name, specs, compute, pull if y.count else None, self._pushforward and push)
+        return HostCallback(
+            host_call.name, specs, compute, pull if y.count else None, self._pushforward and push
+        )
 
-    def _opaque(self, crossing: Crossing, y: Layout, compute: Compute, specs: Sequence[Spec]) -> Routine:
-        where, count = crossing.where, crossing.x.count
+    def _opaque(
+        self, host_call: HostCall, y: Layout, compute: Compute, specs: Sequence[Spec]
+    ) -> HostCallback:
+        where, count = host_call.where, host_call.x.count
 
         def refuse(*_: Any) -> Arrays:
             raise UnsupportedError(
@@ -119,10 +125,10 @@ class _CustomRule(Wrapper):
         def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
             def push(*arrays: Array) -> Arrays:
                 dx = _spread(arrays[end:], wanted, arrays[:count])
-                return self._product(crossing, y, False, arity, *arrays[:end], *dx)
+                return self._product(host_call, y, False, arity, *arrays[:end], *dx)
 
             def pull(*arrays: Array) -> Arrays:
-                dx = self._product(crossing, y, True, arity, *arrays)
+                dx = self._product(host_call, y, True, arity, *arrays)
                 return [dx[position] for position in wanted]
 
             missing = None
@@ -132,11 +138,11 @@ class _CustomRule(Wrapper):
                     "derivative of a pullback.\nGive custom_rule a pushforward=, or leave mode out."
                 )
             return (
-                _last(crossing.outside(push), count, y.count, refuse)._replace(missing=missing),
-                _last(crossing.outside(pull), count, len(wanted), refuse),
+                _last(host_call.outside(push), count, y.count, refuse)._replace(missing=missing),
+                _last(host_call.outside(pull), count, len(wanted), refuse),
             )
 
-        return as_routine(crossing.name, Formula(compute, range(count), derive, y.count), specs)
+        return as_host_callback(host_call.name, Formula(compute, range(count), derive, y.count), specs)
 
 
 def _last(compute: Compute, count: int, moving: int, refuse: Compute) -> Formula:
@@ -200,19 +206,19 @@ class _Elsewhere(Wrapper):
         self._fn = Styled(fn, "raw") if is_module else fn
 
     def __call__(self, x: Any, *constants: Any) -> Any:
-        crossing = Crossing("differentiate_with", self._fn, x, constants)
+        host_call = HostCall("differentiate_with", self._fn, x, constants)
         scope = current()
-        if crossing.backend is not None and scope is not None and scope.backend.selector == self._selector:
+        if host_call.backend is not None and scope is not None and scope.backend.selector == self._selector:
             return reverse.evaluate(self._fn, self._selector, x, *constants)
-        visit = _Visit(crossing, self._selector)
-        return crossing.apply(visit.run, visit.rule)
+        visit = _Visit(host_call, self._selector)
+        return host_call.apply(visit.run, visit.rule)
 
 
 class _Visit:
     """One call of a function on another backend. It keeps the pullback of its latest run."""
 
-    def __init__(self, crossing: Crossing, selector: Selector) -> None:
-        self._crossing, self._selector, self._fn = crossing, selector, crossing.fn
+    def __init__(self, host_call: HostCall, selector: Selector) -> None:
+        self._crossing, self._selector, self._fn = host_call, selector, host_call.fn
         self._latest: tuple[Arrays, Function] | None = None
 
     def run(self, arrays: Arrays) -> Any:
@@ -237,18 +243,18 @@ class _Visit:
         x, *constants = self._crossing.arguments(arrays)
         return reverse.pullback(self._fn, self._selector, x, dy, *constants)
 
-    def rule(self, y: Layout, compute: Compute, specs: Sequence[Spec]) -> Routine:
-        crossing, selector, layout = self._crossing, self._selector, self._crossing.x
+    def rule(self, y: Layout, compute: Compute, specs: Sequence[Spec]) -> HostCallback:
+        host_call, selector, layout = self._crossing, self._selector, self._crossing.x
 
         def on_arrays(*arrays: Array) -> Arrays:
-            return y.read(reverse.evaluate(self._fn, selector, *crossing.arguments(arrays)), "y")
+            return y.read(reverse.evaluate(self._fn, selector, *host_call.arguments(arrays)), "y")
 
         general = _differentiable(on_arrays, range(layout.count), y.count, selector)
 
         def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
             def push(*arrays: Array) -> Arrays:
                 dx = layout.derivative(_spread(arrays[end:], wanted, arrays[: layout.count]))
-                x, *constants = crossing.arguments(arrays)
+                x, *constants = host_call.arguments(arrays)
                 return y.read(forward.pushforward(self._fn, selector, x, dx, *constants), "dy")
 
             def pull(*arrays: Array) -> Arrays:
@@ -257,11 +263,11 @@ class _Visit:
 
             pushforward, pullback = general.derive(wanted, arity, end)
             return (
-                pushforward._replace(compute=crossing.outside(push)),
-                pullback._replace(compute=crossing.outside(pull)),
+                pushforward._replace(compute=host_call.outside(push)),
+                pullback._replace(compute=host_call.outside(pull)),
             )
 
-        return as_routine(crossing.name, general._replace(compute=compute, derive=derive), specs)
+        return as_host_callback(host_call.name, general._replace(compute=compute, derive=derive), specs)
 
 
 def differentiate_with(fn: Function, backend: Selector) -> Function:

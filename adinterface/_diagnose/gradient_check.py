@@ -12,15 +12,15 @@ import numpy as np
 from adinterface._call import arguments
 from adinterface._call.call import Call
 from adinterface._call.comparing import Reference, epsilon_of, ordinary, warn_inconsistent
-from adinterface._call.lending import with_loans
+from adinterface._call.constant_proxies import with_proxies
 from adinterface._call.styles import forced_style, in_style_of
 from adinterface._core.scope import suspended
 from adinterface._core.selectors import AutoFiniteDiff, Selector, check_arguments
 from adinterface._libraries import NUMPY, Array, convert, is_inexact, library_of, like_of
 from adinterface._operators.reverse import evaluate, value_and_gradient
 from adinterface._operators.stopping import HeldValues
-from adinterface._structure.parameters import Parameters, dtype_of, spec_of
-from adinterface._structure.walk import Flat
+from adinterface._pytree.parameters import Parameters, dtype_of, spec_of
+from adinterface._pytree.walk import Flat
 
 _DIRECTIONS = 2
 # Multiples of the usual step. A wrong gradient fails at all of them; a nearby kink spoils only the long ones.
@@ -137,8 +137,8 @@ class _Differences:
                 noise = rounding / usual + 16 * precision * (norm + curvature)
                 scale = max(size, abs(change) / (2 * step), noise / tolerance, 1e-300)
             # A short step agrees with anything once rounding swamps it, so that counts against it.
-            doubt = max(0.0, rounding / step - rounding / usual)
-            best = min(best, (abs(change - claimed) / (2 * step) + doubt) / scale)
+            uncertainty = max(0.0, rounding / step - rounding / usual)
+            best = min(best, (abs(change - claimed) / (2 * step) + uncertainty) / scale)
             if best <= tolerance:
                 break
         return float(best)
@@ -192,7 +192,7 @@ def check_gradient(f: Callable[..., Any], backend: Selector, x: Any, *constants:
     check_arguments(f, backend)
     # Every run draws the same numbers from a generator among the constants.
     opened = [(constant, arguments.open_constant(constant)) for constant in constants]
-    if (drawing := with_loans(bare := forced_style(f)[0], opened)) is not bare:
+    if (drawing := with_proxies(bare := forced_style(f)[0], opened)) is not bare:
         f = in_style_of(f, drawing)
     with suspended():
         differences = _differences(f, backend, x, constants)

@@ -11,21 +11,21 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from adinterface._call import care
+from adinterface._call import masking
 from adinterface._call.call import Call
-from adinterface._call.careful_backend import Careful
+from adinterface._call.careful_backend import MaskedBackend
 from adinterface._call.careful_tape import CarefulPull, Parts, Tape
 from adinterface._compat.frames import stack, user_place
 from adinterface._core.backend import Backend, Kernel, Value, Values
-from adinterface._core.callback import callback
 from adinterface._core.errors import NotConcreteError
-from adinterface._core.operation import Operation
-from adinterface._core.primitive import Params, Primitive
 from adinterface._core.scope import suspended
 from adinterface._core.selectors import AutoNumPy
+from adinterface._ir.callback import callback
+from adinterface._ir.operation import Operation
+from adinterface._ir.primitive import Params, Primitive
 from adinterface._libraries import Array, Spec
 from adinterface._primitives.spectral import undefined_at_ties
-from adinterface._primitives.unused import Cotangent
+from adinterface._transforms.masked_rules import Cotangent
 
 Direction: TypeAlias = Literal["forward", "backward"]
 Place: TypeAlias = tuple[str, int]
@@ -118,7 +118,7 @@ class _Log:
 
 
 def _name(operation: Primitive | Operation, params: Params) -> str:
-    return str(params["routine"].name if "routine" in params else operation.name)
+    return str(params["host"].name if "host" in params else operation.name)
 
 
 def _is_at_a_tie() -> bool:
@@ -154,7 +154,7 @@ class _WatchedTape(Tape):
         return results, watched
 
 
-class _Watching(Careful):
+class _Watching(MaskedBackend):
     """The careful route, with a watch on every step. Loops run in Python, so their steps are seen too."""
 
     def __init__(self, base: Backend) -> None:
@@ -199,7 +199,7 @@ def find_nonfinite(f: Callable[..., Array], x: Any, *constants: Any) -> Nonfinit
         call = Call(f, AutoNumPy(), x, constants, False)
         call.backend = backend = _Watching(call.backend)
         log, calculus = backend.log, call.calculus()
-        with care.decided(True), np.errstate(divide="log", over="log", invalid="log", call=log):
+        with masking.decided(True), np.errstate(divide="log", over="log", invalid="log", call=log):
             outputs, _, pull = calculus.reverse(call.function, call.inputs())
         if log.made is not None:
             return log.made

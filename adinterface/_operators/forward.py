@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from adinterface._call import care
+from adinterface._call import masking
 from adinterface._call.call import Call
 from adinterface._call.results import operator
 from adinterface._core.errors import StructureError
 from adinterface._core.selectors import Selector
 from adinterface._operators.reverse import differentiate
 from adinterface._operators.static_types import Function
-from adinterface._structure.parameters import spec_of
-from adinterface._structure.walk import describe
+from adinterface._pytree.parameters import spec_of
+from adinterface._pytree.walk import describe
 
 _UNIT = object()
 
@@ -29,15 +29,15 @@ def _pushforward(
     out: Any,
     name: str = "dx",
 ) -> Any:
-    def compute(call: Call) -> care.Derived:
-        if dx is _UNIT and (call.x.flat.skeleton is not None or spec_of(x).shape):
+    def compute(call: Call) -> masking.Derived:
+        if dx is _UNIT and (call.x.flat.treedef is not None or spec_of(x).shape):
             raise StructureError(
                 f"A derivative needs x to be one number, but x is {describe(x)}.\n"
                 "Use ad.gradient or ad.jacobian, or ad.pushforward along one direction."
             )
         inputs = call.inputs()
         tangents = call.tangents(1 if dx is _UNIT else dx, name, inputs)
-        return care.Derived(*call.calculus().jvp(call.function, inputs, tangents))
+        return masking.Derived(*call.calculus().jvp(call.function, inputs, tangents))
 
     return differentiate(
         op, functools.partial(Call, f, backend, x, constants, has_aux), compute, Call.like_y, has_aux, out

@@ -12,8 +12,8 @@ from adinterface._core.errors import StructureError
 from adinterface._core.scope import current, innermost
 from adinterface._core.traced import in_form
 from adinterface._libraries import NUMPY, Spec, library_of, like_of
-from adinterface._structure.parameters import Parameters, is_numeric_array, spec_of
-from adinterface._structure.walk import Flat, describe
+from adinterface._pytree.parameters import Parameters, is_numeric_array, spec_of
+from adinterface._pytree.walk import Flat, describe
 
 
 class _Filling:

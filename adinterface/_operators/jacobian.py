@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._call import care
+from adinterface._call import masking
 from adinterface._call.calculus import Calculus, Refusal, real_specs, refusals, size_of, spans
 from adinterface._call.call import Call
 from adinterface._call.results import operator
@@ -97,13 +97,13 @@ def _blocks(calculus: Calculus, linear: ValuesMap, xs: Sequence[Spec], ys: Seque
     return [_block(rows[i][j], True, y, x) for i, y in enumerate(ys) for j, x in enumerate(xs)]
 
 
-def _dense(call: Call) -> care.Derived:
+def _dense(call: Call) -> masking.Derived:
     calculus, inputs = call.calculus(), call.inputs()
     linearise = calculus.forward if calculus.goes_forward else calculus.reverse
     outputs, aux, linear = linearise(call.function, inputs)
     xs, ys = calculus.specs(inputs), calculus.specs(outputs)
     require_fits(size_of(ys), size_of(xs), "Jacobian", "ad.pushforward or ad.pullback")
-    return care.Derived(outputs, aux, calculus.unwrap(_blocks(calculus, linear, xs, ys)))
+    return masking.Derived(outputs, aux, calculus.unwrap(_blocks(calculus, linear, xs, ys)))
 
 
 def _arranged(call: Call, blocks: Values) -> Any:

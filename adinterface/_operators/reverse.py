@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._call import care
+from adinterface._call import masking
 from adinterface._call.call import Call
 from adinterface._call.results import FORMS, fill, operator
 from adinterface._core.backend import Values
@@ -17,8 +17,8 @@ from adinterface._core.errors import StructureError
 from adinterface._core.selectors import Selector
 from adinterface._libraries import Spec
 from adinterface._operators.static_types import Function, LikeX, ValueAndLikeX, ValueAndPull, typed
-from adinterface._structure.parameters import spec_of
-from adinterface._structure.walk import describe
+from adinterface._pytree.parameters import spec_of
+from adinterface._pytree.walk import describe
 
 
 def first_order(op: Function, call: Call, derivative: Any, has_aux: bool, out: Any) -> Any:
@@ -32,7 +32,7 @@ def first_order(op: Function, call: Call, derivative: Any, has_aux: bool, out: A
 def differentiate(
     op: Function,
     new_call: Callable[[], Call],
-    compute: Callable[[Call], care.Derived],
+    compute: Callable[[Call], masking.Derived],
     arrange: Callable[[Call, Values], Any],
     has_aux: bool,
     out: Any,
@@ -40,13 +40,13 @@ def differentiate(
     """A first-order operator, from how it computes its derivatives and makes the user's objects of them."""
     call = new_call()
     with call.context():
-        call, derived = care.derive(call, new_call, compute)
+        call, derived = masking.derive(call, new_call, compute)
         return first_order(op, call, arrange(call, derived.derivatives), has_aux, out)
 
 
 def _require_one_real_number(call: Call, specs: Sequence[Spec]) -> None:
     y = call.y
-    if y.flat.skeleton is not None:
+    if y.flat.treedef is not None:
         whole = call.y_parameters.replace([np.zeros(*spec) for spec in specs])
         raise StructureError(
             f"f must return one real number, but y is {describe(whole)}.\n"
@@ -73,15 +73,15 @@ def _require_one_real_number(call: Call, specs: Sequence[Spec]) -> None:
 def _gradient(
     op: Function, f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, out: Any
 ) -> Any:
-    def compute(call: Call) -> care.Derived:
+    def compute(call: Call) -> masking.Derived:
         calculus = call.calculus()
         outputs, aux, pull = calculus.vjp(call.function, call.inputs())
         specs = calculus.specs(outputs)
-        if call.y.flat.skeleton is not None or not specs:
+        if call.y.flat.treedef is not None or not specs:
             call.receive(outputs, aux)  # The other leaves of y are known only then.
         _require_one_real_number(call, specs)
         seeds = [call.backend.constant(np.array(1, dtype).reshape(shape)) for shape, dtype in specs]
-        return care.Derived(outputs, aux, pull(seeds))
+        return masking.Derived(outputs, aux, pull(seeds))
 
     return differentiate(
         op, functools.partial(Call, f, backend, x, constants, has_aux), compute, Call.like_x, has_aux, out
@@ -120,9 +120,9 @@ def value_and_gradient(
 def _pullback(
     op: Function, f: Function, backend: Selector, x: Any, dy: Any, constants: Any, has_aux: bool, out: Any
 ) -> Any:
-    def compute(call: Call) -> care.Derived:
+    def compute(call: Call) -> masking.Derived:
         outputs, aux, pull = call.calculus().vjp(call.function, call.inputs())
-        return care.Derived(outputs, aux, pull(call.tangents(dy, "dy", outputs, of_y=True)))
+        return masking.Derived(outputs, aux, pull(call.tangents(dy, "dy", outputs, of_y=True)))
 
     return differentiate(
         op, functools.partial(Call, f, backend, x, constants, has_aux), compute, Call.like_x, has_aux, out
@@ -171,7 +171,7 @@ def vjp(
     (9.0, 6.0, 60.0)
     """
     new_call = functools.partial(Call, f, backend, x, constants, has_aux)
-    call = care.on_route(new_call())
+    call = masking.as_decided(new_call())
     with call.context():
         calculus, inputs = call.calculus(), call.inputs(keeps=True)
         linearise = calculus.reverse if calculus.has_reverse else calculus.vjp
@@ -183,8 +183,8 @@ def vjp(
         call.require_running()
         with call.context():
             seeds = call.tangents(dy, "dy", outputs, of_y=True)
-            found = care.Derived(outputs, aux, pull_values(seeds))
-            cotangent = call.like_x(care.pulled_again(call, new_call, inputs, seeds, found))
+            found = masking.Derived(outputs, aux, pull_values(seeds))
+            cotangent = call.like_x(masking.pulled_again(call, new_call, inputs, seeds, found))
         return cotangent if out is None else fill(cotangent, out)
 
     return value, pull
@@ -199,7 +199,7 @@ def evaluate(
     >>> ad.evaluate(lambda x: np.sum(x**2), ad.AutoNumPy(), np.array([1.0, 2.0]))
     np.float64(5.0)
     """
-    call = care.on_route(Call(f, backend, x, constants, has_aux, differentiates=False))
+    call = masking.as_decided(Call(f, backend, x, constants, has_aux, differentiates=False))
     with call.context():
         call.receive(*call.function(call.inputs()))
         return FORMS[evaluate].fill(call.value(), has_aux, out)

@@ -12,7 +12,7 @@ from adinterface._operators.forward import value_and_derivative, value_and_produ
 from adinterface._operators.jacobian import require_fits, value_and_jacobian
 from adinterface._operators.reverse import value_and_gradient
 from adinterface._operators.static_types import Function, LikeX, TwoLikeX, ValueLikeXAndMatrix, typed
-from adinterface._structure.parameters import Parameters, spec_of
+from adinterface._pytree.parameters import Parameters, spec_of
 
 
 def _compose(

@@ -14,8 +14,8 @@ from adinterface._core.scope import concrete
 from adinterface._core.traced import TracedArray, form_of, in_form, scope_of
 from adinterface._frontend.array.operands import operand
 from adinterface._libraries import library_of, like_of
-from adinterface._structure.parameters import Parameters, spec_of
-from adinterface._structure.walk import Flat
+from adinterface._pytree.parameters import Parameters, spec_of
+from adinterface._pytree.walk import Flat
 
 _T = TypeVar("_T")
 _HOLDING: ContextVar[tuple[HeldValues, ...]] = ContextVar("adinterface_held", default=())

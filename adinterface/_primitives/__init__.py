@@ -5,7 +5,7 @@ Each family is a module. A primitive is an attribute of this package, by its nam
 
 from __future__ import annotations
 
-from adinterface._core.primitive import PRIMITIVES, Primitive, rule
+from adinterface._ir.primitive import PRIMITIVES, Primitive, rule
 from adinterface._primitives import (
     activations,
     elementwise,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from adinterface._core.primitive import Primitive, define, same_spec
+from adinterface._ir.primitive import Primitive, define, same_spec
 from adinterface._libraries import Array, Shape
 from adinterface._primitives import reductions
 from adinterface._primitives.elementwise import stop_gradient

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._core.primitive import Primitive, define, rule
+from adinterface._ir.primitive import Primitive, define, rule
 from adinterface._libraries import Array, DType, Shape, Spec, complex_dtype, real_dtype
 
 BOOL = np.dtype(bool)

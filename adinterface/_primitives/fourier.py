@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._core import rules
-from adinterface._core.primitive import Primitive, define, rule, same_spec
+from adinterface._ir import rules
+from adinterface._ir.primitive import Primitive, define, rule, same_spec
 from adinterface._libraries import Array, DType, Shape, Spec, complex_dtype, real_dtype
 from adinterface._primitives.elementwise import conj
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._core import rules
-from adinterface._core.primitive import define, rule, same_spec
+from adinterface._ir import rules
+from adinterface._ir.primitive import define, rule, same_spec
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import cast
 from adinterface._primitives.matrices import (

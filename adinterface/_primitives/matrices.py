@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._core import rules
 from adinterface._core.backend import Kernel
-from adinterface._core.primitive import Primitive, Rule, define, rule
+from adinterface._ir import rules
+from adinterface._ir.primitive import Primitive, Rule, define, rule
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import conj
 from adinterface._primitives.reductions import transposed

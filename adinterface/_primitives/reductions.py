@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._core import rules
-from adinterface._core.primitive import Params, Primitive, define, rule, same_spec
-from adinterface._core.rules import Link
+from adinterface._ir import rules
+from adinterface._ir.primitive import Params, Primitive, define, rule, same_spec
+from adinterface._ir.rules import Link
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import astype, broadcast_shape, cast, widened
 from adinterface._primitives.shapes import broadcast_to, flip, permute_dims

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._core import rules
 from adinterface._core.backend import Kernel
-from adinterface._core.primitive import Params, Primitive, define, rule, same_spec
-from adinterface._core.rules import Link
 from adinterface._core.traced import TracedArray, scope_of
+from adinterface._ir import rules
+from adinterface._ir.primitive import Params, Primitive, define, rule, same_spec
+from adinterface._ir.rules import Link
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import cast, widened
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._core.backend import Kernel
-from adinterface._core.primitive import Primitive, rule
+from adinterface._ir.primitive import Primitive, rule
 from adinterface._libraries import Array, Spec
 from adinterface._primitives.elementwise import elementwise, sech_squared
 

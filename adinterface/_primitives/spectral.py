@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._core.primitive import Primitive
+from adinterface._ir.primitive import Primitive
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import stop_gradient
 from adinterface._primitives.matrices import (

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from adinterface._core import rules
-from adinterface._core.primitive import define, rule
+from adinterface._ir import rules
+from adinterface._ir.primitive import define, rule
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives import reductions, shapes
 from adinterface._primitives.elementwise import add

@@ -2,7 +2,7 @@
 
 from adinterface._sparsity.compression import compress
 from adinterface._sparsity.detection import sparsity
-from adinterface._sparsity.flow import pattern_of
 from adinterface._sparsity.selector import AutoSparse
+from adinterface._transforms.sparsity.propagation import pattern_of
 
 __all__ = ["AutoSparse", "compress", "pattern_of", "sparsity"]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from adinterface._libraries import Array
-from adinterface._sparsity.patterns import Pattern, from_entries, rows_of, transposed
+from adinterface._transforms.sparsity.patterns import Pattern, from_entries, rows_of, transposed
 
 
 def count_of(colours: Array) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from adinterface._libraries import Array
 from adinterface._sparsity.colouring import colour_columns, colour_symmetric, count_of
-from adinterface._sparsity.patterns import Pattern, from_entries, rows_of, transposed
+from adinterface._transforms.sparsity.patterns import Pattern, from_entries, rows_of, transposed
 
 
 class Sweep(NamedTuple):

@@ -13,21 +13,21 @@ from adinterface._call.call import Call
 from adinterface._call.styles import forced_style
 from adinterface._core import checks, transforms
 from adinterface._core.backend import FlatFunction, Value, Values, ValuesMap
-from adinterface._core.callback import callback
 from adinterface._core.errors import NotConcreteError, StructureError, UnsupportedError
 from adinterface._core.evaluating import Evaluating, in_numpy
-from adinterface._core.function import Function
-from adinterface._core.recording import RECORDER, Variable, close_over, derive
 from adinterface._core.scope import Scope, current, known
 from adinterface._core.selectors import AutoNumPy, Selector
 from adinterface._core.traced import TracedArray
+from adinterface._ir.callback import callback
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import RECORDER, Variable, close_over, derive
 from adinterface._libraries import Array, Spec
 from adinterface._operators import jacobian, second_order
 from adinterface._operators.static_types import Function as Code
-from adinterface._sparsity.flow import pattern_of
-from adinterface._sparsity.patterns import Pattern, symmetrised
-from adinterface._structure.parameters import Parameters, spec_of
-from adinterface._structure.walk import describe
+from adinterface._pytree.parameters import Parameters, spec_of
+from adinterface._pytree.walk import describe
+from adinterface._transforms.sparsity.patterns import Pattern, symmetrised
+from adinterface._transforms.sparsity.propagation import pattern_of
 
 JACOBIANS = jacobian.jacobian, jacobian.value_and_jacobian
 HESSIANS = second_order.hessian, second_order.value_gradient_and_hessian

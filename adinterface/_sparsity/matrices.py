@@ -10,9 +10,9 @@ from adinterface._core.errors import UnsupportedError
 from adinterface._core.scope import current
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array
-from adinterface._sparsity.patterns import Pattern
-from adinterface._structure.nodes import Children, Node
-from adinterface._structure.walk import register_node
+from adinterface._pytree.nodes import Children, Node
+from adinterface._pytree.walk import register_node
+from adinterface._transforms.sparsity.patterns import Pattern
 
 
 class Layout:
@@ -44,9 +44,9 @@ class Layout:
                 "AutoSparse gives a SciPy matrix, which cannot hold the tracers of a framework.\n"
                 "Call it outside raw code and jit, and compile it with ad.prepare."
             )
-        from adinterface._frontend.sparse import twin  # It imports SciPy.
+        from adinterface._frontend.sparse import proxy  # It imports SciPy.
 
-        return twin(self.filled(data))
+        return proxy(self.filled(data))
 
 
 class _Pending(NamedTuple):

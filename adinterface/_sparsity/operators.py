@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._call import care
+from adinterface._call import masking
 from adinterface._call.calculus import Refusal, refusals, size_of
 from adinterface._call.call import Call
 from adinterface._call.styles import forced_style
@@ -25,9 +25,9 @@ from adinterface._operators.static_types import Function
 from adinterface._sparsity.compression import Sweep, compress, compress_symmetric, cost_of
 from adinterface._sparsity.detection import Detected, detect, needs_pattern
 from adinterface._sparsity.matrices import Layout
-from adinterface._sparsity.patterns import Pattern, fingerprint, rows_of, symmetrised
 from adinterface._sparsity.products import Products, dtype_for, in_order
 from adinterface._sparsity.verification import left_out
+from adinterface._transforms.sparsity.patterns import Pattern, fingerprint, rows_of, symmetrised
 
 # A matrix with no more rows or columns than this is cheap however it is computed.
 _SMALL = 64
@@ -102,7 +102,7 @@ class _Matrix:
                 "Use a backend with a reverse mode, which takes such a row in one product."
             )
 
-    def compute(self, call: Call) -> care.Derived:
+    def compute(self, call: Call) -> masking.Derived:
         calculus, inputs = call.calculus(), call.inputs()
         only_forward = calculus.goes_forward
         outputs, aux, linear = (calculus.forward if only_forward else calculus.reverse)(call.function, inputs)
@@ -133,7 +133,7 @@ class _Matrix:
         if all(pattern.shape):
             with np.errstate(all="ignore"):
                 self._verify(own, data)
-        return care.Derived(outputs, aux, calculus.unwrap([data]))
+        return masking.Derived(outputs, aux, calculus.unwrap([data]))
 
     def apply(
         self,

@@ -13,9 +13,9 @@ from adinterface._core.errors import StructureError
 from adinterface._core.selectors import Compressing, Selector
 from adinterface._libraries import NUMPY, convert, library_of
 from adinterface._operators.static_types import Function
+from adinterface._pytree.walk import describe
 from adinterface._sparsity.operators import sparse_hessian, sparse_jacobian
-from adinterface._sparsity.patterns import Pattern, fingerprint, from_entries
-from adinterface._structure.walk import describe
+from adinterface._transforms.sparsity.patterns import Pattern, fingerprint, from_entries
 
 
 def _as_pattern(given: Any) -> Pattern:

@@ -9,8 +9,8 @@ from adinterface._call.calculus import size_of
 from adinterface._core.checks import assume
 from adinterface._core.scope import to_host
 from adinterface._libraries import Array, real_dtype
-from adinterface._sparsity.patterns import Pattern, rows_of
 from adinterface._sparsity.products import Products, are_complex
+from adinterface._transforms.sparsity.patterns import Pattern, rows_of
 
 
 def _missing(products: Products, seed: Array, place: int, noise: float) -> int | None:

@@ -15,7 +15,7 @@ from adinterface._compat.numpy import undispatched as _undispatched
 from adinterface._frontend.functions.polynomials import trimmed as _trimmed
 from adinterface.numpy._classes import StandIn as _StandIn
 from adinterface.numpy._classes import standing_for_class as _standing_for_class
-from adinterface.numpy._guests import guest as _guest
+from adinterface.numpy._proxies import module_proxy as _guest
 
 __all__ = list(_original.__all__)
 __path__ = _original.__path__

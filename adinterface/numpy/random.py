@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as _numpy
 
-from adinterface._frontend import drawing as _drawing
+from adinterface._frontend import random as _drawing
 from adinterface.numpy._constructors import lifted as _lifted
 from adinterface.numpy._forwarding import forwarder as _forwarder
 from adinterface.numpy._forwarding import portable_scope as _portable_scope
@@ -26,8 +26,8 @@ def _portable(name: str) -> Callable[..., Any]:
     def call(*args: Any, **keywords: Any) -> Any:
         if (scope := _portable_scope()) is None:
             return original(*args, **keywords)
-        noting = _drawing.GLOBAL_STREAM.get() if scope.backend._records else None
-        result = _drawing.draw(noting or _AT_ONCE, name, *args, **keywords)
+        rng_recorder = _drawing.GLOBAL_STREAM.get() if scope.backend._records else None
+        result = _drawing.draw(rng_recorder or _AT_ONCE, name, *args, **keywords)
         # CuPy's arrays refuse to meet a host array, so beside them a draw is traced, on the device.
         return _lifted(scope, result) if scope.backend.library == "cupy" else result
 

@@ -7,6 +7,6 @@ Each function is SciPy's own unless a traced array is involved. Modules load whe
 array([0.25, 0.25])
 """
 
-from adinterface.scipy._mirror import mirror as _stand_in
+from adinterface.scipy._reexport import reexport as _stand_in
 
 __getattr__ = _stand_in(globals())

@@ -135,7 +135,7 @@ def call(
     return on_host(original, args, keywords, name, error)
 
 
-def twin(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+def override(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     """A function that is `original` unless a traced array is involved."""
     rule, always = RULES.get(name, (None, False))
     # With SCIPY_ARRAY_API set, a wrapper hides each ufunc, and refuses a NumPy array beside a traced one.
@@ -154,8 +154,8 @@ def twin(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def twin_method(name: str, original: object) -> Callable[..., Any]:
-    """`twin` for the method that ends `name`, in a subclass of an object that has no state to speak of."""
+def method_override(name: str, original: object) -> Callable[..., Any]:
+    """`override` for the method that ends `name`, in a subclass of an object with no state to speak of."""
     plain = getattr(type(original), name.rpartition(".")[2])
 
     @functools.wraps(plain)

@@ -12,19 +12,19 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._compat.frames import user_line, user_line_of
-from adinterface._core.callback import Arrays, Derivatives, Routine, callback
 from adinterface._core.checks import peek
 from adinterface._core.errors import ADError, NotConcreteError, TraceError, trace_error
-from adinterface._core.function import Function
 from adinterface._core.scope import current, known, recording, suspended, to_host
 from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.formulas import specs_of
-from adinterface._custom.hosted import hosted
+from adinterface._custom.host_functions import host_function
 from adinterface._custom.layout import Layout, as_object
 from adinterface._custom.paths import record_at, record_paths
 from adinterface._frontend.array.operands import as_array, operand
+from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.function import Function
 from adinterface._libraries import NUMBER, NUMPY_ARRAY, NUMPY_SCALAR, Array, Shape, Spec
-from adinterface._structure.walk import Flat
+from adinterface._pytree.walk import Flat
 from adinterface.scipy._registry import is_traced
 
 FLOAT, INTEGER, FLAG = (Spec((), np.dtype(kind)) for kind in (np.float64, np.int64, np.bool_))
@@ -130,8 +130,8 @@ def vouched(derivative: Array, success: Array, error: Callable[[], Exception]) -
 
     if are_known([success]) and values_of([success])[0]:
         return derivative
-    routine = Routine("a solver", specs_of([derivative]), compute, again, again, batch)
-    return callback(derivative, success, routine=routine)[0]
+    host = HostCallback("a solver", specs_of([derivative]), compute, again, again, batch)
+    return callback(derivative, success, host=host)[0]
 
 
 def needs_values(what: str) -> NoReturn:
@@ -154,7 +154,7 @@ def without_derivative(what: str, value: Array, source: Array) -> Array:
         # Forward mode also asks for the tangents that nothing will use.
         return [np.full(value.shape, np.nan, value.dtype)]
 
-    return callback(source, routine=Routine(what, specs_of([value]), lambda _: [value], pull, push))[0]
+    return callback(source, host=HostCallback(what, specs_of([value]), lambda _: [value], pull, push))[0]
 
 
 class Message:
@@ -246,7 +246,10 @@ def run_unrecorded(
 
 def on_numpy(function: Function, captured: Arrays, *, at_once: bool = False) -> Callable[..., Any]:
     """A recorded callable as SciPy calls one, given the values of what it captured."""
-    run, specs = hosted(function, at_once=at_once), function.input_specs[: function.arity - len(captured)]
+    run, specs = (
+        host_function(function, at_once=at_once),
+        function.input_specs[: function.arity - len(captured)],
+    )
 
     def call(*args: Any) -> Any:
         given = [
@@ -286,7 +289,7 @@ def solve(
         ]
 
     if not are_known(arrays):
-        return None, callback(*arrays, routine=Routine(name, specs, lambda *values: compute(*values)[1]))
+        return None, callback(*arrays, host=HostCallback(name, specs, lambda *values: compute(*values)[1]))
     values = values_of(arrays)
     with suspended():
         result, found = compute(*values)

@@ -12,10 +12,10 @@ from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
 from adinterface._core.scope import current, kind_of
 from adinterface._core.selectors import AutoNumPy
+from adinterface._jit.prepared import Prepared
 from adinterface._libraries import NUMPY, Array, DType, convert, real_dtype
 from adinterface._operators.reverse import evaluate
-from adinterface._prepare.prepared import Prepared
-from adinterface._structure.parameters import as_kind, spec_of
+from adinterface._pytree.parameters import as_kind, spec_of
 from adinterface.training._gradients import Moments, Work, array_like
 from adinterface.training._optimizers import Optimizer
 

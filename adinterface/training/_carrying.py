@@ -11,8 +11,8 @@ from adinterface._core.scope import kind_of
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import fresh
 from adinterface._libraries import library_of
-from adinterface._structure.parameters import as_kind, is_numeric_array, spec_of
-from adinterface._structure.walk import Flat
+from adinterface._pytree.parameters import as_kind, is_numeric_array, spec_of
+from adinterface._pytree.walk import Flat
 from adinterface.training._gradients import array_like
 
 

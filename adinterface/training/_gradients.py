@@ -12,8 +12,8 @@ from adinterface._core.checks import check
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import kind_of
 from adinterface._libraries import Array, Like
-from adinterface._structure.parameters import Parameters, at_rest, is_numeric_array, spec_of
-from adinterface._structure.walk import describe
+from adinterface._pytree.parameters import Parameters, at_rest, is_numeric_array, spec_of
+from adinterface._pytree.walk import describe
 
 Moments = dict[str, tuple[Array, ...]]
 

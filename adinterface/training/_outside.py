@@ -15,12 +15,12 @@ from adinterface import _primitives as p
 from adinterface._call.arguments import is_wide
 from adinterface._call.styles import Styled, call_portably
 from adinterface._core.errors import StructureError
-from adinterface._core.recording import record
 from adinterface._core.scope import current, kind_of
 from adinterface._core.selectors import AutoJAX, resolve
+from adinterface._ir.recorder import record
 from adinterface._libraries import JAX, NUMPY, Array, convert, library_of
-from adinterface._structure.parameters import as_kind, at_rest, spec_of
-from adinterface._structure.walk import Flat, describe
+from adinterface._pytree.parameters import as_kind, at_rest, spec_of
+from adinterface._pytree.walk import Flat, describe
 from adinterface.training._carrying import next_state
 from adinterface.training._gradients import Moments, Work, array_like
 from adinterface.training._optimizers import Optimizer

@@ -12,8 +12,8 @@ from adinterface._call.arguments import is_wide
 from adinterface._core.errors import StructureError, warn
 from adinterface._core.scope import kind_of
 from adinterface._libraries import NUMPY, Like, convert
-from adinterface._structure.parameters import Parameters, spec_of
-from adinterface._structure.walk import describe
+from adinterface._pytree.parameters import Parameters, spec_of
+from adinterface._pytree.walk import describe
 from adinterface.training import _storage
 from adinterface.training._arithmetic import Step, working_dtype
 from adinterface.training._gradients import Moments, array_like, arrays_of

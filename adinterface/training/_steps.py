@@ -15,11 +15,11 @@ from adinterface._call.styles import forced_style, in_style_of
 from adinterface._core.errors import StructureError, warn_slow
 from adinterface._core.scope import current, kind_of
 from adinterface._core.selectors import AutoJAX, Selector, check_arguments
+from adinterface._jit.prepared import Prepared
 from adinterface._libraries import Library, Like, library_of
 from adinterface._operators.reverse import evaluate, value_and_gradient
-from adinterface._prepare.prepared import Prepared
-from adinterface._structure.parameters import Parameters
-from adinterface._structure.walk import Flat, describe, register_node
+from adinterface._pytree.parameters import Parameters
+from adinterface._pytree.walk import Flat, describe, register_node
 from adinterface.training import _storage
 from adinterface.training._arithmetic import Step
 from adinterface.training._carrying import next_state, own_copy

@@ -7,7 +7,7 @@ from typing import Any
 
 from adinterface._core.errors import StructureError, UnsupportedError
 from adinterface._libraries import JAX, NUMPY, convert, library_of
-from adinterface._structure.walk import Flat
+from adinterface._pytree.walk import Flat
 from adinterface.training._optimizers import SGD, Adam, AdamW, Optimizer
 
 VERSION = 2

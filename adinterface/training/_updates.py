@@ -10,8 +10,8 @@ import numpy as np
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current, kind_of
 from adinterface._libraries import Array, library_of
-from adinterface._structure.parameters import Parameters
-from adinterface._structure.walk import describe
+from adinterface._pytree.parameters import Parameters
+from adinterface._pytree.walk import describe
 from adinterface.training._arithmetic import Step, advance, advance_in_place
 from adinterface.training._gradients import Work, array_like, work_for
 from adinterface.training._optimizers import Optimizer

@@ -16,7 +16,7 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from adinterface.extend import Backend, Operation, Routine, Spec, Value, Values, batch_values
+from adinterface.extend import Backend, HostCallback, Operation, Spec, Value, Values, batch_values
 from adinterface_jax._compat import finish_callbacks, require_waiting
 
 _CALL, _TANGENTS = core.Primitive("adinterface_callback"), core.Primitive("adinterface_tangents")
@@ -51,12 +51,12 @@ class Reporting:
             raise late
 
 
-def callback_kernel(backend: Backend, operation: Operation, *args: Value, routine: Routine) -> Values:
+def callback_kernel(backend: Backend, operation: Operation, *args: Value, host: HostCallback) -> Values:
     """The kernel of `callback`, once the first two arguments are bound."""
     if all(type(arg) is np.ndarray for arg in args):
-        return routine.run(args)
-    specs = tuple(Spec(shape, jax.dtypes.canonicalize_dtype(dtype)) for shape, dtype in routine.results)
-    results: Values = _CALL.bind(*args, backend=backend, operation=operation, routine=routine, specs=specs)
+        return host.run(args)
+    specs = tuple(Spec(shape, jax.dtypes.canonicalize_dtype(dtype)) for shape, dtype in host.results)
+    results: Values = _CALL.bind(*args, backend=backend, operation=operation, host=host, specs=specs)
     return results
 
 
@@ -80,8 +80,8 @@ def _filled(values: Values, specs: Sequence[Any]) -> list[Value]:
     return [jnp.zeros(s.shape, s.dtype) if v is None else jnp.asarray(v, s.dtype) for v, s in pairs]
 
 
-def _run(*args: Value, routine: Routine, specs: Sequence[Spec], **params: Any) -> Values:
-    results = routine.run(args)
+def _run(*args: Value, host: HostCallback, specs: Sequence[Spec], **params: Any) -> Values:
+    results = host.run(args)
     with _in_width(specs):
         return _filled(results, specs)
 
@@ -102,15 +102,15 @@ def _from_words(words: Value, spec: Spec) -> Value:
     return jax.lax.complex(parts[..., 0], parts[..., 1])
 
 
-def _lower(context: Any, *operands: Any, routine: Routine, specs: Sequence[Spec], **params: Any) -> Any:
+def _lower(context: Any, *operands: Any, host: HostCallback, specs: Sequence[Spec], **params: Any) -> Any:
     require_waiting()
     sent = [_as_words(spec) for spec in specs]
 
     def run(*args: Value) -> Values:
         try:
-            results = routine.run(args)
+            results = host.run(args)
         except BaseException as error:
-            label = f"{routine.name} raised {type(error).__name__} [{next(_NUMBERS)}]"
+            label = f"{host.name} raised {type(error).__name__} [{next(_NUMBERS)}]"
             _FAULTS.append((label, error))
             raise RuntimeError(f"{label}: {error}") from None
         return [
@@ -135,12 +135,12 @@ def _lower(context: Any, *operands: Any, routine: Routine, specs: Sequence[Spec]
 
 
 def _batch(
-    args: Values, axes: Any, *, backend: Backend, operation: Operation, routine: Routine, specs: Any
+    args: Values, axes: Any, *, backend: Backend, operation: Operation, host: HostCallback, specs: Any
 ) -> tuple[Values, list[int]]:
     batches = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(args, axes, strict=True)]
     flags = [axis is not None for axis in axes]
     with _in_width([*args, *specs]):
-        results = batch_values(backend, operation, batches, flags, {"routine": routine})
+        results = batch_values(backend, operation, batches, flags, {"host": host})
         return list(map(jnp.asarray, results)), [0] * len(results)
 
 
@@ -154,13 +154,13 @@ def _jvp(args: Values, tangents: Values, **params: Any) -> tuple[Values, Values]
     wanted = tuple(i for i, t in enumerate(tangents) if type(t) is not ad.Zero and _is_inexact(args[i]))
     moving = tuple(i for i, y in enumerate(results) if _is_inexact(y))
     pushed = {}
-    if wanted and moving and params["routine"].pull is not None:
+    if wanted and moving and params["host"].pull is not None:
         found = _TANGENTS.bind(
             *args,
             *results,
             *(tangents[i] for i in wanted),
             backend=params["backend"],
-            routine=params["routine"],
+            host=params["host"],
             specs=tuple(params["specs"][i] for i in moving),
             wanted=wanted,
             moving=moving,
@@ -170,10 +170,10 @@ def _jvp(args: Values, tangents: Values, **params: Any) -> tuple[Values, Values]
     return results, [pushed.get(i, zero) for i, zero in enumerate(zeros)]
 
 
-def _parts(operands: Values, routine: Routine, wanted: Sequence[int]) -> tuple[Values, Values, Values]:
+def _parts(operands: Values, host: HostCallback, wanted: Sequence[int]) -> tuple[Values, Values, Values]:
     """The operands of `_TANGENTS`: the arguments, the results, and the tangents at `wanted`."""
     end = len(operands) - len(wanted)
-    start = end - len(routine.results)
+    start = end - len(host.results)
     return operands[:start], operands[start:end], operands[end:]
 
 
@@ -182,11 +182,11 @@ def _placed(values: Values, positions: Sequence[int], count: int) -> list[Value]
 
 
 def _push(
-    *operands: Value, backend: Backend, routine: Routine, specs: Any, wanted: Any, moving: Any
+    *operands: Value, backend: Backend, host: HostCallback, specs: Any, wanted: Any, moving: Any
 ) -> Values:
-    args, results, tangents = _parts(operands, routine, wanted)
+    args, results, tangents = _parts(operands, host, wanted)
     with _in_width(operands):
-        pushed = routine.push_values(backend, _placed(tangents, wanted, len(args)), results, args)
+        pushed = host.push_values(backend, _placed(tangents, wanted, len(args)), results, args)
         return _filled([pushed[i] for i in moving], specs)
 
 
@@ -194,18 +194,18 @@ def _pull(
     cotangents: Values,
     *operands: Value,
     backend: Backend,
-    routine: Routine,
+    host: HostCallback,
     specs: Any,
     wanted: Any,
     moving: Any,
 ) -> Values:
-    args, results, tangents = _parts(operands, routine, wanted)
+    args, results, tangents = _parts(operands, host, wanted)
     given = [None if type(dy) is ad.Zero else dy for dy in cotangents]
     linear = [i for i, tangent in zip(wanted, tangents, strict=True) if ad.is_undefined_primal(tangent)]
     found: dict[int, Value] = {}
     if any(dy is not None for dy in given):
         with _in_width([*args, *results]):
-            pulled = routine.pull_values(backend, _placed(given, moving, len(results)), results, args, linear)
+            pulled = host.pull_values(backend, _placed(given, moving, len(results)), results, args, linear)
             pairs = zip(linear, pulled, strict=True)
             found = {i: jnp.asarray(dx, args[i].dtype) for i, dx in pairs if dx is not None}
     return [*[None] * (len(args) + len(results)), *map(found.get, wanted)]

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface._control import roll
-from adinterface._control.repeats import functions_in
-from adinterface._core.recording import derive
+from adinterface._ir.recorder import derive
 from adinterface._libraries import Spec
+from adinterface._passes.repeats import functions_in
+from adinterface._passes.reroll import reroll
 from control import kernels
 from support import assert_close
 
@@ -53,14 +53,14 @@ def checked_gradient(rolled, f, x):
 def test_a_kernel_rolls(kernel):
     f, x = summed(kernel), kernels.point(24 if kernel in NESTS else 40)
     function, v = recorded(f, x), direction(x)
-    rolled = roll(function, ALWAYS)
+    rolled = reroll(function, ALWAYS)
     assert size(rolled) < size(function) / 4
     assert_close(np.sum(checked_gradient(rolled, f, x) * v), slope(f, x, v), rtol=1e-5, atol=1e-4)
 
 
 @pytest.mark.parametrize("kernel", NESTS[:3])
 def test_a_nest_rolls_into_a_program_of_one_size(kernel):
-    small, large = (size(roll(recorded(summed(kernel), kernels.point(n)), ALWAYS)) for n in (26, 33))
+    small, large = (size(reroll(recorded(summed(kernel), kernels.point(n)), ALWAYS)) for n in (26, 33))
     assert small == large < 150
 
 
@@ -75,7 +75,7 @@ def test_padded_loops_compile_to_second_order(kernel, backend, monkeypatch):
 
 def test_padding_is_left_out_where_it_would_cost_more_than_it_saves():
     function = recorded(summed(kernels.covariance), kernels.point(100))
-    assert roll(function, 130_000) is function
+    assert reroll(function, 130_000) is function
 
 
 def test_what_lies_beside_a_growing_slice_is_not_read():
@@ -88,7 +88,7 @@ def test_what_lies_beside_a_growing_slice_is_not_read():
     x = kernels.point(30) + 1
     x[np.triu_indices(30)] = np.nan
     x[0, 0] = 2
-    rolled = roll(recorded(f, x), ALWAYS)
+    rolled = reroll(recorded(f, x), ALWAYS)
     assert size(rolled) < 60
     assert_close(checked_gradient(rolled, f, x), ad.gradient(f, NATIVE, x))
 
@@ -142,5 +142,5 @@ def test_random_loops(seed):
     print(text)
     x = np.random.default_rng(seed).normal(size=(22, 22)) / 3
     f = names["f"]
-    found, expected = checked_gradient(roll(recorded(f, x), ALWAYS), f, x), ad.gradient(f, NATIVE, x)
+    found, expected = checked_gradient(reroll(recorded(f, x), ALWAYS), f, x), ad.gradient(f, NATIVE, x)
     assert_close(found, expected, atol=1e-11 * np.abs(expected).max())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface._core.callback import Routine, callback
+from adinterface._ir.callback import HostCallback, callback
 from adinterface.extend import Spec
 from support import assert_close
 
@@ -18,11 +18,11 @@ def _pull(cotangents, results, args, wanted):
     return [sum(dy * slope for dy, slope in terms if dy is not None)]
 
 
-SINCOS = Routine("sin", [VECTOR, VECTOR, INTEGER], lambda x: (np.sin(x), np.cos(x), x.argmax()), _pull)
+SINCOS = HostCallback("sin", [VECTOR, VECTOR, INTEGER], lambda x: (np.sin(x), np.cos(x), x.argmax()), _pull)
 
 
 def product(x):
-    sine, cosine, largest = callback(x, routine=SINCOS)
+    sine, cosine, largest = callback(x, host=SINCOS)
     return np.sum(sine * cosine) * largest
 
 
@@ -41,32 +41,34 @@ def squares(shape, calls):
     """The complex square, whose pullback is another callback and which takes a batch at once."""
 
     def batch(args, batched):
-        return callback(*args, routine=squares(args[0].shape, calls))
+        return callback(*args, host=squares(args[0].shape, calls))
 
     def pull(cotangents, results, args, wanted):
         spec = Spec(shape, np.dtype(complex))
-        return callback(*args, *cotangents, routine=Routine("slope", [spec], lambda z, dy: [2 * z * dy]))
+        return callback(*args, *cotangents, host=HostCallback("slope", [spec], lambda z, dy: [2 * z * dy]))
 
     def compute(z):
         calls.append(z.shape)
         return [z * z]
 
-    return Routine("square", [Spec(shape, np.dtype(complex))], compute, pull, batch=batch)
+    return HostCallback("square", [Spec(shape, np.dtype(complex))], compute, pull, batch=batch)
 
 
 def test_a_pullback_that_is_a_callback_of_complex_numbers(run):
     routine = squares((3,), [])
-    gradient = run(ad.gradient, lambda z: np.sum(callback(z, routine=routine)[0].imag), X + 1j)
+    gradient = run(ad.gradient, lambda z: np.sum(callback(z, host=routine)[0].imag), X + 1j)
     assert_close(gradient, 2 + 2j * X)
 
 
 def test_long_integers_and_flags_beside_floats_are_exact(run):
     numbers = np.array([2**63 - 1, -(2**63), 2**53 + 1, -1])
     specs = [Spec((3,), np.dtype(np.float32)), Spec((4,), numbers.dtype), Spec((), np.dtype(np.uint64))]
-    routine = Routine("mixed", [*specs, Spec((), np.dtype(bool))], lambda x: (x, numbers, 2**64 - 1, True))
+    routine = HostCallback(
+        "mixed", [*specs, Spec((), np.dtype(bool))], lambda x: (x, numbers, 2**64 - 1, True)
+    )
 
     def f(x):
-        copy, *rest = callback(x, routine=routine)
+        copy, *rest = callback(x, host=routine)
         return np.sum(x * copy), rest
 
     gradient, (signed, unsigned, flag) = run(ad.gradient, f, X, has_aux=True)
@@ -85,17 +87,17 @@ def _checked(x):
 
 
 def test_an_exception_arrives_as_itself_and_the_operator_stays_usable(engine):
-    routine = Routine("checked", [VECTOR], _checked, lambda dy, *_: dy)
-    prepared = ad.prepare(ad.value_and_gradient, lambda x: np.sum(callback(x, routine=routine)[0]), engine, X)
+    routine = HostCallback("checked", [VECTOR], _checked, lambda dy, *_: dy)
+    prepared = ad.prepare(ad.value_and_gradient, lambda x: np.sum(callback(x, host=routine)[0]), engine, X)
     with pytest.raises(SimulatorError, match=r"-0\.5"):
         prepared(-X)
     assert_close(prepared(X)[0], 1.5)
 
 
 def test_a_result_of_another_shape_is_refused(run):
-    routine = Routine("short", [VECTOR], lambda x: [x[:2]])
+    routine = HostCallback("short", [VECTOR], lambda x: [x[:2]])
     with pytest.raises(ad.StructureError, match=r"short gave an array of shape \(2,\)"):
-        run(ad.value_and_gradient, lambda x: np.sum(callback(x, routine=routine)[0]), X)
+        run(ad.value_and_gradient, lambda x: np.sum(callback(x, host=routine)[0]), X)
 
 
 def test_jax_compiles_batches_and_scans_it():
@@ -109,6 +111,6 @@ def test_jax_compiles_batches_and_scans_it():
         assert_close(np.asarray(jax.jit(jax.grad(total))(rows)), 2 * np.cos(2 * rows))
         pushed = jax.jit(lambda r: jax.jvp(jax.grad(total), [r], [r])[1])(rows)
         assert_close(np.asarray(pushed), -4 * np.sin(2 * rows) * rows)
-        square = ad.portable(lambda z: callback(z, routine=squares((3,), calls))[0])
+        square = ad.portable(lambda z: callback(z, host=squares((3,), calls))[0])
         assert_close(np.asarray(jax.jit(jax.vmap(square))(rows + 1j)), (rows + 1j) ** 2)
     assert calls == [(2, 3)]

@@ -6,7 +6,7 @@ import pytest
 import adinterface as ad
 from adinterface._core import transforms
 from adinterface._core.errors import NotConcreteError
-from adinterface._core.recording import record
+from adinterface._ir.recorder import record
 from adinterface.extend import Spec
 from support import assert_close, numerical_gradient
 

@@ -8,9 +8,9 @@ import pytest
 
 import adinterface as ad
 from adinterface import ops
-from adinterface._core.callback import Routine, callback
+from adinterface._ir.callback import HostCallback, callback
 from adinterface.extend import Spec
-from adinterface_native.compile.loops import Callback, External, Loop, Repeat, While, all_steps, blocks
+from adinterface_native.compile.loops import Callback, External, For, Loop, While, all_steps, blocks
 from adinterface_native.cpu import source
 from native.plans import NATIVE, work
 from native.test_compiled_programs import step as random_step
@@ -221,7 +221,7 @@ def test_results_that_nothing_reads_are_not_stacked(plans):
 
     x = np.ones(100)
     ad.prepare(ad.evaluate, f, NATIVE, x)
-    (repeat,) = (step for step in plans[0].steps if type(step) is Repeat)
+    (repeat,) = (step for step in plans[0].steps if type(step) is For)
     assert (len(blocks(repeat)[0]), plans[0].scratch_bytes) == (1, 0)
 
 
@@ -232,11 +232,11 @@ def test_python_is_called_from_inside_a_loop(plans):
         return np.sin(row), row.argmax()
 
     specs = [Spec((3,), np.dtype(float)), Spec((), np.dtype(int))]
-    routine = Routine("sine", specs, compute, lambda dy, y, args, wanted: [dy[0] * np.cos(args[0])])
+    routine = HostCallback("sine", specs, compute, lambda dy, y, args, wanted: [dy[0] * np.cos(args[0])])
 
     def f(x, flow=ad):
         def step(total, row):
-            sine, largest = callback(row, routine=routine)
+            sine, largest = callback(row, host=routine)
             return total + np.sort(sine * total) + largest, np.fft.fft(row).astype(np.complex64).real
 
         total, ys = flow.scan(step, x[0], x, reverse=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface_native.compile.loops import Repeat
+from adinterface_native.compile.loops import For
 from native.plans import NATIVE, work
 from support import assert_close
 
@@ -78,4 +78,4 @@ def test_a_step_in_place_is_one_pass_each_way(plans):
     x, direction = np.random.default_rng(0).random((2, 500))
     gradient = ad.prepare(ad.gradient, f, NATIVE, x, ad.scan)(x, ad.scan)
     assert_close(gradient @ direction, slope_along(f, x, direction, plain_scan), rtol=1e-12)
-    assert work([step for step in plans[0].steps if type(step) is Repeat]) <= (2 * 21 + 2) * x.size
+    assert work([step for step in plans[0].steps if type(step) is For]) <= (2 * 21 + 2) * x.size

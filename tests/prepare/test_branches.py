@@ -163,7 +163,7 @@ def test_past_the_bound_on_paths_it_warns_once_and_stays_right():
 
 
 def test_with_a_branch_for_each_element_it_gives_up_early(monkeypatch):
-    monkeypatch.setattr("adinterface._prepare.routes._MOST_STEPS", 0)
+    monkeypatch.setattr("adinterface._jit.cache_entries._MOST_STEPS", 0)
     p = ad.prepare(ad.gradient, lambda x: sum(max(item, 0) for item in x), ad.AutoTorch())
     for x in np.random.default_rng(0).normal(size=(4, 70)):
         assert_close(p(x), 1.0 * (x > 0))

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface._prepare import length
+from adinterface._jit import length
 from support import assert_close
 
 X = np.array([1.0, 2.0])

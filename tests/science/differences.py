@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 import adinterface as ad
-from adinterface._prepare.checking import Check
+from adinterface._jit.validation import Check
 from support import assert_close, numerical_gradient
 
 

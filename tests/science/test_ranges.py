@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface._call.care import decided
+from adinterface._call.masking import decided
 from adinterface.extend import PRIMITIVES
 from adinterface_testsuite import Scenario
 from adinterface_testsuite._causes import reached_by

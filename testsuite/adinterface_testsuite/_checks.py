@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import adinterface as ad
-from adinterface._call import care
+from adinterface._call import masking
 from adinterface_testsuite import _comparison
 from adinterface_testsuite._calls import Problem
 from adinterface_testsuite._comparison import Mismatch, Tolerance
@@ -102,18 +102,18 @@ class Trial:
         if operator.order and not (self.scenario.smooth or self.subject.is_exact):
             return self._result(operator=name, status="skip", message="Conventions do not bind differences.")
         with quietly():
-            with care.watching() as seen:
+            with masking.watching() as seen:
                 fields = self._check(operator)
             # An operator mends a NaN by a second run on its own rules, which would hide a backend's fault.
             if seen.needed and not self._leaves_out_a_nan(operator):
-                with care.decided(False):
+                with masking.decided(False):
                     fields = self._check(operator)
         return self._result(operator=name, seconds=round(time.perf_counter() - start, 4), **fields)
 
     def _leaves_out_a_nan(self, operator: Operator) -> bool:
         """Whether right rules give a NaN too, from an element that takes no part."""
         native = Trial(Subject.of(ad.AutoNumPy(), "cpu"), "numpy", self.scenario, self.dtype)
-        with care.watching() as seen:
+        with masking.watching() as seen:
             # A backend may build any operator from pullbacks.
             return any(native._check(each) and seen.needed for each in (OPERATORS["pullback"], operator))
 

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from adinterface._structure.parameters import Parameters
-from adinterface._structure.walk import Flat
+from adinterface._pytree.parameters import Parameters
+from adinterface._pytree.walk import Flat
 
 __all__ = ["Coordinates", "Flat", "Vector", "copied", "is_array", "like", "map_leaves", "untied"]
 

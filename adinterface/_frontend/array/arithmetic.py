@@ -10,10 +10,10 @@ import numpy as np
 
 from adinterface._core.checks import assume
 from adinterface._core.members import serves
-from adinterface._core.scope import doubt, to_host
+from adinterface._core.scope import request_cross_check, to_host
 from adinterface._core.traced import TracedArray, bare, veiled
 from adinterface._frontend.array import dispatch, indexing
-from adinterface._frontend.array.operands import FAMILIAR, NUMBERS, as_twin, is_sparse, takes_over
+from adinterface._frontend.array.operands import FAMILIAR, NUMBERS, as_proxy, is_sparse, takes_over
 from adinterface._frontend.array.ufunc_calls import call_binary, call_ufunc
 from adinterface._frontend.functions import products
 from adinterface._libraries import Array, library_of
@@ -52,7 +52,9 @@ def _on_numbers(ufunc: np.ufunc, *given: Any) -> Any:
             for x in operands
         ]
     elif ufunc is np.invert and operands[0]._dtype.kind == "b":
-        doubt("applied ~ to a Python bool, which makes it -1 or -2", "Write np.logical_not(...).")
+        request_cross_check(
+            "applied ~ to a Python bool, which makes it -1 or -2", "Write np.logical_not(...)."
+        )
     result = call_ufunc(ufunc, *operands)
     results = result if type(result) is tuple else (result,)
     if ufunc in _PYTHONS_OWN and not _is_harmless(ufunc, *operands) and not assume(np.isfinite(results[0])):
@@ -61,7 +63,7 @@ def _on_numbers(ufunc: np.ufunc, *given: Any) -> Any:
             return _PYTHONS_OWN[ufunc](
                 *(x if type(x) in NUMBERS else to_host(x, need).item() for x in operands)
             )
-        doubt(
+        request_cross_check(
             "got an infinity or a NaN from Python floats, which raise or turn complex instead",
             "Test the operands first, or pass the floats as np.float64.",
         )
@@ -105,7 +107,7 @@ def _binary(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
             unequal = ufunc is np.not_equal
             return np.full_like(x, unequal, bool) if x._shape else unequal
         if ufunc in _WITH_SPARSE and is_sparse(other):
-            return getattr(as_twin(other), _WITH_SPARSE[ufunc])(x)
+            return getattr(as_proxy(other), _WITH_SPARSE[ufunc])(x)
         if _defers(x, other):
             return NotImplemented
         if takes_over(type(other), "__array_ufunc__"):
@@ -151,12 +153,12 @@ def _length(x: TracedArray) -> int:
 
 @serves("__iter__")
 def _iteration(x: TracedArray) -> Callable[[], Iterator[Array]]:
-    doubts = x._scope.journal.doubts
-    is_first = x._form == "scalar" and _MAY_BE_ASKED not in doubts
+    cross_checks = x._scope.trace_state.cross_checks
+    is_first = x._form == "scalar" and _MAY_BE_ASKED not in cross_checks
 
     def iterate() -> Iterator[Array]:
         if is_first:
-            doubts.pop(_MAY_BE_ASKED, None)
+            cross_checks.pop(_MAY_BE_ASKED, None)
         if not x._shape:
             raise TypeError("iteration over a 0-d array")
         return (indexing.getitem(x, i) for i in range(x._shape[0]))
@@ -164,7 +166,7 @@ def _iteration(x: TracedArray) -> Callable[[], Iterator[Array]]:
     # If a scalar hid this, Python would iterate over it by indexing. So `hasattr` gets a wrong answer, which
     # shows in that the method is never called.
     if is_first:
-        doubt(_MAY_BE_ASKED, "Use np.iterable(x) or np.ndim(x).")
+        request_cross_check(_MAY_BE_ASKED, "Use np.iterable(x) or np.ndim(x).")
     return iterate
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from adinterface._compat.frames import stack
 from adinterface._core.checks import branch, decide
 from adinterface._core.errors import TraceError, trace_error
-from adinterface._core.journal import Journal
 from adinterface._core.members import SERVED, serves
-from adinterface._core.scope import doubt, known, require_alive, to_host
+from adinterface._core.scope import known, request_cross_check, require_alive, to_host
+from adinterface._core.trace_state import TraceState
 from adinterface._core.traced import FORTRAN_ORDER, TracedArray, bare, in_form, veiled
 from adinterface._frontend.array.axes import flat
 from adinterface._frontend.array.dispatch import as_ordinary, no_rule
@@ -51,9 +51,9 @@ def _values(x: TracedArray, what: str) -> Any:
     return plain(x, what, _FIELD_REMEDY if x._form == "number" else _NUMBER_REMEDY)
 
 
-def _require_safe_strides(journal: Journal) -> None:
+def _require_safe_strides(trace_state: TraceState) -> None:
     # `as_strided` would apply the strides to the other buffer, and read what lies beyond or between.
-    if journal.told_strides and journal.gave_other_strides:
+    if trace_state.told_strides and trace_state.gave_other_strides:
         raise trace_error(
             "The strides of a traced array do not describe the array that NumPy gets for it",
             "Use np.lib.stride_tricks.sliding_window_view or an index array in place of as_strided.",
@@ -62,8 +62,8 @@ def _require_safe_strides(journal: Journal) -> None:
 
 def note_strides(x: TracedArray) -> None:
     """Note that `f` learns distances in bytes, unless it holds memory that they do not describe."""
-    x._scope.journal.told_strides = True
-    _require_safe_strides(x._scope.journal)
+    x._scope.trace_state.told_strides = True
+    _require_safe_strides(x._scope.trace_state)
 
 
 def _is_asked_by(module: str, function: str) -> bool:
@@ -91,7 +91,7 @@ def _objects(x: TracedArray, order: Any) -> Array:
 @serves("asked")
 def _asked(name: str) -> None:
     """Doubt a look-up that `hasattr` would get wrong. If it is NumPy's, the conversion clears it."""
-    doubt(_ASKED_FOR.format(name), "Use isinstance(x, np.ndarray) or np.ndim(x).")
+    request_cross_check(_ASKED_FOR.format(name), "Use isinstance(x, np.ndarray) or np.ndim(x).")
 
 
 @serves("__array_interface__")
@@ -104,7 +104,7 @@ def _interface(x: TracedArray) -> NoReturn:
 @serves("__array__")
 def _as_numpy(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Array:
     for name in "__array__", "__array_interface__":
-        x._scope.journal.doubts.pop(_ASKED_FOR.format(name), None)
+        x._scope.trace_state.cross_checks.pop(_ASKED_FOR.format(name), None)
     x = bare(x)
     require_alive(x._sync())
     order: Any = "F" if x._permuted == FORTRAN_ORDER and x._view is None else "C"
@@ -119,11 +119,11 @@ def _as_numpy(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Ar
         array = np.array(to_host(x, _PLAIN_NEED), dtype, order=order)
     is_reordered = order == "C" and bool(x._permuted)
     if is_reordered:
-        doubt("gave NumPy an array that is not in C's order", "Call .copy() on it first.")
+        request_cross_check("gave NumPy an array that is not in C's order", "Call .copy() on it first.")
     if x.shape and (x._view is not None or is_reordered or array.itemsize != x.dtype.itemsize):
-        x._scope.journal.gave_other_strides = True
-        x._scope.journal.told_strides |= _is_asked_by("numpy.lib.stride_tricks", "as_strided")
-        _require_safe_strides(x._scope.journal)
+        x._scope.trace_state.gave_other_strides = True
+        x._scope.trace_state.told_strides |= _is_asked_by("numpy.lib.stride_tricks", "as_strided")
+        _require_safe_strides(x._scope.trace_state)
     if not copy and x._form == "array" and (dtype is None or dtype == x.dtype):
         # In NumPy the two would share their memory, so a write to either must not pass unnoticed.
         array.flags.writeable = False

@@ -17,7 +17,7 @@ from adinterface._core.errors import TraceError, trace_error
 from adinterface._core.members import serves
 from adinterface._core.scope import known, require_alive, to_host
 from adinterface._core.traced import TracedArray, bare
-from adinterface._frontend.array.operands import FAMILIAR, as_array, doubt_foreign, operand, takes_over
+from adinterface._frontend.array.operands import FAMILIAR, as_array, cross_check_foreign, operand, takes_over
 from adinterface._frontend.array.registry import FUNCTIONS, TAKE_LIKE, name_of
 from adinterface._frontend.array.views import assign
 from adinterface._libraries import Array
@@ -199,7 +199,7 @@ def array_function(
 ) -> Any:
     for cls in types:
         if cls not in FAMILIAR and takes_over(cls, "__array_function__"):
-            doubt_foreign(cls)
+            cross_check_foreign(cls)
             return NotImplemented
     try:
         return call_function(function, args, keywords)

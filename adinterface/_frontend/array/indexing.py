@@ -13,7 +13,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._core.checks import check, decide
 from adinterface._core.members import serves
-from adinterface._core.scope import doubt, known, require_alive, to_host
+from adinterface._core.scope import known, request_cross_check, require_alive, to_host
 from adinterface._core.traced import TracedArray, bare, form_of, in_form
 from adinterface._frontend.array.axes import flat, permute, unpermute
 from adinterface._frontend.array.operands import as_array, fresh
@@ -385,7 +385,9 @@ def setitem(x: TracedArray, key: Any, value: Any) -> None:
     basic, advanced, _ = _parse(x.shape, key)
     if advanced is None:
         if type(key) is int and _ends_a_swap(value, x):
-            doubt("shuffled the rows of a traced array", "Write x = x[rng.permutation(len(x))].")
+            request_cross_check(
+                "shuffled the rows of a traced array", "Write x = x[rng.permutation(len(x))]."
+            )
         if not _is_back_in_place(value, x, basic):
             assign(x, basic.write(x, fitted(value, x, basic.shape)))
     else:

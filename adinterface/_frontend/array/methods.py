@@ -10,7 +10,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._core.errors import trace_error
 from adinterface._core.members import SERVED, serves
-from adinterface._core.scope import doubt
+from adinterface._core.scope import request_cross_check
 from adinterface._core.traced import TracedArray, bare, in_form, veiled
 from adinterface._frontend.array.conversions import note_strides
 from adinterface._frontend.array.dispatch import no_rule
@@ -152,7 +152,9 @@ class _Flags:
 def _flags(x: TracedArray) -> _Flags:
     layout = _layout(x)
     if layout is None:
-        doubt("read the flags of an array whose layout is not known", "Call .copy() on it first.")
+        request_cross_check(
+            "read the flags of an array whose layout is not known", "Call .copy() on it first."
+        )
         layout = np.empty(4)[::2]
     model = layout if x._view is None else layout.view()
     model.flags.writeable = model.flags.writeable and is_writable(x)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from adinterface import _primitives as p
 from adinterface._core.errors import trace_error, warn_slow
-from adinterface._core.scope import Scope, current, doubt, innermost, to_host
+from adinterface._core.scope import Scope, current, innermost, request_cross_check, to_host
 from adinterface._core.traced import PYTHON_TYPES, TracedArray, bare
 from adinterface._libraries import NUMPY, Array, DType, library_of
 from adinterface._libraries.conversion import library_of_type, require_dtype
@@ -60,13 +60,13 @@ def is_traced_sparse(value: Any) -> bool:
     return is_sparse(value) and type(vars(value).get("data")) is TracedArray
 
 
-def as_twin(value: Any) -> Any:
+def as_proxy(value: Any) -> Any:
     """One of SciPy's sparse matrices as one that can meet traced arrays. Anything else stays as it is."""
     if not is_sparse(value):
         return value
-    from adinterface._frontend.sparse import twin
+    from adinterface._frontend.sparse import proxy
 
-    return twin(value)
+    return proxy(value)
 
 
 def _judge_foreign(value: object) -> None:
@@ -83,11 +83,11 @@ def _judge_foreign(value: object) -> None:
             "Use the operator @ or the matrix's own methods, or call its .toarray().",
         )
     if hasattr(cls, "__array__") or hasattr(cls, "__rtruediv__") or hasattr(cls, "__radd__"):
-        doubt_foreign(cls)
+        cross_check_foreign(cls)
 
 
-def doubt_foreign(cls: type) -> None:
-    doubt(
+def cross_check_foreign(cls: type) -> None:
+    request_cross_check(
         f"combined a traced array with a {cls.__name__}",
         "Take its numbers out first, as with .to_numpy(), .values or .magnitude.",
     )
@@ -205,6 +205,6 @@ def take_object_route(size: int) -> None:
     what = f"An array of {size} elements is being traced one element at a time, through an object array"
     if size > _MOST_OBJECTS:
         raise trace_error(what, remedy)
-    doubt("put traced numbers into an object array, which NumPy treats in its own way", remedy)
+    request_cross_check("put traced numbers into an object array, which NumPy treats in its own way", remedy)
     if size > _FEW_OBJECTS:
         warn_slow(f"{what}. {remedy}")

@@ -26,7 +26,7 @@ from adinterface._frontend.array.operands import (
     FAMILIAR,
     NUMBERS,
     as_array,
-    doubt_foreign,
+    cross_check_foreign,
     operand,
     promotion_key,
     takes_over,
@@ -160,7 +160,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 def array_ufunc(self: TracedArray, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
     for value in (*inputs, *keywords.get("out", ())) if keywords else inputs:
         if type(value) not in FAMILIAR and takes_over(type(value), "__array_ufunc__"):
-            doubt_foreign(type(value))
+            cross_check_foreign(type(value))
             return NotImplemented
     if method == "__call__" and not keywords and ufunc in _KNOWN:
         return call_ufunc(ufunc, *inputs)

@@ -15,7 +15,6 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._compat.frames import user_line
 from adinterface._core.errors import trace_error
-from adinterface._core.recording import ClosedOverWriteError
 from adinterface._core.scope import innermost, recording, require_alive, to_host
 from adinterface._core.traced import (
     C_ORDER,
@@ -28,6 +27,7 @@ from adinterface._core.traced import (
     with_order,
 )
 from adinterface._frontend.array.operands import fresh, operand, to_dtype
+from adinterface._ir.recorder import ClosedOverWriteError
 from adinterface._libraries import Array, Shape
 
 _EXPORTS: dict[int, tuple[object, TracedArray]] = {}
@@ -115,12 +115,12 @@ def layout_of(x: TracedArray, *, for_aliasing: bool = False) -> Array:
 
     `for_aliasing` says that the answer only chooses between a view and a copy, which takes a write to tell.
     """
-    root, journal = root_of(x), x._scope.journal
+    root, trace_state = root_of(x), x._scope.trace_state
     if len(root._shape) > 1 and x._scope.compiles:
         if for_aliasing:
-            journal.reshaped.add(id(root))
+            trace_state.reshaped.add(id(root))
         else:
-            journal.uses_layout = True
+            trace_state.uses_layout = True
     if x._view is None and not x._permuted:
         return True
     if root._permuted == UNKNOWN_ORDER or root._view is not None:
@@ -220,8 +220,8 @@ def assign(target: Array, value: Any) -> None:
         link.severed = True
         root._view = View(root, root, link.read, None, -1, certain=False)
     root._version += 1
-    if id(root) in (journal := root._scope.journal).reshaped:
-        journal.uses_layout = True
+    if id(root) in (trace_state := root._scope.trace_state).reshaped:
+        trace_state.uses_layout = True
     for array, new in written:
         array._take(new)
         if array._view is not None:

@@ -14,8 +14,8 @@ from adinterface._compat.numpy import EigResult
 from adinterface._core.checks import check
 from adinterface._frontend.array.operands import as_inexact, fresh
 from adinterface._frontend.array.registry import implements
+from adinterface._frontend.functions.host_callbacks import on_stacks
 from adinterface._frontend.functions.linalg_solving import matrices
-from adinterface._frontend.functions.routines import on_stacks
 from adinterface._libraries import Array, DType, Spec
 from adinterface._primitives.linalg import inverse
 from adinterface._primitives.matrices import diagonal, diagonal_mask

@@ -8,10 +8,10 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.checks import assume
-from adinterface._core.scope import doubt
+from adinterface._core.scope import request_cross_check
 from adinterface._frontend.array.operands import as_array, promote
 from adinterface._frontend.array.registry import computes, implements
-from adinterface._frontend.functions.routines import is_active
+from adinterface._frontend.functions.host_callbacks import is_active
 from adinterface._libraries import Array
 from adinterface._primitives.reductions import INDEX
 
@@ -51,7 +51,9 @@ def trimmed(c: Any, name: str) -> Any:
     """
     if is_active(c):
         if len(c) > 1 and not assume(c[0] != 0):
-            doubt(f"kept a leading coefficient of zero that {name} drops", "Do not rely on the length there.")
+            request_cross_check(
+                f"kept a leading coefficient of zero that {name} drops", "Do not rely on the length there."
+            )
         return c
     start = 0
     while start < len(c) - 1 and c[start] == 0:
@@ -75,7 +77,7 @@ def polydiv(u: Any, v: Any) -> tuple[Array, Array]:
     # NumPy drops the leading coefficients of the remainder that are nearly zero.
     while len(rest) > 1 and abs(rest[0]) <= 1e-8:
         if is_active(rest):
-            doubt(
+            request_cross_check(
                 "kept a leading coefficient of zero that np.polydiv drops", "Do not rely on the length there."
             )
             break

@@ -12,7 +12,7 @@ import numpy as np
 from adinterface._compat.scipy import special_ufunc, ufunc_name
 from adinterface._core.errors import trace_error
 from adinterface._frontend.array.registry import UFUNCS, ufunc
-from adinterface._frontend.functions.routines import Formula, elementwise
+from adinterface._frontend.functions.host_callbacks import Formula, elementwise
 from adinterface._libraries import Array
 from adinterface._primitives import activations, special
 from adinterface._primitives.elementwise import stop_gradient

@@ -90,13 +90,13 @@ def _method(base: type, name: str) -> Callable[..., Any]:
     @functools.wraps(original)
     def method(self: Matrix, *args: Any, **keywords: Any) -> Any:
         if not _any_traced((self, *args, *keywords.values())):
-            return twin(original(self, *args, **keywords))
+            return proxy(original(self, *args, **keywords))
         try:
             if name in _METHODS and keywords.pop("out", None) is None:
                 return _METHODS[name](self, *args, **keywords)
         except Unserved:
             pass
-        return twin(_by_scipy(original, (self, *args), keywords, f"{base.__name__}.{name}"))
+        return proxy(_by_scipy(original, (self, *args), keywords, f"{base.__name__}.{name}"))
 
     return method
 
@@ -104,7 +104,7 @@ def _method(base: type, name: str) -> Callable[..., Any]:
 def _subclass(base: type) -> type:
     class Including(type(base)):  # type: ignore[misc]
         def __instancecheck__(cls, value: object) -> bool:
-            return isinstance(value, base) if cls is TWINS[base] else type.__instancecheck__(cls, value)
+            return isinstance(value, base) if cls is PROXIES[base] else type.__instancecheck__(cls, value)
 
     public = {name for name, _ in inspect.getmembers(base, inspect.isfunction) if not name.startswith("_")}
     names = {*public, *(f"__{name}__" for name in ["init", *_OPERATORS.split()])} - _OF_THE_PATTERN
@@ -114,7 +114,7 @@ def _subclass(base: type) -> type:
     return made
 
 
-TWINS: dict[type, type] = {
+PROXIES: dict[type, type] = {
     (base := getattr(scipy.sparse, f"{format}_{kind}")): _subclass(base)
     for format in (*IN_ONE_ARRAY, "lil", "dok")
     for kind in ("array", "matrix")
@@ -128,14 +128,14 @@ def _as(cls: type, matrix: Matrix) -> Matrix:
     return copy
 
 
-def twin(value: Any) -> Any:
+def proxy(value: Any) -> Any:
     """One of SciPy's matrices as one of ours, on the same arrays. Anything else stays as it is."""
-    return _as(TWINS[type(value)], value) if type(value) in TWINS else value
+    return _as(PROXIES[type(value)], value) if type(value) in PROXIES else value
 
 
 def with_data(matrix: Matrix, data: Array) -> Matrix:
     """A twin that has the pattern of a matrix, in the same arrays, and other values."""
-    copy = _as(TWINS.get(type(matrix), type(matrix)), matrix)
+    copy = _as(PROXIES.get(type(matrix), type(matrix)), matrix)
     copy.data = data
     return copy
 
@@ -143,4 +143,4 @@ def with_data(matrix: Matrix, data: Array) -> Matrix:
 def class_like(matrix: Matrix, format: str) -> type:
     """Our class for a format: an array's or a matrix's, as `matrix` is."""
     kind = "matrix" if isinstance(matrix, scipy.sparse.spmatrix) else "array"
-    return TWINS[getattr(scipy.sparse, f"{format}_{kind}")]
+    return PROXIES[getattr(scipy.sparse, f"{format}_{kind}")]

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import issparse
 
-from adinterface._core.scope import doubt
+from adinterface._core.scope import request_cross_check
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import NUMBERS, as_array, fresh, operand
 from adinterface._frontend.sparse.classes import IN_ONE_ARRAY, Matrix, Unserved, class_like, serves, with_data
@@ -56,7 +56,7 @@ def _compressed(matrix: Matrix) -> str:
 
 def _dense_result(matrix: Matrix, array: Array) -> Array:
     if _is_matrix(matrix):
-        doubt(
+        request_cross_check(
             "got a traced array where a sparse matrix gives an np.matrix",
             "Use csr_array and its kin, or .toarray(), which give arrays.",
         )

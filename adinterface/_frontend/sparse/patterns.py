@@ -15,7 +15,14 @@ from adinterface import _primitives as p
 from adinterface._core.checks import decide
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import as_array, fresh, is_traced_sparse, promote
-from adinterface._frontend.sparse.classes import IN_ONE_ARRAY, Matrix, Unserved, class_like, twin, with_data
+from adinterface._frontend.sparse.classes import (
+    IN_ONE_ARRAY,
+    Matrix,
+    Unserved,
+    class_like,
+    proxy,
+    with_data,
+)
 from adinterface._libraries import Array, Shape
 
 
@@ -123,5 +130,5 @@ def assembled(parts: Entries, like: Matrix, format: str) -> Matrix:
 def without_duplicates(matrix: Matrix) -> Matrix:
     """A matrix in the same format that has each position once."""
     if matrix.format not in ("coo", "csr", "csc") or matrix.has_canonical_format:
-        return twin(matrix)
+        return proxy(matrix)
     return assembled(entries(matrix), matrix, matrix.format)

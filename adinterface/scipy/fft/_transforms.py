@@ -10,7 +10,7 @@ import numpy as np
 import scipy.fft
 
 from adinterface._frontend.array.operands import as_array, as_inexact
-from adinterface._frontend.functions.routines import linear
+from adinterface._frontend.functions.host_callbacks import linear
 from adinterface._libraries import Array
 from adinterface.scipy._registry import implements
 from adinterface.scipy._sliding import along

@@ -7,7 +7,7 @@
 -0.36788
 """
 
-from adinterface.scipy._mirror import mirror as _stand_in
+from adinterface.scipy._reexport import reexport as _stand_in
 from adinterface.scipy.integrate import _ivp, _quadrature, _samples  # noqa: F401
 
 __getattr__ = _stand_in(globals())

@@ -14,16 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adinterface._control import operations
-from adinterface._control.building import looped, parted, scanned
-from adinterface._core.callback import Arrays
-from adinterface._core.function import Function
-from adinterface._core.recording import derive
 from adinterface._core.transforms import zeros
 from adinterface._custom.formulas import specs_of
-from adinterface._custom.hosted import compiled
+from adinterface._custom.host_functions import compiled
 from adinterface._custom.linear import Jacobian, pulled
+from adinterface._ir import control
+from adinterface._ir.callback import Arrays
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
+from adinterface._transforms.building import looped, parted, scanned
 from adinterface.scipy.integrate._stages import combined, growth, polynomial_at, row, with_row
 from adinterface.scipy.integrate._tableaus import STIFF, explicit
 from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
@@ -59,7 +59,7 @@ class Adjoint:
     field: Function
     wanted: tuple[int, ...]
     is_stiff: bool
-    is_careful: bool = False
+    is_masked: bool = False
 
     def _attempt(self, leg: _Leg, done: Array, h: Array, totals: Arrays, captured: Arrays) -> list[Arrays]:
         """The adjoint and the gradients after a step `h` from the point `done` of a leg, and their errors."""
@@ -72,9 +72,9 @@ class Adjoint:
             y = polynomial_at(leg.polynomial, (leg.start - leg.knot - back) / (leg.next_knot - leg.knot))
             point, weights = [leg.start - back, y, *captured], adjoint + h * combined(a, slopes)
             if self.is_stiff:
-                jacobian = Jacobian.of(self.field, 1, is_careful=self.is_careful)
+                jacobian = Jacobian.of(self.field, 1, is_masked=self.is_masked)
                 weights = jacobian.resolvent(jacobian.entries(*point)[0], h * diagonal, weights)
-            slope, *parts = pulled(self.field, point, [1, *self.wanted], [weights], careful=self.is_careful)
+            slope, *parts = pulled(self.field, point, [1, *self.wanted], [weights], masked=self.is_masked)
             return [
                 with_row(slopes, slope, position),
                 *(total + h * b * part for total, part in zip(sums, parts, strict=True)),
@@ -87,9 +87,7 @@ class Adjoint:
             *map(zeros, specs_of(gradients)),
         ]
         items = [np.arange(count), lower, np.diag(tableau.a), tableau.b, tableau.c, tableau.errors[0]]
-        (slopes,), sums, errors = parted(
-            scanned(operations.scan, stage, start, items, count), 1, len(gradients)
-        )
+        (slopes,), sums, errors = parted(scanned(control.scan, stage, start, items, count), 1, len(gradients))
         return [
             [adjoint + h * combined(tableau.b, slopes), *sums],
             [h * combined(tableau.errors[0], slopes), *errors],
@@ -134,9 +132,7 @@ class Adjoint:
             ]
 
         start = [np.zeros((), np.int64), np.zeros(()), size, *first]
-        return looped(operations.while_loop, lambda i, _, size, *rest: (i < count) & (size > 0), step, start)[
-            2:
-        ]
+        return looped(control.while_loop, lambda i, _, size, *rest: (i < count) & (size > 0), step, start)[2:]
 
     def __call__(
         self, path: Trajectory, times: Array, cotangents: Array, captured: Arrays, rtol: Array, atol: Array

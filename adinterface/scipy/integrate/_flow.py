@@ -16,12 +16,12 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core import transforms
-from adinterface._core.callback import Arrays, Derivatives, Routine, callback
 from adinterface._core.errors import ConvergenceError
-from adinterface._core.function import Function
-from adinterface._core.recording import derive
 from adinterface._custom.formulas import filled, specs_of
 from adinterface._custom.linear import pulled, pushed
+from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._solving import INTEGER, vouched
 from adinterface.scipy.integrate import _explicit, _stiff
@@ -144,7 +144,7 @@ class Flow:
             INTEGER._replace(shape=(len(COUNTS),)),
         ]
         return callback(
-            *args, routine=Routine(self.name, specs, compute or self.states, self._pull, self._push)
+            *args, host=HostCallback(self.name, specs, compute or self.states, self._pull, self._push)
         )
 
     def _slopes(self, times: Array, states: Array, captured: Arrays) -> Array:
@@ -215,8 +215,8 @@ class Flow:
         if not is_defined or not len(times):
             return [np.full(args[i].shape, 0 if is_defined else np.nan) for i in positions]
         self._refuse_jumps(path, args, times, wanted)
-        for is_careful in False, True:
-            adjoint = Adjoint(self.field, wanted, self.method not in EXPLICIT, is_careful)
+        for is_masked in False, True:
+            adjoint = Adjoint(self.field, wanted, self.method not in EXPLICIT, is_masked)
             found = adjoint(path, times, cotangents, captured, start.rtol, start.atol)
             if found is not None:
                 return found
@@ -252,5 +252,5 @@ class Flow:
 
         specs = specs_of(args)
         compute = functools.partial(self._backwards, positions)
-        routine = Routine(self.name, [specs[i] for i in positions], compute, pull, push)
-        return callback(*args, cotangents, routine=routine)
+        host = HostCallback(self.name, [specs[i] for i in positions], compute, pull, push)
+        return callback(*args, cotangents, host=host)

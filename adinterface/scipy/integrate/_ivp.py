@@ -13,13 +13,13 @@ import scipy.integrate
 from adinterface import _primitives as p
 from adinterface._compat.frames import user_line
 from adinterface._compat.scipy import ode_result
-from adinterface._core.callback import Arrays
 from adinterface._core.checks import assume, check
 from adinterface._core.scope import suspended
 from adinterface._core.traced import TracedArray, activity
-from adinterface._custom.hosted import interned
+from adinterface._custom.host_functions import interned
 from adinterface._custom.linear import with_fixed_indices
 from adinterface._frontend.array.dispatch import unsupported
+from adinterface._ir.callback import Arrays
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy._solving import (

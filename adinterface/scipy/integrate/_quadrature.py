@@ -16,18 +16,18 @@ import scipy.integrate
 from adinterface import _primitives as p
 from adinterface._call.calculus import from_vector
 from adinterface._compat.frames import user_line
-from adinterface._core.callback import Arrays, Derivatives, Routine, callback
 from adinterface._core.errors import ConvergenceError
-from adinterface._core.function import Function
-from adinterface._core.recording import derive
 from adinterface._custom.formulas import specs_of
-from adinterface._custom.hosted import interned
+from adinterface._custom.host_functions import interned
 from adinterface._custom.layout import as_object
 from adinterface._custom.linear import pulled
 from adinterface._custom.roots import as_vector
 from adinterface._frontend.array.dispatch import unsupported
+from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import derive
 from adinterface._libraries import NUMBER, Array
-from adinterface.scipy._registry import implements, is_traced, twin
+from adinterface.scipy._registry import implements, is_traced, override
 from adinterface.scipy._solving import (
     FLAG,
     FLOAT,
@@ -131,15 +131,15 @@ class _Integral:
             return
         f, points = on_numpy(self.integrand, captured), [a, b]
 
-        def noting(x: float) -> Any:
+        def rng_recorder(x: float) -> Any:
             points.append(x)
             return f(x)
 
         own = {**options, "full_output": True}
         if self.origin:
-            self._of_derivative(noting, a, b, own)
+            self._of_derivative(rng_recorder, a, b, own)
         else:
-            (_by_quad if self.name == "quad" else _by_quad_vec)(noting, a, b, own)
+            (_by_quad if self.name == "quad" else _by_quad_vec)(rng_recorder, a, b, own)
         knots = np.unique([x for x in points if math.isfinite(x)])
         what = "The integrand's derivative" if self.origin else "The integrand"
         what += f" in scipy.integrate.{self.name} (at {self.line})"
@@ -173,7 +173,7 @@ class _Integral:
         """The integral, the estimate of its error, and whether it converged."""
         spec = self.integrand.output_specs[0]
         error = spec if self.options.get("complex_func") and not self.origin else FLOAT
-        return callback(*args, routine=Routine(self.name, [spec, error, FLAG], self._compute, self._pull))
+        return callback(*args, host=HostCallback(self.name, [spec, error, FLAG], self._compute, self._pull))
 
     def _at_limit(self, limit: Array, other: Array, args: Arrays, dy: Array) -> Array:
         """The cotangent of an upper limit, which is zero if that is infinite."""
@@ -229,7 +229,7 @@ def _pulled(integrand: Function, inputs: Sequence[int]) -> Function:
     if (key := (_pulled, *inputs)) not in integrand.derived:
         integrand.derived[key] = derive(
             lambda *args: [
-                as_vector(pulled(integrand, args[:-1], inputs, args[-1:], careful=True), FLOAT.dtype)
+                as_vector(pulled(integrand, args[:-1], inputs, args[-1:], masked=True), FLOAT.dtype)
             ],
             [*integrand.input_specs, *integrand.output_specs],
         )
@@ -289,7 +289,7 @@ for _name, _key in ("quad", "func"), ("quad_vec", "f"):
 
 def _iterated(func: Callable[..., Any], limits: Sequence[Any], args: Any, **tolerances: Any) -> Any:
     """An integral of integrals. The limits come outermost first, and may depend on the outer variables."""
-    quad = twin("integrate.quad", scipy.integrate.quad)
+    quad = override("integrate.quad", scipy.integrate.quad)
 
     def inner(*outer: Any) -> Any:
         a, b = (end(*outer) if callable(end) else end for end in limits[2 * len(outer) :][:2])

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.integrate
 
-from adinterface._core.callback import Arrays
-from adinterface._core.function import Function
-from adinterface._custom.hosted import compiled
+from adinterface._custom.host_functions import compiled
 from adinterface._custom.linear import Jacobian
+from adinterface._ir.callback import Arrays
+from adinterface._ir.function import Function
 from adinterface._libraries import Array
 from adinterface.scipy.integrate._trajectory import Trajectory
 

@@ -16,7 +16,7 @@ from adinterface._frontend.array.dispatch import unsupported
 from adinterface._frontend.array.indexing import getitem
 from adinterface._frontend.array.operands import as_inexact
 from adinterface._libraries import Array
-from adinterface.scipy._registry import NoRule, implements, replaces, twin
+from adinterface.scipy._registry import NoRule, implements, override, replaces
 from adinterface.scipy.interpolate._objects import (
     Interpolant,
     between,
@@ -148,7 +148,7 @@ def _interpolating(x: Any, y: Any, k: int = 3, axis: int = 0) -> Spline:
     return Spline(*fitted(x, y, k), k, axis=axis)
 
 
-_make = twin("interpolate.make_interp_spline", scipy.interpolate.make_interp_spline)
+_make = override("interpolate.make_interp_spline", scipy.interpolate.make_interp_spline)
 
 
 @replaces("interpolate.make_interp_spline")

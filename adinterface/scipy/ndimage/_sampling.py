@@ -13,7 +13,7 @@ import scipy.ndimage
 from adinterface import _primitives as p
 from adinterface._core.checks import decide
 from adinterface._frontend.array.operands import as_array
-from adinterface._frontend.functions.routines import linear
+from adinterface._frontend.functions.host_callbacks import linear
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements

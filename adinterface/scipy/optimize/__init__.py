@@ -5,7 +5,7 @@
 0.25
 """
 
-from adinterface.scipy._mirror import mirror as _stand_in
+from adinterface.scipy._reexport import reexport as _stand_in
 from adinterface.scipy.optimize import _minima, _roots  # noqa: F401
 
 __getattr__ = _stand_in(globals())

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._core.recording import derive
 from adinterface._custom.formulas import specs_of
 from adinterface._frontend.array.dispatch import unsupported
 from adinterface._frontend.array.operands import as_array
+from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._solving import FLOAT, as_scalar, in_double
 from adinterface.scipy.optimize._problem import Options, Problem, attributes, solver, stationary

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from adinterface._compat.frames import user_line
-from adinterface._core.callback import Arrays
 from adinterface._core.errors import ConvergenceError, NotConcreteError, TraceError
-from adinterface._core.function import Function
-from adinterface._core.recording import derive
 from adinterface._core.scope import recording
 from adinterface._core.traced import TracedArray
 from adinterface._custom.linear import pulled
 from adinterface._custom.roots import Root
 from adinterface._frontend.array.dispatch import unsupported
+from adinterface._ir.callback import Arrays
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._registry import implements, is_traced
 from adinterface.scipy._solving import (
@@ -68,7 +68,7 @@ def stationary(objective: Function) -> Function:
     """The gradient in its first input of the sum of a function's first output."""
     first = objective.selected(range(objective.arity), [0])
     ones = np.ones(*first.output_specs[0])
-    return derive(lambda *args: pulled(first, args, [0], [ones], careful=True), first.input_specs)
+    return derive(lambda *args: pulled(first, args, [0], [ones], masked=True), first.input_specs)
 
 
 class Problem:

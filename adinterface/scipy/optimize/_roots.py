@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._core.recording import derive
 from adinterface._custom.layout import as_object
 from adinterface._frontend.array.operands import as_array
+from adinterface._ir.recorder import derive
 from adinterface._libraries import NUMBER, Spec
 from adinterface.scipy._solving import FLOAT, Fields, Message, in_double, like, original
 from adinterface.scipy.optimize._problem import Options, Problem, attributes, solver, stationary

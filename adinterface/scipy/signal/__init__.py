@@ -1,7 +1,7 @@
 """`scipy.signal`, with derivatives."""
 
-from adinterface.scipy._mirror import mirror as _stand_in
-from adinterface.scipy._twins.borrowing import borrow as _borrow
+from adinterface.scipy._overrides.borrowing import borrow as _borrow
+from adinterface.scipy._reexport import reexport as _stand_in
 from adinterface.scipy.signal import _convolving, _filtering, _spectra  # noqa: F401
 
 _borrow(

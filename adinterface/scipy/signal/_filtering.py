@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
-from adinterface._core.callback import Arrays, Derivatives, Routine, callback
 from adinterface._core.checks import check, decide
 from adinterface._frontend.array.operands import as_array, as_inexact, promote
+from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy._sliding import along, correlated, padded
@@ -53,8 +53,8 @@ def _compute(b: Array, a: Array, x: Array) -> Arrays:
 
 
 @functools.lru_cache(64)
-def _routine(spec: Spec) -> Routine:
-    return Routine(
+def _routine(spec: Spec) -> HostCallback:
+    return HostCallback(
         "lfilter",
         [spec],
         _compute,
@@ -66,7 +66,7 @@ def _routine(spec: Spec) -> Routine:
 
 def _filtered(b: Array, a: Array, x: Array) -> Array:
     """`lfilter` from rest, along the last axis: as power series, `b * x / a`."""
-    return callback(b, a, x, routine=_routine(Spec(x.shape, x.dtype)))[0]
+    return callback(b, a, x, host=_routine(Spec(x.shape, x.dtype)))[0]
 
 
 def _coefficients(b: Any, a: Any, *others: Any) -> list[Array]:

@@ -6,7 +6,7 @@
 array([-2.,  0., -2.])
 """
 
-from adinterface.scipy._mirror import mirror as _stand_in
-from adinterface.scipy.sparse._building import giving_twins as _giving_twins
+from adinterface.scipy._reexport import reexport as _stand_in
+from adinterface.scipy.sparse._building import giving_proxies as _giving_proxies
 
-__getattr__ = _giving_twins(_stand_in(globals()), globals())
+__getattr__ = _giving_proxies(_stand_in(globals()), globals())

@@ -13,7 +13,7 @@ from scipy.sparse import issparse, sparray
 
 from adinterface._compat.numpy import NO_VALUE
 from adinterface._frontend.array.operands import as_array
-from adinterface._frontend.sparse.classes import IN_ONE_ARRAY, TWINS, Matrix, twin
+from adinterface._frontend.sparse.classes import IN_ONE_ARRAY, PROXIES, Matrix, proxy
 from adinterface._frontend.sparse.patterns import (
     Entries,
     Labels,
@@ -24,17 +24,19 @@ from adinterface._frontend.sparse.patterns import (
 )
 from adinterface.scipy._registry import NoRule, implements, replaces
 
-for _base, _twin in TWINS.items():
-    replaces(f"sparse.{_base.__name__}")(_twin)
+for _base, _override in PROXIES.items():
+    replaces(f"sparse.{_base.__name__}")(_override)
 
 
-def giving_twins(get: Callable[[str], Any], namespace: dict[str, Any]) -> Callable[[str], Any]:
+def giving_proxies(get: Callable[[str], Any], namespace: dict[str, Any]) -> Callable[[str], Any]:
     """A module's `__getattr__`, with functions whose matrices are ours."""
 
     def attribute(name: str) -> Any:
         found = get(name)
         if inspect.isfunction(found):
-            namespace[name] = functools.wraps(found)(lambda *args, **keywords: twin(found(*args, **keywords)))
+            namespace[name] = functools.wraps(found)(
+                lambda *args, **keywords: proxy(found(*args, **keywords))
+            )
         return namespace[name]
 
     return attribute

@@ -10,7 +10,7 @@ import scipy.spatial.distance
 
 from adinterface._core.checks import check
 from adinterface._frontend.array.operands import as_array, as_inexact
-from adinterface._frontend.functions.routines import Formula
+from adinterface._frontend.functions.host_callbacks import Formula
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import stop_gradient

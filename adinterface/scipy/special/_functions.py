@@ -12,7 +12,7 @@ import scipy.special
 from adinterface import ops
 from adinterface._core.checks import check
 from adinterface._frontend.array.operands import as_array, as_inexact, promote
-from adinterface._frontend.functions.routines import Formula, elementwise
+from adinterface._frontend.functions.host_callbacks import Formula, elementwise
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import stop_gradient

@@ -1,8 +1,8 @@
 """`scipy.stats`, with derivatives."""
 
-from adinterface.scipy._mirror import mirror as _stand_in
-from adinterface.scipy._twins.borrowing import borrow as _borrow
-from adinterface.scipy.stats import _laws, _multivariate, _summaries  # noqa: F401
+from adinterface.scipy._overrides.borrowing import borrow as _borrow
+from adinterface.scipy._reexport import reexport as _stand_in
+from adinterface.scipy.stats import _distributions, _multivariate, _summaries  # noqa: F401
 from adinterface.scipy.stats._univariate import refusing_distributions as _refusing_distributions
 
 globals().update(_refusing_distributions())

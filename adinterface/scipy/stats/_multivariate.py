@@ -22,7 +22,15 @@ from adinterface._libraries import Array
 from adinterface._primitives.elementwise import stop_gradient
 from adinterface._primitives.matrices import diagonal
 from adinterface.numpy._classes import StandIn
-from adinterface.scipy._registry import RULES, NoRule, implements, is_traced, replaces, stand_in, twin_method
+from adinterface.scipy._registry import (
+    RULES,
+    NoRule,
+    implements,
+    is_traced,
+    method_override,
+    replaces,
+    stand_in,
+)
 from adinterface.scipy.special._functions import logsumexp, multigammaln
 from adinterface.scipy.stats._univariate import double
 
@@ -219,7 +227,7 @@ def _declare(name: str) -> None:
     members: dict[str, object] = {
         "__call__": freeze,
         "__reduce__": lambda self: name,
-        **{key: twin_method(f"stats.{name}.{key}", original) for key in methods},
+        **{key: method_override(f"stats.{name}.{key}", original) for key in methods},
     }
     members.update(__module__="adinterface.scipy.stats", _stands_for=original)
     replaces(f"stats.{name}")(type(type(original).__name__, (type(original),), members)())

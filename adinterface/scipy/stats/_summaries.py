@@ -9,7 +9,7 @@ import numpy as np
 import scipy.stats
 
 from adinterface._frontend.array.operands import as_array, as_inexact
-from adinterface._frontend.functions.routines import on_stacks
+from adinterface._frontend.functions.host_callbacks import on_stacks
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._registry import NoRule, implements

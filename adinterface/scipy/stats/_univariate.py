@@ -17,9 +17,9 @@ from adinterface._compat.scipy import parse_arguments, with_traced_support
 from adinterface._core.checks import check
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import as_array
-from adinterface._frontend.functions.routines import Formula
+from adinterface._frontend.functions.host_callbacks import Formula
 from adinterface._libraries import Array
-from adinterface.scipy._registry import REPLACEMENTS, NoRule, implements, is_traced, replaces, twin_method
+from adinterface.scipy._registry import REPLACEMENTS, NoRule, implements, is_traced, method_override, replaces
 
 INF = math.inf
 _CIRCULAR = "vonmises", "wrapcauchy"
@@ -34,7 +34,7 @@ def positive(*shapes: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Law:
+class Formulas:
     """A distribution at a location of 0 and a scale of 1. Each formula takes its shapes last.
 
     A formula is only asked about the inside of the support. `sf` and `isf` default to reflections if the
@@ -112,10 +112,12 @@ def _is_endless(end: Array) -> bool:
 class _Placed:
     """A law with its shapes, location and scale, which has the methods of a frozen distribution."""
 
-    def __init__(self, law: Law, is_discrete: bool, shapes: Sequence[Any], loc: Any, scale: Any) -> None:
-        self._law, self._is_discrete = law, is_discrete
+    def __init__(
+        self, formulas: Formulas, is_discrete: bool, shapes: Sequence[Any], loc: Any, scale: Any
+    ) -> None:
+        self._law, self._is_discrete = formulas, is_discrete
         self._shapes, self._loc, self._scale = [*map(double, shapes)], double(loc), double(scale)
-        self._low, self._high = law.ends(*self._shapes)
+        self._low, self._high = formulas.ends(*self._shapes)
 
     def _checked(self, result: Array, is_usable: Array = True) -> Array:
         """A result that is NaN, with its derivatives, wherever an argument is not allowed."""
@@ -233,7 +235,7 @@ def _undefined(q: Array, is_inside: Array) -> Array:
     return np.sqrt(np.where(is_inside, 1, q - p.stop_gradient(q)))
 
 
-def _rule(law: Law, original: Any, method: str) -> Formula:
+def _rule(formulas: Formulas, original: Any, method: str) -> Formula:
     is_discrete = isinstance(original, scipy.stats.rv_discrete)
     takes_point = method not in ("median", "support", "mean", "var", "std", "entropy")
     point = {"ppf": "q", "isf": "q", "interval": "confidence"}.get(method, "k" if is_discrete else "x")
@@ -241,27 +243,27 @@ def _rule(law: Law, original: Any, method: str) -> Formula:
     def rule(*args: Any, **keywords: Any) -> Any:
         points = [keywords.pop(point)] if takes_point and point in keywords else args[:takes_point]
         shapes, loc, scale = parse_arguments(original, *args[takes_point:], **keywords)
-        return getattr(_Placed(law, is_discrete, shapes, loc, scale), method)(*points)
+        return getattr(_Placed(formulas, is_discrete, shapes, loc, scale), method)(*points)
 
     return rule
 
 
-def _moments(law: Law, original: Any, /, *args: Any, **keywords: Any) -> Any:
+def _moments(formulas: Formulas, original: Any, /, *args: Any, **keywords: Any) -> Any:
     count = original.numargs + 1 + isinstance(original, scipy.stats.rv_continuous)
     moments = args[count] if len(args) > count else keywords.pop("moments", "mv")
     shapes, loc, scale = parse_arguments(original, *args[:count], **keywords)
     if set(moments) - set("mv"):
         raise NoRule(f"moments={moments!r}")
-    placed = _Placed(law, False, shapes, loc, scale)
+    placed = _Placed(formulas, False, shapes, loc, scale)
     found = [method() for letter, method in (("m", placed.mean), ("v", placed.var)) if letter in moments]
     return found[0] if len(found) == 1 else tuple(found)
 
 
-def _negative_log_likelihood(law: Law, original: Any, /, theta: Any, x: Any) -> Array:
+def _negative_log_likelihood(formulas: Formulas, original: Any, /, theta: Any, x: Any) -> Array:
     is_discrete = isinstance(original, scipy.stats.rv_discrete)
     *shapes, loc, scale = [*theta, 1] if is_discrete else theta
-    total = -np.sum(_Placed(law, is_discrete, shapes, loc, scale).logpdf(x), 0)
-    return np.where(law.valid(*map(double, shapes)) & (double(scale) > 0), total, INF)[()]
+    total = -np.sum(_Placed(formulas, is_discrete, shapes, loc, scale).logpdf(x), 0)
+    return np.where(formulas.valid(*map(double, shapes)) & (double(scale) > 0), total, INF)[()]
 
 
 def _draws(original: Any, /, *args: Any, random_state: Any = None, **keywords: Any) -> Array:
@@ -284,31 +286,31 @@ def _restored(name: str, state: dict[str, Any]) -> Any:
     return distribution
 
 
-def _twin(name: str, original: Any, law: Law | None) -> Any:
+def _override(name: str, original: Any, formulas: Formulas | None) -> Any:
     """A distribution like SciPy's. Freezing it makes another of its class, so frozen ones follow."""
     base = type(original)
 
     def support(self: Any, shapes: Any) -> Any:
         if not is_traced(shapes):
             return None
-        return (self.a, self.b) if law is None else law.ends(*map(double, shapes))
+        return (self.a, self.b) if formulas is None else formulas.ends(*map(double, shapes))
 
     members = {
-        method: twin_method(f"stats.{name}.{method}", original)
+        method: method_override(f"stats.{name}.{method}", original)
         for method in _METHODS.split()
         if hasattr(base, method)
     }
     members.update(
         with_traced_support(base, support), __reduce__=lambda self: (_restored, (name, self.__getstate__()))
     )
-    twin: Any = object.__new__(
+    override: Any = object.__new__(
         type(base.__name__, (base,), {"__doc__": base.__doc__, "_stands_for": original, **members})
     )
-    vars(twin).update(vars(original))
-    return twin
+    vars(override).update(vars(original))
+    return override
 
 
-def declare(name: str, law: Law) -> None:
+def declare(name: str, formulas: Formulas) -> None:
     """Give the distribution of that name the methods that its law has formulas for."""
     if (original := getattr(scipy.stats, name, None)) is None:
         return
@@ -317,20 +319,20 @@ def declare(name: str, law: Law) -> None:
     if mass == "pdf":
         needs["support"] = "log"
     for method in (*needs, "cdf", "sf", "logcdf", "logsf", "ppf", "isf", "mean", "var", "entropy"):
-        if law.formula(needs.get(method, method)) is not None:
-            implements(f"stats.{name}.{method}")(_rule(law, original, method))
+        if formulas.formula(needs.get(method, method)) is not None:
+            implements(f"stats.{name}.{method}")(_rule(formulas, original, method))
     if mass == "pdf" and name not in _CIRCULAR:
         implements(f"stats.{name}.rvs")(functools.partial(_draws, original))
-    implements(f"stats.{name}.nnlf")(functools.partial(_negative_log_likelihood, law, original))
-    if law.mean and law.var:
-        implements(f"stats.{name}.stats")(functools.partial(_moments, law, original))
-    replaces(f"stats.{name}")(_twin(name, original, law))
+    implements(f"stats.{name}.nnlf")(functools.partial(_negative_log_likelihood, formulas, original))
+    if formulas.mean and formulas.var:
+        implements(f"stats.{name}.stats")(functools.partial(_moments, formulas, original))
+    replaces(f"stats.{name}")(_override(name, original, formulas))
 
 
 def refusing_distributions() -> dict[str, Any]:
     """The distributions that have no law here. Given a traced array, their methods say so."""
     return {
-        name: _twin(name, value, None)
+        name: _override(name, value, None)
         for name, value in vars(scipy.stats).items()
         if isinstance(value, scipy.stats.rv_continuous | scipy.stats.rv_discrete)
         and f"stats.{name}" not in REPLACEMENTS

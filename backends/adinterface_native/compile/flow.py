@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from adinterface_native.compile.loops import Access, Branch, Callback, Loop, Repeat, Step, While
+from adinterface_native.compile.loops import Access, Branch, Callback, For, Loop, Step, While
 from adinterface_native.compile.memory import spoils
 from adinterface_native.graph.nodes import Compound, Node, Shape
 
@@ -117,9 +117,9 @@ def scan(lowering: Lowering, node: Compound) -> list[Access]:
     if period == 1 and _is_worth_alternating(node, steps, state):
         period, steps = 2, turn(0, 2)
     turns, rest = divmod(node.params["length"], period)
-    lowering.steps.append(Repeat(turns, level, steps))
+    lowering.steps.append(For(turns, level, steps))
     if rest:
-        lowering.steps.append(Repeat(rest, level, turn(turns * period, 1)))
+        lowering.steps.append(For(rest, level, turn(turns * period, 1)))
     return [*state, *ys]
 
 
@@ -153,7 +153,7 @@ def cond(lowering: Lowering, node: Compound) -> list[Access]:
 
 def callback(lowering: Lowering, node: Compound) -> list[Access]:
     reads, writes = [*map(lowering.place, node.operands)], [*map(lowering.fresh, node.results)]
-    lowering.steps.append(Callback(node.params["routine"], [x.shape for x in node.operands], reads, writes))
+    lowering.steps.append(Callback(node.params["host"], [x.shape for x in node.operands], reads, writes))
     return writes
 
 

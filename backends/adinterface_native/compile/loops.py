@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from adinterface.extend import Primitive, Routine
+from adinterface.extend import HostCallback, Primitive
 from adinterface_native.graph.nodes import Shape, real_dtype
 from adinterface_native.trace.tracers import Params
 
@@ -35,7 +35,7 @@ class Buffer:
 class Access(NamedTuple):
     """The element `offset + sum(strides * index)` of a buffer. A loop sees a complex number as two.
 
-    Inside `Repeat` steps it is `sum(advance * turn)` further on, for the turn of each from the outermost.
+    Inside `For` steps it is `sum(advance * turn)` further on, for the turn of each from the outermost.
     `advance` has no zeros at its end.
     """
 
@@ -213,16 +213,16 @@ class External:
 
 @dataclass(eq=False, slots=True)
 class Callback:
-    """`routine.run` on the reads, which have `shapes`. Each result goes to one of the contiguous `writes`."""
+    """`host.run` on the reads, which have `shapes`. Each result goes to one of the contiguous `writes`."""
 
-    routine: Routine
+    host: HostCallback
     shapes: list[Shape]
     reads: list[Access]
     writes: list[Access]
 
 
 @dataclass(eq=False, slots=True)
-class Repeat:
+class For:
     """Run `steps` for each turn from 0 to `count - 1`. It has the entry `level` in each `Access.advance`."""
 
     count: int
@@ -247,7 +247,7 @@ class Branch:
     otherwise: list[Step]
 
 
-Flow = Repeat | While | Branch
+Flow = For | While | Branch
 Step = Loop | Product | External | Callback | Flow
 
 
@@ -255,7 +255,7 @@ def blocks(step: Step) -> list[list[Step]]:
     """The lists of steps that a step holds."""
     if type(step) is Branch:
         return [step.steps, step.otherwise]
-    return [step.steps] if type(step) is Repeat or type(step) is While else []
+    return [step.steps] if type(step) is For or type(step) is While else []
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
@@ -272,7 +272,7 @@ def accesses(step: Step) -> Sequence[Access]:
         return step.write, *step.reads
     if isinstance(step, Callback):
         return *step.writes, *step.reads
-    return () if isinstance(step, Repeat) else (step.test,)
+    return () if isinstance(step, For) else (step.test,)
 
 
 def written(steps: Sequence[Step]) -> set[Buffer]:
@@ -293,7 +293,7 @@ def redirect(steps: Sequence[Step], moved: Callable[[Access], Access]) -> None:
             step.write, step.reads = moved(step.write), [*map(moved, step.reads)]
         elif isinstance(step, Callback):
             step.writes, step.reads = [*map(moved, step.writes)], [*map(moved, step.reads)]
-        elif not isinstance(step, Repeat):
+        elif not isinstance(step, For):
             step.test = moved(step.test)
 
 

@@ -54,7 +54,7 @@ class Lowering:
 
     Attributes:
         steps: Those of the body at hand, so far.
-        level: The number of `Repeat` steps around it.
+        level: The number of `For` steps around it.
     """
 
     def __init__(self, graph: Graph, on_cpu: bool) -> None:

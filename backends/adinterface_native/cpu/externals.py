@@ -74,7 +74,7 @@ def python_call(
     """A step as a function of the arrays of a call."""
     reads = [*map(viewer, step.reads, step.shapes)]
     if isinstance(step, Callback):
-        run, writes = step.routine.run, [*map(viewer, step.writes, (s.shape for s in step.routine.results))]
+        run, writes = step.host.run, [*map(viewer, step.writes, (s.shape for s in step.host.results))]
 
         def call_back(arrays: Arrays) -> None:
             for write, result in zip(writes, run([read(arrays) for read in reads]), strict=True):

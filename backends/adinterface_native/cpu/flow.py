@@ -13,8 +13,8 @@ from adinterface_native.compile.loops import (
     Buffer,
     External,
     Flow,
+    For,
     Loop,
-    Repeat,
     Step,
     While,
     accesses,
@@ -48,7 +48,7 @@ def _runs(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Step, int]]:
     for step in steps:
         if not isinstance(step, Flow):
             yield step, times
-        turns = step.count if type(step) is Repeat else _GUESSED_TURNS if type(step) is While else 1
+        turns = step.count if type(step) is For else _GUESSED_TURNS if type(step) is While else 1
         for block in blocks(step):
             yield from _runs(block, times * turns)
 
@@ -151,7 +151,7 @@ class FlowKernel:
         if type(step) is While:
             head = f"while (*{self._pointer(step.test)}) {{"
         else:
-            assert type(step) is Repeat
+            assert type(step) is For
             turn, level = f"t{level}", level + 1
             head = f"for (word {turn} = 0; {turn} < {self._argument(step.count)}; {turn}++) {{"
         work = 1 + sum(

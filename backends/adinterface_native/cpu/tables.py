@@ -17,10 +17,10 @@ from adinterface_native.compile.loops import (
     Callback,
     External,
     Flow,
+    For,
     Loop,
     Plan,
     Product,
-    Repeat,
     Step,
     all_steps,
 )
@@ -58,7 +58,7 @@ class Tables:
         self._first = {"constant": 2, "input": first, "output": first + inputs}
         self.arrays = self.addresses = first + inputs + len(plan.outputs)
         steps = list(all_steps(plan.steps))
-        self.levels = max((step.level + 1 for step in steps if type(step) is Repeat), default=0)
+        self.levels = max((step.level + 1 for step in steps if type(step) is For), default=0)
         self.unit = source.Unit([step for step in steps if type(step) is Loop])
         self._shared: set[Buffer] = set()
         if any(isinstance(step, Flow) for step in plan.steps):

@@ -14,10 +14,10 @@ from adinterface_native.compile.loops import (
     Branch,
     Callback,
     External,
+    For,
     Loop,
     Plan,
     Product,
-    Repeat,
     Step,
     While,
     accesses,
@@ -98,7 +98,7 @@ class _OneBlock:
         if isinstance(step, Loop):
             tiling, pointers = self._schedule.tilings[step], map(self._pointer, source.arguments(step))
             self.lines += self._schedule.unit.called(source.function(step, tiling), tiling.blocks, pointers)
-        elif isinstance(step, Repeat):
+        elif isinstance(step, For):
             turn = f"t{step.level}"
             self._holding(f"for (long long {turn} = 0; {turn} < {step.count}; {turn}++)", step.steps)
         elif isinstance(step, While):
@@ -147,7 +147,7 @@ class Schedule:
 
     def _never_waits(self, step: Step) -> bool:
         """Whether a step is all generated kernels, which a flag can switch off."""
-        if isinstance(step, Repeat | Branch):
+        if isinstance(step, For | Branch):
             return all(self._never_waits(inner) for block in blocks(step) for inner in block)
         return isinstance(step, Loop) or self._is_narrow(step)
 
@@ -174,7 +174,7 @@ class Schedule:
             tiling, places = self.tilings[step], [*map(self.layout.place, source.arguments(step))]
             kernel = self.unit.on_a_grid(source.function(step, tiling), len(places))
             return [Launch(kernel, tiling.blocks, BLOCK, places, flag)]
-        if isinstance(step, Repeat):
+        if isinstance(step, For):
             return [Repetition(step.count, self._actions(step.steps, level + 1, flag))]
         if isinstance(step, Branch) and self._never_waits(step):
             yes, no = Place(0, self.scratch_bytes), Place(0, self.scratch_bytes + 1)
@@ -215,12 +215,12 @@ class Schedule:
         return LibraryCall(call, [self.layout.view(step.write, step.shape), *reads])
 
     def _callback(self, step: Callback) -> LibraryCall:
-        routine, count = step.routine, len(step.reads)
+        host, count = step.host, len(step.reads)
 
         def call(*views: Value) -> None:
-            results = routine.run([view.get() for view in views[:count]])
+            results = host.run([view.get() for view in views[:count]])
             for view, result in zip(views[count:], results, strict=True):
                 cupy.copyto(view, cupy.asarray(result))
 
-        shapes = [*step.shapes, *(spec.shape for spec in routine.results)]
+        shapes = [*step.shapes, *(spec.shape for spec in host.results)]
         return LibraryCall(call, [*map(self.layout.view, [*step.reads, *step.writes], shapes)])

@@ -83,7 +83,7 @@ def _checkpoint(name: str, build: Builder, inline: Inline, args: Nodes, params: 
 
 
 def _callback(name: str, build: Builder, inline: Inline, args: Nodes, params: Params) -> list[Node]:
-    return build.results(Compound(name, args, [], params), params["routine"].results)
+    return build.results(Compound(name, args, [], params), params["host"].results)
 
 
 OPERATIONS = {

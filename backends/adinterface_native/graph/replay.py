@@ -50,7 +50,7 @@ class Replay:
         operands = [values[operand] for operand in node.operands]
         if node.name == "callback":
             on_host = getattr(self._arrays, "asnumpy", np.asarray)
-            return [*map(self._arrays.asarray, node.params["routine"].run([*map(on_host, operands)]))]
+            return [*map(self._arrays.asarray, node.params["host"].run([*map(on_host, operands)]))]
         if node.name == "cond":
             return self._run(node.bodies[bool(values[node.args[0]])], operands, values)
         (body,), state, xs = node.bodies, operands[: node.states], operands[node.states :]

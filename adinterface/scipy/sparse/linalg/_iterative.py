@@ -12,16 +12,16 @@ import scipy.sparse.linalg
 from scipy.sparse.linalg import LinearOperator
 
 from adinterface._core import transforms
-from adinterface._core.callback import Arrays
 from adinterface._core.errors import ADError, trace_error
-from adinterface._core.function import Function
-from adinterface._core.recording import derive, record
 from adinterface._core.scope import known
 from adinterface._custom.formulas import filled
-from adinterface._custom.hosted import hosted
+from adinterface._custom.host_functions import host_function
 from adinterface._frontend.array.operands import as_array
-from adinterface._frontend.sparse.classes import twin, with_data
+from adinterface._frontend.sparse.classes import proxy, with_data
 from adinterface._frontend.sparse.patterns import assembled, entries
+from adinterface._ir.callback import Arrays
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import derive, record
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy.sparse.linalg._operators import is_portable
@@ -54,7 +54,7 @@ def _recorded(product: Function, captured: Arrays, x: Spec) -> _Operand:
     transpose = functools.cache(lambda: derive(transposed, product.input_specs))
 
     def on_host(arrays: Arrays, is_transposed: bool) -> Any:
-        run = hosted(transpose() if is_transposed else product)
+        run = host_function(transpose() if is_transposed else product)
         return LinearOperator(
             x.shape * 2, lambda v: np.array(run([np.asarray(v, x.dtype).ravel(), *arrays])[0]), dtype=x.dtype
         )
@@ -75,7 +75,7 @@ def _operand(A: Any, x: Spec) -> _Operand:
         values, pattern = matrix.data, with_data(matrix, np.zeros(matrix.data.shape))
         rebuilt: Callable[[Array], Any] = functools.partial(with_data, pattern)
     else:
-        values, rebuilt = as_array(A), twin
+        values, rebuilt = as_array(A), proxy
     product = derive(lambda v, values: [rebuilt(values) @ v], [x, Spec(values.shape, values.dtype)])
     return _Operand(
         [values],

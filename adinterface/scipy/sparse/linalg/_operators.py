@@ -11,7 +11,7 @@ import scipy.sparse.linalg
 from scipy.sparse.linalg import LinearOperator as Base
 
 from adinterface._frontend.array.operands import as_array
-from adinterface._frontend.sparse.classes import twin
+from adinterface._frontend.sparse.classes import proxy
 from adinterface._libraries import Array
 from adinterface.numpy._forwarding import portable_scope
 from adinterface.scipy._registry import is_traced, replaces
@@ -162,7 +162,7 @@ def aslinearoperator(A: Any) -> Any:
     if not (isinstance(A, np.ndarray) or scipy.sparse.issparse(A)):
         A = scipy.sparse.linalg.aslinearoperator(A)
         return _Given(A.shape, A.matvec, A.rmatvec, A.matmat, A.dtype, A.rmatmat)
-    matrix = twin(A) if scipy.sparse.issparse(A) else np.atleast_2d(A if is_traced(A) else np.asarray(A))
+    matrix = proxy(A) if scipy.sparse.issparse(A) else np.atleast_2d(A if is_traced(A) else np.asarray(A))
 
     def forward(x: Array) -> Array:
         return matrix @ x

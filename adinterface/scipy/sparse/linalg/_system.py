@@ -10,9 +10,9 @@ import numpy as np
 
 from adinterface._compat.frames import user_line
 from adinterface._core import transforms
-from adinterface._core.callback import Arrays, Derivatives, Routine, callback
 from adinterface._core.errors import ConvergenceError
-from adinterface._core.function import Function
+from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.function import Function
 from adinterface._libraries import Array, Spec
 
 _CODE = Spec((), np.dtype(np.int64))
@@ -43,7 +43,7 @@ class System:
         self._product = product and functools.cache(product)
         self._failure = f"{name} failed (at {user_line()}), so its result has no derivative.\n{remedy}"
         # The turns of a loop can be rolled up only if they have the same routine.
-        self._routines: dict[tuple[Request, Spec], Routine] = {}
+        self._routines: dict[tuple[Request, Spec], HostCallback] = {}
 
     def solve(self, b: Array, arrays: Arrays, *, transposed: bool = False) -> Arrays:
         """The solution, which is like `b`, and the method's code."""
@@ -53,8 +53,8 @@ class System:
         key = request, Spec(b.shape, b.dtype)
         if key not in self._routines:
             compute, pull = (functools.partial(part, request) for part in (self._compute, self._pull))
-            self._routines[key] = Routine(self._name, [key[1], _CODE], compute, pull)
-        return callback(earlier, b, *arrays, routine=self._routines[key])
+            self._routines[key] = HostCallback(self._name, [key[1], _CODE], compute, pull)
+        return callback(earlier, b, *arrays, host=self._routines[key])
 
     def _compute(self, request: Request, earlier: Array, b: Array, *arrays: Array) -> Arrays:
         x, code = (b, earlier) if earlier else self._method(request, b, arrays)

@@ -1,0 +1,110 @@
+"""The arguments as `f` sees them on one run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._core.backend import Values
+from adinterface._core.scope import (
+    Scope,
+    differentiating_bits,
+    is_transformed,
+    kind_of,
+    request_cross_check,
+    value_for,
+)
+from adinterface._core.traced import TracedArray, activity, copy_of, in_form, order_of, with_order
+from adinterface._frontend.array.operands import as_proxy
+from adinterface._libraries import CUPY, NUMPY, Library, Like, library_of, like_of
+from adinterface._pytree.parameters import Parameters, is_numeric_array
+from adinterface._pytree.walk import Flat
+
+Constants = Sequence[tuple[Any, Flat | None]]
+"""Each constant, with its leaves if it is a structure that can be rebuilt."""
+
+
+def _for_raw_code(leaf: Any, library: Library | None, scope: Scope, nested: bool, private: bool) -> Any:
+    backend, like = scope.backend, kind_of(leaf)
+    if backend.owns(leaf) and not private and like.device == backend.device:
+        assert library is not None
+        if nested or not library.is_tracer(leaf):
+            return backend.asarray(leaf)
+    if library is not None and not nested:
+        leaf = library.detach(leaf)
+    return scope.present(backend.asarray(value_for(backend, leaf, copy=private or library is NUMPY)), like)
+
+
+def _passive(leaf: Any, scope: Scope, nested: bool, private: bool) -> Any:
+    """A leaf that is not differentiated. A write to a `private` one does not reach the original."""
+    if not is_numeric_array(leaf) or issubclass(type(leaf), np.generic):
+        return leaf
+    library, nested = library_of(leaf), nested or is_transformed(leaf)
+    if scope.style == "raw":
+        return _for_raw_code(leaf, library, scope, nested, private)
+    if library is None:
+        if not private:
+            return leaf
+        copy = copy_of(leaf)
+        scope.stands_for(copy, scope.like_of(leaf))
+        return copy
+    at_home = NUMPY if scope.backend.device == "cpu" else CUPY if scope.like.library is CUPY else None
+    if scope.style == "plain" or library is at_home:
+        return leaf if not private else np.array(leaf) if library is NUMPY else library.copy(leaf)
+    traced = scope.constant(leaf if nested or not scope.backend.owns(leaf) else library.detach(leaf))
+    in_form(traced, "array")
+    scope.stands_for(traced, like_of(leaf))
+    return traced
+
+
+def _all_passive(leaves: Sequence[Any], scope: Scope, nested: bool, private: bool) -> list[Any]:
+    distinct = {id(leaf): leaf for leaf in leaves}
+    shown = {key: _passive(leaf, scope, nested, private) for key, leaf in distinct.items()}
+    return [shown[id(leaf)] for leaf in leaves]
+
+
+def wrap_x(x: Parameters, likes: Sequence[Like], values: Values, scope: Scope, nested: bool) -> Any:
+    """`x`, with `values` for its differentiated leaves. `nested` says that its engine is already running."""
+    if scope.style == "portable":
+        if any(type(leaf) is np.ndarray and not leaf.dtype.isnative for leaf in x.leaves):
+            request_cross_check(
+                "got an x of swapped bytes in the usual order", "Convert it first, as with .astype(float)."
+            )
+        backend = scope.backend
+        bit = scope.bit if scope.differentiates else 0
+        # Where only the framework's own transformation is running, this scope's bit stands for it.
+        outer = differentiating_bits(backend) if nested else scope.bit
+        active = [
+            with_order(scope.present(value, like, bit | _activity(leaf, value, outer, scope)), order_of(leaf))
+            for value, like, leaf in zip(values, likes, x.leaves, strict=True)
+        ]
+    else:
+        active = list(map(scope.present, values, likes))
+    slots, flat = x.slots, x.flat
+    if len(active) == len(slots):
+        return flat.build(active)
+    rest = [leaf for slot, leaf in zip(slots, flat.leaves, strict=True) if slot is None]
+    shown = _all_passive(rest, scope, nested, True)
+    passive = map(as_proxy, shown) if scope.style == "portable" else iter(shown)
+    return flat.build([next(passive) if slot is None else active[slot] for slot in slots])
+
+
+def _activity(leaf: Any, value: Any, outer: int, scope: Scope) -> int:
+    if type(leaf) is TracedArray:
+        return activity(leaf)
+    return outer if scope.backend.owns(leaf) and (library_of(value) or NUMPY).is_tracer(value) else 0
+
+
+def wrap_constants(constants: Constants, scope: Scope, nested: bool) -> list[Any]:
+    """The constants, each as it was passed unless one of its arrays had to be converted."""
+    shown = []
+    for constant, opened in constants:
+        if opened is None:
+            shown.append(_passive(constant, scope, nested, False))
+            continue
+        leaves = _all_passive(opened.leaves, scope, nested, False)
+        is_same = not opened.modules and all(a is b for a, b in zip(leaves, opened.leaves, strict=True))
+        shown.append(constant if is_same else opened.build(leaves))
+    return shown

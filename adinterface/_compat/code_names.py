@@ -1,0 +1,91 @@
+"""The names that a function reads, found in its bytecode."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from adinterface._compat.bytecode import instructions_of
+
+_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"})
+
+
+@dataclass
+class CodeNames:
+    """The names in some code.
+
+    Attributes:
+        globals: The global variables that it reads.
+        words: The attributes that it reads.
+        methods: The attributes that it only calls.
+        under: The attributes that it reads straight from each global variable, which are in neither.
+        strings: Its strings that might name one.
+        imports: The modules that it imports as it runs.
+        keys: For a name that it only ever indexes by constants, those; otherwise `None`.
+    """
+
+    globals: set[str] = field(default_factory=set)
+    words: set[str] = field(default_factory=set)
+    methods: set[str] = field(default_factory=set)
+    under: dict[str, set[str]] = field(default_factory=dict)
+    strings: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
+    keys: dict[str, frozenset[Hashable] | None] = field(default_factory=dict)
+
+    def add(self, other: CodeNames) -> None:
+        self.globals |= other.globals
+        self.words |= other.words
+        self.methods |= other.methods
+        for name, words in other.under.items():
+            self.under.setdefault(name, set()).update(words)
+        self.strings |= other.strings
+        self.imports |= other.imports
+        for name, keys in other.keys.items():
+            self.index(name, keys)
+
+    def index(self, name: str, keys: frozenset[Hashable] | None) -> None:
+        known = self.keys.get(name, frozenset())
+        self.keys[name] = None if keys is None or known is None else known | keys
+
+
+def names_in(function: types.FunctionType) -> CodeNames:
+    """The names in a function, and in the functions that it defines."""
+    return _names_in(function.__code__)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: types.CodeType) -> CodeNames:
+    found = CodeNames()
+    instructions = instructions_of(code)
+    root = None
+    for position, load in enumerate(instructions):
+        if load.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            found.globals.add(root := load.argval)
+        elif load.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+            root = None
+        elif root is not None and not load.is_jump_target:
+            found.under.setdefault(root, set()).add(load.argval)
+        else:
+            root, is_called = None, load.opname == "LOAD_METHOD" or "NULL|self" in load.argrepr
+            (found.methods if is_called else found.words).add(load.argval)
+        if load.opname in _LOADS:
+            key, use = [*instructions[position + 1 : position + 3], load, load][:2]
+            is_indexed = key.opname == "LOAD_CONST" and (use.opname == "BINARY_SUBSCR" or use.argrepr == "[]")
+            found.index(
+                load.argval, frozenset([key.argval]) if is_indexed and type(key.argval) is str else None
+            )
+        elif load.opname in ("LOAD_SUPER_ATTR", "IMPORT_FROM"):
+            found.words.add(load.argval)
+        elif load.opname == "IMPORT_NAME":
+            found.imports.add(load.argval)
+        elif load.opname == "MATCH_CLASS":
+            found.words.add("__dict__")  # A pattern may read any attribute, by its position.
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            found.add(_names_in(constant))
+        else:
+            items = constant if type(constant) in (tuple, frozenset) else [constant]
+            found.strings.update(item for item in items if type(item) is str and item.isidentifier())
+    return found

@@ -1,0 +1,37 @@
+"""What a run of `f` did that its values do not show."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class CrossCheck(NamedTuple):
+    """A route that is right for most programs and wrong for a few. `route` finishes the words "f ..."."""
+
+    route: str
+    line: str
+    remedy: str
+
+
+@dataclass(slots=True, eq=False)
+class TraceState:
+    """The notes of one outermost run of portable code.
+
+    Attributes:
+        cross_checks: The doubtful routes taken, in order.
+        reshaped: The `id` of each array that has a view only if it is in C's order.
+        uses_layout: Whether the result may depend on the memory order of the arguments.
+        told_strides: Whether `f` has learnt distances in bytes.
+        gave_other_strides: Whether NumPy was given an array to which those distances do not apply.
+        hides_members: Whether a traced value lacks the members that what it stands for lacks.
+        needs_members: Whether `f` has used such a member, and so must have them all.
+    """
+
+    cross_checks: dict[str, CrossCheck] = field(default_factory=dict)
+    reshaped: set[int] = field(default_factory=set)
+    uses_layout: bool = False
+    told_strides: bool = False
+    gave_other_strides: bool = False
+    hides_members: bool = False
+    needs_members: bool = False

@@ -1,0 +1,318 @@
+"""Leaving the running engine with ordinary arrays, and returning a result that it can differentiate."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from adinterface._call import arguments
+from adinterface._call.styles import call_portably, own_backend
+from adinterface._compat.bytecode import with_closure_frozen
+from adinterface._compat.frames import user_line
+from adinterface._core.backend import Backend
+from adinterface._core.checks import OtherPath, peek
+from adinterface._core.errors import NotConcreteError, StructureError, TraceError, trace_error
+from adinterface._core.scope import (
+    closed_over,
+    current,
+    innermost,
+    is_transformed,
+    known,
+    recording,
+    require_not_suspended,
+    suspended,
+)
+from adinterface._core.shape_discovery import known_shapes
+from adinterface._core.traced import TracedArray, activity, scope_of, value_of
+from adinterface._custom.formulas import Compute
+from adinterface._custom.layout import Layout, on_host
+from adinterface._frontend.array.operands import operand
+from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._libraries import NUMPY, Array, Spec, library_of, like_of
+from adinterface._pytree.parameters import Parameters, is_numeric_array
+from adinterface._pytree.walk import Flat
+
+Rule = Callable[[Layout, Compute, Sequence[Spec]], HostCallback]
+"""Makes the routine, given the layout of `y`, what computes its arrays, and their shapes and dtypes."""
+
+
+class _OtherResult(OtherPath, StructureError):
+    """`prepare` makes another program. Where there is no such way out, it is the user's error."""
+
+
+class _StaleClosure(OtherPath, TraceError):
+    """The code closes over an array that was traced only so that it could be compiled."""
+
+
+def _tracing(leaf: Any) -> Backend | None:
+    """The backend that is tracing a leaf, if any."""
+    if type(leaf) is TracedArray:
+        return scope_of(leaf).backend
+    scope = current()
+    if scope is not None and scope.compiles and scope.style == "raw" and scope.backend.owns(leaf):
+        library = library_of(leaf) or NUMPY
+        if library.mutable or library.is_tracer(leaf):
+            return scope.backend
+    return own_backend(leaf) if (library_of(leaf) or NUMPY).is_tracer(leaf) else None
+
+
+def _opened(flat: Flat) -> Flat:
+    flat.leaves = [operand(leaf) if getattr(leaf, "dtype", None) == "O" else leaf for leaf in flat.leaves]
+    return flat
+
+
+class HostCall:
+    """One call `fn(x, *constants)` of an opaque function.
+
+    The callback's arguments are the arrays of `x`, and then the traced arrays among the constants.
+
+    Attributes:
+        backend: The backend that traces any of them, or `None` if all are ordinary.
+        fn: The function, which may be called after the code around it has moved on.
+        x: The layout of `x`.
+        where: The function's name and the line of the call, for messages.
+    """
+
+    def __init__(self, name: str, fn: Callable[..., Any], x: Any, constants: Sequence[Any]) -> None:
+        self.name, self._line = name, user_line()
+        self.where = f"{getattr(fn, '__name__', type(fn).__name__)} (at {self._line})"
+        flat = _opened(Flat(x, "x"))
+        varied = Parameters(flat).leaves
+        flats = [_opened(arguments.open_constant(c) or _whole(c)) for c in constants]
+        others = [leaf for part in (flat, *flats) for leaf in part.leaves]
+        scope = innermost(others)
+        self._own = next(filter(None, map(_tracing, varied)), None)
+        self.backend = scope.backend if scope else self._own or _compiling(others)
+        self._is_raw = scope is None
+        self.x = Layout(flat, self._passes)
+        self._leaves = [flat.leaves[place] for place in self.x.places]
+        taken = set(self.x.places[: self.x.count])
+        self._static = [leaf for place, leaf in enumerate(flat.leaves) if place not in taken]
+        self._in_constants = others[len(flat.leaves) :]
+        self._constants = [self._constant(*pair) for pair in zip(constants, flats, strict=True)]
+        self._is_eager = self.backend is None or (recording() is None and self._values(known) is not None)
+        self.fn = fn if self._is_eager else with_closure_frozen(fn)
+        self._is_wide = arguments.is_wide("raw", self._leaves)
+
+    def _passes(self, leaf: Any) -> bool:
+        return type(leaf) is TracedArray or (
+            self.backend is not None and self.backend.owns(leaf) and _tracing(leaf) is not None
+        )
+
+    def _constant(self, constant: Any, flat: Flat) -> tuple[Any, Layout | None]:
+        """The constant itself if it has no arrays or is a module, and otherwise its layout."""
+        if flat.modules:
+            for leaf in filter(self._passes, flat.leaves):
+                if known(self._traced(leaf)) is None:
+                    raise NotConcreteError(f"{self.name} needs the values of a module (at {self._line}).")
+        if flat.modules or not any(map(is_numeric_array, flat.leaves)):
+            return constant, None
+        layout = Layout(flat, self._passes, constant=True)
+        self._leaves += [flat.leaves[place] for place in layout.places]
+        return None, layout
+
+    def _is_followed(self, leaf: Any) -> bool:
+        if type(leaf) is TracedArray:
+            return bool(activity(leaf))
+        backend = own_backend(leaf) if (library_of(leaf) or NUMPY).is_tracer(leaf) else None
+        # With no operator running, the caller's own backward pass may want any parameter.
+        return backend is not None and (backend.follows(leaf) or (current() is None and backend is self._own))
+
+    def _lost(self, what: str) -> TraceError:
+        return trace_error(
+            f"{what} given to {self.name} depends on x, and would get no derivative",
+            "Pass it in the first argument, as in fn((a, b)), or wrap it in ad.stop_gradient.",
+        )
+
+    def _traced(self, leaf: Any) -> Any:
+        assert self.backend is not None
+        return leaf if type(leaf) is TracedArray else self.backend._ambient.wrap(leaf)
+
+    def _values(self, read: Callable[[TracedArray], Array | None]) -> list[Array] | None:
+        """The callback's arguments as ordinary arrays, or `None` if `read` cannot tell one of them."""
+        values = [read(self._traced(leaf)) if self._passes(leaf) else leaf for leaf in self._leaves]
+        return None if any(value is None for value in values) else values
+
+    def arguments(self, arrays: Arrays) -> list[Any]:
+        """`(x, *constants)` around the callback's arguments, which may be followed by other arrays."""
+        start = len(self.x.places)
+        found = [self.x.value(arrays[:start])]
+        for constant, layout in self._constants:
+            if layout is not None:
+                constant = layout.value(arrays[start : start + len(layout.places)])
+                start += len(layout.places)
+            found.append(constant)
+        return found
+
+    def run(self, arrays: Arrays) -> Any:
+        """`fn`, on the callback's arguments."""
+        return self.fn(*self.arguments(arrays))
+
+    def outside(self, compute: Compute) -> Compute:
+        """A function that calls the user's code, as one that a callback can run at any time."""
+        backend, is_wide = self.backend, self._is_wide
+        if self._is_eager or backend is None:
+            return compute
+        context = (lambda: backend.context(is_wide, False)) if self._is_raw else None
+
+        def later(*arrays: Array) -> Arrays:
+            try:
+                if context is None:
+                    return compute(*arrays)
+                with context():
+                    return compute(*arrays)
+            except TraceError as error:
+                raise _StaleClosure(*error.args) from error
+
+        return later
+
+    def _paused(self) -> AbstractContextManager[object]:
+        return contextlib.nullcontext() if self.backend is None else self.backend.paused()
+
+    def _run_now(self, run: Callable[[Arrays], Any], values: Arrays) -> tuple[Any, Flat]:
+        with suspended(), self._paused():
+            result = run([np.array(on_host(value)) for value in values])
+            flat = Flat(result, "y")
+            for leaf in flat.leaves:
+                if type(leaf) is TracedArray or is_transformed(leaf):
+                    raise closed_over()
+                require_not_suspended(leaf)
+        return result, flat
+
+    def _key(self) -> Hashable:
+        code: object = getattr(self.fn, "__code__", type(self.fn))
+        return self.name, self._line, code, tuple(self.x.specs)
+
+    def _discovered(self, flat: Flat) -> Layout:
+        """The layout of a result for code that has no values, which is kept for a rehearsal."""
+        with self._paused():
+            y = Layout(flat, lambda leaf: is_numeric_array(leaf) or isinstance(leaf, int | float))
+        if (shapes := known_shapes()) is not None:
+            earlier = shapes.results.setdefault(self._key(), y)
+            if earlier is not None and earlier.specs != y.specs:
+                shapes.results[self._key()] = None
+        return y
+
+    def _result_layout(self, run: Callable[[Arrays], Any]) -> Layout:
+        """The layout of the result, from the values at the point of preparation or from a rehearsal."""
+        values, shapes = self._values(_example), known_shapes()
+        y: Layout | None = None if shapes is None else shapes.results.get(self._key())
+        if values is not None:
+            y = self._discovered(self._run_now(run, values)[1])
+        elif y is None and shapes is not None:
+            shapes.misses += 1
+        if y is None:
+            obstacle = f"{self.name} needs the values of an array (at {self._line})"
+        elif (path := y.stranger()) is not None or not y.places:
+            obstacle = f"{self.where} returns {path or 'y'}, which is not an array, a number or a string"
+        else:
+            return y
+        if (scope := current()) is not None:
+            scope.obstacles.append(obstacle)
+        raise NotConcreteError(f"{obstacle}, so it cannot be compiled or batched.")
+
+    def apply(self, run: Callable[[Arrays], Any], rule: Rule | None) -> Any:
+        """`run(the callback's arguments)`, tied to `x` by a rule. With none, it is a constant."""
+        scope = current()
+        # Every parameter of a body counts as active, so only its derivative can tell which ones are.
+        in_body = scope is not None and bool(scope.body_bit)
+        for what, leaves in ("A constant", self._in_constants), ("A static field", self._static):
+            if rule is not None and not in_body and any(map(self._is_followed, leaves)):
+                raise self._lost(what)
+        ready: list[Arrays] = []
+        if self._is_eager:
+            result, flat = self._run_now(run, self._values(known) or [])
+            if known_shapes() is not None:
+                self._discovered(flat)
+            if self._own is None or rule is None:
+                return result
+            with self._paused():
+                y = Layout(flat, lambda leaf: False)
+                ready.append([on_host(flat.leaves[place]) for place in y.places])
+            if not y.places:
+                return result
+        else:
+            y = self._result_layout(run)
+
+        def compute(*arrays: Array) -> Arrays:
+            found = ready.pop() if ready else y.arrays(run(arrays))
+            if found is None:
+                raise _OtherResult(
+                    f"{self.where} returned another structure, shape or dtype than when it was traced.\n"
+                    "Inside a loop or a batch, make them depend only on the shapes of its arguments."
+                )
+            return found
+
+        specs = list(map(self._held, y.specs)) if self._is_raw else y.specs
+        compute = self.outside(compute)
+        host = HostCallback(self.name, specs, compute) if rule is None else rule(y, compute, specs)
+        if in_body and host.pull is not None:
+            host = dataclasses.replace(
+                host,
+                pull=functools.partial(self._pull, host),
+                push=functools.partial(self._push, host),
+            )
+        with self._paused():
+            leaves = [x if self._passes(x) else on_host(like_of(x).make(x)) for x in self._leaves]
+        # The routine lives as long as the tape or the program, and must not keep their arrays.
+        self._leaves = self._static = self._in_constants = []
+        try:
+            return call_portably(lambda *arrays: _attached(host, y, arrays), *leaves)
+        finally:
+            ready.clear()
+
+    def _held(self, spec: Spec) -> Spec:
+        """A result as raw code can hold it, which may be in a narrower dtype."""
+        assert self.backend is not None
+        return Spec(spec.shape, self.backend.dtype(self.backend.asarray(np.zeros((), spec.dtype))))
+
+    def _pull(
+        self, host: HostCallback, dy: Derivatives, y: Arrays, args: Arrays, wanted: Sequence[int]
+    ) -> Any:
+        if max(wanted) >= self.x.count:
+            raise self._lost("A constant")
+        assert host.pull is not None
+        return host.pull(dy, y, args, wanted)
+
+    def _push(self, host: HostCallback, tangents: Derivatives, y: Arrays, args: Arrays) -> Derivatives:
+        if any(tangent is not None for tangent in tangents[self.x.count :]):
+            raise self._lost("A constant")
+        return host.tangents(tangents, y, args)
+
+
+def _whole(constant: Any) -> Flat:
+    flat = Flat(None, "a constant")
+    flat.leaves = [constant]
+    return flat
+
+
+def _compiling(leaves: Sequence[Any]) -> Backend | None:
+    """The backend that is compiling raw code, if it traces any of these leaves."""
+    scope = current()
+    is_traced = scope is not None and scope.compiles and scope.backend in map(_tracing, leaves)
+    return scope.backend if scope is not None and is_traced else None
+
+
+def _example(array: TracedArray) -> Array | None:
+    """`peek`, for a caller that has another way."""
+    obstacles = scope_of(array).obstacles
+    count = len(obstacles)
+    try:
+        return peek(array, "A rule")
+    except NotConcreteError:
+        del obstacles[count:]
+        return None
+
+
+def _attached(host: HostCallback, y: Layout, arrays: Arrays) -> Any:
+    results, scope = callback(*arrays, host=host), current()
+    # The result belongs to the running call, which may write to it, even if x comes from one further out.
+    if scope is not None and scope.style == "portable" and scope.backend is scope_of(results[0]).backend:
+        results = [TracedArray(value_of(a), a.shape, a.dtype, scope, activity(a)) for a in results]
+    return y.value(results)

@@ -1,0 +1,87 @@
+"""A recorded function as something that a solver can call many times on NumPy arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+
+import numpy as np
+
+from adinterface._core.backend import Values, ValuesMap
+from adinterface._core.scope import isolated
+from adinterface._core.selectors import AutoNumPy, resolve
+from adinterface._ir.callback import Arrays
+from adinterface._ir.function import Function
+from adinterface._libraries import Array
+
+# Replaying this many steps takes about as long as compiling a small function.
+_WORTH_COMPILING = 100_000
+# How many functions are remembered, with all that was compiled from them.
+_REMEMBERED = 32
+_SIMPLE = frozenset(n / 2 for n in range(-8, 9))
+
+
+def _structure(value: object) -> Hashable:
+    """What is equal for two functions, or two parameters of a step, only if they do the same."""
+    if isinstance(value, Function):
+        steps = [(step.operation, step.args, *step.params.items()) for step in value.steps]
+        return _structure([value.arity, value.specs, [*value.constants.items()], steps, value.outputs])
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, value.tobytes()
+    if isinstance(value, list | tuple):
+        return tuple(map(_structure, value))
+    return value
+
+
+@functools.lru_cache(_REMEMBERED)
+def _first(structure: Hashable) -> list[Function]:
+    return []
+
+
+def _is_data(constant: Array) -> bool:
+    """Whether a constant may differ in the next call. The compiler makes use of 2, -1, 0.5 and the like."""
+    return constant.dtype.kind in "fc" and (constant.ndim > 0 or constant.item() not in _SIMPLE)
+
+
+def interned(function: Function, captured: Arrays) -> tuple[Function, list[Array]]:
+    """The first function seen that does the same, so that unprepared calls share what is compiled from it.
+
+    Its floating constants become further inputs, and follow `captured`.
+    """
+    data = [slot for slot, constant in function.constants.items() if _is_data(constant)]
+    general = function.cut([*range(function.arity), *data], function.outputs)
+    if not (known := _first(_structure(general))):
+        known.append(general)
+    return known[0], [*captured, *(function.constants[slot] for slot in data)]
+
+
+def compiled(function: Function) -> ValuesMap:
+    """A function as native code, made once."""
+    if "compiled" not in function.derived:
+        with isolated():
+            backend = resolve(AutoNumPy(), "cpu")
+            examples = [np.zeros(*spec) for spec in function.input_specs]
+            function.derived["compiled"] = backend.compile(function.on(backend), examples)
+    program: ValuesMap = function.derived["compiled"]
+    return program
+
+
+class _Interpreted:
+    def __init__(self, function: Function) -> None:
+        self._replay = function.on(None)
+        self.calls_left = _WORTH_COMPILING // max(1, len(function.steps))
+
+    def __call__(self, inputs: Values) -> Values:
+        self.calls_left -= 1
+        return self._replay(inputs)
+
+
+def host_function(function: Function, *, at_once: bool = False) -> ValuesMap:
+    """A function of NumPy arrays, which is replayed until it has cost enough to be compiled.
+
+    Its results may share memory with its inputs and its constants.
+    """
+    if at_once or "compiled" in function.derived:
+        return compiled(function)
+    replay = function.derived.get("hosted") or function.derived.setdefault("hosted", _Interpreted(function))
+    return lambda inputs: replay(inputs) if replay.calls_left > 0 else compiled(function)(inputs)

@@ -1,0 +1,219 @@
+"""A body that was traced once, and can be replayed on any backend or analysed."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from adinterface._core.backend import Backend, Value, Values, ValuesMap
+from adinterface._core.scope import Scope, isolated, scope_for
+from adinterface._core.traced import TracedArray
+from adinterface._ir.operation import Operation, inherited
+from adinterface._ir.primitive import Params, Primitive, kernel_of
+from adinterface._libraries import Array, Spec, is_inexact
+
+
+class Step(NamedTuple):
+    """One application. `args` and `results` are slots, and a primitive has one result."""
+
+    operation: Primitive | Operation
+    args: tuple[int, ...]
+    params: Params
+    results: tuple[int, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Function:
+    """Straight-line code over numbered slots, each written once. It never changes.
+
+    Attributes:
+        arity: The first so many slots are the inputs. What the body captured is among them.
+        specs: The shape and dtype of every slot.
+        constants: The NumPy array in each slot that is neither an input nor a result.
+        steps: Each comes after those whose results it reads, and some output needs it.
+        outputs: Their slots, which may repeat, or be those of inputs or constants.
+        derived: For transformations to keep what they made of it, such as its pullback.
+    """
+
+    arity: int
+    specs: Sequence[Spec]
+    constants: Mapping[int, Array]
+    steps: Sequence[Step]
+    outputs: Sequence[int]
+    derived: dict[Hashable, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<function of {self.arity} inputs, {len(self.steps)} steps and {len(self.outputs)} outputs>"
+
+    @property
+    def input_specs(self) -> Sequence[Spec]:
+        return self.specs[: self.arity]
+
+    @property
+    def output_specs(self) -> Sequence[Spec]:
+        return [self.specs[slot] for slot in self.outputs]
+
+    @functools.cached_property
+    def sources(self) -> Sequence[int]:
+        """For each output, one bit for each input that its derivative may come from."""
+        return self._flow(derivatives=True)
+
+    @functools.cached_property
+    def reads(self) -> Sequence[int]:
+        """For each output, one bit for each input that its value may come from."""
+        return self._flow(derivatives=False)
+
+    def _flow(self, derivatives: bool) -> Sequence[int]:
+        carries = [not derivatives or is_inexact(spec.dtype) for spec in self.specs]
+        bits = self.slots([carries[slot] << slot for slot in range(self.arity)], 0)
+        for operation, args, params, results in self.steps:
+            if isinstance(operation, Operation):
+                chosen = (operation.sources if derivatives else operation.reads)(
+                    len(args), len(results), params
+                )
+            else:
+                chosen = [-1 if operation.differentiable or not derivatives else 0]
+            for slot, choice in zip(results, chosen, strict=True):
+                for position, arg in enumerate(args if carries[slot] else ()):
+                    bits[slot] |= bits[arg] if choice >> position & 1 else 0
+        return [bits[slot] for slot in self.outputs]
+
+    def cut(self, inputs: Sequence[int], outputs: Sequence[int]) -> Function:
+        """The part that computes the slots `outputs` from any slots `inputs` that suffice."""
+        given = set(inputs)
+        needed, kept = set(outputs) - given, []
+        for step in reversed(self.steps):
+            if needed.isdisjoint(step.results):
+                continue
+            if isinstance(step.operation, Operation):
+                used = [slot in needed for slot in step.results]
+                args, results, params = step.operation.pruned(len(step.args), used, step.params)
+                step = Step(
+                    step.operation,
+                    tuple(step.args[i] for i in args),
+                    params,
+                    tuple(step.results[i] for i in results),
+                )
+            needed.update([slot for slot in step.args if slot not in given])
+            kept.append(step)
+        kept.reverse()
+        constants = [slot for slot in self.constants if slot in needed]
+        order = [*inputs, *constants, *(slot for step in kept for slot in step.results)]
+        made = {old: new for new, old in enumerate(order)}
+        # A step may be kept for one result while another of its results is given.
+        read = made | {old: new for new, old in enumerate(inputs)}
+        return Function(
+            len(inputs),
+            [self.specs[slot] for slot in order],
+            {made[slot]: self.constants[slot] for slot in constants},
+            [
+                Step(operation, tuple([read[s] for s in args]), params, tuple([made[s] for s in results]))
+                for operation, args, params, results in kept
+            ],
+            [read[slot] for slot in outputs],
+        )
+
+    def selected(self, inputs: Iterable[int], outputs: Iterable[int]) -> Function:
+        """`cut`, to some of the inputs and outputs, by their positions."""
+        return self.cut(list(inputs), [self.outputs[position] for position in outputs])
+
+    def slots(self, inputs: Sequence[Any], other: Any = None) -> list[Any]:
+        """A list with an entry for every slot, to fill in while walking the steps."""
+        return [*inputs, *[other] * (len(self.specs) - self.arity)]
+
+    def with_constants(self, inputs: Sequence[Array]) -> list[Array]:
+        """`slots`, with the constants in their places."""
+        values = self.slots(inputs)
+        for slot, array in self.constants.items():
+            values[slot] = array
+        return values
+
+    @functools.cached_property
+    def _last_reads(self) -> Sequence[set[int]]:
+        """The slots that each step is the last to need."""
+        needed, ends = set(self.outputs), []
+        for step in reversed(self.steps):
+            ends.append(set(step.args) - needed)
+            needed.update(step.args)
+        return ends[::-1]
+
+    def on(self, backend: Backend | None) -> ValuesMap:
+        """The body as a function of a backend's values, or with `None`, of NumPy arrays.
+
+        The kernels are looked up now, so a loop should do this once.
+        """
+        blank = self.slots([])
+        for slot, array in self.constants.items():
+            blank[slot - self.arity] = array if backend is None else backend.constant(array)
+        calls = [
+            (_bound(step, backend), _reader(step.args), _place(step), ended)
+            for step, ended in zip(self.steps, self._last_reads, strict=True)
+        ]
+        read_outputs = _reader(self.outputs)
+
+        def replay(inputs: Values) -> Values:
+            values = [*inputs, *blank]
+            for kernel, read, place, ended in calls:
+                values[place] = kernel(*read(values))
+                # Otherwise a loop that fills an array would keep every version of it.
+                for slot in ended:
+                    values[slot] = None
+            return list(read_outputs(values))
+
+        return replay
+
+    def within(self, scope: Scope | None) -> Callable[[Sequence[Array]], list[Array]]:
+        """`on`, for up-to-date traced arrays on the backend of `scope`, or with `None`, for NumPy arrays."""
+        if scope is None:
+            plain = self.on(None)
+            return lambda args: list(plain(args))
+        replay, outputs = self.on(scope.backend), list(zip(self.output_specs, self.sources, strict=True))
+        return lambda args: [
+            TracedArray(value, *spec, scope, inherited(args, bits))
+            for value, (spec, bits) in zip(replay([arg._value for arg in args]), outputs, strict=True)
+        ]
+
+    def __call__(self, *args: Array) -> list[Array]:
+        """The outputs for NumPy arrays, traced arrays or a mixture."""
+        scope, args = scope_for(args)
+        return self.within(scope)(args)
+
+
+def _reader(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """A function that picks those slots, at a fraction of the cost of a comprehension."""
+    if len(slots) > 1:
+        return operator.itemgetter(*slots)
+    return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
+def _place(step: Step) -> Any:
+    """Where a step's kernel puts what it returns. The results of an operation have consecutive slots."""
+    first = step.results[0]
+    return slice(first, first + len(step.results)) if isinstance(step.operation, Operation) else first
+
+
+def _bound(step: Step, backend: Backend | None) -> Callable[..., Any]:
+    """A step as a function of values."""
+    operation, params = step.operation, step.params
+    if backend is None:
+        if isinstance(operation, Operation):
+            return lambda *arrays: operation.default(arrays, params)
+        return functools.partial(operation.numpy, **params)
+    kernel = (
+        backend._operation(operation) if isinstance(operation, Operation) else kernel_of(backend, operation)
+    )
+    if kernel is not None:
+        return functools.partial(kernel, **params) if params else kernel
+    scope = backend._ambient
+
+    def by_default(*values: Value) -> Any:
+        with isolated():
+            result = operation(*map(scope.wrap, values), **params)
+        if isinstance(operation, Operation):
+            return scope.values(result)
+        return scope.adopt(result)._value
+
+    return by_default

@@ -1,0 +1,243 @@
+"""`prepare`, and the cache of routes behind a prepared operator."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Never
+
+from adinterface._call.results import FORMS
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import current
+from adinterface._core.selectors import Selector, check_arguments
+from adinterface._jit.cache_entries import CacheEntry, make_entry
+from adinterface._jit.closure_guards import ClosureGuards
+from adinterface._jit.program import GuardFailure
+from adinterface._jit.signature import Signature
+from adinterface._jit.signature_guards import Guard, make_guard
+from adinterface._jit.task import Task
+from adinterface._pytree.keys import value_key
+from adinterface._pytree.walk import register_node
+
+_CACHE_SIZE = 32
+# A name that toggles finds its old programs, but one that is bound to ever new arrays keeps few alive.
+_KEPT_BINDINGS = 3
+_MANY_REBINDINGS = 16
+_NOT_GIVEN: Any = object()
+
+
+@dataclass(frozen=True)
+class PreparationInfo:
+    """The state of a prepared operator.
+
+    Attributes:
+        compiled: Whether the latest call ran as compiled code.
+        reason: If not, why.
+        preparations: How many times it has been prepared.
+    """
+
+    compiled: bool
+    reason: str | None
+    preparations: int
+
+
+@dataclass(eq=False, slots=True)
+class _Entry:
+    """How to serve one signature. `fixed` has the key of each float and value that is fixed, by place."""
+
+    guard: Guard
+    route: CacheEntry
+    fixed: dict[int, Any]
+
+    def is_current(self) -> bool:
+        return self.route.names is None or self.route.names.unchanged()
+
+    def changed(self, signature: Signature, places: Sequence[int]) -> list[int]:
+        """Those of `places` where a signature has another leaf than the one that is fixed here."""
+        return [p for p in places if p in self.fixed and self.fixed[p] != value_key(signature.leaves[p])]
+
+
+def _unexpected(who: str, keyword: str) -> TypeError:
+    return TypeError(
+        f"{who} got the keyword {keyword!r}, but f's constants go by position. To fix a keyword of f, "
+        f"prepare functools.partial(f, {keyword}=...)."
+    )
+
+
+class Prepared:
+    """An operator with its function and backend. Call it as `p(x, [tangent,] *constants, out=None)`."""
+
+    def __init__(
+        self,
+        op: Callable[..., Any],
+        f: Callable[..., Any],
+        backend: Selector,
+        has_aux: bool,
+        name: str | None = None,
+        own: int = 0,
+    ) -> None:
+        if not any(op is known for known in FORMS):
+            raise StructureError(
+                f"The first argument of prepare must be an operator such as ad.gradient, not {op!r}.\n"
+                "The order is prepare(op, f, backend, x, *constants)."
+            )
+        check_arguments(f, backend)
+        self._f = f  # For a prepared function that names this one, and so follows what f names.
+        self._task = Task(op, f, backend, has_aux, name or f"The prepared {op.__name__}", own)
+        self._entries: list[_Entry] = []
+        self._latest = _Entry(lambda args, exact: None, CacheEntry(self._task, None), {})
+        self._reason: str | None = "it has not been called yet, or only inside another transformation"
+        # The floats that have changed, each as (the number of leaves, its place).
+        self._moving: set[tuple[int, int]] = set()
+        self._assigned: dict[Hashable, Any] = {}
+        self._evicted: collections.deque[Guard] = collections.deque(maxlen=2 * _CACHE_SIZE)
+        self._rebindings = 0
+
+    @property
+    def info(self) -> PreparationInfo:
+        """Whether the latest call was compiled, why not, and how often it has been prepared."""
+        return PreparationInfo(self._reason is None, self._reason, self._task.preparations)
+
+    def __repr__(self) -> str:
+        name = getattr(self._f, "__name__", "f")
+        return f"<prepared {self._task.op.__name__} of {name} on {self._task.selector!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Prepared, (self._task.op, self._f, self._task.selector, self._task.has_aux)
+
+    def __call__(self, *args: Any, out: Any = None, **keywords: Never) -> Any:
+        if keywords:
+            raise _unexpected(f"A prepared {self._task.op.__name__}", next(iter(keywords)))
+        if current() is not None:
+            return self._task.operate(args, out)
+        entry = self._latest
+        found, route = entry.guard(args, True), entry.route
+        is_usual = found is not None and (route.names is None or route.names.unchanged())
+        if found is None or not is_usual:
+            if (chosen := self._entry_for(args)) is None or (found := chosen.guard(args, False)) is None:
+                return self._task.operate(args, out)
+            self._latest, route = chosen, chosen.route
+        result, self._reason = route.run(*found), route.reason
+        if type(result) is GuardFailure:
+            is_usual, (result, self._reason) = False, route.recover(result, *found, args)
+        if not is_usual and route.names is not None:
+            route.names.allow_changes()
+        return result if out is None else self._task.form.fill(result, self._task.has_aux, out)
+
+    def _entry_for(self, args: Sequence[Any], *, dry_run: bool = False) -> _Entry | None:
+        """The entry for some arguments, prepared now if need be; `None` if they are being transformed."""
+        task = self._task
+        if len(args) < task.varying or (args[0] is task.f and any(isinstance(arg, Selector) for arg in args)):
+            wanted = "x and a tangent" if task.form.tangents else "x"
+            raise TypeError(
+                f"A prepared {task.op.__name__} takes {wanted}, then the constants. "
+                "It already has f and the backend."
+            )
+        with task.lock:
+            alike = (entry for entry in self._entries if entry.guard(args, False))
+            old = entry = next(filter(_Entry.is_current, alike), None)
+            if entry is None or not entry.guard(args, True):
+                signature = Signature(args, task.varying)
+                if signature.has_tracers():
+                    return None
+                if old is not None:
+                    count = len(signature.leaves)
+                    self._moving |= {(count, place) for place in old.changed(signature, signature.floats)}
+                else:
+                    self._make_room(signature)
+                entry = self._prepare(signature, dry_run)
+                task.preparations += 1
+            self._entries = [entry, *(other for other in self._entries if other is not old)]
+            self._reason = entry.route.reason
+        return entry
+
+    def _make_room(self, signature: Signature) -> None:
+        """Drop what a new entry displaces, with a warning if that has become the rule."""
+        stale = [entry for entry in self._entries if entry.guard(signature.args, False)]
+        if stale and (names := stale[0].route.names) is not None:
+            self._rebindings += 1
+            self._entries = [entry for entry in self._entries if entry not in stale[_KEPT_BINDINGS - 1 :]]
+            if self._rebindings >= _MANY_REBINDINGS:
+                self._task.warn_once(
+                    "churn",
+                    f"is prepared again and again, because {names.first_change()}, which f names, keeps "
+                    "changing; pass it as a constant",
+                )
+        if len(self._entries) >= _CACHE_SIZE:
+            self._warn_of_churn(signature)
+            if (dropped := self._entries.pop()).route.names is not None:
+                self._evicted.append(dropped.guard)
+
+    def _warn_of_churn(self, signature: Signature) -> None:
+        """Name a leaf that differs from what every program in the full cache has, or blame the shapes."""
+        places: Sequence[int] = signature.values
+        for entry in self._entries:
+            places = entry.changed(signature, places) if entry.route.reason is None else ()
+        is_endless = len(self._evicted) == self._evicted.maxlen and self._reason is None
+        if places:
+            self._task.warn_once(
+                "churn",
+                f"compiles again at every call, because {signature.describe(places[0])} keeps changing; pass "
+                "such a number as np.asarray(n), and make a function only once",
+            )
+        elif is_endless or any(guard(signature.args, False) for guard in self._evicted):
+            self._task.warn_once(
+                "churn",
+                f"is prepared again and again, because its arguments take more than {_CACHE_SIZE} forms; pad "
+                "the arrays to a few shapes",
+            )
+
+    def _prepare(self, signature: Signature, dry_run: bool) -> _Entry:
+        task = self._task
+        moving = [place for place in signature.floats if (len(signature.leaves), place) in self._moving]
+        inputs = signature.inputs + moving
+        names = ClosureGuards(task.f, signature.fixed_objects(), self._assigned)
+        route = make_entry(task, signature, inputs, names, dry_run=dry_run)
+        names.allow_changes()
+        if route.names is None:  # Nothing is fixed in it, so no float needs another.
+            inputs = signature.inputs + signature.floats
+        guard = make_guard(signature, inputs)
+        if guard(signature.args, True) is None:  # No later call could be matched to this one either.
+            reason = route.reason or "an argument has static data that does not equal itself"
+            if route.reason is None:
+                task.warn_once("uncompiled", f"runs uncompiled, because {reason}")
+            return _Entry(lambda args, exact: ([], []), CacheEntry(task, reason), {})
+        fixed = {*signature.floats, *signature.values} - set(inputs)
+        return _Entry(guard, route, {place: value_key(signature.leaves[place]) for place in fixed})
+
+
+register_node(Prepared, None)
+
+
+def prepare(
+    op: Callable[..., Any],
+    f: Callable[..., Any],
+    backend: Selector,
+    x: Any = _NOT_GIVEN,
+    *args: Any,
+    has_aux: bool = False,
+    **keywords: Never,
+) -> Prepared:
+    """Compile `op(f, backend, ...)` for arguments like these: `x`, any tangent, and the constants.
+
+    The result is called with new values of the same arguments. It prepares again by itself if their form
+    changes, or something that `f` names; and with no `x`, at its first call. If `f` cannot be compiled, it
+    gives one `PerformanceWarning` and still returns the right answer.
+
+    >>> p = ad.prepare(ad.gradient, lambda x, c: np.sum(c * x**2), ad.AutoNumPy(), np.ones(2), np.ones(2))
+    >>> p(np.array([1.0, 2.0]), np.array([10.0, 1.0]))
+    array([20.,  4.])
+    >>> p.info.preparations
+    1
+    >>> slope = ad.prepare(ad.gradient, lambda x: x**3, ad.AutoNumPy())
+    >>> slope(2.0)
+    12.0
+    """
+    if keywords:
+        raise _unexpected("prepare", next(iter(keywords)))
+    prepared = Prepared(op, f, backend, has_aux)
+    if x is not _NOT_GIVEN and current() is None:
+        # With no trace to show a fault in f, a rehearsal shows it here, as on a backend that compiles.
+        prepared._entry_for((x, *args), dry_run=True)
+    return prepared

@@ -1,0 +1,177 @@
+"""Preparing portable code where nothing compiles: its kernel calls are recorded once, and then repeated.
+
+The engine still does the differentiating at each call. What is saved is the front end's work, and the
+copies that protect arrays from `f`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
+from adinterface._core.scope import current
+from adinterface._ir.operation import Operation
+from adinterface._ir.primitive import Params, Primitive, kernel_of
+from adinterface._ir.recorder import RECORDER, Recorder, Variable, close_over
+from adinterface._jit.path_tracing import has_callback
+from adinterface._jit.task import FailedCheck
+from adinterface._libraries import NUMPY, Array, Spec, library_of
+from adinterface._libraries.conversion import require_dtype
+from adinterface._pytree.parameters import spec_of
+
+_A_PULLBACK = Spec((), np.dtype(object))
+# NumPy copies this many elements sooner than an engine tells whether anything else holds them.
+_CHEAP_TO_COPY = 2**15
+
+
+class _Linearise(Operation):
+    """`linearise(*inputs, *captured, body=, inputs=, outputs=)` gives the body's results and a pullback.
+
+    The engine differentiates the first `outputs` results in the first `inputs` arguments.
+    """
+
+    name = "linearise"
+
+    def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
+        return [*params["body"].output_specs, _A_PULLBACK]
+
+
+class _Pull(Operation):
+    """`pull(pullback, *cotangents, specs=)` gives the cotangents of the inputs, which are like `specs`."""
+
+    name = "pull"
+
+    def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
+        return list(params["specs"])
+
+
+_LINEARISE, _PULL = _Linearise(), _Pull()
+
+
+class _Repeater(Backend):
+    """An engine, with its `vjp` as the kernel of those two operations."""
+
+    def __init__(self, target: Backend) -> None:
+        super().__init__(target.selector, target.device)
+        self._target = target
+        vars(self)["_ambient"] = target._ambient
+        self._bodies: dict[object, ValuesMap] = {}
+
+    def constant(self, array: Array) -> Value:
+        return self._target.constant(array)
+
+    def kernel(self, primitive: Primitive) -> Kernel | None:
+        return kernel_of(self._target, primitive)
+
+    def _operation(self, operation: Operation) -> Kernel | None:
+        own: dict[Operation, Kernel] = {_LINEARISE: self._linearise, _PULL: self._pull}
+        return own.get(operation) or self._target._operation(operation)
+
+    def _linearise(self, *values: Value, body: Any, inputs: int, outputs: int) -> list[Any]:
+        if (replay := self._bodies.get(body)) is None:
+            replay = self._bodies[body] = body.on(self)
+
+        def repeated(watched: Values) -> tuple[Values, Values]:
+            results = replay([*watched, *values[inputs:]])
+            return results[:outputs], results[outputs:]
+
+        found, aux, pull = self._target.vjp(repeated, values[:inputs])
+        return [*found, *aux, pull]
+
+    def _pull(self, pull: ValuesMap, *cotangents: Value, specs: Sequence[Spec]) -> list[Value]:
+        pairs = zip(pull(cotangents), specs, strict=True)
+        return [self.constant(np.zeros(*spec)) if part is None else part for part, spec in pairs]
+
+
+class ReplayBackend(Recorder):
+    """Stands for another backend. Its `compile` makes a transcript, which takes ordinary arrays."""
+
+    def __init__(self, target: Backend, *, needs_finite: bool) -> None:
+        """With `needs_finite`, a derivative that is not finite raises `FailedCheck`.
+
+        NumPy tells that in a fraction of the time that the engine's kernels would take.
+        """
+        super().__init__(target.selector, target.device)
+        self._needs_finite = needs_finite
+        vars(self).update(cotangents=target.cotangents)
+        self.engine, self._target = RECORDER.engine, target
+
+    def offers(self, method: Any) -> bool:
+        return method in ("vjp", "compile")
+
+    def constant(self, array: Array) -> Value:
+        """An input is converted once, by the compiled function. Anything else is a recorder's constant."""
+        if type(array) is np.ndarray or (current() is None and hasattr(array, "shape")):
+            return array
+        return super().constant(array)
+
+    def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
+        counts, specs = [], [Spec(x.shape, x.dtype) for x in inputs]
+
+        def joined(watched: list[Variable]) -> Values:
+            outputs, aux = function(watched)
+            counts.append(len(outputs))
+            return [*outputs, *aux]
+
+        body, captured = close_over(joined, specs)
+        *results, pullback = self._operation(_LINEARISE)(
+            *inputs, *captured, body=body, inputs=len(inputs), outputs=counts[0]
+        )
+        return (
+            results[: counts[0]],
+            results[counts[0] :],
+            lambda cotangents: self._operation(_PULL)(pullback, *cotangents, specs=tuple(specs)),
+        )
+
+    def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
+        target = self._target
+        transcript, _ = close_over(function, [spec_of(example) for example in examples])
+        with target.paused(), target.context(True, True):
+            replay = transcript.on(_Repeater(target))
+        library, placement = target._library, target._placement
+        enter: list[Callable[[Array], Value]] = [
+            functools.partial(library.from_numpy, placement=placement)
+            if type(example) is np.ndarray
+            else lambda array: library.detach(target.asarray(array))
+            for example in examples
+        ]
+        for spec in transcript.input_specs:
+            require_dtype(library, spec.dtype)
+        is_numpy = all(library_of(example) is NUMPY for example in examples)
+
+        pulled = {slot for step in transcript.steps if step.operation is _PULL for slot in step.results}
+        direct = [
+            i
+            for i, slot in enumerate(transcript.outputs)
+            if slot in pulled and not (is_numpy and math.prod(transcript.specs[slot].shape) <= _CHEAP_TO_COPY)
+        ]
+        first = min(pulled, default=math.inf) if self._needs_finite else math.inf
+        derivatives = [i for i, slot in enumerate(transcript.outputs) if slot >= first]
+        leave = library.to_numpy if is_numpy else target.to_array
+        copy = np.ndarray.copy if is_numpy else library.copy
+
+        def run(inputs: Values) -> Values:
+            with target.paused(), target.context(True, True):
+                given = [convert(x) for convert, x in zip(enter, inputs, strict=True)]
+                results = replay(given)
+                are_spare = target._spare([results[i] for i in direct], given) if direct else ()
+                spare = dict(zip(direct, are_spare, strict=True))
+                return [leave(y) if spare.get(i) else copy(leave(y)) for i, y in enumerate(results)]
+
+        def repeat(inputs: Values) -> Values:
+            results = run(inputs)
+            for position in derivatives:
+                array = results[position] if is_numpy else library.to_numpy(results[position])
+                # The sum of squares is quicker than the exact test, which is left for when it overflows.
+                if not (abs(np.vdot(array, array)) < math.inf or np.isfinite(array).all()):
+                    raise FailedCheck
+            return results
+
+        if not has_callback(transcript):
+            run(examples)  # A kernel that refuses its arguments must do so now.
+        return repeat

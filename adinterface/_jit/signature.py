@@ -1,0 +1,241 @@
+"""The form of a call's arguments: which leaves are inputs of compiled code, and which are fixed in it."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import is_transformed
+from adinterface._core.traced import TracedArray
+from adinterface._jit.matrices import SPARSE, is_openable
+from adinterface._libraries import Array
+from adinterface._pytree.nodes import FREE, STATIC, TUPLE, Children, Node
+from adinterface._pytree.parameters import first_tied, is_differentiated, is_numeric_array
+from adinterface._pytree.walk import Flat, TreeDef, build, node_of
+
+# Immutable, though they compare by identity.
+_MARKERS = frozenset({"object", "ellipsis", "dtype", "layout", "memory_format", "Device"})
+# A smaller broadcast view is just copied, so that it shares a program with dense arrays.
+_WORTH_KEEPING_BROADCAST = 2**16
+
+
+class _Method(Node):
+    def split(self, container: Any) -> tuple[Children, Any]:
+        return [container.__self__], container.__func__
+
+    def build(self, static: Any, children: Children) -> Any:
+        if isinstance(children[0], np.random.Generator):  # Its stand-in has other methods.
+            return getattr(children[0], static.__name__)
+        return types.MethodType(static, children[0])
+
+    def label(self, static: Any, position: int) -> str:
+        return ".__self__"
+
+
+class _Partial(Node):
+    def split(self, container: Any) -> tuple[Children, Any]:
+        return [container.func, container.args, container.keywords], None
+
+    def build(self, static: Any, children: Children) -> Any:
+        return functools.partial(children[0], *children[1], **children[2])
+
+    def label(self, static: Any, position: int) -> str:
+        return (".func", ".args", ".keywords")[position]
+
+
+_CALLABLES: dict[type, Node] = {types.MethodType: _Method(), functools.partial: _Partial()}
+
+
+def _has_own_equality(value: object) -> bool:
+    return type(value).__hash__ not in (None, object.__hash__) and not dataclasses.is_dataclass(value)
+
+
+def _inside_object(value: object) -> Node | None:
+    """The node of an object that holds no array, so that a change to one of its attributes is seen."""
+    if is_openable(value):
+        return SPARSE
+    node = node_of(value)
+    return None if node is None or _has_own_equality(value) or not node.split(value)[0] else node
+
+
+def _inside_constant(value: object) -> Node | None:
+    return _CALLABLES.get(type(value)) or _inside_object(value)
+
+
+def is_value(leaf: Any) -> bool:
+    """Whether `value_key` tells all that `f` can learn from a leaf, but for what a function closes over."""
+    if leaf is None or isinstance(leaf, int | str | type | enum.Enum | types.FunctionType | types.ModuleType):
+        return True
+    if isinstance(leaf, types.MethodType):
+        return node_of(leaf.__self__) is not None or is_value(leaf.__self__)
+    if isinstance(leaf, types.BuiltinMethodType):
+        owner = leaf.__self__
+        return type(owner).__name__ == "PyCapsule" or (not isinstance(owner, set) and is_value(owner))
+    if hasattr(leaf, "__next__") or isinstance(leaf, tuple | list | dict):
+        return False
+    if isinstance(leaf, np.ndarray):
+        return type(leaf) is np.ndarray and not leaf.dtype.hasobject
+    if (node := node_of(leaf)) is not None:
+        return _has_own_equality(leaf) or not node.split(leaf)[0]
+    return isinstance(leaf, slice | set) or callable(leaf) or _has_own_equality(leaf) or _is_marker(leaf)
+
+
+def _is_marker(leaf: object) -> bool:
+    package = type(leaf).__module__.partition(".")[0]
+    return type(leaf).__name__ in _MARKERS and package in ("builtins", "torch", "jaxlib")
+
+
+def repeated_axes(array: Array) -> tuple[int, ...]:
+    """The axes along which a NumPy array only repeats its elements."""
+    return tuple(axis for axis, size in enumerate(array.shape) if size > 1 and not array.strides[axis])
+
+
+def compact(array: Array) -> Array:
+    """A view that broadcasts to a NumPy array, and repeats nothing."""
+    axes = repeated_axes(array)
+    return array[tuple(slice(1 if axis in axes else None) for axis in range(array.ndim))]
+
+
+def leaves_of(treedef: TreeDef, value: Any) -> Iterator[Any]:
+    """The leaves of a structure whose skeleton is known."""
+    if treedef is None:
+        yield value
+    else:
+        for child, item in zip(treedef[2], treedef[0].split(value)[0], strict=True):
+            yield from leaves_of(child, item)
+
+
+class Signature:
+    """The arguments of a prepared call, taken apart.
+
+    Attributes:
+        leaves: Every leaf of every argument, by place.
+        places: Those of each argument.
+        inputs: The places of the arrays and the differentiated numbers, with a tied array once.
+        ties: For each later place of a tied array, its first.
+        floats: The places of the floats in the constants. Each is fixed until it changes.
+        values: The places of the leaves that are fixed in the compiled code.
+        generators: The places of NumPy's random generators among the constants.
+        broadcast: The places of the large constants that repeat their elements, which are never copied.
+        opaque: The places of the objects that may change unseen.
+    """
+
+    def __init__(self, args: Sequence[Any], varying: int) -> None:
+        """`varying` is the number of arguments before the constants."""
+        self.args = tuple(args)
+        self.leaves: list[Any] = []
+        self.modules: list[tuple[Node, Any]] = []
+        self.inputs: list[int] = []
+        self.ties: dict[int, int] = {}
+        self.floats: list[int] = []
+        self.values: list[int] = []
+        self.opaque: list[int] = []
+        self.generators: list[int] = []
+        self.broadcast: set[int] = set()
+        self.places: list[range] = []
+        self.tie_groups: list[dict[int, int]] = []
+        self._flats: list[Flat] = []
+        for number, argument in enumerate(args):
+            start = len(self.leaves)
+            if number <= varying:
+                self.tie_groups.append({})  # Nothing is tied between x, the tangent and the constants.
+            name = f"constants[{number - varying}]" if number >= varying else "the tangent" if number else "x"
+            try:
+                flat = Flat(
+                    argument, name, look_inside=_inside_constant if number >= varying else _inside_object
+                )
+            except StructureError:  # It has a cycle, which is an error only where it is differentiated.
+                flat = Flat(None, name)
+                self.opaque.append(len(self.leaves))
+                self.leaves.append(argument)
+            else:
+                for leaf, role in zip(flat.leaves, flat.roles, strict=True):
+                    self._add(leaf, role, is_constant=number >= varying, is_tangent=0 < number < varying)
+            self.modules += flat.modules
+            self._flats.append(flat)
+            self.places.append(range(start, len(self.leaves)))
+        self.treedef: TreeDef = TUPLE, None, tuple(flat.treedef for flat in self._flats)
+
+    def _add(self, leaf: Any, role: int, *, is_constant: bool, is_tangent: bool) -> None:
+        place = len(self.leaves)
+        if is_tangent and type(leaf) is int and role == FREE:
+            leaf = float(leaf)
+        self.leaves.append(leaf)
+        if is_numeric_array(leaf) and not issubclass(type(leaf), np.generic):
+            is_large = is_constant and type(leaf) is np.ndarray and leaf.size > _WORTH_KEEPING_BROADCAST
+            if is_large and repeated_axes(leaf):
+                self.broadcast.add(place)
+            first = first_tied(leaf, place, self.tie_groups[-1])
+            if first == place:
+                self.inputs.append(place)
+            else:
+                self.ties[place] = first
+        elif not is_constant and is_differentiated(leaf, role):
+            self.inputs.append(place)
+        elif is_constant and role != STATIC and isinstance(leaf, float | complex | np.inexact):
+            self.floats.append(place)
+        elif is_constant and type(leaf) is np.random.Generator:
+            self.generators.append(place)
+        else:
+            (self.values if is_value(leaf) else self.opaque).append(place)
+
+    def path(self, place: int) -> str:
+        return [path for flat in self._flats for path in flat.paths()][place]
+
+    def describe(self, place: int) -> str:
+        leaf = self.leaves[place]
+        return f"{self.path(place)} (of type {type(getattr(leaf, '__self__', leaf)).__name__})"
+
+    def fixed_objects(self) -> list[Any]:
+        """What has attributes or code that no guard looks into: the values, and the containers' types."""
+        found, pending = [self.leaves[place] for place in self.values], [self.treedef]
+        while pending:
+            if (treedef := pending.pop()) is not None:
+                node, static, children = treedef
+                found.append(static if type(node) is _Method else getattr(node, "cls", None))
+                pending += children
+        return found
+
+    def has_tracers(self) -> bool:
+        """Whether an input belongs to a transformation that is running, or has run, around this call."""
+        leaves = (self.leaves[place] for place in self.inputs)
+        return any(type(leaf) is TracedArray or is_transformed(leaf) for leaf in leaves)
+
+    def template(self, inputs: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+        """A function that makes the arguments again, with other leaves at the places `inputs`.
+
+        A part that holds none of them stays the same object. The function keeps no input alive.
+        """
+        positions = {place: position for position, place in enumerate(inputs)}
+        positions |= {place: positions[first] for place, first in self.ties.items() if first in positions}
+        parts: list[tuple[int | None, Any]] = []
+        treedef = _prune(self.treedef, self.args, iter(range(len(self.leaves))), positions, parts)
+        return lambda new: build(treedef, (old if at is None else new[at] for at, old in parts))
+
+
+def _prune(
+    treedef: TreeDef,
+    value: Any,
+    places: Iterator[int],
+    positions: dict[int, int],
+    parts: list[tuple[int | None, Any]],
+) -> TreeDef:
+    if treedef is None:
+        position = positions.get(next(places))
+        parts.append((position, value if position is None else None))
+        return None
+    node, static, treedefs = treedef
+    start = len(parts)
+    pairs = zip(treedefs, node.split(value)[0], strict=True)
+    pruned = tuple([_prune(child, item, places, positions, parts) for child, item in pairs])
+    if node.stateful or any(pruned) or any(position is not None for position, _ in parts[start:]):
+        return node, static, pruned
+    parts[start:] = [(None, value)]
+    return None

@@ -1,0 +1,115 @@
+"""A preparation checks itself against `f` on ordinary arrays, in at most three runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._call.comparing import Numbers, Reference, epsilon_of, ordinary, warn_inconsistent
+from adinterface._call.rng import RNGState
+from adinterface._jit.signature import Signature
+from adinterface._jit.snapshot import Snapshot
+from adinterface._jit.task import Task, Uncompilable, Unrepeatable
+from adinterface._libraries import is_inexact
+
+
+def unrepeatable(task: Task) -> Unrepeatable:
+    return Unrepeatable(
+        f"{task.f_at} is random or keeps state, which compiled code would freeze; pass a "
+        "np.random.Generator as a constant or draw from adinterface.numpy.random, and pass state as arrays"
+    )
+
+
+def on_copies(signature: Signature, copy: Callable[[Any], Any], run: Callable[[Sequence[Any]], Any]) -> Any:
+    """`run(args)` for copies of the arrays, with any change to the containers undone."""
+    args = signature.template(signature.inputs)([copy(signature.leaves[p]) for p in signature.inputs])
+    before = Snapshot(signature.treedef, args)
+    try:
+        return run(args)
+    finally:
+        before.restore()
+
+
+def _is_zeros(leaf: Any) -> bool:
+    return not np.any(leaf) and np.size(leaf) > 0 and is_inexact(np.asarray(leaf).dtype)
+
+
+def _are_apart(first: Numbers | None, second: Numbers | None) -> bool:
+    """Whether two results differ by more than the last digits, which threads that share a sum may change."""
+    if first is None or second is None:
+        return False
+    pairs = list(zip(first.arrays.values(), second.arrays.values(), strict=False))
+    if len(first.arrays) != len(second.arrays) or any(a.shape != b.shape for a, b in pairs):
+        return True
+    for a, b in pairs:
+        relative = 16 * epsilon_of(a.dtype) if is_inexact(a.dtype) else 0
+        a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (a, b))
+        size = np.abs(a).max(initial=0, where=np.isfinite(a))
+        if not np.allclose(a, b, rtol=0, atol=relative * size, equal_nan=True):
+            return True
+    return False
+
+
+class Check:
+    """The plain runs for one preparation."""
+
+    def __init__(self, task: Task, signature: Signature) -> None:
+        self._task, self._signature = task, signature
+        self._reference = Reference(task.f, signature.leaves)
+
+    def plain(self, copy: Callable[[Any], Any] = ordinary) -> Numbers | None:
+        numbers: Numbers | None = on_copies(
+            self._signature, copy, lambda args: self._reference.plain(self._task.for_f(args))
+        )
+        return numbers
+
+    def compare(
+        self, value: Callable[[], Any], own: RNGState, *, is_frozen: bool, floats: Sequence[int] = ()
+    ) -> None:
+        """Warn if `value()` is not what `f` gives. Raise `Unrepeatable` if that varies, and `is_frozen`.
+
+        `own` are the streams that the program draws from, which give each run the same numbers. `floats`
+        are the places of the constants that were Python floats in the last program, and are traced in this.
+        """
+
+        def plain(copy: Callable[[Any], Any] = ordinary) -> Numbers | None:
+            with own.rewound():
+                return self.plain(copy)
+
+        if (first := plain()) is None:
+            return
+        with own.rewound():
+            traced = self._reference.traced(value)
+        if traced is not None and (difference := self._reference.difference(traced, first)) is not None:
+            # Two runs of a random f may agree by chance, but three are less likely to.
+            varies = _are_apart(first, plain()) or _are_apart(first, plain())
+            if not varies and floats and "consistency" not in self._task.warned:
+                raise Uncompilable(
+                    f"{self._task.f_at} gives another value once {self._signature.describe(floats[0])}, "
+                    "which changes, is traced; test it with isinstance, and not with type"
+                )
+            if not varies and self._task.is_first("consistency"):
+                warn_inconsistent(self._task.name, difference)
+        else:
+            # At zeros, a common example, a random factor would not show.
+            zeros = self._zeros_of_x() if is_frozen else set()
+
+            def moved(leaf: Any) -> Any:
+                if id(leaf) not in zeros:
+                    return ordinary(leaf)
+                steps = np.cos(np.arange(np.size(leaf := ordinary(leaf)))).reshape(np.shape(leaf)) / 8
+                return steps.astype(leaf.dtype) if type(leaf) is np.ndarray else leaf + 0.125
+
+            if zeros:
+                varies = _are_apart(plain(moved), plain(moved))
+            else:  # Faint noise passes for rounding, until a second run differs too.
+                varies = is_frozen and _are_apart(traced, first) and _are_apart(first, plain())
+        if varies and is_frozen:
+            raise unrepeatable(self._task)
+
+    def _zeros_of_x(self) -> set[int]:
+        signature = self._signature
+        leaves = [signature.leaves[place] for place in signature.inputs if place in signature.places[0]]
+        return {id(leaf) for leaf in leaves if _is_zeros(ordinary(leaf))}

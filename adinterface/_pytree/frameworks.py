@@ -1,0 +1,316 @@
+"""Containers that frameworks define: JAX's registered types, and Equinox, NNX and PyTorch modules."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import sys
+import types
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from adinterface._compat.bytecode import with_closure
+from adinterface._compat.torch import RECURRENT_CACHE, own_buffers, own_parameters, separate
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import current
+from adinterface._libraries import TORCH
+from adinterface._pytree.keys import value_key
+from adinterface._pytree.nodes import ARRAYS_ONLY, FREE, FROZEN, Children, Node, key_label
+
+
+def _is_subclass(cls: type, module: str, name: str) -> bool:
+    return module in sys.modules and issubclass(cls, getattr(sys.modules[module], name))
+
+
+def framework_node(cls: type) -> Node | None:
+    """The node for a type that an imported framework defines or has registered."""
+    if _is_subclass(cls, "torch.nn", "Module"):
+        return _TORCH_MODULE
+    if _is_subclass(cls, "flax.nnx", "Module"):
+        return _NNX_MODULE
+    # JAX would sort the keys of the standard mappings, and it counts every named tuple as registered.
+    is_standard = cls.__module__ in ("builtins", "collections") or hasattr(cls, "_fields")
+    if "jax" in sys.modules and not is_standard and sys.modules["jax"].tree_util.is_tree_node(cls):
+        return _JaxNode(cls, ARRAYS_ONLY if _is_subclass(cls, "equinox", "Module") else FREE)
+    return None
+
+
+def _jax_label(key: Any) -> str:
+    return key_label(getattr(key, "key", getattr(key, "name", getattr(key, "idx", key))))
+
+
+class _JaxNode(Node):
+    """One level of a type registered with JAX. `static` is `(treedef, keys)`."""
+
+    def __init__(self, cls: type, role: int) -> None:
+        self.cls, self.role = cls, role
+
+    def split(self, container: Any) -> tuple[Children, Any]:
+        pairs, treedef = sys.modules["jax"].tree_util.tree_flatten_with_path(
+            container, is_leaf=lambda child: child is not container
+        )
+        return [child for _, child in pairs], (treedef, tuple(path[0] for path, _ in pairs))
+
+    def build(self, static: Any, children: Children) -> Any:
+        return static[0].unflatten(children)
+
+    def key(self, static: Any) -> Any:
+        return static[0]
+
+    def label(self, static: Any, position: int) -> str:
+        return _jax_label(static[1][position])
+
+    def roles(self, static: Any) -> Sequence[int] | None:
+        return [self.role] * len(static[1]) if self.role else None
+
+    def match(self, static: Any, other: Any) -> Children | None:
+        if type(other) is not self.cls:
+            return None
+        children, (_, keys) = self.split(other)
+        return children if keys == static[1] else None
+
+    def describe(self, static: Any) -> str:
+        return f"a {self.cls.__name__}"
+
+
+class _NnxModule(Node):
+    """A Flax NNX module: its parameters, then its other state. `static` is the graph definition."""
+
+    stateful, library = True, "jax"
+
+    @staticmethod
+    def _parts(module: Any) -> Any:
+        nnx = sys.modules["flax.nnx"]
+        return nnx.split(module, nnx.Param, ...)
+
+    def split(self, container: Any) -> tuple[Children, Any]:
+        graph, parameters, rest = self._parts(container)
+        return [parameters, rest], graph
+
+    def build(self, static: Any, children: Children) -> Any:
+        return sys.modules["flax.nnx"].merge(static, *children)
+
+    def key(self, static: Any) -> Any:
+        return static
+
+    def label(self, static: Any, position: int) -> str:
+        return ""
+
+    def roles(self, static: Any) -> Sequence[int] | None:
+        return FREE, FROZEN
+
+    def build_derivative(self, static: Any, children: Children) -> Any:
+        return children[0]
+
+    def match(self, static: Any, other: Any) -> Children | None:
+        return self.split(other)[0] if _is_subclass(type(other), "flax.nnx", "Module") else [other, None]
+
+    def describe(self, static: Any) -> str:
+        return "an nnx.State of the module's parameters"
+
+    def state(self, container: Any) -> list[Any]:
+        return list(sys.modules["jax"].tree.leaves(self._parts(container)[2]))
+
+    def commit(self, container: Any, state: Sequence[Any]) -> None:
+        layout = sys.modules["jax"].tree.structure(self._parts(container)[2])
+        sys.modules["flax.nnx"].update(container, layout.unflatten(state))
+
+
+class _TorchLayout(NamedTuple):
+    module: Any
+    parameters: tuple[str, ...]
+    buffers: tuple[str, ...]
+    frozen: frozenset[str]
+
+
+# A copy made for tracing holds plain tensors, which cannot say whether they are frozen parameters.
+_FROZEN_NAMES = "_adinterface_frozen"
+_SETTINGS = bool, int, float, str
+_NOT_SETTINGS = frozenset({_FROZEN_NAMES, RECURRENT_CACHE})
+
+
+def _require_copyable(module: Any, name: str) -> None:
+    if type(own_parameters(module)) not in (dict, collections.OrderedDict):
+        problem = (
+            "is compiled with TorchScript, which hides its parameters.\nPass the module before torch.jit"
+        )
+    elif hasattr(type(module), "has_uninitialized_params") and module.has_uninitialized_params():
+        problem = "is lazy, and has no parameters yet.\nCall it once on a batch first"
+    else:
+        return
+    raise StructureError(f"The {type(module).__name__}{f' at {name}' if name else ''} {problem}.")
+
+
+class _TorchModule(Node):
+    """A `torch.nn.Module`: its parameters, then its buffers. Its derivative is a dict."""
+
+    stateful, library = True, "torch"
+
+    def split(self, container: Any) -> tuple[Children, Any]:
+        parameters: dict[str, Any] = {}
+        buffers: dict[str, Any] = {}
+        for prefix, module in container.named_modules(remove_duplicate=False):
+            _require_copyable(module, prefix)
+            prefix += "." if prefix else ""
+            parameters |= {prefix + name: p for name, p in own_parameters(module).items() if p is not None}
+            buffers |= {prefix + name: b for name, b in own_buffers(module).items() if b is not None}
+        parameter_class = sys.modules["torch.nn"].Parameter
+        known = vars(container).get(_FROZEN_NAMES, ())
+        frozen = frozenset(
+            name
+            for name, p in parameters.items()
+            if (not p.requires_grad if isinstance(p, parameter_class) else name in known)
+        )
+        layout = _TorchLayout(container, tuple(parameters), tuple(buffers), frozen)
+        return [*parameters.values(), *buffers.values()], layout
+
+    def build(self, static: Any, children: Children) -> Any:
+        count = len(static.parameters)
+        tensors = dict(zip(static.parameters, children[:count], strict=True))
+        is_kept = current() is None
+        if is_kept:
+            parameter_class, made = sys.modules["torch.nn"].Parameter, {}
+            for name, tensor in tensors.items():
+                if id(tensor) not in made:
+                    made[id(tensor)] = parameter_class(tensor, requires_grad=name not in static.frozen)
+                tensors[name] = made[id(tensor)]
+        # The copy gets buffers of its own, since a call updates them in place.
+        for name, buffer in zip(static.buffers, children[count:], strict=True):
+            tensors[name] = TORCH.copy(buffer)
+        built = _ModuleCopier(static.module, tensors, is_kept).result
+        vars(built).pop(_FROZEN_NAMES, None)
+        if not is_kept:
+            vars(built)[_FROZEN_NAMES] = static.frozen
+        return built
+
+    def key(self, static: Any) -> Any:
+        root = static.module
+        parts = (*root.named_modules(), *root.named_parameters(), *root.named_buffers())
+        names = {id(part): f".{name}" for name, part in parts}
+        settings = [
+            (type(module), name, value_key(value, names))
+            for module in root.modules()
+            for name, value in vars(module).items()
+            if name not in _NOT_SETTINGS and not (isinstance(value, dict | set) and not value)
+        ]
+        return static.frozen, settings
+
+    def label(self, static: Any, position: int) -> str:
+        return f".{(*static.parameters, *static.buffers)[position]}"
+
+    def roles(self, static: Any) -> Sequence[int] | None:
+        parameters = [FROZEN if name in static.frozen else FREE for name in static.parameters]
+        return parameters + [FROZEN] * len(static.buffers)
+
+    def build_derivative(self, static: Any, children: Children) -> Any:
+        return dict(zip(static.parameters, children, strict=False))
+
+    def match(self, static: Any, other: Any) -> Children | None:
+        if _is_subclass(type(other), "torch.nn", "Module"):
+            other = dict(other.named_parameters(remove_duplicate=False))
+        if not isinstance(other, dict) or set(other) - set(static.parameters):
+            return None
+        # named_parameters() lists a tied parameter once, so its other names may be missing.
+        own = dict(static.module.named_parameters(remove_duplicate=False))
+        given = {id(own[name]): tensor for name, tensor in other.items()}
+        if any(id(own[name]) not in given for name in set(static.parameters) - static.frozen):
+            return None
+        found = [other.get(name, given.get(id(own[name]))) for name in static.parameters]
+        return found + [None] * len(static.buffers)
+
+    def describe(self, static: Any) -> str:
+        return f"a dict with the keys {list(static.parameters)}"
+
+    def state(self, container: Any) -> list[Any]:
+        return [buffer for _, buffer in container.named_buffers(remove_duplicate=False)]
+
+    def commit(self, container: Any, state: Sequence[Any]) -> None:
+        # An enclosing operator may have saved the old buffers for its backward pass.
+        in_place = current() is None
+        names = [name for name, _ in container.named_buffers(remove_duplicate=False)]
+        for name, old, new in zip(names, self.state(container), state, strict=False):
+            if in_place and old.shape == new.shape and TORCH.is_writable(old):
+                TORCH.write(old, new)
+            else:
+                owner, _, attribute = name.rpartition(".")
+                own_buffers(container.get_submodule(owner))[attribute] = new
+
+
+class _ModuleCopier:
+    """Copies a module tree with other tensors, leaving the original free for other threads.
+
+    Whatever refers to a part of the module (a list of layers, a bound method, a closure) refers to the
+    copy's part afterwards; otherwise that use would be missing from the gradient.
+    """
+
+    def __init__(self, root: Any, tensors: dict[str, Any], is_kept: bool) -> None:
+        self.copies: dict[int, Any] = {}
+        modules = list(root.named_modules(remove_duplicate=False))
+        for prefix, module in modules:
+            self.copies.setdefault(id(module), object.__new__(type(module)))
+            for name, old in (*own_parameters(module).items(), *own_buffers(module).items()):
+                if old is not None:
+                    self.copies.setdefault(id(old), tensors[f"{prefix}.{name}" if prefix else name])
+        for _, module in modules:
+            attributes = vars(self.copies[id(module)])
+            attributes.update(vars(module))
+            for name, value in vars(module).items():
+                if type(value) not in _SETTINGS:
+                    attributes[name] = self._remap(value)
+                # A hook that is later added to one module must not appear on the other.
+                if is_kept and attributes[name] is value and isinstance(value, dict | set):
+                    attributes[name] = value.copy()
+            separate(self.copies[id(module)])
+        self.result = self.copies[id(root)]
+
+    def _remap(self, value: Any) -> Any:
+        if id(value) in self.copies:
+            return self.copies[id(value)]
+        if isinstance(value, dict | list | tuple):
+            if not value:
+                return value
+        elif not isinstance(value, types.MethodType | types.FunctionType | functools.partial):
+            return value
+        self.copies[id(value)] = value  # Ends a cycle.
+        copy = self.copies[id(value)] = self._copy(value)
+        return copy
+
+    def _changed(self, values: Any) -> list[Any] | None:
+        old = list(values)
+        new = [self._remap(value) for value in old]
+        return None if all(a is b for a, b in zip(old, new, strict=True)) else new
+
+    def _copy(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            new = self._changed(value.values())
+            if new is None:
+                return value
+            mapping = value.copy()
+            mapping.update(zip(value, new, strict=True))
+            return mapping
+        if isinstance(value, list | tuple):
+            new = self._changed(value)
+            return value if new is None else getattr(value, "_make", type(value))(new)
+        if isinstance(value, types.MethodType):
+            return types.MethodType(value.__func__, self._remap(value.__self__))
+        if isinstance(value, functools.partial):
+            new = self._changed((value.func, value.args, value.keywords))
+            return value if new is None else functools.partial(new[0], *new[1], **new[2])
+        return self._copy_function(value)
+
+    def _copy_function(self, function: types.FunctionType) -> Any:
+        try:
+            contents = [cell.cell_contents for cell in function.__closure__ or ()]
+        except ValueError:  # A cell that is not filled yet.
+            return function
+        new = self._changed(contents)
+        if new is None:
+            return function
+        cells = tuple(
+            cell if content is cell.cell_contents else types.CellType(content)
+            for cell, content in zip(function.__closure__ or (), new, strict=True)
+        )
+        return with_closure(function, cells)
+
+
+_TORCH_MODULE, _NNX_MODULE = _TorchModule(), _NnxModule()

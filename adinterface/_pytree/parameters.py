@@ -1,0 +1,172 @@
+"""Which leaves of a structure are differentiated, and which of them are tied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import current, kind_of
+from adinterface._core.traced import TracedArray, bare, in_form, scope_of
+from adinterface._libraries import NUMPY, DType, Like, Spec, is_inexact, library_of
+from adinterface._pytree.nodes import ARRAYS_ONLY, FREE, STATIC
+from adinterface._pytree.walk import Flat
+
+
+def dtype_of(leaf: Any) -> DType | None:
+    """The dtype of an array of any kind; `None` for anything else."""
+    if type(leaf) is np.ndarray or type(leaf) is TracedArray:
+        dtype: DType = bare(leaf).dtype
+        return dtype
+    library = library_of(leaf)
+    return None if library is None else library.dtype(leaf)
+
+
+def spec_of(leaf: Any) -> Spec:
+    """The shape and dtype of an array or a number."""
+    dtype = dtype_of(leaf)
+    return Spec((), np.asarray(leaf).dtype) if dtype is None else Spec(tuple(bare(leaf).shape), dtype)
+
+
+def is_numeric_array(leaf: Any) -> bool:
+    dtype = dtype_of(leaf)
+    return dtype is not None and (dtype.kind in "biufc" or (dtype.kind == "V" and not dtype.fields))
+
+
+def is_differentiated(leaf: Any, role: int = FREE) -> bool:
+    if role > ARRAYS_ONLY:
+        return False
+    dtype = dtype_of(leaf)
+    if dtype is None:
+        return role == FREE and isinstance(leaf, float | complex)
+    return is_inexact(dtype) and not (role == ARRAYS_ONLY and kind_of(leaf).form == "number")
+
+
+def can_tie(leaf: Any) -> bool:
+    """Whether a leaf is, or stands for, a mutable array. Anything else is a value, with no identity."""
+    if type(leaf) is np.ndarray:
+        return True
+    like = kind_of(leaf)
+    return like.library.mutable and (like.form == "array" or bool(getattr(leaf, "shape", ())))
+
+
+def as_kind(array: Any, like: Like, *, fresh: bool = False) -> Any:
+    """A computed array as an object of the kind `like` or, if it is traced, as standing for one.
+
+    A traced array must be one that nothing else refers to.
+    """
+    scope = current()
+    if type(array) is TracedArray:
+        in_form(array, "array" if array.shape else like.form_for(array.dtype))
+        (scope or scope_of(array)).stands_for(array, like)
+    elif scope is not None and scope.style == "raw" and scope.backend.owns(array):
+        scope.stands_for(array, like)
+    elif not (library_of(array) or NUMPY).is_tracer(array):
+        return like.make(array, fresh=fresh)
+    return array
+
+
+def at_rest(leaf: Any) -> Any:
+    """A module's parameter without the gradient that it requires, unless an operator is following it."""
+    library = library_of(leaf)
+    return leaf if library is None or current() is not None else library.detach(leaf)
+
+
+def _is_odd(array: Any) -> bool:
+    return library_of(array) is None or array.dtype.kind in "OV"
+
+
+def _refuse_odd_array(leaf: Any, path: str) -> None:
+    if isinstance(leaf, np.ma.MaskedArray):
+        raise StructureError(
+            f"{path} is a masked array, whose mask a derivative would ignore.\n"
+            f"Pass {path}.filled(0.0), or apply the mask inside f."
+        )
+    if library_of(leaf) is None:
+        raise StructureError(
+            f"{path} is of type {type(leaf).__name__}, whose operations differ from an array's.\n"
+            f"Pass np.asarray({path})."
+        )
+    raise StructureError(
+        f"{path} is an array of objects or records.\nPass {path}.astype(float), or its arrays in a list."
+    )
+
+
+def first_tied(leaf: Any, position: int, seen: dict[int, int]) -> int:
+    """The position at which a leaf was first seen if it is tied, and otherwise `position`."""
+    first = seen.setdefault(id(leaf), position)
+    return first if first == position or can_tie(leaf) else position
+
+
+class Parameters:
+    """The differentiated leaves of a structure.
+
+    Attributes:
+        flat: The structure, taken apart.
+        leaves: The differentiated leaves, with a tied array once.
+        slots: For each place, the position of its leaf in `leaves`, or `None`.
+        places: For each of `leaves`, the first place where it stands.
+    """
+
+    __slots__ = "flat", "leaves", "places", "slots"
+
+    def __init__(self, flat: Flat) -> None:
+        self.flat = flat
+        self.leaves: list[Any] = []
+        self.slots: list[int | None] = []
+        self.places: list[int] = []
+        tied: dict[int, int] = {}
+        for place, (leaf, role) in enumerate(zip(flat.leaves, flat.roles, strict=True)):
+            slot = None
+            if is_differentiated(leaf, role):
+                slot = first_tied(leaf, len(self.leaves), tied)
+                if slot == len(self.leaves):
+                    self.leaves.append(leaf)
+                    self.places.append(place)
+            elif role <= ARRAYS_ONLY and issubclass(type(leaf), np.ndarray) and _is_odd(leaf):
+                _refuse_odd_array(leaf, flat.path(place))
+            self.slots.append(slot)
+
+    @classmethod
+    def of(cls, tree: Any, name: str = "x") -> Parameters:
+        return cls(Flat(tree, name))
+
+    def path(self, slot: int) -> str:
+        return self.flat.path(self.places[slot])
+
+    def inner_path(self, place: int) -> str:
+        """The path of a place without its root, as users see it: `layers[1].w`."""
+        return self.path_in("", place).removeprefix(".")
+
+    def paths(self) -> list[str]:
+        """The inner path of each of `leaves`."""
+        return [self.inner_path(place) for place in self.places]
+
+    def replace(self, leaves: Sequence[Any]) -> Any:
+        """The structure with new differentiated leaves, and the others as they are."""
+        pairs = zip(self.slots, self.flat.leaves, strict=True)
+        return self.flat.build([old if slot is None else leaves[slot] for slot, old in pairs])
+
+    def derivative(self, leaves: Sequence[Any]) -> Any:
+        """The structure of a derivative: `None` where nothing is differentiated, static fields kept."""
+        flat = self.flat
+        return flat.build_derivative(
+            [
+                leaves[slot] if slot is not None else old if role == STATIC else None
+                for slot, old, role in zip(self.slots, flat.leaves, flat.roles, strict=True)
+            ]
+        )
+
+    def match(self, other: Any, name: str) -> list[list[tuple[int, Any]]]:
+        """For each differentiated leaf, `(place, what other holds there)` at each place where it stands."""
+        found: list[list[tuple[int, Any]]] = [[] for _ in self.leaves]
+        for place, (slot, value) in enumerate(zip(self.slots, self.flat.match(other, name), strict=True)):
+            if slot is not None:
+                found[slot].append((place, value))
+        return found
+
+    def path_in(self, name: str, place: int) -> str:
+        """The path of a place in another structure of this form."""
+        return name + self.flat.path(place).removeprefix(self.flat.name)

@@ -1,0 +1,259 @@
+"""Pullbacks that know which elements are used, so that the others add nothing, even if they are not finite.
+
+Use is a matter of selection, never of a cotangent's value: `sqrt(x)**2` at 0 uses the root.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from adinterface._ir.primitive import Params, Primitive, sum_to
+from adinterface._libraries import Array, Shape, Spec
+from adinterface._primitives import linalg, reductions, spectral
+from adinterface._primitives.elementwise import cast, maximum, minimum, where
+from adinterface._primitives.reductions import matmul, transposed
+from adinterface._primitives.shapes import broadcast_to, scatter_add, take
+
+COUNT = np.dtype(np.float32)
+"""The dtype in which uses are added up. Only whether a total is zero matters."""
+
+
+class Cotangent(NamedTuple):
+    """`value` is zero wherever `used` is false. `used` broadcasts to its shape, and is `None` if all are."""
+
+    value: Array
+    used: Array | None = None
+
+    def plus(self, other: Cotangent) -> Cotangent:
+        used = None if self.used is None or other.used is None else self.used | other.used
+        return Cotangent(self.value + other.value, used)
+
+    @property
+    def mask(self) -> Array:
+        """`used`, with the shape of the value."""
+        return _spread(np.True_ if self.used is None else self.used, self.value.shape)
+
+    @property
+    def counts(self) -> Array:
+        return _spread(cast(np.True_ if self.used is None else self.used, COUNT), self.value.shape)
+
+
+_Rule: TypeAlias = Callable[
+    [Primitive, Cotangent, Array, Sequence[Array], Sequence[int], Params], list[Cotangent]
+]
+
+
+def _spread(x: Array, shape: Shape) -> Array:
+    return x if x.shape == shape else broadcast_to(x, shape=shape)
+
+
+def _any_to(used: Array, shape: Shape) -> Array:
+    """Whether any of the elements that each one of `shape` is broadcast to is used."""
+    extra = used.ndim - len(shape)
+    axes = tuple(i for i, size in enumerate(used.shape) if size != 1 and (i < extra or shape[i - extra] == 1))
+    used = np.any(used, axes, keepdims=True) if axes else used
+    return used.reshape(used.shape[extra:]) if extra > 0 else used
+
+
+def only(value: Array, used: Array | None) -> Cotangent:
+    """A cotangent without whatever a rule put where nothing is used."""
+    return Cotangent(value if used is None else np.where(used, value, 0), used)
+
+
+def _summed(part: Cotangent, shape: Shape) -> Cotangent:
+    if part.value.shape == shape:
+        return part
+    return Cotangent(sum_to(part.value, shape), None if part.used is None else _any_to(part.used, shape))
+
+
+def _both(used: Array | None, chosen: Array | None) -> Array | None:
+    return chosen if used is None else used if chosen is None else used & chosen
+
+
+def _chosen(primitive: Primitive, args: Sequence[Array], position: int) -> Array | None:
+    """Where an elementwise primitive that selects does not pass over one argument."""
+    if primitive is where:
+        return args[0] if position == 1 else ~args[0]
+    if primitive is maximum:
+        return ~(args[position] < args[1 - position])
+    return ~(args[1 - position] < args[position]) if primitive is minimum else None
+
+
+def _elementwise(
+    primitive: Primitive,
+    dy: Cotangent,
+    y: Array,
+    args: Sequence[Array],
+    wanted: Sequence[int],
+    params: Params,
+) -> list[Cotangent]:
+    parts = []
+    for position in wanted:
+        whole = [_spread(arg, y.shape) if i == position else arg for i, arg in enumerate(args)]
+        (value,) = primitive._cotangents(dy.value, y, whole, [position], params)
+        used = _both(dy.used, _chosen(primitive, args, position))
+        keeps_zeros = primitive.linear or not primitive.reads((position,))
+        parts.append(_summed((Cotangent if keeps_zeros else only)(value, used), args[position].shape))
+    return parts
+
+
+# These move or add elements, so their own rules count the uses. The first kind drops none.
+_DROPPING_NONE = frozenset(
+    [
+        "broadcast_to",
+        "concat",
+        "cumulative_sum",
+        "embed",
+        "flip",
+        "fold",
+        "permute_dims",
+        "reshape",
+        "scatter_add",
+        "sum",
+        "add_rows",
+    ]
+)
+_DROPPING_SOME = frozenset(["put_rows", "slice", "slice_at", "take", "unfold", "update", "update_at"])
+
+
+def uses_all(primitive: Primitive) -> bool:
+    """Whether it is sure that every element of the arguments is used, if every one of the result is."""
+    if primitive.elementwise and primitive.has_rule:
+        return primitive not in (where, maximum, minimum)
+    return primitive is matmul or primitive.name in _DROPPING_NONE
+
+
+def _moving(
+    primitive: Primitive,
+    dy: Cotangent,
+    y: Array,
+    args: Sequence[Array],
+    wanted: Sequence[int],
+    params: Params,
+) -> list[Cotangent]:
+    values = primitive._cotangents(dy.value, y, args, wanted, params)
+    if dy.used is None and primitive.name in _DROPPING_NONE:
+        return [Cotangent(value) for value in values]
+    if dy.used is not None and primitive.name in ("sum", "broadcast_to"):
+        return [Cotangent(values[0], _any_to(dy.used, args[0].shape))]
+    counts = primitive._cotangents(dy.counts, y, args, wanted, params)
+    return [Cotangent(value, count > 0) for value, count in zip(values, counts, strict=True)]
+
+
+def _linked(used: Array, sources: Array, targets: Array) -> Array:
+    """Whether any used element of a result has the label of each of `sources`."""
+    shape = np.broadcast_shapes(used.shape, targets.shape)
+    counts = cast(_any_to(_spread(used, shape), targets.shape), COUNT)
+    size = int(max(sources.max(initial=0), targets.max(initial=0))) + 1
+    totals = scatter_add(_spread(counts, targets.shape).reshape(-1), np.ravel(targets), size=size)
+    return (take(totals, np.ravel(sources)).reshape(sources.shape) > 0) & (sources != 0)
+
+
+def _mixing(
+    primitive: Primitive,
+    dy: Cotangent,
+    y: Array,
+    args: Sequence[Array],
+    wanted: Sequence[int],
+    params: Params,
+) -> list[Cotangent]:
+    """Any primitive, by its dependency rule."""
+    if primitive in spectral.OF_USED_PAIRS:
+        values = [spectral.OF_USED_PAIRS[primitive](dy.value, dy.mask, y, *args, **params)]
+    else:
+        values = primitive._cotangents(dy.value, y, args, wanted, params)
+    if dy.used is None or primitive._depends is None:
+        used = None if dy.used is None else np.any(dy.used)
+        return [only(value, used) for value in values]
+    spec, *specs = (Spec(array.shape, array.dtype) for array in (y, *args))
+    links = list(primitive._depends(primitive, spec, specs, params))
+    parts = []
+    for position, value in zip(wanted, values, strict=True):
+        own = (_linked(dy.used, sources, targets) for i, sources, targets in links if i == position)
+        parts.append(only(value, functools.reduce(np.logical_or, own, np.False_)))
+    return parts
+
+
+def _extreme(
+    primitive: Primitive,
+    dy: Cotangent,
+    y: Array,
+    args: Sequence[Array],
+    wanted: Sequence[int],
+    params: Params,
+) -> list[Cotangent]:
+    (x,), (value,) = args, primitive._cotangents(dy.value, y, args, wanted, params)
+    return [only(value, _both(dy.used, ~(x < y if primitive is reductions.max else y < x)))]
+
+
+def _times_used(dy: Array, counts: Array, other: Array) -> Array:
+    """`dy @ other`, without the terms of the elements of `dy` whose count is zero."""
+    is_finite = np.isfinite(other)
+    is_reached = matmul(counts, cast(~is_finite, COUNT)) > 0
+    return np.where(is_reached, matmul(dy, other), matmul(dy, np.where(is_finite, other, 0)))
+
+
+def _product(
+    primitive: Primitive,
+    dy: Cotangent,
+    y: Array,
+    args: Sequence[Array],
+    wanted: Sequence[int],
+    params: Params,
+) -> list[Cotangent]:
+    if dy.used is None:
+        return [Cotangent(value) for value in primitive._cotangents(dy.value, y, args, wanted, params)]
+    a, b = args
+    parts = []
+    for position in wanted:
+        if position:
+            value = transposed(_times_used(transposed(dy.value), transposed(dy.counts), a))
+        else:
+            value = _times_used(dy.value, dy.counts, transposed(b))
+        used = np.any(dy.mask, -2 if position else -1, keepdims=True)
+        parts.append(_summed(Cotangent(value, used), args[position].shape))
+    return parts
+
+
+def _solution(
+    primitive: Primitive,
+    dy: Cotangent,
+    y: Array,
+    args: Sequence[Array],
+    wanted: Sequence[int],
+    params: Params,
+) -> list[Cotangent]:
+    """Each column of the right-hand side is a system of its own."""
+    if dy.used is None:
+        return _mixing(primitive, dy, y, args, wanted, params)
+    columns = np.any(dy.mask, -2, keepdims=True)
+    values = primitive._cotangents(dy.value, np.where(columns, y, 0), args, wanted, params)
+    pairs = zip(wanted, values, strict=True)
+    return [only(value, columns if i else np.any(columns, -1, keepdims=True)) for i, value in pairs]
+
+
+_RULES: dict[str, _Rule] = {
+    **dict.fromkeys(_DROPPING_NONE | _DROPPING_SOME, _moving),
+    reductions.max.name: _extreme,
+    reductions.min.name: _extreme,
+    matmul.name: _product,
+    linalg.solve.name: _solution,
+    linalg.solve_triangular.name: _solution,
+}
+
+
+def pull_used(
+    primitive: Primitive,
+    dy: Cotangent,
+    y: Array,
+    args: Sequence[Array],
+    wanted: Sequence[int],
+    params: Params,
+) -> list[Cotangent]:
+    """The cotangents of the arguments at the positions `wanted`, of a primitive that has a rule."""
+    pull = _elementwise if primitive.elementwise else _RULES.get(primitive.name, _mixing)
+    return pull(primitive, dy, y, args, wanted, params)

@@ -1,0 +1,1 @@
+"""The sparsity pattern of a function's Jacobian, from the dependency rule of each step."""

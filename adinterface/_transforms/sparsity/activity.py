@@ -1,0 +1,143 @@
+"""Which slots of a function carry a derivative, and whose values decide where derivatives go."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from adinterface._core import transforms
+from adinterface._core.scope import isolated
+from adinterface._ir import control
+from adinterface._ir.function import Function, Step
+from adinterface._ir.operation import Operation, bits_of, positions_in
+from adinterface._libraries import Spec, is_inexact
+
+
+class Task(NamedTuple):
+    """What a walk does at one step.
+
+    Attributes:
+        moves: Whether a result carries a derivative to an output.
+        computes: Whether the value of a result is needed.
+        steering: The positions of the arguments whose values are indices, or lead to one inside a body.
+        bodies: The plan of each function that the step runs.
+        ended: The slots that no later step reads.
+    """
+
+    step: Step
+    moves: bool
+    computes: bool
+    steering: Sequence[int]
+    bodies: Sequence[Plan]
+    ended: set[int]
+
+
+class Plan(NamedTuple):
+    """How to walk a function.
+
+    Attributes:
+        active: The slots that carry a derivative.
+        needed: The slots whose values are needed.
+    """
+
+    function: Function
+    active: set[int]
+    needed: set[int]
+    tasks: Sequence[Task]
+
+    @property
+    def steering(self) -> list[int]:
+        """The inputs whose values are needed."""
+        return [slot for slot in range(self.function.arity) if slot in self.needed]
+
+
+def _moved(step: Step, specs: Sequence[Spec], active: int) -> list[int]:
+    """The positions of the results that get a derivative from the arguments whose bits are in `active`."""
+    operation = step.operation
+    if isinstance(operation, Operation):
+        sources = operation.sources(len(step.args), len(step.results), step.params)
+    else:
+        sources = [-operation.differentiable]
+    return [j for j, bits in enumerate(sources) if bits & active and is_inexact(specs[step.results[j]].dtype)]
+
+
+def _of_loop(body: Function, states: int, active: int, flag: Sequence[int]) -> Plan:
+    """The plan of a step, which also computes any state that later steps need."""
+    wanted: list[int] = []
+    while True:
+        plan = plan_of(body, active, wanted)
+        needed = [slot for slot in plan.steering if slot < states]
+        if (needed := sorted({*needed, *wanted, *(flag if needed else ())})) == wanted:
+            return plan
+        wanted = needed
+
+
+def _inside(
+    step: Step, specs: Sequence[Spec], active: int, moved: Iterable[int]
+) -> tuple[list[int], list[Plan]]:
+    """The steering arguments of a step that moves, and the plans of its bodies."""
+    operation, params = step.operation, step.params
+    if operation is control.scan:
+        states = params["states"]
+        plan = _of_loop(params["body"], states, active | bits_of(j for j in moved if j < states), [])
+        return plan.steering, [plan]
+    if operation is control.while_loop:
+        plan = _of_loop(params["body"], len(step.results), active | bits_of(moved), [0])
+        flag = [0] if any(slot < len(step.results) for slot in plan.steering) else []
+        # A tolerance may change at every call, and must not change the pattern.
+        return [i for i in sorted({*flag, *plan.steering}) if not is_inexact(specs[step.args[i]].dtype)], [
+            plan
+        ]
+    if operation is control.cond:
+        plans = [plan_of(branch, active >> 1) for branch in params["branches"]]
+        return sorted({slot + 1 for plan in plans for slot in plan.steering}), plans
+    if operation is control.checkpoint:
+        body = params["body"]
+    elif isinstance(operation, Operation) or operation.elementwise:
+        return [], []
+    elif operation._depends is None and operation.default is not None:
+        with isolated():
+            body = transforms.expanded(operation, [specs[slot] for slot in step.args], params)
+    else:
+        return [i for i, slot in enumerate(step.args) if not is_inexact(specs[slot].dtype)], []
+    plan = plan_of(body, active)
+    return plan.steering, [plan]
+
+
+def _read(step: Step, needed: set[int]) -> Iterable[int]:
+    """The slots that the needed results of a step are computed from."""
+    if not isinstance(step.operation, Operation):
+        return step.args
+    used = [slot in needed for slot in step.results]
+    return [step.args[i] for i in step.operation.pruned(len(step.args), used, step.params)[0]]
+
+
+def plan_of(function: Function, inputs: int, wanted: Sequence[int] = ()) -> Plan:
+    """The plan for derivatives from the inputs whose bits are set, and the values of the outputs `wanted`."""
+    active, specs = set(positions_in(inputs)), function.specs
+    flows: dict[int, tuple[int, list[int]]] = {}
+    for number, step in enumerate(function.steps):
+        bits = bits_of(i for i, slot in enumerate(step.args) if slot in active)
+        if bits and (moved := _moved(step, specs, bits)):
+            flows[number] = bits, moved
+            active.update(step.results[j] for j in moved)
+    needed = {function.outputs[j] for j in wanted}
+    return Plan(function, active, needed, _tasks(function, flows, needed))
+
+
+def _tasks(function: Function, flows: Mapping[int, tuple[int, list[int]]], needed: set[int]) -> list[Task]:
+    """Work backwards from the outputs, adding to `needed`."""
+    reaching, read, tasks = set(function.outputs), set(function.outputs), []
+    for number, step in reversed(list(enumerate(function.steps))):
+        moves = number in flows and not reaching.isdisjoint(step.results)
+        computes = not needed.isdisjoint(step.results)
+        steering, bodies = _inside(step, function.specs, *flows[number]) if moves else ([], [])
+        if moves:
+            reaching.update(step.args)
+            needed.update(step.args[i] for i in steering)
+        if computes:
+            needed.update(_read(step, needed))
+        if moves or computes:
+            tasks.append(Task(step, moves, computes, steering, bodies, set(step.args) - read))
+            read.update(step.args)
+    return tasks[::-1]

@@ -1,3 +1,0 @@
-"""The formulas of the distributions of one variable. Importing a module declares its laws."""
-
-from adinterface.scipy.stats._laws import bounded, discrete, extremes, gamma, normal, symmetric  # noqa: F401
