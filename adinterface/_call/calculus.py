@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._call.careful_backend import selecting
+from adinterface._call.masked_backend import selecting
 from adinterface._compat.frames import frames_of
 from adinterface._core.backend import Backend, FlatFunction, Value, Values, ValuesMap
 from adinterface._core.errors import ADError, NoPushforwardError, TraceError, UnsupportedError, warn_slow
@@ -110,7 +110,9 @@ class Calculus:
     @property
     def goes_forward(self) -> bool:
         """Whether even pullbacks must come from forward mode."""
-        return not self.has_reverse or (self.mode == "forward" and self.has_forward)
+        return not self.has_reverse or (
+            self.mode == "forward" and self.has_forward and not self.backend._records
+        )
 
     def specs(self, values: Values) -> list[Spec]:
         return [Spec(tuple(value.shape), self.backend.dtype(value)) for value in values]
@@ -139,9 +141,16 @@ class Calculus:
     def reverse(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         """The backend's own `vjp`, in our convention."""
         outputs, aux, pull = self.backend.vjp(function, inputs)
-        if self.backend.cotangents == "adjoint":
-            return outputs, aux, lambda dy: self._filled(pull(dy), inputs)
-        return outputs, aux, lambda dy: self._conjugated(self._filled(pull(self._conjugated(dy)), inputs))
+
+        def adjoint(cotangents: Values) -> Values:
+            if self.backend.cotangents == "adjoint":
+                return self._filled(pull(cotangents), inputs)
+            return self._conjugated(self._filled(pull(self._conjugated(cotangents)), inputs))
+
+        # Our own tape can also sweep forward over what it kept.
+        if (push := getattr(pull, "push", None)) is not None:
+            vars(adjoint)["push"] = lambda tangents: self._filled(push(tangents), outputs)
+        return outputs, aux, adjoint
 
     def forward(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         """The backend's own forward mode, with a pushforward that can be called many times."""
@@ -174,7 +183,7 @@ class Calculus:
         outputs, aux, pull = self.reverse(function, inputs)
         try:
             with refusals():
-                return outputs, aux, self.adjoint(pull, self.specs(outputs))(tangents)
+                return outputs, aux, self._transposed(pull, self.specs(outputs))(tangents)
         except (Refusal, UnsupportedError, TraceError) as error:  # Not every pullback can be differentiated.
             if self.mode == "forward" and isinstance(error, NoPushforwardError):
                 raise
@@ -184,7 +193,11 @@ class Calculus:
             warn_slow(f"This pushforward took {rows:,} pullbacks, because of {obstacle}")
         return outputs, aux, pushed
 
-    def adjoint(self, linear: ValuesMap, domain: Sequence[Spec]) -> ValuesMap:
+    def pushforward(self, pull: ValuesMap, outputs: Sequence[Spec]) -> ValuesMap:
+        """The pushforward that goes with a pullback from `reverse`, with no further run of the function."""
+        return getattr(pull, "push", None) or self._transposed(pull, outputs)
+
+    def _transposed(self, linear: ValuesMap, domain: Sequence[Spec]) -> ValuesMap:
         """The adjoint of a linear map, as its own pullback at zero."""
         if not domain:
             return lambda _: []

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adinterface._call.call import Call
-from adinterface._call.careful_backend import MaskedBackend, is_inside_tape
+from adinterface._call.masked_backend import MaskedBackend, is_inside_tape
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume
 from adinterface._core.errors import NotConcreteError, UnsupportedError

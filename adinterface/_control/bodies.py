@@ -26,9 +26,9 @@ from adinterface._core.shape_discovery import with_shape_discovery
 from adinterface._core.traced import TracedArray, bare, copy_of, form_of, in_form
 from adinterface._frontend.array.operands import NUMBERS, fresh, operand
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays
 from adinterface._ir.recorder import ClosedOverWriteError, derive, record
 from adinterface._libraries import NUMPY, Array, Form, Like, Spec, library_of
-from adinterface._transforms.building import Arrays
 
 _T = TypeVar("_T")
 

@@ -14,8 +14,9 @@ from adinterface._core.errors import warn_slow
 from adinterface._core.scope import known
 from adinterface._core.traced import TracedArray, activity, value_of
 from adinterface._ir import control
+from adinterface._ir.building import branched
+from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
-from adinterface._transforms.building import Arrays, branched
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -76,7 +77,7 @@ def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R]
         if (value := known(flag) if type(flag) is TracedArray else flag) is not None:
             results = list(side(bool(value), *captured))
         else:
-            results = branched(control.cond, flag, side, captured)
+            results = branched(flag, side, captured)
         if not has_checks or assume(results.pop()):
             result: _R = layout.build(list(map(stage.leave, results, kinds)))
             return result

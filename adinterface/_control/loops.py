@@ -31,11 +31,13 @@ from adinterface._core.errors import ConvergenceError, StructureError, warn_slow
 from adinterface._core.scope import current, known
 from adinterface._core.traced import TracedArray
 from adinterface._ir import control
+from adinterface._ir.building import looped
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays, parted, specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, is_inexact
+from adinterface._passes.licm import hoisted_scan, scanned
 from adinterface._pytree.walk import describe
-from adinterface._transforms.building import Arrays, looped, parted, scanned, specs_of, tidy_scan
 
 _S = TypeVar("_S")
 
@@ -198,7 +200,7 @@ def _in_stretches(
     def stretch(steps: int, state: Arrays, xs: Arrays) -> Arrays:
         def run(*args: Array) -> Arrays:
             start, items, rest = parted(args, states, len(xs))
-            return tidy_scan(control.scan, body, start, items, rest, steps, reverse)
+            return hoisted_scan(body, start, items, rest, steps, reverse)
 
         inner = derive(run, specs_of([*state, *xs, *captured]))
         return control.checkpoint(*state, *xs, *captured, body=inner)
@@ -208,7 +210,6 @@ def _in_stretches(
     )
     grouped = [x[whole].reshape(count, size, *x.shape[1:]) for x in xs]
     results = scanned(
-        control.scan,
         lambda *args: stretch(size, args[:states], args[states:]),
         state,
         grouped,
@@ -281,7 +282,7 @@ def scan(
         elif checkpoint and length > 3 and function.outputs:
             results = list(_in_stretches(function, start, rows, body.captured, length, bool(reverse)))
         else:
-            results = tidy_scan(control.scan, function, start, rows, body.captured, length, bool(reverse))
+            results = hoisted_scan(function, start, rows, body.captured, length, bool(reverse))
         if not body.has_checks or assume(results.pop()):
             stacks = [stage.leave(y, Kind.of(y)) for y in results[len(start) :]]
             return _left(stage, carried, results[: len(start)]), ys.build(stacks)
@@ -353,7 +354,6 @@ def while_loop(
             return tested(is_sound & holds if turn.has_checks else is_sound, taken + 1, *after)
 
         goes_on, is_sound, _, *last = looped(
-            control.while_loop,
             lambda goes_on, is_sound, taken, *_: goes_on & is_sound & (taken < min(max_steps, 2**31 - 1)),
             advance,
             tested(np.True_, np.int64(0), *_entered(stage, carried)),

@@ -14,13 +14,13 @@ from adinterface._compat.frames import user_line
 from adinterface._control import bodies
 from adinterface._control.bodies import Body, Stage, attempt, own, stage_for
 from adinterface._control.layouts import Kind, Layout, Wording
-from adinterface._core import transforms
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume, check
 from adinterface._core.errors import StructureError, warn_slow
 from adinterface._ir import control
 from adinterface._libraries import Array
 from adinterface._pytree.walk import TreeDef, describe
+from adinterface._transforms.vmap import vmap as batch_of
 
 # From this many lanes on, a loop in Python deserves a warning.
 _MANY_LANES = 100
@@ -185,7 +185,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
             (body, layout), batches = found, [stage.enter(batch, Kind.of(batch)) for batch in lanes.batches]
             if lanes.size:
                 flags = [True] * len(batches) + [False] * len(body.captured)
-                *stacks, holds = transforms.batch(body.function, [*batches, *body.captured], flags)
+                *stacks, holds = batch_of(body.function, [*batches, *body.captured], flags)
             else:
                 *stacks, holds = (np.zeros((0, *y.shape), y.dtype) for y in body.function.output_specs)
             if not body.has_checks or assume(holds):

@@ -156,7 +156,7 @@ class Backend:
             return self.kernels[primitive.name]
         return None if self.namespace is None else primitive.from_namespace(self.namespace)
 
-    def _operation(self, operation: Operation) -> Kernel | None:
+    def operation(self, operation: Operation) -> Kernel | None:
         """The engine's own construct for an operation, or `None` to use the operation's default.
 
         It is called as `kernel(*values, **params)`, and returns a list of values.

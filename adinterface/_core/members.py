@@ -131,8 +131,8 @@ class Disguised(type):
     whose `__dict__` is a property.
     """
 
-    @property
-    def __dict__(cls) -> Any:  # type: ignore[override, misc]
+    @property  # type: ignore[misc]
+    def __dict__(cls) -> Any:  # type: ignore[override]
         return vars(type)["__dict__"].__get__(cls)
 
     @property  # type: ignore[misc]

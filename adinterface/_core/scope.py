@@ -23,6 +23,7 @@ from adinterface._libraries import (
     DType,
     Library,
     Like,
+    Spec,
     is_inexact,
     library_of,
     like_of,
@@ -164,8 +165,8 @@ class Scope:
         return TracedArray(value, tuple(value.shape), dtype, self, active if is_inexact(dtype) else 0)
 
     def arrays(self, values: Iterable[Any]) -> list[Array]:
-        """`wrap` for each value. `None`, which stands for a zero, stays."""
-        return [None if value is None else self.wrap(value) for value in values]
+        """`wrap` for each value. `None` stays, which stands for a zero, and so does a `Spec`."""
+        return [value if value is None or type(value) is Spec else self.wrap(value) for value in values]
 
     def values(self, arrays: Iterable[Array]) -> list[Any]:
         """The inverse of `arrays`, which also takes ordinary arrays."""

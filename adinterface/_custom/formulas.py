@@ -10,7 +10,8 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.errors import NoPushforwardError
-from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
 
 Compute = Callable[..., Arrays]

@@ -33,7 +33,8 @@ from adinterface._core.traced import TracedArray, activity, scope_of, value_of
 from adinterface._custom.formulas import Compute
 from adinterface._custom.layout import Layout, on_host
 from adinterface._frontend.array.operands import operand
-from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import NUMPY, Array, Spec, library_of, like_of
 from adinterface._pytree.parameters import Parameters, is_numeric_array
 from adinterface._pytree.walk import Flat

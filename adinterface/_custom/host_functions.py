@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
 
 import numpy as np
 
 from adinterface._core.backend import Values, ValuesMap
 from adinterface._core.scope import isolated
 from adinterface._core.selectors import AutoNumPy, resolve
-from adinterface._ir.callback import Arrays
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
 
 # Replaying this many steps takes about as long as compiling a small function.
@@ -21,20 +20,8 @@ _REMEMBERED = 32
 _SIMPLE = frozenset(n / 2 for n in range(-8, 9))
 
 
-def _structure(value: object) -> Hashable:
-    """What is equal for two functions, or two parameters of a step, only if they do the same."""
-    if isinstance(value, Function):
-        steps = [(step.operation, step.args, *step.params.items()) for step in value.steps]
-        return _structure([value.arity, value.specs, [*value.constants.items()], steps, value.outputs])
-    if isinstance(value, np.ndarray):
-        return value.shape, value.dtype, value.tobytes()
-    if isinstance(value, list | tuple):
-        return tuple(map(_structure, value))
-    return value
-
-
 @functools.lru_cache(_REMEMBERED)
-def _first(structure: Hashable) -> list[Function]:
+def _first(fingerprint: bytes) -> list[Function]:
     return []
 
 
@@ -50,7 +37,7 @@ def interned(function: Function, captured: Arrays) -> tuple[Function, list[Array
     """
     data = [slot for slot, constant in function.constants.items() if _is_data(constant)]
     general = function.cut([*range(function.arity), *data], function.outputs)
-    if not (known := _first(_structure(general))):
+    if not (known := _first(general.fingerprint)):
         known.append(general)
     return known[0], [*captured, *(function.constants[slot] for slot in data)]
 

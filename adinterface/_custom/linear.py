@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._call import careful_tape
-from adinterface._core import transforms
 from adinterface._core.checks import example, guard
 from adinterface._core.traced import TracedArray
 from adinterface._custom.formulas import filled, specs_of
-from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._ir.recorder import derive
-from adinterface._jit.path_tracing import has_callback
 from adinterface._libraries import Array
 from adinterface._sparsity.compression import Sweep, compress
+from adinterface._transforms.jvp import jvp
 from adinterface._transforms.masked_rules import Cotangent
+from adinterface._transforms.masked_vjp import masked_vjp
 from adinterface._transforms.sparsity.propagation import pattern_of
+from adinterface._transforms.vjp import vjp
+from adinterface._transforms.vmap import vmap
 
 # A Jacobian is sparse from so many unknowns on, if at most this share of its entries can be nonzero.
 _LARGE, _DENSEST = 128, 0.1
@@ -40,18 +42,20 @@ def pulled(
     If it is `masked`, the elements that the function leaves unused add nothing, even where they are NaN.
     """
     if masked:
-        pull = careful_tape.linearise(function, args, wanted)[1]
+        pull = masked_vjp(function, args, wanted)[1]
         found = pull([None if dy is None else Cotangent(dy, None) for dy in cotangents])
         parts = [None if part is None else part.value for part in found]
     else:
-        parts = transforms.linearise(function, args, wanted)[1](cotangents)
+        parts = vjp(function, args, wanted)[1](cotangents)
     return filled(parts, [args[i] for i in wanted])
 
 
 def pushed(function: Function, args: Arrays, wanted: Sequence[int], tangents: Arrays) -> list[Array]:
     """The outputs of a function, and then their tangents given those at `wanted`."""
-    outputs, pull = transforms.linearise(function, args, wanted)
-    return [*outputs, *filled(transforms.push_by_transposing(pull, function.output_specs, tangents), outputs)]
+    outputs, found = jvp(
+        function, args, [*map(dict(zip(wanted, tangents, strict=True)).get, range(len(args)))]
+    )
+    return [*outputs, *filled(found, outputs)]
 
 
 def _sparse_inverse(matrix: Any) -> Inverse | None:
@@ -90,7 +94,7 @@ def _plan(function: Function, position: int, is_diagonal: bool) -> tuple[Places 
     if size < _LARGE or (pattern := pattern_of(function, [position])[0]).nnz > _DENSEST * size**2:
         return None, []
     # A custom rule may have no pushforward.
-    sweeps, places = compress(pattern, forward=not has_callback(function), reverse=True), pattern.tocoo()
+    sweeps, places = compress(pattern, forward=not function.calls_back, reverse=True), pattern.tocoo()
     order = np.concatenate([np.zeros(0, int), *(sweep.entries for sweep in sweeps)])
     return (places.row[order].astype(int), places.col[order].astype(int)), sweeps
 
@@ -118,7 +122,7 @@ class Jacobian:
 
             seeds = (colours == np.arange(colours.max(initial=0) + 1)[:, None]).astype(spec.dtype)
             one = derive(product, [*function.input_specs, spec])
-            return transforms.batch(one, [*args, seeds], [*[False] * len(args), True])[0]
+            return vmap(one, [*args, seeds], [*[False] * len(args), True])[0]
 
         def entries(*args: Array) -> Arrays:
             if self.pattern is None:

@@ -9,20 +9,20 @@ import numpy as np
 from adinterface._call.running import pending_flag
 from adinterface._compat.frames import user_line
 from adinterface._control.bodies import as_flag
-from adinterface._core.backend import Value
 from adinterface._core.checks import CHOOSER
 from adinterface._core.errors import ADError, NotConcreteError, StructureError, warn_slow
-from adinterface._core.scope import current, known, recording, to_host
+from adinterface._core.scope import current, known, recording
 from adinterface._core.shape_discovery import with_shape_discovery
 from adinterface._core.traced import TracedArray, value_of
 from adinterface._frontend.array.operands import fresh
 from adinterface._ir import control
-from adinterface._ir.callback import Arrays, HostCallback, callback
+from adinterface._ir.building import joined
+from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
-from adinterface._ir.recorder import RECORDER, Variable, record
-from adinterface._jit.path_tracing import Guided
+from adinterface._ir.operation import Arrays, specs_of
+from adinterface._ir.recorder import RECORDER, record
+from adinterface._jit.path_tracing import PathObserver
 from adinterface._libraries import Array, Spec
-from adinterface._transforms.building import joined, specs_of
 
 _MOST_FORKS = 63
 
@@ -108,33 +108,19 @@ def record_paths(
     return with_shape_discovery(trace, lambda: body(*examples()))
 
 
-class _AtPoint(Guided):
-    """A recorder that computes a value when it is asked for one."""
-
-    def to_array(self, value: Value) -> Array:
-        found = self.computed(value)
-        return super().to_array(value) if found is None else found
-
-    def _known(self, value: Value) -> Array | None:
-        if type(value) is Variable and value.origin is not None:
-            return to_host(value.origin, "A solver's function")
-        return super()._known(value)
-
-
 def record_at(body: Callable[..., Arrays], point: Arrays) -> tuple[Function, list[TracedArray]]:
     """`record`, for a body that needs values, as for a mask. The function holds only near these values.
 
     So it serves one uncompiled call, and raises `NotConcreteError` in any other.
     """
-    recorder = _AtPoint(RECORDER, warn_slow)
+    observer = PathObserver(RECORDER, warn_slow, "always")
 
     def run(*arrays: Array) -> Arrays:
-        for array, values in zip(arrays, point, strict=True):
-            recorder.given(value_of(array), np.array(values))
+        observer.examples.give([*map(value_of, arrays)], [*map(np.array, point)])
         return body(*map(fresh, arrays))
 
     if recording() is None:
-        function, captured = record(run, specs_of(point), recorder)
+        function, captured = record(run, specs_of(point), observer.recorder)
         if all(known(array) is not None for array in captured):
             return function, captured
     raise NotConcreteError(f"A solver's function needs the values of its arguments (at {user_line()}).")

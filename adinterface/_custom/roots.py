@@ -23,8 +23,9 @@ from adinterface._custom.linear import Inverse, Jacobian, pulled, with_fixed_ind
 from adinterface._custom.paths import record_at, record_paths
 from adinterface._custom.rules import Wrapper, require_functions
 from adinterface._frontend.array.operands import as_array, as_inexact
-from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, DType, Spec
 from adinterface._pytree.parameters import is_numeric_array

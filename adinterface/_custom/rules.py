@@ -17,7 +17,8 @@ from adinterface._core.traced import activity, value_of
 from adinterface._custom.formulas import Compute, Formula, as_host_callback, conjugated, filled
 from adinterface._custom.host_call import HostCall
 from adinterface._custom.layout import Layout
-from adinterface._ir.callback import Arrays, Derivatives, HostCallback
+from adinterface._ir.callback import HostCallback
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
 from adinterface._operators import forward, reverse
 from adinterface._operators.static_types import Function

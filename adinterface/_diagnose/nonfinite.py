@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import linecache
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -13,8 +13,7 @@ import numpy as np
 
 from adinterface._call import masking
 from adinterface._call.call import Call
-from adinterface._call.careful_backend import MaskedBackend
-from adinterface._call.careful_tape import CarefulPull, Parts, Tape
+from adinterface._call.masked_backend import MaskedBackend
 from adinterface._compat.frames import stack, user_place
 from adinterface._core.backend import Backend, Kernel, Value, Values
 from adinterface._core.errors import NotConcreteError
@@ -26,6 +25,7 @@ from adinterface._ir.primitive import Params, Primitive
 from adinterface._libraries import Array, Spec
 from adinterface._primitives.spectral import undefined_at_ties
 from adinterface._transforms.masked_rules import Cotangent
+from adinterface._transforms.masked_vjp import MaskedTape, Parts
 
 Direction: TypeAlias = Literal["forward", "backward"]
 Place: TypeAlias = tuple[str, int]
@@ -126,50 +126,52 @@ def _is_at_a_tie() -> bool:
     return any(frame.runs(undefined_at_ties) for frame in stack())
 
 
-class _WatchedTape(Tape):
+class _WatchedTape(MaskedTape):
     """Each step remembers its line for the backward pass."""
 
-    def __init__(self, count: int, log: _Log) -> None:
-        super().__init__(count)
-        self._log = log
+    def __init__(self, backend: _Watching) -> None:
+        super().__init__(backend)
+        self._log, self._origins = backend.log, dict[int, tuple[str, Place]]()
 
-    def linearise(
-        self, operation: Primitive | Operation, args: Sequence[Array], wanted: Sequence[int], params: Params
-    ) -> tuple[Sequence[Array], CarefulPull]:
-        log, place = self._log, user_place()
-        name = _TIE if operation.name == "sqrt" and _is_at_a_tie() else _name(operation, params)
-        results, pull = super().linearise(operation, args, wanted, params)
+    def process(self, primitive: Primitive, args: Values, params: Params) -> Value:
+        name = _TIE if primitive.name == "sqrt" and _is_at_a_tie() else primitive.name
+        self._origins[len(self.steps)] = name, user_place()
+        return super().process(primitive, args, params)
+
+    def operate(self, operation: Operation, args: Values, params: Params) -> Values:
+        self._origins[len(self.steps)] = _name(operation, params), user_place()
+        return super().operate(operation, args, params)
+
+    def pull_step(self, place: int, given: Parts) -> Parts:
+        log, (name, line) = self._log, self._origins[place]
 
         def values(parts: Parts) -> Values:
             return log.backend._ambient.values(part.value for part in parts if part is not None)
 
-        def watched(given: Parts) -> Parts:
-            if log.uses_all:
-                given = [None if part is None else Cotangent(part.value) for part in given]
-            with log.within_step():
-                parts = pull(given)
-            log.see(name, "backward", place, values(given), values(parts))
-            return parts
-
-        return results, watched
+        if log.uses_all:
+            given = [None if part is None else Cotangent(part.value) for part in given]
+        with log.within_step():
+            parts = super().pull_step(place, given)
+        log.see(name, "backward", line, values(given), values(parts))
+        return parts
 
 
 class _Watching(MaskedBackend):
-    """The careful route, with a watch on every step. Loops run in Python, so their steps are seen too."""
+    """The masked VJP, with a watch on every step. Loops run in Python, so their steps are seen too."""
 
     def __init__(self, base: Backend) -> None:
         super().__init__(base)
         self.log = _Log(self)
 
-    def new_tape(self, count: int) -> Tape:
-        return _WatchedTape(count, self.log)
+    def new_tape(self) -> MaskedTape:
+        return _WatchedTape(self)
 
     def kernel(self, primitive: Primitive) -> Kernel | None:
         kernel = super().kernel(primitive)
         return None if kernel is None else functools.partial(self._watched, primitive, kernel)
 
-    def _operation(self, operation: Operation) -> Kernel | None:
-        kernel = super()._operation(operation) if operation is callback else None
+    def operation(self, operation: Operation) -> Kernel | None:
+        kernel = super().operation(operation) if operation is callback else None
         return None if kernel is None else functools.partial(self._watched, operation, kernel)
 
     def _watched(

@@ -1,4 +1,4 @@
-"""The operation that leaves the engine: Python code on NumPy arrays, with derivatives in portable code."""
+"""Host callbacks: Python code on NumPy arrays inside a traced program, with derivatives in portable code."""
 
 from __future__ import annotations
 
@@ -6,21 +6,18 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any
 
 import numpy as np
 
-from adinterface._core import transforms
-from adinterface._core.backend import Backend, Value, Values
+from adinterface._core.backend import Backend, Values
 from adinterface._core.errors import StructureError
-from adinterface._core.scope import current, isolated, suspended
+from adinterface._core.scope import current, suspended
 from adinterface._core.traced import TracedArray
-from adinterface._ir.operation import Operation, Pull
+from adinterface._ir.operation import Arrays, Derivatives, Operation, Pull
 from adinterface._ir.primitive import PRIMITIVES, Params, Primitive
+from adinterface._ir.rules import REGISTERED, on_values
 from adinterface._libraries import Array, Shape, Spec, is_inexact
-
-Arrays: TypeAlias = Sequence[Array]
-Derivatives: TypeAlias = Sequence[Array | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +31,7 @@ class HostCallback:
         pull: `pull(cotangents, results, args, wanted)` gives the cotangents at `wanted`, by the
             transpose of the Jacobian with no conjugate. With none, the results are constants.
         push: `push(tangents, results, args)` gives the results' tangents. By default, `pull` transposed.
-        batch: `batch(args, batched)`, as `Operation.batch`.
+        batch: `batch(args, batched)`, the results with a new first axis, or `None` to go row by row.
         elementwise: All its arrays have one shape, and a result depends on the same element of each argument.
     """
 
@@ -69,25 +66,21 @@ class HostCallback:
             return self.push(tangents, results, args)
         pull, wanted = self.pull, [position for position, t in enumerate(tangents) if t is not None]
         assert pull is not None
-        return transforms.push_by_transposing(
+        pushed: Derivatives = REGISTERED["jvp", "transpose"](
             lambda dy: pull(dy, results, args, wanted), self.results, [tangents[i] for i in wanted]
         )
+        return pushed
 
     def push_values(self, backend: Backend, tangents: Values, results: Values, args: Values) -> Values:
         """`tangents`, on a backend's values."""
-        scope = backend._ambient
-        with isolated():
-            return scope.values(self.tangents(*map(scope.arrays, (tangents, results, args))))
+        return on_values(backend, self.tangents, tangents, results, args)
 
     def pull_values(
         self, backend: Backend, cotangents: Values, results: Values, args: Values, wanted: Sequence[int]
     ) -> Values:
         """`pull`, on a backend's values."""
-        scope = backend._ambient
-        assert self.pull is not None
-        with isolated():
-            dy, y, x = map(scope.arrays, (cotangents, results, args))
-            return scope.values(self.pull(dy, y, x, wanted))
+        pull: Any = self.pull
+        return on_values(backend, lambda *lists: pull(*lists, wanted), cotangents, results, args)
 
 
 class _Callback(Operation):
@@ -106,11 +99,17 @@ class _Callback(Operation):
         packing = _Packing(host)
         return packing.unpacked(_AsPrimitive(packing, len(args))(*args))
 
-    def linearise(self, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
+    def _vjp(self, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
         results, pull = self(*args, **params), params["host"].pull
         return results, lambda cotangents: pull(cotangents, results, args, wanted)
 
-    def batch(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays | None:
+    def _jvp(
+        self, args: Arrays, tangents: Derivatives, params: Params, results: Arrays | None = None
+    ) -> tuple[Arrays, Derivatives]:
+        results = self(*args, **params) if results is None else results
+        return results, params["host"].tangents(tangents, results, args)
+
+    def _vmap(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays | None:
         host: HostCallback = params["host"]
         return None if host.batch is None else host.batch(args, batched)
 
@@ -130,7 +129,7 @@ def _is_long(spec: Spec) -> bool:
 
 
 class _Packing:
-    """A routine with one result, for a backend that knows only primitives. Several share one vector."""
+    """A host callback with one result, for a backend that knows only primitives. Several share one vector."""
 
     def __init__(self, host: HostCallback) -> None:
         self.host, specs = host, host.results
@@ -166,8 +165,11 @@ class _Packing:
         return parts
 
     def batch(self, _: Primitive, args: Arrays, batched: Sequence[bool], params: Params) -> Array | None:
-        parts = callback.batch(args, batched, {"host": self.host})
+        parts = callback._vmap(args, batched, {"host": self.host})
         return None if parts is None else self.packed(parts, parts[0].shape[:1])
+
+    def push(self, tangents: Derivatives, y: Array, *args: Array) -> Array:
+        return self.packed(self.host.tangents(tangents, self.unpacked(y), args))
 
     def pull(self, dy: Array, y: Array, *args: Array, wanted: Sequence[int]) -> list[Array]:
         assert self.host.pull is not None
@@ -178,7 +180,7 @@ class _Packing:
 
 
 class _AsPrimitive(Primitive):
-    """One application of a packed routine. Nothing in it refers back to it, so it needs no collector."""
+    """One application of a packed callback. Nothing in it refers back to it, so it needs no collector."""
 
     def __init__(self, packing: _Packing, arity: int) -> None:
         host = packing.host
@@ -189,11 +191,5 @@ class _AsPrimitive(Primitive):
             numpy=lambda *args: packing.packed(host.run(args)),
             differentiable=host.pull is not None,
         )
-        self._packing, self._batch = packing, packing.batch
+        self._batch, self._jvp = packing.batch, packing.push
         self._rules[None] = packing.pull, frozenset(range(-1, arity))
-
-    def push(self, backend: Backend, tangents: Values, y: Value, args: Values, params: Params) -> Value:
-        scope, packing = backend._ambient, self._packing
-        results = packing.unpacked(scope.wrap(y))
-        pushed = packing.host.tangents(scope.arrays(tangents), results, scope.arrays(args))
-        return scope.adopt(packing.packed(pushed))._value

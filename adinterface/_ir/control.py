@@ -1,25 +1,31 @@
-"""What each operation of control flow takes and gives. A backend's own construct must mean the same."""
+"""What each operation of control flow takes and gives. A backend's own construct must mean the same.
+
+Their derivative and batching rules are in `_transforms`.
+"""
 
 from __future__ import annotations
 
 import functools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from adinterface._core.scope import scope_for
 from adinterface._core.traced import TracedArray, activity
-from adinterface._ir.operation import Operation, Pull, positions_in
-from adinterface._ir.primitive import Params
+from adinterface._ir.operation import Arrays, Operation, parted, positions_in
+from adinterface._ir.primitive import PRIMITIVES, Params
+from adinterface._ir.region import Region
 from adinterface._libraries import Array, Spec, is_inexact
-from adinterface._primitives.shapes import Region, concat, reshape, slice
-from adinterface._transforms import control_vjp, control_vmap
-from adinterface._transforms.building import Arrays, Derivatives, parted
 
 Pruned = tuple[Sequence[int], Sequence[int], Params]
 
 _FAN = 16
+
+
+def _apply(name: str, *args: Array, **params: Any) -> Array:
+    return PRIMITIVES[name](*args, **params)
 
 
 def _union(bits: Iterable[int]) -> int:
@@ -54,12 +60,12 @@ def rows(x: Array, reverse: bool = False) -> Iterator[Array]:
     if type(x) is not TracedArray:
         yield from (x[i] for i in range(length)[::order])
     elif length <= _FAN or not activity(x):
-        yield from (slice(x, region=Region.along(x.shape, 0, i)) for i in range(length)[::order])
+        yield from (_apply("slice", x, region=Region.along(x.shape, 0, i)) for i in range(length)[::order])
     else:
         size = -(-length // _FAN)
         for start in range(0, length, size)[::order]:
             span = range(start, min(start + size, length))
-            yield from rows(slice(x, region=Region.along(x.shape, 0, span)), reverse)
+            yield from rows(_apply("slice", x, region=Region.along(x.shape, 0, span)), reverse)
 
 
 class Scan(Operation):
@@ -71,7 +77,7 @@ class Scan(Operation):
     """
 
     name = "scan"
-    accumulates = True
+    _accumulates = True
 
     def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
         specs, states = params["body"].output_specs, params["states"]
@@ -96,19 +102,18 @@ class Scan(Operation):
                 y[i] = row
         if scope is not None:
             ys = [
-                reshape(
-                    concat(*(y if y[0].shape else [reshape(r, shape=(1,)) for r in y]), axis=0),
+                _apply(
+                    "reshape",
+                    _apply(
+                        "concat",
+                        *(y if y[0].shape else [_apply("reshape", r, shape=(1,)) for r in y]),
+                        axis=0,
+                    ),
                     shape=spec.shape,
                 )
                 for y, spec in zip(ys, specs, strict=True)
             ]
         return [*state, *ys]
-
-    def linearise(self, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
-        return control_vjp.of_scan(self, args, wanted, params)
-
-    def batch(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
-        return control_vmap.of_scan(self, args, batched, params)
 
     def sources(self, count: int, results: int, params: Params) -> Sequence[int]:
         return _over_steps(params["body"].sources, params["states"])
@@ -116,7 +121,7 @@ class Scan(Operation):
     def reads(self, count: int, results: int, params: Params) -> Sequence[int]:
         return _over_steps(_with_own(params["body"].reads, range(params["states"])), params["states"])
 
-    def pruned(self, count: int, used: Sequence[bool], params: Params) -> Pruned:
+    def _pruned(self, count: int, used: Sequence[bool], params: Params) -> Pruned:
         states, end = params["states"], params["states"] + params["items"]
         args, results = _kept(self.reads(count, len(used), params), used)
         state = [i for i in args if i < states]
@@ -146,15 +151,6 @@ class While(Operation):
             state = body([*state, *captured])
         return state
 
-    def linearise(self, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
-        return control_vjp.of_while(self, args, wanted, params)
-
-    def push(self, args: Arrays, tangents: Derivatives, params: Params) -> Derivatives:
-        return control_vjp.pushed_through_while(self, params["body"], args, tangents)
-
-    def batch(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
-        return control_vmap.of_while(self, args, batched, params)
-
     def sources(self, count: int, results: int, params: Params) -> Sequence[int]:
         body = params["body"]
         floating = [i for i in range(results) if is_inexact(body.specs[i].dtype)]
@@ -163,7 +159,7 @@ class While(Operation):
     def reads(self, count: int, results: int, params: Params) -> Sequence[int]:
         return _over_steps(_with_own([bits | 1 for bits in params["body"].reads], range(results)), results)
 
-    def pruned(self, count: int, used: Sequence[bool], params: Params) -> Pruned:
+    def _pruned(self, count: int, used: Sequence[bool], params: Params) -> Pruned:
         args, _ = _kept(self.reads(count, len(used), params), used)
         state = [i for i in args if i < len(used)]
         return args, state, params if len(args) == count else {"body": params["body"].selected(args, state)}
@@ -176,7 +172,7 @@ class Cond(Operation):
     """
 
     name = "cond"
-    accumulates = True
+    _accumulates = True
 
     def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
         return list(params["branches"][0].output_specs)
@@ -184,12 +180,6 @@ class Cond(Operation):
     def default(self, args: Arrays, params: Params) -> Arrays:
         scope, args = scope_for(args)
         return list(params["branches"][bool(args[0])].within(scope)(args[1:]))
-
-    def linearise(self, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
-        return control_vjp.of_cond(self, args, wanted, params)
-
-    def batch(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
-        return control_vmap.of_cond(self, args, batched, params)
 
     def sources(self, count: int, results: int, params: Params) -> Sequence[int]:
         first, second = params["branches"]
@@ -199,7 +189,7 @@ class Cond(Operation):
         first, second = params["branches"]
         return [(a | b) << 1 | 1 for a, b in zip(first.reads, second.reads, strict=True)]
 
-    def pruned(self, count: int, used: Sequence[bool], params: Params) -> Pruned:
+    def _pruned(self, count: int, used: Sequence[bool], params: Params) -> Pruned:
         args, results = _kept(self.reads(count, len(used), params), used)
         if (len(args), len(results)) == (count, len(used)):
             return args, results, params
@@ -218,27 +208,13 @@ class Checkpoint(Operation):
     def default(self, args: Arrays, params: Params) -> Arrays:
         return list(params["body"](*args))
 
-    def linearise(self, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
-        return self(*args, **params), lambda cotangents: self.pull(args, wanted, cotangents, params)
-
-    def pull(
-        self, args: Arrays, wanted: Sequence[int], cotangents: Derivatives, params: Params
-    ) -> Derivatives:
-        return control_vjp.of_checkpoint(self, params["body"], args, wanted, cotangents)
-
-    def push(self, args: Arrays, tangents: Derivatives, params: Params) -> Derivatives:
-        return control_vjp.pushed(params["body"], args, tangents)
-
-    def batch(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
-        return control_vmap.of_checkpoint(self, args, batched, params)
-
     def sources(self, count: int, results: int, params: Params) -> Sequence[int]:
         return list(params["body"].sources)
 
     def reads(self, count: int, results: int, params: Params) -> Sequence[int]:
         return list(params["body"].reads)
 
-    def pruned(self, count: int, used: Sequence[bool], params: Params) -> Pruned:
+    def _pruned(self, count: int, used: Sequence[bool], params: Params) -> Pruned:
         args, results = _kept(params["body"].reads, used)
         if (len(args), len(results)) == (count, len(used)):
             return args, results, params

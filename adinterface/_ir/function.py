@@ -1,19 +1,25 @@
-"""A body that was traced once, and can be replayed on any backend or analysed."""
+"""The IR once it is closed: a function from inputs to outputs, to run on any backend or to analyse."""
 
 from __future__ import annotations
 
 import functools
+import hashlib
 import operator
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from adinterface._core.backend import Backend, Value, Values, ValuesMap
+from adinterface._core.errors import trace_error
 from adinterface._core.scope import Scope, isolated, scope_for
 from adinterface._core.traced import TracedArray
+from adinterface._ir.nodes import Application, Node, live
 from adinterface._ir.operation import Operation, inherited
-from adinterface._ir.primitive import Params, Primitive, kernel_of
-from adinterface._libraries import Array, Spec, is_inexact
+from adinterface._ir.primitive import PRIMITIVES, Params, Primitive, kernel_of
+from adinterface._ir.region import Region
+from adinterface._libraries import Array, Spec, is_inexact, shared_spec
 
 
 class Step(NamedTuple):
@@ -27,7 +33,9 @@ class Step(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Function:
-    """Straight-line code over numbered slots, each written once. It never changes.
+    """A traced body as straight-line code over numbered slots, each written once (SSA). It never changes.
+
+    A backend needs only `on`, `input_specs`, `output_specs` and `sources`.
 
     Attributes:
         arity: The first so many slots are the inputs. What the body captured is among them.
@@ -66,6 +74,28 @@ class Function:
         """For each output, one bit for each input that its value may come from."""
         return self._flow(derivatives=False)
 
+    @functools.cached_property
+    def fingerprint(self) -> bytes:
+        """A structural hash, equal for two functions only if they do the same.
+
+        It is the same in every process, unless the function calls back into Python code.
+        """
+        steps = [
+            (_name(operation), args, _plain([*params.items()])) for operation, args, params, _ in self.steps
+        ]
+        content = self.arity, _plain(self.specs), _plain([*self.constants.items()]), steps, [*self.outputs]
+        return hashlib.sha256(repr(content).encode()).digest()
+
+    def bodies(self) -> Iterator[Function]:
+        """The functions that its own steps run, as those of loops and branches."""
+        return (body for step in self.steps for body in functions_in(step.params))
+
+    @functools.cached_property
+    def calls_back(self) -> bool:
+        """Whether it runs Python code of the user's, itself or in one of its bodies."""
+        is_own = any(step.operation.name == "callback" for step in self.steps)
+        return is_own or any(body.calls_back for body in self.bodies())
+
     def _flow(self, derivatives: bool) -> Sequence[int]:
         carries = [not derivatives or is_inexact(spec.dtype) for spec in self.specs]
         bits = self.slots([carries[slot] << slot for slot in range(self.arity)], 0)
@@ -82,7 +112,10 @@ class Function:
         return [bits[slot] for slot in self.outputs]
 
     def cut(self, inputs: Sequence[int], outputs: Sequence[int]) -> Function:
-        """The part that computes the slots `outputs` from any slots `inputs` that suffice."""
+        """The part that computes the slots `outputs` from any slots `inputs` that suffice.
+
+        This is dead code elimination (DCE): a loop or a branch also loses the results that nothing needs.
+        """
         given = set(inputs)
         needed, kept = set(outputs) - given, []
         for step in reversed(self.steps):
@@ -90,7 +123,7 @@ class Function:
                 continue
             if isinstance(step.operation, Operation):
                 used = [slot in needed for slot in step.results]
-                args, results, params = step.operation.pruned(len(step.args), used, step.params)
+                args, results, params = step.operation._pruned(len(step.args), used, step.params)
                 step = Step(
                     step.operation,
                     tuple(step.args[i] for i in args),
@@ -182,6 +215,70 @@ class Function:
         return self.within(scope)(args)
 
 
+def functions_in(params: Params) -> Iterator[Function]:
+    """The functions among the parameters of a step."""
+    for value in params.values():
+        yield from (item for item in (value if type(value) is tuple else [value]) if type(item) is Function)
+
+
+def _name(operation: Primitive | Operation) -> object:
+    is_built_in = isinstance(operation, Operation) or PRIMITIVES.get(operation.name) is operation
+    return operation.name if is_built_in else id(operation)
+
+
+def _plain(value: Any) -> object:
+    """A parameter or a constant as something whose `repr` tells it from all others."""
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.shape, value.dtype, hashlib.sha256(value.tobytes()).digest()
+    if type(value) is Function:
+        return value.fingerprint
+    return value if isinstance(value, int | float | str | Region | np.dtype | None) else ["object", id(value)]
+
+
+def function_of(
+    inputs: Sequence[Node], outputs: Values, is_outside: Callable[[Node], bool]
+) -> tuple[Function, list[Node]]:
+    """The function that computes `outputs`, and the outside nodes that it needs, which follow its `inputs`."""
+    given = set(inputs)
+    nodes, outside, arrays = live(outputs, lambda node: node in given or is_outside(node))
+    captured = [node for node in outside if node not in given]
+    constants = [node for node in nodes if node.name == "constant"]
+    first = [*inputs, *captured, *constants, *arrays]
+    slots = {id(value): slot for slot, value in enumerate(first)}
+    specs, steps, has_operation = [shared_spec(value.shape, value.dtype) for value in first], [], False
+    for node in nodes:
+        slot = len(specs)
+        operation: Primitive | Operation
+        if node.primitive is not None:
+            operation, results = node.primitive, (slot,)
+            specs.append(shared_spec(node.shape, node.dtype))
+        elif isinstance(node, Application):
+            specs += [shared_spec(*spec) for spec in node.specs]
+            operation, results, has_operation = node.operation, tuple(range(slot, len(specs))), True  # type: ignore[assignment]
+        elif node.name == "input":
+            raise trace_error("A traced array left the body that made it", "Return it from that body.")
+        else:
+            if node.name == "result":
+                slots[id(node)] = slots[id(node.args[0])] + node.params["position"]
+            continue
+        slots[id(node)] = slot
+        steps.append(
+            tuple.__new__(Step, (operation, tuple([slots[id(a)] for a in node.args]), node.params, results))
+        )
+    arity, ends = len(inputs) + len(captured), [slots[id(value)] for value in outputs]
+    function = Function(
+        arity, specs, dict(enumerate([*(c.value for c in constants), *arrays], arity)), steps, ends
+    )
+    if not has_operation:
+        return function, captured
+    # An operation may have results that nothing needs, and arguments that only those need.
+    used = functools.reduce(operator.or_, function.reads, 0)
+    kept = [slot for slot in range(len(inputs), arity) if used >> slot & 1]
+    return function.cut([*range(len(inputs)), *kept], ends), [first[slot] for slot in kept]
+
+
 def _reader(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
     """A function that picks those slots, at a fraction of the cost of a comprehension."""
     if len(slots) > 1:
@@ -203,7 +300,7 @@ def _bound(step: Step, backend: Backend | None) -> Callable[..., Any]:
             return lambda *arrays: operation.default(arrays, params)
         return functools.partial(operation.numpy, **params)
     kernel = (
-        backend._operation(operation) if isinstance(operation, Operation) else kernel_of(backend, operation)
+        backend.operation(operation) if isinstance(operation, Operation) else kernel_of(backend, operation)
     )
     if kernel is not None:
         return functools.partial(kernel, **params) if params else kernel

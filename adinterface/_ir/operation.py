@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
+from adinterface._core.backend import Backend, Values
 from adinterface._core.scope import scope_for
 from adinterface._core.traced import TracedArray
 from adinterface._ir.primitive import Params
+from adinterface._ir.rules import REGISTERED, on_values
 from adinterface._libraries import Array, Spec, is_inexact
 
-Pull: TypeAlias = Callable[[Sequence[Array | None]], Sequence[Array | None]]
+Arrays: TypeAlias = Sequence[Array]
+Derivatives: TypeAlias = Sequence[Array | None]
+"""Tangents or cotangents, with `None` for a zero."""
+
+Pull: TypeAlias = Callable[[Derivatives], Derivatives]
 """Maps the cotangents of the results to those of the wanted arguments, with `None` for a zero.
 
 Like a primitive's rule, it applies the transpose of the Jacobian, with no conjugate.
@@ -18,17 +24,19 @@ Like a primitive's rule, it applies the transpose of the Jacobian, with no conju
 
 
 class Operation:
-    """Arrays and keyword parameters in, a list of arrays out. A subclass is one operation and all its rules.
+    """A step with several results, whose parameters may be traced functions: a loop, a branch or a callback.
 
-    A backend may map it to a construct of its own, and otherwise `default` serves. It is never given to
-    `Backend.kernel`, whose callers read one shape and one dtype from each result.
+    A backend may map it to a construct of its own in `Backend.operation`, and otherwise `default` serves.
+    `pull`, `push` and `batch` are its shared rules on a backend's values, for a construct that lacks its own.
+    The other methods take NumPy arrays, traced arrays or a mixture. Parameters can be hashed.
 
-    Every rule takes NumPy arrays, traced arrays or a mixture, and parameters can be hashed.
+    Attributes:
+        name: "scan", "while_loop", "cond", "checkpoint" or "callback". A backend ignores any other.
     """
 
     name: str
 
-    accumulates = False
+    _accumulates = False
     """Whether its pullback also takes `start`, running totals by position, and adds to them in place of zero.
 
     So reading a part of a large array costs the part, however deep in loops and branches the read is.
@@ -45,30 +53,42 @@ class Operation:
         """The operation as plain Python over primitives."""
         raise NotImplementedError
 
-    def linearise(
-        self, args: Sequence[Array], wanted: Sequence[int], params: Params
-    ) -> tuple[Sequence[Array], Pull]:
+    def _vjp(self, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
         """The results, and their pullback to the arguments at the positions `wanted`."""
-        raise NotImplementedError
+        found: tuple[Arrays, Pull] = REGISTERED["vjp", self.name](args, wanted, params)
+        return found
+
+    def _jvp(
+        self, args: Arrays, tangents: Derivatives, params: Params, results: Arrays | None = None
+    ) -> tuple[Arrays, Derivatives]:
+        """The results and their tangents. It may use `results`, if those are known, or compute them again."""
+        if (rule := REGISTERED.get(("jvp", self.name))) is not None:
+            found: tuple[Arrays, Derivatives] = rule(args, tangents, params)
+            return found
+        wanted = [position for position, tangent in enumerate(tangents) if tangent is not None]
+        results, pull = self._vjp(args, wanted, params)
+        return results, REGISTERED["jvp", "transpose"](pull, specs_of(results), [tangents[i] for i in wanted])
+
+    def _vmap(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays | None:
+        """The results, each with a new first axis as the `batched` arguments have; `None` to go row by row."""
+        rule = REGISTERED.get(("vmap", self.name))
+        return None if rule is None else list(rule(args, batched, params))
 
     def pull(
-        self, args: Sequence[Array], wanted: Sequence[int], cotangents: Sequence[Array | None], params: Params
-    ) -> Sequence[Array | None]:
-        """The pullback of `linearise`, for an engine that has kept only the arguments."""
-        return self.linearise(args, wanted, params)[1](cotangents)
+        self, backend: Backend | None, cotangents: Values, args: Values, wanted: Sequence[int], params: Params
+    ) -> Values:
+        """The cotangents of the arguments at the positions `wanted`, with no conjugate. `None` is a zero."""
+        if (rule := REGISTERED.get(("pull", self.name))) is not None:  # It needs no forward pass.
+            return on_values(backend, lambda dy, x: rule(dy, x, wanted, params), cotangents, args)
+        return on_values(backend, lambda dy, x: self._vjp(x, wanted, params)[1](dy), cotangents, args)
 
-    def push(
-        self, args: Sequence[Array], tangents: Sequence[Array | None], params: Params
-    ) -> Sequence[Array | None]:
-        """The tangents of the results, where an engine cannot find them through its own construct."""
-        raise NotImplementedError
+    def push(self, backend: Backend | None, tangents: Values, args: Values, params: Params) -> Values:
+        """The tangents of the results. `None` is a zero."""
+        return on_values(backend, lambda dx, x: self._jvp(x, dx, params)[1], tangents, args)
 
-    def batch(self, args: Sequence[Array], batched: Sequence[bool], params: Params) -> Sequence[Array] | None:
-        """The results, each with a new first axis, given one on the `batched` arguments.
-
-        `None` asks for one application to each row.
-        """
-        return None
+    def batch(self, backend: Backend | None, args: Values, batched: Sequence[bool], params: Params) -> Values:
+        """The results for a batch. Each has a new first axis, which the `batched` arguments have."""
+        return on_values(backend, lambda x: REGISTERED["vmap", "step"](self, x, batched, params), args)
 
     def sources(self, count: int, results: int, params: Params) -> Sequence[int]:
         """For each result, one bit for each of the `count` arguments that its derivative may come from."""
@@ -78,7 +98,7 @@ class Operation:
         """As `sources`, for the value of each result."""
         return [2**count - 1] * results
 
-    def pruned(
+    def _pruned(
         self, count: int, used: Sequence[bool], params: Params
     ) -> tuple[Sequence[int], Sequence[int], Params]:
         """A smaller application that gives the `used` results: its arguments and results, by their positions
@@ -87,7 +107,7 @@ class Operation:
 
     def __call__(self, *args: Array, **params: Any) -> list[Array]:
         scope, args = scope_for(args)
-        kernel = None if scope is None else scope.backend._operation(self)
+        kernel = None if scope is None else scope.backend.operation(self)
         if scope is None or kernel is None:
             return list(self.default(args, params))
         specs = self.abstract([Spec(arg.shape, arg.dtype) for arg in args], params)
@@ -97,6 +117,23 @@ class Operation:
             TracedArray(value, *spec, scope, inherited(args, bits) if is_inexact(spec.dtype) else 0)
             for value, spec, bits in zip(values, specs, sources, strict=True)
         ]
+
+
+def specs_of(arrays: Iterable[Array]) -> list[Spec]:
+    return [Spec(tuple(array.shape), array.dtype) for array in arrays]
+
+
+def rows_of(arrays: Iterable[Array]) -> list[Spec]:
+    return [Spec(tuple(array.shape[1:]), array.dtype) for array in arrays]
+
+
+def parted(arrays: Arrays, *counts: int) -> list[list[Array]]:
+    """Consecutive lists of these lengths, and the rest."""
+    parts, start = [], 0
+    for count in counts:
+        parts.append(list(arrays[start : start + count]))
+        start += count
+    return [*parts, list(arrays[start:])]
 
 
 def bits_of(positions: Iterable[int]) -> int:

@@ -13,10 +13,10 @@ from adinterface._compat.frames import user_line
 from adinterface._core import magnitudes
 from adinterface._core.backend import Backend, Kernel, Value, Values
 from adinterface._core.errors import UnsupportedError
-from adinterface._core.scope import isolated, scope_for
+from adinterface._core.scope import innermost, isolated, recording, scope_for
 from adinterface._core.traced import TracedArray
 from adinterface._ir import rules
-from adinterface._libraries import Array, DType, Shape, Spec
+from adinterface._libraries import Array, DType, Shape, Spec, is_inexact
 
 Params: TypeAlias = Mapping[str, Any]
 Rule: TypeAlias = Callable[..., Any]
@@ -76,6 +76,7 @@ class Primitive:
         self._standard = standard
         self._numpy = numpy
         self._rules: dict[int | None, tuple[Rule, frozenset[int]]] = {}
+        self._jvp: Rule | None = None
         self._reads: dict[tuple[int, ...], frozenset[int]] = {}
 
     def __repr__(self) -> str:
@@ -95,6 +96,11 @@ class Primitive:
     @property
     def has_rule(self) -> bool:
         return bool(self._rules)
+
+    @property
+    def _is_composite(self) -> bool:
+        """Whether its derivatives are those of its default."""
+        return self.differentiable and not self._rules
 
     def __call__(self, *args: Array, **params: Any) -> Array:
         scope, args = scope_for(args)
@@ -150,7 +156,7 @@ class Primitive:
         wanted: Sequence[int],
         params: Params,
     ) -> list[Value]:
-        """The shared rule: the cotangents of the arguments at the positions `wanted`.
+        """The shared VJP rule: the cotangents of the arguments at the positions `wanted`.
 
         It applies the transpose of the Jacobian, with no conjugate. A value that `reads` does not list may
         be a `Spec`. With `backend=None`, all values are NumPy arrays.
@@ -158,7 +164,7 @@ class Primitive:
         if backend is None:
             return self._cotangents(dy, y, args, wanted, params)
         scope = backend._ambient
-        dy, y, *args = (value if type(value) is Spec else scope.wrap(value) for value in (dy, y, *args))
+        dy, y, *args = scope.arrays((dy, y, *args))
         return [scope.adopt(part)._value for part in self._cotangents(dy, y, args, wanted, params)]
 
     def _cotangents(
@@ -168,53 +174,53 @@ class Primitive:
         if None in self._rules:
             return list(self._rules[None][0](dy, y, *args, wanted=wanted, **params))
         if not self._rules:
-            return self._through_default(dy, args, wanted, params)
+            return list(rules.REGISTERED["vjp", "default"](self, dy, args, wanted, params))
         cotangents = []
         for position in wanted:
             cotangent, shape = self._rules[position][0](dy, y, *args, **params), args[position].shape
             cotangents.append(cotangent if cotangent.shape == shape else sum_to(cotangent, shape))
         return cotangents
 
-    def _through_default(
-        self, dy: Array, args: Sequence[Array], wanted: Sequence[int], params: Params
-    ) -> list[Array]:
-        from adinterface._core import transforms  # It walks primitives.
+    def push(
+        self, backend: Backend | None, tangents: Values, y: Value, args: Values, params: Params
+    ) -> Value:
+        """The shared JVP rule: the tangent of the result. That of an argument may be `None` for zero.
 
-        parts: Sequence[Array | None] = [None] * len(wanted)
-        with isolated():
-            if self.differentiable:
-                parts = transforms.linearise(transforms.expanded(self, args, params), args, wanted)[1]([dy])
-            pairs = zip(wanted, parts, strict=True)
-            return [np.zeros_like(args[position]) if part is None else part for position, part in pairs]
-
-    def push(self, backend: Backend, tangents: Values, y: Value, args: Values, params: Params) -> Value:
-        """The tangent of the result, derived from the shared rule. A tangent may be `None` for zero."""
+        It reads no value that `pull` does not, for the arguments that have a tangent.
+        """
+        if backend is None:
+            return self._tangent(tangents, y, args, params)
         scope = backend._ambient
-        wanted = [position for position, tangent in enumerate(tangents) if tangent is not None]
+        y, *args = scope.arrays((y, *args))
+        return scope.adopt(self._tangent(scope.arrays(tangents), y, args, params))._value
+
+    def _tangent(self, tangents: Sequence[Array], y: Array, args: Sequence[Array], params: Params) -> Array:
+        """`push`, on NumPy arrays or traced arrays."""
+        if self._jvp is not None:
+            return self._jvp(tangents, y, *args, **params)
         if self.linear:
-            pairs = zip(args, tangents, strict=True)
-            moved: list[Array] = [scope.wrap(arg if t is None else t) for arg, t in pairs]
-            for position, arg in enumerate(moved):
-                if tangents[position] is None and arg.dtype.kind not in "biu":
-                    moved[position] = np.zeros_like(arg)
-            return self(*moved, **params)._value
-        result, *operands = (scope.wrap(value) for value in (y, *args))
-        if self.elementwise and self._rules:
-            # The Jacobian is diagonal, so it is its own transpose.
-            terms = [self._rules[i][0](scope.wrap(tangents[i]), result, *operands, **params) for i in wanted]
-            total: Array = np.broadcast_to(sum(terms[1:], terms[0]), result.shape)
-            return total._value
-        zero = np.zeros_like(result)._value  # type: ignore[attr-defined]
-        _, _, transpose = backend.vjp(
-            lambda dy: (self.pull(backend, dy[0], y, args, wanted, params), ()), [zero]
-        )
+            still = [i for i, tangent in enumerate(tangents) if tangent is None and is_inexact(args[i].dtype)]
+            if not (still and self.elementwise and args[still[0]].dtype == y.dtype):
+                moved = [x if tangent is None else tangent for x, tangent in zip(args, tangents, strict=True)]
+                for position in still:
+                    with isolated():  # A framework may call this while a body is being recorded around it.
+                        moved[position] = zeros(args[position], *tangents)
+                return self(*moved, **params)
+        if not (self.elementwise and self._rules):
+            return rules.REGISTERED["jvp", "default"](self, tangents, y, args, params)
+        # The Jacobian is diagonal, so it is its own transpose.
+        total = None
+        for position, tangent in enumerate(tangents):
+            if tangent is not None:
+                term = self._rules[position][0](tangent, y, *args, **params)
+                total = term if total is None else total + term
+        assert total is not None
+        return total if total.shape == y.shape else PRIMITIVES["broadcast_to"](total, shape=y.shape)
 
-        def as_transpose(value: Value) -> Value:
-            is_conjugated = backend.cotangents == "adjoint" and backend.dtype(value).kind == "c"
-            return PRIMITIVES["conj"](scope.wrap(value))._value if is_conjugated else value
-
-        (tangent,) = transpose([as_transpose(tangents[position]) for position in wanted])
-        return zero if tangent is None else as_transpose(tangent)
+    def batch(self, backend: Backend | None, args: Values, batched: Sequence[bool], params: Params) -> Value:
+        """The shared vmap rule: the result with a new first axis, which the `batched` arguments have."""
+        rule = rules.REGISTERED["vmap", "step"]
+        return rules.on_values(backend, lambda arrays: rule(self, arrays, batched, params), args)[0]
 
 
 def kernel_of(backend: Backend, primitive: Primitive) -> Kernel | None:
@@ -260,6 +266,25 @@ def rule(primitive: Primitive, position: int | None = 0) -> Callable[[_R], _R]:
         return function
 
     return declare
+
+
+def jvp_rule(primitive: Primitive) -> Callable[[_R], _R]:
+    """Declare `function(tangents, y, *args, **params)` as the tangent of the result.
+
+    A tangent may be `None` for zero. A primitive that is linear or elementwise, or has a default, needs none.
+    """
+
+    def declare(function: _R) -> _R:
+        primitive._jvp = function
+        return function
+
+    return declare
+
+
+def zeros(spec: Spec, *near: Array) -> Array:
+    """Zeros that take no memory, traced in the running recording or else with the traced arrays in `near`."""
+    scope, zero = recording() or innermost(near), np.zeros((), spec.dtype)
+    return PRIMITIVES["broadcast_to"](zero if scope is None else scope.constant(zero), shape=spec.shape)
 
 
 def same_spec(x: Spec, *others: Spec, **params: Any) -> tuple[Shape, DType]:

@@ -1,13 +1,18 @@
-"""The common forms of batching and dependency rules, which each primitive's definition chooses from."""
+"""The common forms of batching and dependency rules, which each primitive's definition chooses from.
+
+A rule that has to transform a whole function cannot be written in this layer. `_transforms` registers it.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from adinterface._core.backend import Backend, Value, Values
+from adinterface._core.scope import isolated
 from adinterface._libraries import Array, Shape, Spec, is_inexact
 
 if TYPE_CHECKING:
@@ -33,6 +38,31 @@ class Link(NamedTuple):
 
 DependencyRule: TypeAlias = Callable[["Primitive", Spec, Sequence[Any], "Params"], Iterable[Link]]
 """`rule(primitive, y, args, params)`. An argument is a `Spec`, or a NumPy array if it is a known index."""
+
+
+_R = TypeVar("_R", bound=Callable[..., Any])
+
+REGISTERED: dict[tuple[str, str], Callable[..., Any]] = {}
+"""Rules by a transform (such as "vjp") and by what they are for, such as "scan"."""
+
+
+def registers(transform: str, name: str) -> Callable[[_R], _R]:
+    """Declare a function as an entry of `REGISTERED`."""
+
+    def declare(rule: _R) -> _R:
+        REGISTERED[transform, name] = rule
+        return rule
+
+    return declare
+
+
+def on_values(backend: Backend | None, rule: Callable[..., Any], *lists: Values) -> list[Value]:
+    """A rule, which maps lists of arrays to one, on lists of a backend's values. `None` has arrays already."""
+    if backend is None:
+        return list(rule(*lists))
+    scope = backend._ambient
+    with isolated():
+        return scope.values(rule(*map(scope.arrays, lists)))
 
 
 def batch_size(args: Sequence[Array], batched: Sequence[bool]) -> int:

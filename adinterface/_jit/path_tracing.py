@@ -1,46 +1,29 @@
-"""The recorder of a preparation, which follows the path that `f` takes at the point being prepared."""
+"""Tracing with example values: the recording follows the path that `f` takes at the point being prepared."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from adinterface._compat.frames import stack_depth
-from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
+from adinterface._core.backend import Backend, Value, Values
 from adinterface._core.checks import Path
 from adinterface._core.errors import NotConcreteError
-from adinterface._core.evaluating import Evaluating
 from adinterface._core.scope import current
 from adinterface._ir.callback import callback
 from adinterface._ir.control import cond, scan
-from adinterface._ir.function import Function
-from adinterface._ir.operation import Operation
-from adinterface._ir.primitive import Params, Primitive
-from adinterface._ir.recorder import (
-    RECORDER,
-    Variable,
-    close_over,
-    derive,
-)
+from adinterface._ir.examples import Examples
+from adinterface._ir.function import Function, functions_in
+from adinterface._ir.nodes import Node
+from adinterface._ir.operation import Operation, specs_of
+from adinterface._ir.primitive import Params
+from adinterface._ir.recorder import Observer, Recorder, derive
 from adinterface._jit.length import Limit
-from adinterface._libraries import Array, Spec
-from adinterface._passes.merge_products import merge_products
-from adinterface._passes.reroll import reroll
-
-
-def calls_back(operation: Primitive | Operation, params: Params) -> bool:
-    """Whether a step runs the user's Python code, itself or in one of its bodies."""
-    if not isinstance(operation, Operation):
-        return False
-    parts = (part for value in params.values() for part in (value if type(value) is tuple else (value,)))
-    return operation is callback or any(has_callback(part) for part in parts if isinstance(part, Function))
-
-
-def has_callback(function: Function) -> bool:
-    return any(calls_back(step.operation, step.params) for step in function.steps)
+from adinterface._libraries import Array
+from adinterface._passes import optimised
 
 
 def or_zeros(body: Function) -> tuple[Function, Function]:
@@ -49,69 +32,55 @@ def or_zeros(body: Function) -> tuple[Function, Function]:
     return derive(lambda *_: zeros, body.input_specs), body
 
 
-class Guided(Evaluating):
-    """Records one run of `f`.
+def _flags() -> list[Value]:
+    """The checks that the running code has left, outermost first."""
+    scope = current()
+    scopes = [] if scope is None else list(scope.chain())[::-1]
+    return [flag for scope in scopes for flag in scope.checks if flag.dtype.kind == "b"]
+
+
+class PathObserver(Observer):
+    """Follows one run of `f` for the backend that will compile it.
 
     Attributes:
+        recorder: The backend to run `f` on.
+        examples: Its values at this point.
         path: The decisions so far.
     """
 
-    def __init__(self, target: Backend, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, target: Backend, warn: Callable[[str], None], reveals: Literal["never", "always"] = "never"
+    ) -> None:
         """`warn` is told if the recording grows long."""
-        super().__init__(target.selector)
+        self.examples = Examples()
+        self.recorder = Recorder(target.selector, self.examples, reveals, self)
         self.path = Path(self._example)
-        vars(self)["_step_cost"] = target._step_cost
-        self._rerolls = target.offers("compile") and target._operation(scan) is not None
+        self._step_cost = vars(self.recorder)["_step_cost"] = target._step_cost
+        self._compiles_loops = target.offers("compile") and target.operation(scan) is not None
         self._limit = Limit(warn, stack_depth())
-        self._countdown = self._limit.next
+        self.countdown = self._limit.next
 
-    def _grown(self) -> int:
+    def grown(self) -> int:
         return self._limit.reached()
 
-    def _flags(self) -> list[Value]:
-        scope = current()
-        scopes = [] if scope is None else list(scope.chain())[::-1]
-        return [flag for scope in scopes for flag in scope.checks if flag.dtype.kind == "b"]
+    def apply(self, operation: Operation, args: Values, params: Params) -> Values:
+        """The user's Python code is called back only while the decisions so far hold."""
+        calls_back = operation is callback or any(body.calls_back for body in functions_in(params))
+        if not (self.path.decisions and calls_back):
+            return super().apply(operation, args, params)
+        scope = self.recorder._ambient
+        holds = functools.reduce(np.logical_and, scope.arrays(_flags()), np.True_)
+        body = derive(lambda *arrays: operation(*arrays, **params), specs_of(args))
+        return super().apply(cond, [*scope.values([holds]), *args], {"branches": or_zeros(body)})
 
-    def _operation(self, operation: Operation) -> Kernel:
-        note, note_cond, scope = super()._operation(operation), super()._operation(cond), self._ambient
-
-        def on_this_path(*args: Value, **params: Any) -> Any:
-            if not (self.path.decisions and calls_back(operation, params)):
-                return note(*args, **params)
-            holds = functools.reduce(np.logical_and, scope.arrays(self._flags()), np.True_)
-            specs = [Spec(arg.shape, arg.dtype) for arg in args]
-            body = derive(lambda *arrays: operation(*arrays, **params), specs)
-            return note_cond(*scope.values([holds]), *args, branches=or_zeros(body))
-
-        return on_this_path
-
-    def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
-        counts = []
-
-        def at_inputs(variables: list[Variable]) -> Values:
-            self._given.update(zip(variables, inputs, strict=True))
-            outputs, aux = function(variables)
-            counts.append(len(outputs))
-            return [*outputs, *aux]
-
-        body, captured = close_over(at_inputs, [Spec(x.shape, x.dtype) for x in inputs])
-
-        def replayed(watched: Values) -> tuple[Values, Values]:
-            results = self.rerolled(body).on(RECORDER)([*watched, *captured])
-            return results[: counts[0]], results[counts[0] :]
-
-        return super().vjp(replayed, inputs)
-
-    def rerolled(self, function: Function) -> Function:
-        """A function with its repeated stretches as scans, if the backend compiles those."""
-        return reroll(merge_products(function), self._step_cost) if self._rerolls else function
+    def optimised(self, function: Function) -> Function:
+        return optimised(function, self._step_cost) if self._compiles_loops else function
 
     def _example(self, value: Value) -> Array | None:
-        if type(value) is not Variable:
+        if type(value) is not Node:
             return None
-        # After a failed check the values are arbitrary, and a loop that is steered by them might never end.
-        for flag in self._flags():
-            if (holds := self.computed(flag)) is not None and not holds:
+        # After a failed check the values are arbitrary, and a loop that depends on them might never end.
+        for flag in _flags():
+            if (holds := self.examples.computed(flag)) is not None and not holds:
                 raise NotConcreteError("a check on the values failed before a branch")
-        return self.computed(value)
+        return self.examples.computed(value)

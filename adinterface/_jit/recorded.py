@@ -18,10 +18,11 @@ from adinterface._core.scope import Scope, current, isolated, value_for
 from adinterface._core.trace_state import TraceState
 from adinterface._ir.control import cond
 from adinterface._ir.function import Function
+from adinterface._ir.nodes import Node
 from adinterface._ir.operation import Operation
-from adinterface._ir.recorder import Variable, close_over
+from adinterface._ir.recorder import close_over
 from adinterface._jit.length import TooLong
-from adinterface._jit.path_tracing import Guided, has_callback, or_zeros
+from adinterface._jit.path_tracing import PathObserver, or_zeros
 from adinterface._jit.program import Assumptions, Target, traced_result
 from adinterface._jit.rng_inputs import RNGRecorder
 from adinterface._jit.signature import Signature, leaves_of
@@ -61,7 +62,8 @@ class Recorded:
     def __init__(
         self, task: Task, signature: Signature, inputs: Sequence[int], target: Target, trace_state: TraceState
     ) -> None:
-        recorder = Guided(target.backend, functools.partial(task.warn_once, "long"))
+        observer = PathObserver(target.backend, functools.partial(task.warn_once, "long"))
+        recorder, examples = observer.recorder, observer.examples
         of_f = itertools.chain(*task.for_f(signature.places))
         renumbered = {place: number for number, place in enumerate(of_f)}
         self._treedef = TUPLE, None, task.for_f(signature.treedef[2])
@@ -69,7 +71,7 @@ class Recorded:
         places = [inputs[position] for position in self._positions]
         self._places = [renumbered[place] for place in places]
         leaves = [signature.leaves[place] for place in places]
-        rng_recorder = RNGRecorder(recorder, [signature.leaves[place] for place in signature.generators])
+        rng_recorder = RNGRecorder(observer, [signature.leaves[place] for place in signature.generators])
         self._generators = {
             id(stand_in): renumbered[place]
             for stand_in, place in zip(rng_recorder.generators, signature.generators, strict=True)
@@ -84,12 +86,11 @@ class Recorded:
             call.receive(*call.function(call.inputs()))
             return call.value()
 
-        def run(variables: list[Variable]) -> Values:
-            for variable, leaf in zip(variables, leaves, strict=True):
-                recorder.given(variable, leaf)
+        def run(variables: list[Node]) -> Values:
+            examples.give(variables, leaves)
             with (
                 Scope(recorder, "portable", target.like, compiles=True) as scope,
-                recorder.path.followed(),
+                observer.path.followed(),
                 rng_recorder,
             ):
                 scope.trace_state = trace_state
@@ -110,15 +111,15 @@ class Recorded:
         except TooLong as stop:
             raise stop.error from None
         finally:
-            recorder.forget()
+            examples.forget()
         every, end = range(function.arity), len(function.outputs) - len(rng_recorder.parameters)
-        self.function = recorder.rerolled(
+        self.function = observer.optimised(
             function.selected(every, range(end)) if rng_recorder.parameters else function
         )
         draws = rng_recorder.finished(
             lambda at: function.selected(every, [end + i for i in at]), drawn, self._positions
         )
-        self.assumed = Assumptions(recorder.path, draws, trace_state)
+        self.assumed = Assumptions(observer.path, draws, trace_state)
 
     @property
     def may_need_masking(self) -> bool:
@@ -144,7 +145,7 @@ class Recorded:
         Each callback is already skipped after a failed guard, but its pullback also depends on later ones.
         """
         function, count = self.function, len(self._output.extra_origins)
-        if not (self.assumed.path.decisions and has_callback(function)):
+        if not (self.assumed.path.decisions and function.calls_back):
             return function
         guards = function.selected(range(function.arity), range(count, len(function.outputs)))
         branches = or_zeros(function)

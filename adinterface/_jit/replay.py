@@ -15,10 +15,9 @@ import numpy as np
 
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
 from adinterface._core.scope import current
-from adinterface._ir.operation import Operation
+from adinterface._ir.operation import Operation, specs_of
 from adinterface._ir.primitive import Params, Primitive, kernel_of
-from adinterface._ir.recorder import RECORDER, Recorder, Variable, close_over
-from adinterface._jit.path_tracing import has_callback
+from adinterface._ir.recorder import Recorder, close_over
 from adinterface._jit.task import FailedCheck
 from adinterface._libraries import NUMPY, Array, Spec, library_of
 from adinterface._libraries.conversion import require_dtype
@@ -68,9 +67,9 @@ class _Repeater(Backend):
     def kernel(self, primitive: Primitive) -> Kernel | None:
         return kernel_of(self._target, primitive)
 
-    def _operation(self, operation: Operation) -> Kernel | None:
+    def operation(self, operation: Operation) -> Kernel | None:
         own: dict[Operation, Kernel] = {_LINEARISE: self._linearise, _PULL: self._pull}
-        return own.get(operation) or self._target._operation(operation)
+        return own.get(operation) or self._target.operation(operation)
 
     def _linearise(self, *values: Value, body: Any, inputs: int, outputs: int) -> list[Any]:
         if (replay := self._bodies.get(body)) is None:
@@ -96,10 +95,10 @@ class ReplayBackend(Recorder):
 
         NumPy tells that in a fraction of the time that the engine's kernels would take.
         """
-        super().__init__(target.selector, target.device)
-        self._needs_finite = needs_finite
+        super().__init__(target.selector)
+        self.device, self._needs_finite = target.device, needs_finite
         vars(self).update(cotangents=target.cotangents)
-        self.engine, self._target = RECORDER.engine, target
+        self._target = target
 
     def offers(self, method: Any) -> bool:
         return method in ("vjp", "compile")
@@ -111,22 +110,9 @@ class ReplayBackend(Recorder):
         return super().constant(array)
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
-        counts, specs = [], [Spec(x.shape, x.dtype) for x in inputs]
-
-        def joined(watched: list[Variable]) -> Values:
-            outputs, aux = function(watched)
-            counts.append(len(outputs))
-            return [*outputs, *aux]
-
-        body, captured = close_over(joined, specs)
-        *results, pullback = self._operation(_LINEARISE)(
-            *inputs, *captured, body=body, inputs=len(inputs), outputs=counts[0]
-        )
-        return (
-            results[: counts[0]],
-            results[counts[0] :],
-            lambda cotangents: self._operation(_PULL)(pullback, *cotangents, specs=tuple(specs)),
-        )
+        (body, args, count), specs = self.stage(function, inputs), tuple(specs_of(inputs))
+        *results, pullback = self.operation(_LINEARISE)(*args, body=body, inputs=len(inputs), outputs=count)
+        return results[:count], results[count:], lambda dy: self.operation(_PULL)(pullback, *dy, specs=specs)
 
     def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
         target = self._target
@@ -172,6 +158,6 @@ class ReplayBackend(Recorder):
                     raise FailedCheck
             return results
 
-        if not has_callback(transcript):
+        if not transcript.calls_back:
             run(examples)  # A kernel that refuses its arguments must do so now.
         return repeat

@@ -18,8 +18,8 @@ from adinterface._core.scope import current, kind_of, value_for
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.random import GLOBAL_STREAM, TracedGenerator
 from adinterface._ir.function import Function
-from adinterface._ir.recorder import Variable
-from adinterface._jit.path_tracing import Guided
+from adinterface._ir.nodes import Node
+from adinterface._jit.path_tracing import PathObserver
 from adinterface._libraries import NUMPY, Array, Like, Spec, canonical, convert, like_of
 from adinterface._pytree.parameters import is_numeric_array, spec_of
 from adinterface._pytree.walk import Flat
@@ -129,8 +129,8 @@ class RNGRecorder:
         parameters: The traced arguments of the draws.
     """
 
-    def __init__(self, recorder: Guided, generators: Sequence[np.random.Generator]) -> None:
-        self._recorder = recorder
+    def __init__(self, observer: PathObserver, generators: Sequence[np.random.Generator]) -> None:
+        self._observer = observer
         # The examples come from copies, so that a branch on them goes the way that the next call will.
         self._copies = dict(enumerate(copy.deepcopy(list(generators)), -len(generators)))
         self._global: np.random.RandomState | None = None
@@ -138,9 +138,9 @@ class RNGRecorder:
         self.generators = [
             _RecordedGenerator(self._unused, functools.partial(self._note, i)) for i in self._copies
         ]
-        self.parameters: list[Variable] = []
+        self.parameters: list[Node] = []
         self._draws: list[_Draw] = []
-        self._numbers: dict[Variable, int] = {}
+        self._numbers: dict[Node, int] = {}
 
     def __enter__(self) -> None:
         self._token = GLOBAL_STREAM.set(functools.partial(self._note, None))
@@ -173,7 +173,7 @@ class RNGRecorder:
         kinds = [(place, Like(NUMPY, None, kind_of(leaf).form)) for place, leaf in traced]
         flat.leaves = [None if type(x) is TracedArray else copy.copy(x) for x in flat.leaves]
         start = len(self.parameters)
-        self.parameters += [value_for(self._recorder, leaf) for _, leaf in traced]
+        self.parameters += [value_for(self._observer.recorder, leaf) for _, leaf in traced]
         draw = _Draw(stream, method, flat, kinds, range(start, len(self.parameters)), None)
         example = draw.on(self._source(stream), examples)
         if example is None:
@@ -183,14 +183,15 @@ class RNGRecorder:
             raise _refuse(f"A result of {method} that is not a number")
         spec = spec_of(example)
         # Older than any other variable, it becomes an input of the recording.
-        variable = Variable(spec, -1)
-        self._recorder.given(variable, example)
+        variable = Node("input", *spec)
+        variable.number = -1
+        self._observer.examples.give([variable], [example])
         self._numbers[variable] = len(self._draws)
         self._draws.append(draw._replace(spec=spec))
         return scope.present(variable, like_of(example))
 
     def finished(
-        self, computing: Callable[[range], Function], used: Sequence[Variable], positions: Sequence[int]
+        self, computing: Callable[[range], Function], used: Sequence[Node], positions: Sequence[int]
     ) -> RNGInputs:
         """The draws, given a function for any of `parameters`, and the results that the recording reads."""
         pairs = [(draw, computing(draw.parameters) if draw.traced else None) for draw in self._draws]

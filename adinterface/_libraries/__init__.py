@@ -17,7 +17,16 @@ from adinterface._libraries.conversion import (
 from adinterface._libraries.cupy import CUPY
 from adinterface._libraries.jax import JAX
 from adinterface._libraries.numpy import NUMPY, Library, canonical, library_named
-from adinterface._libraries.specs import Array, DType, Shape, Spec, complex_dtype, is_inexact, real_dtype
+from adinterface._libraries.specs import (
+    Array,
+    DType,
+    Shape,
+    Spec,
+    complex_dtype,
+    is_inexact,
+    real_dtype,
+    shared_spec,
+)
 from adinterface._libraries.torch import TORCH
 
 __all__ = [
@@ -44,4 +53,5 @@ __all__ = [
     "library_of",
     "like_of",
     "real_dtype",
+    "shared_spec",
 ]

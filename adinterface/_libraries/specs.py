@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,3 +34,7 @@ def real_dtype(dtype: DType) -> DType:
 def complex_dtype(dtype: DType) -> DType:
     """The narrowest complex dtype that holds `dtype`."""
     return np.promote_types(dtype, np.complex64)
+
+
+shared_spec = functools.lru_cache(maxsize=4096)(Spec)
+"""`Spec`, which gives equal ones mostly as one object. That saves memory, and makes comparing them quick."""

@@ -90,7 +90,7 @@ def _blocks(calculus: Calculus, linear: ValuesMap, xs: Sequence[Spec], ys: Seque
     elif calculus.mode is None and size_of(xs) < size_of(ys):
         # Not every pullback can be differentiated.
         with contextlib.suppress(Refusal, UnsupportedError, TraceError), refusals():
-            columns = _responses(calculus, calculus.adjoint(linear, ys), xs, ys)
+            columns = _responses(calculus, calculus.pushforward(linear, ys), xs, ys)
     if columns is not None:
         return [_block(columns[j][i], False, y, x) for i, y in enumerate(ys) for j, x in enumerate(xs)]
     rows = _responses(calculus, linear, ys, xs)

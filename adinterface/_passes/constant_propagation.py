@@ -9,26 +9,15 @@ from typing import Any, NamedTuple
 from adinterface import _primitives as p
 from adinterface._core.backend import Value, Values
 from adinterface._ir import control
-from adinterface._ir.function import Function, Step
+from adinterface._ir.function import Function, Step, functions_in
+from adinterface._ir.nodes import Node, applied
 from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params
-from adinterface._ir.recorder import Variable, applied, close_over
+from adinterface._ir.recorder import close_over
 from adinterface._libraries import Array, Spec
-from adinterface._passes.repeats import SMALL, Bodies, first_copies, functions_in
+from adinterface._passes.repeats import SMALL, Bodies, first_copies
 
 _NESTING = frozenset({control.scan, control.cond})
-
-
-def shifted(region: p.Region, axes: Sequence[int], offsets: Sequence[int]) -> p.Region:
-    spans = list(region.axes)
-    for axis, offset in zip(axes, offsets, strict=True):
-        span = spans[axis]
-        spans[axis] = (
-            range(span.start + offset, span.stop + offset, span.step)
-            if isinstance(span, range)
-            else span + offset
-        )
-    return p.Region(spans)
 
 
 def mapped(function: Function, bodies: Bodies, change: Callable[[Function], Function]) -> Function:
@@ -59,8 +48,8 @@ def _at_offsets(step: Step, args: Values) -> tuple[Any, Values, Params]:
     count, region = 1 if step.operation is p.slice_at else 2, step.params["region"]
     offsets: dict[int, Value] = {}
     for axis, offset in zip(step.params["axes"], args[count:], strict=True):
-        if type(offset) is not Variable:
-            region = shifted(region, [axis], [int(offset)])
+        if type(offset) is not Node:
+            region = region._shifted([axis], [offset])
         elif axis in offsets:
             offsets[axis] = applied(p.add, [offsets[axis], offset], {}, [Spec((), offset.dtype)])[0]
         else:
@@ -122,7 +111,7 @@ def propagate_constants(
         taken = nest.agreed(rows, constants)
         inner[nest] = [propagate_constants(body, bodies, taken) for body in nest.bodies], taken
 
-    def run(inputs: list[Variable]) -> Values:
+    def run(inputs: list[Node]) -> Values:
         values = function.slots([None] * function.arity)
         for slot, value in [*zip(kept, inputs, strict=True), *constants.items()]:
             values[slot] = value

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._core.transforms import zeros
 from adinterface._ir import control
+from adinterface._ir.building import branched
 from adinterface._ir.function import Step
+from adinterface._ir.operation import Arrays, specs_of
+from adinterface._ir.primitive import zeros
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Shape, Spec, is_inexact
-from adinterface._transforms.building import Arrays, branched, specs_of
 
 
 class CannotPad(Exception):
@@ -76,10 +77,10 @@ class Padder:
         self, steps: Sequence[Step], results: Sequence[Box], number: Callable[[Array], Array]
     ) -> None:
         self._steps, self._results, self._number = steps, results, number
-        self._operation, self._params, self._result = steps[0].operation, steps[0].params, results[0]
+        self.operation, self._params, self._result = steps[0].operation, steps[0].params, results[0]
 
     def __call__(self, *args: Padded) -> Sequence[Padded]:
-        operation = self._operation
+        operation = self.operation
         if operation is control.scan:
             return self._scan(*args)
         if isinstance(operation, p.Primitive) and operation.elementwise:
@@ -138,9 +139,9 @@ class Padder:
 
     def _elementwise(self, *args: Padded) -> Padded:
         # NumPy raises for a negative power of an integer.
-        _require(self._operation is not p.pow or is_inexact(args[0].array.dtype))
+        _require(self.operation is not p.pow or is_inexact(args[0].array.dtype))
         arrays, box = self._broadcast(args)
-        return Padded(self._operation(*arrays, **self._params), box)
+        return Padded(self.operation(*arrays, **self._params), box)
 
     def _broadcast_to(self, x: Padded) -> Padded:
         (array,), box = self._broadcast([x])
@@ -166,11 +167,11 @@ class Padder:
     def _reduced(self, x: Padded, fill: float = 0) -> Padded:
         starts = x.box.starts.copy()
         starts[:, list(self._params["axes"])] = 0
-        array = self._operation(self._filled(x, fill).array, **self._params)
+        array = self.operation(self._filled(x, fill).array, **self._params)
         return Padded(array, Box(self._result.extents, starts))
 
     def _extreme(self, x: Padded) -> Padded:
-        is_min, kind = self._operation is p.min, x.array.dtype.kind
+        is_min, kind = self.operation is p.min, x.array.dtype.kind
         _require(kind in "bf")
         return self._reduced(x, is_min if kind == "b" else math.inf if is_min else -math.inf)
 
@@ -231,9 +232,7 @@ class Padder:
             return body(*inputs) if is_real else [*inputs[:states], *map(zeros, body.output_specs[states:])]
 
         def guarded(*inputs: Array) -> Arrays:
-            return branched(
-                control.cond, inputs[states], iteration, [*inputs[:states], *inputs[states + 1 :]]
-            )
+            return branched(inputs[states], iteration, [*inputs[:states], *inputs[states + 1 :]])
 
         arrays = [x.array for x in args]
         arrays[states : states + items] = [

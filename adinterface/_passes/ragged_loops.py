@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from adinterface._ir.function import Function, Step
-from adinterface._ir.recorder import RECORDER, derive, parameters
+from adinterface._ir.nodes import inputs_like
+from adinterface._ir.operation import Arrays
+from adinterface._ir.recorder import RECORDER, derive
 from adinterface._libraries import Array, Spec
 from adinterface._passes.padding import Box, CannotPad, Padded, Padder
 from adinterface._passes.repeats import Repeat, Table, families
-from adinterface._transforms.building import Arrays
 
 # A loop that comes in fewer sizes than this may as well be prepared once for each.
 _MANY_SIZES = 6
@@ -49,7 +50,7 @@ def _padded(
         if (column == column[0]).all():
             return np.array(column[0])
         if (key := column.tobytes()) not in numbers:
-            columns[key], numbers[key] = column.copy(), RECORDER._ambient.wrap(parameters([_INDEX])[0])
+            columns[key], numbers[key] = column.copy(), RECORDER._ambient.wrap(inputs_like([_INDEX])[0])
         return numbers[key]
 
     def run(*inputs: Array) -> Arrays:
@@ -59,7 +60,7 @@ def _padded(
         return [y.array for y in found]
 
     # The first run only finds out which integers the second takes.
-    run(*RECORDER._ambient.arrays(parameters(specs)))
+    run(*RECORDER._ambient.arrays(inputs_like(specs)))
     return PaddedStep(derive(run, [*specs, *[_INDEX] * len(columns)]), list(columns.values())), boxes
 
 

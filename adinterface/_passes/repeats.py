@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adinterface._ir.function import Function, Step
+from adinterface._ir.function import Function, Step, functions_in
 from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params, Primitive
 from adinterface._libraries import Array, Spec
@@ -60,8 +60,7 @@ class Bodies:
     """One `Function` for all that are the same."""
 
     def __init__(self) -> None:
-        self._by_content: dict[Hashable, Function] = {}
-        self._by_identity: dict[Function, Function] = {}
+        self._first: dict[bytes, Function] = {}
 
     def params(self, params: Params) -> dict[str, Any]:
         return {name: self._shared(value) for name, value in params.items()}
@@ -69,19 +68,7 @@ class Bodies:
     def _shared(self, value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(self._shared, value))
-        if type(value) is not Function:
-            return value
-        if value not in self._by_identity:
-            steps = [(*step[:2], *self.params(step.params).items(), step.results) for step in value.steps]
-            constants = [(slot, array.tobytes()) for slot, array in value.constants.items()]
-            key = value.arity, *map(tuple, (value.specs, constants, steps, value.outputs))
-            self._by_identity[value] = self._by_content.setdefault(key, value)
-        return self._by_identity[value]
-
-
-def functions_in(params: Params) -> Iterator[Function]:
-    for value in params.values():
-        yield from (item for item in (value if type(value) is tuple else [value]) if type(item) is Function)
+        return self._first.setdefault(value.fingerprint, value) if type(value) is Function else value
 
 
 def _weight(step: Step) -> int:

@@ -12,14 +12,15 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._core.backend import Value, Values
 from adinterface._core.scope import isolated
-from adinterface._ir import control
 from adinterface._ir.function import Function, Step
-from adinterface._ir.recorder import RECORDER, Variable, applied, close_over
+from adinterface._ir.nodes import Node, applied
+from adinterface._ir.operation import parted, rows_of, specs_of
+from adinterface._ir.recorder import RECORDER, close_over
 from adinterface._libraries import Array, Shape, Spec
-from adinterface._passes.constant_propagation import mapped, propagate_constants, shifted
+from adinterface._passes.constant_propagation import mapped, propagate_constants
+from adinterface._passes.licm import hoisted_scan
 from adinterface._passes.ragged_loops import PaddedStep, Plans, ragged_repeats
 from adinterface._passes.repeats import LAG, MOVABLE, Bodies, Repeat, Table, families
-from adinterface._transforms.building import parted, rows_of, specs_of, tidy_scan
 
 # Each pass rolls one level of a nest, or the loops that read what those of the last pass collected.
 _MOST_PASSES = 12
@@ -206,7 +207,7 @@ class _Scan:
                 self._given(self._captured, column[0, ...]) if is_steady else self._given(self._xs, column)
             )
         params = {
-            "region": shifted(region, loose, [-_start(region.axes[axis]) for axis in loose]),
+            "region": region._shifted(loose, [-_start(region.axes[axis]) for axis in loose]),
             "axes": tuple(axes),
         }
         moved = Step(p.slice_at if count == 1 else p.update_at, (), params, step.results) if axes else step
@@ -264,7 +265,7 @@ class _Scan:
             self._captured.values(),
         )
 
-        def iteration(inputs: list[Variable]) -> Values:
+        def iteration(inputs: list[Node]) -> Values:
             known: dict[Hashable, Value] = dict(
                 zip([*self._states, *self._xs, *self._captured], inputs, strict=True)
             )
@@ -276,7 +277,7 @@ class _Scan:
 
         body, _ = close_over(iteration, [*specs_of(state), *rows_of(xs), *specs_of(captured)])
         ends, stacks = parted(
-            tidy_scan(control.scan, body, state, [*xs], [*captured], self._repeat.iterations), len(state)
+            hoisted_scan(body, state, [*xs], [*captured], self._repeat.iterations), len(state)
         )
         values, final = self._rewriter.values, dict[Hashable, Array](zip(self._states, ends, strict=True))
         for slot, key in last.items():
@@ -289,7 +290,7 @@ class _Scan:
 
 
 def _rewritten(function: Function, table: Table, plans: Plans) -> Function:
-    def run(inputs: list[Variable]) -> Values:
+    def run(inputs: list[Node]) -> Values:
         rewriter, done = _Rewriter(function, table, inputs), 0
         for repeat, padded in sorted(plans.items()):
             rewriter.keep(function.steps[done : repeat.start])

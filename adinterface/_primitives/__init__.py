@@ -6,6 +6,7 @@ Each family is a module. A primitive is an attribute of this package, by its nam
 from __future__ import annotations
 
 from adinterface._ir.primitive import PRIMITIVES, Primitive, rule
+from adinterface._ir.region import Region
 from adinterface._primitives import (
     activations,
     elementwise,
@@ -19,7 +20,7 @@ from adinterface._primitives import (
     windows,
 )
 from adinterface._primitives.elementwise import cast
-from adinterface._primitives.shapes import Region, full
+from adinterface._primitives.shapes import full
 
 __all__ = [
     "PRIMITIVES",

@@ -13,17 +13,18 @@ import numpy as np
 
 from adinterface._ir import rules
 from adinterface._ir.primitive import Params, Primitive, define, rule, same_spec
+from adinterface._ir.region import Region
 from adinterface._ir.rules import Link
 from adinterface._libraries import Array, Shape, Spec
 from adinterface._primitives.reductions import INDEX, argsort
 from adinterface._primitives.shapes import (
-    Region,
     concat,
     full,
     last_position,
     reshape,
     scatter_add,
     scattering,
+    slice,
     take,
     update,
 )
@@ -78,15 +79,6 @@ put_rows = define(
 """A copy of `x` with each of `rows` at its index. Among repeated indices the last wins."""
 
 
-def _shifted(region: Region, axes: Shape, offsets: Sequence[Array]) -> Region:
-    spans = list(region.axes)
-    for axis, offset in zip(axes, map(int, offsets), strict=True):
-        span = spans[axis]
-        is_range = isinstance(span, range)
-        spans[axis] = range(span.start + offset, span.stop + offset, span.step) if is_range else span + offset  # type: ignore[union-attr,operator]
-    return Region(spans)
-
-
 def _flat_positions(shape: Shape, region: Region, axes: Shape, offsets: Sequence[Array]) -> Array:
     """Where the elements of a shifted region stand in the flattened array."""
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -128,7 +120,7 @@ def _with_shared_offsets(count: int) -> rules.BatchRule:
 slice_at = define(
     "slice_at",
     lambda x, *offsets, region, axes: (region.shape, x.dtype),
-    numpy=lambda x, *offsets, region, axes: x[_shifted(region, axes, offsets).key],
+    numpy=lambda x, *offsets, region, axes: x[region._shifted(axes, offsets).key],
     default=_slice_by_taking,
     linear=True,
     batch=_with_shared_offsets(1),
@@ -139,7 +131,7 @@ slice_at = define(
 update_at = define(
     "update_at",
     same_spec,
-    numpy=lambda x, part, *offsets, region, axes: update.numpy(x, part, _shifted(region, axes, offsets)),
+    numpy=lambda x, part, *offsets, region, axes: update.numpy(x, part, region._shifted(axes, offsets)),
     default=_update_by_putting,
     linear=True,
     batch=_with_shared_offsets(2),
@@ -148,8 +140,29 @@ update_at = define(
 """`update`, with `region` moved along each of `axes` by its offset, which is a scalar."""
 
 
+READS = frozenset({slice, slice_at, take})
+"""The primitives that read a part of their first argument."""
+
+WRITES = frozenset({update, update_at, put_rows, add_rows})
+"""The primitives that give their first argument with the second written into a part of it."""
+
+LONG_ARRAY = 64
+"""Below this size, a pass over a whole array costs no more than finding a part of it."""
+
+
+def is_small_part(part: Spec, whole: Spec) -> bool:
+    return math.prod(whole.shape) >= LONG_ARRAY + 8 * math.prod(part.shape)
+
+
+def key_of(indices: Sequence[Array], params: Params) -> Any:
+    """The index of the part that one of `READS` or `WRITES` touches, given its known integer arguments."""
+    if "region" not in params:
+        return indices[0]
+    return (params["region"]._shifted(params["axes"], indices) if indices else params["region"]).key
+
+
 @rule(add_rows, 0)
-def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Spec) -> Array:
+def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
     return dy
 
 

@@ -5,12 +5,13 @@ The arguments of one primitive have the same leading axes. A failure gives NaN, 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from adinterface._ir import rules
-from adinterface._ir.primitive import define, rule, same_spec
+from adinterface._ir.primitive import define, jvp_rule, rule, same_spec
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import cast
 from adinterface._primitives.matrices import (
@@ -20,6 +21,7 @@ from adinterface._primitives.matrices import (
     define_on_matrices,
     diagonal_mask,
     hermitian,
+    hermitian_part,
     on_finite,
     triangle,
 )
@@ -71,6 +73,22 @@ def _(dy: Array, y: Array, a: Array, b: Spec, *, wanted: Any, lower: bool) -> li
     return [db if position else triangle(-db @ transposed(y), lower) for position in wanted]
 
 
+def _moved_side(da: Array, db: Array, y: Array) -> Array:
+    """`db - da @ y`, where either may be `None` for zero."""
+    return db if da is None else -(da @ y) if db is None else db - da @ y
+
+
+@jvp_rule(solve)
+def _(tangents: Sequence[Array], y: Array, a: Array, b: Spec) -> Array:
+    return solve(a, _moved_side(tangents[0], tangents[1], y))
+
+
+@jvp_rule(solve_triangular)
+def _(tangents: Sequence[Array], y: Array, a: Array, b: Spec, *, lower: bool) -> Array:
+    da, db = tangents
+    return solve_triangular(a, _moved_side(None if da is None else triangle(da, lower), db, y), lower=lower)
+
+
 def inverse(a: Array) -> Array:
     return solve(a, np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype))
 
@@ -84,6 +102,13 @@ def _(dy: Array, y: Array, a: Spec) -> Array:
     upper = adjoint(y)
     half = solve_triangular(upper, 0.5 * hermitian(upper @ triangle(dy, True), True), lower=False)
     return solve_triangular(upper, adjoint(half), lower=False)
+
+
+@jvp_rule(cholesky)
+def _(tangents: Sequence[Array], y: Array, a: Spec) -> Array:
+    half = solve_triangular(y, hermitian_part(tangents[0]), lower=True)
+    inner = solve_triangular(y, adjoint(half), lower=True)
+    return y @ np.where(diagonal_mask(y), 0.5 * inner, triangle(inner, True))
 
 
 def _qr(xp: Any, a: Array, complete: bool) -> Array:
@@ -111,6 +136,16 @@ def _(dy: Array, y: Array, a: Spec, *, complete: bool) -> Array:
     return adjoint(solve_triangular(r, adjoint(dq + q @ middle), lower=False))
 
 
+@jvp_rule(qr)
+def _(tangents: Sequence[Array], y: Array, a: Spec, *, complete: bool) -> Array:
+    q, r = qr_parts(y)
+    moved = adjoint(solve_triangular(adjoint(r), adjoint(tangents[0]), lower=True))
+    inner = adjoint(q) @ moved
+    both = inner + adjoint(inner)
+    upper = np.where(diagonal_mask(r), 0.5 * both, triangle(both, False))
+    return np.concatenate([moved - q @ upper, upper @ r], axis=-2)
+
+
 def _slogdet(xp: Any, a: Array) -> Array:
     return xp.stack([xp.astype(xp.asarray(part), a.dtype) for part in xp.linalg.slogdet(a)], axis=-1)
 
@@ -125,6 +160,13 @@ def _(dy: Array, y: Array, a: Array) -> Array:
     if a.dtype.kind == "c":
         scale = scale.real + 1j * (dy[..., :1, None] * y[..., :1, None]).imag
     return scale * transposed(inverse(a))
+
+
+@jvp_rule(slogdet)
+def _(tangents: Sequence[Array], y: Array, a: Array) -> Array:
+    trace = (transposed(inverse(a)) * tangents[0]).sum(axis=(-2, -1))
+    turn = 1j * trace.imag * y[..., 0] if a.dtype.kind == "c" else np.zeros_like(trace)
+    return np.stack([turn, cast(trace.real, a.dtype)], axis=-1)
 
 
 det = define_on_matrices("det", lambda a: (a.shape[:-2], a.dtype), lambda xp, a: xp.linalg.det(a))
@@ -166,9 +208,18 @@ def _small_cofactor(a: Array) -> Array:
     return cycled[..., :3, :3] * cycled[..., 1:, 1:] - cycled[..., :3, 1:] * cycled[..., 1:, :3]
 
 
+def _cofactors(a: Array) -> Array:
+    return _small_cofactor(a) if a.shape[-1] <= 3 else cofactor(a)
+
+
 @rule(det)
 def _(dy: Array, y: Spec, a: Array) -> Array:
-    return dy[..., None, None] * (_small_cofactor(a) if a.shape[-1] <= 3 else cofactor(a))
+    return dy[..., None, None] * _cofactors(a)
+
+
+@jvp_rule(det)
+def _(tangents: Sequence[Array], y: Spec, a: Array) -> Array:
+    return (_cofactors(a) * tangents[0]).sum(axis=(-2, -1))
 
 
 def _products_without_two(s: Array) -> Array:
@@ -183,11 +234,16 @@ def _products_without_two(s: Array) -> Array:
 
 
 @rule(cofactor)
-def _(dy: Array, y: Spec, a: Array) -> Array:
-    # This is the Hessian of the determinant, which is simple between the singular vectors.
+def _hessian_of_determinant(dy: Array, y: Spec, a: Array) -> Array:
+    """It is simple between the singular vectors, and is its own transpose."""
     u, s, v = svd_parts(svd(a, full=False), a.shape)
     u, v = (undefined_at_ties(vectors, s, at_zero=True) for vectors in (u, v))
     products, turned = cast(_products_without_two(s), a.dtype), adjoint(u) @ dy @ v
     traces = (products * np.where(diagonal_mask(a), turned, 0).sum(axis=-2, keepdims=True)).sum(axis=-1)
     inner = np.where(diagonal_mask(a), traces[..., None], -products * transposed(turned))
     return (det(u) * conjugate(det(v)))[..., None, None] * (conjugate(u) @ inner @ transposed(v))
+
+
+@jvp_rule(cofactor)
+def _(tangents: Sequence[Array], y: Spec, a: Array) -> Array:
+    return _hessian_of_determinant(tangents[0], y, a)

@@ -49,6 +49,10 @@ def hermitian(x: Array, lower: bool) -> Array:
     return np.where(diagonal_mask(x), mirrored.real, mirrored) if x.dtype.kind == "c" else mirrored
 
 
+def hermitian_part(x: Array) -> Array:
+    return 0.5 * (x + adjoint(x))
+
+
 def adjoint_rule(primitive: Primitive) -> Callable[[Rule], Rule]:
     """`rule`, for a formula that applies the adjoint of the Jacobian, as the literature's do."""
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._ir import rules
-from adinterface._ir.primitive import Params, Primitive, define, rule, same_spec
+from adinterface._ir.primitive import Params, Primitive, define, jvp_rule, rule, same_spec
 from adinterface._ir.rules import Link
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import astype, broadcast_shape, cast, widened
@@ -195,6 +195,14 @@ def _(dy: Array, y: Array, x: Array, *, axes: Shape) -> Array:
     return cast(chosen * (dy / sum(chosen, axes=axes)), x.dtype)
 
 
+@jvp_rule(max)
+@jvp_rule(min)
+def _(tangents: Sequence[Array], y: Array, x: Array, *, axes: Shape) -> Array:
+    is_chosen, wide = x == y, np.promote_types(x.dtype, np.float32)
+    total = sum(cast(np.where(is_chosen, tangents[0], 0), wide), axes=axes)
+    return cast(total / sum(astype(is_chosen, dtype=wide), axes=axes), x.dtype)
+
+
 @rule(cumulative_sum)
 def _(dy: Array, y: Spec, x: Spec, *, axis: int) -> Array:
     terms = widened(dy, x.shape[axis] > _FEW_TERMS)
@@ -220,3 +228,9 @@ def _(dy: Array, y: Spec, a: Spec, b: Array) -> Array:
 @rule(matmul, 1)
 def _(dy: Array, y: Spec, a: Array, b: Spec) -> Array:
     return _product_in_blocks(transposed(a), dy)
+
+
+@jvp_rule(matmul)
+def _(tangents: Sequence[Array], y: Spec, a: Array, b: Array) -> Array:
+    da, db = tangents
+    return matmul(a, db) if da is None else matmul(da, b) if db is None else matmul(da, b) + matmul(a, db)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,47 +12,12 @@ from adinterface._core.backend import Kernel
 from adinterface._core.traced import TracedArray, scope_of
 from adinterface._ir import rules
 from adinterface._ir.primitive import Params, Primitive, define, rule, same_spec
+from adinterface._ir.region import Region
 from adinterface._ir.rules import Link
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import cast, widened
 
 _FEW_REPEATS = 1024
-
-
-class Region:
-    """A box of an array: for each axis, one position or a range with a positive step, all in bounds.
-
-    Attributes:
-        axes: The position or range on each axis.
-        key: The same as an index, for `array[key]`.
-        shape: The shape of the selection, in which a position leaves no axis.
-    """
-
-    __slots__ = "axes", "key", "shape"
-
-    def __init__(self, axes: Sequence[int | range]) -> None:
-        self.axes = tuple(axes)
-        self.key = tuple(
-            builtins.slice(axis.start, axis.stop, axis.step) if type(axis) is range else axis for axis in axes
-        )
-        self.shape: Shape = tuple(len(axis) for axis in axes if type(axis) is range)
-
-    @classmethod
-    def along(cls, shape: Shape, axis: int, selection: int | range) -> Region:
-        """A selection on one axis, and all of the others."""
-        return cls([selection if i == axis else range(size) for i, size in enumerate(shape)])
-
-    def _batched(self, size: int) -> Region:
-        return Region((range(size), *self.axes))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Region) and self.axes == other.axes
-
-    def __hash__(self) -> int:
-        return hash(self.axes)
-
-    def __repr__(self) -> str:
-        return f"Region({self.axes})"
 
 
 def _with_shape(x: Spec, shape: Shape, **params: Any) -> tuple[Shape, DType]:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from adinterface._ir.primitive import Primitive
+from adinterface._ir.primitive import Primitive, jvp_rule
 from adinterface._libraries import Array, DType, Shape, Spec
-from adinterface._primitives.elementwise import stop_gradient
+from adinterface._primitives.elementwise import cast, stop_gradient
 from adinterface._primitives.matrices import (
     adjoint,
     adjoint_rule,
     conjugate,
     define_on_matrices,
+    diagonal,
     diagonal_mask,
+    hermitian_part,
     on_finite,
 )
 from adinterface._primitives.reductions import transposed
@@ -128,12 +130,25 @@ def _(dy: Array, y: Array, a: Spec, *, lower: bool) -> Array:
     return _eigh_adjoint(values, undefined_at_ties(v, values), *eigh_parts(dy))
 
 
-def _svd_adjoint(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Array) -> Array:
-    left, right, is_zero = adjoint(u) @ du, adjoint(v) @ dv, _is_zero(s)
-    inverse_sums = _reciprocal_unless(
+@jvp_rule(eigh)
+def _(tangents: Sequence[Array], y: Array, a: Spec, *, lower: bool) -> Array:
+    values, v = eigh_parts(y)
+    v = undefined_at_ties(v, values)
+    inner = adjoint(v) @ hermitian_part(tangents[0]) @ v
+    dvalues = cast(diagonal(inner).real, a.dtype)[..., None, :]
+    return np.concatenate([dvalues, v @ (_inverse_gaps(values) * inner)], axis=-2)
+
+
+def _inverse_sums(s: Array) -> Array:
+    is_zero = _is_zero(s)
+    return _reciprocal_unless(
         is_zero[..., None, :] & is_zero[..., :, None], s[..., None, :] + s[..., :, None]
     )
-    turn = 0.5 * (_inverse_gaps(s) * _skew(left + right) + inverse_sums * _skew(left - right))
+
+
+def _svd_adjoint(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Array) -> Array:
+    left, right, is_zero = adjoint(u) @ du, adjoint(v) @ dv, _is_zero(s)
+    turn = 0.5 * (_inverse_gaps(s) * _skew(left + right) + _inverse_sums(s) * _skew(left - right))
     inside, inverse = u @ _with_diagonal(turn, ds), _reciprocal_unless(is_zero, s)[..., None, :]
     if u.shape[-2] > v.shape[-2]:
         return (inside + (du - u @ left) * inverse) @ adjoint(v)
@@ -152,6 +167,23 @@ def _(dy: Array, y: Array, a: Spec, *, full: bool) -> Array:
     u, s, v = _thin_parts(y, a.shape, full)
     u, v = (undefined_at_ties(vectors, s, at_zero=True) for vectors in (u, v))
     return _svd_adjoint(u, s, v, *_thin_parts(dy, a.shape, full))
+
+
+@jvp_rule(svd)
+def _(tangents: Sequence[Array], y: Array, a: Spec, *, full: bool) -> Array:
+    (da,), (u, s, v), batch = tangents, _thin_parts(y, a.shape, full), a.shape[:-2]
+    u, v = (undefined_at_ties(vectors, s, at_zero=True) for vectors in (u, v))
+    inner, inverse = adjoint(u) @ (da @ v), _reciprocal_unless(_is_zero(s), s)[..., None, :]
+    together, apart = 0.5 * _skew(_inverse_gaps(s) * inner), 0.5 * _skew(_inverse_sums(s) * inner)
+    du, dv = u @ (together + apart), v @ (together - apart)
+    if u.shape[-2] > v.shape[-2]:
+        du = du + (da @ v - u @ inner) * inverse
+    if u.shape[-2] < v.shape[-2]:
+        dv = dv + (adjoint(da) @ u - v @ adjoint(inner)) * inverse
+    if full:
+        du, dv = (np.pad(x, [*[(0, 0)] * (x.ndim - 1), (0, x.shape[-2] - x.shape[-1])]) for x in (du, dv))
+    parts = du, cast(diagonal(inner).real, a.dtype), adjoint(dv)
+    return np.concatenate([x.reshape(*batch, math.prod(x.shape[len(batch) :])) for x in parts], axis=-1)
 
 
 def _unaccounted(a: Array, u: Array, s: Array, v: Array) -> Array:
@@ -206,3 +238,15 @@ def _(dy: Array, y: Array, a: Array, *, rtol: float) -> Array:
 def _tall_pinv_rule(dy: Array, y: Array, a: Array) -> Array:
     left, right = adjoint(dy) @ (y @ adjoint(y)), y @ adjoint(dy)
     return left - a @ (y @ left) + adjoint(y) @ (right - right @ (y @ a) - adjoint(right))
+
+
+@jvp_rule(pinv)
+def _(tangents: Sequence[Array], y: Array, a: Array, *, rtol: float) -> Array:
+    if a.shape[-2] < a.shape[-1]:
+        return transposed(_tall_pinv_tangent(transposed(tangents[0]), transposed(y), transposed(a)))
+    return _tall_pinv_tangent(tangents[0], y, a)
+
+
+def _tall_pinv_tangent(da: Array, y: Array, a: Array) -> Array:
+    left, inner = (y @ adjoint(y)) @ adjoint(da), y @ da
+    return left + (adjoint(inner) - (y @ a) @ adjoint(inner) - inner - left @ a) @ y

@@ -15,11 +15,12 @@ from numpy.lib.stride_tricks import as_strided
 
 from adinterface._ir import rules
 from adinterface._ir.primitive import define, rule
+from adinterface._ir.region import Region
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives import reductions, shapes
 from adinterface._primitives.elementwise import add
 from adinterface._primitives.reductions import matmul, transposed
-from adinterface._primitives.shapes import Region, concat, embed, full, reshape, update
+from adinterface._primitives.shapes import concat, embed, full, reshape, update
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 """The elements added before and after each spatial axis."""

@@ -11,16 +11,17 @@ import numpy as np
 
 from adinterface._call.call import Call
 from adinterface._call.styles import forced_style
-from adinterface._core import checks, transforms
-from adinterface._core.backend import FlatFunction, Value, Values, ValuesMap
-from adinterface._core.errors import NotConcreteError, StructureError, UnsupportedError
-from adinterface._core.evaluating import Evaluating, in_numpy
+from adinterface._core import checks
+from adinterface._core.backend import Values
+from adinterface._core.errors import StructureError, UnsupportedError
 from adinterface._core.scope import Scope, current, known
 from adinterface._core.selectors import AutoNumPy, Selector
 from adinterface._core.traced import TracedArray
-from adinterface._ir.callback import callback
+from adinterface._ir.examples import Examples, in_numpy
 from adinterface._ir.function import Function
-from adinterface._ir.recorder import RECORDER, Variable, close_over, derive
+from adinterface._ir.nodes import Node
+from adinterface._ir.primitive import zeros
+from adinterface._ir.recorder import Recorder, as_arrays, close_over, derive
 from adinterface._libraries import Array, Spec
 from adinterface._operators import jacobian, second_order
 from adinterface._operators.static_types import Function as Code
@@ -28,25 +29,10 @@ from adinterface._pytree.parameters import Parameters, spec_of
 from adinterface._pytree.walk import describe
 from adinterface._transforms.sparsity.patterns import Pattern, symmetrised
 from adinterface._transforms.sparsity.propagation import pattern_of
+from adinterface._transforms.vjp import vjp
 
 JACOBIANS = jacobian.jacobian, jacobian.value_and_jacobian
 HESSIANS = second_order.hessian, second_order.value_gradient_and_hessian
-
-
-class _AtPoint(Evaluating):
-    """A recorder that gives `f` only the values that it cannot do without, as for an `if` or a mask."""
-
-    def _insist(self, value: Value) -> Array:
-        if (found := self.computed(value)) is None:
-            raise NotConcreteError("an array has no value while a pattern is being found")
-        return found
-
-    def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
-        def at_inputs(variables: Values) -> tuple[Values, Values]:
-            self._given.update(zip(variables, inputs, strict=True))
-            return function(variables)
-
-        return super().vjp(at_inputs, inputs)
 
 
 @contextlib.contextmanager
@@ -64,22 +50,21 @@ def _unseen(call: Call) -> Iterator[None]:
             stream.state = state
 
 
-def _recorded(f: Code, x: Any, constants: Sequence[Any], has_aux: bool) -> tuple[Function, list[Array]]:
+def _recorded(f: Code, x: Any, constants: Sequence[Any], has_aux: bool) -> tuple[Function, list[TracedArray]]:
     """`y` as a function of the leaves of `x` and then of the traced arrays that are returned."""
-    recorder, leaves, outer = _AtPoint(AutoNumPy()), Parameters.of(x).leaves, current()
+    examples, leaves, outer = Examples(), Parameters.of(x).leaves, current()
+    recorder = Recorder(AutoNumPy(), examples, "if needed")
 
-    def run(variables: list[Variable]) -> Values:
-        for variable, leaf in zip(variables, leaves, strict=True):
-            recorder.given(variable, leaf)
+    def run(nodes: list[Node]) -> Values:
+        examples.give(nodes, leaves)
         with Scope(recorder, compiles=True):
             call = Call(f, recorder.selector, x, constants, has_aux)
             with _unseen(call):
-                return call.function(variables)[0]
+                return call.function(nodes)[0]
 
     specs = [Spec(shape, dtype.newbyteorder("=")) for shape, dtype in map(spec_of, leaves)]
     function, captured = close_over(run, specs)
-    around = outer if outer is not None and outer.backend._records else RECORDER._ambient
-    return function, [around.wrap(v) if v.origin is None else v.origin for v in captured]
+    return function, as_arrays(captured, outer)
 
 
 def _gradient(function: Function, count: int) -> Function:
@@ -92,9 +77,9 @@ def _gradient(function: Function, count: int) -> Function:
         )
 
     def body(*args: Array) -> list[Array]:
-        parts = transforms.linearise(function, args, range(count))[1]([np.ones(*specs[0])])
+        parts = vjp(function, args, range(count))[1]([np.ones(*specs[0])])
         pairs = zip(parts, function.input_specs, strict=False)
-        return [transforms.zeros(spec) if part is None else part for part, spec in pairs]
+        return [zeros(spec) if part is None else part for part, spec in pairs]
 
     return derive(body, function.input_specs)
 
@@ -110,14 +95,6 @@ def _guard(function: Function, relied: Mapping[int, Array], captured: Sequence[A
             checks.guard(array, relied[slots[j]])
 
 
-def _calls_back(function: Function) -> bool:
-    params = (value for step in function.steps for value in step.params.values())
-    parts = (part for value in params for part in (value if type(value) is tuple else (value,)))
-    return any(step.operation is callback for step in function.steps) or any(
-        _calls_back(part) for part in parts if isinstance(part, Function)
-    )
-
-
 class Detected(NamedTuple):
     """A pattern, and whether the values of the matrix are symmetric too."""
 
@@ -130,7 +107,7 @@ def detect(f: Code, x: Any, constants: Sequence[Any], has_aux: bool, is_hessian:
     function, captured = _recorded(f, x, constants, has_aux)
     count = function.arity - len(captured)
     # A custom pullback need not be that of any function.
-    is_symmetric = is_hessian and not _calls_back(function)
+    is_symmetric = is_hessian and not function.calls_back
     function = _gradient(function, count) if is_hessian else function
 
     def value(position: int) -> Array | None:

@@ -117,7 +117,7 @@ class _Matrix:
             for sweep in sweeps:
                 products = own
                 if sweep.by_rows != own.by_rows:
-                    products = Products(calculus, outputs, calculus.adjoint(linear, ys), xs, ys, False)
+                    products = Products(calculus, outputs, calculus.pushforward(linear, ys), xs, ys, False)
                 seeded = rows_of(pattern) if sweep.by_rows else pattern.indices
                 pieces += products.entries(sweep, seeded[sweep.entries])
             return in_order(pieces) if pieces else calculus.scope.constant(np.zeros(0, dtype))

@@ -10,7 +10,7 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._call.calculus import Calculus, size_of, spans
-from adinterface._call.careful_backend import selecting
+from adinterface._call.masked_backend import selecting
 from adinterface._core.backend import Values, ValuesMap
 from adinterface._core.checks import check
 from adinterface._libraries import Array, DType, Spec, complex_dtype, real_dtype

@@ -7,22 +7,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from adinterface._core import transforms
-from adinterface._core.transforms import stacked, zeros
 from adinterface._ir import rules
+from adinterface._ir.building import branched, looped
+from adinterface._ir.control import checkpoint, cond, scan, while_loop
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Operation, bits_of
-from adinterface._ir.primitive import Params
+from adinterface._ir.operation import Arrays, parted, specs_of
+from adinterface._ir.primitive import Params, zeros
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
+from adinterface._passes.licm import scanned
 from adinterface._primitives.shapes import take
-from adinterface._transforms.building import Arrays, branched, looped, parted, scanned, specs_of
-
-
-def _varying(operation: Operation, batched: Sequence[bool], results: int, params: Params) -> list[bool]:
-    """Whether each result may differ from lane to lane."""
-    bits = bits_of(position for position, flag in enumerate(batched) if flag)
-    return [bool(bits & own) for own in operation.reads(len(batched), results, params)]
+from adinterface._transforms import vmap
+from adinterface._transforms.vmap import stacked
 
 
 def _widened(arrays: Arrays, batched: Sequence[bool], needed: Sequence[bool], size: int) -> list[Array]:
@@ -33,7 +29,7 @@ def _widened(arrays: Arrays, batched: Sequence[bool], needed: Sequence[bool], si
 def _batch_into(
     body: Function, args: Arrays, batched: Sequence[bool], needed: Sequence[bool], size: int
 ) -> Arrays:
-    return _widened(*transforms.batch_some(body, args, batched), needed, size)
+    return _widened(*vmap.vmap_some(body, args, batched), needed, size)
 
 
 def _all_stacked(results: Arrays, varying: Sequence[bool], size: int) -> list[Array]:
@@ -44,13 +40,13 @@ def _swapped(arrays: Arrays, batched: Sequence[bool]) -> list[Array]:
     return [array.swapaxes(0, 1) if flag else array for array, flag in zip(arrays, batched, strict=True)]
 
 
-def of_scan(scan: Operation, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
+@rules.registers("vmap", "scan")
+def _of_scan(args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
     body, states, size = params["body"], params["states"], rules.batch_size(args, batched)
     state, xs, captured = parted(args, states, params["items"])
-    varying = _varying(scan, batched, len(body.outputs), params)
+    varying = vmap.varying(scan, batched, len(body.outputs), params)
     inputs = [*varying[:states], *batched[states:]]
     results = scanned(
-        scan,
         lambda *given: _batch_into(body, [*given, *captured], inputs, varying, size),
         _widened(state, batched[:states], varying[:states], size),
         _swapped(xs, batched[states : states + len(xs)]),
@@ -75,10 +71,11 @@ def _chosen(mask: Array, if_true: Arrays, if_false: Arrays) -> list[Array]:
     return [np.where(rules.aligned(mask, a.ndim - 1), a, b) for a, b in zip(if_true, if_false, strict=True)]
 
 
-def of_while(loop: Operation, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
+@rules.registers("vmap", "while_loop")
+def _of_while(args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
     body, size = params["body"], rules.batch_size(args, batched)
     states = len(body.outputs)
-    varying = _varying(loop, batched, states, params)
+    varying = vmap.varying(while_loop, batched, states, params)
     inputs = [*varying, *batched[states:]]
 
     def step(*given: Array) -> Arrays:
@@ -87,16 +84,15 @@ def of_while(loop: Operation, args: Arrays, batched: Sequence[bool], params: Par
         return _chosen(given[0], _in_lanes(body, given, inputs, given[0]), given[:states])
 
     start = _widened(args[:states], batched[:states], varying, size)
-    return _all_stacked(
-        looped(loop, lambda going, *_: np.any(going), step, start, args[states:]), varying, size
-    )
+    return _all_stacked(looped(lambda going, *_: np.any(going), step, start, args[states:]), varying, size)
 
 
-def of_cond(cond: Operation, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
+@rules.registers("vmap", "cond")
+def _of_cond(args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
     predicate, operands, size = args[0], args[1:], rules.batch_size(args, batched)
     specs = params["branches"][0].output_specs
     if not batched[0]:
-        varying = _varying(cond, batched, len(specs), params)
+        varying = vmap.varying(cond, batched, len(specs), params)
         branches = tuple(
             _batched(branch, operands, batched[1:], varying, size) for branch in params["branches"]
         )
@@ -108,7 +104,7 @@ def of_cond(cond: Operation, args: Arrays, batched: Sequence[bool], params: Para
         return [zeros(Spec((size, *spec.shape), spec.dtype)) for spec in specs]
 
     if_false, if_true = (
-        branched(cond, np.any(taking), functools.partial(side, branch), [taking, *operands])
+        branched(np.any(taking), functools.partial(side, branch), [taking, *operands])
         for branch, taking in zip(params["branches"], (~predicate, predicate), strict=True)
     )
     return _chosen(predicate, if_true, if_false)
@@ -120,7 +116,8 @@ def _batched(
     return derive(lambda *given: _batch_into(body, given, batched, needed, size), specs_of(args))
 
 
-def of_checkpoint(checkpoint: Operation, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
+@rules.registers("vmap", "checkpoint")
+def _of_checkpoint(args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
     body, size = params["body"], rules.batch_size(args, batched)
-    varying = _varying(checkpoint, batched, len(body.outputs), params)
+    varying = vmap.varying(checkpoint, batched, len(body.outputs), params)
     return _all_stacked(checkpoint(*args, body=_batched(body, args, batched, varying, size)), varying, size)

@@ -1,17 +1,18 @@
-"""A recorded function as a forward pass that gives residuals, and the backward passes that read them."""
+"""Partial evaluation: a function as a forward pass that gives residuals, and the backward passes that read them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from adinterface._core import transforms
 from adinterface._core.backend import Values
 from adinterface._core.scope import Scope, isolated
 from adinterface._ir.function import Function, Step
+from adinterface._ir.nodes import Node
 from adinterface._ir.operation import bits_of
-from adinterface._ir.recorder import RECORDER, Variable, close_over
+from adinterface._ir.recorder import RECORDER, close_over
 from adinterface._libraries import Array
+from adinterface._transforms.vjp import vjp
 
 _VIEWS = frozenset({"reshape", "broadcast_to", "permute_dims", "flip", "stop_gradient"})
 _CHEAP = _VIEWS | {
@@ -34,11 +35,11 @@ class Split:
         # It never ends, since the pullback is recorded again for each choice of cotangents.
         with isolated():
             self._scope = Scope(RECORDER, differentiates=True, compiles=True, is_body=True)
-        self._backward: dict[tuple[tuple[int, ...], ...], tuple[Function, list[Variable], list[int]]] = {}
+        self._backward: dict[tuple[tuple[int, ...], ...], tuple[Function, list[Node], list[int]]] = {}
 
-        def run(inputs: list[Variable]) -> Values:
+        def run(inputs: list[Node]) -> Values:
             with self._scope.resumed():
-                outputs, self._pull = transforms.linearise(body, self._scope.arrays(inputs), wanted)
+                outputs, self._pull = vjp(body, self._scope.arrays(inputs), wanted)
                 values = self._scope.values(outputs)
             self._read = self._recorded(tuple(self.moving), ())[1]
             return [*values, *self._read]
@@ -50,18 +51,18 @@ class Split:
 
     def _recorded(
         self, given: tuple[int, ...], summed: tuple[int, ...]
-    ) -> tuple[Function, list[Variable], list[int]]:
+    ) -> tuple[Function, list[Node], list[int]]:
         """The pullback, what it reads of the forward pass, and the inputs that it gives cotangents to."""
         if (given, summed) not in self._backward:
             body, scope, reached = self._body, self._scope, list[int]()
 
-            def run(inputs: list[Variable]) -> Values:
+            def run(inputs: list[Node]) -> Values:
                 with scope.resumed():
                     arrays = scope.arrays(inputs)
                     placed = dict(zip(given, arrays, strict=False))
                     parts = self._pull(
                         [placed.get(j) for j in range(len(body.outputs))],
-                        dict(zip(summed, arrays[len(given) :], strict=True)),
+                        dict(zip(map(self._wanted.index, summed), arrays[len(given) :], strict=True)),
                     )
                     reached.extend(i for i, part in zip(self._wanted, parts, strict=True) if part is not None)
                     return scope.values(part for part in parts if part is not None)

@@ -21,8 +21,9 @@ from adinterface._custom.host_functions import host_function
 from adinterface._custom.layout import Layout, as_object
 from adinterface._custom.paths import record_at, record_paths
 from adinterface._frontend.array.operands import as_array, operand
-from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import NUMBER, NUMPY_ARRAY, NUMPY_SCALAR, Array, Shape, Spec
 from adinterface._pytree.walk import Flat
 from adinterface.scipy._registry import is_traced

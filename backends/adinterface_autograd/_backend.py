@@ -26,8 +26,6 @@ from adinterface.extend import (
     Value,
     Values,
     ValuesMap,
-    pull_values,
-    push_values,
 )
 from adinterface_autograd._compat import node_at, unboxed
 from adinterface_autograd._kernels import KERNELS, adds_badly
@@ -108,14 +106,14 @@ def _checkpoint(backend: AutogradBackend, operation: Operation, *args: Value, bo
             given = {j: backend.like(dys[k], body.output_specs[j]) for k, j in enumerate(moving)}
             placed = [*map(given.get, range(len(body.outputs)))]
             return filled(
-                pull_values(backend, operation, values, wanted, placed, params), [values[i] for i in wanted]
+                operation.pull(backend, placed, values, wanted, params), [values[i] for i in wanted]
             )
 
         return pull
 
     def push(wanted: Any, given: Values, ys: Values, values: Values, keywords: Any) -> Value:
         moved = {i: backend.like(t, values[i]) for i, t in zip(wanted, given, strict=True)}
-        pushed = push_values(backend, operation, values, [*map(moved.get, range(len(values)))], params)
+        pushed = operation.push(backend, [*map(moved.get, range(len(values)))], values, params)
         return filled([pushed[j] for j in moving], [body.output_specs[j] for j in moving])
 
     ys = _CHECKPOINT(*args, compute=compute, make_pull=make_pull, push=push)
@@ -184,7 +182,7 @@ class AutogradBackend(Backend):
             _BORROWED[primitive] = kernel
         return _BORROWED[primitive]
 
-    def _operation(self, operation: Operation) -> Kernel | None:
+    def operation(self, operation: Operation) -> Kernel | None:
         return functools.partial(_checkpoint, self, operation) if operation.name == "checkpoint" else None
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:

@@ -137,7 +137,7 @@ class JaxBackend(Backend):
 
         return folding
 
-    def _operation(self, operation: Operation) -> Kernel | None:
+    def operation(self, operation: Operation) -> Kernel | None:
         kernel = _OPERATIONS.get(operation.name)
         return None if kernel is None else functools.partial(kernel, self, operation)
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from adinterface.extend import Backend, HostCallback, Operation, Spec, Value, Values, batch_values
+from adinterface.extend import Backend, HostCallback, Operation, Spec, Value, Values
 from adinterface_jax._compat import finish_callbacks, require_waiting
 
 _CALL, _TANGENTS = core.Primitive("adinterface_callback"), core.Primitive("adinterface_tangents")
@@ -140,7 +140,7 @@ def _batch(
     batches = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(args, axes, strict=True)]
     flags = [axis is not None for axis in axes]
     with _in_width([*args, *specs]):
-        results = batch_values(backend, operation, batches, flags, {"host": host})
+        results = operation.batch(backend, batches, flags, {"host": host})
         return list(map(jnp.asarray, results)), [0] * len(results)
 
 

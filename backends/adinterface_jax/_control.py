@@ -18,9 +18,6 @@ from adinterface.extend import (
     Operation,
     Value,
     Values,
-    batch_values,
-    pull_values,
-    push_values,
 )
 from adinterface_jax._callback import _filled, _in_width, _is_inexact
 
@@ -109,7 +106,7 @@ def _batch(args: Values, axes: Any, *, backend: Backend, operation: Operation, b
     reads = operation.reads(len(args), len(body.outputs), {"body": body})
     varying = [any(flag and bits >> i & 1 for i, flag in enumerate(flags)) for bits in reads]
     with _in_width(args):
-        results = batch_values(backend, operation, batches, flags, {"body": body})
+        results = operation.batch(backend, batches, flags, {"body": body})
         pairs = zip(results, varying, strict=True)
         return [y if flag else y[0] for y, flag in pairs], [0 if flag else None for flag in varying]
 
@@ -119,7 +116,7 @@ def _push(
 ) -> Values:
     args, tangents = operands[: body.arity], dict(zip(wanted, operands[body.arity :], strict=True))
     with _in_width(operands):
-        pushed = push_values(backend, operation, args, [*map(tangents.get, range(len(args)))], {"body": body})
+        pushed = operation.push(backend, [*map(tangents.get, range(len(args)))], args, {"body": body})
         return _filled([pushed[j] for j in moving], [args[j] for j in moving])
 
 
@@ -137,7 +134,7 @@ def _pull(
     linear = [i for i, tangent in zip(wanted, tangents, strict=True) if ad.is_undefined_primal(tangent)]
     with _in_width(args):
         placed = [*map(given.get, range(len(body.outputs)))]
-        pulled = pull_values(backend, operation, args, linear, placed, {"body": body})
+        pulled = operation.pull(backend, placed, args, linear, {"body": body})
     return [*[None] * len(args), *map(dict(zip(linear, pulled, strict=True)).get, wanted)]
 
 

@@ -24,7 +24,7 @@ class _Raw(Operation):
     def default(self, args: Arrays, params: Mapping[str, Any]) -> Arrays:
         return list(map(np.asarray, params["function"](*args)))
 
-    def linearise(self, args: Arrays, wanted: Sequence[int], params: Mapping[str, Any]) -> Any:
+    def _vjp(self, args: Arrays, wanted: Sequence[int], params: Mapping[str, Any]) -> Any:
         count = len(args)
 
         def pull(cotangents: Arrays) -> Arrays:
@@ -43,7 +43,7 @@ class _Raw(Operation):
 
         return self(*args, **params), pull
 
-    def batch(self, args: Arrays, batched: Sequence[bool], params: Mapping[str, Any]) -> Arrays:
+    def _vmap(self, args: Arrays, batched: Sequence[bool], params: Mapping[str, Any]) -> Arrays:
         size = next(arg.shape[0] for arg, flag in zip(args, batched, strict=True) if flag)
         function = jax.vmap(params["function"], tuple(0 if flag else None for flag in batched))
         return self(

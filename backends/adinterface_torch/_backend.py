@@ -162,7 +162,7 @@ class TorchBackend(Backend):
             return None
         return with_right_rule(self, primitive, super().kernel(primitive))
 
-    def _operation(self, operation: Operation) -> Kernel | None:
+    def operation(self, operation: Operation) -> Kernel | None:
         return (
             functools.partial(checkpoint_kernel, self, operation) if operation.name == "checkpoint" else None
         )

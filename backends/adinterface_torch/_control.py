@@ -15,9 +15,6 @@ from adinterface.extend import (
     Operation,
     Value,
     Values,
-    batch_values,
-    pull_values,
-    push_values,
 )
 from adinterface_torch._compat import is_transforming
 
@@ -49,16 +46,14 @@ class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
             [i for i, flag in enumerate(context.needs_input_grad[3:]) if flag],
         )
         params = {"body": context.body}
-        pulled = pull_values(
-            context.backend, context.operation, args, wanted, _conjugated(cotangents), params
-        )
+        pulled = context.operation.pull(context.backend, _conjugated(cotangents), args, wanted, params)
         found = dict(zip(wanted, _conjugated(pulled), strict=True))
         return None, None, None, *map(found.get, range(len(args)))
 
     @staticmethod
     def jvp(context: Any, *tangents: Value) -> tuple[Value, ...]:
         args, backend, body = context.saved_tensors, context.backend, context.body
-        pushed = push_values(backend, context.operation, args, tangents[3:], {"body": body})
+        pushed = context.operation.push(backend, tangents[3:], args, {"body": body})
         zeros = [
             backend.constant(np.zeros(*spec)) if bits and tangent is None else None
             for tangent, spec, bits in zip(pushed, body.output_specs, body.sources, strict=True)
@@ -73,9 +68,7 @@ class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
         info: Any, axes: Any, backend: Backend, operation: Operation, body: Function, *args: Value
     ) -> Any:
         batches = [x if axis is None else x.movedim(axis, 0) for x, axis in zip(args, axes[3:], strict=True)]
-        results = batch_values(
-            backend, operation, batches, [axis is not None for axis in axes[3:]], {"body": body}
-        )
+        results = operation.batch(backend, batches, [axis is not None for axis in axes[3:]], {"body": body})
         return tuple(results), (0,) * len(results)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from adinterface.extend import Backend, Kernel, Primitive, Spec, Value, Values, batch_values
+from adinterface.extend import Backend, Kernel, Primitive, Spec, Value, Values
 from adinterface_torch._compat import is_recording_graph, will_execute, without_dispatch_modes
 
 _IN_GRAPHS: dict[int, tuple[Backend, Primitive]] = {}
@@ -85,7 +85,7 @@ class _Opaque(torch.autograd.Function):  # type: ignore[misc]
     def vmap(info: Any, axes: Any, backend: Backend, primitive: Primitive, *args: Value) -> tuple[Value, int]:
         pairs = zip(args, axes[2:], strict=True)
         batches = [arg if axis is None else arg.movedim(axis, 0) for arg, axis in pairs]
-        return batch_values(backend, primitive, batches, [axis is not None for axis in axes[2:]], {})[0], 0
+        return primitive.batch(backend, batches, [axis is not None for axis in axes[2:]], {}), 0
 
 
 def opaque_kernel(backend: Backend, primitive: Primitive) -> Kernel:

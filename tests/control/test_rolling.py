@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import adinterface as ad
+from adinterface._ir.function import functions_in
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Spec
-from adinterface._passes.repeats import functions_in
 from adinterface._passes.reroll import reroll
 from control import kernels
 from support import assert_close

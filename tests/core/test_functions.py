@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface._core import transforms
 from adinterface._core.errors import NotConcreteError
 from adinterface._ir.recorder import record
+from adinterface._transforms.vjp import vjp
+from adinterface._transforms.vmap import vmap
 from adinterface.extend import Spec
 from support import assert_close, numerical_gradient
 
@@ -96,9 +97,9 @@ def test_the_pullback_and_the_batch_of_a_function_on_numpy_arrays():
         return [ad.ops.gelu(a) * b[::-1], np.argmax(a)]
 
     function, _ = record(body, [VECTOR, VECTOR])
-    _, pull = transforms.linearise(function, [X, 2 * X], [0])
+    _, pull = vjp(function, [X, 2 * X], [0])
     assert_close(pull([np.ones(3), None])[0], numerical_gradient(lambda a: np.sum(body(a, 2 * X)[0]), X))
     rows = np.stack([X, -X])
-    products, positions = transforms.batch(function, [rows, X], [True, False])
+    products, positions = vmap(function, [rows, X], [True, False])
     assert_close(products, [body(row, X)[0] for row in rows])
     assert positions.tolist() == [2, 1]

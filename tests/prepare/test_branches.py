@@ -182,7 +182,7 @@ def test_integers_that_steer_python_are_guarded(engine):
 
 
 def test_a_loop_that_tests_large_arrays_keeps_few_of_them(monkeypatch):
-    monkeypatch.setattr("adinterface._core.evaluating._FIRST_BUDGET", 2**18)
+    monkeypatch.setattr("adinterface._ir.examples._FIRST_BUDGET", 2**18)
 
     def f(u):
         early = 2 * u

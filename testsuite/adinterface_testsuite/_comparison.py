@@ -55,7 +55,7 @@ def _is_numeric(leaf: object) -> bool:
 def _paired(name: str, actual: Any, expected: Any) -> list[tuple[str, Any, Any]]:
     found, right = Flat(actual, name), Flat(expected, name)
     paths = right.paths()
-    if found.skeleton != right.skeleton:
+    if found.treedef != right.treedef:
         for got, wanted in itertools.zip_longest(found.paths(), paths, fillvalue="nothing"):
             if got != wanted:
                 raise Mismatch("has the wrong structure", name, f"the leaf {wanted}", f"the leaf {got}")

@@ -11,13 +11,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._core import transforms
 from adinterface._core.errors import TraceError, trace_error
 from adinterface._core.scope import recording
 from adinterface._core.traced import TracedArray, activity
 from adinterface._ir import rules
-from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec, is_inexact
+from adinterface._transforms.vjp import transposed
 
 Formula: TypeAlias = Callable[..., Any]
 
@@ -148,7 +149,7 @@ def on_stacks(
         def backward(cotangents: Derivatives, ys: Arrays, args: Arrays, wanted: Sequence[int]) -> Derivatives:
             if pull is None:
                 inputs = [Spec(arg.shape, arg.dtype) for arg in args]
-                parts = transforms.push_by_transposing(lambda dx: forward(dx, ys, args), inputs, cotangents)
+                parts = transposed(lambda dx: forward(dx, ys, args), inputs, cotangents)
             else:
                 parts = _listed(pull(_unlisted(_or_zeros(cotangents, ys)), _unlisted(ys), *args, **options))
             return [parts[i] for i in wanted]

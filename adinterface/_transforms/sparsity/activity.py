@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from adinterface._core import transforms
 from adinterface._core.scope import isolated
 from adinterface._ir import control
 from adinterface._ir.function import Function, Step
 from adinterface._ir.operation import Operation, bits_of, positions_in
+from adinterface._ir.recorder import expanded
 from adinterface._libraries import Spec, is_inexact
 
 
@@ -97,7 +97,7 @@ def _inside(
         return [], []
     elif operation._depends is None and operation.default is not None:
         with isolated():
-            body = transforms.expanded(operation, [specs[slot] for slot in step.args], params)
+            body = expanded(operation, [specs[slot] for slot in step.args], params)
     else:
         return [i for i, slot in enumerate(step.args) if not is_inexact(specs[slot].dtype)], []
     plan = plan_of(body, active)
@@ -109,7 +109,7 @@ def _read(step: Step, needed: set[int]) -> Iterable[int]:
     if not isinstance(step.operation, Operation):
         return step.args
     used = [slot in needed for slot in step.results]
-    return [step.args[i] for i in step.operation.pruned(len(step.args), used, step.params)[0]]
+    return [step.args[i] for i in step.operation._pruned(len(step.args), used, step.params)[0]]
 
 
 def plan_of(function: Function, inputs: int, wanted: Sequence[int] = ()) -> Plan:

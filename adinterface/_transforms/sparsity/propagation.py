@@ -133,7 +133,7 @@ def _compute(step: Step, needed: set[int], values: list[Array | None]) -> None:
     """Fill in the needed results of a step, if what they are computed from is known."""
     operation, slots, params, results = step
     if isinstance(operation, Operation):
-        kept, given, params = operation.pruned(len(slots), [slot in needed for slot in results], params)
+        kept, given, params = operation._pruned(len(slots), [slot in needed for slot in results], params)
         slots, results = tuple(slots[i] for i in kept), tuple(results[j] for j in given)
     args = [values[slot] for slot in slots]
     if all(arg is not None for arg in args):

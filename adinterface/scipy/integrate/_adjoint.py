@@ -14,16 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adinterface._core.transforms import zeros
 from adinterface._custom.formulas import specs_of
 from adinterface._custom.host_functions import compiled
 from adinterface._custom.linear import Jacobian, pulled
-from adinterface._ir import control
-from adinterface._ir.callback import Arrays
+from adinterface._ir.building import looped
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays, parted
+from adinterface._ir.primitive import zeros
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
-from adinterface._transforms.building import looped, parted, scanned
+from adinterface._passes.licm import scanned
 from adinterface.scipy.integrate._stages import combined, growth, polynomial_at, row, with_row
 from adinterface.scipy.integrate._tableaus import STIFF, explicit
 from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
@@ -87,7 +87,7 @@ class Adjoint:
             *map(zeros, specs_of(gradients)),
         ]
         items = [np.arange(count), lower, np.diag(tableau.a), tableau.b, tableau.c, tableau.errors[0]]
-        (slopes,), sums, errors = parted(scanned(control.scan, stage, start, items, count), 1, len(gradients))
+        (slopes,), sums, errors = parted(scanned(stage, start, items, count), 1, len(gradients))
         return [
             [adjoint + h * combined(tableau.b, slopes), *sums],
             [h * combined(tableau.errors[0], slopes), *errors],
@@ -132,7 +132,7 @@ class Adjoint:
             ]
 
         start = [np.zeros((), np.int64), np.zeros(()), size, *first]
-        return looped(control.while_loop, lambda i, _, size, *rest: (i < count) & (size > 0), step, start)[2:]
+        return looped(lambda i, _, size, *rest: (i < count) & (size > 0), step, start)[2:]
 
     def __call__(
         self, path: Trajectory, times: Array, cotangents: Array, captured: Arrays, rtol: Array, atol: Array

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.integrate
 
-from adinterface._core.transforms import zeros
 from adinterface._custom.formulas import specs_of
 from adinterface._custom.host_functions import compiled
-from adinterface._ir import control
-from adinterface._ir.callback import Arrays
+from adinterface._ir.building import looped
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays
+from adinterface._ir.primitive import zeros
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
-from adinterface._transforms.building import looped, scanned
+from adinterface._passes.licm import scanned
 from adinterface.scipy.integrate._stages import combined, growth, with_row
 from adinterface.scipy.integrate._tableaus import Tableau, explicit
 from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
@@ -62,7 +62,7 @@ def _attempt(field: Function, tableau: Tableau, now: _State, given: Arrays) -> t
     count = len(tableau.c)
     start = np.where(np.arange(count)[:, None] == 0, now.slope, 0)
     items = [np.arange(1, count), tableau.a[1:], tableau.c[1:]]
-    (slopes,) = scanned(control.scan, stage, [start], items, count - 1)
+    (slopes,) = scanned(stage, [start], items, count - 1)
     last = tableau.errors.shape[1] - 1
     y = now.y + h * combined(tableau.b[:last], slopes[:last])
     error = _error(tableau, slopes, np.abs(h), atol + np.maximum(np.abs(now.y), np.abs(y)) * rtol)
@@ -120,7 +120,7 @@ def _stretch(field: Function, tableau: Tableau, t: Array, y: Array, size: Array,
         ]
 
     blank = [zeros(Spec((room,), state.t.dtype)), zeros(Spec((room, *shape), state.y.dtype))]
-    return looped(control.while_loop, goes_on, step, [np.zeros((), np.int64), *blank, *state])
+    return looped(goes_on, step, [np.zeros((), np.int64), *blank, *state])
 
 
 def _settings(method: str, options: Mapping[str, Any], span: float, size: int) -> Arrays:

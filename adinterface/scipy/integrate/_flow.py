@@ -15,14 +15,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._core import transforms
 from adinterface._core.errors import ConvergenceError
 from adinterface._custom.formulas import filled, specs_of
 from adinterface._custom.linear import pulled, pushed
-from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
+from adinterface._transforms.vjp import vjp
+from adinterface._transforms.vmap import vmap
 from adinterface.scipy._solving import INTEGER, vouched
 from adinterface.scipy.integrate import _explicit, _stiff
 from adinterface.scipy.integrate._adjoint import Adjoint, least_sensitivity
@@ -150,9 +152,7 @@ class Flow:
     def _slopes(self, times: Array, states: Array, captured: Arrays) -> Array:
         if not len(times):
             return states
-        return transforms.batch(
-            self.field, [times, states, *captured], [True, True] + [False] * len(captured)
-        )[0]
+        return vmap(self.field, [times, states, *captured], [True, True] + [False] * len(captured))[0]
 
     def _varied(self, positions: Sequence[int]) -> tuple[int, ...]:
         """The inputs of the right-hand side that are among these arguments."""
@@ -237,9 +237,7 @@ class Flow:
             chosen = [position for position in wanted if position < count]
             if not chosen:
                 return [self._moved(operands[:count], tangents)[1]]
-            outputs, back = transforms.linearise(
-                moved(tangents), [*operands[:count], *tangents.values()], chosen
-            )
+            outputs, back = vjp(moved(tangents), [*operands[:count], *tangents.values()], chosen)
             parts = dict(zip(chosen, back([None, operands[count]]), strict=True))
             return [parts.get(position, outputs[1]) for position in wanted]
 

@@ -19,7 +19,7 @@ from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.host_functions import interned
 from adinterface._custom.linear import with_fixed_indices
 from adinterface._frontend.array.dispatch import unsupported
-from adinterface._ir.callback import Arrays
+from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy._solving import (

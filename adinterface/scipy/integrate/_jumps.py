@@ -11,17 +11,15 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from adinterface._core import transforms
 from adinterface._core.errors import TraceError
 from adinterface._custom.formulas import specs_of
 from adinterface._custom.host_functions import compiled
-from adinterface._ir import control
-from adinterface._ir.callback import Arrays
+from adinterface._ir.building import looped
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Operation
+from adinterface._ir.operation import Arrays, Operation
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, is_inexact
-from adinterface._transforms.building import looped, scanned
+from adinterface._passes.licm import scanned
 from adinterface.scipy.integrate._stages import polynomial_at, row
 from adinterface.scipy.integrate._trajectory import steps_at_once
 
@@ -34,7 +32,8 @@ def _switches(function: Function, args: Arrays, inputs: Collection[int]) -> list
     values, moving, found = function.with_constants(args), set(inputs), []
     for operation, slots, params, results in function.steps:
         operands, varied = [values[slot] for slot in slots], [i for i, s in enumerate(slots) if s in moving]
-        values[results[0] : results[-1] + 1] = made = transforms._results(operation, operands, params)
+        made = operation(*operands, **params)
+        values[results[0] : results[-1] + 1] = made = made if isinstance(operation, Operation) else [made]
         if not varied or operation.name == "stop_gradient":
             continue
         if isinstance(operation, Operation):
@@ -69,15 +68,15 @@ def _search(function: Function, switches: Function, count: Array, floor: Array, 
 
         first = at(switches, ends[0])
         is_due = has_switched(ends[1])
-        low, high = looped(control.while_loop, lambda low, high: is_due & (high - low > _NARROW), halve, ends)
+        low, high = looped(lambda low, high: is_due & (high - low > _NARROW), halve, ends)
         fractions = [np.stack([low, high, low - _WIDE, high + _WIDE])]
-        (values,) = scanned(control.scan, functools.partial(at, function), [], fractions, 4)
+        (values,) = scanned(functools.partial(at, function), [], fractions, 4)
         least = np.abs(values[3] - values[2]) / 2 + 1e-12 * np.abs(values[0]) + floor
         is_jump = np.abs(values[1] - values[0]) > least
         return [position + 1, np.where(is_due & np.any(is_jump), start + low * width, np.nan)]
 
     start = [np.zeros((), np.int64), np.asarray(np.nan)]
-    return looped(control.while_loop, lambda i, time: (i < count) & np.isnan(time), step, start)[1:]
+    return looped(lambda i, time: (i < count) & np.isnan(time), step, start)[1:]
 
 
 def switches_of(function: Function, inputs: Sequence[int]) -> Function:

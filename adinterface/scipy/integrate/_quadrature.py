@@ -23,8 +23,9 @@ from adinterface._custom.layout import as_object
 from adinterface._custom.linear import pulled
 from adinterface._custom.roots import as_vector
 from adinterface._frontend.array.dispatch import unsupported
-from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._ir.recorder import derive
 from adinterface._libraries import NUMBER, Array
 from adinterface.scipy._registry import implements, is_traced, override

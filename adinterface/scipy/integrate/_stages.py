@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from adinterface._ir.region import Region
 from adinterface._libraries import Array
 from adinterface._primitives.indexed import slice_at, update_at
-from adinterface._primitives.shapes import Region
 
 
 def row(stack: Array, position: Array) -> Array:

@@ -10,8 +10,8 @@ import scipy.integrate
 
 from adinterface._custom.host_functions import compiled
 from adinterface._custom.linear import Jacobian
-from adinterface._ir.callback import Arrays
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
 from adinterface.scipy.integrate._trajectory import Trajectory
 

@@ -13,7 +13,7 @@ from adinterface._core.checks import decide
 from adinterface._frontend.array.operands import as_array, fresh
 from adinterface._frontend.functions.eigen import eigenvalues, eigenvectors
 from adinterface._frontend.functions.host_callbacks import on_stacks
-from adinterface._ir.callback import Arrays
+from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array, Spec
 from adinterface._primitives.matrices import adjoint, hermitian
 from adinterface.scipy._registry import NoRule, implements

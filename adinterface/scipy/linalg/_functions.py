@@ -12,7 +12,7 @@ from adinterface import _primitives as p
 from adinterface._frontend.array.operands import fresh
 from adinterface._frontend.functions.eigen import complex_dtype, eigenvalues
 from adinterface._frontend.functions.host_callbacks import Formula, on_stacks
-from adinterface._ir.callback import Arrays
+from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy.linalg._operands import operands, square

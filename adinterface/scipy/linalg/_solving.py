@@ -12,7 +12,7 @@ from adinterface import ops
 from adinterface._core.checks import check
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.functions.host_callbacks import Formula, on_stacks
-from adinterface._ir.callback import Arrays
+from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
 from adinterface._primitives.matrices import adjoint, conjugate, hermitian
 from adinterface.scipy._registry import NoRule, implements

@@ -15,8 +15,8 @@ from adinterface._core.traced import TracedArray
 from adinterface._custom.linear import pulled
 from adinterface._custom.roots import Root
 from adinterface._frontend.array.dispatch import unsupported
-from adinterface._ir.callback import Arrays
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._registry import implements, is_traced

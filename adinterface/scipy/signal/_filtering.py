@@ -10,7 +10,8 @@ import scipy.signal
 
 from adinterface._core.checks import check, decide
 from adinterface._frontend.array.operands import as_array, as_inexact, promote
-from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy._sliding import along, correlated, padded

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adinterface.extend import Region
+from adinterface.extend import Node, Region, Shape
 from adinterface_native.compile import indices
 from adinterface_native.compile.indices import Affine, Index
 from adinterface_native.compile.loops import Access, Statement
 from adinterface_native.compile.scalars import literal
-from adinterface_native.graph.nodes import Node, Shape
 
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering

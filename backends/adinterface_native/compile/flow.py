@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from adinterface.extend import Node, Shape
 from adinterface_native.compile.loops import Access, Branch, Callback, For, Loop, Step, While
 from adinterface_native.compile.memory import spoils
-from adinterface_native.graph.nodes import Compound, Node, Shape
+from adinterface_native.graph.nodes import Compound
 
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering

@@ -11,11 +11,11 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from adinterface.extend import Node
 from adinterface_native.compile import elements, indices, writes
 from adinterface_native.compile.indices import Index
 from adinterface_native.compile.loops import Access
 from adinterface_native.compile.scalars import COMBINERS, can_combine, has_types, is_scalar_operation
-from adinterface_native.graph.nodes import Node
 
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering

@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from adinterface.extend import Node
 from adinterface_native.compile.elements import boxes
 from adinterface_native.compile.forms import MERGED, SCALAR, Form, Read
 from adinterface_native.compile.scalars import COSTLY, DIVISIONS
-from adinterface_native.graph.nodes import Compound, Node
+from adinterface_native.graph.nodes import Compound
 
 # A node is computed again for each reader if that takes at most this many operations and arrays.
 _RECOMPUTED_OPERATIONS = 10

@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from adinterface.extend import Region
+from adinterface.extend import Node, Region, Shape
 from adinterface_native.compile.loops import Access, c_strides
-from adinterface_native.graph.nodes import Node, Shape
 
 Affine = tuple[int, ...]
 """A constant, then a coefficient for each loop variable."""

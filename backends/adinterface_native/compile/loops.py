@@ -10,9 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from adinterface.extend import HostCallback, Primitive
-from adinterface_native.graph.nodes import Shape, real_dtype
-from adinterface_native.trace.tracers import Params
+from adinterface.extend import HostCallback, Params, Primitive, Shape, real_dtype
 
 
 @dataclass(eq=False, slots=True)

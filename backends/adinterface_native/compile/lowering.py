@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from adinterface.extend import Node, Shape
 from adinterface_native.compile import indices
 from adinterface_native.compile.elements import Body, Cut
 from adinterface_native.compile.flow import FLOWS
@@ -18,7 +19,7 @@ from adinterface_native.compile.fusion import Fusion
 from adinterface_native.compile.indices import Index
 from adinterface_native.compile.loops import Access, Buffer, External, Loop, Plan, Statement, Step, whole
 from adinterface_native.compile.scalars import TYPES
-from adinterface_native.graph.nodes import Compound, Graph, Node, Shape
+from adinterface_native.graph.nodes import Compound, Graph
 
 # Other numbers are loaded, so that a loop whose numbers change at each turn still repeats its kernels.
 _LITERALS = 32

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from adinterface.extend import Node
 from adinterface_native.compile.loops import Access, Statement
-from adinterface_native.graph.nodes import Node
 
 TYPES = {
     np.dtype(name): text

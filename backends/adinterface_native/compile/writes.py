@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from adinterface.extend import Region
+from adinterface.extend import Node, Region, Shape
 from adinterface_native.compile import indices
 from adinterface_native.compile.elements import Body, embedded_cuts, in_first_row
 from adinterface_native.compile.indices import Index
 from adinterface_native.compile.loops import Access, External, Loop, Product, Scatter, c_strides
-from adinterface_native.graph.nodes import Node, Shape
 
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering

@@ -12,8 +12,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from adinterface.extend import Node, real_dtype
 from adinterface_native.graph.builder import Builder
-from adinterface_native.graph.nodes import Node, real_dtype
 from adinterface_native.graph.simplify import simplify_for_loops
 
 Parts: TypeAlias = tuple[Node, Node]

@@ -10,10 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from adinterface.extend import Kernel
+from adinterface.extend import Kernel, Shape
 from adinterface_native.compile.loops import Access, Callback, External
 from adinterface_native.cpu.runtime import blas_function, threads
-from adinterface_native.graph.nodes import Shape
 
 Arrays: TypeAlias = tuple[Any, ...]
 Viewer: TypeAlias = Callable[[Arrays], Any]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from adinterface.extend import Values, ValuesMap
+from adinterface.extend import Shape, Values, ValuesMap
 from adinterface_native.compile.loops import expanded
 from adinterface_native.compile.lowering import lower
 from adinterface_native.compile.memory import plan_memory
@@ -17,7 +17,7 @@ from adinterface_native.cpu.runtime import entry
 from adinterface_native.cpu.schedule import scheduled
 from adinterface_native.cpu.tables import Tables
 from adinterface_native.graph.boundary import broadcast_axes, first_along, settled
-from adinterface_native.graph.nodes import Graph, Shape
+from adinterface_native.graph.nodes import Graph
 
 # A broadcast input with fewer elements is copied.
 _LARGE_VIEW = 2**12

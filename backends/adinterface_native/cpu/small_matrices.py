@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from adinterface.extend import Shape
 from adinterface_native._compat import address
 from adinterface_native.compile.loops import Access, Buffer, External, whole
 from adinterface_native.compile.scalars import TYPES
 from adinterface_native.cpu.runtime import LARGEST_SMALL_MATRIX, lapack, runtime
-from adinterface_native.graph.nodes import Shape
 
 if TYPE_CHECKING:
     from adinterface_native.cpu.tables import Word

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
+from adinterface.extend import Shape
 from adinterface_native.compile.loops import Access, Loop
 from adinterface_native.compile.scalars import (
     COMBINERS,
@@ -20,7 +21,6 @@ from adinterface_native.compile.scalars import (
 )
 from adinterface_native.cpu.prelude import prelude
 from adinterface_native.cpu.runtime import text_of
-from adinterface_native.graph.nodes import Shape
 
 # A sum adds this many terms in its own precision before they go into a wider total, as NumPy's blocks do.
 _BLOCK = 128

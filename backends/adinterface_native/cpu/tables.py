@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from adinterface.extend import Shape
 from adinterface_native._compat import address
 from adinterface_native.compile.loops import (
     Access,
@@ -30,7 +31,6 @@ from adinterface_native.cpu import externals, prelude, products, schedule, small
 from adinterface_native.cpu.flow import FlowKernel, worth_inlining
 from adinterface_native.cpu.runtime import blas, runtime
 from adinterface_native.cpu.toolchain import build
-from adinterface_native.graph.nodes import Shape
 
 Table: TypeAlias = list[list["Word"]]
 Word: TypeAlias = int | Future[int] | str | Table

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 
 from adinterface.extend import (
-    FlatFunction,
+    Engine,
     Kernel,
     Primitive,
     Selector,
@@ -21,16 +21,13 @@ from adinterface.extend import (
     Values,
     ValuesMap,
 )
-from adinterface_native._backend import NativeBackend
+from adinterface_native._backend import Uncompiled
 from adinterface_native.gpu import devices, kernels
 from adinterface_native.gpu.modules import BuildError
 from adinterface_native.gpu.program import Program
-from adinterface_native.graph.nodes import Graph
+from adinterface_native.graph.builder import Builder
 from adinterface_native.graph.operations import OPERATIONS
-from adinterface_native.graph.replay import Replay
 from adinterface_native.graph.simplify import simplify_for_loops
-from adinterface_native.trace.recording import record
-from adinterface_native.trace.tracers import Params, Tracer
 
 _RECORDING = ContextVar("adinterface_cupy_recording", default=False)
 
@@ -48,7 +45,7 @@ def _is_on_host(value: Value) -> bool:
     return type(value) is np.ndarray or isinstance(value, np.generic)
 
 
-class CuPyBackend(NativeBackend):
+class CuPyBackend(Engine):
     """Besides CuPy arrays and tracers, two kinds of constant are values, and stay on the host.
 
     A NumPy scalar reaches a kernel as an argument. While a graph is recorded, a NumPy array is left for the
@@ -56,7 +53,7 @@ class CuPyBackend(NativeBackend):
     """
 
     library = "cupy"
-    arrays = cupy
+    _has_specs = True
     operations = frozenset(OPERATIONS)
 
     @classmethod
@@ -76,10 +73,17 @@ class CuPyBackend(NativeBackend):
         scope = self._ambient
         return scope.values([primitive.default(*scope.arrays(args), **params)])[0]
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
-        if _RECORDING.get() and all(map(_is_on_host, args)):
-            return primitive.numpy(*args, **params)
-        return super().apply(primitive, args, params)
+    @property
+    def module(self) -> Any:
+        # While recording, a constant may be on the host, and CuPy would refuse to add it in place.
+        return None if _RECORDING.get() else cupy
+
+    def compute(self, primitive: Primitive) -> Kernel:
+        def kernel(*args: Value, **params: Any) -> Value:
+            is_folded = _RECORDING.get() and all(map(_is_on_host, args))
+            return (primitive.numpy if is_folded else self.array_kernel(primitive))(*args, **params)
+
+        return kernel
 
     def constant(self, array: Any) -> Value:
         if type(array) in (bool, int, float, complex):
@@ -96,33 +100,14 @@ class CuPyBackend(NativeBackend):
     def copy(self, value: Value) -> Value:
         return value.copy() if isinstance(value, cupy.ndarray) else self.asarray(value)
 
-    def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
-        outputs, aux, pull = super().vjp(function, inputs)
-        if not _RECORDING.get() or Tracer in map(type, inputs):
-            return outputs, aux, pull
-
-        # At a constant point the tape may add in place, into CuPy arrays, which refuse NumPy's.
-        def pull_on_device(cotangents: Values) -> Values:
-            with _recording(False):
-                return pull([self.asarray(dy) for dy in cotangents])
-
-        return outputs, aux, pull_on_device
-
     def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
         with _recording(True):
-            graph = record(function, examples, simplify_for_loops)
+            staged = self.stage(function, examples)
         compiled: ValuesMap
         try:
-            compiled = Program(graph, self.array_kernel)
+            compiled = Program(Builder(simplify_for_loops).graph_of(staged), self.array_kernel)
         except BuildError as error:
-            compiled = Replay(_uploaded(graph), cupy, self.array_kernel, str(error))
+            compiled = Uncompiled(staged.on(self), cupy, str(error))
         # A call may come on another stream, which would not wait for the constants.
         cupy.cuda.get_current_stream().synchronize()
         return compiled
-
-
-def _uploaded(graph: Graph) -> Graph:
-    for node in graph.all_nodes():
-        if node.name == "constant":
-            node.value = devices.on_device(node.value)
-    return graph

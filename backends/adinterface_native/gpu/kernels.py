@@ -10,10 +10,9 @@ from typing import Any
 import cupy
 import numpy as np
 
-from adinterface.extend import PRIMITIVES, Kernel, Primitive, Region, Value, Values
+from adinterface.extend import PRIMITIVES, Kernel, Primitive, Region, Shape, Value, Values
 from adinterface_native.gpu import linalg
 from adinterface_native.gpu.devices import on_device
-from adinterface_native.graph.nodes import Shape
 
 
 class _Namespace:

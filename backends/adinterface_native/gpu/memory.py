@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from adinterface.extend import Value, Values
+from adinterface.extend import Shape, Value, Values
 from adinterface_native.compile.loops import Access, Plan
-from adinterface_native.graph.nodes import Shape
 
 
 class Place(NamedTuple):

@@ -6,10 +6,9 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from adinterface.extend import Values
+from adinterface.extend import Shape, Values
 from adinterface_native.gpu.launches import Action, Decision, Launch, LibraryCall, Repetition
 from adinterface_native.gpu.memory import Place
-from adinterface_native.graph.nodes import Shape
 
 Stage: TypeAlias = Callable[[Values, Shape], object]
 """Queues some work, given all of a call's arrays and the turn of each loop around it."""

@@ -1,4 +1,4 @@
-"""Building a graph without repeated work, and pruning it of dead work."""
+"""Turning a function into a graph for lowering, with each node simplified as it is added."""
 
 from __future__ import annotations
 
@@ -7,59 +7,57 @@ from typing import Any
 
 import numpy as np
 
-from adinterface.extend import PRIMITIVES, Primitive, Spec
+from adinterface.extend import (
+    PRIMITIVES,
+    Function,
+    Hoisting,
+    Node,
+    Operation,
+    Params,
+    Spec,
+    expanded,
+)
 from adinterface_native.graph.boundary import settled, without_repeats
-from adinterface_native.graph.nodes import NO_PARAMS, Compound, Graph, Node
-from adinterface_native.trace.tracers import Params
+from adinterface_native.graph.nodes import Compound, Graph
+from adinterface_native.graph.operations import OPERATIONS
 
 Rewrite = Callable[["Builder", Node], Node | None]
 """Gives a cheaper node with the same values, or `None`."""
 
-# A result that is larger than this and than its arguments stays in its loop, where it may need no memory.
-_HOISTED_SIZE = 2**16
 
-
-class Builder:
-    """Makes nodes. Asking twice for the same one gives the same node.
-
-    A node goes into the outermost body that has its arguments, so a loop does not repeat what never changes.
+class Builder(Hoisting):
+    """The shared CSE and LICM, with the engine's rewrites, and bodies kept open as parts of a `Compound`.
 
     Attributes:
         in_parts: Whether `rewrite` turns complex arithmetic into real arithmetic.
     """
 
+    largest = 2**16  # In its loop, a larger result may need no memory.
+
     def __init__(self, rewrite: Rewrite, in_parts: bool = False) -> None:
+        super().__init__()
         self.in_parts = in_parts
         self._rewrite = rewrite
         self._levels: list[list[Node]] = [[]]
-        self._known: dict[Hashable, Node] = {}
-        self._inner_keys: list[list[Hashable]] = []
         self._needs: dict[Node, list[Node]] = {}
         self._lifted: list[Any] = []
 
-    def __call__(self, name: str, *args: Node, **params: Any) -> Node:
-        return self.apply(PRIMITIVES[name], args, params)
+    def rewritten(self, node: Node) -> Node | None:
+        assert node.primitive is not None
+        if node.primitive._is_composite:
+            return self.inline(expanded(node.primitive, node.args, node.params), node.args)[0]
+        return self._rewrite(self, node)
 
-    def apply(self, primitive: Primitive, args: Sequence[Node], params: Params) -> Node:
-        key = (primitive, *args, *params.items()) if params else (primitive, *args)
-        node = self._known.get(key)
-        if node is None:
-            shape, dtype = primitive.abstract(*args, **params)
-            made = Node(primitive.name, shape, dtype, primitive, tuple(args), params or NO_PARAMS)
-            node = self._rewrite(self, made) or made
-            if node is made:
-                if len(self._levels) > 1:
-                    node.depth = self._depth(node)
-                self._levels[node.depth].append(node)
-            self._known[key] = node
-            if node.depth:
-                self._inner_keys[node.depth - 1].append(key)
-        return node
+    def place(self, node: Node) -> None:
+        super().place(node)
+        self._levels[node.depth].append(node)
 
-    def _depth(self, node: Node) -> int:
-        if node.name != "broadcast_to" and node.size > max(_HOISTED_SIZE, *(arg.size for arg in node.args)):
-            return len(self._levels) - 1
-        return max(arg.depth for arg in node.args)
+    def operate(
+        self, operation: Operation, args: Sequence[Node], params: Params, specs: Sequence[Spec]
+    ) -> list[Node]:
+        if operation.name not in OPERATIONS:
+            return self.inline(expanded(operation, args, params), args)
+        return OPERATIONS[operation.name](operation.name, self, args, params)
 
     def constant(self, value: Any) -> Node:
         """An array that never changes. Its memory is shared with its transposes, and repeats are dropped."""
@@ -108,14 +106,9 @@ class Builder:
         """What `run` makes of new inputs, for a `Compound`."""
         inputs = [Node("input", spec.shape, spec.dtype, depth=len(self._levels)) for spec in specs]
         self._levels.append([])
-        self._inner_keys.append([])
-        try:
+        with self.inside_body():
             outputs = run([self._unless_empty(node) for node in inputs])
-        finally:
-            nodes = self._levels.pop()
-            for key in self._inner_keys.pop():
-                self._known.pop(key, None)
-        return Graph(inputs, nodes, outputs)
+        return Graph(inputs, self._levels.pop(), outputs)
 
     def _unless_empty(self, node: Node) -> Node:
         return node if node.size else self.constant(np.empty(node.shape, node.dtype))
@@ -138,7 +131,11 @@ class Builder:
             needs[compound] = compound.results[:1]
         return [self._unless_empty(result) for result in compound.results]
 
-    def finish(self, inputs: list[Node], outputs: list[Node]) -> Graph:
+    def graph_of(self, function: Function) -> Graph:
+        """The graph of a whole program, without the nodes that the rewrites left unused."""
+        inputs = [Node("input", *spec) for spec in function.input_specs]
+        with np.errstate(all="ignore"):
+            outputs = self.inline(function, inputs)
         needed: set[Node] = set()
         pending, needs = list(outputs), self._needs
         while pending:

@@ -11,14 +11,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from adinterface.extend import Region
-from adinterface_native.graph.builder import Builder
-from adinterface_native.graph.nodes import Compound, Node, Shape, is_host_constant, unbroadcast
+from adinterface.extend import Node, Region, Shape
+from adinterface_native.graph.nodes import Compound, is_host_constant, unbroadcast
+
+if TYPE_CHECKING:
+    from adinterface_native.graph.builder import Builder
 
 Terms: TypeAlias = Any
 """A `csr_array` of weights, with a row for each element and a column for each atom. Atom 0 is 1."""

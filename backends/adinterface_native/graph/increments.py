@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
+from adinterface.extend import Node
 from adinterface_native.graph.builder import Builder
-from adinterface_native.graph.nodes import Node, is_number
+from adinterface_native.graph.nodes import is_number
 
 Increment: TypeAlias = Callable[[Node], Node]
 """Adds an array to the one that it is given."""

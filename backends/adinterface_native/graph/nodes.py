@@ -1,58 +1,16 @@
-"""A program as a list of nodes, some of which hold programs of their own."""
+"""The IR as lowering reads it: nodes in order, with bodies inlined so that they read outer nodes directly.
+
+A constant's `value` is in C order.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 
-from adinterface.extend import Primitive
-from adinterface_native.trace.tracers import Params
-
-Shape = tuple[int, ...]
-
-NO_PARAMS: Params = MappingProxyType({})
-
-
-def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The dtype of the real part."""
-    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
-
-
-class Node:
-    """An "input", a "constant" with a C-ordered `value`, a "result" of a `Compound`, or a primitive applied.
-
-    `depth` counts the bodies around it. A body reads the nodes of those around it directly.
-    """
-
-    __slots__ = "args", "depth", "dtype", "name", "params", "primitive", "shape", "size", "value"
-
-    def __init__(
-        self,
-        name: str,
-        shape: Shape,
-        dtype: np.dtype[Any],
-        primitive: Primitive | None = None,
-        args: tuple[Node, ...] = (),
-        params: Params = NO_PARAMS,
-        depth: int = 0,
-    ) -> None:
-        self.name = name
-        self.shape = shape
-        self.dtype = dtype
-        self.primitive = primitive
-        self.args = args
-        self.params = params
-        self.depth = depth
-        self.size = math.prod(shape)
-        self.value: Any = None
-
-    def __repr__(self) -> str:
-        return f"<{self.name} {self.dtype}{list(self.shape)}>"
+from adinterface.extend import NO_PARAMS, Node, Params
 
 
 def unbroadcast(node: Node) -> Node:

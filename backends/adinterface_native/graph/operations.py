@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from adinterface.extend import Function, Spec
-from adinterface_native.graph.builder import Builder
-from adinterface_native.graph.nodes import Compound, Graph, Node, unbroadcast
-from adinterface_native.trace.tracers import Params
+from adinterface.extend import Function, Node, Operation, Params, Spec
+from adinterface_native.graph.nodes import Compound, Graph, unbroadcast
+
+if TYPE_CHECKING:
+    from adinterface_native.graph.builder import Builder
 
 Nodes: TypeAlias = Sequence[Node]
-Inline: TypeAlias = Callable[[Function, Nodes], list[Node]]
-"""Adds the steps of a function to the graph, and gives its outputs."""
 
 
 def _has_parts(build: Builder, spec: Spec | Node) -> bool:
@@ -38,14 +37,16 @@ def _is_constant(node: Node) -> bool:
     return unbroadcast(node).name == "constant"
 
 
-def _loop(name: str, build: Builder, inline: Inline, args: Nodes, params: Params) -> list[Node]:
+def _loop(name: str, build: Builder, args: Nodes, params: Params) -> list[Node]:
     function: Function = params["body"]
     states = params.get("states", len(function.outputs))
     end = states + params.get("items", 0)
     state, xs = _apart(build, args[:states]), _apart(build, args[states:end])
     body = build.body(
         [*state, *(Spec(x.shape[1:], x.dtype) for x in xs)],
-        lambda inputs: _apart(build, inline(function, [*_together(build, inputs, args[:end]), *args[end:]])),
+        lambda inputs: _apart(
+            build, build.inline(function, [*_together(build, inputs, args[:end]), *args[end:]])
+        ),
     )
     ys = [Spec((params["length"], *y.shape), y.dtype) for y in body.outputs[len(state) :]]
     own = {key: params[key] for key in ("length", "reverse") if key in params}
@@ -53,10 +54,10 @@ def _loop(name: str, build: Builder, inline: Inline, args: Nodes, params: Params
     return _together(build, results, function.output_specs)
 
 
-def _cond(name: str, build: Builder, inline: Inline, args: Nodes, params: Params) -> list[Node]:
+def _cond(name: str, build: Builder, args: Nodes, params: Params) -> list[Node]:
     (predicate, *given), branches = args, params["branches"]
     if predicate.name == "constant":
-        return inline(branches[bool(predicate.value)], given)
+        return build.inline(branches[bool(predicate.value)], given)
     # What a branch makes of its own inputs stays inside it.
     passed = [node for node in dict.fromkeys(given) if not _is_constant(node)]
     operands = _apart(build, passed)
@@ -64,7 +65,7 @@ def _cond(name: str, build: Builder, inline: Inline, args: Nodes, params: Params
     def body(branch: Function) -> Graph:
         def run(inputs: Nodes) -> list[Node]:
             inside = dict(zip(passed, _together(build, inputs, passed), strict=True))
-            return _apart(build, inline(branch, [inside.get(node, node) for node in given]))
+            return _apart(build, build.inline(branch, [inside.get(node, node) for node in given]))
 
         return build.body(operands, run)
 
@@ -73,24 +74,49 @@ def _cond(name: str, build: Builder, inline: Inline, args: Nodes, params: Params
     return _together(build, results, branches[0].output_specs)
 
 
-def _checkpoint(name: str, build: Builder, inline: Inline, args: Nodes, params: Params) -> list[Node]:
+def _checkpoint(name: str, build: Builder, args: Nodes, params: Params) -> list[Node]:
     def unshared(node: Node) -> Node:
         if _is_constant(node):
             return node
         return _together(build, [build.unshared(part) for part in _apart(build, [node])], [node])[0]
 
-    return inline(params["body"], [unshared(node) for node in args])
+    return build.inline(params["body"], [unshared(node) for node in args])
 
 
-def _callback(name: str, build: Builder, inline: Inline, args: Nodes, params: Params) -> list[Node]:
+def _callback(name: str, build: Builder, args: Nodes, params: Params) -> list[Node]:
     return build.results(Compound(name, args, [], params), params["host"].results)
 
 
+def _entries(name: str, build: Builder, args: Nodes, params: Params) -> list[Node]:
+    from adinterface_native.graph.entries import entries  # It imports SciPy.
+
+    (product, *outputs), positions = args, params["positions"]
+    found = entries(build, product, positions, outputs)
+    return [
+        found or build("take", build("reshape", product, shape=(product.size,)), build.constant(positions))
+    ]
+
+
+class _Entries(Operation):
+    """`entries(product, *outputs, positions=)` gives some elements of a derivative times constant seeds."""
+
+    name = "entries"
+
+    def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
+        return [Spec(params["positions"].shape, args[0].dtype)]
+
+    def default(self, args: Sequence[Any], params: Params) -> Sequence[Any]:
+        return [args[0].reshape(-1)[params["positions"]]]
+
+
+ENTRIES = _Entries()
+
 OPERATIONS = {
+    "entries": _entries,
     "scan": _loop,
     "while_loop": _loop,
     "cond": _cond,
     "checkpoint": _checkpoint,
     "callback": _callback,
 }
-"""By an operation's name, `add(name, build, inline, args, params)`, which gives its results."""
+"""By an operation's name, `add(name, build, args, params)`, which gives its results."""

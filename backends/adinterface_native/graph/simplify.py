@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from adinterface.extend import Node
 from adinterface_native.graph.builder import Builder, Rewrite
 from adinterface_native.graph.increments import sum_in_place
-from adinterface_native.graph.nodes import Node, is_host_constant, is_number, unbroadcast
+from adinterface_native.graph.nodes import is_host_constant, is_number, unbroadcast
 
 _MOVES = frozenset({"reshape", "permute_dims", "flip", "slice", "broadcast_to", "unfold"})
 _SMALL_PART = 64

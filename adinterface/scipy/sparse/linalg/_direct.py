@@ -14,8 +14,8 @@ from adinterface._frontend.array.dispatch import no_rule, on_host
 from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._frontend.sparse.classes import Matrix, with_data
 from adinterface._frontend.sparse.patterns import assembled, entries
-from adinterface._ir.callback import Arrays
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface.scipy._registry import NoRule, implements, is_traced, replaces

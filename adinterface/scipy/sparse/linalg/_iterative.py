@@ -11,7 +11,6 @@ import scipy.sparse
 import scipy.sparse.linalg
 from scipy.sparse.linalg import LinearOperator
 
-from adinterface._core import transforms
 from adinterface._core.errors import ADError, trace_error
 from adinterface._core.scope import known
 from adinterface._custom.formulas import filled
@@ -19,10 +18,12 @@ from adinterface._custom.host_functions import host_function
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.sparse.classes import proxy, with_data
 from adinterface._frontend.sparse.patterns import assembled, entries
-from adinterface._ir.callback import Arrays
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays
+from adinterface._ir.primitive import zeros
 from adinterface._ir.recorder import derive, record
 from adinterface._libraries import Array, Spec
+from adinterface._transforms.vjp import vjp
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy.sparse.linalg._operators import is_portable
 from adinterface.scipy.sparse.linalg._system import Request, System
@@ -49,7 +50,7 @@ class _Operand(NamedTuple):
 
 def _recorded(product: Function, captured: Arrays, x: Spec) -> _Operand:
     def transposed(y: Array, *arrays: Array) -> Arrays:
-        return filled(transforms.linearise(product, [transforms.zeros(x), *arrays], [0])[1]([y]), [y])
+        return filled(vjp(product, [zeros(x), *arrays], [0])[1]([y]), [y])
 
     transpose = functools.cache(lambda: derive(transposed, product.input_specs))
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from adinterface._compat.frames import user_line
-from adinterface._core import transforms
 from adinterface._core.errors import ConvergenceError
-from adinterface._ir.callback import Arrays, Derivatives, HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
+from adinterface._transforms.vjp import vjp
 
 _CODE = Spec((), np.dtype(np.int64))
 
@@ -74,6 +75,6 @@ class System:
             left, right = (x, adjoint) if request.transposed else (adjoint, x)
             if moving:
                 operands = [right, *arrays[: product.arity - 1]]
-                pull = transforms.linearise(product, operands, [position - 1 for position in moving])[1]
+                pull = vjp(product, operands, [position - 1 for position in moving])[1]
                 parts.update(zip(moving, pull([-left]), strict=True))
         return [parts.get(position) for position in wanted]

@@ -1,0 +1,91 @@
+"""Common subexpression elimination (CSE), by value numbering: asking twice for a node gives the same node.
+
+Operations are never shared, since a callback need not give the same answer twice, and a checkpoint is there
+to be computed again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from adinterface._ir.function import Function
+from adinterface._ir.nodes import NO_PARAMS, Application, Node
+from adinterface._ir.operation import Operation
+from adinterface._ir.primitive import PRIMITIVES, Params, Primitive
+from adinterface._libraries import Array, Spec
+
+
+class ValueNumbering:
+    """Builds a graph that computes nothing twice. A subclass may rewrite each new node, and choose its body."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Node] = {}
+        self._inner_keys: list[list[Hashable]] = []
+
+    @property
+    def depth(self) -> int:
+        """How many bodies are open."""
+        return len(self._inner_keys)
+
+    def rewritten(self, node: Node) -> Node | None:
+        """A cheaper node with the values of a new one, or `None`."""
+        return None
+
+    def place(self, node: Node) -> None:
+        """Choose the body that a new node goes into."""
+        node.depth = self.depth
+
+    def __call__(self, name: str, *args: Node, **params: Any) -> Node:
+        return self.apply(PRIMITIVES[name], args, params)
+
+    def apply(
+        self, primitive: Primitive, args: Sequence[Node], params: Params, spec: Spec | None = None
+    ) -> Node:
+        key = (primitive, *args, *params.items()) if params else (primitive, *args)
+        node = self._known.get(key)
+        if node is None:
+            shape, dtype = spec or primitive.abstract(*args, **params)
+            made = Node(primitive.name, shape, dtype, primitive, tuple(args), params or NO_PARAMS)
+            node = self._known[key] = self.rewritten(made) or made
+            if node is made:
+                self.place(node)
+            if node.depth:
+                self._inner_keys[node.depth - 1].append(key)
+        return node
+
+    def constant(self, value: Array) -> Node:
+        if (key := id(value)) not in self._known:
+            self._known[key] = Node("constant", value.shape, value.dtype)
+            self._known[key].value = value
+        return self._known[key]
+
+    def operate(
+        self, operation: Operation, args: Sequence[Node], params: Params, specs: Sequence[Spec]
+    ) -> list[Node]:
+        return Application(operation, args, params, specs, self.depth).new_results()
+
+    def inline(self, function: Function, inputs: Sequence[Node]) -> list[Node]:
+        """Add the steps of a function, and give its outputs."""
+        nodes, specs = function.slots(inputs), function.specs
+        for slot, array in function.constants.items():
+            nodes[slot] = self.constant(array)
+        for step, slots, params, results in function.steps:
+            args = [nodes[slot] for slot in slots]
+            if isinstance(step, Operation):
+                place = slice(results[0], results[-1] + 1)
+                nodes[place] = self.operate(step, args, params, specs[place])
+            else:
+                nodes[results[0]] = self.apply(step, args, params, specs[results[0]])
+        return [nodes[slot] for slot in function.outputs]
+
+    @contextmanager
+    def inside_body(self) -> Iterator[None]:
+        """Around the making of a body, whose own nodes are not shared with anything after it."""
+        self._inner_keys.append([])
+        try:
+            yield
+        finally:
+            for key in self._inner_keys.pop():
+                self._known.pop(key, None)

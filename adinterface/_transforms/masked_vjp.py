@@ -1,0 +1,219 @@
+"""The masked VJP: reverse mode in which each cotangent notes which of its elements are used.
+
+The others add nothing, even where a slope is not finite. It is the ordinary tape with another kind of
+cotangent, and takes arrays of any kind, so its pullback can itself be differentiated or compiled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from adinterface._core.backend import Value, Values
+from adinterface._ir.callback import callback
+from adinterface._ir.control import cond, scan
+from adinterface._ir.function import Function, Step
+from adinterface._ir.operation import Arrays, Operation, Pull, bits_of, positions_in
+from adinterface._ir.primitive import Params, Primitive, zeros
+from adinterface._ir.tracing import ON_ARRAYS, Tracer
+from adinterface._libraries import Array, Spec, is_inexact
+from adinterface._transforms.masked_rules import COUNT, Cotangent, only, pull_used
+from adinterface._transforms.tape import Linearised, Tape
+from adinterface._transforms.vjp import taped
+from adinterface._transforms.vmap import vmap
+
+Parts: TypeAlias = Sequence[Cotangent | None]
+MaskedPull: TypeAlias = Callable[[Parts], Parts]
+_T = TypeVar("_T")
+
+
+class MaskedTape(Tape):
+    """Each step keeps all its values, as arrays, since a mask may depend on any of them."""
+
+    def process(self, primitive: Primitive, args: Values, params: Params) -> Value:
+        interpreter, values = self.interpreter, [*map(self.lower, args)]
+        spec = interpreter.spec_of(y := interpreter.apply(primitive, values, params))
+        if not primitive.differentiable or not is_inexact(spec.dtype):
+            return y
+        wanted, backend = (
+            [position for position, arg in enumerate(args) if self.owns(arg)],
+            interpreter.backend,
+        )
+        result, *arrays = [y, *values] if backend is None else backend._ambient.arrays([y, *values])
+        self.steps.append((primitive, result, arrays, wanted, params, [args[i].tag for i in wanted]))
+        return Tracer(self, y, len(self.steps) - 1, *spec)
+
+    def linearise(
+        self, operation: Operation, args: Arrays, wanted: Sequence[int], params: Params
+    ) -> tuple[Arrays, MaskedPull]:
+        rule = (
+            _of_callback if operation is callback else _of_shadowed if operation is _SHADOWED else _of_control
+        )
+        return rule(operation, args, wanted, params)
+
+    def pull_step(self, place: int, given: Parts) -> Parts:
+        """The cotangents of the followed arguments of the step at a place, from those of its results."""
+        if type(step := self.steps[place]) is Linearised:
+            parts: Parts = step.pull(given)
+            return parts
+        primitive, y, args, wanted, params, _ = step
+        assert given[0] is not None
+        return pull_used(primitive, given[0], y, args, wanted, params)
+
+    def pullback(self, count: int, outputs: Values) -> MaskedPull:
+        """From the cotangents of `outputs` to those of the first `count` values watched."""
+        ends = self.places(outputs)
+
+        def pull(cotangents: Parts) -> Parts:
+            sums = _MaskedSums(self)
+            sums.add(ends, cotangents)
+            with np.errstate(all="ignore"):
+                self.backward(sums)
+            return [*map(sums.totals.get, range(count))]
+
+        return pull
+
+
+class _MaskedSums:
+    """The `Sums` of `Cotangent`s."""
+
+    def __init__(self, tape: MaskedTape) -> None:
+        self._tape, self.totals = tape, dict[int, Cotangent]()
+
+    def holds(self, place: int) -> bool:
+        return place in self.totals
+
+    def add(self, places: Sequence[int | None], parts: Parts) -> None:
+        for place, part in zip(places, parts, strict=True):
+            if place is not None and part is not None:
+                self.totals[place] = self.totals[place].plus(part) if place in self.totals else part
+
+    def through_primitive(self, place: int, step: Any) -> None:
+        self.add(step[5], self._tape.pull_step(place, [self.totals.pop(place)]))
+
+    def through_operation(self, places: range, step: Linearised) -> None:
+        given = [self.totals.pop(place, None) for place in places]
+        self.add(step.parents, self._tape.pull_step(places[0] - 1, given))
+
+
+def masked_vjp(function: Function, args: Arrays, wanted: Sequence[int]) -> tuple[list[Array], MaskedPull]:
+    """The outputs at `args`, and their masked pullback to the inputs at the positions `wanted`."""
+    outputs = taped(tape := MaskedTape(ON_ARRAYS), function, args, wanted)
+    return [*map(tape.lower, outputs)], tape.pullback(len(wanted), outputs)
+
+
+def _of_callback(
+    operation: Operation, args: Arrays, wanted: Sequence[int], params: Params
+) -> tuple[Arrays, MaskedPull]:
+    """A callback uses all of its arguments if any result is used, unless it says that it is elementwise."""
+    results, pull = operation._vjp(args, wanted, params)
+    is_elementwise = params["host"].elementwise
+
+    def pull_parts(cotangents: Parts) -> Parts:
+        masks: list[Array] = [part.used for part in cotangents if part is not None]
+        used = None
+        if not any(mask is None for mask in masks):
+            used = sum((mask if is_elementwise else np.any(mask) for mask in masks), COUNT.type(0)) > 0
+        values = pull([None if part is None else part.value for part in cotangents])
+        return [None if value is None else only(value, used) for value in values]
+
+    return results, pull_parts
+
+
+# A loop or a branch needs no rule of its own here. Each array gets a shadow, whose cotangent counts its uses,
+# and the operation's ordinary pullback carries both.
+
+
+def _paired(first: Iterable[_T], second: Iterable[_T]) -> list[_T]:
+    return [item for pair in zip(first, second, strict=True) for item in pair]
+
+
+def _shadow_specs(specs: Sequence[Spec]) -> list[Spec]:
+    return _paired(specs, (Spec(spec.shape, COUNT) for spec in specs))
+
+
+def _with_shadows(arrays: Arrays, near: Arrays) -> list[Array]:
+    return _paired(arrays, (zeros(Spec(array.shape, COUNT), *near) for array in arrays))
+
+
+def _split(parts: Parts) -> list[Array | None]:
+    return [half for part in parts for half in ((None, None) if part is None else (part.value, part.counts))]
+
+
+def _joined(halves: Sequence[Array | None]) -> Parts:
+    pairs = zip(halves[::2], halves[1::2], strict=True)
+    return [
+        None if value is None or counts is None else Cotangent(value, counts > 0) for value, counts in pairs
+    ]
+
+
+class _Shadowed(Operation):
+    """`body`, with a shadow after each argument and each result."""
+
+    name = "shadowed"
+
+    def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
+        return _shadow_specs(params["body"].output_specs)
+
+    def default(self, args: Arrays, params: Params) -> Arrays:
+        return _with_shadows(params["body"](*args[::2]), args)
+
+    def _vjp(self, args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
+        own = [position // 2 for position in wanted if position % 2 == 0]
+        results, pull = masked_vjp(params["body"], args[::2], own)
+
+        def pull_halves(cotangents: Sequence[Array | None]) -> list[Array | None]:
+            places = _paired((2 * i for i in own), (2 * i + 1 for i in own))
+            found = dict(zip(places, _split(pull(_joined(cotangents))), strict=True))
+            return [found.get(position) for position in wanted]
+
+        return _with_shadows(results, args), pull_halves
+
+    def _vmap(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
+        return _with_shadows(vmap(params["body"], args[::2], batched[::2]), args)
+
+    def sources(self, count: int, results: int, params: Params) -> Sequence[int]:
+        own = [bits_of(2 * i for i in positions_in(bits)) for bits in params["body"].sources]
+        return _paired(own, (bits << 1 for bits in own))
+
+
+_SHADOWED = _Shadowed()
+
+
+def _shadowed(body: Function) -> Function:
+    if _SHADOWED not in body.derived:
+        specs, arity = _shadow_specs([*body.input_specs, *body.output_specs]), 2 * body.arity
+        results = tuple(range(arity, len(specs)))
+        step = Step(_SHADOWED, tuple(range(arity)), {"body": body}, results)
+        body.derived[_SHADOWED] = Function(arity, specs, {}, [step], results)
+    function: Function = body.derived[_SHADOWED]
+    return function
+
+
+def _of_shadowed(
+    operation: Operation, args: Arrays, wanted: Sequence[int], params: Params
+) -> tuple[Arrays, MaskedPull]:
+    results, pull = masked_vjp(params["body"], args[::2], [i // 2 for i in wanted if i % 2 == 0])
+
+    def pull_parts(cotangents: Parts) -> Parts:
+        found = iter(pull(cotangents[::2]))
+        return [None if position % 2 else next(found) for position in wanted]
+
+    return _with_shadows(results, args), pull_parts
+
+
+def _of_control(
+    operation: Operation, args: Arrays, wanted: Sequence[int], params: Params
+) -> tuple[Arrays, MaskedPull]:
+    changed, lead = dict(params), int(operation is cond)
+    if operation is cond:
+        changed["branches"] = tuple(map(_shadowed, params["branches"]))
+    else:
+        changed["body"] = _shadowed(params["body"])
+    if operation is scan:
+        changed.update(states=2 * params["states"], items=2 * params["items"])
+    places = [2 * position - lead + half for position in wanted for half in (0, 1)]
+    pairs, pull = operation._vjp([*args[:lead], *_with_shadows(args[lead:], args)], places, changed)
+    return pairs[::2], lambda cotangents: _joined(pull(_split(cotangents)))

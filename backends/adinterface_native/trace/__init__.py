@@ -1,1 +1,0 @@
-"""The traces that intercept primitives: the tape, batching and recording."""
