@@ -29,6 +29,7 @@ from adinterface._ir.recorder import expanded as expanded
 from adinterface._ir.tracing import Interpreter as Interpreter
 from adinterface._ir.tracing import Trace as Trace
 from adinterface._ir.tracing import Tracer as Tracer
+from adinterface._libraries import Array as Array
 from adinterface._libraries import Shape as Shape
 from adinterface._libraries import Spec
 from adinterface._libraries import real_dtype as real_dtype

@@ -109,7 +109,7 @@ def facade(names: Sequence[str]) -> Iterator[Figure]:
             contenders.require_agreement(steps)
             times = race(steps, same_threads=True)
             targets = {"raw": 1.1 + _FACADE_ALLOWANCE / times[peer], "portable": 1.5}
-            if (name, peer) == ("mlp", "PyTorch"):
+            if name == "mlp":
                 targets["portable"] = 1.3
             for style in list(steps)[1:]:
                 group = f"Prepared {type(backend).__name__} on {style} code, to {peer}"

@@ -37,7 +37,7 @@ class _Changes:
         self._attributes: list[tuple[object, str, Any, Any]] = []
         is_numpys = _within(module.__name__, "numpy")
         for name, value in list(namespace.items()):
-            # The twins of NumPy's functions call them by these very names.
+            # The overrides of NumPy's functions call them by these very names.
             if (override := value if is_numpys and callable(value) else override_of(value)) is not value:
                 self._rebind(namespace, name, override)
             else:
@@ -164,7 +164,7 @@ class _Later(importlib.abc.MetaPathFinder):
                 self._loaded.append(module)
             finally:
                 self._depth -= 1
-                # Only once the outermost is done, so that none copies a twin from another.
+                # Only once the outermost is done, so that none copies an override from another.
                 if not self._depth:
                     loaded, self._loaded = self._loaded, []
                     _change(module for module in loaded if _is_wanted(module.__name__))
@@ -204,8 +204,8 @@ class _Adaptation(AbstractContextManager[None]):
 def adapt(*modules: ModuleType) -> AbstractContextManager[None]:
     """Make the code in some modules and packages differentiable, without editing it.
 
-    Their names for NumPy, SciPy and `math`, or for functions of those, are rebound to twins that also take
-    traced arrays, and their calls of `float` keep a derivative. Outside `f` their results are unchanged.
+    Their names for NumPy, SciPy and `math`, or for functions of those, are rebound to overrides that also
+    take traced arrays, and their calls of `float` keep a derivative. Outside `f` their results are unchanged.
 
     It takes effect at once, and also on the parts of a package that are imported later. To undo it, use the
     result in a `with` statement.

@@ -11,7 +11,7 @@ from typing import Any
 from adinterface._call import arguments
 from adinterface._call.calculus import Calculus
 from adinterface._call.constant_proxies import with_proxies
-from adinterface._call.cross_check import settle, values_in
+from adinterface._call.cross_check import cross_check, values_in
 from adinterface._call.outputs import Output
 from adinterface._call.running import commit_state, module_state, pending_flag, run_watched, spoiled
 from adinterface._call.styles import choose_style, forced_style, keeps_width
@@ -172,7 +172,9 @@ class Call:
             flag = pending_flag(scope)
         if needs_cross_check:
             given = [self.x.flat.build(self.x.flat.leaves), *(constant for constant, _ in self._constants)]
-            settle(list(scope.trace_state.cross_checks.values()), self._f, given, self._all_leaves, traced)
+            cross_check(
+                list(scope.trace_state.cross_checks.values()), self._f, given, self._all_leaves, traced
+            )
         if not self._ran:
             self.y, self._aux, self._ran = result, extra, True
             self._state = state if self.style == "plain" else [[None] * len(arrays) for arrays in state]

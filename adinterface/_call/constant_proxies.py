@@ -1,4 +1,4 @@
-"""The generators and the sparse matrices among the constants, for which portable code gets twins."""
+"""The generators and the sparse matrices among the constants, for which portable code gets proxies."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._call.rng import generators_in
 from adinterface._core.errors import StructureError
 from adinterface._core.members import HiddenMemberError
+from adinterface._core.reruns import Rerun, RNGState
 from adinterface._core.scope import current
 from adinterface._frontend.array.operands import as_proxy, is_sparse, is_traced_sparse
 from adinterface._frontend.random import TracedGenerator, stream_of
-from adinterface._pytree.nodes import Node
+from adinterface._pytree.nodes import NodeType
 from adinterface._pytree.walk import Flat, TreeDef, node_of
 
 _KINDS = np.random.Generator, TracedGenerator
@@ -47,88 +49,82 @@ class _Proxies:
 
     def __init__(self) -> None:
         self._originals: dict[int, Any] = {}
-        self._lent: dict[int, Any] = {}
-        self._copies: list[tuple[Node, Any, Any, Sequence[Any]]] = []
+        self._proxies: dict[int, Any] = {}
+        self._copies: list[tuple[NodeType, Any, Any, Sequence[Any]]] = []
 
-    def lend(self, value: Any) -> Any:
-        return value if (flat := _opened(value)) is None else self._lend(flat.treedef, value)
+    def wrap(self, value: Any) -> Any:
+        return value if (flat := _opened(value)) is None else self._wrap(flat.treedef, value)
 
-    def _lend(self, treedef: TreeDef, value: Any) -> Any:
+    def _wrap(self, treedef: TreeDef, value: Any) -> Any:
         if treedef is None:
             is_generator = type(value) is np.random.Generator
             copy = TracedGenerator(value.bit_generator, stream_of(value)) if is_generator else as_proxy(value)
             if copy is value:
                 return value
-            copy = self._lent.setdefault(id(value), copy)
+            copy = self._proxies.setdefault(id(value), copy)
         else:
             node, static, treedefs = treedef
             children = node.split(value)[0]
-            lent = list(map(self._lend, treedefs, children))
-            if node.stateful or all(map(operator.is_, lent, children)):
+            wrapped = list(map(self._wrap, treedefs, children))
+            if node.stateful or all(map(operator.is_, wrapped, children)):
                 return value
-            copy = node.build(static, lent)
-            self._copies.append((node, copy, static, lent))
+            copy = node.build(static, wrapped)
+            self._copies.append((node, copy, static, wrapped))
         self._originals[id(copy)] = value
         return copy
 
     def _own(self, values: Iterable[Any]) -> list[Any]:
         return [self._originals.get(id(value), value) for value in values]
 
-    def settle(self) -> None:
+    def write_back(self) -> None:
         """Pass on to the originals what `f` changed in the copies."""
-        for matrix in filter(is_sparse, self._lent.values()):
+        for matrix in filter(is_sparse, self._proxies.values()):
             if not is_traced_sparse(matrix):
                 vars(self._originals[id(matrix)]).update(vars(matrix))
-        for node, copy, static, lent in self._copies:
+        for node, copy, static, wrapped in self._copies:
             children, found = node.split(copy)
-            if list(map(id, children)) != list(map(id, lent)) or node.key(found) != node.key(static):
+            if list(map(id, children)) != list(map(id, wrapped)) or node.key(found) != node.key(static):
                 node.refill(self._originals[id(copy)], found, self._own(children))
 
     def returned(self, result: Any) -> Any:
-        """A result, with the caller's own objects in place of their twins."""
+        """A result, with the caller's own objects in place of their proxies."""
         flat = _opened(result)
         if flat is None or self._originals.keys().isdisjoint(map(id, flat.leaves)):
             return result
         return flat.build(self._own(flat.leaves))
 
 
-def _rewind(sources: Sequence[np.random.BitGenerator], states: Sequence[Any]) -> None:
-    for source, state in zip(sources, states, strict=True):
-        source.state = state
-
-
 def with_proxies(f: Callable[..., Any], constants: Iterable[tuple[Any, Flat | None]]) -> Callable[..., Any]:
-    """`f`, for one call. Each of its runs draws the same numbers, and in portable code it gets the twins."""
+    """`f`, for one call.
+
+    Each of its runs draws the same numbers, and in portable code it gets the proxies.
+    """
     found = [leaf for _, flat in constants if flat is not None for leaf in _with_proxies(flat.leaves)]
     if not found:
         return f
-    sources = [leaf.bit_generator for leaf in found if type(leaf) in _KINDS]
-    first: list[Any] = []
+    sources, first = generators_in(found), list[RNGState]()
 
     def run(x: Any, constants: Sequence[Any]) -> Any:
-        scope, loan = current(), _Proxies()
+        scope, proxies = current(), _Proxies()
         if scope is None or scope.style != "portable":
             return f(x, *constants)
         try:
-            return loan.returned(f(x, *map(loan.lend, constants)))
+            return proxies.returned(f(x, *map(proxies.wrap, constants)))
         finally:
-            loan.settle()
+            proxies.write_back()
 
     @functools.wraps(f, updated=())
     def drawing(x: Any, *constants: Any) -> Any:
-        now = [source.state for source in sources]
         if first:
-            _rewind(sources, first)
-            try:
+            with Rerun.DIRECTION.aside(sources, first[0]):
                 return run(x, constants)
-            finally:
-                _rewind(sources, now)
+        start = RNGState(sources)
         try:
             result = run(x, constants)
         except HiddenMemberError:  # f is about to be started again.
-            _rewind(sources, now)
+            start.restore()
             raise
-        first.extend(now)
+        first.append(start)
         return result
 
     return drawing

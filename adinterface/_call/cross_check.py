@@ -1,12 +1,10 @@
-"""Settling a doubtful route, by running `f` on ordinary arrays too."""
+"""Checking a result against `f` on plain arrays, after a route that may have changed it."""
 
 from __future__ import annotations
 
 import copy
 import operator
-import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from adinterface._call.outputs import is_foreign_array
 from adinterface._call.running import run_watched
 from adinterface._call.wrapping import wrap_x
 from adinterface._core.errors import StructureError, TraceError
+from adinterface._core.reruns import GLOBAL_SOURCES, Rerun
 from adinterface._core.scope import Scope, is_transformed, known, suspended, value_for
 from adinterface._core.selectors import AutoNumPy, resolve
 from adinterface._core.trace_state import CrossCheck
@@ -104,19 +103,7 @@ def _on_traced(f: Callable[..., Any], x: Any, constants: Sequence[Any]) -> Any:
         return values_in(y)
 
 
-@contextmanager
-def _unnoticed() -> Iterator[None]:
-    """Around runs of `f` that must not use up the global random numbers."""
-    numpys, pythons = np.random.get_state(), random.getstate()
-    try:
-        with suspended():
-            yield
-    finally:
-        np.random.set_state(numpys)
-        random.setstate(pythons)
-
-
-def settle(
+def cross_check(
     cross_checks: Sequence[CrossCheck],
     f: Callable[..., Any],
     args: Sequence[Any],
@@ -166,7 +153,7 @@ def settle(
             )
         return False
 
-    with _unnoticed():
+    with Rerun.CROSS_CHECK.aside(GLOBAL_SOURCES), suspended():
         # Equal values do not prove equal slopes, least of all at the usual starting points.
         if compare(args[0], lambda: traced, is_given=True) and (near := _near(args[0])) is not None:
             compare(near, lambda: _on_traced(f, near, constants), is_given=False)

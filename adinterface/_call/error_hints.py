@@ -205,7 +205,7 @@ def _for_call(error: Exception, f: Callable[..., Any], args: Sequence[Any]) -> s
 
 
 def _for_cross_check(error: Exception) -> str | None:
-    """The note for an error that may only follow from a doubtful route."""
+    """The note for an error that may only follow from a route that needs a cross-check."""
     scope = current()
     if scope is None or not scope.trace_state.cross_checks or type(error) not in _FOLLOWING:
         return None

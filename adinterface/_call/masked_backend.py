@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeGuard
 
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
 from adinterface._core.scope import current, isolated
@@ -34,7 +34,7 @@ def selecting(linear: ValuesMap) -> ValuesMap:
     return lambda seeds: _selecting(True, linear, seeds)
 
 
-def _is_masked(value: Value) -> bool:
+def _is_masked(value: Value) -> TypeGuard[Tracer]:
     return type(value) is Tracer and isinstance(value.trace, MaskedTape)
 
 

@@ -1,7 +1,7 @@
-"""When an operator takes the careful route, on which unused elements add nothing to a derivative.
+"""When an operator uses the masked VJP, in which unused elements add nothing to a derivative.
 
 An engine's own derivative is right whenever it is finite, since a NaN from an unused element cannot vanish
-again except by selection. So the careful route is a second run of `f`, for a derivative that is not finite.
+again except by selection. So the masked VJP is a second run of `f`, for a derivative that is not finite.
 """
 
 from __future__ import annotations
@@ -17,16 +17,18 @@ import numpy as np
 
 from adinterface._call.call import Call
 from adinterface._call.masked_backend import MaskedBackend, is_inside_tape
+from adinterface._call.rng import generators_in
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume
 from adinterface._core.errors import NotConcreteError, UnsupportedError
+from adinterface._core.reruns import Rerun, RNGState
 from adinterface._core.scope import current, enclosing
 from adinterface._core.traced import value_of
 
 
 @dataclass
 class Seen:
-    """Whether an operator needed the careful route."""
+    """Whether an operator needed the masked VJP."""
 
     needed: bool = False
 
@@ -39,14 +41,14 @@ class Derived(NamedTuple):
     derivatives: Values
 
 
-_DECISION: ContextVar[bool | None] = ContextVar("adinterface_care", default=None)
-_SEEN: ContextVar[tuple[Seen, ...]] = ContextVar("adinterface_care_seen", default=())
+_DECISION: ContextVar[bool | None] = ContextVar("adinterface_masked", default=None)
+_SEEN: ContextVar[tuple[Seen, ...]] = ContextVar("adinterface_masked_seen", default=())
 _masked = functools.cache(MaskedBackend)
 
 
 @contextmanager
 def decided(masked: bool) -> Iterator[None]:
-    """Make operators take one route or the other, with no check."""
+    """Make operators use the masked VJP, or the engine's own, with no check."""
     token = _DECISION.set(masked)
     try:
         yield
@@ -56,7 +58,7 @@ def decided(masked: bool) -> Iterator[None]:
 
 @contextmanager
 def watching() -> Iterator[Seen]:
-    """Note whether any operator finds that it needs the careful route."""
+    """Note whether any operator finds that it needs the masked VJP."""
     token = _SEEN.set((seen := Seen(), *_SEEN.get()))
     try:
         yield seen
@@ -86,7 +88,7 @@ def _all_finite(backend: Backend, values: Values) -> Any:
 
 
 def as_decided(call: Call) -> Call:
-    """A new call, on the careful route if that has been decided."""
+    """A new call, under the masked VJP if that has been decided."""
     if _DECISION.get() and not isinstance(call.backend, MaskedBackend):
         if call.style == "portable":
             outer = enclosing(call.backend)
@@ -97,36 +99,30 @@ def as_decided(call: Call) -> Call:
             )
             call.backend = outer.backend if outer is not None and is_shared else _masked(call.backend)
         elif call.style == "raw" and is_inside_tape():
-            raise UnsupportedError("Raw code cannot run on the careful route.\nWrite it with NumPy.")
+            raise UnsupportedError("Raw code cannot run under the masked VJP.\nWrite it with NumPy.")
     return call
 
 
 def may_mask(call: Call) -> bool:
-    """Whether a call is still free to take the careful route."""
+    """Whether a call is still free to use the masked VJP."""
     return call.style == "portable" and _DECISION.get() is None
 
 
 def derive(call: Call, again: Callable[[], Call], compute: Callable[[Call], Derived]) -> tuple[Call, Derived]:
-    """`compute(call)`, or if that is not finite, the same carefully for a new call. The results are received.
+    """`compute(call)`, or if that is not finite, the same for a new, masked call. It is then received.
 
-    Where the careful route cannot run, as when a part of `f` is raw code, the first result stands.
+    Where the masked VJP cannot run, as when a part of `f` is raw code, the first result stands.
     """
     if _DECISION.get() and not is_inside_tape():
         found = with_masking(again, compute) or (call, _plainly(call, compute))
     else:
-        draws = [(g, g.state) for g in _generators(call)]
+        start = RNGState(generators_in(call._all_leaves))
         found = call, compute(as_decided(call))
         if may_mask(call) and not are_finite(call.backend, found[1].derivatives):
-            for generator, state in draws:
-                generator.state = state
+            Rerun.MASKED.instead(start)
             found = with_masking(again, compute) or found
     found[0].receive(found[1].outputs, found[1].aux)
     return found
-
-
-def _generators(call: Call) -> list[np.random.BitGenerator]:
-    """The sources of random numbers among the arguments, from which a second run must draw the same."""
-    return [leaf.bit_generator for leaf in call._all_leaves if type(leaf) is np.random.Generator]
 
 
 def _plainly(call: Call, compute: Callable[[Call], Derived]) -> Derived:
@@ -137,7 +133,7 @@ def _plainly(call: Call, compute: Callable[[Call], Derived]) -> Derived:
 def with_masking(
     again: Callable[[], Call], compute: Callable[[Call], Derived]
 ) -> tuple[Call, Derived] | None:
-    """A new call on the careful route with its results, or `None` if that route cannot run it."""
+    """A new call under the masked VJP with its results, or `None` if that cannot run it."""
     for seen in _SEEN.get():
         seen.needed = True
     # NumPy has given its warnings about f already.
@@ -152,7 +148,7 @@ def with_masking(
 def pulled_again(
     call: Call, again: Callable[[], Call], inputs: Values, seeds: Values, first: Derived
 ) -> Values:
-    """The cotangents from a kept pullback, made carefully if they are not finite.
+    """The cotangents from a kept pullback, by the masked VJP if they are not finite.
 
     The arguments of `f` may have changed since. So a second run counts only if it repeats the first's values.
     """
@@ -164,6 +160,7 @@ def pulled_again(
         fits = new.calculus().specs(outputs) == call.calculus().specs(first.outputs)
         return Derived(outputs, aux, pull(seeds) if fits else [])
 
+    Rerun.MASKED.instead()
     found = with_masking(again, compute)
     if found is None or not found[1].derivatives:
         return first.derivatives

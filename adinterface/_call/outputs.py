@@ -13,7 +13,8 @@ from adinterface._core.scope import Scope, differentiating_bits, value_for
 from adinterface._core.traced import TracedArray, activity, scope_of
 from adinterface._frontend.array.operands import is_traced_sparse, operand
 from adinterface._libraries import NUMBER, Like, library_of, like_of
-from adinterface._pytree.parameters import Parameters, first_tied
+from adinterface._pytree.parameters import Parameters
+from adinterface._pytree.partition import Partition
 from adinterface._pytree.walk import Flat
 
 
@@ -81,38 +82,31 @@ class Output:
         self.values: list[Value] = [value_for(backend, leaf, copy=scope.style != "raw") for leaf in leaves]
         self.shapes = [tuple(value.shape) for value in self.values]
         self.origins = [_origin(leaf, scope) for leaf in leaves]
-        self.extras: list[Value] = []
-        self.extra_origins: list[Origin] = []
-        self._extra_at: list[tuple[int, int]] = []
-        self._plain_at: list[int] = []
-        seen: dict[int, int] = {}
+        slots = self.parameters.slots if self.parameters else [None] * len(flat.leaves)
+        traced, self._plain_at = [], []
         for place, leaf in enumerate(flat.leaves):
-            if self.parameters is not None and self.parameters.slots[place] is not None:
+            if slots[place] is not None:
                 continue
             if _is_traced(leaf, scope):
-                extra = first_tied(leaf, len(self.extras), seen)
-                if extra == len(self.extras):
-                    self.extras.append(value_for(backend, leaf))
-                    self.extra_origins.append(_origin(leaf, scope))
-                self._extra_at.append((place, extra))
-                flat.leaves[place] = None
+                traced.append(place)
             elif (library := library_of(leaf)) and library.mutable and not isinstance(leaf, np.generic):
                 self._plain_at.append(place)
+        self._others = others = Partition(flat, traced, ties=True)
+        self.extras: list[Value] = [value_for(backend, leaf) for leaf in others.leaves]
+        self.extra_origins = [_origin(leaf, scope) for leaf in others.leaves]
+        if traced:
+            others.release()
 
     def release(self) -> tuple[list[Value], list[Value]]:
         """Give up `values` and `extras`, since JAX takes a tracer that outlives its trace for a leak."""
         released, self.values, self.extras = (self.values, self.extras), [], []
         if self.parameters is not None:
-            self.parameters.leaves = [None] * len(self.parameters.leaves)
-            pairs = zip(self.parameters.slots, self.flat.leaves, strict=True)
-            self.flat.leaves = [leaf if slot is None else None for slot, leaf in pairs]
+            self.parameters.release()
         return released
 
     def leaves_with(self, extras: Sequence[Any]) -> list[Any]:
         """Its leaves, with the finished `extras` in their places and a copy of each ordinary array."""
-        leaves = self.flat.leaves.copy()
-        for place, extra in self._extra_at:
-            leaves[place] = extras[extra]
+        leaves = self._others.merged(extras)
         if self._plain_at:
             copies = {
                 id(leaves[place]): like_of(leaves[place]).make(leaves[place]) for place in self._plain_at

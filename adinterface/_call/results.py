@@ -21,7 +21,7 @@ from adinterface._pytree.walk import describe
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-class Form(NamedTuple):
+class ResultForm(NamedTuple):
     """How an operator is called and what it returns.
 
     Attributes:
@@ -47,7 +47,7 @@ class Form(NamedTuple):
         return fill(result, out)
 
 
-FORMS: dict[Callable[..., Any], Form] = {}
+FORMS: dict[Callable[..., Any], ResultForm] = {}
 """The form of each operator."""
 
 
@@ -71,7 +71,7 @@ def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) ->
                 )
             return function(*args, **keywords)
 
-        FORMS[checked] = Form(tangents, value, derivatives)
+        FORMS[checked] = ResultForm(tangents, value, derivatives)
         return cast(_F, checked)
 
     return declare

@@ -9,23 +9,27 @@ from typing import Any
 import numpy as np
 
 from adinterface._call.error_hints import add_hint
-from adinterface._compat.frames import traceback_until, user_line
+from adinterface._compat.frames import traceback_until
 from adinterface._core.backend import Backend, Value
 from adinterface._core.errors import REFUSALS, ADError
 from adinterface._core.members import HiddenMemberError
+from adinterface._core.reruns import Rerun
 from adinterface._core.scope import Scope, value_for
 from adinterface._core.trace_state import CrossCheck
 from adinterface._libraries import Array, is_inexact
-from adinterface._pytree.nodes import Node
+from adinterface._pytree.nodes import NodeType
 from adinterface._pytree.walk import Flat
 
-Modules = Sequence[tuple[Node, Any]]
+Modules = Sequence[tuple[NodeType, Any]]
 
 
 def run_watched(
     f: Callable[..., Any], arguments: Callable[[], Sequence[Any]], scope: Scope
 ) -> tuple[Any, Sequence[Any]]:
-    """`f(*arguments())`, and those arguments. A refusal that does not come out of `f` becomes a doubt."""
+    """`f(*arguments())`, and those arguments.
+
+    A refusal that does not come out of `f` asks for a cross-check.
+    """
     trace_state, hid = scope.trace_state, scope.trace_state.hides_members
     refusals = REFUSALS.get()
     refusals = [] if refusals is None else refusals
@@ -39,17 +43,14 @@ def run_watched(
                 raise
             # `x.sum()` on a Python float fails on ordinary numbers, but every framework allows it.
             trace_state.hides_members, trace_state.needs_members = False, True
+            Rerun.MEMBER.instead()
             y = run(f, args := arguments(), scope)
     finally:
         trace_state.hides_members = hid and not trace_state.needs_members
         REFUSALS.reset(token)
-    for refusal in refusals[before:]:
-        what, _, remedy = refusal.partition("\n")
-        what, at, line = what.rstrip(".").rpartition(" (at ")
-        route = f'caught, or called a library that caught, the refusal "{what if at else line}"'
-        trace_state.cross_checks.setdefault(
-            route, CrossCheck(route, line.rstrip(")") if at else user_line(), remedy)
-        )
+    for what, line, remedy in refusals[before:]:
+        route = f'caught, or called a library that caught, the refusal "{what}"'
+        trace_state.cross_checks.setdefault(route, CrossCheck(route, line, remedy))
     return y, args
 
 

@@ -23,7 +23,8 @@ from adinterface._core.scope import (
 from adinterface._core.selectors import AutoAutograd, AutoCuPy, AutoJAX, AutoTorch, Selector, resolve
 from adinterface._core.traced import TracedArray, is_view
 from adinterface._libraries import AUTOGRAD, CUPY, JAX, NUMPY, TORCH, Library, library_of, like_of
-from adinterface._pytree.parameters import first_tied, is_numeric_array
+from adinterface._pytree.parameters import is_numeric_array
+from adinterface._pytree.partition import first_tied
 from adinterface._pytree.walk import Flat
 
 _P = ParamSpec("_P")

@@ -15,7 +15,7 @@ from adinterface._compat.frames import Frame, user_line
 _CALLING = frozenset({"PRECALL", "CALL", "GET_ITER", "PUSH_NULL"})
 
 
-class Loop(NamedTuple):
+class RunningLoop(NamedTuple):
     """A running loop. `progress` is its iterations done and in all, if nothing can end it sooner."""
 
     line: str
@@ -45,15 +45,19 @@ def _progress(frame: FrameType, code: Sequence[dis.Instruction], start: int) -> 
         if each.opname in LOADS_OF_CONSTANTS:
             value = each.argval
         if value is range and 0 < len(bounds) < 4:
-            turns, turn = range(*bounds), names.get(_one_name_each([code[start + 1]])[0].argval)
-            return (turns.index(turn), len(turns)) if type(turn) is int and turn in turns else None
+            iterations, iteration = range(*bounds), names.get(_one_name_each([code[start + 1]])[0].argval)
+            return (
+                (iterations.index(iteration), len(iterations))
+                if type(iteration) is int and iteration in iterations
+                else None
+            )
         if type(value) is not int:
             break
         bounds.insert(0, value)
     return None
 
 
-def _loop_in(frame: FrameType) -> Loop | None:
+def _loop_in(frame: FrameType) -> RunningLoop | None:
     """The outermost loop that a frame is in."""
     code = instructions_of(frame.f_code)
     jumps = [x for x in code if "BACKWARD" in x.opname and x.argval <= frame.f_lasti <= x.offset]
@@ -64,11 +68,11 @@ def _loop_in(frame: FrameType) -> Loop | None:
     is_for = code[start].opname == "FOR_ITER"
     positions = (code[start] if is_for else back).positions  # A `while` repeats its test at the end.
     line = f"{frame.f_code.co_filename}:{positions.lineno if positions else frame.f_lineno}"
-    return Loop(line, _progress(frame, code, start) if is_for else None)
+    return RunningLoop(line, _progress(frame, code, start) if is_for else None)
 
 
-def outermost_loop(depth: int) -> Loop:
+def outermost_loop(depth: int) -> RunningLoop:
     """The user's outermost running loop that is more than `depth` calls deep, or else the user's line."""
     frames = [*traceback.walk_stack(sys._getframe())][::-1][depth:]
     loops = (_loop_in(frame) for frame, line in frames if Frame(frame, line).is_users)
-    return next(filter(None, loops), None) or Loop(user_line())
+    return next(filter(None, loops), None) or RunningLoop(user_line())

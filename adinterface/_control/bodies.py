@@ -11,7 +11,7 @@ from adinterface._call.rng import undrawn
 from adinterface._call.running import pending_flag, run_watched
 from adinterface._call.styles import call_portably, own_backend
 from adinterface._compat.frames import user_line
-from adinterface._control.layouts import Kind, Layout, cast
+from adinterface._control.layouts import Kind, Operands, cast
 from adinterface._core.backend import Backend, Value, Values
 from adinterface._core.errors import (
     REFUSALS,
@@ -110,7 +110,7 @@ class _RawStage(Stage):
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
-    def admit(self, layout: Layout) -> None:
+    def admit(self, layout: Operands) -> None:
         """Give a layout the dtypes that the framework gives its leaves."""
         for i, leaf in enumerate(layout.leaves):
             layout.kinds[i] = layout.kinds[i]._replace(dtype=self._backend.dtype(self._backend.asarray(leaf)))
@@ -152,7 +152,7 @@ def raw_backend(leaves: Sequence[Any]) -> Backend | None:
     return next(filter(None, map(own_backend, leaves)), None)
 
 
-def stage_for(*layouts: Layout) -> Stage | None:
+def stage_for(*layouts: Operands) -> Stage | None:
     """Where to record a body for these arguments, or `None` to run it in Python."""
     leaves = [leaf for layout in layouts for leaf in layout.leaves]
     if (scope := current() or innermost(leaves)) is not None and scope.style == "portable":
@@ -198,7 +198,7 @@ def attempt(
     except ClosedOverWriteError:
         raise
     except _MAY_NOT_HAPPEN as refusal:
-        del (REFUSALS.get() or [])[count:]  # The body did not catch them, so they cast no doubt on it.
+        del (REFUSALS.get() or [])[count:]  # The body did not catch them, so it needs no cross-check.
         return None, str(refusal).partition("\n")[0]
 
 
@@ -214,7 +214,7 @@ def own(leaf: Any) -> Any:
     return library.copy(leaf)
 
 
-def with_copies(layout: Layout) -> Any:
+def with_copies(layout: Operands) -> Any:
     return layout.build([own(leaf) for leaf in layout.distinct(layout.leaves)])
 
 

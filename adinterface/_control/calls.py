@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from adinterface._control import bodies
 from adinterface._control.bodies import Body, Stage, as_flag, attempt, stage_for, truth, with_copies
-from adinterface._control.layouts import Kind, Layout, Wording, cast
+from adinterface._control.layouts import Kind, Operands, Wording, cast
 from adinterface._core.checks import assume
 from adinterface._core.errors import warn_slow
 from adinterface._core.scope import known
@@ -27,12 +27,12 @@ _BRANCHES = Wording(
 
 
 def _record_branches(
-    stage: Stage, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Layout
-) -> tuple[Body, Body, Layout]:
-    layouts: list[Layout] = []
+    stage: Stage, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Operands
+) -> tuple[Body, Body, Operands]:
+    layouts: list[Operands] = []
 
     def first() -> Sequence[Any]:
-        layouts.append(Layout(if_true(*with_copies(operands)), "result"))
+        layouts.append(Operands(if_true(*with_copies(operands)), "result"))
         return layouts[0].leaves
 
     recorded = stage.record(first, [], [])
@@ -52,8 +52,8 @@ def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R]
     bodies.require_callable(if_true, "if_true")
     bodies.require_callable(if_false, "if_false")
     predicate = truth(predicate, "The predicate of cond")
-    given = Layout(operands, "operands")
-    stage = stage_for(Layout(predicate, "predicate"), given)
+    given = Operands(operands, "operands")
+    stage = stage_for(Operands(predicate, "predicate"), given)
 
     def taken() -> _R:
         return (if_true if predicate else if_false)(*with_copies(given))
@@ -95,14 +95,14 @@ def checkpoint(fn: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(fn, updated=())
     def frugal(*args: _P.args, **keywords: _P.kwargs) -> _R:
-        given, layouts = Layout((args, keywords), "arguments"), []
+        given, layouts = Operands((args, keywords), "arguments"), []
 
         def run() -> _R:
             args, keywords = with_copies(given)
             return fn(*args, **keywords)
 
         def flat() -> Sequence[Any]:
-            layouts.append(Layout(run(), "result"))
+            layouts.append(Operands(run(), "result"))
             return layouts[0].distinct(layouts[0].leaves)
 
         stage = stage_for(given)

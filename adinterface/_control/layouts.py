@@ -14,7 +14,8 @@ from adinterface._core.traced import TracedArray, bare, form_of, veiled
 from adinterface._frontend.array.operands import NUMBERS, operand
 from adinterface._libraries import Array, DType, Form, Shape, Spec, like_of
 from adinterface._pytree.nodes import FREE, LIST, STATIC, TUPLE
-from adinterface._pytree.parameters import first_tied, is_numeric_array, spec_of
+from adinterface._pytree.parameters import is_numeric_array, spec_of
+from adinterface._pytree.partition import Partition, first_tied
 from adinterface._pytree.walk import Flat, TreeDef, describe, node_of
 
 _T = TypeVar("_T")
@@ -76,27 +77,21 @@ def _varies(leaf: Any, role: int) -> bool:
     return type(leaf) is TracedArray or (role != STATIC and is_numeric_array(leaf))
 
 
-class Layout:
-    """A structure with its arrays and numbers taken out.
+class Operands(Partition):
+    """The arrays and numbers of a pytree that enters or leaves a body. A tie among them may yet be undone.
 
     Attributes:
-        places: Where those stand among the leaves of `flat`.
-        leaves, kinds: What stands at each of these places.
+        kinds: What each of `leaves` is.
         firsts: For each of them, the position of the first that is the same array.
     """
 
     def __init__(self, tree: Any, name: str) -> None:
-        self.flat = flat = Flat(tree, name)
+        flat = Flat(tree, name)
         flat.leaves = [_as_leaf(leaf) for leaf in flat.leaves]
-        self.places = [
-            i for i, pair in enumerate(zip(flat.leaves, flat.roles, strict=True)) if _varies(*pair)
-        ]
-        self.leaves = [flat.leaves[place] for place in self.places]
+        pairs = enumerate(zip(flat.leaves, flat.roles, strict=True))
+        super().__init__(flat, [place for place, pair in pairs if _varies(*pair)], ties=False)
         self.kinds = [Kind.of(leaf) for leaf in self.leaves]
         self.firsts = _ties(self.leaves)
-
-    def path(self, position: int) -> str:
-        return self.flat.path(self.places[position])
 
     def distinct(self, items: Sequence[_T]) -> list[_T]:
         """Of one item for each place, those that are not tied to an earlier one."""
@@ -104,12 +99,11 @@ class Layout:
 
     def build(self, distinct: Sequence[Any]) -> Any:
         """The structure, with these in the place of its distinct arrays and numbers."""
-        placed = dict(zip(self.distinct(self.places), distinct, strict=True))
-        leaves = self.flat.leaves.copy()
-        for place, first in zip(self.places, self.firsts, strict=True):
-            leaf = bare(placed[self.places[first]])
-            leaves[place] = veiled(leaf) if type(leaf) is TracedArray and form_of(leaf) == "number" else leaf
-        return self.flat.build(leaves)
+        placed = dict(zip(self.distinct(range(len(self.firsts))), map(bare, distinct), strict=True))
+        leaves = map(placed.__getitem__, self.firsts)
+        return self.replace(
+            [veiled(x) if type(x) is TracedArray and form_of(x) == "number" else x for x in leaves]
+        )
 
     def separate(self, keys: Sequence[object]) -> None:
         """Undo the ties between places whose keys differ."""
@@ -122,17 +116,16 @@ class Layout:
         The layout gives way where it can: a number takes a dtype, and a tie that `tree` lacks is undone.
         """
         found = [_as_leaf(leaf) for leaf in _matched(self.flat.treedef, tree, self.flat.name, wording)]
-        varying = dict(zip(self.places, range(len(self.places)), strict=True))
         for place, (old, new) in enumerate(zip(self.flat.leaves, found, strict=True)):
-            if place not in varying:
+            if (slot := self.slots[place]) is None:
                 if old is not new and (_varies(new, FREE) != _varies(old, FREE) or not _is_equal(old, new)):
                     raise wording.error(self.flat.path(place), _shown(old), _shown(new))
                 continue
-            kind = self.kinds[varying[place]]
+            kind = self.kinds[slot]
             joined = kind.joined(Kind.of(new)) if _varies(new, FREE) else None
             if joined is None:
                 raise wording.error(self.flat.path(place), str(kind), _shown(new))
-            self.kinds[varying[place]] = joined
+            self.kinds[slot] = joined
         leaves = [found[place] for place in self.places]
         self.separate(_ties(leaves))
         return leaves

@@ -25,7 +25,7 @@ from adinterface._control.bodies import (
     truth,
     with_copies,
 )
-from adinterface._control.layouts import Kind, Layout, Wording
+from adinterface._control.layouts import Kind, Operands, Wording
 from adinterface._core.checks import assume, before_plain_scan, check
 from adinterface._core.errors import ConvergenceError, StructureError, warn_slow
 from adinterface._core.scope import current, known
@@ -60,7 +60,7 @@ def _count(number: Any, name: str) -> int:
     return count
 
 
-def _length(xs: Layout, length: int | None) -> int:
+def _length(xs: Operands, length: int | None) -> int:
     found = None if length is None else (_count(length, "length"), "length is")
     for place, leaf in enumerate(xs.flat.leaves):
         path, is_array = xs.flat.path(place), place in xs.places
@@ -93,7 +93,7 @@ def _pair(result: Any) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-def _settled(state: Layout, record: Callable[[], Body]) -> Body:
+def _settled(state: Operands, record: Callable[[], Body]) -> Body:
     """Record a step until the state that it gives is of the kinds and has the ties that it was given."""
     while True:
         before = state.kinds.copy(), state.firsts
@@ -102,19 +102,19 @@ def _settled(state: Layout, record: Callable[[], Body]) -> Body:
             return body
 
 
-def _entered(stage: Stage, layout: Layout) -> list[Array]:
+def _entered(stage: Stage, layout: Operands) -> list[Array]:
     return [
         stage.enter(*pair) for pair in layout.distinct(list(zip(layout.leaves, layout.kinds, strict=True)))
     ]
 
 
-def _left(stage: Stage, layout: Layout, arrays: Arrays) -> Any:
+def _left(stage: Stage, layout: Operands, arrays: Arrays) -> Any:
     return layout.build(
         [stage.leave(*pair) for pair in zip(arrays, layout.distinct(layout.kinds), strict=True)]
     )
 
 
-def _received(state: Layout, tree: Any) -> list[Any]:
+def _received(state: Operands, tree: Any) -> list[Any]:
     leaves = state.receive(tree, _STATE)
     return state.distinct([as_kind(*pair) for pair in zip(leaves, state.kinds, strict=True)])
 
@@ -126,7 +126,7 @@ class _Untied(Exception):
 class _Carried:
     """The state of a loop in Python, in arrays of its own."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Operands) -> None:
         self._layout = layout
         self._leaves = [own(leaf) for leaf in layout.distinct(layout.leaves)]
 
@@ -146,7 +146,7 @@ class _Carried:
         self._leaves = leaves
 
 
-def _in_python(loop: Callable[[_Carried], _S], state: Layout) -> _S:
+def _in_python(loop: Callable[[_Carried], _S], state: Operands) -> _S:
     while True:
         try:
             return loop(_Carried(state))
@@ -154,21 +154,23 @@ def _in_python(loop: Callable[[_Carried], _S], state: Layout) -> _S:
             continue
 
 
-def _items(xs: Layout, length: int, reverse: bool) -> Iterator[Any]:
+def _items(xs: Operands, length: int, reverse: bool) -> Iterator[Any]:
     rows = [control.rows(x, reverse) for x in xs.distinct(xs.leaves)]
     for _ in range(length):
         items = [next(row) for row in rows]
         yield xs.build([item.copy() if type(item) is np.ndarray else own(item) for item in items])
 
 
-def _scan_in_python(step: Callable[..., Any], state: Layout, xs: Layout, length: int, reverse: bool) -> Any:
+def _scan_in_python(
+    step: Callable[..., Any], state: Operands, xs: Operands, length: int, reverse: bool
+) -> Any:
     def loop(carried: _Carried) -> Any:
         ys, rows = None, []
         for item in _items(xs, length, reverse):
             if ys is None:
                 before_plain_scan(length, step, carried.get(), item)
             after, y = _pair(step(carried.get(), item))
-            ys = ys or Layout(y, "y")
+            ys = ys or Operands(y, "y")
             rows.append([own(leaf) for leaf in ys.receive(y, _Y)])
             carried.set(after)
         assert ys is not None
@@ -178,14 +180,16 @@ def _scan_in_python(step: Callable[..., Any], state: Layout, xs: Layout, length:
     return _in_python(loop, state)
 
 
-def _raw_stretches(step: Callable[..., Any], state: Layout, xs: Layout, length: int, reverse: bool) -> Any:
-    """`_scan_in_python`, with each stretch of steps under the framework's own checkpoint."""
+def _raw_stretches(
+    step: Callable[..., Any], state: Operands, xs: Operands, length: int, reverse: bool
+) -> Any:
+    """`_scan_in_python`, with each segment of steps under the framework's own checkpoint."""
     size, order, now, parts = math.isqrt(length), -1 if reverse else 1, with_copies(state), []
     for start in range(0, length, size)[::order]:
         items = xs.build([x[start : start + size] for x in xs.distinct(xs.leaves)])
         run = functools.partial(scan, step, now, items, length=min(size, length - start), reverse=reverse)
         now, ys = bodies.frugally(run, [*state.leaves, *xs.leaves])
-        parts.append(Layout(ys, "y"))
+        parts.append(Operands(ys, "y"))
     columns = parts[0].distinct(list(zip(*(part.leaves for part in parts[::order]), strict=True)))
     return now, parts[0].build([call_portably(lambda *ys: np.concatenate(ys), *column) for column in columns])
 
@@ -197,7 +201,7 @@ def _in_stretches(
     size, states = math.isqrt(length), len(state)
     count, spare = divmod(length, size)
 
-    def stretch(steps: int, state: Arrays, xs: Arrays) -> Arrays:
+    def segment(steps: int, state: Arrays, xs: Arrays) -> Arrays:
         def run(*args: Array) -> Arrays:
             start, items, rest = parted(args, states, len(xs))
             return hoisted_scan(body, start, items, rest, steps, reverse)
@@ -210,7 +214,7 @@ def _in_stretches(
     )
     grouped = [x[whole].reshape(count, size, *x.shape[1:]) for x in xs]
     results = scanned(
-        lambda *args: stretch(size, args[:states], args[states:]),
+        lambda *args: segment(size, args[:states], args[states:]),
         state,
         grouped,
         count,
@@ -218,18 +222,20 @@ def _in_stretches(
     )
     state, ys = results[:states], [y.reshape(count * size, *y.shape[2:]) for y in results[states:]]
     if spare:
-        state, last = parted(stretch(spare, state, [x[rest] for x in xs]), states)
+        state, last = parted(segment(spare, state, [x[rest] for x in xs]), states)
         ys = [p.concat(*(pair[::-1] if reverse else pair), axis=0) for pair in zip(ys, last, strict=True)]
     return [*state, *ys]
 
 
-def _record_step(stage: Stage, step: Callable[..., Any], state: Layout, xs: Layout) -> tuple[Body, Layout]:
-    ys: list[Layout] = []
+def _record_step(
+    stage: Stage, step: Callable[..., Any], state: Operands, xs: Operands
+) -> tuple[Body, Operands]:
+    ys: list[Operands] = []
 
     def flat(*arrays: Any) -> Sequence[Any]:
         before, rows = parted(arrays, len(state.distinct(state.kinds)))
         after, y = _pair(step(state.build(before), xs.build(rows)))
-        ys.append(Layout(y, "y"))
+        ys.append(Operands(y, "y"))
         return [*_received(state, after), *ys[-1].distinct(ys[-1].leaves)]
 
     def record() -> Body:
@@ -259,7 +265,7 @@ def scan(
     (np.float64(6.0), array([0., 1., 3.]))
     """
     bodies.require_callable(step, "step")
-    carried, items = Layout(state, "state"), Layout(np.array(xs) if type(xs) is range else xs, "xs")
+    carried, items = Operands(state, "state"), Operands(np.array(xs) if type(xs) is range else xs, "xs")
     length, leaves = _length(items, length), [*carried.leaves, *items.leaves]
     stage = stage_for(carried, items) or (
         bodies.PORTABLE if not length and bodies.are_numpy(leaves) else None
@@ -296,11 +302,11 @@ def scan(
     return result
 
 
-def _no_steps(step: Callable[..., Any], state: Layout, xs: Layout) -> tuple[Any, Any]:
+def _no_steps(step: Callable[..., Any], state: Operands, xs: Operands) -> tuple[Any, Any]:
     """An empty scan whose step cannot be recorded: one step on zeros shows what a `y` is like."""
     padded = xs.build([x.sum(0)[None] + x[:0].sum(0) for x in xs.distinct(xs.leaves)])
     with np.errstate(all="ignore"):
-        ys = Layout(_scan_in_python(step, state, Layout(padded, "xs"), 1, False)[1], "y")
+        ys = Operands(_scan_in_python(step, state, Operands(padded, "xs"), 1, False)[1], "y")
     return _Carried(state).get(), ys.build([y[:0] for y in ys.distinct(ys.leaves)])
 
 
@@ -312,14 +318,14 @@ def _unfinished(max_steps: int) -> ConvergenceError:
 
 
 def _record_turn(
-    stage: Stage, condition: Callable[..., Any], step: Callable[..., Any], state: Layout
+    stage: Stage, condition: Callable[..., Any], step: Callable[..., Any], state: Operands
 ) -> tuple[Body, Body]:
     def record(body: Callable[[Any], Sequence[Any]]) -> Body:
         examples, kinds = state.distinct(state.leaves), state.distinct(state.kinds)
         return stage.record(lambda *arrays: body(state.build(arrays)), examples, kinds)
 
-    turn = _settled(state, lambda: record(lambda before: _received(state, step(before))))
-    return record(lambda now: [truth(condition(now), "The condition of while_loop")]), turn
+    iteration = _settled(state, lambda: record(lambda before: _received(state, step(before))))
+    return record(lambda now: [truth(condition(now), "The condition of while_loop")]), iteration
 
 
 def while_loop(
@@ -335,7 +341,7 @@ def while_loop(
     """
     bodies.require_callable(condition, "condition")
     bodies.require_callable(step, "step")
-    max_steps, carried = _count(max_steps, "max_steps"), Layout(state, "state")
+    max_steps, carried = _count(max_steps, "max_steps"), Operands(state, "state")
     stage = stage_for(carried)
     found, obstacle = attempt(
         stage,
@@ -343,22 +349,22 @@ def while_loop(
         lambda: condition(with_copies(carried)) and step(with_copies(carried)),
     )
     if stage is not None and found is not None:
-        test, turn = found
+        test, iteration = found
 
         def tested(is_sound: Array, taken: Array, *now: Array) -> Arrays:
             goes_on, holds = test(*now)
             return [as_flag(goes_on), is_sound & holds if test.has_checks else is_sound, taken, *now]
 
         def advance(_: Array, is_sound: Array, taken: Array, *before: Array) -> Arrays:
-            *after, holds = turn(*before)
-            return tested(is_sound & holds if turn.has_checks else is_sound, taken + 1, *after)
+            *after, holds = iteration(*before)
+            return tested(is_sound & holds if iteration.has_checks else is_sound, taken + 1, *after)
 
         goes_on, is_sound, _, *last = looped(
             lambda goes_on, is_sound, taken, *_: goes_on & is_sound & (taken < min(max_steps, 2**31 - 1)),
             advance,
             tested(np.True_, np.int64(0), *_entered(stage, carried)),
         )
-        if not (test.has_checks or turn.has_checks) or assume(is_sound):
+        if not (test.has_checks or iteration.has_checks) or assume(is_sound):
             check(~goes_on, lambda: _unfinished(max_steps))
             if current() is None and type(goes_on) is TracedArray and known(goes_on) is None:
                 # Inside a framework's own compiler, nothing will read the check.

@@ -13,7 +13,7 @@ from adinterface._call.styles import call_portably
 from adinterface._compat.frames import user_line
 from adinterface._control import bodies
 from adinterface._control.bodies import Body, Stage, attempt, own, stage_for
-from adinterface._control.layouts import Kind, Layout, Wording
+from adinterface._control.layouts import Kind, Operands, Wording
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume, check
 from adinterface._core.errors import StructureError, warn_slow
@@ -46,7 +46,7 @@ def _spread(treedef: TreeDef, axes: Any, path: str) -> Iterator[int | None]:
         yield from _spread(child, item, path + node.label(static, position))
 
 
-def _axes(layout: Layout, axes: Any, name: str, added: int) -> list[int | None]:
+def _axes(layout: Operands, axes: Any, name: str, added: int) -> list[int | None]:
     """The axis of each distinct array, counted from the front, among its own and as many `added`."""
     spread, found = list(_spread(layout.flat.treedef, axes, name)), []
     for position, (place, kind) in enumerate(zip(layout.places, layout.kinds, strict=True)):
@@ -74,7 +74,7 @@ class _Lanes:
     """The arguments of one call. `batches` are the mapped arrays, with the lanes along their first axis."""
 
     def __init__(self, args: Sequence[Any], in_axes: Any) -> None:
-        self.layout = layout = Layout(args, "args")
+        self.layout = layout = Operands(args, "args")
         self._axes = _axes(layout, in_axes, "in_axes", 0)
         leaves, positions = layout.distinct(layout.leaves), layout.distinct(range(len(layout.leaves)))
         mapped = [
@@ -106,7 +106,7 @@ def _varies(path: str) -> StructureError:
     )
 
 
-def _placed(layout: Layout, stacks: Sequence[Array], out_axes: Any) -> Any:
+def _placed(layout: Operands, stacks: Sequence[Array], out_axes: Any) -> Any:
     """The result, given a stack for each place."""
     axes, positions = _axes(layout, out_axes, "out_axes", 1), layout.distinct(range(len(stacks)))
 
@@ -122,33 +122,35 @@ def _placed(layout: Layout, stacks: Sequence[Array], out_axes: Any) -> Any:
     )
 
 
-def _record_lane(stage: Stage, fn: Callable[..., Any], lanes: _Lanes) -> tuple[Body, Layout]:
-    layouts: list[Layout] = []
+def _record_lane(stage: Stage, fn: Callable[..., Any], lanes: _Lanes) -> tuple[Body, Operands]:
+    layouts: list[Operands] = []
 
     def flat(*rows: Any) -> Sequence[Any]:
-        layouts.append(Layout(fn(*lanes.one(rows)), "result"))
+        layouts.append(Operands(fn(*lanes.one(rows)), "result"))
         return layouts[0].leaves
 
     return stage.record(flat, lanes.batches, [Kind.of(batch).row() for batch in lanes.batches]), layouts[0]
 
 
-def _in_framework(backend: Backend, fn: Callable[..., Any], lanes: _Lanes) -> tuple[Layout, Sequence[Array]]:
+def _in_framework(
+    backend: Backend, fn: Callable[..., Any], lanes: _Lanes
+) -> tuple[Operands, Sequence[Array]]:
     """Raw code under the framework's own batching."""
-    layouts: list[Layout] = []
+    layouts: list[Operands] = []
 
     def flat(rows: Values) -> Values:
-        layouts.append(Layout(fn(*lanes.one([*map(backend.copy, rows)])), "result"))
+        layouts.append(Operands(fn(*lanes.one([*map(backend.copy, rows)])), "result"))
         return [*map(backend.asarray, layouts[0].leaves)]
 
     stacks = backend.vmap(flat, [*map(backend.asarray, lanes.batches)])
     return layouts[0], [*map(backend.copy, stacks)]
 
 
-def _in_python(fn: Callable[..., Any], lanes: _Lanes) -> tuple[Layout, list[Array]]:
+def _in_python(fn: Callable[..., Any], lanes: _Lanes) -> tuple[Operands, list[Array]]:
     layout, results = None, []
     for rows in zip(*map(control.rows, lanes.batches), strict=True):
         result = fn(*lanes.one([row.copy() if type(row) is np.ndarray else own(row) for row in rows]))
-        layout = layout or Layout(result, "result")
+        layout = layout or Operands(result, "result")
         results.append([own(leaf) for leaf in layout.receive(result, _LANES)])
     if layout is None:
         raise StructureError(

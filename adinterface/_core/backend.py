@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -21,11 +21,23 @@ if TYPE_CHECKING:
     from adinterface._ir.operation import Operation
     from adinterface._ir.primitive import Primitive
 
-Value: TypeAlias = Any
-"""An engine's own array or tracer. It has a `shape`, and nobody writes to it."""
 
-Values: TypeAlias = Sequence[Value]
-Kernel: TypeAlias = Callable[..., Value]
+class Value(Protocol):
+    """An engine's own array or tracer. Nobody writes to it. To a type checker, a traced array is not one."""
+
+    @property
+    def shape(self) -> Any: ...
+
+    @property
+    def dtype(self) -> Any: ...
+
+    def __sizeof__(self) -> int: ...
+
+
+Values: TypeAlias = Sequence[Any]
+"""Values, which a backend may treat as its own type. Among derivatives, `None` stands for a zero."""
+
+Kernel: TypeAlias = Callable[..., Any]
 
 FlatFunction: TypeAlias = Callable[[Values], tuple[Values, Values]]
 """Maps inputs to `(outputs, aux)`. Inputs and outputs are floating or complex; aux is not differentiated."""
@@ -101,7 +113,8 @@ class Backend:
     def asarray(self, array: Array) -> Value:
         """An ordinary array of any library, or a Python number, as a value. It may share memory."""
         array = canonical(array) if type(array) is np.ndarray else array
-        return convert(array, self._library, self._placement)
+        value: Value = convert(array, self._library, self._placement)
+        return value
 
     def constant(self, array: Array) -> Value:
         """`asarray`, for a value that only kernels and compiled functions will read."""

@@ -58,7 +58,7 @@ def _put_off(flag: Array, join: Callable[[Any, Any], Array]) -> None:
     if (scope := current()) is None:
         return
     if scope.backend._records:
-        # Joined at once, the checks of a loop are a part of each turn, and can be rolled up with it.
+        # Joined at once, the checks of a loop are a part of each iteration, and can be rerolled with it.
         for position, earlier in enumerate(scope.checks):
             if earlier.dtype == flag.dtype:
                 scope.checks[position] = value_for(scope.backend, join(scope.wrap(earlier), flag))

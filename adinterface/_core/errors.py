@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import warnings
 from contextvars import ContextVar
+from typing import NamedTuple
 
 from adinterface._compat.frames import user_line, user_stacklevel
 
-REFUSALS: ContextVar[list[str] | None] = ContextVar("adinterface_refusals", default=None)
-"""While `f` runs, the message of each refusal, which `f` or a library may catch."""
+
+class Refused(NamedTuple):
+    """The parts of a `TraceError` or an `UnsupportedError`."""
+
+    what: str
+    line: str
+    remedy: str
+
+
+REFUSALS: ContextVar[list[Refused] | None] = ContextVar("adinterface_refusals", default=None)
+"""While `f` runs, each refusal, which `f` or a library may catch."""
 
 
 class ADError(Exception):
     """The base of every error that adinterface raises."""
 
-    def __init__(self, *args: object) -> None:
+    def __init__(self, *args: object, parts: Refused | None = None) -> None:
         super().__init__(*args)
         if type(self) in (TraceError, UnsupportedError) and (refusals := REFUSALS.get()) is not None:
-            refusals.append(str(self))
+            refusals.append(parts or Refused(str(self), user_line(), ""))
 
 
 class BackendUnavailableError(ADError):
@@ -58,7 +68,8 @@ class ConsistencyWarning(UserWarning):
 
 def trace_error(what: str, remedy: str) -> TraceError:
     """A `TraceError` that says what happened, on which line, and what to write instead."""
-    return TraceError(f"{what} (at {user_line()}).\n{remedy}")
+    parts = Refused(what, user_line(), remedy)
+    return TraceError(f"{what} (at {parts.line}).\n{remedy}", parts=parts)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -122,7 +122,7 @@ def _as_square(primitive: Primitive, args: Sequence[TracedArray], y: TracedArray
         return None
     if primitive.name == "pow":
         is_known = type(b._value) is np.ndarray
-        return None if is_known and 2 not in b._value else _smooth_product(a, a, y, b == 2)
+        return None if is_known and 2 not in np.asarray(b._value) else _smooth_product(a, a, y, b == 2)
     if b._radicand is None:
         return None
     if primitive.name == "matmul":

@@ -32,7 +32,7 @@ from adinterface._libraries.conversion import require_dtype
 from adinterface._libraries.numpy import canonical
 
 if TYPE_CHECKING:
-    from adinterface._core.backend import Backend
+    from adinterface._core.backend import Backend, Value
 
 Style: TypeAlias = Literal["portable", "raw", "plain"]
 """What `f` sees: traced arrays, the framework's own tracers, or ordinary arrays."""
@@ -159,7 +159,7 @@ class Scope:
             yield scope
             scope = scope.outer
 
-    def wrap(self, value: Any, active: int = 0) -> TracedArray:
+    def wrap(self, value: Value, active: int = 0) -> TracedArray:
         """A backend's value as a traced array."""
         dtype = self.backend.dtype(value)
         return TracedArray(value, tuple(value.shape), dtype, self, active if is_inexact(dtype) else 0)
@@ -355,7 +355,7 @@ def require_alive(array: TracedArray) -> None:
     if scope in _SUSPENDED.get():
         raise closed_over()
     if running is None and scope.thread != threading.get_ident():
-        # On a thread of `f`'s own, no other doubt or refusal reaches the journal.
+        # On a thread of `f`'s own, no other cross-check or refusal reaches the trace state.
         route = "used a traced array on another thread"
         scope.trace_state.cross_checks.setdefault(
             route, CrossCheck(route, user_line(), "Run that code on the thread of f.")
@@ -441,7 +441,7 @@ def to_host(array: TracedArray, need: str) -> Array:
     return array._scope.backend.to_numpy(concrete(array, need))
 
 
-def value_for(backend: Backend, leaf: Array, *, copy: bool = False) -> Any:
+def value_for(backend: Backend, leaf: Array, *, copy: bool = False) -> Value:
     """A traced array, a tracer, an ordinary array or a number as a value of `backend`."""
     if type(leaf) is TracedArray:
         require_alive(leaf._sync())

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from adinterface._core.errors import NotConcreteError
+from adinterface._core.reruns import Rerun
 
 _T = TypeVar("_T")
 
@@ -20,12 +21,15 @@ class KnownShapes:
     misses: int = 0
 
 
-_KNOWN_SHAPES: ContextVar[KnownShapes | None] = ContextVar("adinterface_lessons", default=None)
+_KNOWN_SHAPES: ContextVar[KnownShapes | None] = ContextVar("adinterface_known_shapes", default=None)
 known_shapes = _KNOWN_SHAPES.get
 
 
 def with_shape_discovery(trace: Callable[[], _T], dry_run: Callable[[], object]) -> _T:
-    """`trace()`. If that fails for want of a lesson, `dry_run()` runs the same code on real values first."""
+    """`trace()`.
+
+    If that fails for want of such shapes, `dry_run()` runs the same code on real values first.
+    """
     shared = known_shapes() or KnownShapes()
     token, misses = _KNOWN_SHAPES.set(shared), shared.misses
     try:
@@ -34,7 +38,8 @@ def with_shape_discovery(trace: Callable[[], _T], dry_run: Callable[[], object])
         except NotConcreteError:
             if shared.misses == misses:
                 raise
-        dry_run()
+        with Rerun.SHAPES.aside():
+            dry_run()
         return trace()
     finally:
         _KNOWN_SHAPES.reset(token)

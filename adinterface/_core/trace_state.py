@@ -19,7 +19,7 @@ class TraceState:
     """The notes of one outermost run of portable code.
 
     Attributes:
-        cross_checks: The doubtful routes taken, in order.
+        cross_checks: The routes taken that need one, in order.
         reshaped: The `id` of each array that has a view only if it is in C's order.
         uses_layout: Whether the result may depend on the memory order of the arguments.
         told_strides: Whether `f` has learnt distances in bytes.

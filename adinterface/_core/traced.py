@@ -28,6 +28,7 @@ from adinterface._core.members import (
 from adinterface._libraries import CUPY, Array, DType, Form, Shape
 
 if TYPE_CHECKING:
+    from adinterface._core.backend import Value
     from adinterface._core.magnitudes import Magnitude
     from adinterface._core.scope import Scope
 
@@ -57,7 +58,7 @@ class TracedArray(metaclass=Disguised):
         _scope: The innermost call that the value belongs to.
         _active: One bit for each running differentiation that the value depends on.
         _form: Whether it stands for an array, a NumPy scalar or a Python number.
-        _bare: For a Python number in the hands of `f`, its twin that has the members of an array.
+        _bare: For a Python number in the hands of `f`, the same value that has the members of an array.
         _permuted: The order of its elements in memory; true if that need not be C's.
         _view: How it reads and writes the array it is a view of, if any.
         _version: The number of writes, by which views know that they are stale.
@@ -79,7 +80,10 @@ class TracedArray(metaclass=Disguised):
         "_view",
     )
 
-    def __init__(self, value: Any, shape: Shape, dtype: DType, scope: Scope, active: int = 0) -> None:
+    if TYPE_CHECKING:  # This keeps it from passing for a `Value`.
+        __sizeof__: None  # type: ignore[assignment]
+
+    def __init__(self, value: Value, shape: Shape, dtype: DType, scope: Scope, active: int = 0) -> None:
         self._value = value
         self._shape = shape
         self._dtype = dtype
@@ -163,7 +167,7 @@ class TracedArray(metaclass=Disguised):
     __bool__ = protocol("__bool__")
     __int__ = protocol("__int__")
     __float__ = protocol("__float__")
-    __complex__ = protocol("__complex__")
+    __complex__ = Method()
     __hash__ = protocol("__hash__")
     __repr__ = protocol("__repr__")
     __str__ = protocol("__str__")
@@ -275,7 +279,7 @@ def scope_of(array: TracedArray) -> Scope:
     return array._sync()._scope
 
 
-def value_of(array: TracedArray) -> Any:
+def value_of(array: TracedArray) -> Value:
     """The backend's value that a traced array holds now."""
     return array._sync()._value
 

@@ -53,7 +53,7 @@ def conjugated(arrays: Arrays) -> list[Array]:
 def as_host_callback(
     name: str, formula: Formula, results: Sequence[Spec], adjoint: Formula | None = None, linear: int = 0
 ) -> HostCallback:
-    """A formula as a routine. With an `adjoint`, it is linear in its last `linear` arguments.
+    """A formula as a host callback. With an `adjoint`, it is linear in its last `linear` arguments.
 
     Its derivatives there need nothing new, which lets an engine turn a pushforward into a pullback, and back.
     """

@@ -31,7 +31,7 @@ from adinterface._core.scope import (
 from adinterface._core.shape_discovery import known_shapes
 from adinterface._core.traced import TracedArray, activity, scope_of, value_of
 from adinterface._custom.formulas import Compute
-from adinterface._custom.layout import Layout, on_host
+from adinterface._custom.layout import HostArrays, on_host
 from adinterface._frontend.array.operands import operand
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.operation import Arrays, Derivatives
@@ -39,8 +39,8 @@ from adinterface._libraries import NUMPY, Array, Spec, library_of, like_of
 from adinterface._pytree.parameters import Parameters, is_numeric_array
 from adinterface._pytree.walk import Flat
 
-Rule = Callable[[Layout, Compute, Sequence[Spec]], HostCallback]
-"""Makes the routine, given the layout of `y`, what computes its arrays, and their shapes and dtypes."""
+Rule = Callable[[HostArrays, Compute, Sequence[Spec]], HostCallback]
+"""Makes the host callback, given the layout of `y`, what computes its arrays, and their shapes and dtypes."""
 
 
 class _OtherResult(OtherPath, StructureError):
@@ -91,7 +91,7 @@ class HostCall:
         self._own = next(filter(None, map(_tracing, varied)), None)
         self.backend = scope.backend if scope else self._own or _compiling(others)
         self._is_raw = scope is None
-        self.x = Layout(flat, self._passes)
+        self.x = HostArrays(flat, self._passes)
         self._leaves = [flat.leaves[place] for place in self.x.places]
         taken = set(self.x.places[: self.x.count])
         self._static = [leaf for place, leaf in enumerate(flat.leaves) if place not in taken]
@@ -106,7 +106,7 @@ class HostCall:
             self.backend is not None and self.backend.owns(leaf) and _tracing(leaf) is not None
         )
 
-    def _constant(self, constant: Any, flat: Flat) -> tuple[Any, Layout | None]:
+    def _constant(self, constant: Any, flat: Flat) -> tuple[Any, HostArrays | None]:
         """The constant itself if it has no arrays or is a module, and otherwise its layout."""
         if flat.modules:
             for leaf in filter(self._passes, flat.leaves):
@@ -114,7 +114,7 @@ class HostCall:
                     raise NotConcreteError(f"{self.name} needs the values of a module (at {self._line}).")
         if flat.modules or not any(map(is_numeric_array, flat.leaves)):
             return constant, None
-        layout = Layout(flat, self._passes, constant=True)
+        layout = HostArrays(flat, self._passes, constant=True)
         self._leaves += [flat.leaves[place] for place in layout.places]
         return None, layout
 
@@ -190,20 +190,20 @@ class HostCall:
         code: object = getattr(self.fn, "__code__", type(self.fn))
         return self.name, self._line, code, tuple(self.x.specs)
 
-    def _discovered(self, flat: Flat) -> Layout:
-        """The layout of a result for code that has no values, which is kept for a rehearsal."""
+    def _discovered(self, flat: Flat) -> HostArrays:
+        """The layout of a result for code that has no values, which is kept for shape discovery."""
         with self._paused():
-            y = Layout(flat, lambda leaf: is_numeric_array(leaf) or isinstance(leaf, int | float))
+            y = HostArrays(flat, lambda leaf: is_numeric_array(leaf) or isinstance(leaf, int | float))
         if (shapes := known_shapes()) is not None:
             earlier = shapes.results.setdefault(self._key(), y)
             if earlier is not None and earlier.specs != y.specs:
                 shapes.results[self._key()] = None
         return y
 
-    def _result_layout(self, run: Callable[[Arrays], Any]) -> Layout:
-        """The layout of the result, from the values at the point of preparation or from a rehearsal."""
+    def _result_layout(self, run: Callable[[Arrays], Any]) -> HostArrays:
+        """The layout of the result, from the values at the point of preparation or from shape discovery."""
         values, shapes = self._values(_example), known_shapes()
-        y: Layout | None = None if shapes is None else shapes.results.get(self._key())
+        y: HostArrays | None = None if shapes is None else shapes.results.get(self._key())
         if values is not None:
             y = self._discovered(self._run_now(run, values)[1])
         elif y is None and shapes is not None:
@@ -234,7 +234,7 @@ class HostCall:
             if self._own is None or rule is None:
                 return result
             with self._paused():
-                y = Layout(flat, lambda leaf: False)
+                y = HostArrays(flat, lambda leaf: False)
                 ready.append([on_host(flat.leaves[place]) for place in y.places])
             if not y.places:
                 return result
@@ -261,7 +261,7 @@ class HostCall:
             )
         with self._paused():
             leaves = [x if self._passes(x) else on_host(like_of(x).make(x)) for x in self._leaves]
-        # The routine lives as long as the tape or the program, and must not keep their arrays.
+        # The host callback lives as long as the tape or the program, and must not keep their arrays.
         self._leaves = self._static = self._in_constants = []
         try:
             return call_portably(lambda *arrays: _attached(host, y, arrays), *leaves)
@@ -311,7 +311,7 @@ def _example(array: TracedArray) -> Array | None:
         return None
 
 
-def _attached(host: HostCallback, y: Layout, arrays: Arrays) -> Any:
+def _attached(host: HostCallback, y: HostArrays, arrays: Arrays) -> Any:
     results, scope = callback(*arrays, host=host), current()
     # The result belongs to the running call, which may write to it, even if x comes from one further out.
     if scope is not None and scope.style == "portable" and scope.backend is scope_of(results[0]).backend:

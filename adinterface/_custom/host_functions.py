@@ -70,5 +70,7 @@ def host_function(function: Function, *, at_once: bool = False) -> ValuesMap:
     """
     if at_once or "compiled" in function.derived:
         return compiled(function)
-    replay = function.derived.get("hosted") or function.derived.setdefault("hosted", _Interpreted(function))
+    replay = function.derived.get("interpreted") or function.derived.setdefault(
+        "interpreted", _Interpreted(function)
+    )
     return lambda inputs: replay(inputs) if replay.calls_left > 0 else compiled(function)(inputs)

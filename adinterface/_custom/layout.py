@@ -14,9 +14,9 @@ from adinterface._call.tangents import fitting
 from adinterface._core.traced import TracedArray, form_of, in_form, scope_of
 from adinterface._frontend.array.operands import as_array, fresh
 from adinterface._libraries import CUPY, NUMPY, NUMPY_ARRAY, Array, Like, convert, like_of
-from adinterface._pytree.nodes import STATIC
 from adinterface._pytree.parameters import is_differentiated, is_numeric_array, spec_of
-from adinterface._pytree.walk import Flat, build
+from adinterface._pytree.partition import Partition
+from adinterface._pytree.walk import Flat
 
 _VALUES = str | bytes | int | float | complex | type | enum.Enum | np.dtype | None
 
@@ -52,14 +52,13 @@ def on_host(leaf: Any) -> Array:
     return leaf if type(leaf) in (np.ndarray, TracedArray) else convert(leaf, NUMPY, None)
 
 
-class Layout:
+class HostArrays(Partition):
     """Where the arrays of a structure stand. Tied places count apart, so a rule gives partial derivatives.
 
     The differentiated leaves come first, unless it is `constant`, and then those that `passes` accepts. It
     keeps copies of the other leaves.
 
     Attributes:
-        places: Where those leaves stand.
         count: How many of them are differentiated.
         specs: The shape and dtype of each.
     """
@@ -67,60 +66,54 @@ class Layout:
     def __init__(self, flat: Flat, passes: Callable[[Any], bool], *, constant: bool = False) -> None:
         leaves = flat.leaves
         varies = [not constant and is_differentiated(*pair) for pair in zip(leaves, flat.roles, strict=True)]
-        self.places = [place for place, flag in enumerate(varies) if flag]
-        self.count = len(self.places)
-        self.places += [place for place, flag in enumerate(varies) if not flag and passes(leaves[place])]
-        self.specs = [spec_of(leaves[place]) for place in self.places]
-        self._likes = [_like(leaves[place]) for place in self.places]
-        self._is_bare = flat.treedef is None and bool(self.places)
-        taken = set(self.places)
-        self._flat = shell = Flat(None, flat.name)
-        shell.treedef, shell.roles = flat.treedef, flat.roles
-        shell.leaves = [None if place in taken else _copy(leaf) for place, leaf in enumerate(leaves)]
-        self._others = [place for place in range(len(leaves)) if place not in taken]
-
-    def _placed(self, arrays: Sequence[Array], leaves: list[Any]) -> list[Any]:
-        for place, array, like in zip(self.places, arrays, self._likes, strict=False):
-            leaves[place] = as_object(array, like)
-        return leaves
+        places = [place for place, flag in enumerate(varies) if flag]
+        self.count = len(places)
+        places += [place for place, flag in enumerate(varies) if not flag and passes(leaves[place])]
+        shell = Flat(None, flat.name)
+        shell.treedef, shell.roles, shell.leaves = flat.treedef, flat.roles, leaves
+        super().__init__(shell, places, ties=False)
+        self.specs, self._likes = [*map(spec_of, self.leaves)], [*map(_like, self.leaves)]
+        self._is_bare = flat.treedef is None and bool(places)
+        self._others = [place for place, slot in enumerate(self.slots) if slot is None]
+        self.release()
+        shell.leaves = [*map(_copy, shell.leaves)]
 
     def value(self, arrays: Sequence[Array]) -> Any:
         """The structure around these arrays, which nothing else may hold."""
         if self._is_bare:
             return as_object(arrays[0], self._likes[0])
-        return self._flat.build(self._placed(arrays, list(map(_copy, self._flat.leaves))))
+        return self.flat.build(
+            self.merged([*map(as_object, arrays, self._likes)], map(_copy, self.flat.leaves))
+        )
 
     def derivative(self, arrays: Sequence[Array]) -> Any:
         """The tangent or the cotangent that has these arrays at the differentiated places."""
         if self._is_bare:
             return as_object(arrays[0], self._likes[0])
-        pairs = zip(self._flat.leaves, self._flat.roles, strict=True)
-        others = [leaf if role == STATIC else None for leaf, role in pairs]
-        return build(self._flat.treedef, iter(self._placed(arrays, others)), "build_derivative")
-
-    def _path(self, name: str, place: int) -> str:
-        return name + self._flat.path(place).removeprefix(self._flat.name)
+        return super().derivative(
+            [*map(as_object, arrays, self._likes), *[None] * (len(self.leaves) - len(arrays))]
+        )
 
     def read(self, tree: Any, name: str) -> list[Array]:
         """What another structure of this form, which is checked, has at the differentiated places."""
         if self._is_bare and type(tree) is np.ndarray and (tree.shape, tree.dtype) == self.specs[0]:
             return [tree]
-        found, arrays = self._flat.match(tree, name), []
+        found, arrays = self.flat.match(tree, name), []
         for place, spec in zip(self.places[: self.count], self.specs, strict=False):
-            leaf = fitting(found[place], spec, functools.partial(self._path, name, place))
+            leaf = fitting(found[place], spec, functools.partial(self.path_in, name, place))
             arrays.append(p.cast(as_array(on_host(leaf)), spec.dtype))
         return arrays
 
     def stranger(self) -> str | None:
         """The path of a leaf that is neither among the arrays nor a plain value, if there is one."""
-        leaves = self._flat.leaves
-        return next((self._flat.path(i) for i in self._others if not isinstance(leaves[i], _VALUES)), None)
+        leaves = self.flat.leaves
+        return next((self.flat.path(i) for i in self._others if not isinstance(leaves[i], _VALUES)), None)
 
     def arrays(self, tree: Any) -> list[Array] | None:
         """The arrays of a structure that differs from this one only in their values; else `None`."""
         if self._is_bare and type(tree) is np.ndarray:
             return [tree] if (tree.shape, tree.dtype) == self.specs[0] else None
-        flat, own = Flat(tree, self._flat.name), self._flat
+        flat, own = Flat(tree, self.flat.name), self.flat
         if flat.treedef != own.treedef or [spec_of(flat.leaves[i]) for i in self.places] != self.specs:
             return None
         for place in self._others:

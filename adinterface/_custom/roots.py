@@ -18,7 +18,7 @@ from adinterface._core.scope import current, recording
 from adinterface._core.traced import TracedArray
 from adinterface._custom.formulas import specs_of
 from adinterface._custom.host_call import HostCall
-from adinterface._custom.layout import Layout, on_host
+from adinterface._custom.layout import HostArrays, on_host
 from adinterface._custom.linear import Inverse, Jacobian, pulled, with_fixed_indices
 from adinterface._custom.paths import record_at, record_paths
 from adinterface._custom.rules import Wrapper, require_functions
@@ -142,7 +142,7 @@ class _Implicit(Wrapper):
 
     def _tied(self, u: Any, *args: Any) -> Any:
         flat = Flat(u, "u")
-        layout = Layout(flat, lambda leaf: type(leaf) is TracedArray)
+        layout = HostArrays(flat, lambda leaf: type(leaf) is TracedArray)
         arrays = [as_array(on_host(flat.leaves[place])) for place in layout.places]
         solution, rest = arrays[: layout.count], arrays[layout.count :]
         if not solution:

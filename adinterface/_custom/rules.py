@@ -16,7 +16,7 @@ from adinterface._core.selectors import SecondOrder, Selector, check_arguments
 from adinterface._core.traced import activity, value_of
 from adinterface._custom.formulas import Compute, Formula, as_host_callback, conjugated, filled
 from adinterface._custom.host_call import HostCall
-from adinterface._custom.layout import Layout
+from adinterface._custom.layout import HostArrays
 from adinterface._ir.callback import HostCallback
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
@@ -74,7 +74,9 @@ class _CustomRule(Wrapper):
         rule = self._portable if self._traceable else self._opaque
         return host_call.apply(host_call.run, functools.partial(rule, host_call))
 
-    def _product(self, host_call: HostCall, y: Layout, is_pull: bool, arity: int, *arrays: Array) -> Arrays:
+    def _product(
+        self, host_call: HostCall, y: HostArrays, is_pull: bool, arity: int, *arrays: Array
+    ) -> Arrays:
         """The pullback or the pushforward, given the arguments, the results, and then its own vector."""
         rule, role = (self._pullback, "pullback") if is_pull else (self._pushforward, "pushforward")
         given, wanted, name = (y, host_call.x, "dx") if is_pull else (host_call.x, y, "dy")
@@ -88,7 +90,7 @@ class _CustomRule(Wrapper):
             raise StructureError(f"The {role} of {host_call.where} returned a misfit: {error}") from None
 
     def _portable(
-        self, host_call: HostCall, y: Layout, compute: Compute, specs: Sequence[Spec]
+        self, host_call: HostCall, y: HostArrays, compute: Compute, specs: Sequence[Spec]
     ) -> HostCallback:
         count = host_call.x.count
 
@@ -112,7 +114,7 @@ class _CustomRule(Wrapper):
         )
 
     def _opaque(
-        self, host_call: HostCall, y: Layout, compute: Compute, specs: Sequence[Spec]
+        self, host_call: HostCall, y: HostArrays, compute: Compute, specs: Sequence[Spec]
     ) -> HostCallback:
         where, count = host_call.where, host_call.x.count
 
@@ -244,7 +246,7 @@ class _Visit:
         x, *constants = self._crossing.arguments(arrays)
         return reverse.pullback(self._fn, self._selector, x, dy, *constants)
 
-    def rule(self, y: Layout, compute: Compute, specs: Sequence[Spec]) -> HostCallback:
+    def rule(self, y: HostArrays, compute: Compute, specs: Sequence[Spec]) -> HostCallback:
         host_call, selector, layout = self._crossing, self._selector, self._crossing.x
 
         def on_arrays(*arrays: Array) -> Arrays:

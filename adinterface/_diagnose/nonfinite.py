@@ -176,7 +176,7 @@ class _Watching(MaskedBackend):
 
     def _watched(
         self, operation: Primitive | Operation, kernel: Kernel, /, *args: Value, **params: Any
-    ) -> Value:
+    ) -> Any:
         if self.log.is_within_step:
             return kernel(*args, **params)
         with self.log.within_step():

@@ -1,4 +1,4 @@
-"""Loops and branches from Python functions of flat lists of arrays, for the rules and the public functions."""
+"""Loops and branches from Python functions of flat lists of arrays."""
 
 from __future__ import annotations
 

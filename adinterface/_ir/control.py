@@ -132,7 +132,7 @@ class Scan(Operation):
         return args, results, {**params, "body": body, "states": len(state), "items": items}
 
 
-class While(Operation):
+class WhileLoop(Operation):
     """`while_loop(*state, *captured, body=)` gives the last state.
 
     `body` maps the same arguments to the next state. It runs while the state's first array, a boolean scalar,
@@ -221,4 +221,4 @@ class Checkpoint(Operation):
         return args, results, {"body": params["body"].selected(args, results)}
 
 
-scan, while_loop, cond, checkpoint = Scan(), While(), Cond(), Checkpoint()
+scan, while_loop, cond, checkpoint = Scan(), WhileLoop(), Cond(), Checkpoint()

@@ -46,7 +46,10 @@ class Examples:
             table.clear()
 
     def _keep(self, node: Node, result: Array) -> None:
-        """Store a primitive's result. A loop that tests large arrays must not keep those of every iteration."""
+        """Store a primitive's result.
+
+        A loop that tests large arrays must not keep those of every iteration.
+        """
         self._results[node] = result
         if result.nbytes < _LARGE:
             return

@@ -240,7 +240,7 @@ def _plain(value: Any) -> object:
 def function_of(
     inputs: Sequence[Node], outputs: Values, is_outside: Callable[[Node], bool]
 ) -> tuple[Function, list[Node]]:
-    """The function that computes `outputs`, and the outside nodes that it needs, which follow its `inputs`."""
+    """The function that computes `outputs`, and the outside nodes that follow its `inputs`."""
     given = set(inputs)
     nodes, outside, arrays = live(outputs, lambda node: node in given or is_outside(node))
     captured = [node for node in outside if node not in given]

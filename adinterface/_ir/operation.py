@@ -70,7 +70,7 @@ class Operation:
         return results, REGISTERED["jvp", "transpose"](pull, specs_of(results), [tangents[i] for i in wanted])
 
     def _vmap(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays | None:
-        """The results, each with a new first axis as the `batched` arguments have; `None` to go row by row."""
+        """The results, with a new first axis like the `batched` arguments; `None` to go row by row."""
         rule = REGISTERED.get(("vmap", self.name))
         return None if rule is None else list(rule(args, batched, params))
 

@@ -181,9 +181,7 @@ class Primitive:
             cotangents.append(cotangent if cotangent.shape == shape else sum_to(cotangent, shape))
         return cotangents
 
-    def push(
-        self, backend: Backend | None, tangents: Values, y: Value, args: Values, params: Params
-    ) -> Value:
+    def push(self, backend: Backend | None, tangents: Values, y: Value, args: Values, params: Params) -> Any:
         """The shared JVP rule: the tangent of the result. That of an argument may be `None` for zero.
 
         It reads no value that `pull` does not, for the arguments that have a tangent.

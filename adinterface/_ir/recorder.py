@@ -104,7 +104,7 @@ class Recorder(Backend):
     def kernel(self, primitive: Primitive) -> Kernel:
         name, observer = primitive.name, self._observer
 
-        def note(*args: Value, **params: Any) -> Value:
+        def note(*args: Any, **params: Any) -> Value:
             if Node not in map(type, args):
                 with np.errstate(all="ignore"):
                     return np.asarray(primitive.numpy(*args, **params))
@@ -123,7 +123,7 @@ class Recorder(Backend):
         scope, running = array._scope, current()
         if scope.bit and not array._active and scope.backend.device == "cpu":
             try:
-                return scope.backend.to_numpy(scope.backend.to_array(array._value))
+                return np.asarray(scope.backend.to_numpy(scope.backend.to_array(array._value)))
             except NotConcreteError:
                 pass
         known: dict[Hashable, Node] = {} if running is None else running.captures

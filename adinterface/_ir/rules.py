@@ -57,7 +57,10 @@ def registers(transform: str, name: str) -> Callable[[_R], _R]:
 
 
 def on_values(backend: Backend | None, rule: Callable[..., Any], *lists: Values) -> list[Value]:
-    """A rule, which maps lists of arrays to one, on lists of a backend's values. `None` has arrays already."""
+    """A rule, which maps lists of arrays to one, on lists of a backend's values.
+
+    `None` has arrays already.
+    """
     if backend is None:
         return list(rule(*lists))
     scope = backend._ambient

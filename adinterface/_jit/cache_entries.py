@@ -10,6 +10,7 @@ import numpy as np
 from adinterface._call import masking
 from adinterface._call.comparing import Numbers
 from adinterface._call.running import Modules
+from adinterface._core.reruns import Rerun
 from adinterface._jit.closure_guards import ClosureGuards
 from adinterface._jit.direct import DirectGradient, direct_gradient
 from adinterface._jit.planning import Planner
@@ -82,6 +83,7 @@ class Paths(CacheEntry):
                 self._note_success(left[0], result)
                 return result, self.reason
             miss = result
+        Rerun.GUARD.instead()
         failure: Uncompilable = FailedCheck()
         tries = miss.is_wrong_path or (bool(miss.decisions) and self._in_vain[False] < MOST_PATHS)
         if tries:
@@ -109,9 +111,9 @@ class Paths(CacheEntry):
         return Planner(self._task, Signature(args, self._task.varying), self._inputs, self._names)
 
     def _note_success(self, program: Program, result: Any) -> None:
-        """Try a program first from now on, unless it is careful and that was no help.
+        """Try a program first from now on, unless it is masked and that was no help.
 
-        An optimiser that strays out of the domain of `f` once should not pay for care ever after.
+        An optimiser that strays out of the domain of `f` once should not pay for masking ever after.
         """
         if program.is_masked and not self._is_masked and not _is_finite(result):
             self._programs = [*(other for other in self._programs if other is not program), program]

@@ -12,10 +12,10 @@ from adinterface._call import arguments
 from adinterface._call.outputs import Output
 from adinterface._call.running import run
 from adinterface._call.styles import forced_style
-from adinterface._core.backend import Backend, Value, Values
+from adinterface._core.backend import Backend, Values
 from adinterface._core.scope import Scope
 from adinterface._core.selectors import Selector
-from adinterface._libraries import Like, like_of
+from adinterface._libraries import Array, Like, like_of
 from adinterface._operators.reverse import gradient, value_and_gradient
 from adinterface._operators.static_types import Function
 from adinterface._pytree.nodes import STATIC
@@ -56,7 +56,7 @@ class DirectGradient:
                 return None
         aux: list[Output] = []
 
-        def function(values: Values) -> Value:
+        def function(values: Values) -> Array:
             with Scope(backend, "raw", self._like, differentiates=True) as scope:
                 y = run(self._f, (self._built(values, self._in_x, "build"), *constants), scope)
                 if self._has_aux:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from adinterface._compat.loops import Loop, outermost_loop
+from adinterface._compat.loops import RunningLoop, outermost_loop
 from adinterface._core.errors import UnsupportedError
 
 MANY_OPERATIONS, MOST_OPERATIONS = 200_000, 5_000_000
@@ -32,7 +32,7 @@ class Limit:
         """`f` runs more than `depth` calls deep."""
         self.next = MANY_OPERATIONS
         self._warn, self._depth = warn, depth
-        self._before: Loop | None = None
+        self._before: RunningLoop | None = None
 
     def reached(self) -> int:
         """Warn or stop, and give the number of operations until the next look."""
@@ -47,8 +47,11 @@ class Limit:
             raise TooLong(loop.line)
         elif loop.progress and before.progress and loop.line == before.line:
             # To reach the limit takes minutes and gigabytes, so a loop that is bound to is stopped now.
-            (done, turns), earlier = loop.progress, before.progress[0]
-            if done > earlier and (turns - done) / (done - earlier) * MANY_OPERATIONS > 1.5 * MOST_OPERATIONS:
+            (done, iterations), earlier = loop.progress, before.progress[0]
+            if (
+                done > earlier
+                and (iterations - done) / (done - earlier) * MANY_OPERATIONS > 1.5 * MOST_OPERATIONS
+            ):
                 raise TooLong(loop.line)
         self.next += MANY_OPERATIONS
         return MANY_OPERATIONS

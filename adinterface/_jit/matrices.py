@@ -11,7 +11,7 @@ import numpy as np
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import is_sparse
 from adinterface._jit.task import Uncompilable
-from adinterface._pytree.nodes import Children, Node
+from adinterface._pytree.nodes import Children, NodeType
 
 _INDICES: dict[str, Callable[[Any], Any]] = {
     "coo": lambda matrix: matrix.coords,
@@ -20,7 +20,7 @@ _INDICES: dict[str, Callable[[Any], Any]] = {
 }
 
 
-class _Sparse(Node):
+class _Sparse(NodeType):
     """`static` is a matrix with no values."""
 
     def split(self, container: Any) -> tuple[Children, Any]:

@@ -11,10 +11,11 @@ import numpy as np
 
 from adinterface._call import arguments, masking
 from adinterface._call.comparing import ordinary
-from adinterface._call.rng import RNGState
+from adinterface._call.rng import rng_key
 from adinterface._call.styles import choose_style
 from adinterface._compat.collector import collector_paused
 from adinterface._core.checks import Path
+from adinterface._core.reruns import Rerun, rewound
 from adinterface._core.scope import kind_of
 from adinterface._core.selectors import Compressing, orders, resolve
 from adinterface._core.shape_discovery import with_shape_discovery
@@ -68,7 +69,7 @@ class Planner:
         lacking = [part for part in (outer, backend) if not part.offers("compile")]
         self.no_compiler = f"{lacking[0].selector!r} has no compiler" if lacking else None
         self._generators = [signature.leaves[place] for place in signature.generators]
-        self._streams = RNGState([*self._generators, *names.sources])
+        self._streams = [*self._generators, *names.sources]
 
     def _pulls_once(self) -> bool:
         is_forward = getattr(self._target.backend.selector, "mode", None) == "forward"
@@ -122,7 +123,7 @@ class Planner:
             self._require_known(self._signature.generators)
         elif recorded.assumed.path.decisions in known:
             raise FailedCheck
-        # Testing that a derivative is finite costs a pass over it, which is spared where care cannot help.
+        # Testing that a derivative is finite costs a pass over it, which is spared where masking cannot help.
         is_decided = is_masked or (
             self._pulls_once() and recorded is not None and not recorded.may_need_masking
         )
@@ -159,23 +160,22 @@ class Planner:
                 self._run_uncompiled()
             is_masked = seen.needed
         task, signature, streams = self._task, self._signature, self._streams
-        check, before = Check(task, signature), streams.key()
-        with streams.rewound():
+        check, before = Check(task, signature), rng_key(streams)
+        with rewound(streams):
             with collector_paused(), masking.decided(True) if is_masked else contextlib.nullcontext():
                 program, recorded, assumed = with_shape_discovery(
                     lambda: self._compiled(known, is_masked), self._run_uncompiled
                 )
             has_pattern = isinstance(task.selector, Compressing) and task.selector.pattern is not None
-            if (
-                assumed.trace_state.cross_checks or has_pattern
-            ):  # An uncompiled call settles them, and tests it.
+            # An uncompiled call makes the cross-checks, and tests the pattern.
+            if assumed.trace_state.cross_checks or has_pattern:
                 self._run_uncompiled()
             # If f drew by itself, it is repeatable only if it also seeds the stream.
-            if (after := streams.key()) != before:
+            if (after := rng_key(streams)) != before:
                 check.plain() if self._target.style == "portable" else on_copies(
                     signature, _private, task.operate
                 )
-                if streams.key() != after:
+                if rng_key(streams) != after:
                     raise unrepeatable(task)
             elif self._target.style == "portable":
                 inputs = [*(signature.leaves[place] for place in self._inputs), *self._generators]
@@ -207,7 +207,7 @@ class Planner:
         return on_copies(self._signature, _private, value)
 
     def _run_uncompiled(self) -> None:
-        with self._streams.rewound():
+        with Rerun.PREPARATION.aside(self._streams):
             on_copies(self._signature, _private, self._task.operate)
 
     def dry_run(self) -> None:

@@ -1,11 +1,14 @@
-"""`prepare`, and the cache of routes behind a prepared operator."""
+"""`prepare`, our JIT, and the cache of programs behind a prepared operator."""
+
+# A result is built at run time, with the type that `Prepare` declares.
+# mypy: disable-error-code="no-any-return"
 
 from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Never
+from typing import Any, Generic, Never, TypeVar
 
 from adinterface._call.results import FORMS
 from adinterface._core.errors import StructureError
@@ -16,7 +19,9 @@ from adinterface._jit.closure_guards import ClosureGuards
 from adinterface._jit.program import GuardFailure
 from adinterface._jit.signature import Signature
 from adinterface._jit.signature_guards import Guard, make_guard
+from adinterface._jit.static_types import Prepare
 from adinterface._jit.task import Task
+from adinterface._operators.static_types import typed
 from adinterface._pytree.keys import value_key
 from adinterface._pytree.walk import register_node
 
@@ -25,6 +30,7 @@ _CACHE_SIZE = 32
 _KEPT_BINDINGS = 3
 _MANY_REBINDINGS = 16
 _NOT_GIVEN: Any = object()
+_R_co = TypeVar("_R_co", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -47,11 +53,11 @@ class _Entry:
     """How to serve one signature. `fixed` has the key of each float and value that is fixed, by place."""
 
     guard: Guard
-    route: CacheEntry
+    server: CacheEntry
     fixed: dict[int, Any]
 
     def is_current(self) -> bool:
-        return self.route.names is None or self.route.names.unchanged()
+        return self.server.names is None or self.server.names.unchanged()
 
     def changed(self, signature: Signature, places: Sequence[int]) -> list[int]:
         """Those of `places` where a signature has another leaf than the one that is fixed here."""
@@ -65,7 +71,7 @@ def _unexpected(who: str, keyword: str) -> TypeError:
     )
 
 
-class Prepared:
+class Prepared(Generic[_R_co]):
     """An operator with its function and backend. Call it as `p(x, [tangent,] *constants, out=None)`."""
 
     def __init__(
@@ -106,23 +112,23 @@ class Prepared:
     def __reduce__(self) -> tuple[Any, ...]:
         return Prepared, (self._task.op, self._f, self._task.selector, self._task.has_aux)
 
-    def __call__(self, *args: Any, out: Any = None, **keywords: Never) -> Any:
+    def __call__(self, *args: Any, out: Any = None, **keywords: Never) -> _R_co:
         if keywords:
             raise _unexpected(f"A prepared {self._task.op.__name__}", next(iter(keywords)))
         if current() is not None:
             return self._task.operate(args, out)
         entry = self._latest
-        found, route = entry.guard(args, True), entry.route
-        is_usual = found is not None and (route.names is None or route.names.unchanged())
+        found, server = entry.guard(args, True), entry.server
+        is_usual = found is not None and (server.names is None or server.names.unchanged())
         if found is None or not is_usual:
             if (chosen := self._entry_for(args)) is None or (found := chosen.guard(args, False)) is None:
                 return self._task.operate(args, out)
-            self._latest, route = chosen, chosen.route
-        result, self._reason = route.run(*found), route.reason
+            self._latest, server = chosen, chosen.server
+        result, self._reason = server.run(*found), server.reason
         if type(result) is GuardFailure:
-            is_usual, (result, self._reason) = False, route.recover(result, *found, args)
-        if not is_usual and route.names is not None:
-            route.names.allow_changes()
+            is_usual, (result, self._reason) = False, server.recover(result, *found, args)
+        if not is_usual and server.names is not None:
+            server.names.allow_changes()
         return result if out is None else self._task.form.fill(result, self._task.has_aux, out)
 
     def _entry_for(self, args: Sequence[Any], *, dry_run: bool = False) -> _Entry | None:
@@ -149,13 +155,13 @@ class Prepared:
                 entry = self._prepare(signature, dry_run)
                 task.preparations += 1
             self._entries = [entry, *(other for other in self._entries if other is not old)]
-            self._reason = entry.route.reason
+            self._reason = entry.server.reason
         return entry
 
     def _make_room(self, signature: Signature) -> None:
         """Drop what a new entry displaces, with a warning if that has become the rule."""
         stale = [entry for entry in self._entries if entry.guard(signature.args, False)]
-        if stale and (names := stale[0].route.names) is not None:
+        if stale and (names := stale[0].server.names) is not None:
             self._rebindings += 1
             self._entries = [entry for entry in self._entries if entry not in stale[_KEPT_BINDINGS - 1 :]]
             if self._rebindings >= _MANY_REBINDINGS:
@@ -166,14 +172,14 @@ class Prepared:
                 )
         if len(self._entries) >= _CACHE_SIZE:
             self._warn_of_churn(signature)
-            if (dropped := self._entries.pop()).route.names is not None:
+            if (dropped := self._entries.pop()).server.names is not None:
                 self._evicted.append(dropped.guard)
 
     def _warn_of_churn(self, signature: Signature) -> None:
         """Name a leaf that differs from what every program in the full cache has, or blame the shapes."""
         places: Sequence[int] = signature.values
         for entry in self._entries:
-            places = entry.changed(signature, places) if entry.route.reason is None else ()
+            places = entry.changed(signature, places) if entry.server.reason is None else ()
         is_endless = len(self._evicted) == self._evicted.maxlen and self._reason is None
         if places:
             self._task.warn_once(
@@ -193,23 +199,24 @@ class Prepared:
         moving = [place for place in signature.floats if (len(signature.leaves), place) in self._moving]
         inputs = signature.inputs + moving
         names = ClosureGuards(task.f, signature.fixed_objects(), self._assigned)
-        route = make_entry(task, signature, inputs, names, dry_run=dry_run)
+        server = make_entry(task, signature, inputs, names, dry_run=dry_run)
         names.allow_changes()
-        if route.names is None:  # Nothing is fixed in it, so no float needs another.
+        if server.names is None:  # Nothing is fixed in it, so no float needs another.
             inputs = signature.inputs + signature.floats
         guard = make_guard(signature, inputs)
         if guard(signature.args, True) is None:  # No later call could be matched to this one either.
-            reason = route.reason or "an argument has static data that does not equal itself"
-            if route.reason is None:
+            reason = server.reason or "an argument has static data that does not equal itself"
+            if server.reason is None:
                 task.warn_once("uncompiled", f"runs uncompiled, because {reason}")
             return _Entry(lambda args, exact: ([], []), CacheEntry(task, reason), {})
         fixed = {*signature.floats, *signature.values} - set(inputs)
-        return _Entry(guard, route, {place: value_key(signature.leaves[place]) for place in fixed})
+        return _Entry(guard, server, {place: value_key(signature.leaves[place]) for place in fixed})
 
 
 register_node(Prepared, None)
 
 
+@typed[Prepare]()
 def prepare(
     op: Callable[..., Any],
     f: Callable[..., Any],
@@ -218,7 +225,7 @@ def prepare(
     *args: Any,
     has_aux: bool = False,
     **keywords: Never,
-) -> Prepared:
+) -> Prepared[Any]:
     """Compile `op(f, backend, ...)` for arguments like these: `x`, any tangent, and the constants.
 
     The result is called with new values of the same arguments. It prepares again by itself if their form
@@ -236,8 +243,8 @@ def prepare(
     """
     if keywords:
         raise _unexpected("prepare", next(iter(keywords)))
-    prepared = Prepared(op, f, backend, has_aux)
+    prepared: Prepared[Any] = Prepared(op, f, backend, has_aux)
     if x is not _NOT_GIVEN and current() is None:
-        # With no trace to show a fault in f, a rehearsal shows it here, as on a backend that compiles.
+        # With no trace to show a fault in f, a dry run shows it here, as on a backend that compiles.
         prepared._entry_for((x, *args), dry_run=True)
     return prepared

@@ -15,6 +15,7 @@ from adinterface._call.running import Modules, commit_state, pending_flag, spoil
 from adinterface._core.backend import Backend, Value, Values, ValuesMap
 from adinterface._core.checks import FIRST_GUARD, OtherPath, Path
 from adinterface._core.errors import NotConcreteError
+from adinterface._core.reruns import RNGState
 from adinterface._core.scope import Scope, Style, value_for
 from adinterface._core.trace_state import TraceState
 from adinterface._jit.codegen import Source, listed
@@ -68,7 +69,7 @@ class Program(NamedTuple):
     Attributes:
         reason: Why the backend's program is slower than it should be, or `None`.
         line: Where it made its last decision.
-        steps: How many operations of `f` it was compiled from, after rolling.
+        steps: How many operations of `f` it was compiled from, after rerolling.
         is_masked: Whether it keeps unused elements out of its derivatives, which takes longer.
     """
 
@@ -130,7 +131,7 @@ def _converter(target: Target, leaf: Any, is_broadcast: bool) -> Callable[[Any],
 class Compilation:
     """Makes the `Program` for `operate(args, drawn)`, or raises `Uncompilable`.
 
-    `inputs` are the places of the leaves that the compiled code takes. Tracing adds to the journal.
+    `inputs` are the places of the leaves that the compiled code takes. Tracing adds to the trace state.
     """
 
     def __init__(
@@ -285,13 +286,12 @@ class Compilation:
 
 
 def _rewinding(run: Run, draws: RNGInputs) -> Run:
-    """`run`, which leaves the streams as they were if it misses."""
+    """`run`, which leaves the streams as they were if a guard fails."""
 
     def rewinding(inputs: Sequence[Any], modules: Modules) -> Any:
-        streams = draws.streams(inputs)
-        states = streams.states()
+        start = RNGState(draws.streams(inputs))
         if type(result := run(inputs, modules)) is GuardFailure:
-            streams.restore(states)
+            start.restore()
         return result
 
     return rewinding

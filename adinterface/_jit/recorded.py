@@ -39,7 +39,7 @@ def _native(spec: Spec) -> Spec:
 
 
 def _may_need_masking(function: Function) -> bool:
-    """Whether a pullback could meet a slope of an element that is not used, and so need the careful route."""
+    """Whether a pullback could meet a slope of an element that is not used, and so need the masked VJP."""
     has_slope = function.slots([False] * function.arity, False)
     for operation, args, _, results in function.steps:
         if isinstance(operation, Operation):
@@ -123,7 +123,7 @@ class Recorded:
 
     @property
     def may_need_masking(self) -> bool:
-        """Whether the careful route could change a pullback of the whole result."""
+        """Whether the masked VJP could change a pullback of the whole result."""
         return _may_need_masking(self.function)
 
     def _value(self, results: Sequence[Any], leaves: Sequence[Any]) -> Any:

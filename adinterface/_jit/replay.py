@@ -103,7 +103,7 @@ class ReplayBackend(Recorder):
     def offers(self, method: Any) -> bool:
         return method in ("vjp", "compile")
 
-    def constant(self, array: Array) -> Value:
+    def constant(self, array: Array) -> Array:
         """An input is converted once, by the compiled function. Anything else is a recorder's constant."""
         if type(array) is np.ndarray or (current() is None and hasattr(array, "shape")):
             return array

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adinterface._call.rng import RNGState
 from adinterface._compat.frames import user_line
+from adinterface._core.backend import Value
 from adinterface._core.checks import OtherPath, peek
 from adinterface._core.errors import NotConcreteError
 from adinterface._core.scope import current, kind_of, value_for
@@ -75,10 +75,10 @@ class RNGInputs:
     def __bool__(self) -> bool:
         return bool(self._draws)
 
-    def streams(self, inputs: Sequence[Any]) -> RNGState:
+    def streams(self, inputs: Sequence[Any]) -> list[Any]:
         """What a call with these inputs draws from."""
         found = {draw.stream for draw, _ in self._draws}
-        return RNGState(np.random if stream is None else inputs[stream] for stream in found)
+        return [np.random if stream is None else inputs[stream] for stream in found]
 
     def __call__(self, inputs: Sequence[Any]) -> list[Array]:
         """Draw afresh. `inputs` are as the guard gives them."""
@@ -138,7 +138,7 @@ class RNGRecorder:
         self.generators = [
             _RecordedGenerator(self._unused, functools.partial(self._note, i)) for i in self._copies
         ]
-        self.parameters: list[Node] = []
+        self.parameters: list[Value] = []
         self._draws: list[_Draw] = []
         self._numbers: dict[Node, int] = {}
 

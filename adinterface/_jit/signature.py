@@ -16,8 +16,9 @@ from adinterface._core.scope import is_transformed
 from adinterface._core.traced import TracedArray
 from adinterface._jit.matrices import SPARSE, is_openable
 from adinterface._libraries import Array
-from adinterface._pytree.nodes import FREE, STATIC, TUPLE, Children, Node
-from adinterface._pytree.parameters import first_tied, is_differentiated, is_numeric_array
+from adinterface._pytree.nodes import FREE, STATIC, TUPLE, Children, NodeType
+from adinterface._pytree.parameters import is_differentiated, is_numeric_array
+from adinterface._pytree.partition import first_tied
 from adinterface._pytree.walk import Flat, TreeDef, build, node_of
 
 # Immutable, though they compare by identity.
@@ -26,7 +27,7 @@ _MARKERS = frozenset({"object", "ellipsis", "dtype", "layout", "memory_format", 
 _WORTH_KEEPING_BROADCAST = 2**16
 
 
-class _Method(Node):
+class _Method(NodeType):
     def split(self, container: Any) -> tuple[Children, Any]:
         return [container.__self__], container.__func__
 
@@ -39,7 +40,7 @@ class _Method(Node):
         return ".__self__"
 
 
-class _Partial(Node):
+class _Partial(NodeType):
     def split(self, container: Any) -> tuple[Children, Any]:
         return [container.func, container.args, container.keywords], None
 
@@ -50,14 +51,14 @@ class _Partial(Node):
         return (".func", ".args", ".keywords")[position]
 
 
-_CALLABLES: dict[type, Node] = {types.MethodType: _Method(), functools.partial: _Partial()}
+_CALLABLES: dict[type, NodeType] = {types.MethodType: _Method(), functools.partial: _Partial()}
 
 
 def _has_own_equality(value: object) -> bool:
     return type(value).__hash__ not in (None, object.__hash__) and not dataclasses.is_dataclass(value)
 
 
-def _inside_object(value: object) -> Node | None:
+def _inside_object(value: object) -> NodeType | None:
     """The node of an object that holds no array, so that a change to one of its attributes is seen."""
     if is_openable(value):
         return SPARSE
@@ -65,7 +66,7 @@ def _inside_object(value: object) -> Node | None:
     return None if node is None or _has_own_equality(value) or not node.split(value)[0] else node
 
 
-def _inside_constant(value: object) -> Node | None:
+def _inside_constant(value: object) -> NodeType | None:
     return _CALLABLES.get(type(value)) or _inside_object(value)
 
 
@@ -104,7 +105,7 @@ def compact(array: Array) -> Array:
 
 
 def leaves_of(treedef: TreeDef, value: Any) -> Iterator[Any]:
-    """The leaves of a structure whose skeleton is known."""
+    """The leaves of a structure whose treedef is known."""
     if treedef is None:
         yield value
     else:
@@ -131,7 +132,7 @@ class Signature:
         """`varying` is the number of arguments before the constants."""
         self.args = tuple(args)
         self.leaves: list[Any] = []
-        self.modules: list[tuple[Node, Any]] = []
+        self.modules: list[tuple[NodeType, Any]] = []
         self.inputs: list[int] = []
         self.ties: dict[int, int] = {}
         self.floats: list[int] = []

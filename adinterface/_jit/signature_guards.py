@@ -13,10 +13,10 @@ from adinterface._jit.codegen import Source, listed
 from adinterface._jit.signature import Signature, is_value, repeated_axes
 from adinterface._libraries import NUMPY, library_of
 from adinterface._pytree.keys import value_key
-from adinterface._pytree.nodes import DICT, LIST, TUPLE, Instance, Node
+from adinterface._pytree.nodes import DICT, LIST, TUPLE, Instance, NodeType
 from adinterface._pytree.walk import TreeDef
 
-Guard: TypeAlias = Callable[[Sequence[Any], bool], tuple[list[Any], list[tuple[Node, Any]]] | None]
+Guard: TypeAlias = Callable[[Sequence[Any], bool], tuple[list[Any], list[tuple[NodeType, Any]]] | None]
 """`guard(args, exact)` is `(the inputs and then the generators, modules)`, or `None` for a misfit.
 
 Unless `exact`, any float fits.
@@ -59,7 +59,7 @@ class _Writer(Source):
         for child, item, item_name in zip(treedefs, node.split(value)[0], names, strict=True):
             self._open(child, item, item_name)
 
-    def _children(self, node: Node, static: Any, value: Any, name: str) -> str:
+    def _children(self, node: NodeType, static: Any, value: Any, name: str) -> str:
         """Check what is static in a container, and return an expression for its children."""
         if node is LIST or node is TUPLE:
             return name

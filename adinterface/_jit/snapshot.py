@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adinterface._pytree.keys import value_key, version_of
-from adinterface._pytree.nodes import Node
+from adinterface._pytree.nodes import NodeType
 from adinterface._pytree.parameters import dtype_of
 from adinterface._pytree.walk import TreeDef
 
 
 class _Record(NamedTuple):
-    node: Node | None
+    node: NodeType | None
     value: Any
     static: Any
     children: list[Any]
@@ -39,7 +39,7 @@ def _records(treedef: TreeDef, value: Any) -> Iterator[_Record]:
 
 
 class Snapshot:
-    """The contents of a structure that has a known skeleton, as they are now.
+    """The contents of a structure that has a known treedef, as they are now.
 
     Attributes:
         modules: The stateful containers in it, each with its node.

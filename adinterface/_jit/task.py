@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from adinterface._call.results import FORMS, Form
+from adinterface._call.results import FORMS, ResultForm
 from adinterface._compat.frames import line_defining, user_line_of
 from adinterface._compat.processes import after_fork
 from adinterface._core.errors import ADError, NotConcreteError, warn_slow
@@ -91,7 +91,7 @@ class Task:
         return _LOCKS.setdefault(self, threading.RLock())
 
     @property
-    def form(self) -> Form:
+    def form(self) -> ResultForm:
         return FORMS[self.op]
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._call.comparing import Numbers, Reference, epsilon_of, ordinary, warn_inconsistent
-from adinterface._call.rng import RNGState
+from adinterface._core.reruns import Rerun
 from adinterface._jit.signature import Signature
 from adinterface._jit.snapshot import Snapshot
 from adinterface._jit.task import Task, Uncompilable, Unrepeatable
@@ -66,7 +66,7 @@ class Check:
         return numbers
 
     def compare(
-        self, value: Callable[[], Any], own: RNGState, *, is_frozen: bool, floats: Sequence[int] = ()
+        self, value: Callable[[], Any], own: Sequence[Any], *, is_frozen: bool, floats: Sequence[int] = ()
     ) -> None:
         """Warn if `value()` is not what `f` gives. Raise `Unrepeatable` if that varies, and `is_frozen`.
 
@@ -75,12 +75,12 @@ class Check:
         """
 
         def plain(copy: Callable[[Any], Any] = ordinary) -> Numbers | None:
-            with own.rewound():
+            with Rerun.PREPARATION.aside(own):
                 return self.plain(copy)
 
         if (first := plain()) is None:
             return
-        with own.rewound():
+        with Rerun.PREPARATION.aside(own):
             traced = self._reference.traced(value)
         if traced is not None and (difference := self._reference.difference(traced, first)) is not None:
             # Two runs of a random f may agree by chance, but three are less likely to.

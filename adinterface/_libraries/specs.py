@@ -38,3 +38,7 @@ def complex_dtype(dtype: DType) -> DType:
 
 shared_spec = functools.lru_cache(maxsize=4096)(Spec)
 """`Spec`, which gives equal ones mostly as one object. That saves memory, and makes comparing them quick."""
+
+
+MAX_ENTRIES = 2**28
+"""The most entries of a matrix or a pattern that we make."""

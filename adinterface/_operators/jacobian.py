@@ -20,10 +20,9 @@ from adinterface._core.errors import TraceError, UnsupportedError
 from adinterface._core.selectors import Compressing, Selector
 from adinterface._frontend.array.views import with_shape
 from adinterface._libraries import Array, Spec, complex_dtype, real_dtype
+from adinterface._libraries.specs import MAX_ENTRIES
 from adinterface._operators.reverse import differentiate
 from adinterface._operators.static_types import Function
-
-MAX_ENTRIES = 2**28
 
 
 def require_fits(rows: int, columns: int, what: str, instead: str) -> None:

@@ -18,7 +18,10 @@ from adinterface._libraries import Array, Spec
 
 
 class ValueNumbering:
-    """Builds a graph that computes nothing twice. A subclass may rewrite each new node, and choose its body."""
+    """Builds a graph that computes nothing twice.
+
+    A subclass may rewrite each new node, and choose its body.
+    """
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Node] = {}

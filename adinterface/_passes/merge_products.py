@@ -1,7 +1,7 @@
 """Many products of slices of the same two arrays, as slices of one product.
 
-A loop that fills a matrix a row or an element at a time reads its operands again at each turn, and so does
-its pullback. One product is so much faster that it pays even if half of it is never used.
+A loop that fills a matrix a row or an element at a time reads its operands again at each iteration, and so
+does its pullback. One product is so much faster that it pays even if half of it is never used.
 """
 
 from __future__ import annotations

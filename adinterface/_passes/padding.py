@@ -1,4 +1,4 @@
-"""One step of a loop whose extents change from turn to turn, as a step on arrays of the largest extents.
+"""Padding of ragged loops: a step whose extents vary by iteration, as one on the largest extents.
 
 The padding may come to hold anything, NaN too, and so may its cotangents. So it is masked wherever elements
 enter it (a read, a broadcast) and wherever they would leave it (a sum, a product of matrices, a write).
@@ -28,7 +28,7 @@ class CannotPad(Exception):
 
 
 class Box(NamedTuple):
-    """Where the true elements of a padded array lie. Both tables have a row for each turn, and a column for
+    """Where the true elements of a padded array lie. Both tables have a row per iteration, and one column for
     each axis."""
 
     extents: Array
@@ -68,9 +68,9 @@ class Padder:
     """The rules for one step.
 
     Args:
-        steps: The step at each turn.
+        steps: The step at each iteration.
         results: The box of each result, with its true elements first.
-        number: Gives the traced integer that has these values at the turns.
+        number: Gives the traced integer that has these values at the iterations.
     """
 
     def __init__(
@@ -187,7 +187,7 @@ class Padder:
         return self._filled(Padded(p.take(x.array, self._filled(indices).array), box))
 
     def _window(self, x: Padded, extents: Array) -> tuple[Box, list[Array], dict[str, Any]]:
-        """A window of one size around the region of each turn: the region within it, its offsets, and the
+        """A window of one size around each iteration's region: the region in it, its offsets, and the
         parameters of a read or a write there."""
         regions = [step.params["region"].axes for step in self._steps]
         firsts = x.box.starts + [[s.start if type(s) is range else s for s in spans] for spans in regions]
@@ -221,7 +221,7 @@ class Padder:
         return Padded(p.update_at(x.array, new, *offsets, **params), Box(x.box.extents, x.box.starts))
 
     def _scan(self, *args: Padded) -> Sequence[Padded]:
-        """A scan of the greatest length, whose spare turns do nothing."""
+        """A scan of the greatest length, whose spare iterations do nothing."""
         body, states, items = (self._params[name] for name in ("body", "states", "items"))
         rows = Box.first(np.array([[step.params["length"]] for step in self._steps]))
         _require(rows.ragged)

@@ -1,4 +1,4 @@
-"""Choosing the stretches whose turns differ in their extents, and which padding would make alike."""
+"""Choosing the repeats whose iterations differ in their extents, and which padding would make alike."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class PaddedStep(NamedTuple):
 
 
 Plans = dict[Repeat, Mapping[int, PaddedStep]]
-"""For each stretch, the steps that need padding, by their positions in a turn."""
+"""For each repeat, the steps that need padding, by their positions in an iteration."""
 
 
 def _padded(
@@ -65,7 +65,10 @@ def _padded(
 
 
 class _Family:
-    """Stretches that do the same but for their extents. They get one body, so a loop around them can roll."""
+    """Repeats that do the same but for their extents.
+
+    They get one body, so a loop around them can be rerolled.
+    """
 
     def __init__(self, function: Function, table: Table, members: Sequence[Repeat]) -> None:
         self._function, self._table, self._members = function, table, members
@@ -118,7 +121,7 @@ class _Family:
             plan[position], boxes = _padded(steps, args, specs, boxes)
             for column, box in zip(slots, boxes, strict=True):
                 if box.ragged:
-                    # What outlives its turn is a state or a row of a stack, and those have one shape.
+                    # What outlives its iteration is a state or a row of a stack, and those have one shape.
                     if (table.last_reads[column] >= self._starts + self._period).any():
                         raise CannotPad
                     known[int(column[0] - results[0, 0])] = box
@@ -130,7 +133,7 @@ class _Family:
 
 
 def ragged_repeats(function: Function, table: Table, step_cost: int) -> Plans:
-    """The stretches that repeat but for their extents, and are worth padding."""
+    """The repeats that are alike but for their extents, and are worth padding."""
     plans: Plans = {}
     for members in families(table, table.loose_tokens, False) if table.most_sizes >= _MANY_SIZES else ():
         if (family := _Family(function, table, members)).pays(step_cost):

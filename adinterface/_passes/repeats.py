@@ -1,4 +1,4 @@
-"""Finding the stretches of a function that repeat exactly, in time that is nearly linear in its length."""
+"""Finding the runs of steps that repeat exactly, in time that is nearly linear in its length."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from adinterface._ir.primitive import Params, Primitive
 from adinterface._libraries import Array, Spec
 
 MOVABLE = frozenset({"slice", "update", "slice_at", "update_at"})
-"""The primitives whose region may move from turn to turn."""
+"""The primitives whose region may move from one iteration to the next."""
 
 LAG = 4
-"""A turn may read what was computed up to this many turns before it."""
+"""An iteration may read what was computed up to this many iterations before it."""
 
 SMALL = 64
 """An array of up to this many elements may be stacked with no regard for memory."""
 
 # A scan costs as much to prepare as so many steps, besides its body, which is compiled about three times.
 _SCAN_COST, _BODY_COPIES = 150, 3
-# The turns that differ only in what they read are looked for in groups of up to this many.
+# The iterations that differ only in what they read are looked for in groups of up to this many.
 _MOST_GROUPED = 10
 _EXTENTS = {"reshape": "shape", "broadcast_to": "shape", "scan": "length"}
 _MULTIPLIER = 0x9E3779B97F4A7C15
@@ -77,7 +77,7 @@ def _weight(step: Step) -> int:
 
 
 def _settings(operation: Primitive | Operation, params: Params, bodies: Bodies) -> Hashable:
-    """The parameters that all turns of a loop must share."""
+    """The parameters that all iterations of a loop must share."""
     if operation.name in MOVABLE:
         region = params["region"]
         return params.get("axes"), region.shape, *[type(s) is range and s.step for s in region.axes]
@@ -142,7 +142,7 @@ class Table:
         self.last_reads[list(function.outputs)] = count
         self.is_constant = np.zeros(len(kinds), bool)
         self.is_constant[list(function.constants)] = True
-        # A large constant that many turns share would be stored once for each.
+        # A large constant that many iterations share would be stored once for each.
         is_rare = np.bincount(self.args, minlength=len(kinds)) <= 4
         # The offsets of an inner loop are no more than the steps that it replaced.
         is_scan = np.array([step.operation.name == "scan" for step in firsts], bool)[tokens]
@@ -155,17 +155,17 @@ class Table:
         return np.array([self._shapes[kind] for kind in self._kinds[slots].tolist()], np.int64)
 
     def reads(self, repeat: Repeat) -> Array:
-        """The arguments of a stretch, with a row for each turn."""
+        """The arguments of a repeat, with a row for each iteration."""
         return self.args[self.arg_starts[repeat.start] : self.arg_starts[repeat.stop]].reshape(
             repeat.iterations, -1
         )
 
     def results(self, repeat: Repeat) -> Array:
-        """The results of a stretch, with a row for each turn."""
+        """The results of a repeat, with a row for each iteration."""
         return np.arange(*self.slot_starts[[repeat.start, repeat.stop]]).reshape(repeat.iterations, -1)
 
     def wiring(self, repeat: Repeat) -> bytes:
-        """Which of its own results a turn reads, and where."""
+        """Which of its own results an iteration reads, and where."""
         last = Repeat(repeat.stop - repeat.period, repeat.period, 1)
         found: bytes = np.maximum(self.reads(last) - self.slot_starts[last.start], -1).tobytes()
         return found
@@ -175,7 +175,7 @@ class Table:
         return bool((repeat.iterations - _BODY_COPIES) * weight >= _SCAN_COST)
 
     def regular(self, repeat: Repeat, gathers: bool) -> int:
-        """How many turns from the first read their arguments in the same way."""
+        """How many iterations from the first read their arguments in the same way."""
         reads, results, iterations = (
             self.reads(repeat),
             self.results(repeat),
@@ -188,14 +188,14 @@ class Table:
         if gathers:
             is_given |= (reads < base) & (self.sizes[reads] <= SMALL)
         fits = np.where(reads[model] >= base, is_carried, is_given).all(axis=1)
-        # A large array that is kept only now and then ends the scan, which would keep it at every turn.
+        # A large array that is kept only now and then ends the scan, which would keep it at every iteration.
         ends = repeat.start + (iterations + LAG + 1) * repeat.period
         is_kept = (self.last_reads[results] >= ends) & (self.sizes[results] > SMALL)
         fits[1:] &= ~(is_kept & (4 * is_kept.sum(axis=0) < repeat.iterations)).any(axis=1)[:-1]
         return repeat.iterations if fits.all() else int(np.argmin(fits))
 
     def longest(self, start: int, period: int, stop: int, gathers: bool) -> Repeat | None:
-        """The regular stretch from `start`, if it is worth a scan. The period holds up to `stop`."""
+        """The regular repeat from `start`, if it is worth a scan. The period holds up to `stop`."""
         most, window = (stop - start) // period, 16
         if most <= _BODY_COPIES or not self.is_worthwhile(Repeat(start, period, most)):
             return None
@@ -207,7 +207,7 @@ class Table:
         return repeat if self.is_worthwhile(repeat) else None
 
     def best_phase(self, repeat: Repeat) -> int:
-        """The step of a turn at which the fewest elements are alive, and so where a turn should begin."""
+        """The step at which the fewest elements are alive, and so where an iteration should begin."""
         start, period, iterations = repeat
         first, last = self.arg_starts[
             [start + min(LAG, iterations - 1) * period + offset for offset in (0, period)]
@@ -229,12 +229,13 @@ class Table:
 
 
 def _within(table: Table, start: int, period: int, stop: int, gathers: bool) -> Iterator[Repeat]:
-    """The regular stretches among steps whose tokens have this period."""
+    """The regular repeats among steps whose tokens have this period."""
     failures = 0
     while (stop - start) // period > _BODY_COPIES:
         tried = (table.longest(start, period * group, stop, gathers) for group in range(1, _MOST_GROUPED + 1))
         if (repeat := next(filter(None, tried), None)) is None:
-            # The first turns are often unlike the rest. After that, ever longer leaps keep the search linear.
+            # The first iterations are often unlike the rest. After that, ever longer leaps keep the search
+            # linear.
             start, failures = start + period * 2 ** max(0, failures - LAG), failures + 1
             continue
         if phase := table.best_phase(repeat):
@@ -249,11 +250,11 @@ def _runs(flags: Array) -> Array:
 
 
 def find_repeats(table: Table, tokens: Array, gathers: bool) -> list[Repeat]:
-    """Stretches that do not overlap, in order. Of two nested loops, they are those of the inner one.
+    """Repeats that do not overlap, in order. Of two nested loops, they are those of the inner one.
 
-    With `gathers`, the turns may also read small arrays that were computed apart from one another.
+    With `gathers`, the iterations may also read small arrays that were computed apart from one another.
 
-    Inside a stretch, a run of steps that is at least a period long next occurs exactly one period later. So
+    Inside a repeat, a run of steps that is at least a period long next occurs exactly one period later. So
     the runs of 1, 2, 4... steps are hashed in turn, and each length finds the periods above its half.
     """
     found = []
@@ -285,7 +286,7 @@ def find_repeats(table: Table, tokens: Array, gathers: bool) -> list[Repeat]:
 
 
 def _short_ones(table: Table, tokens: Array, model: Repeat, is_free: Array) -> Iterator[Repeat]:
-    """The stretches of two turns or more that are like `model`, among the steps that are free."""
+    """The repeats of two iterations or more that are like `model`, among the steps that are free."""
     period, places = model.period, np.arange(len(tokens) - model.period + 1)
     for offset, token in enumerate(tokens[model.start : model.start + period]):
         places = places[(tokens[places + offset] == token) & is_free[places + offset]]
@@ -303,10 +304,10 @@ def _short_ones(table: Table, tokens: Array, model: Repeat, is_free: Array) -> I
 
 
 def families(table: Table, tokens: Array, gathers: bool) -> list[list[Repeat]]:
-    """`find_repeats`, with those that have like turns together.
+    """`find_repeats`, with those that have like iterations together.
 
-    The inner loop of a triangular nest is short at some turns of the outer one. It is taken there too, since
-    otherwise those turns would not be like the rest.
+    The inner loop of a triangular nest is short at some iterations of the outer one. It is taken there too,
+    since otherwise those iterations would not be like the rest.
     """
     alike, is_free = collections.defaultdict(list), np.ones(len(tokens), bool)
     for repeat in find_repeats(table, tokens, gathers):

@@ -1,4 +1,4 @@
-"""Rolling the repeated stretches of a function up into scans, from the innermost loops outwards."""
+"""Loop rerolling: turning the repeats of a function into scans, from the innermost loops outwards."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._core.backend import Value, Values
+from adinterface._core.backend import Values
 from adinterface._core.scope import isolated
 from adinterface._ir.function import Function, Step
 from adinterface._ir.nodes import Node, applied
@@ -28,12 +28,15 @@ _MOST_PASSES = 12
 _wrap = RECORDER._ambient.wrap
 
 
-def _value(array: Array) -> Value:
+def _value(array: Array) -> Array:
     return RECORDER._ambient.values([array])[0]
 
 
 class _Row(NamedTuple):
-    """What one turn of a scan gave. It is read from the stack anew at each use, so that the read can roll."""
+    """What one iteration of a scan gave.
+
+    It is read from the stack anew at each use, so that the read can be rerolled.
+    """
 
     stack: Array
     number: int
@@ -50,14 +53,14 @@ def _start(span: int | range) -> int:
 
 
 class _Rewriter:
-    """A function, recorded again with some of its stretches as scans."""
+    """A function, recorded again with some of its repeats as scans."""
 
     def __init__(self, function: Function, table: Table, inputs: Values) -> None:
         self.function, self.table = function, table
         self.values: list[Any] = function.with_constants(inputs)
         self._reshaped: dict[tuple[int, Shape], tuple[Array, Array]] = {}
 
-    def read(self, slot: int) -> Value:
+    def read(self, slot: int) -> Array:
         if type(value := self.values[slot]) is not _Row:
             return value
         return _value(p.slice(value.stack, region=p.Region.along(value.stack.shape, 0, value.number)))
@@ -109,10 +112,10 @@ class _Rewriter:
 
 
 class _Scan:
-    """One stretch, as a body and the arguments of a scan.
+    """One repeat, as a body and the arguments of a scan.
 
-    Every constant and every offset is an argument of its own, even if all turns share it. So the scans of an
-    inner loop have the same body in all turns of the outer one.
+    Every constant and every offset is an argument of its own, even if all iterations share it. So the scans
+    of an inner loop have the same body in all iterations of the outer one.
     """
 
     def __init__(self, rewriter: _Rewriter, repeat: Repeat, padded: Mapping[int, PaddedStep]) -> None:
@@ -122,7 +125,7 @@ class _Scan:
         self._states: dict[tuple[int, tuple[int | None, ...]], Hashable] = {}
         self._xs: dict[Hashable, Array] = {}
         self._captured: dict[Hashable, Array] = {}
-        # Each value of the body has a key. That of a result is its position among those of a turn.
+        # Each value of the body has a key. That of a result is its position among those of an iteration.
         self._plan: list[tuple[Callable[[Values], Values], list[Hashable], Sequence[int]]] = []
         self._rows: dict[int, Hashable] = {}
         columns = iter(rewriter.table.reads(repeat).T)
@@ -162,7 +165,7 @@ class _Scan:
         return key
 
     def _state(self, source: int, first: tuple[int | None, ...]) -> Hashable:
-        """What was at `source` as many turns ago as there are slots in `first`, which stand in at first."""
+        """What was at `source` as many iterations ago as `first` has slots, which stand in at first."""
         if not first:
             return source
         if (source, first) not in self._states:
@@ -170,7 +173,7 @@ class _Scan:
         return source, first
 
     def _source(self, column: Array) -> Hashable:
-        """The key of an argument, given its slot at each turn."""
+        """The key of an argument, given its slot at each iteration."""
         first, constants, read = int(column[0]), self._function.constants, self._rewriter.read
         if column[-1] >= self._base:
             iteration, source = divmod(int(column[-1]) - self._base, self._width)
@@ -230,7 +233,7 @@ class _Scan:
         return True
 
     def _needed_later(self) -> tuple[dict[int, Hashable], list[int]]:
-        """The results that outlive the stretch: the states that end as some, and the sources to stack."""
+        """The results that outlive the repeat: the states that end as some, and the sources to stack."""
         iterations, last, stacked = self._repeat.iterations, {}, []
         is_needed = self._rewriter.table.last_reads[self._results] >= self._repeat.stop
         for source in np.flatnonzero(is_needed.any(axis=0)).tolist():
@@ -266,7 +269,7 @@ class _Scan:
         )
 
         def iteration(inputs: list[Node]) -> Values:
-            known: dict[Hashable, Value] = dict(
+            known: dict[Hashable, Array] = dict(
                 zip([*self._states, *self._xs, *self._captured], inputs, strict=True)
             )
             known.update({source: known[key] for source, key in self._rows.items()})
@@ -318,10 +321,10 @@ def _rerolled(
 
 
 def reroll(function: Function, step_cost: int) -> Function:
-    """The same function, with its repeated stretches as scans, and those of its bodies too.
+    """The same function, with its repeats as scans, and those of its bodies too.
 
-    What changes from turn to turn (offsets, numbers, rows of an array) becomes the items of the scan, and
-    results that are collected become its `ys`. It is `function` itself if nothing repeats.
+    What changes from one iteration to the next (offsets, numbers, rows of an array) becomes the items of the
+    scan, and results that are collected become its `ys`. It is `function` itself if nothing repeats.
 
     A loop whose slices grow or shrink is padded if that pays, for a compiler that takes as long over one step
     as `step_cost` elements take to compute.

@@ -15,14 +15,14 @@ from adinterface._core.errors import StructureError
 from adinterface._core.scope import current
 from adinterface._libraries import TORCH
 from adinterface._pytree.keys import value_key
-from adinterface._pytree.nodes import ARRAYS_ONLY, FREE, FROZEN, Children, Node, key_label
+from adinterface._pytree.nodes import ARRAYS_ONLY, FREE, FROZEN, Children, NodeType, key_label
 
 
 def _is_subclass(cls: type, module: str, name: str) -> bool:
     return module in sys.modules and issubclass(cls, getattr(sys.modules[module], name))
 
 
-def framework_node(cls: type) -> Node | None:
+def framework_node(cls: type) -> NodeType | None:
     """The node for a type that an imported framework defines or has registered."""
     if _is_subclass(cls, "torch.nn", "Module"):
         return _TORCH_MODULE
@@ -39,7 +39,7 @@ def _jax_label(key: Any) -> str:
     return key_label(getattr(key, "key", getattr(key, "name", getattr(key, "idx", key))))
 
 
-class _JaxNode(Node):
+class _JaxNode(NodeType):
     """One level of a type registered with JAX. `static` is `(treedef, keys)`."""
 
     def __init__(self, cls: type, role: int) -> None:
@@ -73,7 +73,7 @@ class _JaxNode(Node):
         return f"a {self.cls.__name__}"
 
 
-class _NnxModule(Node):
+class _NnxModule(NodeType):
     """A Flax NNX module: its parameters, then its other state. `static` is the graph definition."""
 
     stateful, library = True, "jax"
@@ -141,7 +141,7 @@ def _require_copyable(module: Any, name: str) -> None:
     raise StructureError(f"The {type(module).__name__}{f' at {name}' if name else ''} {problem}.")
 
 
-class _TorchModule(Node):
+class _TorchModule(NodeType):
     """A `torch.nn.Module`: its parameters, then its buffers. Its derivative is a dict."""
 
     stateful, library = True, "torch"

@@ -29,13 +29,13 @@ Children = Sequence[Any]
 _ITEMS_ARE_ATTRIBUTES = "items are attributes"
 
 
-class Node:
+class NodeType:
     """How to open and rebuild one kind of container. `static` is all of it that is not a child."""
 
     stateful = False
     """Whether calling it may change arrays that it holds, as a batch normalisation does."""
 
-    itself: Node | None = None
+    itself: NodeType | None = None
     """A cycle, for a node that is cached weakly."""
 
     library = ""
@@ -84,7 +84,7 @@ def key_label(key: object) -> str:
     return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
 
 
-class _Sequence(Node):
+class _Sequence(NodeType):
     def __init__(self, cls: type) -> None:
         self.cls = cls
 
@@ -105,7 +105,7 @@ class _Sequence(Node):
         return f"a {self.cls.__name__}"
 
 
-class _Dict(Node):
+class _Dict(NodeType):
     def __init__(self, cls: type) -> None:
         self.cls = cls
 
@@ -134,7 +134,7 @@ class _Dict(Node):
         return f"a dict with the keys {list(static)}"
 
 
-class Instance(Node):
+class Instance(NodeType):
     """Any instance, rebuilt without its `__init__`: its items if it is a container, then its attributes.
 
     `static` is `(keys, names, setting)`: the keys of the items, the names of the attributes, and what a
@@ -278,7 +278,7 @@ def _slots(cls: type) -> dict[str, Any]:
     }
 
 
-class Registered(Node):
+class Registered(NodeType):
     """A type that says how to open itself."""
 
     def __init__(

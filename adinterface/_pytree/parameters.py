@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ from adinterface._core.errors import StructureError
 from adinterface._core.scope import current, kind_of
 from adinterface._core.traced import TracedArray, bare, in_form, scope_of
 from adinterface._libraries import NUMPY, DType, Like, Spec, is_inexact, library_of
-from adinterface._pytree.nodes import ARRAYS_ONLY, FREE, STATIC
+from adinterface._pytree.nodes import ARRAYS_ONLY, FREE
+from adinterface._pytree.partition import Partition
 from adinterface._pytree.walk import Flat
 
 
@@ -42,14 +42,6 @@ def is_differentiated(leaf: Any, role: int = FREE) -> bool:
     if dtype is None:
         return role == FREE and isinstance(leaf, float | complex)
     return is_inexact(dtype) and not (role == ARRAYS_ONLY and kind_of(leaf).form == "number")
-
-
-def can_tie(leaf: Any) -> bool:
-    """Whether a leaf is, or stands for, a mutable array. Anything else is a value, with no identity."""
-    if type(leaf) is np.ndarray:
-        return True
-    like = kind_of(leaf)
-    return like.library.mutable and (like.form == "array" or bool(getattr(leaf, "shape", ())))
 
 
 def as_kind(array: Any, like: Like, *, fresh: bool = False) -> Any:
@@ -94,47 +86,23 @@ def _refuse_odd_array(leaf: Any, path: str) -> None:
     )
 
 
-def first_tied(leaf: Any, position: int, seen: dict[int, int]) -> int:
-    """The position at which a leaf was first seen if it is tied, and otherwise `position`."""
-    first = seen.setdefault(id(leaf), position)
-    return first if first == position or can_tie(leaf) else position
+class Parameters(Partition):
+    """The differentiated leaves of a pytree, with a tied array once."""
 
-
-class Parameters:
-    """The differentiated leaves of a structure.
-
-    Attributes:
-        flat: The structure, taken apart.
-        leaves: The differentiated leaves, with a tied array once.
-        slots: For each place, the position of its leaf in `leaves`, or `None`.
-        places: For each of `leaves`, the first place where it stands.
-    """
-
-    __slots__ = "flat", "leaves", "places", "slots"
+    __slots__ = ()
 
     def __init__(self, flat: Flat) -> None:
-        self.flat = flat
-        self.leaves: list[Any] = []
-        self.slots: list[int | None] = []
-        self.places: list[int] = []
-        tied: dict[int, int] = {}
+        places = []
         for place, (leaf, role) in enumerate(zip(flat.leaves, flat.roles, strict=True)):
-            slot = None
             if is_differentiated(leaf, role):
-                slot = first_tied(leaf, len(self.leaves), tied)
-                if slot == len(self.leaves):
-                    self.leaves.append(leaf)
-                    self.places.append(place)
+                places.append(place)
             elif role <= ARRAYS_ONLY and issubclass(type(leaf), np.ndarray) and _is_odd(leaf):
                 _refuse_odd_array(leaf, flat.path(place))
-            self.slots.append(slot)
+        super().__init__(flat, places, ties=True)
 
     @classmethod
     def of(cls, tree: Any, name: str = "x") -> Parameters:
         return cls(Flat(tree, name))
-
-    def path(self, slot: int) -> str:
-        return self.flat.path(self.places[slot])
 
     def inner_path(self, place: int) -> str:
         """The path of a place without its root, as users see it: `layers[1].w`."""
@@ -144,21 +112,6 @@ class Parameters:
         """The inner path of each of `leaves`."""
         return [self.inner_path(place) for place in self.places]
 
-    def replace(self, leaves: Sequence[Any]) -> Any:
-        """The structure with new differentiated leaves, and the others as they are."""
-        pairs = zip(self.slots, self.flat.leaves, strict=True)
-        return self.flat.build([old if slot is None else leaves[slot] for slot, old in pairs])
-
-    def derivative(self, leaves: Sequence[Any]) -> Any:
-        """The structure of a derivative: `None` where nothing is differentiated, static fields kept."""
-        flat = self.flat
-        return flat.build_derivative(
-            [
-                leaves[slot] if slot is not None else old if role == STATIC else None
-                for slot, old, role in zip(self.slots, flat.leaves, flat.roles, strict=True)
-            ]
-        )
-
     def match(self, other: Any, name: str) -> list[list[tuple[int, Any]]]:
         """For each differentiated leaf, `(place, what other holds there)` at each place where it stands."""
         found: list[list[tuple[int, Any]]] = [[] for _ in self.leaves]
@@ -166,7 +119,3 @@ class Parameters:
             if slot is not None:
                 found[slot].append((place, value))
         return found
-
-    def path_in(self, name: str, place: int) -> str:
-        """The path of a place in another structure of this form."""
-        return name + self.flat.path(place).removeprefix(self.flat.name)

@@ -22,7 +22,7 @@ from adinterface._pytree.nodes import (
     MAPPING_PROXY,
     TUPLE,
     Instance,
-    Node,
+    NodeType,
     is_plain_class,
 )
 
@@ -31,7 +31,7 @@ MAX_DEPTH = 200
 TreeDef: TypeAlias = Any
 """A structure without its leaves: `None` for a leaf, or `(node, static, treedefs of the children)`."""
 
-_NODES: dict[type, Node | None] = {
+_NODES: dict[type, NodeType | None] = {
     list: LIST,
     tuple: TUPLE,
     dict: DICT,
@@ -40,15 +40,17 @@ _NODES: dict[type, Node | None] = {
     TracedArray: None,
 }
 # A node holds its class, so only a cycle of its own keeps it, until the collector comes.
-_OF_MORTAL_CLASSES: weakref.WeakKeyDictionary[type, weakref.ref[Node] | None] = weakref.WeakKeyDictionary()
+_OF_MORTAL_CLASSES: weakref.WeakKeyDictionary[type, weakref.ref[NodeType] | None] = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def register_node(cls: type, node: Node | None) -> None:
+def register_node(cls: type, node: NodeType | None) -> None:
     """Say how to open a type, or with `None` that it is a leaf."""
     _NODES[cls] = node
 
 
-def node_of(value: object) -> Node | None:
+def node_of(value: object) -> NodeType | None:
     """How to open a value, or `None` for a leaf."""
     cls = type(value)
     if cls in _NODES:
@@ -125,12 +127,12 @@ class Flat:
     __slots__ = "_look_inside", "_paths", "leaves", "modules", "name", "roles", "treedef"
 
     def __init__(
-        self, tree: Any, name: str = "x", *, look_inside: Callable[[Any], Node | None] | None = None
+        self, tree: Any, name: str = "x", *, look_inside: Callable[[Any], NodeType | None] | None = None
     ) -> None:
         self.name = name
         self.leaves: list[Any] = []
         self.roles: list[int] = []
-        self.modules: list[tuple[Node, Any]] = []
+        self.modules: list[tuple[NodeType, Any]] = []
         self._look_inside = look_inside
         self._paths: list[str] | None = None
         try:
@@ -148,7 +150,7 @@ class Flat:
         self.roles.append(role)
         return None
 
-    def _open(self, node: Node, value: Any, role: int, depth: int) -> TreeDef:
+    def _open(self, node: NodeType, value: Any, role: int, depth: int) -> TreeDef:
         if depth >= MAX_DEPTH:
             raise _TooDeep
         if node.stateful:
@@ -195,7 +197,7 @@ class Flat:
 
 
 def build(treedef: TreeDef, leaves: Iterator[Any], method: str = "build") -> Any:
-    """A structure from its skeleton and its leaves."""
+    """A structure from its treedef and its leaves."""
     if treedef is None:
         return next(leaves)
     node, static, children = treedef

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adinterface._call.call import Call
+from adinterface._call.rng import generators_in
 from adinterface._call.styles import forced_style
 from adinterface._core import checks
 from adinterface._core.backend import Values
 from adinterface._core.errors import StructureError, UnsupportedError
+from adinterface._core.reruns import Rerun
 from adinterface._core.scope import Scope, current, known
 from adinterface._core.selectors import AutoNumPy, Selector
 from adinterface._core.traced import TracedArray
@@ -35,21 +36,6 @@ JACOBIANS = jacobian.jacobian, jacobian.value_and_jacobian
 HESSIANS = second_order.hessian, second_order.value_gradient_and_hessian
 
 
-@contextlib.contextmanager
-def _unseen(call: Call) -> Iterator[None]:
-    """Put back the random streams afterwards, so that the next run of `f` draws the same indices."""
-    streams = [leaf.bit_generator for leaf in call._all_leaves if type(leaf) is np.random.Generator]
-    states, shared = [stream.state for stream in streams], np.random.get_state(legacy=False)
-    try:
-        # That run gives NumPy's warnings.
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        np.random.set_state(shared)
-        for stream, state in zip(streams, states, strict=True):
-            stream.state = state
-
-
 def _recorded(f: Code, x: Any, constants: Sequence[Any], has_aux: bool) -> tuple[Function, list[TracedArray]]:
     """`y` as a function of the leaves of `x` and then of the traced arrays that are returned."""
     examples, leaves, outer = Examples(), Parameters.of(x).leaves, current()
@@ -59,7 +45,11 @@ def _recorded(f: Code, x: Any, constants: Sequence[Any], has_aux: bool) -> tuple
         examples.give(nodes, leaves)
         with Scope(recorder, compiles=True):
             call = Call(f, recorder.selector, x, constants, has_aux)
-            with _unseen(call):
+            # The next run must draw the same indices, and it gives NumPy's warnings.
+            with (
+                Rerun.SPARSITY.aside([np.random, *generators_in(call._all_leaves)]),
+                np.errstate(all="ignore"),
+            ):
                 return call.function(nodes)[0]
 
     specs = [Spec(shape, dtype.newbyteorder("=")) for shape, dtype in map(spec_of, leaves)]
@@ -87,10 +77,10 @@ def _gradient(function: Function, count: int) -> Function:
 def _guard(function: Function, relied: Mapping[int, Array], captured: Sequence[Array]) -> None:
     """Make a compiled program take another path once an index that the pattern rests on has changed."""
     slots, inputs = list(relied), range(function.arity - len(captured), function.arity)
-    steering = function.cut(inputs, slots)
-    varying = [j for j, bits in enumerate(steering.reads) if bits]
-    used = [i for i in range(len(inputs)) if any(steering.reads[j] >> i & 1 for j in varying)]
-    for j, array in zip(varying, steering.selected(used, varying)(*(captured[i] for i in used)), strict=True):
+    indices = function.cut(inputs, slots)
+    varying = [j for j, bits in enumerate(indices.reads) if bits]
+    used = [i for i in range(len(inputs)) if any(indices.reads[j] >> i & 1 for j in varying)]
+    for j, array in zip(varying, indices.selected(used, varying)(*(captured[i] for i in used)), strict=True):
         if type(array) is TracedArray and known(array) is None:
             checks.guard(array, relied[slots[j]])
 

@@ -10,12 +10,12 @@ from adinterface._core.errors import UnsupportedError
 from adinterface._core.scope import current
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array
-from adinterface._pytree.nodes import Children, Node
+from adinterface._pytree.nodes import Children, NodeType
 from adinterface._pytree.walk import register_node
 from adinterface._transforms.sparsity.patterns import Pattern
 
 
-class Layout:
+class MatrixMaker:
     """Makes the matrices of one pattern."""
 
     def __init__(self, pattern: Pattern) -> None:
@@ -52,11 +52,11 @@ class Layout:
 class _Pending(NamedTuple):
     """The result of a program that is being compiled. Each call builds SciPy's matrix in its place."""
 
-    layout: Layout
+    layout: MatrixMaker
     data: Array
 
 
-class _Values(Node):
+class _Values(NodeType):
     def split(self, container: Any) -> tuple[Children, Any]:
         return [container.data], container.layout
 

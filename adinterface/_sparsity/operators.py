@@ -24,7 +24,7 @@ from adinterface._operators.second_order import _compose
 from adinterface._operators.static_types import Function
 from adinterface._sparsity.compression import Sweep, compress, compress_symmetric, cost_of
 from adinterface._sparsity.detection import Detected, detect, needs_pattern
-from adinterface._sparsity.matrices import Layout
+from adinterface._sparsity.matrices import MatrixMaker
 from adinterface._sparsity.products import Products, dtype_for, in_order
 from adinterface._sparsity.verification import left_out
 from adinterface._transforms.sparsity.patterns import Pattern, fingerprint, rows_of, symmetrised
@@ -150,7 +150,7 @@ class _Matrix:
             op,
             functools.partial(Call, f, backend, x, constants, has_aux),
             self.compute,
-            lambda call, values: Layout(self.pattern).result(call.export(values[0], NUMPY_ARRAY)),
+            lambda call, values: MatrixMaker(self.pattern).result(call.export(values[0], NUMPY_ARRAY)),
             has_aux,
             out,
         )

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._core.backend import Value, Values
+from adinterface._core.backend import Values
 from adinterface._ir.primitive import Params, Primitive
 from adinterface._ir.rules import on_values
 from adinterface._ir.tracing import Tracer
-from adinterface._libraries import Shape, Spec
+from adinterface._libraries import Array, Shape, Spec
 from adinterface._primitives.elementwise import add
 from adinterface._primitives.indexed import (
     READS,
@@ -31,7 +31,10 @@ from adinterface._transforms.tape import Linearised, Tape
 
 
 class PlainSums:
-    """The `Sums` of values. The total at a place in `Tape.shapes` may have the shape of any of its reshapes."""
+    """The `Sums` of values.
+
+    The total at a place in `Tape.shapes` may have the shape of any of its reshapes.
+    """
 
     def __init__(self, tape: Tape, cotangents: Values) -> None:
         self._interpreter = interpreter = tape.interpreter
@@ -40,19 +43,19 @@ class PlainSums:
             self._module is None or tape.holds_tracers or Tracer in map(type, cotangents)
         )
         self._backend = None if self._is_concrete and interpreter.takes_arrays else interpreter.backend
-        self._totals: dict[int, Value] = {}
-        self._patches: dict[int, list[tuple[Primitive, Value, Spec, Values, Params]]] = {}
+        self._totals: dict[int, Array] = {}
+        self._patches: dict[int, list[tuple[Primitive, Array, Spec, Values, Params]]] = {}
         self._private: set[int] = set()
 
     def holds(self, place: int) -> bool:
         return place in self._totals or place in self._patches
 
-    def _shaped(self, total: Value, shape: Shape) -> Value:
+    def _shaped(self, total: Array, shape: Shape) -> Array:
         if total is None or total.shape == shape:
             return total
         return self._interpreter.apply(reshape, [total], {"shape": shape})
 
-    def add(self, place: int, part: Value) -> None:
+    def add(self, place: int, part: Array) -> None:
         totals = self._totals
         if place not in totals:
             totals[place] = part
@@ -65,19 +68,20 @@ class PlainSums:
             (self._private.add if self._is_concrete and part.shape else self._private.discard)(place)
         totals[place] = total
 
-    def pop(self, place: int, shape: Shape | None = None) -> Value:
+    def pop(self, place: int, shape: Shape | None = None) -> Array:
         """The complete total at a place, or `None` for zero."""
         total = self._totals.pop(place, None)
         self._private.discard(place)
-        for patch in self._patches.pop(place, ()):
-            total = self._patched(total, *patch)
+        if place in self._patches:
+            for patch in self._patches.pop(place):
+                total = self._patched(total, *patch)
         if place not in self._shapes:
             return total
         return self._shaped(total, self._shapes[place] if shape is None else shape)
 
     def _patched(
-        self, total: Value, read: Primitive, dy: Value, y: Spec, args: Values, params: Params
-    ) -> Value:
+        self, total: Array, read: Primitive, dy: Array, y: Spec, args: Values, params: Params
+    ) -> Array:
         if total is None:
             return read.pull(self._backend, dy, y, args, (0,), params)[0]
         (whole, *indices), apply = args, self._interpreter.apply
@@ -87,13 +91,13 @@ class PlainSums:
         part = apply(add, [apply(read, [total, *indices], params), dy], {})
         return apply(update_at if read is slice_at else update, [total, part, *indices], params)
 
-    def _may_write(self, indices: Values, *values: Value) -> bool:
+    def _may_write(self, indices: Values, *values: Array) -> bool:
         """Whether these are all arrays to index in place. On a GPU, reading an index would mean a wait."""
         if self._module is not np:
             return self._is_concrete and not indices
         return self._is_concrete or Tracer not in map(type, (*values, *indices))
 
-    def _owned(self, place: int, spec: Spec) -> Value:
+    def _owned(self, place: int, spec: Spec) -> Array:
         """The total, as an array that may be written to."""
         total = self._shaped(self._totals.get(place), spec.shape)
         if place not in self._private:
@@ -103,7 +107,7 @@ class PlainSums:
         return total
 
     def _added_to_part(
-        self, place: int, read: Primitive, dy: Value, y: Spec, args: Values, params: Params
+        self, place: int, read: Primitive, dy: Array, y: Spec, args: Values, params: Params
     ) -> bool:
         """Add the cotangent of a read to its part alone, or give `False` if its rule is as cheap."""
         whole, *indices = args
@@ -145,9 +149,14 @@ class PlainSums:
             self._through_write(place, step)
             return
         dy = self.pop(place)
-        if not (primitive in READS and self._added_to_part(parents[0], primitive, dy, y, args, params)):
-            for position, part in enumerate(primitive.pull(self._backend, dy, y, args, wanted, params)):
-                self.add(parents[position], part)
+        if primitive in READS and self._added_to_part(parents[0], primitive, dy, y, args, params):
+            return
+        if self._backend is None:
+            parts = primitive._cotangents(dy, y, args, wanted, params)
+        else:
+            parts = primitive.pull(self._backend, dy, y, args, wanted, params)
+        for position, parent in enumerate(parents):
+            self.add(parent, parts[position])
 
     def through_operation(self, places: Sequence[int], step: Linearised) -> None:
         given, running = [*map(self.pop, places)], {}

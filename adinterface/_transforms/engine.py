@@ -33,7 +33,7 @@ class Staging(Trace):
     def tracer(self, node: Node) -> Tracer:
         return Tracer(self, node, None, node.shape, node.dtype)
 
-    def node(self, value: Value) -> Value:
+    def node(self, value: Value) -> Any:
         """The node of a value, or its array if it is a constant."""
         if type(value) is Tracer and value.trace is not self:
             raise NotConcreteError("f reads an array that another operator is tracing")

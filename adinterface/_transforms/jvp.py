@@ -1,6 +1,8 @@
-"""Forward mode: the Jacobian-vector product (JVP), in which each value carries its tangent and nothing is kept."""
+"""Forward mode: the Jacobian-vector product (JVP). Each value carries its tangent, and nothing is kept."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
@@ -28,17 +30,18 @@ def tangent_of(
                     tangents,
                 )
             return interpreter.apply(primitive, [*tangents[:2], *args[2:]], params)
-        is_direct = interpreter.takes_arrays and Tracer not in map(type, (*args, *tangents))
-        return primitive.push(None if is_direct else interpreter.backend, tangents, y, args, params)
+        is_direct = interpreter.takes_arrays and Tracer not in map(type, (y, *args, *tangents))
+        tangent: Value = primitive.push(None if is_direct else interpreter.backend, tangents, y, args, params)
+        return tangent
 
 
 class JVP(Trace):
     """A tracer's tag is its tangent."""
 
-    def paired(self, value: Value, tangent: Value) -> Value:
+    def paired(self, value: Value, tangent: Value | None) -> Value:
         return value if tangent is None else Tracer(self, value, tangent, value.shape, value.dtype)
 
-    def tangent(self, value: Value) -> Value:
+    def tangent(self, value: Value) -> Any:
         """That of any value, with `None` for zero."""
         return value.tag if type(value) is Tracer and value.trace is self else None
 

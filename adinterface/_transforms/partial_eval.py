@@ -1,4 +1,4 @@
-"""Partial evaluation: a function as a forward pass that gives residuals, and the backward passes that read them."""
+"""Partial evaluation: a forward pass that gives residuals, and the backward passes that read them."""
 
 from __future__ import annotations
 

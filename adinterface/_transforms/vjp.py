@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from adinterface._core.backend import Value, Values
+from adinterface._core.backend import Values
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, Derivatives, Pull
 from adinterface._ir.primitive import Params, Primitive, zeros
@@ -29,7 +29,7 @@ class Pullback:
         self._tape, self._count = tape, count
         self._ends, self._shapes = tape.places(outputs), [y.shape for y in outputs]
 
-    def __call__(self, cotangents: Values, start: Mapping[int, Value] = MappingProxyType({})) -> list[Value]:
+    def __call__(self, cotangents: Values, start: Mapping[int, Array] = MappingProxyType({})) -> list[Array]:
         """The cotangents of the inputs, added to the running totals in `start`. `None` is a zero."""
         sums = PlainSums(self._tape, [*cotangents, *start.values()])
         with np.errstate(all="ignore"):
@@ -52,11 +52,11 @@ class Pullback:
             *(step.args, tangents, step.results),
         )
 
-    def push(self, tangents: Values) -> list[Value]:
+    def push(self, tangents: Values) -> list[Array]:
         """The tangents of the outputs, by the JVP rules on what the tape kept. So `f` need not run again."""
-        interpreter, found = self._tape.interpreter, dict[int | None, Value](enumerate(tangents))
+        interpreter, found = self._tape.interpreter, dict[int | None, Array](enumerate(tangents))
 
-        def tangent_at(place: int | None, shape: Shape) -> Value:
+        def tangent_at(place: int | None, shape: Shape) -> Array:
             if (tangent := found.get(place)) is None or tangent.shape == shape:
                 return tangent
             return interpreter.apply(reshape, [tangent], {"shape": shape})
@@ -65,7 +65,7 @@ class Pullback:
             if step is None or all(found.get(parent) is None for parent in step[5]):
                 continue
             primitive, y, args, wanted, params, parents = step[:6]
-            given: list[Value] = [None] * len(args)
+            given: list[Array] = [None] * len(args)
             for position, parent in zip(wanted, parents, strict=True):
                 given[position] = tangent_at(parent, args[position].shape)
             for parent in parents:
@@ -78,7 +78,7 @@ class Pullback:
         return [*map(interpreter.pinned, map(tangent_at, self._ends, self._shapes))]
 
 
-def taped(tape: Tape, function: Function, args: Arrays, wanted: Sequence[int]) -> list[Value]:
+def taped(tape: Tape, function: Function, args: Arrays, wanted: Sequence[int]) -> list[Array]:
     """The outputs of a function, on a new tape that watches the inputs at the positions `wanted`."""
     inputs = list(args)
     for position in wanted:

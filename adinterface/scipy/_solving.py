@@ -18,7 +18,7 @@ from adinterface._core.scope import current, known, recording, suspended, to_hos
 from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.formulas import specs_of
 from adinterface._custom.host_functions import host_function
-from adinterface._custom.layout import Layout, as_object
+from adinterface._custom.layout import HostArrays, as_object
 from adinterface._custom.paths import record_at, record_paths
 from adinterface._frontend.array.operands import as_array, operand
 from adinterface._ir.callback import HostCallback, callback
@@ -35,7 +35,7 @@ class Unrecorded(Exception):
     """A callable cannot take a traced argument. Its cause says why."""
 
 
-class Recorded(NamedTuple):
+class TracedCallable(NamedTuple):
     """A callable as a function of its own arguments, and then of the traced arrays that it uses."""
 
     function: Function
@@ -77,18 +77,20 @@ def _point(values: Sequence[Any], specs: Sequence[Spec]) -> Arrays:
 
 def record_callable(
     body: Callable[..., Sequence[Any]], specs: Sequence[Spec], near: Sequence[Any]
-) -> Recorded:
+) -> TracedCallable:
     """`body`, which gets a Python number for a scalar. `near` holds arguments that it surely accepts."""
     try:
-        return Recorded(*record_paths(_on_arrays(body), specs, lambda: _point(near, specs)))
+        return TracedCallable(*record_paths(_on_arrays(body), specs, lambda: _point(near, specs)))
     except Exception as error:  # The user's code may refuse a symbol in any way. A real fault comes again.
         raise Unrecorded from error
 
 
-def record_locally(body: Callable[..., Sequence[Any]], specs: Sequence[Spec], at: Sequence[Any]) -> Recorded:
+def record_locally(
+    body: Callable[..., Sequence[Any]], specs: Sequence[Spec], at: Sequence[Any]
+) -> TracedCallable:
     """`record_callable` for a body that needs values, which holds only near these arguments."""
     try:
-        return Recorded(*record_at(_on_arrays(body), _point(at, specs)))
+        return TracedCallable(*record_at(_on_arrays(body), _point(at, specs)))
     except Exception as error:  # As above.
         raise Unrecorded from error
 
@@ -194,11 +196,11 @@ def original(name: str) -> Callable[..., Any]:
     return function
 
 
-def _opened(options: Mapping[str, Any]) -> tuple[Layout, list[Array]]:
+def _opened(options: Mapping[str, Any]) -> tuple[HostArrays, list[Array]]:
     """The layout of the options that hold traced arrays, and those arrays."""
     flat = Flat({key: value for key, value in options.items() if is_traced(value)}, "options")
     flat.leaves = [operand(leaf) if getattr(leaf, "dtype", None) == "O" else leaf for leaf in flat.leaves]
-    layout = Layout(flat, lambda leaf: type(leaf) is TracedArray, constant=True)
+    layout = HostArrays(flat, lambda leaf: type(leaf) is TracedArray, constant=True)
     return layout, [flat.leaves[place] for place in layout.places]
 
 
@@ -264,7 +266,7 @@ def on_numpy(function: Function, captured: Arrays, *, at_once: bool = False) -> 
 
 def solve(
     name: str,
-    callables: Mapping[str, Recorded],
+    callables: Mapping[str, TracedCallable],
     options: Mapping[str, Any],
     run: Callable[[dict[str, Any]], tuple[Any, Sequence[Any]]],
     specs: Sequence[Spec],

@@ -25,7 +25,7 @@ _BLOCK = 2**16
 _WORTH_COMPILING = 2**18
 
 
-class Step(NamedTuple):
+class Update(NamedTuple):
     """All that one update needs of an optimiser. From one step to the next, only its arrays change.
 
     Parameters that have missed as many updates, and have the same decay, share a row of `coefficients`.
@@ -82,19 +82,19 @@ def _arithmetic(
     return results
 
 
-def _factor(step: Step, work: Sequence[Work]) -> Array | None:
+def _factor(step: Update, work: Sequence[Work]) -> Array | None:
     if not step.clips:
         return None
     return call_portably(_shrinking, step.coefficients, [item.gradient for item in work])
 
 
-def _advance(step: Step, work: Sequence[Work], factor: Array | None) -> list[list[Array]]:
+def _advance(step: Update, work: Sequence[Work], factor: Array | None) -> list[list[Array]]:
     groups = [(item.weight, item.gradient, *step.moments[item.path]) for item in work]
     rows = [step.rows.get(item.path, 0) for item in work]
     return call_portably(_arithmetic, step.rule, step.coefficients, rows, factor, groups)
 
 
-def advance(step: Step, work: Sequence[Work]) -> tuple[list[Array], Moments]:
+def advance(step: Update, work: Sequence[Work]) -> tuple[list[Array], Moments]:
     """The new arrays, each of the old one's kind, and their new moments."""
     results = _advance(step, work, _factor(step, work))
     weights = [as_kind(new[0], kind_of(w.weight), fresh=True) for w, new in zip(work, results, strict=True)]
@@ -109,7 +109,7 @@ def advance(step: Step, work: Sequence[Work]) -> tuple[list[Array], Moments]:
 
 
 @functools.lru_cache(maxsize=16)
-def _on_blocks(rule: Any) -> Prepared:
+def _on_blocks(rule: Any) -> Prepared[Any]:
     def block(group: Sequence[Array], row: Array, factor: Array | None) -> list[Array]:
         return _arithmetic(rule, row, [0], factor, [group])[0]
 
@@ -127,7 +127,7 @@ def _have_numpy_views(arrays: Sequence[Array]) -> bool:
     )
 
 
-def _in_blocks(step: Step, item: Work, factor: Array | None) -> None:
+def _in_blocks(step: Update, item: Work, factor: Array | None) -> None:
     olds = item.weight, *step.moments[item.path]
     weight, *moments, gradient = (convert(a, NUMPY, None).reshape(-1) for a in (*olds, item.gradient))
     row = step.coefficients[[step.rows.get(item.path, 0)]]
@@ -145,7 +145,7 @@ def _in_blocks(step: Step, item: Work, factor: Array | None) -> None:
         kind_of(old).library.write(nothing := old[:0], nothing)
 
 
-def advance_in_place(step: Step, work: Sequence[Work]) -> None:
+def advance_in_place(step: Update, work: Sequence[Work]) -> None:
     """Write into the arrays and their moments, one at a time, so that the scratch memory stays small."""
     factor = _factor(step, work)
     for item in work:

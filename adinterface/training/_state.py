@@ -15,7 +15,7 @@ from adinterface._libraries import NUMPY, Like, convert
 from adinterface._pytree.parameters import Parameters, spec_of
 from adinterface._pytree.walk import describe
 from adinterface.training import _storage
-from adinterface.training._arithmetic import Step, working_dtype
+from adinterface.training._arithmetic import Update, working_dtype
 from adinterface.training._gradients import Moments, array_like, arrays_of
 from adinterface.training._optimizers import Optimizer
 from adinterface.training._outside import Code, Outside, OutsideStep, begin, require_optimizer
@@ -43,7 +43,7 @@ class OptimizerState:
     def __repr__(self) -> str:
         return f"<state of {self.optimizer!r} for {len(self._moments)} arrays, at step {self.step}>"
 
-    def _next_step(self, leaves: Iterable[Any]) -> Step | OutsideStep:
+    def _next_step(self, leaves: Iterable[Any]) -> Update | OutsideStep:
         optimizer = self.optimizer
         if not isinstance(optimizer, Optimizer):
             assert self._outside is not None
@@ -59,7 +59,7 @@ class OptimizerState:
             [optimizer._coefficients(rate, self.step + 1 - lag, decay) + bound for lag, decay in groups],
             np.float64 if is_wide("raw", leaves) else np.float32,
         )
-        return Step(type(optimizer), coefficients, rows, bool(bound), self._moments, self._frozen)
+        return Update(type(optimizer), coefficients, rows, bool(bound), self._moments, self._frozen)
 
     def _after(self, memory: Any) -> OptimizerState:
         """The state after a step that gave the moments of the parameters it updated, or an outside state."""

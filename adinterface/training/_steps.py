@@ -21,7 +21,7 @@ from adinterface._operators.reverse import evaluate, value_and_gradient
 from adinterface._pytree.parameters import Parameters
 from adinterface._pytree.walk import Flat, describe, register_node
 from adinterface.training import _storage
-from adinterface.training._arithmetic import Step
+from adinterface.training._arithmetic import Update
 from adinterface.training._carrying import next_state, own_copy
 from adinterface.training._gradients import array_like, trained
 from adinterface.training._optimizers import Optimizer
@@ -56,7 +56,7 @@ def _as_loss(objective: Objective) -> Callable[..., Any]:
 def _step(loss: Callable[..., Any], backend: Selector, *args: Any, has_aux: bool, out: None = None) -> Any:
     """The gradient and the update as one operator, so that a preparation records and checks the loss."""
 
-    def step(params: Any, model: Any, state: Any, data: Any, plan: Step | OutsideStep) -> Any:
+    def step(params: Any, model: Any, state: Any, data: Any, plan: Update | OutsideStep) -> Any:
         (value, aux), grads = value_and_gradient(loss, backend, params, model, state, data, has_aux=True)
         parameters = Parameters.of(params, "params")
         by_slot, memory = applied(plan, planned(plan, parameters, grads))
@@ -73,8 +73,8 @@ class _Programs:
         check_arguments(objective, backend)
         self._objective, self._backend = forced_style(objective), backend
         loss = _as_loss(objective)
-        self.gradient = Prepared(value_and_gradient, loss, backend, True, "compute_gradients")
-        self.step = Prepared(_step, loss, backend, True, "train_step", own=1)
+        self.gradient = Prepared[Any](value_and_gradient, loss, backend, True, "compute_gradients")
+        self.step = Prepared[Any](_step, loss, backend, True, "train_step", own=1)
         self._library: Library | None = None
 
     def serves(self, objective: Objective, backend: Selector) -> bool:

@@ -12,7 +12,7 @@ from adinterface._core.scope import current, kind_of
 from adinterface._libraries import Array, library_of
 from adinterface._pytree.parameters import Parameters
 from adinterface._pytree.walk import describe
-from adinterface.training._arithmetic import Step, advance, advance_in_place
+from adinterface.training._arithmetic import Update, advance, advance_in_place
 from adinterface.training._gradients import Work, array_like, work_for
 from adinterface.training._optimizers import Optimizer
 from adinterface.training._outside import Outside, OutsideStep, advance_outside
@@ -61,7 +61,7 @@ def update(opt: OptimizerState, model: _T, grads: Any, *, inplace: bool = False)
                 f"{parameters.path(item.slot)} is immutable, read-only or traced, so it cannot be updated in "
                 "place.\nLeave inplace out, and use the model that update returns."
             )
-    if isinstance(step, Step):
+    if isinstance(step, Update):
         advance_in_place(step, work)
         memory = {item.path: step.moments[item.path] for item in work}
     else:
@@ -72,21 +72,21 @@ def update(opt: OptimizerState, model: _T, grads: Any, *, inplace: bool = False)
     return opt, model
 
 
-def planned(step: Step | OutsideStep, parameters: Parameters, grads: Any) -> list[Work]:
+def planned(step: Update | OutsideStep, parameters: Parameters, grads: Any) -> list[Work]:
     """The arrays that a step reads. A built-in optimiser skips those with no gradient."""
     work = work_for(parameters, grads, step.moments, step.frozen)
-    return [item for item in work if item.gradient is not None] if isinstance(step, Step) else work
+    return [item for item in work if item.gradient is not None] if isinstance(step, Update) else work
 
 
-def applied(step: Step | OutsideStep, work: Sequence[Work]) -> tuple[dict[int, Array], Any]:
+def applied(step: Update | OutsideStep, work: Sequence[Work]) -> tuple[dict[int, Array], Any]:
     """The new arrays by their slots, and what the optimiser now remembers."""
-    weights, memory = advance(step, work) if isinstance(step, Step) else advance_outside(step, work)
+    weights, memory = advance(step, work) if isinstance(step, Update) else advance_outside(step, work)
     return {item.slot: weight for item, weight in zip(work, weights, strict=True)}, memory
 
 
 def _checked(
     opt: OptimizerState, parameters: Parameters, grads: Any
-) -> tuple[Step | OutsideStep, list[Work]]:
+) -> tuple[Update | OutsideStep, list[Work]]:
     step = opt._next_step(parameters.leaves)
     work = planned(step, parameters, grads)
     if opt._floats:

@@ -17,13 +17,13 @@ from autograd.util import toposort
 
 from adinterface.extend import (
     PRIMITIVES,
+    Array,
     Backend,
     FlatFunction,
     Function,
     Kernel,
     Operation,
     Primitive,
-    Value,
     Values,
     ValuesMap,
 )
@@ -59,20 +59,20 @@ class _End:
         self.parents = parents
 
 
-def _lowered(values: Values, level: float) -> list[Value]:
+def _lowered(values: Values, level: float) -> list[Array]:
     return [value if node_at(value, level) is None else unboxed(value) for value in values]
 
 
 def _with_borrowed_rule(backend: AutogradBackend, primitive: Primitive) -> Kernel:
     """The primitive's NumPy kernel as an autograd primitive with the shared rule."""
 
-    def compute(*args: Value, params: Any) -> Value:
+    def compute(*args: Array, params: Any) -> Array:
         return primitive.numpy(*args, **params)
 
-    def make_pull(wanted: Any, y: Value, args: Values, keywords: Any) -> Any:
+    def make_pull(wanted: Any, y: Array, args: Values, keywords: Any) -> Any:
         return lambda dy: primitive.pull(backend, backend.like(dy, y), y, args, wanted, keywords["params"])
 
-    def push(wanted: Any, given: Values, y: Value, args: Values, keywords: Any) -> Value:
+    def push(wanted: Any, given: Values, y: Array, args: Values, keywords: Any) -> Array:
         moved = {i: backend.like(t, args[i]) for i, t in zip(wanted, given, strict=True)}
         return primitive.push(backend, [moved.get(i) for i in range(len(args))], y, args, keywords["params"])
 
@@ -80,7 +80,7 @@ def _with_borrowed_rule(backend: AutogradBackend, primitive: Primitive) -> Kerne
     defvjp_argnums(traced, make_pull)
     defjvp_argnums(traced, push)
 
-    def kernel(*args: Value, **params: Any) -> Value:
+    def kernel(*args: Array, **params: Any) -> Array:
         if primitive.differentiable and primitive.abstract(*args, **params)[1].kind not in "biu":
             return traced(*args, params=params)
         return primitive.numpy(*map(getval, args), **params)
@@ -88,17 +88,17 @@ def _with_borrowed_rule(backend: AutogradBackend, primitive: Primitive) -> Kerne
     return kernel
 
 
-def _checkpoint(backend: AutogradBackend, operation: Operation, *args: Value, body: Function) -> Values:
+def _checkpoint(backend: AutogradBackend, operation: Operation, *args: Array, body: Function) -> Values:
     """A checkpoint as one autograd primitive, whose result is a tuple of the outputs with derivatives."""
     boxed = sum(1 << i for i, arg in enumerate(args) if isbox(arg))
     moving, params = [j for j, bits in enumerate(body.sources) if bits & boxed], {"body": body}
-    results: dict[int, Value] = {}
+    results: dict[int, Array] = {}
 
-    def compute(*values: Value) -> tuple[Value, ...]:
+    def compute(*values: Array) -> tuple[Array, ...]:
         results.update(enumerate(body.on(backend)(values)))
         return tuple(results.pop(j) for j in moving)
 
-    def filled(parts: Values, like: Values) -> tuple[Value, ...]:
+    def filled(parts: Values, like: Values) -> tuple[Array, ...]:
         return tuple(np.zeros(x.shape, x.dtype) if p is None else p for p, x in zip(parts, like, strict=True))
 
     def make_pull(wanted: Any, ys: Values, values: Values, keywords: Any) -> Any:
@@ -111,7 +111,7 @@ def _checkpoint(backend: AutogradBackend, operation: Operation, *args: Value, bo
 
         return pull
 
-    def push(wanted: Any, given: Values, ys: Values, values: Values, keywords: Any) -> Value:
+    def push(wanted: Any, given: Values, ys: Values, values: Values, keywords: Any) -> Array:
         moved = {i: backend.like(t, values[i]) for i, t in zip(wanted, given, strict=True)}
         pushed = operation.push(backend, [*map(moved.get, range(len(values)))], values, params)
         return filled([pushed[j] for j in moving], [body.output_specs[j] for j in moving])
@@ -135,16 +135,16 @@ class AutogradBackend(Backend):
     def owns(self, array: Any) -> bool:
         return bool(isbox(array))
 
-    def asarray(self, array: Any) -> Value:
+    def asarray(self, array: Any) -> Array:
         return array if isbox(array) else super().asarray(array)
 
-    def copy(self, value: Value) -> Value:
+    def copy(self, value: Array) -> Array:
         return value * 1 if isbox(value) else np.array(value)
 
-    def to_array(self, value: Value) -> Any:
+    def to_array(self, value: Array) -> Any:
         return np.asarray(getval(value))
 
-    def like(self, tangent: Value, value: Value) -> Value:
+    def like(self, tangent: Array, value: Array) -> Array:
         """A tangent with the shape and dtype of its value, which autograd's own rules do not always keep."""
         if not isbox(tangent):
             tangent = np.asarray(tangent)
@@ -167,7 +167,7 @@ class AutogradBackend(Backend):
             return None if primitive.differentiable and not primitive.has_rule else self._borrowing(primitive)
         borrowing = self._borrowing(primitive)
 
-        def kernel(*args: Value, **params: Any) -> Value:
+        def kernel(*args: Array, **params: Any) -> Array:
             if not any(map(isbox, args)):
                 return primitive.numpy(*args, **params)
             return (borrowing if adds_badly(primitive.name, args) else own)(*args, **params)

@@ -14,6 +14,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from adinterface.extend import (
+    Array,
     Backend,
     BackendUnavailableError,
     FlatFunction,
@@ -24,7 +25,6 @@ from adinterface.extend import (
     Primitive,
     Selector,
     UnsupportedError,
-    Value,
     Values,
     ValuesMap,
 )
@@ -42,7 +42,7 @@ _allowed = jax.dtypes.canonicalize_dtype
 
 
 def _on_lists(function: FlatFunction) -> Any:
-    def listed(*inputs: Value) -> tuple[list[Value], list[Value]]:
+    def listed(*inputs: Array) -> tuple[list[Array], list[Array]]:
         outputs, aux = function(inputs)
         return list(outputs), list(aux)
 
@@ -77,28 +77,28 @@ class JaxBackend(Backend):
     def owns(self, array: Any) -> bool:
         return type(array) is not np.ndarray and isinstance(array, jax.Array)
 
-    def asarray(self, array: Any) -> Value:
+    def asarray(self, array: Any) -> Array:
         if self.owns(array):
             if isinstance(array, jax.core.Tracer) or getattr(self.selector, "device", None) is None:
                 return array
         elif not hasattr(array, "dtype"):
             return jnp.asarray(array)
-        value = super().asarray(array)
+        value: Array = super().asarray(array)
         # Outside 64-bit mode, a 64-bit array narrows as JAX itself would narrow it.
         narrow = (
             jax.dtypes.canonicalize_dtype(value.dtype) if isinstance(value.dtype, np.dtype) else value.dtype
         )
         return value if narrow == value.dtype else value.astype(narrow)
 
-    def constant(self, array: Any) -> Value:
+    def constant(self, array: Any) -> Array:
         if type(array) is np.ndarray and array.dtype.isnative:
             return array
         return np.asarray(array) if isinstance(array, float | complex) else self.asarray(array)
 
-    def copy(self, value: Value) -> Value:
+    def copy(self, value: Array) -> Array:
         return jnp.copy(value) if isinstance(value.dtype, np.dtype) else value
 
-    def to_array(self, value: Value) -> Any:
+    def to_array(self, value: Array) -> Any:
         while isinstance(value, jax.core.Tracer):
             value = value.to_concrete_value()
         if value is None:
@@ -125,7 +125,7 @@ class JaxBackend(Backend):
             found = ON_THE_CPU.get(primitive.name, found)
         kernel = self._borrowing(primitive, found) if primitive.name in BORROWED else found
 
-        def folding(*args: Value, **params: Any) -> Value:
+        def folding(*args: Array, **params: Any) -> Array:
             # Under jit, JAX would hide even the value of a function of constants, so that f could not use it.
             if all(type(arg) is np.ndarray for arg in args):
                 with np.errstate(all="ignore"):
@@ -149,10 +149,10 @@ class JaxBackend(Backend):
     def _borrowing(self, primitive: Primitive, kernel: Kernel) -> Kernel:
         """`kernel` with the shared rule in place of JAX's."""
 
-        def apply(*args: Value, **params: Any) -> Value:
+        def apply(*args: Array, **params: Any) -> Array:
             function = jax.custom_jvp(lambda *args: kernel(*args, **params))
 
-            def rule(primals: Values, tangents: Values) -> tuple[Value, Value]:
+            def rule(primals: Values, tangents: Values) -> tuple[Array, Array]:
                 y = function(*primals)
                 given = [
                     None if isinstance(t, SymbolicZero) or t.dtype == jax.dtypes.float0 else t

@@ -1,4 +1,4 @@
-"""The callback operation, as two primitives of JAX's: the routine, and its derivative."""
+"""The callback operation, as two primitives of JAX's: the host callback, and its derivative."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from adinterface.extend import Backend, HostCallback, Operation, Spec, Value, Values
+from adinterface.extend import Array, Backend, HostCallback, Operation, Spec, Values
 from adinterface_jax._compat import finish_callbacks, require_waiting
 
 _CALL, _TANGENTS = core.Primitive("adinterface_callback"), core.Primitive("adinterface_tangents")
 _CALL.multiple_results = _TANGENTS.multiple_results = True
 
-# What routines raised inside compiled code, which passes on only a message.
+# What host callbacks raised inside compiled code, which passes on only a message.
 _FAULTS: collections.deque[tuple[str, BaseException]] = collections.deque(maxlen=16)
 _NUMBERS = itertools.count()
 
 
 class Reporting:
-    """Another context, in which an error of JAX's that reports a routine's exception becomes that one."""
+    """Another context, in which an error of JAX's that reports a callback's exception becomes that one."""
 
     __slots__ = ("_inner",)
 
@@ -51,7 +51,7 @@ class Reporting:
             raise late
 
 
-def callback_kernel(backend: Backend, operation: Operation, *args: Value, host: HostCallback) -> Values:
+def callback_kernel(backend: Backend, operation: Operation, *args: Array, host: HostCallback) -> Values:
     """The kernel of `callback`, once the first two arguments are bound."""
     if all(type(arg) is np.ndarray for arg in args):
         return host.run(args)
@@ -60,7 +60,7 @@ def callback_kernel(backend: Backend, operation: Operation, *args: Value, host: 
     return results
 
 
-def _is_wide(array: Value) -> bool:
+def _is_wide(array: Array) -> bool:
     return bool(array.dtype.itemsize == (16 if array.dtype.kind == "c" else 8))
 
 
@@ -75,12 +75,12 @@ def _abstract(*args: Any, specs: Sequence[Spec], **params: Any) -> list[Any]:
     return [jax.core.ShapedArray(*spec) for spec in specs]
 
 
-def _filled(values: Values, specs: Sequence[Any]) -> list[Value]:
+def _filled(values: Values, specs: Sequence[Any]) -> list[Array]:
     pairs = zip(values, specs, strict=True)
     return [jnp.zeros(s.shape, s.dtype) if v is None else jnp.asarray(v, s.dtype) for v, s in pairs]
 
 
-def _run(*args: Value, host: HostCallback, specs: Sequence[Spec], **params: Any) -> Values:
+def _run(*args: Array, host: HostCallback, specs: Sequence[Spec], **params: Any) -> Values:
     results = host.run(args)
     with _in_width(specs):
         return _filled(results, specs)
@@ -93,7 +93,7 @@ def _as_words(spec: Spec) -> Spec:
     return Spec((*spec.shape, *(2,) * (spec.dtype.itemsize // 8)), np.dtype(np.uint32))
 
 
-def _from_words(words: Value, spec: Spec) -> Value:
+def _from_words(words: Array, spec: Spec) -> Array:
     if not _is_wide(spec):
         return words
     if spec.dtype.kind != "c":
@@ -106,7 +106,7 @@ def _lower(context: Any, *operands: Any, host: HostCallback, specs: Sequence[Spe
     require_waiting()
     sent = [_as_words(spec) for spec in specs]
 
-    def run(*args: Value) -> Values:
+    def run(*args: Array) -> Values:
         try:
             results = host.run(args)
         except BaseException as error:
@@ -144,12 +144,12 @@ def _batch(
         return list(map(jnp.asarray, results)), [0] * len(results)
 
 
-def _is_inexact(array: Value) -> bool:
+def _is_inexact(array: Array) -> bool:
     return bool(jnp.issubdtype(array.dtype, jnp.inexact))
 
 
 def _jvp(args: Values, tangents: Values, **params: Any) -> tuple[Values, Values]:
-    """The tangents stay one operation, so that reverse mode is the routine's own `pull` and nothing else."""
+    """The tangents stay one operation, so that reverse mode is just the callback's own `pull`."""
     results = _CALL.bind(*args, **params)
     wanted = tuple(i for i, t in enumerate(tangents) if type(t) is not ad.Zero and _is_inexact(args[i]))
     moving = tuple(i for i, y in enumerate(results) if _is_inexact(y))
@@ -177,12 +177,12 @@ def _parts(operands: Values, host: HostCallback, wanted: Sequence[int]) -> tuple
     return operands[:start], operands[start:end], operands[end:]
 
 
-def _placed(values: Values, positions: Sequence[int], count: int) -> list[Value]:
+def _placed(values: Values, positions: Sequence[int], count: int) -> list[Array]:
     return list(map(dict(zip(positions, values, strict=True)).get, range(count)))
 
 
 def _push(
-    *operands: Value, backend: Backend, host: HostCallback, specs: Any, wanted: Any, moving: Any
+    *operands: Array, backend: Backend, host: HostCallback, specs: Any, wanted: Any, moving: Any
 ) -> Values:
     args, results, tangents = _parts(operands, host, wanted)
     with _in_width(operands):
@@ -192,7 +192,7 @@ def _push(
 
 def _pull(
     cotangents: Values,
-    *operands: Value,
+    *operands: Array,
     backend: Backend,
     host: HostCallback,
     specs: Any,
@@ -202,7 +202,7 @@ def _pull(
     args, results, tangents = _parts(operands, host, wanted)
     given = [None if type(dy) is ad.Zero else dy for dy in cotangents]
     linear = [i for i, tangent in zip(wanted, tangents, strict=True) if ad.is_undefined_primal(tangent)]
-    found: dict[int, Value] = {}
+    found: dict[int, Array] = {}
     if any(dy is not None for dy in given):
         with _in_width([*args, *results]):
             pulled = host.pull_values(backend, _placed(given, moving, len(results)), results, args, linear)
@@ -214,7 +214,7 @@ def _pull(
 def _jvp_of_tangents(operands: Values, tangents: Values, **params: Any) -> Any:
     varied = [i for i, t in enumerate(tangents) if type(t) is not ad.Zero and _is_inexact(operands[i])]
 
-    def push(*values: Value) -> Values:
+    def push(*values: Array) -> Values:
         replaced = dict(zip(varied, values, strict=True))
         return _push(*(replaced.get(i, operand) for i, operand in enumerate(operands)), **params)
 

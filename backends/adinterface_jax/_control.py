@@ -13,10 +13,10 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from adinterface.extend import (
+    Array,
     Backend,
     Function,
     Operation,
-    Value,
     Values,
 )
 from adinterface_jax._callback import _filled, _in_width, _is_inexact
@@ -26,13 +26,13 @@ _LOOP, _TANGENTS = core.Primitive("adinterface_while"), core.Primitive("adinterf
 _LOOP.multiple_results = _TANGENTS.multiple_results = True
 
 
-def _listed(body: Function, backend: Backend) -> Callable[..., list[Value]]:
+def _listed(body: Function, backend: Backend) -> Callable[..., list[Array]]:
     """`body`, with results of exactly its own dtypes, as far as JAX allows them now."""
     replay, dtypes = body.on(backend), [spec.dtype for spec in body.output_specs]
     return lambda *args: list(map(_firm, replay(args), dtypes))
 
 
-def _firm(value: Value, dtype: Any) -> Value:
+def _firm(value: Array, dtype: Any) -> Array:
     """A value that is not of a weak type, for which JAX would trace a loop's body twice."""
     is_key = not isinstance(value.dtype, np.dtype)
     return value if is_key else jnp.asarray(value, jax.dtypes.canonicalize_dtype(dtype))
@@ -41,7 +41,7 @@ def _firm(value: Value, dtype: Any) -> Value:
 def _scan(
     backend: Backend,
     _: Operation,
-    *args: Value,
+    *args: Array,
     body: Function,
     length: int,
     states: int,
@@ -60,26 +60,26 @@ def _scan(
 
 
 def _cond(
-    backend: Backend, _: Operation, predicate: Value, *args: Value, branches: Sequence[Function]
+    backend: Backend, _: Operation, predicate: Array, *args: Array, branches: Sequence[Function]
 ) -> Values:
     if_false, if_true = (functools.partial(_listed(branch, backend), *args) for branch in branches)
     results: Values = jax.lax.cond(predicate, if_true, if_false)
     return results
 
 
-def _checkpoint(backend: Backend, _: Operation, *args: Value, body: Function) -> Values:
+def _checkpoint(backend: Backend, _: Operation, *args: Array, body: Function) -> Values:
     results: Values = jax.checkpoint(_listed(body, backend))(*args)
     return results
 
 
-def _while(backend: Backend, operation: Operation, *args: Value, body: Function) -> Values:
+def _while(backend: Backend, operation: Operation, *args: Array, body: Function) -> Values:
     results: Values = _LOOP.bind(
         *(_firm(x, x.dtype) for x in args), backend=backend, operation=operation, body=body
     )
     return results
 
 
-def _loop(*args: Value, backend: Backend, operation: Operation, body: Function) -> Values:
+def _loop(*args: Array, backend: Backend, operation: Operation, body: Function) -> Values:
     count = len(body.outputs)
     with _in_width(args):
         replay = _listed(body, backend)
@@ -112,7 +112,7 @@ def _batch(args: Values, axes: Any, *, backend: Backend, operation: Operation, b
 
 
 def _push(
-    *operands: Value, backend: Backend, operation: Operation, body: Function, wanted: Any, moving: Any
+    *operands: Array, backend: Backend, operation: Operation, body: Function, wanted: Any, moving: Any
 ) -> Values:
     args, tangents = operands[: body.arity], dict(zip(wanted, operands[body.arity :], strict=True))
     with _in_width(operands):
@@ -122,7 +122,7 @@ def _push(
 
 def _pull(
     cotangents: Values,
-    *operands: Value,
+    *operands: Array,
     backend: Backend,
     operation: Operation,
     body: Function,
@@ -141,7 +141,7 @@ def _pull(
 def _jvp_of_tangents(operands: Values, tangents: Values, **params: Any) -> Any:
     varied = [i for i, t in enumerate(tangents) if type(t) is not ad.Zero and _is_inexact(operands[i])]
 
-    def push(*values: Value) -> Values:
+    def push(*values: Array) -> Values:
         replaced = dict(zip(varied, values, strict=True))
         return _push(*(replaced.get(i, operand) for i, operand in enumerate(operands)), **params)
 

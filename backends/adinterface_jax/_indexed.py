@@ -7,15 +7,15 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import lax
 
-from adinterface.extend import Kernel, Region, Value
+from adinterface.extend import Array, Kernel, Region
 
 # Up to this many indices, comparing all pairs is cheaper than a pass over the array.
 _FEW = 64
 
 
 def _box(
-    region: Region, axes: Sequence[int], offsets: Sequence[Value]
-) -> tuple[list[Value], list[int], Region]:
+    region: Region, axes: Sequence[int], offsets: Sequence[Array]
+) -> tuple[list[Array], list[int], Region]:
     """The corner and the sizes of the box around a moved region, and the region within that box."""
     spans = [span if isinstance(span, range) else range(span, span + 1) for span in region.axes]
     corner = [jnp.asarray(span.start, offsets[0].dtype) for span in spans]
@@ -25,7 +25,7 @@ def _box(
     return corner, sizes, Region([range(0, size, span.step) for size, span in zip(sizes, spans, strict=True)])
 
 
-def _slice_at(x: Value, *offsets: Value, region: Region, axes: Sequence[int]) -> Value:
+def _slice_at(x: Array, *offsets: Array, region: Region, axes: Sequence[int]) -> Array:
     if 0 in region.shape:
         return jnp.zeros(region.shape, x.dtype)
     corner, sizes, _ = _box(region, axes, offsets)
@@ -34,7 +34,7 @@ def _slice_at(x: Value, *offsets: Value, region: Region, axes: Sequence[int]) ->
     return lax.reshape(lax.slice(box, [0] * len(sizes), sizes, steps), region.shape)
 
 
-def _update_at(x: Value, part: Value, *offsets: Value, region: Region, axes: Sequence[int]) -> Value:
+def _update_at(x: Array, part: Array, *offsets: Array, region: Region, axes: Sequence[int]) -> Array:
     if 0 in region.shape:
         return x
     corner, sizes, inner = _box(region, axes, offsets)
@@ -44,7 +44,7 @@ def _update_at(x: Value, part: Value, *offsets: Value, region: Region, axes: Seq
     return lax.dynamic_update_slice(x, part, corner, allow_negative_indices=False)
 
 
-def _put_rows(x: Value, rows: Value, indices: Value) -> Value:
+def _put_rows(x: Array, rows: Array, indices: Array) -> Array:
     positions = jnp.arange(len(indices), dtype=indices.dtype)
     if len(indices) <= _FEW:
         is_last = ~jnp.any((indices[:, None] == indices) & (positions[:, None] < positions), axis=1)

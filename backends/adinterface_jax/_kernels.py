@@ -11,7 +11,7 @@ import jax.scipy.special
 import numpy as np
 from jax import lax
 
-from adinterface.extend import Kernel, Region, Value
+from adinterface.extend import Array, Kernel, Region
 from adinterface_jax import _indexed, _linalg, _windows
 
 BORROWED = frozenset(
@@ -34,7 +34,7 @@ def _bounds(region: Region) -> list[range]:
     return [axis if isinstance(axis, range) else range(axis, axis + 1) for axis in region.axes]
 
 
-def _slice(x: Value, region: Region) -> Value:
+def _slice(x: Array, region: Region) -> Array:
     if 0 in region.shape:
         return jnp.zeros(region.shape, x.dtype)
     spans = _bounds(region)
@@ -42,7 +42,7 @@ def _slice(x: Value, region: Region) -> Value:
     return lax.reshape(part, region.shape)
 
 
-def _embed(x: Value, region: Region, shape: tuple[int, ...]) -> Value:
+def _embed(x: Array, region: Region, shape: tuple[int, ...]) -> Array:
     if 0 in region.shape:
         return jnp.zeros(shape, x.dtype)
     spans = _bounds(region)
@@ -50,14 +50,14 @@ def _embed(x: Value, region: Region, shape: tuple[int, ...]) -> Value:
     return lax.pad(lax.reshape(x, [len(s) for s in spans]), jnp.zeros((), x.dtype), padding)
 
 
-def _update(x: Value, part: Value, region: Region) -> Value:
+def _update(x: Array, part: Array, region: Region) -> Array:
     spans = _bounds(region)
     if any(span.step != 1 for span in spans):
         return jnp.asarray(x).at[region.key].set(part)
     return lax.dynamic_update_slice(x, lax.reshape(part, [len(s) for s in spans]), [s.start for s in spans])
 
 
-def _take(x: Value, indices: Value) -> Value:
+def _take(x: Array, indices: Array) -> Array:
     """The backward pass adds the rows of a repeated index one by one, so many indices share some copies."""
     if x.dtype == jnp.float16:
         return _take(x.astype(jnp.float32), indices).astype(x.dtype)
@@ -69,20 +69,20 @@ def _take(x: Value, indices: Value) -> Value:
     return jnp.asarray(x).at[indices].get(mode="promise_in_bounds")
 
 
-def _scatter_add(rows: Value, indices: Value, size: int) -> Value:
+def _scatter_add(rows: Array, indices: Array, size: int) -> Array:
     return jnp.zeros((size, *rows.shape[1:]), rows.dtype).at[indices].add(rows, mode="promise_in_bounds")
 
 
-def _last_position(indices: Value, size: int) -> Value:
+def _last_position(indices: Array, size: int) -> Array:
     return jnp.full(size, -1, indices.dtype).at[indices].max(jnp.arange(len(indices), dtype=indices.dtype))
 
 
-def _plain_product(a: Value, b: Value) -> Value:
+def _plain_product(a: Array, b: Array) -> Array:
     # By default a GPU would round float32 operands to ten bits.
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
-def _matmul(a: Value, b: Value) -> Value:
+def _matmul(a: Array, b: Array) -> Array:
     """With a vector, the backward pass adds along the long side one by one, so that side is cut up."""
     if a.ndim + b.ndim > 4 or 1 not in (len(a), *b.shape) or max(len(a), b.shape[1]) <= 8 * _BLOCK:
         return _plain_product(a, b)
@@ -95,7 +95,7 @@ def _matmul(a: Value, b: Value) -> Value:
 
 
 def _extreme(reduce: Any) -> Kernel:
-    def kernel(x: Value, axes: tuple[int, ...]) -> Value:
+    def kernel(x: Array, axes: tuple[int, ...]) -> Array:
         # The backward pass counts ties in the dtype of the argument.
         wide = x.astype(jnp.float32) if x.dtype == jnp.float16 else x
         return reduce(wide, axes, keepdims=True).astype(x.dtype)
@@ -103,19 +103,19 @@ def _extreme(reduce: Any) -> Kernel:
     return kernel
 
 
-def _floor_divide(a: Value, b: Value) -> Value:
+def _floor_divide(a: Array, b: Array) -> Array:
     quotient = jnp.floor_divide(lax.stop_gradient(a), lax.stop_gradient(b))
     if a.dtype.kind in "iu":
         return jnp.where(b == 0, 0, quotient)
     return jnp.copysign(quotient, lax.stop_gradient(a / b))
 
 
-def _remainder(a: Value, b: Value) -> Value:
+def _remainder(a: Array, b: Array) -> Array:
     # JAX gives a zero the sign of the dividend.
     return jnp.copysign(jnp.remainder(a, b), b) if a.dtype.kind == "f" else jnp.remainder(a, b)
 
 
-def _pow(a: Value, b: Value) -> Value:
+def _pow(a: Array, b: Array) -> Array:
     if a.dtype.kind not in "iu":
         return jnp.power(a, b)
     # JAX's own reads only six bits of an integer exponent.
@@ -125,7 +125,7 @@ def _pow(a: Value, b: Value) -> Value:
     return result
 
 
-def _polygamma(x: Value, order: int) -> Value:
+def _polygamma(x: Array, order: int) -> Array:
     if order:
         # JAX's own underflows too soon.
         far = -((-1) ** order) * math.factorial(order - 1) * (1 / x) ** order
@@ -133,7 +133,7 @@ def _polygamma(x: Value, order: int) -> Value:
     return jnp.where(x == 0, -1 / lax.stop_gradient(x), lax.digamma(x))
 
 
-def _sqrt(x: Value) -> Value:
+def _sqrt(x: Array) -> Array:
     root = jnp.sqrt(x)
     if x.dtype.kind != "c":
         return root

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from adinterface.extend import PRIMITIVES, Kernel, Value
+from adinterface.extend import PRIMITIVES, Array, Kernel
 
 # jaxlib keeps a stack on one thread up to this many elements times the longer side of a matrix.
 _NEVER_SPLIT = 10_000
@@ -21,7 +21,7 @@ def _in_double(name: str) -> Kernel:
     decompose = PRIMITIVES[name].from_namespace(jnp)
     assert decompose is not None
 
-    def kernel(a: Value, **params: Any) -> Value:
+    def kernel(a: Array, **params: Any) -> Array:
         if jax.default_backend() != "cpu":
             return decompose(a, **params)
         with jax.enable_x64(True):
@@ -30,7 +30,7 @@ def _in_double(name: str) -> Kernel:
     return kernel
 
 
-def _solve_triangular(a: Value, b: Value, lower: bool) -> Value:
+def _solve_triangular(a: Array, b: Array, lower: bool) -> Array:
     return lax.linalg.triangular_solve(a, b, left_side=True, lower=lower)
 
 
@@ -54,7 +54,7 @@ def _one_at_a_time(name: str) -> Kernel:
     def mapped(**params: Any) -> Any:
         return jax.jit(lambda stacks: lax.map(lambda matrices: whole(*matrices, **params), stacks))
 
-    def kernel(*args: Value, **params: Any) -> Value:
+    def kernel(*args: Array, **params: Any) -> Array:
         stack, size = args[0].shape[:-2], max(args[0].shape[-2:])
         has_formula = name == "det" and size in (2, 3)
         if has_formula or math.prod(stack) < 2 or size * max(x.size for x in args) <= _NEVER_SPLIT:

@@ -8,28 +8,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from adinterface.extend import Kernel, Value
+from adinterface.extend import Array, Kernel
 
 Shape = tuple[int, ...]
 
 
 def _conv(
-    x: Value,
-    w: Value,
+    x: Array,
+    w: Array,
     stride: Shape,
     padding: object,
     dilation: Shape,
     groups: int,
     spread: Shape | None = None,
-) -> Value:
+) -> Array:
     return lax.conv_general_dilated(
         x, w, stride, padding, spread, dilation, feature_group_count=groups, precision=lax.Precision.HIGHEST
     )
 
 
 def _conv_transpose(
-    x: Value, w: Value, stride: Shape, padding: Shape, output_padding: Shape, dilation: Shape, groups: int
-) -> Value:
+    x: Array, w: Array, stride: Shape, padding: Shape, output_padding: Shape, dilation: Shape, groups: int
+) -> Array:
     inputs, outputs, *window = w.shape
     swapped = jnp.reshape(w, (groups, inputs // groups, outputs, *window)).swapaxes(1, 2)
     filters = lax.rev(swapped.reshape(groups * outputs, inputs // groups, *window), range(2, w.ndim))
@@ -38,7 +38,7 @@ def _conv_transpose(
     return _conv(x, filters, (1,) * len(window), pairs, dilation, groups, stride)
 
 
-def _max_pool(x: Value, window: Shape, stride: Shape, dilation: Shape) -> Value:
+def _max_pool(x: Array, window: Shape, stride: Shape, dilation: Shape) -> Array:
     # The rule of reduce_window gives all to the first of equal elements, and refuses a dilation.
     for axis, (size, step, gap) in enumerate(zip(window, stride, dilation, strict=True)):
         place = 2 + 2 * axis
@@ -53,7 +53,7 @@ def _max_pool(x: Value, window: Shape, stride: Shape, dilation: Shape) -> Value:
     return jnp.max(x, tuple(range(3, x.ndim, 2)))
 
 
-def _avg_pool(x: Value, window: Shape, stride: Shape) -> Value:
+def _avg_pool(x: Array, window: Shape, stride: Shape) -> Array:
     total = lax.reduce_window(x, np.zeros((), x.dtype), lax.add, (1, 1, *window), (1, 1, *stride), "VALID")
     return total / math.prod(window)
 

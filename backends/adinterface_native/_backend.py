@@ -83,7 +83,7 @@ class NumPyBackend(Engine):
     def constant(self, array: Any) -> Value:
         return array if type(array) is np.ndarray and array.dtype.isnative else self.asarray(array)
 
-    def _entries(self, product: Value, positions: Any, outputs: Values) -> Value | None:
+    def _entries(self, product: Value, positions: Any, outputs: Values) -> Any:
         if type(product) is not Tracer or not isinstance(trace := product.trace, Staging):
             return None
         return trace.operate(ENTRIES, [product, *filter(trace.owns, outputs)], {"positions": positions})[0]

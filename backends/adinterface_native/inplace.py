@@ -13,6 +13,7 @@ import numpy as np
 
 from adinterface.extend import (
     WRITES,
+    Array,
     Interpreter,
     Kernel,
     Operation,
@@ -21,7 +22,6 @@ from adinterface.extend import (
     Shape,
     Trace,
     Tracer,
-    Value,
     Values,
     is_small_part,
     key_of,
@@ -41,14 +41,14 @@ class _Version:
 
     __slots__ = "array", "undo"
 
-    def __init__(self, array: Value) -> None:
+    def __init__(self, array: Array) -> None:
         self.array = array
-        self.undo: tuple[_Version, Shape, Any, Value] | None = None
+        self.undo: tuple[_Version, Shape, Any, Array] | None = None
 
     def is_free(self) -> bool:
         return self.undo is None and self.array.base is None and is_sole_holder(self)
 
-    def read(self) -> Value:
+    def read(self) -> Array:
         if self.undo is not None:
             writes, newest = [], self
             while newest.undo is not None:
@@ -72,7 +72,7 @@ class Versions(Trace):
         """A primitive on arrays, for a trace to hold the result."""
         plain = primitive.numpy
 
-        def write(*args: Value, **params: Any) -> Value:
+        def write(*args: Array, **params: Any) -> Array:
             y = plain(*args, **params)
             return (
                 y
@@ -80,20 +80,20 @@ class Versions(Trace):
                 else Tracer(self, _Version(np.ascontiguousarray(y)), None, y.shape, y.dtype)
             )
 
-        def read(*args: Value, **params: Any) -> Value:
+        def read(*args: Array, **params: Any) -> Array:
             y = plain(*args, **params)
             # A view would keep each version of an array that a loop is filling.
             return y.copy() if args[0].size >= _LONG and is_small_part(y, args[0]) else y
 
         return write if primitive in WRITES else read if primitive.name in ("slice", "slice_at") else plain
 
-    def owns(self, value: Value) -> bool:
+    def owns(self, value: Array) -> bool:
         return type(value) is Tracer and value.trace.level < 0
 
-    def lower(self, value: Value) -> Value:
+    def lower(self, value: Array) -> Array:
         return value.inner.read().reshape(value.shape) if self.owns(value) else value
 
-    def process(self, primitive: Primitive, args: Values, params: Params) -> Value:
+    def process(self, primitive: Primitive, args: Values, params: Params) -> Array:
         whole = args[0]
         if primitive.name == "reshape":
             return Tracer(self, whole.inner, None, params["shape"], whole.dtype)

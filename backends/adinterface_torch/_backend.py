@@ -15,6 +15,7 @@ from typing import Any
 
 import array_api_compat.torch
 import torch
+from torch import Tensor
 
 from adinterface.extend import (
     PRIMITIVES,
@@ -26,7 +27,6 @@ from adinterface.extend import (
     Operation,
     Primitive,
     Selector,
-    Value,
     Values,
     ValuesMap,
     after_fork,
@@ -93,7 +93,7 @@ def _pausing() -> Iterator[None]:
 def _on_tuples(function: FlatFunction) -> Any:
     """`function` for `torch.func`, which refuses an empty result."""
 
-    def listed(*inputs: Value) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+    def listed(*inputs: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         outputs, aux = function(inputs)
         return (*outputs, inputs[0].new_zeros(())), tuple(aux)
 
@@ -177,15 +177,15 @@ class TorchBackend(Backend):
         # One element may be the seed itself.
         return [dx.numel() > 1 and not dx.requires_grad and _is_own(dx, seen) for dx in cotangents]
 
-    def asarray(self, array: Any) -> Value:
+    def asarray(self, array: Any) -> Tensor:
         is_here = isinstance(array, torch.Tensor) and self.device == "cpu" and array.is_cpu
-        value = array if is_here else super().asarray(array)
+        value: Tensor = array if is_here else super().asarray(array)
         return value.clone() if value.is_inference() and not torch.is_inference_mode_enabled() else value
 
-    def copy(self, value: Value) -> Value:
+    def copy(self, value: Tensor) -> Tensor:
         return value.clone(memory_format=torch.contiguous_format)
 
-    def to_array(self, value: Value) -> Any:
+    def to_array(self, value: Tensor) -> Any:
         if _RUNNING.compiling:
             raise NotConcreteError("a tensor has no value during compilation")
         while is_wrapped(value):
@@ -264,7 +264,7 @@ class TorchBackend(Backend):
         from torch.fx.experimental.proxy_tensor import make_fx
 
         # The whole operator, backward pass included, is recorded as one graph of PyTorch's own operations.
-        def detached(*inputs: Value) -> list[Value]:
+        def detached(*inputs: Tensor) -> list[Tensor]:
             return [value.detach() for value in function(inputs)]
 
         with _ONE_AT_A_TIME:
@@ -285,7 +285,7 @@ class TorchBackend(Backend):
         return call
 
 
-def _is_own(gradient: Value, seen: set[int]) -> bool:
+def _is_own(gradient: Tensor, seen: set[int]) -> bool:
     """Whether a gradient is an ordinary tensor in memory that nothing else holds."""
     if gradient.is_sparse or not gradient.is_contiguous() or gradient.is_conj() or gradient.is_neg():
         return False
@@ -295,7 +295,7 @@ def _is_own(gradient: Value, seen: set[int]) -> bool:
     return bool(is_new)
 
 
-def _unshared(results: Values, others: Values) -> list[Value]:
+def _unshared(results: Values, others: Values) -> list[Tensor]:
     seen = {tensor.untyped_storage().data_ptr() for tensor in others}
     own = []
     for result in results:

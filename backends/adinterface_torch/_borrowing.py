@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from adinterface.extend import Backend, Kernel, Primitive, Value
+from adinterface.extend import Backend, Kernel, Primitive
 from adinterface_torch._compat import is_transforming, may_be_in_forward_mode
 from adinterface_torch._slopes import SLOPES
 
@@ -38,18 +39,18 @@ def _is_last_order() -> bool:
 
 class _Borrowed(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(step: _Step, *args: Value) -> Value:
+    def forward(step: _Step, *args: Tensor) -> Tensor:
         return step.kernel(*args, **step.params)
 
     @staticmethod
-    def setup_context(context: Any, inputs: Any, y: Value) -> None:
+    def setup_context(context: Any, inputs: Any, y: Tensor) -> None:
         context.step = inputs[0]
         context.set_materialize_grads(False)
         context.save_for_backward(y, *inputs[1:])
         context.save_for_forward(y, *inputs[1:])
 
     @staticmethod
-    def backward(context: Any, dy: Value) -> tuple[Value, ...]:
+    def backward(context: Any, dy: Tensor) -> tuple[Tensor, ...]:
         step, (y, *args) = context.step, context.saved_tensors
         if step.primitive.name in SLOPES and dy is not None and y.is_floating_point() and _is_last_order():
             return None, dy * SLOPES[step.primitive.name](y, *args, **step.params)
@@ -59,20 +60,20 @@ class _Borrowed(torch.autograd.Function):  # type: ignore[misc]
         return None, *map(found.get, range(len(args)))
 
     @staticmethod
-    def jvp(context: Any, _: None, *tangents: Value) -> Value:
+    def jvp(context: Any, _: None, *tangents: Tensor) -> Tensor:
         step, (y, *args) = context.step, context.saved_tensors
         with torch.enable_grad():
             return step.primitive.push(step.backend, tangents, y, args, step.params)
 
     @staticmethod
-    def vmap(info: Any, axes: Any, step: _Step, *args: Value) -> tuple[Value, int]:
+    def vmap(info: Any, axes: Any, step: _Step, *args: Tensor) -> tuple[Tensor, int]:
         pairs = zip(args, axes[1:], strict=True)
         stacks = [x[None] if axis is None else x.movedim(axis, 0) for x, axis in pairs]
         rank = max(x.ndim for x in stacks)
         return _Borrowed.apply(step, *(x[:, *[None] * (rank - x.ndim)] for x in stacks)), 0
 
 
-def _is_long_and_thin(a: Value, b: Value) -> bool:
+def _is_long_and_thin(a: Tensor, b: Tensor) -> bool:
     """Whether the backward pass of a product would add many terms one by one."""
     rows, columns = a.size(-2), b.size(-1)
     return (rows > 8192 or columns > 8192) and 1 in (rows, columns, a.size(-1))
@@ -84,7 +85,7 @@ def with_right_rule(backend: Backend, primitive: Primitive, kernel: Kernel | Non
     if kernel is None or not (is_product or primitive.name in BORROWED):
         return kernel
 
-    def borrowing(*args: Value, **params: Any) -> Value:
+    def borrowing(*args: Tensor, **params: Any) -> Tensor:
         if (is_product and not _is_long_and_thin(*args)) or not (
             args[0].is_floating_point() or args[0].is_complex()
         ):

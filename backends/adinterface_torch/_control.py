@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 import torch
 import torch.utils.checkpoint
+from torch import Tensor
 
 from adinterface.extend import (
     Backend,
     Function,
     Operation,
-    Value,
     Values,
 )
 from adinterface_torch._compat import is_transforming
 
 
-def _conjugated(values: Values) -> list[Value]:
+def _conjugated(values: Values) -> list[Tensor]:
     return [None if value is None else value.conj().resolve_conj() for value in values]
 
 
 class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(backend: Backend, operation: Operation, body: Function, *args: Value) -> tuple[Value, ...]:
+    def forward(backend: Backend, operation: Operation, body: Function, *args: Tensor) -> tuple[Tensor, ...]:
         # PyTorch treats a result apart if it is an argument, a view, or another result.
         return tuple(map(backend.copy, body.on(backend)(args)))
 
@@ -40,7 +40,7 @@ class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
         context.save_for_forward(*args)
 
     @staticmethod
-    def backward(context: Any, *cotangents: Value) -> tuple[Value, ...]:
+    def backward(context: Any, *cotangents: Tensor) -> tuple[Tensor, ...]:
         args, wanted = (
             context.saved_tensors,
             [i for i, flag in enumerate(context.needs_input_grad[3:]) if flag],
@@ -51,7 +51,7 @@ class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
         return None, None, None, *map(found.get, range(len(args)))
 
     @staticmethod
-    def jvp(context: Any, *tangents: Value) -> tuple[Value, ...]:
+    def jvp(context: Any, *tangents: Tensor) -> tuple[Tensor, ...]:
         args, backend, body = context.saved_tensors, context.backend, context.body
         pushed = context.operation.push(backend, tangents[3:], args, {"body": body})
         zeros = [
@@ -65,14 +65,14 @@ class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def vmap(
-        info: Any, axes: Any, backend: Backend, operation: Operation, body: Function, *args: Value
+        info: Any, axes: Any, backend: Backend, operation: Operation, body: Function, *args: Tensor
     ) -> Any:
         batches = [x if axis is None else x.movedim(axis, 0) for x, axis in zip(args, axes[3:], strict=True)]
         results = operation.batch(backend, batches, [axis is not None for axis in axes[3:]], {"body": body})
         return tuple(results), (0,) * len(results)
 
 
-def checkpoint_kernel(backend: Backend, operation: Operation, *args: Value, body: Function) -> Values:
+def checkpoint_kernel(backend: Backend, operation: Operation, *args: Tensor, body: Function) -> Values:
     """The kernel of `checkpoint`, once the first two arguments are bound."""
     return list(_Checkpoint.apply(backend, operation, body, *args))
 

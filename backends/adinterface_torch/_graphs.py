@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from adinterface.extend import UnsupportedError, Value, Values
+from adinterface.extend import UnsupportedError, Values
 from adinterface_torch._compat import function_of, is_once_differentiable
 
 
@@ -24,7 +25,7 @@ def _nodes(tensors: Values, ends: Collection[Any]) -> Iterator[Any]:
                 pending += [parent for parent, _ in node.next_functions]
 
 
-def reaches(tensor: Value, sources: Values) -> bool:
+def reaches(tensor: Tensor, sources: Values) -> bool:
     """Whether a tensor was computed from one of `sources`, and not merely from a parameter."""
     leaves, ends = set(map(id, sources)), {source.grad_fn for source in sources}
     return id(tensor) in leaves or any(

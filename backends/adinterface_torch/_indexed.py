@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
-from adinterface.extend import Kernel, Region, Value
+from adinterface.extend import Kernel, Region
 
 
-def _key(x: Value, region: Region, axes: Sequence[int], offsets: Sequence[Value]) -> tuple[Value, ...]:
+def _key(x: Tensor, region: Region, axes: Sequence[int], offsets: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """A moved region as index arrays that broadcast to its shape, which is given a first axis of one."""
     key, later = [], len(region.shape)
     for span in region.axes:
@@ -26,11 +27,11 @@ def _key(x: Value, region: Region, axes: Sequence[int], offsets: Sequence[Value]
     return tuple(key)
 
 
-def _slice_at(x: Value, *offsets: Value, region: Region, axes: Sequence[int]) -> Value:
+def _slice_at(x: Tensor, *offsets: Tensor, region: Region, axes: Sequence[int]) -> Tensor:
     return x[_key(x, region, axes, offsets)].reshape(region.shape)
 
 
-def _update_at(x: Value, part: Value, *offsets: Value, region: Region, axes: Sequence[int]) -> Value:
+def _update_at(x: Tensor, part: Tensor, *offsets: Tensor, region: Region, axes: Sequence[int]) -> Tensor:
     return x.index_put(_key(x, region, axes, offsets), part)
 
 

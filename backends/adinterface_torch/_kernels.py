@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from adinterface.extend import Kernel, Region, Value
+from adinterface.extend import Kernel, Region
 from adinterface_torch import _indexed, _integers, _linalg, _slopes, _windows
 from adinterface_torch._compat import is_transforming
 
@@ -25,12 +26,12 @@ def torch_dtype(dtype: np.dtype[Any]) -> Any:
     return getattr(torch, dtype.name)
 
 
-def _pow(a: Value, b: Value) -> Value:
+def _pow(a: Tensor, b: Tensor) -> Tensor:
     # PyTorch makes the complex 0**0 NaN, and the derivatives of whole powers lead to it.
     return torch.where(b == 0, 1, torch.pow(a, b)) if a.is_complex() else torch.pow(a, b)
 
 
-def _polygamma(x: Value, order: int) -> Value:
+def _polygamma(x: Tensor, order: int) -> Tensor:
     if not order:
         return torch.digamma(x)
     # PyTorch's trigamma has only ten digits, and its zeta underflows too soon.
@@ -40,13 +41,13 @@ def _polygamma(x: Value, order: int) -> Value:
     )
 
 
-def _embed(x: Value, region: Region, shape: tuple[int, ...]) -> Value:
+def _embed(x: Tensor, region: Region, shape: tuple[int, ...]) -> Tensor:
     result = x.new_zeros(shape)
     result[region.key] = x
     return result
 
 
-def _update(x: Value, part: Value, region: Region) -> Value:
+def _update(x: Tensor, part: Tensor, region: Region) -> Tensor:
     # Under a transformation, the copy must be batched or traced wherever either argument is.
     result = x + part.new_zeros(()) if is_transforming() else x.clone()
     if not result.is_contiguous():
@@ -55,7 +56,7 @@ def _update(x: Value, part: Value, region: Region) -> Value:
     return result
 
 
-def _take(x: Value, indices: Value) -> Value:
+def _take(x: Tensor, indices: Tensor) -> Tensor:
     # The backward pass adds the rows of a repeated index one by one, in the dtype that they were read in.
     if x.is_floating_point() or x.is_complex():
         least = torch.float64 if len(indices) > max(1024, len(x)) else torch.float32
@@ -63,15 +64,15 @@ def _take(x: Value, indices: Value) -> Value:
     return x.index_select(0, indices)
 
 
-def _last_position(indices: Value, size: int) -> Value:
+def _last_position(indices: Tensor, size: int) -> Tensor:
     positions = torch.arange(len(indices), device=indices.device)
     return indices.new_full((size,), -1).scatter_reduce(0, indices, positions, "amax")
 
 
-def _along(function: Callable[[Value, int], Value]) -> Kernel:
+def _along(function: Callable[[Tensor, int], Tensor]) -> Kernel:
     """A function of one axis, applied to several as if they were one."""
 
-    def kernel(x: Value, axes: tuple[int, ...]) -> Value:
+    def kernel(x: Tensor, axes: tuple[int, ...]) -> Tensor:
         if len(axes) == 1:
             return function(x, axes[0])
         last = tuple(range(x.ndim - len(axes), x.ndim))

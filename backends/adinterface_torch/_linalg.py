@@ -8,11 +8,12 @@ from typing import Any
 import array_api_compat.torch
 import numpy as np
 import torch
+from torch import Tensor
 
-from adinterface.extend import PRIMITIVES, Kernel, Spec, Value
+from adinterface.extend import PRIMITIVES, Kernel, Spec
 
 
-def _unless_failed(result: Value, status: Value) -> Value:
+def _unless_failed(result: Tensor, status: Tensor) -> Tensor:
     return torch.where(status[..., None, None] == 0, result, math.nan)
 
 
@@ -22,10 +23,10 @@ def _with_signs_of_numpy(name: str, option: str) -> Kernel:
     elsewhere = primitive.from_namespace(array_api_compat.torch)
     assert elsewhere is not None
 
-    def compute(a: Value, flag: bool) -> Value:
+    def compute(a: Tensor, flag: bool) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(primitive.numpy(a.numpy(force=True), **{option: flag})))
 
-    def describe(a: Value, flag: bool) -> Value:
+    def describe(a: Tensor, flag: bool) -> Tensor:
         return a.new_empty(primitive.abstract(Spec(tuple(a.shape), a.dtype), **{option: flag})[0])
 
     # As an operator, it can be recorded and compiled.
@@ -33,13 +34,13 @@ def _with_signs_of_numpy(name: str, option: str) -> Kernel:
     torch.library.impl(operator, "cpu", compute)
     torch.library.register_fake(operator, describe)
 
-    def kernel(a: Value, **params: Any) -> Value:
+    def kernel(a: Tensor, **params: Any) -> Tensor:
         return getattr(torch.ops.adinterface, name)(a, params[option]) if a.is_cpu else elsewhere(a, **params)
 
     return kernel
 
 
-def _slogdet(a: Value) -> Value:
+def _slogdet(a: Tensor) -> Tensor:
     sign, size = torch.linalg.slogdet(a)
     return torch.stack([sign, size.to(a.dtype)], -1)
 

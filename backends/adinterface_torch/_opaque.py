@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from adinterface.extend import Backend, Kernel, Primitive, Spec, Value, Values
+from adinterface.extend import Backend, Kernel, Primitive, Spec, Values
 from adinterface_torch._compat import is_recording_graph, will_execute, without_dispatch_modes
 
 _IN_GRAPHS: dict[int, tuple[Backend, Primitive]] = {}
 _KEYS = itertools.count()
 
 
-def _compute(backend: Backend, primitive: Primitive, args: Values) -> Value:
+def _compute(backend: Backend, primitive: Primitive, args: Values) -> Tensor:
     with backend.paused():
         return backend.asarray(primitive.numpy(*(backend.to_numpy(backend.to_array(x)) for x in args)))
 
@@ -35,7 +36,7 @@ def _node(
 _node.register_fake(lambda args, key, shape, dtype: args[0].new_empty(shape, dtype=dtype))
 
 
-def _record(backend: Backend, primitive: Primitive, args: Values) -> Value:
+def _record(backend: Backend, primitive: Primitive, args: Values) -> Tensor:
     shape, dtype = primitive.abstract(*(Spec(tuple(x.shape), backend.dtype(x)) for x in args))
     number = next(_KEYS)
     with without_dispatch_modes():
@@ -49,19 +50,19 @@ def _record(backend: Backend, primitive: Primitive, args: Values) -> Value:
 
 class _Opaque(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(backend: Backend, primitive: Primitive, *args: Value) -> Value:
+    def forward(backend: Backend, primitive: Primitive, *args: Tensor) -> Tensor:
         is_traced = is_recording_graph()
         return (_record if is_traced else _compute)(backend, primitive, args)
 
     @staticmethod
-    def setup_context(context: Any, inputs: tuple[Any, ...], output: Value) -> None:
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         context.backend, context.primitive, *args = inputs
         context.set_materialize_grads(False)
         context.save_for_backward(output, *args)
         context.save_for_forward(output, *args)
 
     @staticmethod
-    def backward(context: Any, dy: Value) -> tuple[Value, ...]:
+    def backward(context: Any, dy: Tensor) -> tuple[Tensor, ...]:
         y, *args = context.saved_tensors
         # needs_input_grad is also true for what only another differentiation wants, which a rule may refuse.
         wanted = [
@@ -75,14 +76,16 @@ class _Opaque(torch.autograd.Function):  # type: ignore[misc]
         return None, None, *map(found.get, range(len(args)))
 
     @staticmethod
-    def jvp(context: Any, _backend: None, _primitive: None, *tangents: Value) -> Value:
+    def jvp(context: Any, _backend: None, _primitive: None, *tangents: Tensor) -> Tensor:
         y, *args = context.saved_tensors
         if all(tangent is None for tangent in tangents):
             return torch.zeros_like(y)
         return context.primitive.push(context.backend, tangents, y, args, {})
 
     @staticmethod
-    def vmap(info: Any, axes: Any, backend: Backend, primitive: Primitive, *args: Value) -> tuple[Value, int]:
+    def vmap(
+        info: Any, axes: Any, backend: Backend, primitive: Primitive, *args: Tensor
+    ) -> tuple[Tensor, int]:
         pairs = zip(args, axes[2:], strict=True)
         batches = [arg if axis is None else arg.movedim(axis, 0) for arg, axis in pairs]
         return primitive.batch(backend, batches, [axis is not None for axis in axes[2:]], {}), 0

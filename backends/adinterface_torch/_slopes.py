@@ -9,20 +9,19 @@ import math
 from collections.abc import Callable
 
 import torch
-
-from adinterface.extend import Value
+from torch import Tensor
 
 _LINEAR = math.sqrt(8 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
 
 
-def gelu(x: Value, approximate: bool) -> Value:
+def gelu(x: Tensor, approximate: bool) -> Tensor:
     if approximate:
         return x.square().mul_(_CUBIC).add_(_LINEAR).mul_(x).sigmoid_().mul_(x)
     return (x * -math.sqrt(0.5)).erfc_().mul_(0.5).mul_(x)
 
 
-def _of_gelu(y: Value, x: Value, approximate: bool) -> Value:
+def _of_gelu(y: Tensor, x: Tensor, approximate: bool) -> Tensor:
     if not approximate:
         density = x.square().mul_(-0.5).exp_()
         return (x * -math.sqrt(0.5)).erfc_().mul_(0.5).addcmul_(density, x, value=1 / math.sqrt(2 * math.pi))
@@ -34,7 +33,7 @@ def _of_gelu(y: Value, x: Value, approximate: bool) -> Value:
     return torch.sigmoid(inner).mul_(rise.mul_(inner.neg_().sigmoid_()).add_(1))
 
 
-SLOPES: dict[str, Callable[..., Value]] = {
+SLOPES: dict[str, Callable[..., Tensor]] = {
     "gelu": _of_gelu,
     "sigmoid": lambda y, x: x.neg().sigmoid_().mul_(y),
     "tanh": lambda y, x: x.cosh().reciprocal_().square_(),

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from adinterface.extend import Kernel, Value
+from adinterface.extend import Kernel
 
 Shape = tuple[int, ...]
 
 
 def _conv(
-    x: Value, w: Value, stride: Shape, padding: tuple[tuple[int, int], ...], dilation: Shape, groups: int
-) -> Value:
+    x: Tensor, w: Tensor, stride: Shape, padding: tuple[tuple[int, int], ...], dilation: Shape, groups: int
+) -> Tensor:
     both_sides = [min(sides) for sides in padding]
     if any(before != after for before, after in padding):
         x = F.pad(x, [size - min(sides) for sides in reversed(padding) for size in sides])
@@ -20,8 +21,8 @@ def _conv(
 
 
 def _conv_transpose(
-    x: Value, w: Value, stride: Shape, padding: Shape, output_padding: Shape, dilation: Shape, groups: int
-) -> Value:
+    x: Tensor, w: Tensor, stride: Shape, padding: Shape, output_padding: Shape, dilation: Shape, groups: int
+) -> Tensor:
     function = getattr(F, f"conv_transpose{len(stride)}d")
     spans = zip(x.shape[2:], w.shape[2:], stride, dilation, padding, strict=True)
     is_empty = any((size - 1) * step + (taps - 1) * gap < 2 * cut for size, taps, step, gap, cut in spans)
@@ -33,7 +34,7 @@ def _conv_transpose(
     return F.pad(whole, [size for cut, extra in reversed(axes) for size in (-cut, extra - cut)])
 
 
-def _max_pool(x: Value, window: Shape, stride: Shape, dilation: Shape) -> Value:
+def _max_pool(x: Tensor, window: Shape, stride: Shape, dilation: Shape) -> Tensor:
     # The rule of PyTorch's max_pool gives all to the first of equal elements.
     for axis, (size, step, gap) in enumerate(zip(window, stride, dilation, strict=True)):
         place = 2 + 2 * axis

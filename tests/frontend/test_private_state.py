@@ -1,4 +1,4 @@
-"""Only the core and the array's own package know how a traced array is kept."""
+"""Only the core, the IR and the array's own package know how a traced array is kept."""
 
 import ast
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 from adinterface._core.traced import TracedArray
 
 ROOT = Path(__file__).parents[2]
-INSIDERS = ROOT / "adinterface/_core", ROOT / "adinterface/_frontend/array"
+INSIDERS = [ROOT / "adinterface" / folder for folder in ("_core", "_ir", "_frontend/array")]
 PRIVATE = {name for name in vars(TracedArray) if name.startswith("_") and not name.startswith("__")}
 ITSELF = re.compile(r"self|(?!TracedArray)_?[A-Z][a-z]\w*")
 
@@ -29,4 +29,4 @@ def touches(path):
 def test_other_packages_ask_through_functions():
     paths = [path for top in ("adinterface", "backends", "testsuite") for path in (ROOT / top).rglob("*.py")]
     assert [line for path in paths if path.parent not in INSIDERS for line in touches(path)] == []
-    assert touches(INSIDERS[1] / "views.py")
+    assert touches(INSIDERS[-1] / "views.py")

@@ -124,8 +124,8 @@ def test_threads_share_a_program_on_their_own_streams_and_on_one(cp):
 def test_kernels_that_fail_to_build_leave_cupys_own_operations(cp, monkeypatch):
     from adinterface_native.gpu import source
 
-    text = source.Unit.text
-    monkeypatch.setattr(source.Unit, "text", lambda unit: text(unit).replace("return;", "retrun;"))
+    text = source.KernelModule.text
+    monkeypatch.setattr(source.KernelModule, "text", lambda unit: text(unit).replace("return;", "retrun;"))
     with pytest.warns(ad.PerformanceWarning, match="failed to build.*retrun"):
         prepared = ad.prepare(ad.gradient, lambda x: cubes(A @ x), GPU, cp.ones(3))
     assert not prepared.info.compiled

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import adinterface as ad
+from adinterface._core.reruns import Rerun
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -69,8 +70,8 @@ def test_excerpts_are_in_the_source(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", PAGES[0].read_text(encoding="utf-8")))
-    assert listed == {page.name for page in (ROOT / "docs").glob("*.md")} - {"index.md"}
+    listed = set(re.findall(r"\]\(docs/(?:reference/)?([\w-]+\.md)\)", PAGES[0].read_text(encoding="utf-8")))
+    assert listed == {page.name for page in PAGES[1:] if page.parent.name != "api"} - {"index.md"}
 
 
 def test_the_reference_lists_every_name():
@@ -97,3 +98,8 @@ def test_the_support_table_shows_failures(support):
     report = {"environment": {"python": "3", "packages": {}}, "results": results}
     table = support.table(support.summarise([report]))
     assert "| ties | 2 pass, 1 fail | not run |\n| kinks | not run | 1 crash |" in table
+
+
+def test_the_manual_gives_every_reason_for_another_run_of_f():
+    text = (ROOT / "docs/operators.md").read_text(encoding="utf-8")
+    assert [reason for reason in Rerun if f"| {reason.value} |" not in text] == []

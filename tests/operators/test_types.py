@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import adinterface as ad
+from adinterface._core.traced import TracedArray
+from adinterface.extend import Backend, Value
 
 
 @dataclass
@@ -43,8 +45,20 @@ def check(
     assert_type(ad.vjp(f, b, m)[1](x), Model)
     assert_type(ad.stop_gradient(m), Model)
     assert_type(ad.check_gradient(f, b, m).ok, bool)
-    ad.prepare(ad.gradient, f, b, m)
+    assert_type(ad.prepare(ad.gradient, f, b, m)(m), Model)
+    assert_type(ad.prepare(ad.hvp, f, b, x, x)(x, x), NDArray[np.float64])
+    assert_type(ad.prepare(ad.gradient, f, b, m, has_aux=True)(m), tuple[Model, Any])
+    assert_type(ad.prepare(ad.value_and_gradient, f, b, p)(p), tuple[Any, dict[str, float]])
+    assert_type(ad.prepare(ad.gradient, f, b, module)(module), dict[str, Any])
+    assert_type(ad.prepare(ad.jacobian, f, b, x)(x), Any)
     ad.gradient(b, f, x)  # type: ignore[call-overload]
+
+
+def apart(selector: ad.Selector, backend: Backend, value: Value, array: TracedArray) -> None:
+    backend.to_array(value)
+    backend.to_array(np.ones(2))
+    backend.to_array(array)  # type: ignore[arg-type]
+    array = value  # type: ignore[assignment]
 """
 
 

@@ -231,11 +231,11 @@ def test_unused_elements_that_are_not_finite_get_a_careful_program(engine):
     assert is_compiled(p, engine) and (not runs or engine.name == "autograd")
 
 
-def test_a_stray_point_does_not_make_later_calls_careful():
+def test_a_stray_point_does_not_make_later_calls_masked():
     p = ad.prepare(ad.gradient, lambda x: np.sum(np.sqrt(x)[1:]), ad.AutoNumPy(), np.ones(2))
     with np.errstate(all="ignore"):
         for _ in range(2):
             assert np.isnan(p(-np.ones(2))[1]) and p.info.compiled
-            assert not p._latest.route._programs[0].is_careful
+            assert not p._latest.server._programs[0].is_masked
         assert p(np.array([0.0, 4.0])).tolist() == [0, 0.25]
-    assert p._latest.route._programs[0].is_careful
+    assert p._latest.server._programs[0].is_masked

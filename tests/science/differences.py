@@ -1,12 +1,10 @@
 """Comparing a function's value and derivatives, in every mode, with plain NumPy and finite differences."""
 
 import dataclasses
-from unittest import mock
 
 import numpy as np
 
 import adinterface as ad
-from adinterface._jit.validation import Check
 from support import assert_close, numerical_gradient
 
 
@@ -41,9 +39,7 @@ def directional(f, x, v, step=1e-3):
 
 
 def prepared(op, f, engine, *args):
-    # The self-check would run the operators inside f unprepared, which takes JAX a compilation a primitive.
-    with mock.patch.object(Check, "compare"):
-        return ad.prepare(op, f, engine, *args)(*args)
+    return ad.prepare(op, f, engine, *args)(*args)
 
 
 def call(op, f, engine, *args):

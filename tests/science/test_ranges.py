@@ -15,7 +15,7 @@ from adinterface_testsuite import Scenario
 from adinterface_testsuite._causes import reached_by
 from science.ranges import FUNCTIONS, sample
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::adinterface.ConsistencyWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 IS_LONG = os.environ.get("ADINTERFACE_TEST_RANGES") == "all"
 COUNT = 40 if IS_LONG else 8

@@ -254,3 +254,9 @@ class Chatters(Engine):
     def on_tanh(self, y, x):
         os.write(1, b'{"done": true}\n' * 1000)
         return y
+
+
+@Chosen
+class NeverCompiles(Engine):
+    def compile(self, function, examples):
+        raise RuntimeError("no such instruction")

@@ -32,6 +32,7 @@ FAULTS = [
     ("AccumulatingBuffer", "arrays/affine", "gradient", "prepared", "is wrong"),
     ("ReusedBuffer", "arrays/affine", "gradient", "prepared", "overwritten by a later call"),
     ("ChangesInput", "arrays/affine", "gradient", "prepared", "x[0] was changed"),
+    ("NeverCompiles", "arrays/affine", "gradient", "prepared", "ran uncompiled"),
     ("Raises", "arrays/affine", "gradient", "result", "RuntimeError"),
 ]
 

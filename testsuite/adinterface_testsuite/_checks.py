@@ -130,12 +130,16 @@ class Trial:
         return fields
 
 
-def uncompiled_note(reason: str | None) -> str:
-    return (
-        ""
-        if reason is None or reason.endswith("has no compiler")
-        else f"Prepared, it ran uncompiled: {reason}."
-    )
+def uncompiled_note(reason: str | None, must_compile: bool) -> str:
+    """What to say of a prepared operator that has this `info.reason`.
+
+    It raises if the backend is at fault.
+    """
+    if reason is None or reason.endswith("has no compiler"):
+        return ""
+    if must_compile and "there is no C compiler" not in reason:
+        raise Mismatch(f"ran uncompiled, because {reason}", "The prepared operator", "compiled", "uncompiled")
+    return f"Prepared, it ran uncompiled: {reason}."
 
 
 def _stale_buffer(result: Any) -> Any:
@@ -250,4 +254,6 @@ class _Checks:
             here.judge(again, arguments, place)
         if out is not None:
             _comparison.require_holds(self.highest, again[self.highest], out)
-        self.note = uncompiled_note(prepared.info.reason)
+        self.note = uncompiled_note(
+            prepared.info.reason, self.trial.scenario.compiles and operator.name != "vjp"
+        )

@@ -57,7 +57,7 @@ class _Call:
         arguments = place.put(originals)
         if self._prepares:
             prepared = ad.prepare(operator, f, selector, *arguments, has_aux=True)
-            result, self.note = prepared(*arguments), uncompiled_note(prepared.info.reason)
+            result, self.note = prepared(*arguments), uncompiled_note(prepared.info.reason, True)
         else:
             result = operator(f, selector, *arguments, has_aux=True)
         require_unchanged("arguments", arguments, originals)

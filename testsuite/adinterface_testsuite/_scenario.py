@@ -30,6 +30,7 @@ class Scenario:
             checked, and neither is a backend that takes differences.
         other: A second `(x, constants)` for prepared operators. By default the floats grow by a few percent
             and the integer and boolean arrays among the constants are rolled.
+        compiles: Whether a backend that has a compiler fails if the prepared operator runs uncompiled.
 
     >>> from adinterface_testsuite import Scenario
     >>> Scenario("cube", lambda x: np.sum(x**3), np.array([1.0, 2.0]), gradient=lambda x: 3 * x**2).id
@@ -48,6 +49,7 @@ class Scenario:
     has_aux: bool = False
     smooth: bool = True
     other: tuple[Any, tuple[Any, ...]] | None = None
+    compiles: bool = False
 
     def __post_init__(self) -> None:
         if not all(isinstance(text, str) and text for text in (self.name, self.family)) or not callable(

@@ -90,7 +90,10 @@ def _objects(x: TracedArray, order: Any) -> Array:
 
 @serves("asked")
 def _asked(name: str) -> None:
-    """Doubt a look-up that `hasattr` would get wrong. If it is NumPy's, the conversion clears it."""
+    """Ask for a cross-check of a look-up that `hasattr` would get wrong.
+
+    If it is NumPy's, the conversion clears it.
+    """
     request_cross_check(_ASKED_FOR.format(name), "Use isinstance(x, np.ndarray) or np.ndim(x).")
 
 

@@ -70,7 +70,7 @@ def as_proxy(value: Any) -> Any:
 
 
 def _judge_foreign(value: object) -> None:
-    """Refuse, or doubt, an operand whose type may mean more than its numbers."""
+    """Refuse, or cross-check, an operand whose type may mean more than its numbers."""
     cls = type(value)
     if issubclass(cls, np.ma.MaskedArray | np.matrix):
         raise trace_error(
@@ -197,7 +197,7 @@ def values_of(value: Any, need: str) -> Array:
 
 
 def take_object_route(size: int) -> None:
-    """Doubt, announce or refuse an object array of `size` traced scalars."""
+    """Cross-check, announce or refuse an object array of `size` traced scalars."""
     remedy = (
         "Write `import adinterface.numpy as np`, whose array and asarray keep an array whole; and A @ x for "
         "A.dot(x), or df.to_numpy() @ x for a DataFrame."

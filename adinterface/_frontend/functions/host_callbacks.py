@@ -22,7 +22,7 @@ from adinterface._transforms.vjp import transposed
 
 Formula: TypeAlias = Callable[..., Any]
 
-# The same routine for the same shapes lets the compiler see that two calls are alike.
+# The same host callback for the same shapes lets the compiler see that two calls are alike.
 _remembered = functools.lru_cache(64)
 
 

@@ -21,7 +21,7 @@ from adinterface._frontend.array.operands import NUMBERS, is_traced_sparse
 from adinterface._libraries import Array
 
 Matrix: TypeAlias = Any
-"""One of SciPy's sparse arrays or matrices, or a twin."""
+"""One of SciPy's sparse arrays or matrices, or a proxy."""
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -134,7 +134,7 @@ def proxy(value: Any) -> Any:
 
 
 def with_data(matrix: Matrix, data: Array) -> Matrix:
-    """A twin that has the pattern of a matrix, in the same arrays, and other values."""
+    """A proxy that has the pattern of a matrix, in the same arrays, and other values."""
     copy = _as(PROXIES.get(type(matrix), type(matrix)), matrix)
     copy.data = data
     return copy

@@ -13,13 +13,13 @@ from adinterface._ir.recorder import expanded
 from adinterface._libraries import Spec, is_inexact
 
 
-class Task(NamedTuple):
+class StepActivity(NamedTuple):
     """What a walk does at one step.
 
     Attributes:
         moves: Whether a result carries a derivative to an output.
         computes: Whether the value of a result is needed.
-        steering: The positions of the arguments whose values are indices, or lead to one inside a body.
+        indexing: The positions of the arguments whose values are indices, or lead to one inside a body.
         bodies: The plan of each function that the step runs.
         ended: The slots that no later step reads.
     """
@@ -27,12 +27,12 @@ class Task(NamedTuple):
     step: Step
     moves: bool
     computes: bool
-    steering: Sequence[int]
-    bodies: Sequence[Plan]
+    indexing: Sequence[int]
+    bodies: Sequence[Activity]
     ended: set[int]
 
 
-class Plan(NamedTuple):
+class Activity(NamedTuple):
     """How to walk a function.
 
     Attributes:
@@ -43,10 +43,10 @@ class Plan(NamedTuple):
     function: Function
     active: set[int]
     needed: set[int]
-    tasks: Sequence[Task]
+    tasks: Sequence[StepActivity]
 
     @property
-    def steering(self) -> list[int]:
+    def indexing(self) -> list[int]:
         """The inputs whose values are needed."""
         return [slot for slot in range(self.function.arity) if slot in self.needed]
 
@@ -61,12 +61,12 @@ def _moved(step: Step, specs: Sequence[Spec], active: int) -> list[int]:
     return [j for j, bits in enumerate(sources) if bits & active and is_inexact(specs[step.results[j]].dtype)]
 
 
-def _of_loop(body: Function, states: int, active: int, flag: Sequence[int]) -> Plan:
+def _of_loop(body: Function, states: int, active: int, flag: Sequence[int]) -> Activity:
     """The plan of a step, which also computes any state that later steps need."""
     wanted: list[int] = []
     while True:
         plan = plan_of(body, active, wanted)
-        needed = [slot for slot in plan.steering if slot < states]
+        needed = [slot for slot in plan.indexing if slot < states]
         if (needed := sorted({*needed, *wanted, *(flag if needed else ())})) == wanted:
             return plan
         wanted = needed
@@ -74,23 +74,23 @@ def _of_loop(body: Function, states: int, active: int, flag: Sequence[int]) -> P
 
 def _inside(
     step: Step, specs: Sequence[Spec], active: int, moved: Iterable[int]
-) -> tuple[list[int], list[Plan]]:
-    """The steering arguments of a step that moves, and the plans of its bodies."""
+) -> tuple[list[int], list[Activity]]:
+    """The index arguments of a step that moves, and the plans of its bodies."""
     operation, params = step.operation, step.params
     if operation is control.scan:
         states = params["states"]
         plan = _of_loop(params["body"], states, active | bits_of(j for j in moved if j < states), [])
-        return plan.steering, [plan]
+        return plan.indexing, [plan]
     if operation is control.while_loop:
         plan = _of_loop(params["body"], len(step.results), active | bits_of(moved), [0])
-        flag = [0] if any(slot < len(step.results) for slot in plan.steering) else []
+        flag = [0] if any(slot < len(step.results) for slot in plan.indexing) else []
         # A tolerance may change at every call, and must not change the pattern.
-        return [i for i in sorted({*flag, *plan.steering}) if not is_inexact(specs[step.args[i]].dtype)], [
+        return [i for i in sorted({*flag, *plan.indexing}) if not is_inexact(specs[step.args[i]].dtype)], [
             plan
         ]
     if operation is control.cond:
         plans = [plan_of(branch, active >> 1) for branch in params["branches"]]
-        return sorted({slot + 1 for plan in plans for slot in plan.steering}), plans
+        return sorted({slot + 1 for plan in plans for slot in plan.indexing}), plans
     if operation is control.checkpoint:
         body = params["body"]
     elif isinstance(operation, Operation) or operation.elementwise:
@@ -101,7 +101,7 @@ def _inside(
     else:
         return [i for i, slot in enumerate(step.args) if not is_inexact(specs[slot].dtype)], []
     plan = plan_of(body, active)
-    return plan.steering, [plan]
+    return plan.indexing, [plan]
 
 
 def _read(step: Step, needed: set[int]) -> Iterable[int]:
@@ -112,7 +112,7 @@ def _read(step: Step, needed: set[int]) -> Iterable[int]:
     return [step.args[i] for i in step.operation._pruned(len(step.args), used, step.params)[0]]
 
 
-def plan_of(function: Function, inputs: int, wanted: Sequence[int] = ()) -> Plan:
+def plan_of(function: Function, inputs: int, wanted: Sequence[int] = ()) -> Activity:
     """The plan for derivatives from the inputs whose bits are set, and the values of the outputs `wanted`."""
     active, specs = set(positions_in(inputs)), function.specs
     flows: dict[int, tuple[int, list[int]]] = {}
@@ -122,22 +122,24 @@ def plan_of(function: Function, inputs: int, wanted: Sequence[int] = ()) -> Plan
             flows[number] = bits, moved
             active.update(step.results[j] for j in moved)
     needed = {function.outputs[j] for j in wanted}
-    return Plan(function, active, needed, _tasks(function, flows, needed))
+    return Activity(function, active, needed, _tasks(function, flows, needed))
 
 
-def _tasks(function: Function, flows: Mapping[int, tuple[int, list[int]]], needed: set[int]) -> list[Task]:
+def _tasks(
+    function: Function, flows: Mapping[int, tuple[int, list[int]]], needed: set[int]
+) -> list[StepActivity]:
     """Work backwards from the outputs, adding to `needed`."""
     reaching, read, tasks = set(function.outputs), set(function.outputs), []
     for number, step in reversed(list(enumerate(function.steps))):
         moves = number in flows and not reaching.isdisjoint(step.results)
         computes = not needed.isdisjoint(step.results)
-        steering, bodies = _inside(step, function.specs, *flows[number]) if moves else ([], [])
+        indexing, bodies = _inside(step, function.specs, *flows[number]) if moves else ([], [])
         if moves:
             reaching.update(step.args)
-            needed.update(step.args[i] for i in steering)
+            needed.update(step.args[i] for i in indexing)
         if computes:
             needed.update(_read(step, needed))
         if moves or computes:
-            tasks.append(Task(step, moves, computes, steering, bodies, set(step.args) - read))
+            tasks.append(StepActivity(step, moves, computes, indexing, bodies, set(step.args) - read))
             read.update(step.args)
     return tasks[::-1]

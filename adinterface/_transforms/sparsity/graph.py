@@ -10,7 +10,7 @@ import numpy as np
 
 from adinterface._core.errors import UnsupportedError
 from adinterface._libraries import Array
-from adinterface._operators.jacobian import MAX_ENTRIES
+from adinterface._libraries.specs import MAX_ENTRIES
 from adinterface._transforms.sparsity.patterns import Pattern, from_entries, rows_of
 
 # Before a round that makes this many edges, a sample shows whether the result can fit.
@@ -18,7 +18,7 @@ _MUCH_WORK = 2**22
 _SAMPLES = 64
 
 
-class Graph:
+class DependencyGraph:
     """Nodes are numbers: 0 depends on nothing, and the inputs are 1 to `inputs`. It may have cycles."""
 
     def __init__(self, inputs: int) -> None:

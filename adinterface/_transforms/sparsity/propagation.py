@@ -16,8 +16,8 @@ from adinterface._ir.function import Function, Step
 from adinterface._ir.operation import Operation, bits_of
 from adinterface._ir.primitive import Primitive
 from adinterface._libraries import Array, Spec, is_inexact
-from adinterface._transforms.sparsity.activity import Plan, Task, plan_of
-from adinterface._transforms.sparsity.graph import Graph
+from adinterface._transforms.sparsity.activity import Activity, StepActivity, plan_of
+from adinterface._transforms.sparsity.graph import DependencyGraph
 from adinterface._transforms.sparsity.patterns import Pattern
 
 Nodes: TypeAlias = Sequence[Array | None]
@@ -37,17 +37,22 @@ def _spread(nodes: Array | None, spec: Spec) -> Array:
     return nodes if nodes.shape == spec.shape else np.broadcast_to(nodes, spec.shape)
 
 
-def _union(graph: Graph, parts: Iterable[Array | None]) -> Array | None:
+def _union(graph: DependencyGraph, parts: Iterable[Array | None]) -> Array | None:
     given = [part for part in parts if part is not None]
     return functools.reduce(graph.union, given) if given else None
 
 
-def _everything(graph: Graph, nodes: Nodes) -> Array | None:
+def _everything(graph: DependencyGraph, nodes: Nodes) -> Array | None:
     return _union(graph, (graph.linked(part, _ONE, _ONE) for part in nodes if part is not None))
 
 
 def _through_primitive(
-    graph: Graph, primitive: Primitive, step: Step, specs: Sequence[Spec], nodes: Nodes, known: Known
+    graph: DependencyGraph,
+    primitive: Primitive,
+    step: Step,
+    specs: Sequence[Spec],
+    nodes: Nodes,
+    known: Known,
 ) -> Array | None:
     if primitive.elementwise:
         return _union(graph, nodes)
@@ -61,7 +66,9 @@ def _through_primitive(
     return _union(graph, (graph.linked(nodes[i], *labels) for i, *labels in links if nodes[i] is not None))
 
 
-def _any_number_of_steps(graph: Graph, plan: Plan, states: int, nodes: Nodes, known: Known) -> Nodes:
+def _any_number_of_steps(
+    graph: DependencyGraph, plan: Activity, states: int, nodes: Nodes, known: Known
+) -> Nodes:
     """The state of a loop, as nodes that depend on its start and on what a step makes of them."""
     specs = plan.function.output_specs[:states]
     state = [
@@ -76,7 +83,7 @@ def _any_number_of_steps(graph: Graph, plan: Plan, states: int, nodes: Nodes, kn
     return state
 
 
-def _through_while(graph: Graph, plan: Plan, nodes: Nodes, known: Known) -> Nodes:
+def _through_while(graph: DependencyGraph, plan: Activity, nodes: Nodes, known: Known) -> Nodes:
     states = len(plan.function.outputs)
     while known[0] is not None:
         if not known[0]:
@@ -86,7 +93,7 @@ def _through_while(graph: Graph, plan: Plan, nodes: Nodes, known: Known) -> Node
     return _any_number_of_steps(graph, plan, states, nodes, known)
 
 
-def _through_scan(graph: Graph, plan: Plan, step: Step, nodes: Nodes, known: Known) -> Nodes:
+def _through_scan(graph: DependencyGraph, plan: Activity, step: Step, nodes: Nodes, known: Known) -> Nodes:
     states, length, specs = step.params["states"], step.params["length"], plan.function.output_specs
     end, size = states + step.params["items"], sum(math.prod(spec.shape) for spec in specs[:states])
     ys = [
@@ -110,7 +117,9 @@ def _through_scan(graph: Graph, plan: Plan, step: Step, nodes: Nodes, known: Kno
     return [*state, *ys]
 
 
-def _through(graph: Graph, task: Task, specs: Sequence[Spec], nodes: Nodes, known: Known) -> Nodes:
+def _through(
+    graph: DependencyGraph, task: StepActivity, specs: Sequence[Spec], nodes: Nodes, known: Known
+) -> Nodes:
     """The nodes of the results of a step, which may yet have to be broadcast."""
     step, bodies = task.step, task.bodies
     operation = step.operation
@@ -144,7 +153,11 @@ def _compute(step: Step, needed: set[int], values: list[Array | None]) -> None:
 
 
 def _walk(
-    graph: Graph, plan: Plan, inputs: Nodes, given: Known, relied: dict[int, Array] | None = None
+    graph: DependencyGraph,
+    plan: Activity,
+    inputs: Nodes,
+    given: Known,
+    relied: dict[int, Array] | None = None,
 ) -> tuple[Nodes, Known]:
     """The nodes and the values of the outputs. `relied` gets each value that steered a step, by its slot."""
     function = plan.function
@@ -155,7 +168,7 @@ def _walk(
             _compute(step, plan.needed, values)
         if task.moves:
             known: list[Array | None] = [None] * len(step.args)
-            for i in task.steering:
+            for i in task.indexing:
                 known[i] = values[step.args[i]]
                 if relied is not None and known[i] is not None:
                     relied[step.args[i]] = known[i]
@@ -183,7 +196,7 @@ def pattern_of(
         nodes[position] = rules.labels(specs[position].shape) + count
         count += math.prod(specs[position].shape)
     known = [value(i) if i in plan.needed and i not in plan.active else None for i in range(function.arity)]
-    graph, relied = Graph(count), dict[int, Array]()
+    graph, relied = DependencyGraph(count), dict[int, Array]()
     with isolated(), np.errstate(all="ignore"):
         found, _ = _walk(
             graph, plan, [None if part is None else np.asarray(part) for part in nodes], known, relied

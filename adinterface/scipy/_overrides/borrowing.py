@@ -1,4 +1,4 @@
-"""SciPy's own Python as a rule: copies of its functions, which see twins where SciPy's see NumPy."""
+"""SciPy's own Python as a rule: copies of its functions, which see overrides where SciPy's see NumPy."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _converted(value: Any, *, is_held: bool = False) -> Any:
     if type(value) is _CACHED and is_vendored(value.__module__, "array_api_compat"):
         value = value.__wrapped__
     is_scipys = type(value) is FunctionType and value.__globals__.get("__name__", "").startswith("scipy.")
-    # What a decorator holds is the very function whose twin has come here.
+    # What a decorator holds is the very function whose override has come here.
     if not (is_held and is_scipys) and (override := override_of(value)) is not value:
         return override
     return _copy(value) if is_scipys else value
@@ -83,7 +83,7 @@ def borrow(module: str, names: str) -> None:
 
     def rule(name: str, /, *args: Any, **keywords: Any) -> Any:
         function = getattr(importlib.import_module(f"scipy.{module}"), name)
-        # If the module has been adapted, the name gives our twin.
+        # If the module has been adapted, the name gives our override.
         while not function.__globals__["__name__"].startswith("scipy."):
             function = function.__wrapped__
         return _copy(function)(*args, **keywords)

@@ -1,4 +1,4 @@
-"""For a module or a function of NumPy, SciPy or `math`, the twin that also takes traced arrays."""
+"""For a module or a function of NumPy, SciPy or `math`, the override that also takes traced arrays."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _from_scipy(module: str, name: str, value: Any) -> Any:
 
 @functools.cache
 def module_override(name: str) -> ModuleType | None:
-    """The twin of the module of this name, if it has one."""
+    """The override of the module of this name, if it has one."""
     if name == "math":
         return ModuleProxy(
             name, lambda key, value: value if portable_scope() is None else math_override(value)
@@ -61,7 +61,7 @@ def module_override(name: str) -> ModuleType | None:
 IN_BYTECODE = Replacements(
     {"float": traced_float, "type": traced_type}, ("numpy", "scipy", "math"), module_override
 )
-"""The twins of the names that no global can rebind."""
+"""The overrides of the names that no global can rebind."""
 
 
 def _is_or_stands_for(found: Any, value: object) -> bool:
@@ -126,7 +126,7 @@ def override_of(value: Any) -> Any:
             if module.startswith("scipy")
             else getattr(importlib.import_module(f"adinterface.{module}"), name)
         )
-        # A class that is not its own twin's base could not be told from it by `isinstance`.
+        # A class that is not its own override's base could not be told from it by `isinstance`.
         return value if isinstance(value, type) and not isinstance(override, StandIn) else override
     return _switching(module_proxy(module), name, value)
 

@@ -26,7 +26,7 @@ from adinterface.scipy._solving import (
     FLOAT,
     Fields,
     Message,
-    Recorded,
+    TracedCallable,
     Unrecorded,
     are_known,
     as_scalar,
@@ -42,7 +42,7 @@ from adinterface.scipy.integrate._flow import COUNTS, Flow, Start
 from adinterface.scipy.integrate._tableaus import EXPLICIT
 
 
-def _record(fun: Callable[[Any, Any], Any], t0: Array, y0: Array) -> Recorded:
+def _record(fun: Callable[[Any, Any], Any], t0: Array, y0: Array) -> TracedCallable:
     def slope(t: Any, y: Array) -> Arrays:
         found = in_double(fun(t, y))
         if found.size not in (1, y.size):
@@ -50,7 +50,7 @@ def _record(fun: Callable[[Any, Any], Any], t0: Array, y0: Array) -> Recorded:
         return [np.broadcast_to(found.reshape(-1).astype(y0.dtype), y0.shape)]
 
     function, captured = record_callable(slope, [FLOAT, like(y0)], [t0, y0])
-    return Recorded(*interned(*with_fixed_indices(function, captured, y0.size)))
+    return TracedCallable(*interned(*with_fixed_indices(function, captured, y0.size)))
 
 
 def _refuse(name: str, problem: str, arrays: Arrays) -> Exception:
@@ -60,7 +60,7 @@ def _refuse(name: str, problem: str, arrays: Arrays) -> Exception:
 
 
 def _flow(
-    name: str, field: Recorded, method: str, options: Mapping[str, Any], span: Arrays, y0: Array
+    name: str, field: TracedCallable, method: str, options: Mapping[str, Any], span: Arrays, y0: Array
 ) -> tuple[Flow, Callable[[Array], list[Array]]]:
     """A flow, and what gives its arguments for some times."""
     rest = dict(options)

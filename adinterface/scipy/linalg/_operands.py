@@ -40,7 +40,7 @@ def identity(a: Array) -> Array:
 
 
 def succeeded(result: Array, message: str) -> Array:
-    """The result of a routine that gives NaN where SciPy raises."""
+    """The result of a host callback that gives NaN where SciPy raises."""
     check(result == result, lambda: LinAlgError(message))
     return result
 

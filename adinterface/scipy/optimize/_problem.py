@@ -25,7 +25,7 @@ from adinterface.scipy._solving import (
     INTEGER,
     Fields,
     Message,
-    Recorded,
+    TracedCallable,
     Unrecorded,
     as_scalar,
     live,
@@ -97,7 +97,7 @@ class Problem:
         roles = [key, *(role for role in _DERIVATIVES if callable(options.get(role)))]
         bodies = {role: (functools.partial(body, role), [spec] * (1 + (role == "hessp"))) for role in roles}
         self._options = {name: value for name, value in options.items() if name not in ("args", "kwargs")}
-        self._callables: dict[str, Recorded] = {}
+        self._callables: dict[str, TracedCallable] = {}
         self._local: Callable[..., Sequence[Any]] | None = None
         try:
             self._callables = {
@@ -117,7 +117,7 @@ class Problem:
             if isinstance(options.get(role), str) and options[role] == "cs":
                 raise unsupported(f"scipy.{name}", f"{role}='cs'")
 
-    def _take(self, main: Recorded) -> None:
+    def _take(self, main: TracedCallable) -> None:
         self.function, self.captured = main.function.selected(range(main.function.arity), [0]), main.captured
 
     def run(

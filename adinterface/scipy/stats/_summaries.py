@@ -116,7 +116,7 @@ _ranks = on_stacks(
 @implements("stats.rankdata")
 def rankdata(a: Any, method: str = "average", axis: int | None = None) -> Array:
     x = as_inexact(a)
-    # The routine takes no infinity, and the order among the finite values is all that matters.
+    # The host callback takes no infinity, and the order among the finite values is all that matters.
     lines = np.clip(
         x.reshape(-1) if axis is None else np.moveaxis(x, axis, -1),
         np.finfo(x.dtype).min,

@@ -110,7 +110,7 @@ def _is_endless(end: Array) -> bool:
 
 
 class _Placed:
-    """A law with its shapes, location and scale, which has the methods of a frozen distribution."""
+    """A distribution with its shapes, location and scale, which has the methods of a frozen distribution."""
 
     def __init__(
         self, formulas: Formulas, is_discrete: bool, shapes: Sequence[Any], loc: Any, scale: Any
@@ -311,7 +311,7 @@ def _override(name: str, original: Any, formulas: Formulas | None) -> Any:
 
 
 def declare(name: str, formulas: Formulas) -> None:
-    """Give the distribution of that name the methods that its law has formulas for."""
+    """Give the distribution of that name the methods that its distribution has formulas for."""
     if (original := getattr(scipy.stats, name, None)) is None:
         return
     mass = "pmf" if isinstance(original, scipy.stats.rv_discrete) else "pdf"
@@ -330,7 +330,7 @@ def declare(name: str, formulas: Formulas) -> None:
 
 
 def refusing_distributions() -> dict[str, Any]:
-    """The distributions that have no law here. Given a traced array, their methods say so."""
+    """The distributions that have no distribution here. Given a traced array, their methods say so."""
     return {
         name: _override(name, value, None)
         for name, value in vars(scipy.stats).items()

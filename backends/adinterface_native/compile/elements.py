@@ -31,7 +31,7 @@ class Cut(Exception):
         self.axis, self.position = axis, position
 
 
-class Body:
+class LoopBody:
     """The statements of one loop over a box."""
 
     def __init__(self, lowering: Lowering, extents: Shape) -> None:
@@ -131,22 +131,22 @@ def in_first_row(place: Access, index: Index, rank: int) -> Access:
     return indices.access(place._replace(strides=place.strides[1:]), index[1:], rank)
 
 
-def operated(body: Body, node: Node, index: Index) -> int:
+def operated(body: LoopBody, node: Node, index: Index) -> int:
     operands = tuple([body.value(arg, indices.broadcast(index, arg.shape, body.rank)) for arg in node.args])
     return body.emit(node.name, node.dtype, operands)
 
 
-def half(is_imaginary: bool, body: Body, node: Node, index: Index) -> int:
+def half(is_imaginary: bool, body: LoopBody, node: Node, index: Index) -> int:
     return body.load(indices.access(body.lowering.place(node.args[0]), index, body.rank).half(is_imaginary))
 
 
-def taken(body: Body, node: Node, index: Index) -> int:
+def taken(body: LoopBody, node: Node, index: Index) -> int:
     table, rows = node.args
     place, row = body.lowering.place(table), body.bounded(rows, index[:1], 0, table.shape[0] - 1)
     return body.load(in_first_row(place, index, body.rank), (row,), place.strides[0])
 
 
-def sliced_at(body: Body, node: Node, index: Index) -> int:
+def sliced_at(body: LoopBody, node: Node, index: Index) -> int:
     place = body.lowering.place(node.args[0])
     read = indices.access(place, indices.sliced(node, index, body.rank), body.rank)
     return body.load(read, (body.shift(node, place),), 1)
@@ -182,7 +182,7 @@ def embedded_cuts(node: Node) -> set[tuple[int, int]] | None:
     return set() if _is_masked(node) else _edges(node)
 
 
-def embedded(body: Body, node: Node, index: Index) -> int:
+def embedded(body: LoopBody, node: Node, index: Index) -> int:
     """An element of an `embed`, or of an `update`, which has its first argument in place of zeros."""
 
     def outside() -> int:
@@ -210,7 +210,7 @@ def joined_cuts(node: Node) -> set[tuple[int, int]]:
     return {(axis, at) for at in itertools.accumulate(part.shape[axis] for part in node.args[:-1])}
 
 
-def joined(body: Body, node: Node, index: Index) -> int:
+def joined(body: LoopBody, node: Node, index: Index) -> int:
     axis, start = node.params["axis"], 0
     affine = index[axis]
     for part in node.args:

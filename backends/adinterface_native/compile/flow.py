@@ -79,7 +79,7 @@ def _period(lowering: Lowering, node: Compound) -> int:
 
 
 def _is_worth_alternating(node: Compound, steps: list[Step], state: list[Access]) -> bool:
-    """Whether each turn ends by copying a large state that it could not make in place."""
+    """Whether each iteration ends by copying a large state that it could not make in place."""
     (body,), large = node.bodies, {place.buffer for place in state if place.buffer.size >= _LARGE_STATE}
     if node.params["length"] < 4 or len(body.nodes) > _SHORT_BODY or Compound in map(type, body.nodes):
         return False
@@ -97,12 +97,12 @@ def _start(lowering: Lowering, node: Compound) -> list[Access]:
 
 
 def scan(lowering: Lowering, node: Compound) -> list[Access]:
-    """A turn takes several steps if that spares copying the state from one place to another."""
+    """An iteration takes several steps if that spares copying the state from one place to another."""
     (body,), count, level = node.bodies, node.states, lowering.level
     state, ys = _start(lowering, node), [*map(lowering.fresh, node.results[count:])]
     stacks, outputs = [*map(lowering.place, node.operands[count:]), *ys], body.outputs[:count]
 
-    def turn(first: int, period: int) -> list[Step]:
+    def iteration(first: int, period: int) -> list[Step]:
         with lowering.holding([], level + 1) as steps:
             now = state
             for step in range(period):
@@ -114,13 +114,13 @@ def scan(lowering: Lowering, node: Compound) -> list[Access]:
         return steps
 
     period = _period(lowering, node)
-    steps = turn(0, period)
+    steps = iteration(0, period)
     if period == 1 and _is_worth_alternating(node, steps, state):
-        period, steps = 2, turn(0, 2)
-    turns, rest = divmod(node.params["length"], period)
-    lowering.steps.append(For(turns, level, steps))
+        period, steps = 2, iteration(0, 2)
+    iterations, rest = divmod(node.params["length"], period)
+    lowering.steps.append(For(iterations, level, steps))
     if rest:
-        lowering.steps.append(For(rest, level, turn(turns * period, 1)))
+        lowering.steps.append(For(rest, level, iteration(iterations * period, 1)))
     return [*state, *ys]
 
 

@@ -32,7 +32,7 @@ class Read(enum.Enum):
     ROWS = "each element once for every element of a row"
 
 
-class Form(NamedTuple):
+class Lowered(NamedTuple):
     """How a node is lowered.
 
     Attributes:
@@ -50,7 +50,7 @@ class Form(NamedTuple):
 
     write: Callable[[Lowering, Node], Access]
     reads: tuple[Read, ...] = (Read.MEMORY,)
-    element: Callable[[elements.Body, Node, Index], int] | None = None
+    element: Callable[[elements.LoopBody, Node, Index], int] | None = None
     through: Callable[[Node, Index, int], Index] | None = None
     cuts: Callable[[Node], set[tuple[int, int]] | None] | None = None
     serves: Callable[[Node, bool], bool] = lambda node, on_cpu: has_types(node)
@@ -59,8 +59,8 @@ class Form(NamedTuple):
     keeps_axes: bool = True
 
 
-def _view(through: Callable[[Node, Index, int], Index]) -> Form:
-    return Form(writes.viewed, through=through, serves=lambda node, on_cpu: True)
+def _view(through: Callable[[Node, Index, int], Index]) -> Lowered:
+    return Lowered(writes.viewed, through=through, serves=lambda node, on_cpu: True)
 
 
 def _adds(node: Node, on_cpu: bool) -> bool:
@@ -75,19 +75,21 @@ def _has_halves(node: Node, on_cpu: bool) -> bool:
     return on_cpu and node.dtype.char in "fdFD"
 
 
-def _half(is_imaginary: bool) -> Form:
-    return Form(writes.computed, element=functools.partial(elements.half, is_imaginary), serves=_has_halves)
+def _half(is_imaginary: bool) -> Lowered:
+    return Lowered(
+        writes.computed, element=functools.partial(elements.half, is_imaginary), serves=_has_halves
+    )
 
 
-EXTERNAL = Form(writes.external)
-SCALAR = Form(writes.computed, (Read.BROADCAST,), elements.operated)
-MERGED = Form(writes.merged)
+EXTERNAL = Lowered(writes.external)
+SCALAR = Lowered(writes.computed, (Read.BROADCAST,), elements.operated)
+MERGED = Lowered(writes.merged)
 _SPLIT = _view(indices.reshaped)._replace(keeps_axes=False)
 _INTO_ROWS = Read.PIECE, Read.ONCE, Read.ROWS
-_UPDATE = Form(writes.updated, (Read.PIECE, Read.ONCE, Read.MEMORY), overwrites=True)
+_UPDATE = Lowered(writes.updated, (Read.PIECE, Read.ONCE, Read.MEMORY), overwrites=True)
 _LARGE_UPDATE = _UPDATE._replace(write=writes.renewed, element=elements.embedded, cuts=elements.embedded_cuts)
 
-FORMS: dict[str, Form] = {
+FORMS: dict[str, Lowered] = {
     "reshape": _view(indices.reshaped),
     "slice": _view(indices.sliced)._replace(selects=True),
     "permute_dims": _view(indices.permuted),
@@ -95,27 +97,29 @@ FORMS: dict[str, Form] = {
     "broadcast_to": _view(indices.spread),
     "stop_gradient": _view(indices.spread),
     "unfold": _view(indices.windows)._replace(keeps_axes=False),
-    "take": Form(writes.computed, (Read.MEMORY, Read.ROWS), elements.taken, selects=True),
-    "slice_at": Form(writes.computed, element=elements.sliced_at, selects=True),
-    "embed": Form(writes.embedded, (Read.PIECE,), elements.embedded, cuts=elements.embedded_cuts),
-    "concat": Form(writes.joined, (Read.PIECE,), elements.joined, cuts=elements.joined_cuts),
+    "take": Lowered(writes.computed, (Read.MEMORY, Read.ROWS), elements.taken, selects=True),
+    "slice_at": Lowered(writes.computed, element=elements.sliced_at, selects=True),
+    "embed": Lowered(writes.embedded, (Read.PIECE,), elements.embedded, cuts=elements.embedded_cuts),
+    "concat": Lowered(writes.joined, (Read.PIECE,), elements.joined, cuts=elements.joined_cuts),
     "update": _UPDATE,
     "update_at": _UPDATE,
-    "put_rows": Form(
+    "put_rows": Lowered(
         writes.rows_put, _INTO_ROWS, serves=lambda node, on_cpu: on_cpu and has_types(node), overwrites=True
     ),
-    "add_rows": Form(writes.rows_added, _INTO_ROWS, serves=_adds_in_order, overwrites=True),
-    "scatter_add": Form(writes.scattered, (Read.ONCE, Read.ROWS), serves=_adds_in_order),
-    "fold": Form(writes.folded, (Read.ONCE,), serves=_adds),
+    "add_rows": Lowered(writes.rows_added, _INTO_ROWS, serves=_adds_in_order, overwrites=True),
+    "scatter_add": Lowered(writes.scattered, (Read.ONCE, Read.ROWS), serves=_adds_in_order),
+    "fold": Lowered(writes.folded, (Read.ONCE,), serves=_adds),
     "real": _half(False),
     "imag": _half(True),
-    "complex": Form(writes.halves, (Read.SPREAD,), serves=_has_halves),
-    "matmul": Form(writes.multiplied, serves=lambda node, on_cpu: node.dtype.char in "fd"),
-    **dict.fromkeys(COMBINERS, Form(writes.reduced, (Read.ONCE,), serves=lambda node, _: can_combine(node))),
+    "complex": Lowered(writes.halves, (Read.SPREAD,), serves=_has_halves),
+    "matmul": Lowered(writes.multiplied, serves=lambda node, on_cpu: node.dtype.char in "fd"),
+    **dict.fromkeys(
+        COMBINERS, Lowered(writes.reduced, (Read.ONCE,), serves=lambda node, _: can_combine(node))
+    ),
 }
 
 
-def form_of(node: Node, on_cpu: bool) -> Form:
+def form_of(node: Node, on_cpu: bool) -> Lowered:
     """The form of a primitive's node."""
     form = FORMS.get(node.name)
     if form is None:

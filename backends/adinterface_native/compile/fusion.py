@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from adinterface.extend import Node
 from adinterface_native.compile.elements import boxes
-from adinterface_native.compile.forms import MERGED, SCALAR, Form, Read
+from adinterface_native.compile.forms import MERGED, SCALAR, Lowered, Read
 from adinterface_native.compile.scalars import COSTLY, DIVISIONS
 from adinterface_native.graph.nodes import Compound
 
@@ -41,7 +41,7 @@ def _depth(path: Any) -> int:
     return 0 if path is None else 1 + _depth(path[0])
 
 
-def _cheap_nodes(nodes: Sequence[Node], forms: Mapping[Node, Form]) -> set[Node]:
+def _cheap_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> set[Node]:
     """The operations that cost less to compute again than to store and load."""
     costs: dict[Node, tuple[int, frozenset[Node]]] = {}
     for node in nodes:
@@ -64,7 +64,7 @@ def _cheap_nodes(nodes: Sequence[Node], forms: Mapping[Node, Form]) -> set[Node]
     return set(costs)
 
 
-def _passed_on(node: Node, form: Form | None, use: _Use) -> Iterator[tuple[Node, _Use]]:
+def _passed_on(node: Node, form: Lowered | None, use: _Use) -> Iterator[tuple[Node, _Use]]:
     """How a node that is computed for `use` reads its arguments."""
     root, path, repeats, can_cut = use
     if form is not None and form.through is not None:
@@ -91,7 +91,7 @@ class Fusion:
         readers: For each node that has memory, the stored nodes whose steps read it.
     """
 
-    def __init__(self, nodes: Sequence[Node], forms: Mapping[Node, Form]) -> None:
+    def __init__(self, nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> None:
         self._forms = forms
         self._cheap = _cheap_nodes(nodes, forms)
         self._operations: Counter[Node] = Counter()
@@ -148,7 +148,7 @@ class Fusion:
             return False
         return any(self.position[use.root] > moment for use in readers)
 
-    def _fuses(self, node: Node, form: Form, readers: set[_Use]) -> bool:
+    def _fuses(self, node: Node, form: Lowered, readers: set[_Use]) -> bool:
         if form.selects and self._is_spoilt(node, readers):
             return False
         if form.through is not None:

@@ -33,7 +33,7 @@ class Buffer:
 class Access(NamedTuple):
     """The element `offset + sum(strides * index)` of a buffer. A loop sees a complex number as two.
 
-    Inside `For` steps it is `sum(advance * turn)` further on, for the turn of each from the outermost.
+    Inside `For` steps it is `sum(advance * iteration)` further on, over the loops from the outermost.
     `advance` has no zeros at its end.
     """
 
@@ -221,7 +221,10 @@ class Callback:
 
 @dataclass(eq=False, slots=True)
 class For:
-    """Run `steps` for each turn from 0 to `count - 1`. It has the entry `level` in each `Access.advance`."""
+    """Run `steps` for each iteration from 0 to `count - 1`.
+
+    It has the entry `level` in each `Access.advance`.
+    """
 
     count: int
     level: int

@@ -12,7 +12,7 @@ import numpy as np
 
 from adinterface.extend import Node, Shape
 from adinterface_native.compile import indices
-from adinterface_native.compile.elements import Body, Cut
+from adinterface_native.compile.elements import Cut, LoopBody
 from adinterface_native.compile.flow import FLOWS
 from adinterface_native.compile.forms import form_of
 from adinterface_native.compile.fusion import Fusion
@@ -21,7 +21,7 @@ from adinterface_native.compile.loops import Access, Buffer, External, Loop, Pla
 from adinterface_native.compile.scalars import TYPES
 from adinterface_native.graph.nodes import Compound, Graph
 
-# Other numbers are loaded, so that a loop whose numbers change at each turn still repeats its kernels.
+# Other numbers are loaded, so that a loop whose numbers change at each iteration still repeats its kernels.
 _LITERALS = 32
 # To let a write be in place, at most this many steps are moved before it.
 _MOVED_STEPS = 32
@@ -112,13 +112,17 @@ class Lowering:
         return whole(buffer, like.shape)
 
     def loops(
-        self, shape: Shape, element: Callable[[Body, Index], int], place: Access, combine: str | None = None
+        self,
+        shape: Shape,
+        element: Callable[[LoopBody, Index], int],
+        place: Access,
+        combine: str | None = None,
     ) -> None:
         """Loops that write `element(body, index)` at `place`, for each index within `shape`."""
         boxes = [((0,) * len(shape), shape)]
         while boxes:
             starts, extents = boxes.pop()
-            body, index = Body(self, extents), indices.identity(starts)
+            body, index = LoopBody(self, extents), indices.identity(starts)
             try:
                 result = element(body, index)
             except Cut as cut:

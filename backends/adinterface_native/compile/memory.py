@@ -132,7 +132,7 @@ def _work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
 def _spans(steps: Sequence[Step], now: int, spans: dict[Buffer, list[int]]) -> int:
     """Note the first and last moment of each buffer, counting steps from `now`. Gives the moment after them.
 
-    A buffer that several of these steps share is live throughout each, at every turn of a loop.
+    A buffer that several of these steps share is live throughout each, at every iteration of a loop.
     """
     own: dict[Buffer, list[int]] = {}
     alone: dict[Buffer, list[int]] = {}

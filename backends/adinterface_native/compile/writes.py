@@ -11,7 +11,7 @@ import numpy as np
 
 from adinterface.extend import Node, Region, Shape
 from adinterface_native.compile import indices
-from adinterface_native.compile.elements import Body, embedded_cuts, in_first_row
+from adinterface_native.compile.elements import LoopBody, embedded_cuts, in_first_row
 from adinterface_native.compile.indices import Index
 from adinterface_native.compile.loops import Access, External, Loop, Product, Scatter, c_strides
 
@@ -79,7 +79,7 @@ def embedded(lowering: Lowering, node: Node) -> Access:
 
 
 def halves(lowering: Lowering, node: Node) -> Access:
-    def element(part: Node, body: Body, index: Index) -> int:
+    def element(part: Node, body: LoopBody, index: Index) -> int:
         return body.value(part, indices.broadcast(index, part.shape, body.rank))
 
     place = lowering.fresh(node)
@@ -98,7 +98,7 @@ def folded(lowering: Lowering, node: Node) -> Access:
         own = indices.identity((0,) * rank)
         index = (*own[:lead], *(indices.combined(offset, (), rank) for offset in offsets), *own[lead:])
         write = indices.access(place, indices.windows(node, index, rank), rank)
-        body = Body(lowering, shape)
+        body = LoopBody(lowering, shape)
         total = body.emit("add", node.dtype, (body.load(write), body.value(columns, index)))
         lowering.steps.append(Loop(shape, body.ending_with(total), list(body.reads), write).normalised())
     return place
@@ -106,7 +106,7 @@ def folded(lowering: Lowering, node: Node) -> Access:
 
 def _scatter(mode: Literal["add", "put"], lowering: Lowering, node: Node, place: Access) -> Loop:
     rows, targets = node.args[-2:]
-    body, index = Body(lowering, rows.shape), indices.identity((0,) * len(rows.shape))
+    body, index = LoopBody(lowering, rows.shape), indices.identity((0,) * len(rows.shape))
     scatter = Scatter(body.bounded(targets, index[:1], 0, node.shape[0] - 1), place.strides[0], mode)
     statements = body.ending_with(body.value(rows, index))
     return Loop(
@@ -122,7 +122,7 @@ def scattered(lowering: Lowering, node: Node) -> Access:
 
 def _update(lowering: Lowering, node: Node, place: Access) -> Loop:
     part, write = node.args[1], _in_region(place, node.params["region"])
-    body = Body(lowering, part.shape)
+    body = LoopBody(lowering, part.shape)
     scatter = Scatter(body.shift(node, place), 1, "move") if len(node.args) > 2 else None
     statements = body.ending_with(body.value(part, indices.identity((0,) * body.rank)))
     return Loop(part.shape, statements, list(body.reads), write, None, scatter)

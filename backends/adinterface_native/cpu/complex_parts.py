@@ -22,7 +22,8 @@ Parts: TypeAlias = tuple[Node, Node]
 _ARITHMETIC = frozenset({"add", "subtract", "negative", "where", "sum"})
 # So do these, but on an array that is in memory already they cost nothing.
 _VIEWS = frozenset({"reshape", "permute_dims", "flip", "slice", "unfold"})
-# And so do these, which NumPy does as well on a large array in memory, though not at each turn of a loop.
+# And so do these, which NumPy does as well on a large array in memory, though not at each iteration of a
+# loop.
 _COPIES = frozenset({"concat", "embed", "take", "scatter_add"})
 _PARTIAL = frozenset({"slice_at", "update", "update_at", "put_rows", "add_rows"})
 _LARGE_COPY = 2**12

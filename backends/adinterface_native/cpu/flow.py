@@ -48,9 +48,9 @@ def _runs(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Step, int]]:
     for step in steps:
         if not isinstance(step, Flow):
             yield step, times
-        turns = step.count if type(step) is For else _GUESSED_TURNS if type(step) is While else 1
+        iterations = step.count if type(step) is For else _GUESSED_TURNS if type(step) is While else 1
         for block in blocks(step):
-            yield from _runs(block, times * turns)
+            yield from _runs(block, times * iterations)
 
 
 def _layout(steps: Iterable[Step]) -> Hashable:
@@ -152,8 +152,8 @@ class FlowKernel:
             head = f"while (*{self._pointer(step.test)}) {{"
         else:
             assert type(step) is For
-            turn, level = f"t{level}", level + 1
-            head = f"for (word {turn} = 0; {turn} < {self._argument(step.count)}; {turn}++) {{"
+            iteration, level = f"t{level}", level + 1
+            head = f"for (word {iteration} = 0; {iteration} < {self._argument(step.count)}; {iteration}++) {{"
         work = 1 + sum(
             source.work(s) for s in all_steps(step.steps) if type(s) is Loop and s in self._inlined
         )
@@ -177,9 +177,9 @@ class FlowKernel:
         return lines
 
     def _table(self, steps: Sequence[Step], level: int) -> list[str]:
-        """Run steps through the runtime, once the addresses that advance are set for this turn."""
+        """Run steps through the runtime, once the addresses that advance are set for this iteration."""
         table, moving = self._tables.table(steps)
-        lines = [f"((word *)bases[{self._tables.TURNS}])[{i}] = t{i};" for i in range(level)]
+        lines = [f"((word *)bases[{self._tables.turns}])[{i}] = t{i};" for i in range(level)]
         for (array, advance), slot in moving.items():
             moved = "".join(
                 f" + t{i} * {self._argument(stride)}" for i, stride in enumerate(advance) if stride

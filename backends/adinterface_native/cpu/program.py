@@ -23,7 +23,7 @@ from adinterface_native.graph.nodes import Graph
 _LARGE_VIEW = 2**12
 
 
-class Program:
+class CPUProgram:
     """A compiled graph. Each call takes scratch memory from a pool, so threads can share a program."""
 
     def __init__(self, graph: Graph, repeated: Mapping[int, Shape] | None = None) -> None:
@@ -58,11 +58,11 @@ def program_for(graph: Graph, examples: Values) -> ValuesMap:
     """A program that never spreads out an input which is a large broadcast view, as its example is."""
     large = [i for i, x in enumerate(examples) if x.size >= _LARGE_VIEW and broadcast_axes(x)]
     if not large:
-        return Program(graph)
+        return CPUProgram(graph)
 
     @functools.cache
-    def for_layout(*axes: Shape) -> Program:
-        return Program(graph, dict(zip(large, axes, strict=True)))
+    def for_layout(*axes: Shape) -> CPUProgram:
+        return CPUProgram(graph, dict(zip(large, axes, strict=True)))
 
     def call(inputs: Values) -> Values:
         cores, layout = list(inputs), [broadcast_axes(inputs[i]) for i in large]

@@ -43,15 +43,15 @@ _MANY_KERNELS = 300
 class Tables:
     """The code and tables of a plan whose memory is planned.
 
-    A call works on one tuple of arrays: the scratch memory, the turn of each loop, the constants, the inputs
-    and the outputs. The runtime holds their addresses, and then those that advance with a loop.
+    A call works on one tuple of arrays: the scratch memory, the iteration of each loop, the constants, the
+    inputs and the outputs. The runtime holds their addresses, and then those that advance with a loop.
 
     Attributes:
         main: The address of the outermost table.
-        levels: How many turns there are.
+        levels: How many iterations there are.
     """
 
-    TURNS = 1
+    turns = 1
 
     def __init__(self, plan: Plan, inputs: int) -> None:
         first = 2 + len(plan.constants)
@@ -147,7 +147,7 @@ class Tables:
         ]
 
     def _viewer(self, access: Access, shape: Shape) -> externals.Viewer:
-        dtype, (number, start), turns = access.buffer.dtype, self.start(access.buffer), self.TURNS
+        dtype, (number, start), iterations = access.buffer.dtype, self.start(access.buffer), self.turns
         offset = start + access.offset * dtype.itemsize
         strides, advance = (tuple(step * dtype.itemsize for step in steps) for steps in access[2:])
         if 0 in shape:
@@ -156,7 +156,7 @@ class Tables:
             return lambda arrays: np.ndarray(shape, dtype, arrays[number], offset, strides)
 
         def view(arrays: externals.Arrays) -> Any:
-            moved = sum(map(int.__mul__, advance, arrays[turns].tolist()))
+            moved = sum(map(int.__mul__, advance, arrays[iterations].tolist()))
             return np.ndarray(shape, dtype, arrays[number], offset + moved, strides)
 
         return view

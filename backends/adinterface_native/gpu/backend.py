@@ -12,19 +12,19 @@ import cupy
 import numpy as np
 
 from adinterface.extend import (
+    Array,
     Engine,
     Kernel,
     Primitive,
     Selector,
     UnsupportedError,
-    Value,
     Values,
     ValuesMap,
 )
 from adinterface_native._backend import Uncompiled
 from adinterface_native.gpu import devices, kernels
 from adinterface_native.gpu.modules import BuildError
-from adinterface_native.gpu.program import Program
+from adinterface_native.gpu.program import GPUProgram
 from adinterface_native.graph.builder import Builder
 from adinterface_native.graph.operations import OPERATIONS
 from adinterface_native.graph.simplify import simplify_for_loops
@@ -41,7 +41,7 @@ def _recording(state: bool) -> Iterator[None]:
         _RECORDING.reset(token)
 
 
-def _is_on_host(value: Value) -> bool:
+def _is_on_host(value: Array) -> bool:
     return type(value) is np.ndarray or isinstance(value, np.generic)
 
 
@@ -67,7 +67,7 @@ class CuPyBackend(Engine):
     def array_kernel(self, primitive: Primitive) -> Kernel:
         return kernels.array_kernel(primitive) or functools.partial(self._composed, primitive)
 
-    def _composed(self, primitive: Primitive, *args: Value, **params: Any) -> Value:
+    def _composed(self, primitive: Primitive, *args: Array, **params: Any) -> Array:
         if primitive.default is None:
             raise UnsupportedError(f"CuPy has no kernel for {primitive.name}.\nUse another backend.")
         scope = self._ambient
@@ -79,25 +79,25 @@ class CuPyBackend(Engine):
         return None if _RECORDING.get() else cupy
 
     def compute(self, primitive: Primitive) -> Kernel:
-        def kernel(*args: Value, **params: Any) -> Value:
+        def kernel(*args: Array, **params: Any) -> Array:
             is_folded = _RECORDING.get() and all(map(_is_on_host, args))
             return (primitive.numpy if is_folded else self.array_kernel(primitive))(*args, **params)
 
         return kernel
 
-    def constant(self, array: Any) -> Value:
+    def constant(self, array: Any) -> Array:
         if type(array) in (bool, int, float, complex):
             return np.asarray(array)[()]
         if _is_on_host(array) and not array.shape:
             return array[()]
         return self.asarray(array)
 
-    def asarray(self, array: Any) -> Value:
+    def asarray(self, array: Any) -> Array:
         if _RECORDING.get() and _is_on_host(array) and array.dtype.isnative:
             return array
         return super().asarray(array)
 
-    def copy(self, value: Value) -> Value:
+    def copy(self, value: Array) -> Array:
         return value.copy() if isinstance(value, cupy.ndarray) else self.asarray(value)
 
     def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
@@ -105,7 +105,7 @@ class CuPyBackend(Engine):
             staged = self.stage(function, examples)
         compiled: ValuesMap
         try:
-            compiled = Program(Builder(simplify_for_loops).graph_of(staged), self.array_kernel)
+            compiled = GPUProgram(Builder(simplify_for_loops).graph_of(staged), self.array_kernel)
         except BuildError as error:
             compiled = Uncompiled(staged.on(self), cupy, str(error))
         # A call may come on another stream, which would not wait for the constants.

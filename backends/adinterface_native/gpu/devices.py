@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cupy
 
-from adinterface.extend import BackendUnavailableError, Selector, Value
+from adinterface.extend import Array, BackendUnavailableError, Selector
 
 _OLD_DRIVER, _NO_DEVICE = 35, 100  # cudaErrorInsufficientDriver and cudaErrorNoDevice.
 
@@ -49,7 +49,7 @@ def choose(selector: Selector, found: str) -> str:
     return f"gpu:{number}"
 
 
-def on_device(value: Value) -> Value:
+def on_device(value: Array) -> Array:
     """An array or a scalar of NumPy's or CuPy's as a CuPy array. A scalar travels as a kernel's argument."""
     if isinstance(value, cupy.ndarray):
         return value

@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from adinterface.extend import PRIMITIVES, Kernel, Primitive, Region, Shape, Value, Values
+from adinterface.extend import PRIMITIVES, Array, Kernel, Primitive, Region, Shape, Values
 from adinterface_native.gpu import linalg
 from adinterface_native.gpu.devices import on_device
 
@@ -29,7 +29,7 @@ class _Namespace:
         return getattr(cupy, name)
 
 
-def _complex(real: Value, imaginary: Value) -> Value:
+def _complex(real: Array, imaginary: Array) -> Array:
     shape, dtype = PRIMITIVES["complex"].abstract(real, imaginary)
     result = cupy.empty(shape, dtype)
     cupy.copyto(result.real, real)
@@ -37,11 +37,11 @@ def _complex(real: Value, imaginary: Value) -> Value:
     return result
 
 
-def _sign(x: Value) -> Value:
+def _sign(x: Array) -> Array:
     return cupy.where(cupy.isnan(x), x, cupy.sign(x)) if x.dtype.kind == "f" else cupy.sign(x)
 
 
-def _truncated(a: Value, b: Value) -> tuple[Value, Value]:
+def _truncated(a: Array, b: Array) -> tuple[Array, Array]:
     """The exact remainder of a division towards zero, and where a division downwards differs.
 
     CuPy floors the rounded quotient, so that its `1.0 // 0.1` is 10 where NumPy's is 9.
@@ -50,14 +50,14 @@ def _truncated(a: Value, b: Value) -> tuple[Value, Value]:
     return rest, (rest != 0) & ((rest < 0) != (b < 0))
 
 
-def _remainder(a: Value, b: Value) -> Value:
+def _remainder(a: Array, b: Array) -> Array:
     if a.dtype.kind != "f":
         return cupy.remainder(a, b)
     rest, differs = _truncated(a, b)
     return cupy.copysign(cupy.where(differs, rest + b, rest), b)
 
 
-def _floor_divide(a: Value, b: Value) -> Value:
+def _floor_divide(a: Array, b: Array) -> Array:
     if a.dtype.kind != "f":
         return cupy.floor_divide(a, b)
     rest, differs = _truncated(a, b)
@@ -67,7 +67,7 @@ def _floor_divide(a: Value, b: Value) -> Value:
 def _shift(name: str) -> Kernel:
     """In CUDA, a shift by the width or more is undefined. In NumPy it is that many shifts by one."""
 
-    def kernel(a: Value, b: Value) -> Value:
+    def kernel(a: Array, b: Array) -> Array:
         shift, last = getattr(cupy, name), b.dtype.type(8 * b.dtype.itemsize - 1)
         is_beyond = (b < 0) | (b > last)
         return shift(shift(a, cupy.where(is_beyond, last, b)), is_beyond.astype(b.dtype))
@@ -76,7 +76,7 @@ def _shift(name: str) -> Kernel:
 
 
 def _special(name: str) -> Kernel:
-    def kernel(*args: Value) -> Value:
+    def kernel(*args: Array) -> Array:
         import cupyx.scipy.special
 
         return getattr(cupyx.scipy.special, name)(*args).astype(args[-1].dtype, copy=False)
@@ -84,25 +84,25 @@ def _special(name: str) -> Kernel:
     return kernel
 
 
-def _polygamma(x: Value, order: int) -> Value:
+def _polygamma(x: Array, order: int) -> Array:
     if not order:
         return _special("digamma")(x)
     return -((-1.0) ** order) * math.factorial(order) * _special("zeta")(x.dtype.type(order + 1), x)
 
 
-def _embed(x: Value, region: Region, shape: Shape) -> Value:
+def _embed(x: Array, region: Region, shape: Shape) -> Array:
     result = cupy.zeros(shape, x.dtype)
     result[region.key] = x
     return result
 
 
-def _update(x: Value, part: Value, region: Region) -> Value:
+def _update(x: Array, part: Array, region: Region) -> Array:
     result = x.copy()
     result[region.key] = part
     return result
 
 
-def _scatter_add(rows: Value, indices: Value, size: int) -> Value:
+def _scatter_add(rows: Array, indices: Array, size: int) -> Array:
     # The GPU adds atomically only to floats and wide integers. Unsigned sums wrap to the right signed ones.
     if rows.dtype.kind == "c":
         return _complex(_scatter_add(rows.real, indices, size), _scatter_add(rows.imag, indices, size))
@@ -113,14 +113,14 @@ def _scatter_add(rows: Value, indices: Value, size: int) -> Value:
     return result.astype(rows.dtype, copy=False)
 
 
-def _last_position(indices: Value, size: int) -> Value:
+def _last_position(indices: Array, size: int) -> Array:
     counted = cupy.zeros(size, np.uint64)
     if indices.size:
         cupy.maximum.at(counted, indices, cupy.arange(1, indices.size + 1, dtype=np.uint64))
     return counted.astype(np.int64) - 1
 
 
-def _put_rows(x: Value, rows: Value, indices: Value) -> Value:
+def _put_rows(x: Array, rows: Array, indices: Array) -> Array:
     result = x.copy()
     if rows.size:
         # Any of the rows for a repeated index may win, so they are all made the last.
@@ -128,7 +128,7 @@ def _put_rows(x: Value, rows: Value, indices: Value) -> Value:
     return result
 
 
-def _positions(shape: Shape, offsets: Values, region: Region, axes: Shape) -> Value:
+def _positions(shape: Shape, offsets: Values, region: Region, axes: Shape) -> Array:
     """Where the elements of a region that is moved by `offsets` stand in the flattened array."""
     positions, moves = cupy.zeros((), np.int64), dict(zip(axes, offsets, strict=True))
     for axis, (size, span) in enumerate(zip(shape, region.axes, strict=True)):
@@ -140,24 +140,24 @@ def _positions(shape: Shape, offsets: Values, region: Region, axes: Shape) -> Va
     return positions
 
 
-def _slice_at(x: Value, *offsets: Value, region: Region, axes: Shape) -> Value:
+def _slice_at(x: Array, *offsets: Array, region: Region, axes: Shape) -> Array:
     return x.reshape(-1).take(_positions(x.shape, offsets, region, axes), axis=0)
 
 
-def _update_at(x: Value, part: Value, *offsets: Value, region: Region, axes: Shape) -> Value:
+def _update_at(x: Array, part: Array, *offsets: Array, region: Region, axes: Shape) -> Array:
     result = x.copy()
     result.reshape(-1)[_positions(x.shape, offsets, region, axes).reshape(-1)] = part.reshape(-1)
     return result
 
 
-def _unfold(x: Value, window: Shape, stride: Shape, dilation: Shape) -> Value:
+def _unfold(x: Array, window: Shape, stride: Shape, dilation: Shape) -> Array:
     shape = PRIMITIVES["unfold"].abstract(x, window=window, stride=stride, dilation=dilation)[0]
     lead, spatial = x.strides[: -len(window)], x.strides[-len(window) :]
     strides = [size * step for steps in (dilation, stride) for size, step in zip(spatial, steps, strict=True)]
     return cupy.ndarray(shape, x.dtype, x.data, (*lead, *strides))
 
 
-def _fold(columns: Value, spatial: Shape, stride: Shape, dilation: Shape) -> Value:
+def _fold(columns: Array, spatial: Shape, stride: Shape, dilation: Shape) -> Array:
     lead = columns.ndim - 2 * len(spatial)
     window = columns.shape[lead : lead + len(spatial)]
     result = cupy.zeros(columns.shape[:lead] + spatial, columns.dtype)
@@ -207,14 +207,14 @@ def _built_in(primitive: Primitive) -> Kernel | None:
     if kernel is None:
         return None
 
-    def on_arrays(*args: Value, **params: Any) -> Value:
+    def on_arrays(*args: Array, **params: Any) -> Array:
         if not all(arg.size for arg in args):
             shape, dtype = primitive.abstract(*args, **params)
             if 0 in shape:
                 return cupy.empty(shape, dtype)
         return kernel(*map(on_device, args), **params)
 
-    def on_arrays_and_scalars(*args: Value) -> Value:
+    def on_arrays_and_scalars(*args: Array) -> Array:
         # These take NumPy's scalars, though not as a condition, and refuse NumPy's arrays.
         if np.ndarray in map(type, args) or cupy.ndarray not in map(type, args[:leading]):
             return on_arrays(*args)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import cupy
 
-from adinterface.extend import Kernel, Primitive, Value
+from adinterface.extend import Array, Kernel, Primitive
 from adinterface_native.compile.loops import (
     Access,
     Branch,
@@ -28,7 +28,7 @@ from adinterface_native.compile.loops import (
 from adinterface_native.compile.memory import plan_memory
 from adinterface_native.gpu import source
 from adinterface_native.gpu.devices import on_device
-from adinterface_native.gpu.memory import Layout, Place, View
+from adinterface_native.gpu.memory import ArrayPart, ArrayTable, Place
 from adinterface_native.gpu.tiling import BLOCK, Tiling, as_loop, tiled
 
 _ALIGNMENT = 256  # What cudaMalloc gives, and cuBLAS's fastest kernels ask for.
@@ -52,18 +52,18 @@ class LibraryCall(NamedTuple):
     """`function(*views)`, which queues CuPy's own kernels."""
 
     function: Callable[..., object]
-    views: Sequence[View]
+    views: Sequence[ArrayPart]
 
 
 class Repetition(NamedTuple):
-    turns: int
+    iterations: int
     actions: Sequence[Action]
 
 
 class Decision(NamedTuple):
     """The host waits to read `test`. It goes on with `actions` or `otherwise`, and again if it `repeats`."""
 
-    test: View
+    test: ArrayPart
     actions: Sequence[Action]
     otherwise: Sequence[Action]
     repeats: bool
@@ -99,8 +99,10 @@ class _OneBlock:
             tiling, pointers = self._schedule.tilings[step], map(self._pointer, source.arguments(step))
             self.lines += self._schedule.unit.called(source.function(step, tiling), tiling.blocks, pointers)
         elif isinstance(step, For):
-            turn = f"t{step.level}"
-            self._holding(f"for (long long {turn} = 0; {turn} < {step.count}; {turn}++)", step.steps)
+            iteration = f"t{step.level}"
+            self._holding(
+                f"for (long long {iteration} = 0; {iteration} < {step.count}; {iteration}++)", step.steps
+            )
         elif isinstance(step, While):
             self._holding(f"while (holds({self._pointer(step.test)}))", step.steps)
         else:
@@ -125,7 +127,11 @@ class Schedule:
         self.tilings: dict[Loop, Tiling] = {}
         plan.steps = expanded(plan.steps, self._tiled)
         plan_memory(plan, _ALIGNMENT)
-        self.layout, self.unit, self.scratch_bytes = Layout(plan, inputs), source.Unit(), plan.scratch_bytes
+        self.layout, self.unit, self.scratch_bytes = (
+            ArrayTable(plan, inputs),
+            source.KernelModule(),
+            plan.scratch_bytes,
+        )
         self.actions = self._actions(plan.steps, 0, None)
 
     def _tiled(self, step: Step) -> Iterable[Step]:
@@ -208,7 +214,7 @@ class Schedule:
             step.params,
         )
 
-        def call(out: Value, *args: Value) -> None:
+        def call(out: Array, *args: Array) -> None:
             cupy.copyto(out, kernel(*args, **params))
 
         reads = map(self.layout.view, step.reads, step.shapes)
@@ -217,7 +223,7 @@ class Schedule:
     def _callback(self, step: Callback) -> LibraryCall:
         host, count = step.host, len(step.reads)
 
-        def call(*views: Value) -> None:
+        def call(*views: Array) -> None:
             results = host.run([view.get() for view in views[:count]])
             for view, result in zip(views[count:], results, strict=True):
                 cupy.copyto(view, cupy.asarray(result))

@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from adinterface.extend import Shape, Value, Values
+from adinterface.extend import Array, Shape, Values
 from adinterface_native.compile.loops import Access, Plan
 
 
 class Place(NamedTuple):
-    """An offset in bytes into one of a call's arrays, which moves by `advance` at a turn of each loop."""
+    """An offset in bytes into one of a call's arrays, which moves by `advance` per iteration of each loop."""
 
     array: int
     offset: int
     advance: Shape = ()
 
-    def at(self, turns: Shape) -> int:
-        return self.offset + sum(map(operator.mul, self.advance, turns))
+    def at(self, iterations: Shape) -> int:
+        return self.offset + sum(map(operator.mul, self.advance, iterations))
 
 
-class View(NamedTuple):
+class ArrayPart(NamedTuple):
     """A part of one of a call's arrays, for CuPy's own functions. The strides are in bytes."""
 
     place: Place
@@ -31,14 +31,14 @@ class View(NamedTuple):
     shape: Shape
     strides: Shape
 
-    def of(self, arrays: Values, turns: Shape = ()) -> Value:
+    def of(self, arrays: Values, iterations: Shape = ()) -> Array:
         if 0 in self.shape:
             return cupy.empty(self.shape, self.dtype)
-        start = arrays[self.place.array].data + self.place.at(turns)
+        start = arrays[self.place.array].data + self.place.at(iterations)
         return cupy.ndarray(self.shape, self.dtype, start, self.strides or None)
 
 
-class Layout:
+class ArrayTable:
     """Numbers a call's arrays: the scratch memory and the constants, which last, then inputs and outputs."""
 
     def __init__(self, plan: Plan, inputs: int) -> None:
@@ -52,6 +52,8 @@ class Layout:
             return Place(0, buffer.place + offset, tuple(advance))
         return Place(self._first[buffer.role] + buffer.place, offset, tuple(advance))
 
-    def view(self, access: Access, shape: Shape) -> View:
+    def view(self, access: Access, shape: Shape) -> ArrayPart:
         dtype = access.buffer.dtype
-        return View(self.place(access), dtype, shape, tuple(step * dtype.itemsize for step in access.strides))
+        return ArrayPart(
+            self.place(access), dtype, shape, tuple(step * dtype.itemsize for step in access.strides)
+        )

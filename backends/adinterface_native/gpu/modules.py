@@ -11,7 +11,7 @@ from typing import Any
 import cupy
 
 from adinterface_native.cpu import cache
-from adinterface_native.gpu.source import OPTIONS, Unit
+from adinterface_native.gpu.source import OPTIONS, KernelModule
 
 
 class BuildError(Exception):
@@ -28,7 +28,7 @@ def _compiled(text: str) -> bytes:
     return code
 
 
-def load(unit: Unit) -> dict[str, Any]:
+def load(unit: KernelModule) -> dict[str, Any]:
     """The kernels of a unit, by name. Their module is unloaded when none of them is left."""
     if not unit.names:
         return {}

@@ -30,7 +30,7 @@ class _Workspace(NamedTuple):
     stages: Sequence[Stage]
 
 
-class Program:
+class GPUProgram:
     """A compiled graph, for the device that is current when it is made and called.
 
     A call returns before its kernels have run. Its scratch memory is therefore lent again only for the same

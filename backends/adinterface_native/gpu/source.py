@@ -125,7 +125,7 @@ def function(loop: Loop, tiling: Tiling) -> str:
     return "\n".join([head, *casts, *lines, "}"])
 
 
-class Unit:
+class KernelModule:
     """The text of one module. A method that adds a kernel returns its name, and equal kernels share one."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from adinterface_native.gpu.launches import Action, Decision, Launch, LibraryCal
 from adinterface_native.gpu.memory import Place
 
 Stage: TypeAlias = Callable[[Values, Shape], object]
-"""Queues some work, given all of a call's arrays and the turn of each loop around it."""
+"""Queues some work, given all of a call's arrays and the iteration of each loop around it."""
 
 
 class Stages:
@@ -31,16 +31,18 @@ class Stages:
         if isinstance(action, Repetition):
             body = self.of(action.actions)
 
-            def repeat(arrays: Values, turns: Shape) -> None:
-                for turn in range(action.turns):
-                    run(body, arrays, (*turns, turn))
+            def repeat(arrays: Values, iterations: Shape) -> None:
+                for iteration in range(action.iterations):
+                    run(body, arrays, (*iterations, iteration))
 
             return repeat
         return self._decision(action)
 
-    def _launch(self, launch: Launch, arrays: Values, turns: Shape) -> None:
+    def _launch(self, launch: Launch, arrays: Values, iterations: Shape) -> None:
         def address(place: Place) -> int:
-            return int(arrays[place.array].data.ptr) + (place.at(turns) if place.advance else place.offset)
+            return int(arrays[place.array].data.ptr) + (
+                place.at(iterations) if place.advance else place.offset
+            )
 
         given = [0 if launch.flag is None else address(launch.flag), *map(address, launch.places)]
         self._kernels[launch.kernel]((launch.blocks,), (launch.threads,), given)
@@ -51,23 +53,23 @@ class Stages:
             (view, view.of(lasting) if view.place.array < len(lasting) and not view.place.advance else None)
             for view in call.views
         ]
-        return lambda arrays, turns: call.function(
-            *[view.of(arrays, turns) if made is None else made for view, made in views]
+        return lambda arrays, iterations: call.function(
+            *[view.of(arrays, iterations) if made is None else made for view, made in views]
         )
 
     def _decision(self, decision: Decision) -> Stage:
         taken, otherwise = self.of(decision.actions), self.of(decision.otherwise)
 
-        def decide(arrays: Values, turns: Shape) -> None:
-            while decision.test.of(arrays, turns):
-                run(taken, arrays, turns)
+        def decide(arrays: Values, iterations: Shape) -> None:
+            while decision.test.of(arrays, iterations):
+                run(taken, arrays, iterations)
                 if not decision.repeats:
                     return
-            run(otherwise, arrays, turns)
+            run(otherwise, arrays, iterations)
 
         return decide
 
 
-def run(stages: Sequence[Stage], arrays: Values, turns: Shape = ()) -> None:
+def run(stages: Sequence[Stage], arrays: Values, iterations: Shape = ()) -> None:
     for stage in stages:
-        stage(arrays, turns)
+        stage(arrays, iterations)

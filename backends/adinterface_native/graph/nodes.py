@@ -31,8 +31,9 @@ class Compound(Node):
     """A "scan", a "while_loop", a "cond" or a "callback". It has no value, but a node for each result.
 
     The `operands` match each body's inputs, and the `results` its outputs. The first `states` of all four are
-    carried from turn to turn, and a scan's other operands are read by rows. A cond's predicate is its first
-    argument. In a finished graph, `args` has the operands and all else that the bodies read from outside.
+    carried from one iteration to the next, and a scan's other operands are read by rows. A cond's predicate
+    is its first argument. In a finished graph, `args` has the operands and all else that the bodies read from
+    outside.
     """
 
     __slots__ = "bodies", "operands", "results", "states"

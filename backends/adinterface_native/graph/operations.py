@@ -19,7 +19,10 @@ def _has_parts(build: Builder, spec: Spec | Node) -> bool:
 
 
 def _apart(build: Builder, nodes: Iterable[Node]) -> list[Node]:
-    """The nodes, with two parts for a complex one. Joining them at each turn would cost the whole array."""
+    """The nodes, with two parts for a complex one.
+
+    Joining them at each iteration would cost the whole array.
+    """
     return [
         part
         for node in nodes

@@ -129,7 +129,7 @@ def _(build: Builder, node: Node) -> Node | None:
 
 @_rewrites("multiply")
 def _(build: Builder, node: Node) -> Node | None:
-    # A complex product with one turns an infinite part into NaN.
+    # A complex product with one iterations an infinite part into NaN.
     for one, other in node.args, node.args[::-1]:
         if node.dtype.kind != "c" and is_number(one, 1):
             return build("broadcast_to", other, shape=node.shape)

@@ -5,7 +5,7 @@ import pytest
 import adinterface as ad
 import adinterface_testsuite as suite
 from adinterface_native.gpu.launches import Decision, LibraryCall
-from adinterface_native.gpu.program import Program
+from adinterface_native.gpu.program import GPUProgram
 from adinterface_testsuite._scenario import select
 from gpu.standin import machine
 
@@ -26,7 +26,7 @@ def needs_the_host(actions):
 
 
 def require_conformance(scenario, operators=None, dtype="float64"):
-    call, replays = Program.__call__, []
+    call, replays = GPUProgram.__call__, []
 
     def counted(self, inputs):
         with machine.counting() as events:
@@ -35,7 +35,7 @@ def require_conformance(scenario, operators=None, dtype="float64"):
         return outputs
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Program, "__call__", counted)
+        patch.setattr(GPUProgram, "__call__", counted)
         results = suite.check(ad.AutoCuPy(), [scenario], operators=operators, device="gpu", dtype=dtype)
     assert results
     failures = [str(result) for result in results if result.status != "pass" or "build" in result.message]

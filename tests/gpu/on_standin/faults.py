@@ -81,8 +81,8 @@ def test_trusting_a_factorisation_would_return_numbers():
 
 
 def plant(monkeypatch, right, wrong):
-    write = source.Unit.text
-    monkeypatch.setattr(source.Unit, "text", lambda unit: write(unit).replace(right, wrong))
+    write = source.KernelModule.text
+    monkeypatch.setattr(source.KernelModule, "text", lambda unit: write(unit).replace(right, wrong))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def normalised(size):
 def test_a_race_fails_behind_the_shim(monkeypatch, size, right, wrong):
     normalised(size)
     plant(monkeypatch, right, wrong)
-    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+    with pytest.raises(ad.ConsistencyWarning, match="on ordinary arrays"):
         normalised(size)
 
 

@@ -81,7 +81,7 @@ def test_a_training_step_uploads_only_the_optimisers_coefficients():
 
 
 def test_the_fallback_moves_nothing_either(monkeypatch):
-    monkeypatch.setattr(source.Unit, "text", lambda unit: "nonsense")
+    monkeypatch.setattr(source.KernelModule, "text", lambda unit: "nonsense")
     x = cupy.ones(40)
     with pytest.warns(ad.PerformanceWarning):
         prepared = ad.prepare(ad.gradient, lambda x: loss(x, A), GPU, x)
@@ -105,8 +105,8 @@ def test_scratch_memory_is_kept_for_each_stream_and_never_shared(monkeypatch):
 
 @pytest.mark.parametrize("name", ["mlp", "conv"])
 def test_a_float32_model_is_fused_and_has_no_float64_value(name, monkeypatch):
-    workload, texts, write = WORKLOADS[name](), [], source.Unit.text
-    monkeypatch.setattr(source.Unit, "text", lambda unit: texts.append(write(unit)) or texts[-1])
+    workload, texts, write = WORKLOADS[name](), [], source.KernelModule.text
+    monkeypatch.setattr(source.KernelModule, "text", lambda unit: texts.append(write(unit)) or texts[-1])
     f, args = workload.function(toolkits.portable()), (workload.x, *workload.constants)
     value = ad.prepare(ad.value_and_gradient, f, GPU, *args)(*args)[0]
     assert_close(value, f(*args), rtol=1e-4)

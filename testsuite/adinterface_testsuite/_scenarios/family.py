@@ -27,7 +27,7 @@ class Family:
         return self._scenarios
 
     def __call__(self, name: str, f: Callable[..., Any], x: Any, *constants: Any, **options: Any) -> None:
-        self.scenario(Scenario(name, f, x, constants, family=self.name, **options))
+        self.scenario(Scenario(name, f, x, constants, family=self.name, **{"compiles": True, **options}))
 
     def scenario(self, scenario: Scenario) -> None:
         self._scenarios.append(scenario)

@@ -43,7 +43,7 @@ class System:
         self._name, self._method = name, method
         self._product = product and functools.cache(product)
         self._failure = f"{name} failed (at {user_line()}), so its result has no derivative.\n{remedy}"
-        # The turns of a loop can be rolled up only if they have the same routine.
+        # The iterations of a loop can be rerolled only if they have the same host callback.
         self._routines: dict[tuple[Request, Spec], HostCallback] = {}
 
     def solve(self, b: Array, arrays: Arrays, *, transposed: bool = False) -> Arrays:

@@ -1,4 +1,4 @@
-"""Laws on an interval or a circle."""
+"""Distributions on an interval or a circle."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The parts that continuous laws share, and the ways to make one from another."""
+"""The parts that continuous distributions share, and the ways to make one from another."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def finite(*shapes: Array) -> Array:
 
 
 def by_hazard(hazard: Formula, inverse: Formula, **others: Any) -> Formulas:
-    """The law whose survival function is `exp(-hazard)`."""
+    """The distribution whose survival function is `exp(-hazard)`."""
     return Formulas(
         cdf=lambda z, *s: -np.expm1(-hazard(z, *s)),
         sf=lambda z, *s: np.exp(-hazard(z, *s)),
@@ -57,7 +57,7 @@ def carried(
     falls: bool = False,
     **others: Any,
 ) -> Formulas:
-    """The law of a variable that `forward(z, *s)` maps to one of another law, whose shapes are `shapes(*s)`.
+    """That of a variable which `forward(z, *s)` maps to another distribution's, with shapes `shapes(*s)`.
 
     `back(x, *s)` is the inverse, and `falls` says that both reverse the order.
     """

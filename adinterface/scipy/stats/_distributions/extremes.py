@@ -1,4 +1,4 @@
-"""Laws of lifetimes and extremes."""
+"""Distributions of lifetimes and extremes."""
 
 from __future__ import annotations
 

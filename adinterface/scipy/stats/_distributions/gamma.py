@@ -1,4 +1,4 @@
-"""The gamma and beta laws, and those that are functions of them."""
+"""The gamma and beta distributions, and those that are functions of them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Kin of the normal law."""
+"""Kin of the normal distribution."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Symmetric laws."""
+"""Symmetric distributions."""
 
 from __future__ import annotations
 

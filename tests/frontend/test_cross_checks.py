@@ -71,7 +71,7 @@ def test_a_route_that_changed_the_value_is_named(run, name):
     f, words = WRONG[name]
     with pytest.raises(ad.TraceError, match=words) as caught:
         run(ad.gradient, f, X)
-    assert "test_doubts.py" in str(caught.value)
+    assert "test_cross_checks.py" in str(caught.value)
 
 
 @pytest.mark.filterwarnings("ignore::adinterface.PerformanceWarning")

@@ -1,0 +1,78 @@
+"""Every reason for which `f` runs more than once in a call, and how its random numbers are kept the same.
+
+The logger "adinterface" reports each further run at the level DEBUG.
+"""
+
+from __future__ import annotations
+
+import enum
+import logging
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+_LOG = logging.getLogger("adinterface")
+
+GLOBAL_SOURCES = np.random, random
+"""Each module stands for its own stream."""
+
+
+class RNGState:
+    """The states that some sources of random numbers have now, to put back later."""
+
+    def __init__(self, sources: Iterable[Any] = ()) -> None:
+        self._sources = [s.bit_generator if isinstance(s, np.random.Generator) else s for s in sources]
+        self.states = [*map(_state, self._sources)]
+
+    def restore(self) -> None:
+        for source, state in zip(self._sources, self.states, strict=True):
+            if isinstance(source, np.random.BitGenerator):
+                source.state = state
+            else:
+                (source.setstate if type(state) is tuple else source.set_state)(state)
+
+
+def _state(source: Any) -> Any:
+    if isinstance(source, np.random.BitGenerator):
+        return source.state
+    is_pythons = source is random or isinstance(source, random.Random)
+    return source.getstate() if is_pythons else source.get_state(legacy=False)
+
+
+@contextmanager
+def rewound(sources: Iterable[Any]) -> Iterator[None]:
+    """Afterwards, it is as if nothing had been drawn from these."""
+    before = RNGState(sources)
+    try:
+        yield
+    finally:
+        before.restore()
+
+
+class Rerun(enum.Enum):
+    """Why `f` runs again. The manual has the same list."""
+
+    MEMBER = "it used a member of an array on a Python number"
+    MASKED = "a derivative was not finite"
+    CROSS_CHECK = "it took a route that is wrong for a few programs"
+    DIRECTION = "the backend runs it for each direction"
+    SPARSITY = "its sparsity pattern is needed"
+    SHAPES = "the shapes of a custom rule's results are needed"
+    PREPARATION = "a preparation checks itself"
+    GUARD = "a guard or a check of compiled code failed"
+
+    def instead(self, start: RNGState | None = None) -> None:
+        """Before a run that replaces one which began at `start`."""
+        _LOG.debug("f runs again, because %s", self.value)
+        if start is not None:
+            start.restore()
+
+    @contextmanager
+    def aside(self, sources: Sequence[Any] = (), start: RNGState | None = None) -> Iterator[None]:
+        """Around a further run, which draws from `start` if that is given, and uses up nothing."""
+        with rewound(sources):
+            self.instead(start)
+            yield
