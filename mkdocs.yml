@@ -55,14 +55,11 @@ nav:
       - Getting started: getting-started.md
       - Choosing a backend: backends.md
       - Examples: examples.md
-      - Coming from elsewhere: coming-from.md
   - Use:
       - Operators: operators.md
       - Structures and ties: structures.md
       - Writing f: code.md
       - Derivatives at the edges: edges.md
-      - Supported functions: functions.md
-      - Layers and linear algebra: ops.md
       - Preparation: preparation.md
       - Loops and branches: control-flow.md
       - Sparse derivatives: sparsity.md
@@ -70,17 +67,25 @@ nav:
       - SciPy and other packages: scipy.md
       - Solvers: solvers.md
       - Training: training.md
-      - The layer library: layers.md
       - Mixing and custom rules: mixing.md
       - On a GPU: gpu.md
-      - Performance: performance.md
       - Limits and errors: limits.md
   - Extend:
       - Writing a backend: writing-a-backend.md
-      - Primitives: primitives.md
       - The conformance suite: conformance.md
       - Architecture: architecture.md
       - Contributing: contributing.md
+  - Reference:
+      - Platforms: reference/platforms.md
+      - NumPy functions: reference/functions.md
+      - SciPy functions: reference/scipy-functions.md
+      - Layers and linear algebra: reference/ops.md
+      - The layer library: reference/layers.md
+      - Coming from elsewhere: reference/coming-from.md
+      - Performance: reference/performance.md
+      - What each backend passes: reference/support.md
+      - The suite's checks: reference/checks.md
+      - Primitives: reference/primitives.md
   - API reference:
       - adinterface: api/adinterface.md
       - adinterface.tree: api/tree.md

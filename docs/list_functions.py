@@ -1,4 +1,4 @@
-"""Write functions.md, and the list in scipy.md, from the registries: `python docs/list_functions.py`."""
+"""Write the reference's two lists of functions from the registries: `python docs/list_functions.py`."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.registry import FUNCTIONS, RECENT, UFUNCS
 from adinterface.scipy._registry import REPLACEMENTS, RULES
 
-PAGE = Path(__file__).with_name("functions.md")
-SCIPY_PAGE = Path(__file__).with_name("scipy.md")
+PAGE = Path(__file__).parent / "reference/functions.md"
+SCIPY_PAGE = Path(__file__).parent / "reference/scipy-functions.md"
 _MARK = "Edit that script, not this list. -->\n"
 
 _INTRODUCTION = """\
 <!-- Written by docs/list_functions.py. Edit that script, not this page. -->
 # Supported functions
 
-These work on traced arrays, on every engine. [Writing f](code.md) gives the rules they share, and
-[Layers and linear algebra](ops.md) adds what NumPy lacks. [SciPy](scipy.md) has its own list. A function
-that is not listed raises `TraceError` if it is given an array that carries a derivative.
+These work on traced arrays, on every engine. [Writing f](../code.md) gives the rules they share, and
+[Layers and linear algebra](ops.md) adds what NumPy lacks. [SciPy](scipy-functions.md) has its own list. A
+function that is not listed raises `TraceError` if it is given an array that carries a derivative.
 """
 _UFUNC_NOTE = """\
 Ufuncs take `out`, `where`, `dtype` and `casting`, and the binary ones have `reduce`, `accumulate`,
@@ -81,7 +81,7 @@ def _distributions(methods: dict[str, set[str]]) -> str:
         f"| {', '.join(f'`{name}`' for name in names)} | {', '.join(offered)} |" for offered, names in groups
     ]
     return "\n".join(
-        [f"### Distributions ({len(methods)})", "", "| In `stats` | Methods |", "|---|---|", *rows, ""]
+        [f"## Distributions ({len(methods)})", "", "| In `stats` | Methods |", "|---|---|", *rows, ""]
     )
 
 
@@ -95,7 +95,7 @@ def scipy_page() -> str:
         else:
             modules[module].add(short)
     modules["stats"] -= methods.keys()
-    sections = ["#" + _section(f"`{module}`", names) for module, names in sorted(modules.items())]
+    sections = [_section(f"`{module}`", names) for module, names in sorted(modules.items())]
     prose = SCIPY_PAGE.read_text().partition(_MARK)[0]
     return "\n".join([prose + _MARK, *sections, _distributions(methods)])
 

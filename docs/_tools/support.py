@@ -1,4 +1,4 @@
-"""Refresh the support table of backends.md from reports of the conformance suite.
+"""Refresh the support table of reference/support.md from reports of the conformance suite.
 
     adinterface check numpy jax torch autograd --json report.json
     python docs/_tools/support.py report.json
@@ -13,7 +13,7 @@ import re
 from pathlib import Path
 
 SUMMARY = Path(__file__).with_name("support.json")
-PAGE = Path(__file__).parents[1] / "backends.md"
+PAGE = Path(__file__).parents[1] / "reference/support.md"
 
 
 def summarise(reports):
