@@ -1,16 +1,19 @@
 """The frameworks that have no wheel for this Python, and stand-ins by which their tests are skipped.
 
 A framework counts as absent only if pyproject.toml leaves it out here. Any other that is missing fails.
+Flax reads private names of JAX, so it also counts as absent beside a JAX that has dropped one of those.
 """
 
 import importlib
 import importlib.util
 import os
 import tomllib
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 import adinterface as ad
 
@@ -24,7 +27,23 @@ _LEFT_OUT = {each.name.partition("-")[0] for each in _REQUIRED if each.marker an
 ABSENT = {name for name in _LEFT_OUT - {"nvidia"} if importlib.util.find_spec(name) is None}
 
 
+def _flax_breaks():
+    if Version(version("jax")) < Version("0.12"):
+        return False
+    try:
+        importlib.import_module("flax.nnx")
+    except ImportError as error:
+        return (error.name or "").startswith("jax._src")
+    return False
+
+
+if _flax_breaks():
+    ABSENT.add("flax")
+
+
 def why_skipped(name):
+    if name == "flax":
+        return f"flax {version('flax')} cannot be imported beside jax {version('jax')}"
     return f"{name} has no wheel for this Python"
 
 
@@ -54,7 +73,7 @@ def _optional(module):
 
 
 def __getattr__(name):
-    modules = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional"}
+    modules = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional", "nnx": "flax.nnx"}
     if name not in modules:
         raise AttributeError(name)
     return _optional(modules[name])
@@ -74,5 +93,7 @@ def absent_behind(error):
     while error is not None:
         if isinstance(error, ModuleNotFoundError) and error.name in ABSENT:
             return error.name
+        if isinstance(error, ImportError) and "flax" in ABSENT and (error.name or "").startswith("jax._src"):
+            return "flax"
         error = error.__cause__ or error.__context__
     return None

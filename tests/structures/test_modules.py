@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 import adinterface as ad
-from frameworks import nn, torch
+from frameworks import nn, nnx, torch
 from support import assert_close
 
 TORCH, JAX = ad.AutoTorch(), ad.AutoJAX()

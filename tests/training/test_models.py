@@ -11,13 +11,12 @@ import numpy as np
 import optax
 import pytest
 import scipy.optimize
-from flax import nnx
 
 import adinterface as ad
 from adinterface import ops
 from adinterface.training import SGD, Adam, TrainState, setup, train_step, update
 from adinterface_testsuite import layers
-from frameworks import nn, torch
+from frameworks import nn, nnx, torch
 from support import assert_close
 
 
