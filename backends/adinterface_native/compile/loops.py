@@ -124,6 +124,10 @@ class Loop:
     scatter: Scatter | None = None
 
     @property
+    def writes(self) -> list[Access]:
+        return [self.write]
+
+    @property
     def is_serial(self) -> bool:
         """Whether its iterations must go in order."""
         return self.scatter is not None and self.scatter.mode != "move"

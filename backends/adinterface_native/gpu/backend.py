@@ -25,9 +25,7 @@ from adinterface_native._backend import Uncompiled
 from adinterface_native.gpu import devices, kernels
 from adinterface_native.gpu.modules import BuildError
 from adinterface_native.gpu.program import GPUProgram
-from adinterface_native.graph.builder import Builder
 from adinterface_native.graph.operations import OPERATIONS
-from adinterface_native.graph.simplify import simplify_for_loops
 
 _RECORDING = ContextVar("adinterface_cupy_recording", default=False)
 
@@ -105,7 +103,7 @@ class CuPyBackend(Engine):
             staged = self.stage(function, examples)
         compiled: ValuesMap
         try:
-            compiled = GPUProgram(Builder(simplify_for_loops).graph_of(staged), self.array_kernel)
+            compiled = GPUProgram(staged, self.array_kernel)
         except BuildError as error:
             compiled = Uncompiled(staged.on(self), cupy, str(error))
         # A call may come on another stream, which would not wait for the constants.

@@ -9,16 +9,22 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from adinterface.extend import Kernel, Primitive, Values
+from adinterface.extend import Function, Kernel, Primitive, Values
+from adinterface_native.compile.loops import Plan
 from adinterface_native.compile.lowering import lower
 from adinterface_native.gpu import modules
 from adinterface_native.gpu.devices import on_device
 from adinterface_native.gpu.launches import Schedule
 from adinterface_native.gpu.stages import Stage, Stages, run
-from adinterface_native.graph.nodes import Graph
+from adinterface_native.graph.builder import Builder
+from adinterface_native.graph.simplify import simplify_for_loops
 
 _MOST_IDLE = 8
 _PER_THREAD_STREAM = 2  # cudaStreamPerThread, which names another stream in each thread.
+
+
+def plan_for(function: Function) -> Plan:
+    return lower(Builder(simplify_for_loops).graph_of(function), on_cpu=False)
 
 
 class _Workspace(NamedTuple):
@@ -31,15 +37,15 @@ class _Workspace(NamedTuple):
 
 
 class GPUProgram:
-    """A compiled graph, for the device that is current when it is made and called.
+    """A compiled function, for the device that is current when it is made and called.
 
     A call returns before its kernels have run. Its scratch memory is therefore lent again only for the same
     stream, which runs the next call after it.
     """
 
-    def __init__(self, graph: Graph, kernel: Callable[[Primitive], Kernel]) -> None:
-        plan = lower(graph, on_cpu=False)
-        schedule = Schedule(plan, len(graph.inputs), kernel)
+    def __init__(self, function: Function, kernel: Callable[[Primitive], Kernel]) -> None:
+        plan = plan_for(function)
+        schedule = Schedule(plan, function.arity, kernel)
         self._actions, self._kernels = schedule.actions, modules.load(schedule.unit)
         self._outputs, self._scratch_bytes = plan.outputs, schedule.scratch_bytes
         self._constants = [cupy.ascontiguousarray(on_device(value)) for value in plan.constants]
