@@ -33,6 +33,9 @@ def scheduled(step: Step) -> Iterator[Step]:
         longest = max((loop.extents[axis] for axis in loop.reduced), default=0) // 16
         is_cut = longest and (not source.is_divisible(loop) or _outruns_cache(loop))
         pieces = min(_chunks(source.work(loop)), longest) if is_cut else 1
+        # A remainder of one would lose its axis, and so need a kernel of its own.
+        while 1 < pieces < longest and max(loop.extents[axis] for axis in loop.reduced) % pieces == 1:
+            pieces += 1
         yield from map(source.ordered, split_reduction(loop, pieces)) if pieces > 1 else [loop]
     else:
         yield step

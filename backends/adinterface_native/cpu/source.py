@@ -6,6 +6,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -58,17 +59,37 @@ def is_divisible(loop: Loop) -> bool:
     return bool(loop.extents) and not loop.is_serial and 0 not in loop.reduced
 
 
-def _family(loop: Loop) -> Hashable:
+def _row_strides(loop: Loop) -> list[int]:
+    """How far apart the rows lie among which a load or a scatter chooses, where they are not neighbours."""
+    strides = [s.detail[1] for s in loop.body if s.name in ("load", "load_if")]
+    return [stride for stride in (*strides, loop.scatter.stride if loop.scatter else 0) if abs(stride) > 1]
+
+
+def _with_row_strides(loop: Loop, strides: Iterator[int]) -> Loop:
+    body = tuple(
+        s._replace(detail=(s.detail[0], next(strides)))
+        if s.name in ("load", "load_if") and abs(s.detail[1]) > 1
+        else s
+        for s in loop.body
+    )
+    scatter = loop.scatter and loop.scatter._replace(stride=next(strides, loop.scatter.stride))
+    return replace(loop, body=body, scatter=scatter)
+
+
+def family_of(loop: Loop) -> Hashable:
     """Equal for the loops that differ only in their extents, and in strides other than 0, 1 and -1."""
     kinds = [
         (access == loop.write, *[stride if -2 < stride < 2 else None for stride in access.strides])
         for access in (loop.write, *loop.reads)
     ]
+    if count := len(_row_strides(loop)):
+        loop = _with_row_strides(loop, iter([2] * count))
     return loop.body, loop.combine, loop.scatter, *kinds
 
 
-def _sizes(loop: Loop) -> Shape:
-    return *loop.extents, *[stride for access in (loop.write, *loop.reads) for stride in access.strides]
+def sizes_of(loop: Loop) -> Shape:
+    strides = [stride for access in (loop.write, *loop.reads) for stride in access.strides]
+    return *loop.extents, *strides, *_row_strides(loop)
 
 
 class _Argument(int):
@@ -82,7 +103,7 @@ class _Argument(int):
 
 def _with_arguments(loop: Loop, largest: dict[int, int]) -> Loop:
     """The loop with an argument for each of its sizes whose position is in `largest`."""
-    sizes = list(_sizes(loop))
+    sizes = list(sizes_of(loop))
     for number, (place, size) in enumerate(largest.items()):
         sizes[place] = argument = _Argument(size)
         argument.name = f"n{number}"
@@ -92,7 +113,7 @@ def _with_arguments(loop: Loop, largest: dict[int, int]) -> Loop:
         a._replace(strides=tuple(itertools.islice(rest, rank))) for a in (loop.write, *loop.reads)
     )
     reads = [write if old == loop.write else new for old, new in zip(loop.reads, reads, strict=True)]
-    return Loop(extents, loop.body, reads, write, loop.combine, loop.scatter)
+    return _with_row_strides(replace(loop, extents=extents, reads=reads, write=write), rest)
 
 
 class _Kernel:
@@ -278,10 +299,10 @@ class Unit:
         self.texts: list[str] = []
         self._known: dict[Hashable, str] = {}
         numbers: dict[Hashable, int] = {}
-        self._families = {loop: numbers.setdefault(_family(loop), len(numbers)) for loop in loops}
+        self._families = {loop: numbers.setdefault(family_of(loop), len(numbers)) for loop in loops}
         kinds: defaultdict[int, set[Shape]] = defaultdict(set)
         for loop, family in self._families.items():
-            kinds[family].add(_sizes(loop))
+            kinds[family].add(sizes_of(loop))
         self._varying = {
             family: {i: max(sizes) for i, sizes in enumerate(zip(*found, strict=True)) if len(set(sizes)) > 1}
             for family, found in kinds.items()
@@ -290,10 +311,11 @@ class Unit:
 
     def identity(self, loop: Loop) -> tuple[int, Shape]:
         """A number for the loops that differ only in their sizes, and this one's sizes."""
-        return self._families[loop], _sizes(loop)
+        return self._families[loop], sizes_of(loop)
 
     def _inline(self, loop: Loop, is_shared: bool, varying: dict[int, int]) -> str:
-        key = self._families[loop], is_shared, None if varying else _sizes(loop)
+        sizes = [None if place in varying else size for place, size in enumerate(sizes_of(loop))]
+        key = self._families[loop], is_shared, *sizes, *varying.values()
         if key not in self._known:
             name = self._known[key] = f"loop{len(self._known)}"
             self.texts.append(_Kernel(_with_arguments(loop, varying), is_shared).text(name, len(varying)))
@@ -312,15 +334,18 @@ class Unit:
             self.texts.append(f"KERNEL({name}) {{\n{body}\n}}")
         return self._known[body]
 
-    def kernel(self, loop: Loop, is_shared: bool) -> tuple[str, list[int]]:
-        """The name of a function for an ordered loop, and the sizes that follow its pointers."""
-        varying = self._varying.get(self._families[loop], {})
+    def kernel(self, loop: Loop, is_shared: bool, free: Sequence[int] = ()) -> tuple[str, list[int]]:
+        """The name of a function for an ordered loop, and the sizes that follow its pointers.
+
+        It serves any sizes at the positions `free` of `sizes_of`.
+        """
+        varying = self._varying.get(self._families[loop], {}) | {place: 2**40 + place for place in free}
         inline = self._inline(loop, is_shared, varying)
         if inline not in self._known:
             args = [f"(void *)POINTER({i + 1})" for i in (-1, *_inputs(loop))]
             args += [f"args[{2 * len(loop.reads) + 2 + i}]" for i in range(len(varying))]
             self._known[inline] = self.function(f"{inline}(low, high, {', '.join(args)});")
-        sizes = _sizes(loop) if varying else ()
+        sizes = sizes_of(loop) if varying else ()
         return self._known[inline], [sizes[place] for place in varying]
 
 
