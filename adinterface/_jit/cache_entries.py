@@ -34,6 +34,7 @@ class CacheEntry:
         run: The quick way. If it gives a `GuardFailure`, ask `recover`.
         reason: Why `run` is not compiled code, or `None`.
         names: What `f` names, if `run` depends on that.
+        program: The one that `run` belongs to, if any.
     """
 
     def __init__(self, task: Task, reason: str | None, direct: DirectGradient | None = None) -> None:
@@ -41,6 +42,7 @@ class CacheEntry:
         self.reason = reason
         self.run: Run = lambda inputs, modules: _NO_PROGRAM
         self.names: ClosureGuards | None = None
+        self.program: Program | None = None
 
     def recover(
         self, miss: GuardFailure, inputs: Sequence[Any], modules: Modules, args: Sequence[Any]
@@ -72,7 +74,7 @@ class Paths(CacheEntry):
 
     def _prefer(self, program: Program) -> None:
         self._programs = [program, *(other for other in self._programs if other is not program)]
-        self.run, self.reason = program.run, self._no_compiler or program.reason
+        self.program, self.run, self.reason = program, program.run, self._no_compiler or program.reason
 
     def recover(
         self, miss: GuardFailure, inputs: Sequence[Any], modules: Modules, args: Sequence[Any]

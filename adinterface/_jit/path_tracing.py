@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from adinterface._compat.frames import stack_depth
+from adinterface._compat.frames import stack_depth, user_line
 from adinterface._core.backend import Backend, Value, Values
 from adinterface._core.checks import Path
 from adinterface._core.errors import NotConcreteError
@@ -65,6 +65,8 @@ class PathObserver(Observer):
 
     def apply(self, operation: Operation, args: Values, params: Params) -> Values:
         """The user's Python code is called back only while the decisions so far hold."""
+        if operation is callback:
+            self.path.python_lines.setdefault(params["host"].name, user_line())
         calls_back = operation is callback or any(body.calls_back for body in functions_in(params))
         if not (self.path.decisions and calls_back):
             return super().apply(operation, args, params)

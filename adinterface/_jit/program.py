@@ -63,6 +63,24 @@ class GuardFailure(NamedTuple):
         return len(decisions) > at and decisions[:at] == own[:at] and decisions[at] != own[at]
 
 
+class Interface(NamedTuple):
+    """How a backend's function stands for the operator, for `export_c`.
+
+    Attributes:
+        compiled: Takes `inputs` and then the draws. Gives the traced leaves of `output`, and any flag.
+        inputs: The path of each, and whether it is a differentiated leaf.
+        shapes: By position, the whole shape of each input that is given without its repeats.
+    """
+
+    compiled: ValuesMap
+    inputs: Sequence[tuple[str, bool]]
+    shapes: dict[int, tuple[int, ...]]
+    output: Output
+    has_flag: bool
+    decision_lines: Sequence[str]
+    python_lines: dict[str, str]
+
+
 class Program(NamedTuple):
     """An operator, compiled for arguments of one signature that take one path.
 
@@ -77,6 +95,7 @@ class Program(NamedTuple):
     reason: str | None
     decisions: Sequence[Hashable]
     line: str
+    interface: Interface
     steps: int = 0
     is_masked: bool = False
 
@@ -176,7 +195,11 @@ class Compilation:
                 f"{task.f_at} depends on the memory order of an array; pass np.ascontiguousarray of it"
             )
         run = self._caller(compiled, needed, in_order)
-        self.program = Program(run, getattr(compiled, "reason", None), self._path.decisions, self._path.line)
+        path, named = self._path, signature.named(inputs)
+        interface = Interface(
+            compiled, named, self._shapes, self._output, self._has_flag, path.lines, path.python_lines
+        )
+        self.program = Program(run, getattr(compiled, "reason", None), path.decisions, path.line, interface)
 
     def _trace(self, values: Values) -> Values:
         backend, style, like = self._target
@@ -191,6 +214,7 @@ class Compilation:
                 return canonical(convert(known[id(value)], NUMPY, None)) if id(value) in known else None
 
             path = dataclasses.replace(self._start, example=example, decisions=[*self._start.decisions])
+            path.lines = [*path.lines]
             arrays = [scope.present(*pair) for pair in zip(values, self._likes, strict=True)]
             with path.followed():
                 self._output, modules = traced_result(

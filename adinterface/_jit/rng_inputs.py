@@ -167,6 +167,7 @@ class RNGRecorder:
             or keywords.get("out") is not None
         ):
             raise _refuse(f"This use of {method}")
+        self._observer.path.python_lines.setdefault("", user_line())
         flat = Flat((args, keywords))
         traced = [(place, leaf) for place, leaf in enumerate(flat.leaves) if type(leaf) is TracedArray]
         examples = [peek(leaf, f"The parameter of {method}") for _, leaf in traced]

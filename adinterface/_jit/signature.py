@@ -190,6 +190,11 @@ class Signature:
     def path(self, place: int) -> str:
         return [path for flat in self._flats for path in flat.paths()][place]
 
+    def named(self, places: Sequence[int]) -> list[tuple[str, bool]]:
+        """The path of each place, and whether its leaf is of a kind that is differentiated."""
+        found = [pair for flat in self._flats for pair in zip(flat.paths(), flat.roles, strict=False)]
+        return [(found[p][0], is_differentiated(self.leaves[p], found[p][1])) for p in places]
+
     def describe(self, place: int) -> str:
         leaf = self.leaves[place]
         return f"{self.path(place)} (of type {type(getattr(leaf, '__self__', leaf)).__name__})"
