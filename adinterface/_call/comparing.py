@@ -113,6 +113,11 @@ class Reference:
         self._first_step = Numbers.of(results[0].build(leaves))
         return Numbers.of(step(*operands.build(list(map(ordinary, operands.leaves)))))
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether `plain` gave only the first step of a long scan."""
+        return self._first_step is not None
+
     def traced(self, value: Callable[[], Any]) -> Numbers | None:
         """What to compare the first `plain` with: the traced step if it was cut short, else `value()`."""
         if self._first_step is not None:

@@ -80,6 +80,7 @@ class Scope:
         captures: The symbols that the recordings in progress have made for other backends' arrays.
         roots: What is known of the values that are square roots, such as norms, by their `id`.
         trace_state: What the run did that its values do not show. Nested portable runs share it.
+        equality: The latest test for equality since a decision, and what it holds where that is so.
         endings: What to call when the run ends, while its arrays can still be read.
     """
 
@@ -111,6 +112,7 @@ class Scope:
         self.trace_state: TraceState = (
             outer.trace_state if outer is not None and outer.style == "portable" else TraceState()
         )
+        self.equality: tuple[TracedArray, bool] | None = None
         self.endings: list[Callable[[], None]] = []
         self._likes: dict[int, tuple[object, Like]] = {}
         self._snapshots: dict[Hashable, tuple[Array, Any]] = {}
@@ -124,7 +126,7 @@ class Scope:
         while self.endings:
             self.endings.pop()()
         _CURRENT.reset(self._token)
-        self.alive = False
+        self.alive, self.equality = False, None
         self._likes, self._snapshots, self._scalars, self.captures, self.roots = {}, {}, {}, {}, {}
 
     @contextmanager

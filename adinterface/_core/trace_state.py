@@ -20,6 +20,11 @@ class TraceState:
 
     Attributes:
         cross_checks: The routes taken that need one, in order.
+        compared_at: The line at which a differentiated value was first compared.
+        equal_at: The line of the first Python decision that holds only at this point.
+        stops_gradient: Whether `f` has called `stop_gradient`, and so wants another slope than its value's.
+        is_probe: Whether it is the slope check's own run, in which every operator uses one engine.
+        writes_to_x: Whether compiled `f` has, and so is right only for arguments that share no memory.
         reshaped: The `id` of each array that has a view only if it is in C's order.
         uses_layout: Whether the result may depend on the memory order of the arguments.
         told_strides: Whether `f` has learnt distances in bytes.
@@ -29,6 +34,11 @@ class TraceState:
     """
 
     cross_checks: dict[str, CrossCheck] = field(default_factory=dict)
+    compared_at: str = ""
+    equal_at: str = ""
+    stops_gradient: bool = False
+    is_probe: bool = False
+    writes_to_x: bool = False
     reshaped: set[int] = field(default_factory=set)
     uses_layout: bool = False
     told_strides: bool = False

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
 from adinterface._core.errors import trace_error
-from adinterface._core.scope import concrete
+from adinterface._core.scope import concrete, current
 from adinterface._core.traced import TracedArray, form_of, in_form, scope_of
 from adinterface._frontend.array.operands import operand
 from adinterface._libraries import library_of, like_of
@@ -78,6 +78,8 @@ def stop_gradient(x: _T) -> _T:
     >>> ad.gradient(lambda x: x * ad.stop_gradient(x), ad.AutoNumPy(), 3.0)
     3.0
     """
+    if (scope := current()) is not None:
+        scope.trace_state.stops_gradient = True
     flat = Flat(x)
     flat.leaves = [operand(leaf) if getattr(leaf, "dtype", None) == "O" else leaf for leaf in flat.leaves]
     parameters = Parameters(flat)

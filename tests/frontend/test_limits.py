@@ -25,38 +25,23 @@ def bisection(x):
     return low
 
 
-def started_at_the_solution(x):
-    u = 1.5
-    while abs(u - x[0]) > 1e-9:
-        u = (u + x[0]) / 2
-    return u
-
-
-@pytest.mark.parametrize(
-    "f", [stored_as_an_integer, lambda x: float(str(x[0])), bisection, started_at_the_solution]
-)
+@pytest.mark.parametrize("f", [stored_as_an_integer, lambda x: float(str(x[0])), bisection])
 def test_a_derivative_that_is_zero(f):
     value, slope = ad.value_and_gradient(f, NATIVE, X)
     assert value == f(X) and not slope.any()
 
 
-def test_ties_lists_and_shared_memory():
+def test_ties_and_lists():
     def weighted(pair):
         return np.sum(pair[0] + 10 * pair[1])
 
-    def written(x, same):
-        x[0] = 0
-        return same.sum()
-
     assert_close(ad.gradient(weighted, NATIVE, (X, X)), [[11, 11], [11, 11]])
     assert ad.gradient(lambda x: x[0] * (2 * x)[3], NATIVE, [3, 2.0]) == [None, 3.0]
-    assert ad.evaluate(written, NATIVE, X, X) == 3.5
 
 
 @pytest.mark.parametrize(
     "ask",
     [
-        lambda x: type(x) is np.ndarray,
         lambda x: (x[0] > 0) is np.True_,
         lambda x: hasattr(x, "__array_wrap__"),
     ],

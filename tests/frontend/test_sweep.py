@@ -36,7 +36,7 @@ def _failing_if_traced(x):
 @pytest.mark.parametrize(
     ("function", "verdict"),
     [
-        (lambda x: x + (type(x) is np.ndarray), "wrong"),
+        (lambda x: x + hasattr(x, "__array_wrap__"), "wrong"),
         (lambda x: np.array([float(str(item)) for item in x]), "wrong"),
         (_failing_if_traced, "no remedy"),
     ],

@@ -47,7 +47,7 @@ def test_without_a_working_compiler_the_graph_is_replayed_with_one_warning(monke
     runs = []
 
     def f(x):
-        runs.append(type(x) is not np.ndarray)
+        runs.append(not hasattr(x, "__array_wrap__"))
         return np.sum(np.sin(x[1:]) * x[:-1])
 
     with warnings.catch_warnings(record=True) as caught:

@@ -83,7 +83,7 @@ def test_a_call_goes_straight_to_a_path_that_fits_its_first_failed_guard():
 
 def test_paths_may_return_different_structures(engine):
     def f(x, flag):
-        return (np.sum(x), {"a": x}) if flag and x[0] else (np.sum(2 * x), ["none", x[:1]])
+        return (np.sum(x), {"a": x}) if flag and x[0] > 0 else (np.sum(2 * x), ["none", x[:1]])
 
     p = ad.prepare(ad.gradient, f, engine, np.ones(2), np.array(True), has_aux=True)
     for x, flag in (np.zeros(2), True), (np.ones(2), False), (np.ones(2), True):

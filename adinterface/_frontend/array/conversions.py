@@ -11,6 +11,7 @@ import numpy as np
 
 from adinterface._compat.frames import stack
 from adinterface._core.checks import branch, decide
+from adinterface._core.decisions import note_decision
 from adinterface._core.errors import TraceError, trace_error
 from adinterface._core.members import SERVED, serves
 from adinterface._core.scope import known, request_cross_check, require_alive, to_host
@@ -160,6 +161,14 @@ def _hash(x: TracedArray) -> int:
     return hash(as_ordinary(x, to_host(x, "A key")))
 
 
+@serves("__bool__")
+def _truth(x: TracedArray) -> bool:
+    holds = branch(x := bare(x))
+    if x._active or x._scope.equality is not None:
+        note_decision(x)
+    return holds
+
+
 @serves("__index__")
 def _index(x: TracedArray) -> int:
     if x._shape or not (x._dtype.kind in "iu" or (x._dtype.kind == "b" and x._form == "number")):
@@ -227,7 +236,6 @@ FUNCTIONS.update(
 )
 SERVED.update(
     {
-        "__bool__": lambda x: branch(bare(x)),
         "__int__": lambda x: int(_values(x, "int(x)")),
         "__float__": lambda x: float(_values(x, "float(x), which math's functions and plain arrays call,")),
         "__complex__": lambda x: complex(_values(x, "complex(x)")),

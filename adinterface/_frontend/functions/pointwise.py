@@ -109,8 +109,7 @@ def _all(flags: Array) -> Array:
     holds: Array = np.all(flags)
     if type(holds) is not TracedArray:
         return bool(holds)
-    value = known(holds)
-    return veiled(in_form(holds, "number")) if value is None else bool(value)
+    return veiled(in_form(holds, "number")) if known(holds) is None else bool(holds)
 
 
 @implements(np.allclose)

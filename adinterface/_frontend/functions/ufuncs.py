@@ -12,6 +12,7 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.checks import check
+from adinterface._core.decisions import note_comparison
 from adinterface._core.magnitudes import as_root
 from adinterface._frontend.array.operands import fresh
 from adinterface._frontend.array.registry import UFUNCS, ufunc
@@ -81,6 +82,7 @@ UFUNCS.update(
 
 def _comparison(primitive: p.Primitive) -> Callable[[Array, Array], Array]:
     orders = primitive in (p.less, p.less_equal)
+    if_equal = None if orders else primitive is p.equal
 
     def compare(a: Array, b: Array) -> Array:
         kind = a.dtype.kind
@@ -94,7 +96,9 @@ def _comparison(primitive: p.Primitive) -> Callable[[Array, Array], Array]:
             result = primitive(p.cast(a, unsigned), p.cast(b, unsigned))
             negative, outcome = (a < 0, primitive(-1, 0)) if kind == "i" else (b < 0, primitive(0, -1))
             return result | negative if outcome else result & ~negative
-        return primitive(a, b)
+        result = primitive(a, b)
+        note_comparison(a, b, result, if_equal)
+        return result
 
     return compare
 
