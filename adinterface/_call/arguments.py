@@ -41,7 +41,7 @@ def require_parameters(parameters: Parameters, x: Any) -> None:
 def choose_backend(selector: Selector, parameters: Parameters, likes: Sequence[Like]) -> Backend:
     """The backend that serves a selector, on the device where the leaves live."""
     scope = current()
-    if scope is not None and scope.backend._records:
+    if scope is not None and (scope.backend._records or scope.trace_state.is_probe):
         if not resolve(selector.inner if isinstance(selector, SecondOrder) else selector, "cpu").traces:
             raise NotConcreteError(f"{selector!r} needs values, which a recorded body does not have.")
         return scope.backend

@@ -11,9 +11,9 @@ from typing import Any
 from adinterface._call import arguments
 from adinterface._call.calculus import Calculus
 from adinterface._call.constant_proxies import with_proxies
-from adinterface._call.cross_check import cross_check, values_in
 from adinterface._call.outputs import Output
 from adinterface._call.running import commit_state, module_state, pending_flag, run_watched, spoiled
+from adinterface._call.slope_check import Run, check_run
 from adinterface._call.styles import choose_style, forced_style, keeps_width
 from adinterface._call.tangents import read_tangents
 from adinterface._call.wrapping import wrap_constants, wrap_x
@@ -36,12 +36,6 @@ from adinterface._libraries import NUMPY, Like, library_of
 from adinterface._libraries.conversion import full_width
 from adinterface._pytree.parameters import Parameters, is_numeric_array
 from adinterface._pytree.walk import Flat, describe
-
-
-def _can_cross_check(scope: Scope) -> bool:
-    """Whether a run has ordinary arguments to compare on. Otherwise an enclosing one answers for it."""
-    is_outermost = scope.outer is None or scope.outer.trace_state is not scope.trace_state
-    return scope.style == "portable" and is_outermost and not scope.compiles
 
 
 class Call:
@@ -150,10 +144,7 @@ class Call:
                 ],
                 scope,
             )
-            needs_cross_check = (
-                bool(scope.trace_state.cross_checks) and not self._ran and _can_cross_check(scope)
-            )
-            traced, aux = values_in(y) if needs_cross_check else None, None
+            aux = None
             if self._has_aux:
                 if not isinstance(y, tuple | list) or len(y) != 2:
                     raise StructureError(
@@ -170,11 +161,9 @@ class Call:
             extra = Output(aux, "aux", scope, differentiated=False) if self._has_aux else None
             state = module_state([args[i] for i in self._stateful]) if self._stateful else []
             flag = pending_flag(scope)
-        if needs_cross_check:
-            given = [self.x.flat.build(self.x.flat.leaves), *(constant for constant, _ in self._constants)]
-            cross_check(
-                list(scope.trace_state.cross_checks.values()), self._f, given, self._all_leaves, traced
-            )
+        if not self._ran and self.style == "portable":
+            run = Run(self._f, self.x, self._constants, self._all_leaves, self._has_aux)
+            check_run(run, scope, args[0], result.origins)
         if not self._ran:
             self.y, self._aux, self._ran = result, extra, True
             self._state = state if self.style == "plain" else [[None] * len(arrays) for arrays in state]
