@@ -159,9 +159,13 @@ def timed(
         samples = [{contender: _round(step) for contender, step in steps.items()} for _ in range(rounds)]
         best = {contender: min(sample[contender] for sample in samples) for contender in steps}
         peer = min(("jax.jit", "PyTorch"), key=best.__getitem__)
-        figure = ratio(group, name, best["ours"], peer, best[peer], _CPU_TARGETS.get(name) if has_targets else None)
+        figure = ratio(
+            group, name, best["ours"], peer, best[peer], _CPU_TARGETS.get(name) if has_targets else None
+        )
         if "torch.compile" in best:
-            figure = figure._replace(detail=f"{figure.detail}; torch.compile {duration(best['torch.compile'])}")
+            figure = figure._replace(
+                detail=f"{figure.detail}; torch.compile {duration(best['torch.compile'])}"
+            )
         ratios.append(figure.value)
         yield figure
     target = _MEAN_TARGET if has_targets and len(names) == len(LARGE) else None

@@ -61,7 +61,10 @@ def transformer(shrink: int) -> Workload:
     x = {"table": data.normal(vocabulary, width, deviation=0.05)}
     for block in range(4):
         x[f"attend{block}"], x[f"mix{block}"] = data.weights(width, 3 * width), data.weights(width, width)
-        x[f"widen{block}"], x[f"narrow{block}"] = data.weights(width, 4 * width), data.weights(4 * width, width)
+        x[f"widen{block}"], x[f"narrow{block}"] = (
+            data.weights(width, 4 * width),
+            data.weights(4 * width, width),
+        )
 
     def loss(xp: Any, p: Parameters, tokens: Array, following: Array, causal: Array) -> Array:
         def normalised(a: Array) -> Array:

@@ -1,4 +1,7 @@
-"""What `AutoCuPy` would ask of a GPU for one call, counted from its schedule. Nothing runs, and no GPU is needed."""
+"""What `AutoCuPy` would ask of a GPU for one call, counted from its schedule.
+
+Nothing runs, and no GPU is needed.
+"""
 
 from __future__ import annotations
 

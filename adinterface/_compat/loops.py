@@ -66,8 +66,11 @@ def _loop_in(frame: FrameType) -> RunningLoop | None:
     back = min(reversed(jumps), key=lambda jump: jump.argval)
     start = next(position for position, each in enumerate(code) if each.offset >= back.argval)
     is_for = code[start].opname == "FOR_ITER"
-    positions = (code[start] if is_for else back).positions  # A `while` repeats its test at the end.
-    line = f"{frame.f_code.co_filename}:{positions.lineno if positions else frame.f_lineno}"
+    # Before Python 3.14, a `while` repeats its test at the end, and jumps back to its body.
+    lines = [
+        each.positions.lineno for each in (code[start], back) if each.positions and each.positions.lineno
+    ]
+    line = f"{frame.f_code.co_filename}:{min(lines, default=frame.f_lineno)}"
     return RunningLoop(line, _progress(frame, code, start) if is_for else None)
 
 

@@ -148,6 +148,7 @@ SCIPY = """
 import numpy as np
 from scipy import optimize, special
 import adinterface as ad
+from frameworks import absent_in
 from support import ENGINES, assert_close
 
 x = np.array([0.5, 2.0, -1.0])
@@ -158,7 +159,7 @@ cases = [
     (lambda x: special.softmax(x)[0], soft[0] * (np.eye(3)[0] - soft)),
 ]
 cases.append((lambda x: special.erf(x).sum(), 2 / np.sqrt(np.pi) * np.exp(-x * x)))
-for engine in ENGINES:
+for engine in (engine for engine in ENGINES if not absent_in(engine)):
     for f, expected in cases:
         assert_close(ad.gradient(f, engine, x), expected)
         assert_close(ad.prepare(ad.gradient, f, engine, x)(x), expected)

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import importlib
+import importlib.util
+import io
 import pickle
 import pkgutil
 import subprocess
@@ -25,8 +27,20 @@ HERE = Path(__file__).parent
 MODULES = "adinterface", *(f"adinterface.{name}" for name in ("ops", "tree", "training", "extend"))
 
 
+class _Unpickler(pickle.Unpickler):
+    """A spline holds SciPy's own state, which names a module that SciPy 1.18 moved.
+
+    Our names are untouched.
+    """
+
+    def find_class(self, module, name):
+        if importlib.util.find_spec("scipy._external") is not None:
+            module = module.replace("scipy._lib.array_api_compat", "scipy._external.array_api_compat")
+        return super().find_class(module, name)
+
+
 def load(release, name):
-    return pickle.loads((HERE / release / f"{name}.pickle").read_bytes())
+    return _Unpickler(io.BytesIO((HERE / release / f"{name}.pickle").read_bytes())).load()
 
 
 @pytest.fixture(params=["6b03e40", "885a8c8"])

@@ -28,11 +28,15 @@ def cholesky(a: Any, lower: bool = False, check_finite: bool = True) -> Array:
     return np.linalg.cholesky(square(*operands(a, check_finite=check_finite)), upper=not lower)
 
 
+# From SciPy 1.18, it is zeroed.
+_LEAVES_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor([[2, 1], [1, 2]])[0][1, 0])
+
+
 @implements("linalg.cho_factor")
 def cho_factor(a: Any, lower: bool = False, check_finite: bool = True) -> tuple[Array, bool]:
     x = square(*operands(a, check_finite=check_finite))
-    is_factor = np.tri(x.shape[-1], dtype=bool)
-    return np.where(is_factor if lower else is_factor.T, cholesky(x, lower, False), x), lower
+    is_factor, other = np.tri(x.shape[-1], dtype=bool), x if _LEAVES_OTHER_TRIANGLE else 0
+    return np.where(is_factor if lower else is_factor.T, cholesky(x, lower, False), other), lower
 
 
 def _order_of(pivots: Array, rows: int) -> Array:
