@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
+import argparse
+import builtins
 import collections
 import contextvars
+import ctypes
 import functools
-import operator
+import os
 import random
 import sys
-import sysconfig
 import threading
 import types
+from array import array as PythonArray
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from adinterface._call import slots
+from adinterface._call.packages import is_standard, is_users, package_of
+from adinterface._call.slots import MISSING, VALUES, Slot
 from adinterface._compat.bytecode import cells_of
 from adinterface._compat.code_names import CodeNames, names_in
 from adinterface._compat.frames import LIBRARIES
 from adinterface._core.traced import TracedArray
-from adinterface._libraries import library_of
-from adinterface._pytree.keys import value_key
+from adinterface._libraries import NUMPY, library_of
 
-_MISSING: Any = object()
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_VALUES = frozenset({type(None), bool, int, float, complex, str, bytes, np.float64, np.float32, np.int64})
-_ATOMS = _VALUES | {np.ndarray, np.ufunc, TracedArray}
+_ATOMS = VALUES | {np.ufunc, TracedArray}
 _CONTAINERS = list, dict, set, collections.deque
 _GENERATORS = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
+_NAMESPACES = type, types.SimpleNamespace, argparse.Namespace, threading.local
 _BY_STRING = frozenset({"getattr", "hasattr", "attrgetter"})
 _ALL_AT_ONCE = frozenset({"vars", "__dict__", "asdict", "astuple", "fields"})
 # Special methods that name every field of a dataclass, and seldom bear on a result.
@@ -36,60 +39,9 @@ _HOUSEKEEPING = frozenset(
     {"__init__", "__new__", "__post_init__", "__eq__", "__hash__", "__repr__", "__str__"}
     | {"__setattr__", "__delattr__", "__getstate__", "__setstate__"}
 )
-# Beyond this many objects, what they hold is not followed.
-_MOST_OBJECTS = 10_000
+_MOST_OBJECTS = 100_000
 # More numbers than this are compared by ==, which is ten times as quick, but takes 1 for 1.0.
 _FEW_ITEMS = 16
-
-
-class Slot(NamedTuple):
-    """One place that `f` may read, and what it held.
-
-    Attributes:
-        test: An expression in `owner`, `key` and `value` that is true while nothing has changed.
-    """
-
-    label: str
-    test: str
-    owner: Any
-    key: Any
-    value: Any
-
-    @property
-    def place(self) -> Hashable:
-        return id(self.owner), self.test, self.key
-
-    @property
-    def expression(self) -> str:
-        return _ABSENT.get(self.test, self.test) if self.value is _MISSING else self.test
-
-
-_ITEM = "(v := {owner}[{key}]) is {value} or same(v, {value})"
-_ATTRIBUTE = "(v := {owner}.__dict__[{key}]) is {value} or same(v, {value})"
-_CELL = "(v := {owner}.cell_contents) is {value} or same(v, {value})"
-_MEMBER = "(v := getattr({owner}, {key}, missing)) is {value} or same(v, {value})"
-_ABSENT = {_ITEM: "{key} not in {owner}", _ATTRIBUTE: "{key} not in {owner}.__dict__"}
-_CONTENTS = "len({owner}) == len({value}) and (all(map(is_, {owner}, {value})) or alike({owner}, {value}))"
-_ENTRIES = (
-    "list({owner}) == {value}[0] and "
-    "(all(map(is_, {owner}.values(), {value}[1])) or alike({owner}.values(), {value}[1]))"
-)
-_EQUAL = "{owner} == {value}"
-_CODE = "{owner}.__code__ is {value}"
-_CONTEXT = "(v := {owner}.get(missing)) is {value} or same(v, {value})"
-
-
-def _same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) in _VALUES and value_key(a) == value_key(b))
-
-
-HELPERS = {
-    "missing": _MISSING,
-    "same": _same,
-    "is_": operator.is_,
-    "alike": lambda a, b: all(map(_same, a, b)),
-}
-"""What the tests of slots refer to."""
 
 
 class Walk:
@@ -97,17 +49,23 @@ class Walk:
 
     Attributes:
         generators: The sources of random numbers among what it reached.
+        arrays: The arrays and data frames that may be written to, each with its name.
+        unfollowed: Something that it reached and that may change unseen, as words for a message.
     """
 
     def __init__(self, roots: Iterable[Any], package: str = "") -> None:
         """`package` is the user's, even if it is installed."""
         self.slots: list[Slot] = []
         self.generators: list[Any] = []
+        self.arrays: list[tuple[str, Any]] = []
+        self.unfollowed = ""
         self.names_read = CodeNames()
-        self._package = package
+        self._is_users = functools.cache(functools.partial(is_users, own=package))
         self._seen: dict[int, Any] = {}
         self._holders: list[tuple[Any, set[str]]] = []
         self._indexed: list[tuple[str, Any, set[Hashable]]] = []
+        self._iterators: list[str] = []
+        self._of_libraries: set[str] = set()
         self._pending = collections.deque(("", root) for root in roots)
         while self._pending:
             while self._pending:
@@ -117,28 +75,30 @@ class Walk:
                 self._attributes(holder, done)
             for name, mapping, keys in self._indexed:
                 self._items(name, mapping, keys)
+        self._absences()
+        if self._iterators and "next" in self.names_read.globals:
+            self.unfollowed = f"{self._iterators[0]}, an iterator that keeps state"
 
     @property
     def says_random(self) -> bool:
         """Whether the code has anything to do with a module of random numbers."""
-        return "random" in self.names_read.words | self.names_read.methods
-
-    def _is_users(self, module: str | None) -> bool:
-        package = str(module).partition(".")[0]
-        if package in LIBRARIES or package in sys.stdlib_module_names - {"__main__"}:
-            return False
-        file = getattr(sys.modules.get(package), "__file__", None) or ""
-        return package == self._package or not file.startswith(_INSTALLED)
+        return "random" in self.names_read.words or "random" in self.names_read.methods
 
     def _watch(self, label: str, test: str, owner: Any, key: Any, value: Any) -> None:
         self.slots.append(Slot(label, test, owner, key, value))
         self._pending.append((label, value))
 
     def _visit(self, name: str, value: Any) -> None:
-        cls = type(value)
+        cls: Any = type(value)
         if cls is str:
             self.names_read.strings.add(value)
-        if cls in _ATOMS or value is _MISSING or len(self._seen) > _MOST_OBJECTS:
+        if cls in _ATOMS or value is MISSING:
+            return
+        if cls is tuple and VALUES.issuperset(map(type, value)):
+            self.names_read.strings.update(item for item in value if type(item) is str)
+            return
+        if len(self._seen) > _MOST_OBJECTS:
+            self.unfollowed = f"more than {_MOST_OBJECTS:,} objects"
             return
         if cls is dict and self.names_read.keys.get(name) is not None:
             self._indexed.append((name, value, set()))
@@ -152,52 +112,68 @@ class Walk:
         elif cls is types.ModuleType or isinstance(value, type):
             self._namespace(value)
         elif cls is contextvars.ContextVar:
-            self._watch(name, _CONTEXT, value, None, value.get(_MISSING))
-        elif library_of(value) is None:
+            self._watch(name, slots.CONTEXT, value, None, value.get(MISSING))
+        elif (library := NUMPY if isinstance(value, np.ndarray) else library_of(value)) is None:
             self._object(name, value)
+        elif library.mutable and not isinstance(value, np.generic) and not library.is_transformed(value):
+            self.arrays.append((name, value))
+            if isinstance(value, np.ndarray):
+                self._follow(name, value.flat if value.dtype.kind == "O" else ())
+                if own := _own(value):  # Such as a mask.
+                    self._contents(name, own)
 
     def _function(self, function: types.FunctionType) -> None:
-        is_users = self._is_users(function.__globals__.get("__name__"))
+        is_own = self._is_users(function.__globals__.get("__name__"))
         for name, cell in cells_of(function).items():
             try:
                 value = cell.cell_contents
             except ValueError:
                 continue
-            if is_users:
-                self._watch(name, _CELL, cell, None, value)
+            if is_own:
+                self._watch(name, slots.CELL, cell, None, value)
             elif callable(value):  # A library's wrapper may hold the user's function.
                 self._pending.append((name, value))
             elif type(value) is dict and function.__name__ == "dispatch":
                 self._pending += [(name, item) for item in value.values()]
         if "random" in str(function.__module__):
             self.names_read.words.add("random")
-        if is_users:
+        if function is os.getenv:
+            self._pending.append(("os.environ", os.environ))
+        if is_own:
             names_read = names_in(function)
             self.names_read.add(names_read)
             for name, words in names_read.under.items():
                 # The mean of `np.mean` is no reason to follow `self.mean`, which may change at every call.
                 owner = function.__globals__.get(name)
-                is_library = type(owner) is types.ModuleType and not self._is_users(owner.__name__)
-                self.names_read.words |= words & {"random", *_ALL_AT_ONCE} if is_library else words
+                if type(owner) is types.ModuleType and not self._is_users(owner.__name__):
+                    self._of_libraries |= words
+                    self.names_read.words |= words & {"random", *_ALL_AT_ONCE}
+                else:
+                    self.names_read.words |= words
             # A notebook that reloads a module gives its old functions the new code.
-            self.slots.append(Slot(function.__name__, _CODE, function, None, function.__code__))
+            self.slots.append(Slot(function.__name__, slots.CODE, function, None, function.__code__))
             self._pending += [(name, sys.modules.get(name)) for name in sorted(names_read.imports)]
-            for name in sorted(names_read.globals & function.__globals__.keys()):
-                self._watch(name, _ITEM, function.__globals__, name, function.__globals__[name])
+            for name in sorted(names_read.globals):
+                if name in function.__globals__ or not hasattr(builtins, name):
+                    value = function.__globals__.get(name, MISSING)
+                    self._watch(name, slots.ITEM, function.__globals__, name, value)
             defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
             self._pending += [("a default argument", value) for value in defaults]
             self._holders.append((function, set()))
 
     def _namespace(self, value: Any) -> None:
         if isinstance(value, type):
-            self._holders += [(base, set()) for base in value.__mro__ if self._is_users(base.__module__)]
-        elif self._is_users(value.__name__):
-            self._holders.append((value, set()))
-        elif "random" in value.__name__:
+            bases = [base for base in value.__mro__ if self._is_users(base.__module__)]
+            self._holders += [(base, set()) for base in bases]
+            return
+        if "random" in value.__name__ and not self._is_users(value.__name__):
             self.names_read.words.add("random")
+        if package_of(value.__name__) not in LIBRARIES:
+            self._holders.append((value, set()))
 
     def _object(self, name: str, value: Any) -> None:
-        if isinstance(value, _CONTAINERS):
+        cls: Any = type(value)
+        if isinstance(value, _CONTAINERS) or cls is types.MappingProxyType:
             self._contents(name, value)
         elif isinstance(value, tuple | frozenset):
             self._follow(name, value)
@@ -208,25 +184,57 @@ class Walk:
         elif isinstance(value, property | functools.cached_property | staticmethod | classmethod):
             self._pending += [(name, getattr(value, part, None)) for part in ("fget", "func", "__func__")]
             return
-        cls = type(value)
+        elif isinstance(value, bytearray | memoryview | PythonArray | ctypes.Array):
+            self.slots.append(Slot(name, slots.BUFFER, value, None, bytes(value)))
+        elif self._is_store(value):
+            if hasattr(cls, "equals") and hasattr(cls, "copy"):
+                self.arrays.append((name, value))
+            else:
+                self.unfollowed = f"{name} (of type {cls.__name__}), whose contents may change unseen"
+            return
+        elif hasattr(cls, "__next__") and not self._is_users(cls.__module__):
+            self._iterators.append(name)
         if cls.__module__ == "builtins":
             return
         self._pending.append((name, cls))
-        if callable(value) and not self._is_users(cls.__module__):  # It may wrap the user's function.
-            self._pending += [(name, part) for part in _own(value).values() if callable(part)]
-        if str(cls.__module__).partition(".")[0] != "adinterface":
+        own, is_ours = _own(value), package_of(cls.__module__) == "adinterface"
+        if not self._is_users(cls.__module__):
+            if callable(value):  # It may wrap the user's function.
+                self._pending += [(name, part) for part in own.values() if callable(part)]
+            if not (is_ours or is_standard(cls.__module__) or "__name__" in own):
+                # Its methods are not read, so they may use any attribute.
+                for member in _members(cls):
+                    self._watch(name, slots.MEMBER, value, member, getattr(value, member, MISSING))
+                if own:
+                    self._contents(name, own)
+                return
+        if not is_ours:
             self._holders.append((value, set()))
 
+    def _is_store(self, value: Any) -> bool:
+        """Whether a library's object has items to assign, and need not keep them in its attributes."""
+        cls: Any = type(value)
+        if not hasattr(cls, "__setitem__"):
+            return False
+        keeper = next(base for base in cls.__mro__ if "__setitem__" in vars(base))
+        is_hidden = hasattr(keeper, "__array__") or not (_own(value) or _members(cls))
+        return is_hidden and not self._is_users(keeper.__module__)
+
     def _contents(self, name: str, container: Any) -> None:
-        items = list(container.values() if isinstance(container, dict) else container)
-        if isinstance(container, set) or (len(items) > _FEW_ITEMS and _VALUES.issuperset(map(type, items))):
-            kind = next(kind for kind in _CONTAINERS if isinstance(container, kind))
-            self.slots.append(Slot(name, _EQUAL, container, None, kind(container)))
-        elif isinstance(container, dict):
-            self.slots.append(Slot(name, _ENTRIES, container, None, (keys := list(container), items)))
-            self._follow(name, keys)
+        is_mapping = isinstance(container, dict | types.MappingProxyType)
+        items = list(container.values() if is_mapping else container)
+        if type(container) in _CONTAINERS and (
+            type(container) is set or (len(items) > _FEW_ITEMS and VALUES.issuperset(map(type, items)))
+        ):
+            self.slots.append(Slot(name, slots.EQUAL, container, None, container.copy()))
+        elif is_mapping:
+            self.slots.append(Slot(name, slots.ENTRIES, container, None, dict(container.items())))
+            self._follow(name, container)
+            for key, item in zip(container, items, strict=True):
+                self._follow(f"{name}[{key!r}]" if type(key) is str else name, [item])
+            return
         else:
-            self.slots.append(Slot(name, _CONTENTS, container, None, items))
+            self.slots.append(Slot(name, slots.CONTENTS, container, None, items))
         self._follow(name, items)
 
     def _follow(self, name: str, items: Iterable[Any]) -> None:
@@ -239,40 +247,79 @@ class Walk:
             self._pending.append((name, mapping))
         for key in sorted((keys or done) - done, key=str):
             done.add(key)
-            self._watch(f"{name}[{key!r}]", _ITEM, mapping, key, mapping.get(key, _MISSING))
+            self._watch(f"{name}[{key!r}]", slots.ITEM, mapping, key, mapping.get(key, MISSING))
+
+    def _asked(self) -> set[str]:
+        return self.names_read.strings if self.names_read.globals & _BY_STRING else set()
+
+    def _reads_all(self, holder: Any) -> bool:
+        names_read = self.names_read
+        is_instance = not callable(holder) and type(holder) is not types.ModuleType
+        return is_instance and bool(_ALL_AT_ONCE & names_read.globals or _ALL_AT_ONCE & names_read.words)
 
     def _attributes(self, holder: Any, done: set[str]) -> None:
-        own, names_read, is_class = _own(holder), self.names_read, isinstance(holder, type)
-        asked = names_read.strings if names_read.globals & _BY_STRING else set()
-        names = names_read.words | asked
-        names |= {name for name in names_read.methods if name not in own or _may_be_called(own[name])}
-        if asked:  # A name may be put together, as in f"w{i}".
-            names |= {name for name in own if name.rstrip("0123456789") in asked}
-        if not is_class and type(holder) is not types.ModuleType:
-            if _ALL_AT_ONCE & (names_read.globals | names_read.words) and not callable(holder):
-                names |= own.keys()
-            # A library's mapping, such as a UserDict, keeps its items in an attribute.
-            for base in _bases(holder):
-                if type(lookup := vars(base).get("__getitem__")) is types.FunctionType:
-                    names |= names_in(lookup).words
-        if is_class:
+        own, words, asked = _own(holder), self.names_read.words, self._asked()
+        if type(holder) is types.ModuleType and not self._is_users(holder.__name__):
+            # Of a library, only the settings that the user's own code names are followed.
+            names = own.keys() & (self._of_libraries | words | self.names_read.methods)
+            names = {n for n in names if not (callable(own[n]) or n[0] == "_") or own[n] is os.getenv}
+        else:
+            # A name may be put together, as in f"w{i}".
+            names = (own.keys() & words) | {
+                name for name in (own if asked else ()) if name in asked or name.rstrip("0123456789") in asked
+            }
+            names |= {name for name in own.keys() & self.names_read.methods if _may_be_called(own[name])}
+        if isinstance(holder, type):
             called = {name for name, value in own.items() if name.endswith("__") and callable(value)}
-            names |= {"forward"} | called - _HOUSEKEEPING
-        is_users = self._is_users((holder if is_class else type(holder)).__module__)
-        is_open = is_users and isinstance(getattr(holder, "__dict__", None), Mapping)
+            names |= own.keys() & {"forward"} | called - _HOUSEKEEPING
+        elif type(holder) not in (types.ModuleType, types.FunctionType):
+            inherited = [base for base in _bases(holder) if not self._is_users(base.__module__)]
+            names |= own.keys() & set[str]().union(*map(_read_by, inherited))
+            if not all(is_standard(base.__module__) for base in inherited):
+                names |= {name for name in own if name[0] == "_"}
+            reads_all = self._reads_all(holder)
+            cls: Any = type(holder)
+            names |= own.keys() if reads_all else set()
+            names |= {name for name in _members(cls) if reads_all or name in words or name in asked}
         for name in sorted(names - done):
-            inherited = next((vars(base)[name] for base in _bases(holder) if name in vars(base)), _MISSING)
-            # An attribute that is given to it later would hide its class's, or a default.
-            may_come = name in asked if inherited is _MISSING else not hasattr(type(inherited), "__set__")
-            if isinstance(holder, threading.local) and name in own:
-                self._watch(name, _MEMBER, holder, name, own[name])
-            elif name in own or (is_open and may_come):
-                self._watch(name, _ATTRIBUTE, holder, name, own.get(name, _MISSING))
-            elif is_users and type(inherited) is types.MemberDescriptorType:
-                self._watch(name, _MEMBER, holder, name, getattr(holder, name, _MISSING))
-            else:
-                continue
             done.add(name)
+            if name in own and not isinstance(holder, threading.local):
+                self._watch(name, slots.ATTRIBUTE, holder, name, own[name])
+            else:
+                self._watch(name, slots.MEMBER, holder, name, getattr(holder, name, MISSING))
+
+    def _absences(self) -> None:
+        """An attribute that is added later would hide its class's, or a default, or end an error."""
+        named = frozenset(self.names_read.words | self.names_read.methods | self._asked())
+        lacking = functools.cache(named.difference)
+        for holder, _ in self._holders:
+            module = holder.__name__ if type(holder) is types.ModuleType else type(holder).__module__
+            is_open = self._is_users(module) or isinstance(holder, _NAMESPACES)
+            if is_open and named and isinstance(own := getattr(holder, "__dict__", None), Mapping):
+                label = f"an attribute of {type(holder).__name__}"
+                if self._reads_all(holder):
+                    self.slots.append(Slot(label, slots.NAMES, holder, None, list(own)))
+                else:
+                    self.slots.append(
+                        Slot(label, slots.LACKS, holder, lacking(named.intersection(own)), MISSING)
+                    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_by(cls: type) -> frozenset[str]:
+    """The attributes that a library's class reads. Of Python's own, only a mapping's matter."""
+    own = vars(cls)
+    members = [own.get("__getitem__")] if is_standard(cls.__module__) else list(own.values())
+    methods = [getattr(each, "fget", None) if type(each) is property else each for each in members]
+    found = [names_in(each) for each in methods if type(each) is types.FunctionType]
+    return frozenset().union(*(names.words for names in found))
+
+
+@functools.lru_cache(maxsize=1024)
+def _members(cls: Any) -> list[str]:
+    """The names in `__slots__`."""
+    pairs = (pair for base in cls.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
+    return [name for name, member in pairs if type(member) is types.MemberDescriptorType]
 
 
 def _may_be_called(attribute: object) -> bool:

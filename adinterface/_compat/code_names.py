@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import itertools
 import types
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from adinterface._compat.bytecode import instructions_of
 
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"})
+_STORES = frozenset({"STORE_GLOBAL", "STORE_NAME", "STORE_DEREF", "STORE_ATTR"})
+_GROWING = frozenset({"append", "appendleft", "extend", "add"})
 
 
 @dataclass
@@ -24,6 +28,9 @@ class CodeNames:
         strings: Its strings that might name one.
         imports: The modules that it imports as it runs.
         keys: For a name that it only ever indexes by constants, those; otherwise `None`.
+        updates: The variables, attributes and keys that it changes from what they were, as by `+=`.
+        resets: Those that it assigns whatever they were.
+        reads: Those that it uses for anything else.
     """
 
     globals: set[str] = field(default_factory=set)
@@ -33,8 +40,22 @@ class CodeNames:
     strings: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
     keys: dict[str, frozenset[Hashable] | None] = field(default_factory=dict)
+    updates: set[str] = field(default_factory=set)
+    resets: set[str] = field(default_factory=set)
+    reads: set[str] = field(default_factory=set)
+
+    def only_updates(self, name: str) -> bool:
+        """Whether something is a log or a tally, on which nothing else depends."""
+        return name in self.updates and name not in self.reads
+
+    def advances(self, name: str) -> bool:
+        """Whether something is carried from one run to the next, and used."""
+        return name in self.updates and name in self.reads and name not in self.resets
 
     def add(self, other: CodeNames) -> None:
+        self.updates |= other.updates
+        self.resets |= other.resets
+        self.reads |= other.reads
         self.globals |= other.globals
         self.words |= other.words
         self.methods |= other.methods
@@ -55,10 +76,39 @@ def names_in(function: types.FunctionType) -> CodeNames:
     return _names_in(function.__code__)
 
 
-@functools.lru_cache(maxsize=1024)
+def _is_subscript(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "BINARY_SUBSCR" or instruction.argrepr == "[]"
+
+
+def _note_uses(found: CodeNames, line: Sequence[dis.Instruction]) -> None:
+    """Sort the names on one line of code into updates, resets and reads."""
+    stores_item = any(each.opname == "STORE_SUBSCR" for each in line)
+    loaded, stored, updated = set[str](), set[str](), set[str]()
+    for position, each in enumerate(line):
+        after, then = [*line[position + 1 : position + 3], each, each][:2]
+        name, is_key = each.argval, each.opname == "LOAD_CONST" and type(each.argval) is str
+        if each.opname in _STORES or (is_key and after.opname == "STORE_SUBSCR"):
+            stored.add(name)
+        elif is_key and stores_item and after.opname == "COPY":
+            updated.add(name)
+        elif each.opname in _LOADS or (is_key and _is_subscript(after)):
+            following = then if is_key else after
+            method = following.argval if following.opname in ("LOAD_ATTR", "LOAD_METHOD") else None
+            adds_to_item = stores_item and then.opname == "COPY" and not is_key and method is None
+            (updated if method in _GROWING or adds_to_item else stored if method == "clear" else loaded).add(
+                name
+            )
+    found.updates |= updated | (loaded & stored)
+    found.resets |= stored - loaded
+    found.reads |= loaded - stored
+
+
+@functools.lru_cache(maxsize=4096)
 def _names_in(code: types.CodeType) -> CodeNames:
     found = CodeNames()
     instructions = instructions_of(code)
+    for _, line in itertools.groupby(instructions, lambda each: each.positions and each.positions.lineno):
+        _note_uses(found, list(line))
     root = None
     for position, load in enumerate(instructions):
         if load.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
@@ -72,7 +122,7 @@ def _names_in(code: types.CodeType) -> CodeNames:
             (found.methods if is_called else found.words).add(load.argval)
         if load.opname in _LOADS:
             key, use = [*instructions[position + 1 : position + 3], load, load][:2]
-            is_indexed = key.opname == "LOAD_CONST" and (use.opname == "BINARY_SUBSCR" or use.argrepr == "[]")
+            is_indexed = key.opname == "LOAD_CONST" and _is_subscript(use)
             found.index(
                 load.argval, frozenset([key.argval]) if is_indexed and type(key.argval) is str else None
             )

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from adinterface._call.closures import HELPERS, Slot, Walk
+from adinterface._call.closures import Walk
+from adinterface._call.packages import package_of
 from adinterface._call.rng import hidden_sources
+from adinterface._call.slots import HELPERS, KEYS, MISSING, Slot, contents_of
+from adinterface._frontend.array.operands import holds_traced
 from adinterface._jit.codegen import Source
 
+# Generating code for more slots than this takes longer than it saves.
+_MOST_GENERATED = 2000
 
-def _compiled(slots: Iterable[Slot]) -> Callable[[], bool]:
+
+def _compiled(slots: Sequence[Slot]) -> Callable[[], bool]:
+    if len(slots) > _MOST_GENERATED:
+        return lambda: all(map(Slot.holds, slots))
     source = Source(HELPERS)
     for slot in slots:
         parts = {part: source.constant(getattr(slot, part)) for part in ("owner", "key", "value")}
@@ -25,38 +34,72 @@ def _compiled(slots: Iterable[Slot]) -> Callable[[], bool]:
     return source.function("names", "")
 
 
+@dataclass
+class OwnState:
+    """The places that `f` itself has been seen to change. Each keeps its owner, so that no `id` is reused.
+
+    Attributes:
+        filled: Those that it changed once, as it does a cache. They are still followed.
+        assigned: Those that it keeps changing, or never reads.
+    """
+
+    filled: dict[Hashable, Any] = field(default_factory=dict)
+    assigned: dict[Hashable, Any] = field(default_factory=dict)
+
+
 class ClosureGuards:
     """What `f` and its constants name, as it is now.
 
     Attributes:
-        unchanged: Whether all of it still is. It is quick.
+        unchanged: Whether all of it still is, since `follow`. It is quick.
         sources: What it might draw random numbers from.
+        unfollowed: What it names that may change unseen, if anything.
+        counter: The name of something that `f` advances and also reads, if any.
     """
 
-    def __init__(
-        self, f: Callable[..., Any], constants: Iterable[Any], assigned: dict[Hashable, Any]
-    ) -> None:
-        """`assigned` has the places that `f` itself has been seen to change, and is added to."""
-        package = str(getattr(getattr(f, "func", f), "__module__", "")).partition(".")[0]
-        walk = Walk([f, *constants], package)
-        self._assigned = assigned
-        self._slots = list({s.place: s for s in walk.slots if s.place not in assigned}.values())
-        self.unchanged = _compiled(self._slots)
-        self.sources = hidden_sources(walk)
+    def __init__(self, f: Callable[..., Any], constants: Iterable[Any], own: OwnState) -> None:
+        self._roots, self._own = [f, *constants], own
+        self._package = package_of(getattr(getattr(f, "func", f), "__module__", ""))
+        self._walk: Walk | None = Walk(self._roots, self._package)
+        self._names, self.unfollowed = self._walk.names_read, self._walk.unfollowed
+        self._slots: list[Slot] = []
+        self.sources, self.counter = hidden_sources(self._walk), ""
+        self.unchanged: Callable[[], bool] = lambda: True
 
-    def _changed(self, slots: list[Slot]) -> list[Slot]:
-        if _compiled(slots)():
-            return []
-        half = len(slots) // 2
-        return slots if not half else self._changed(slots[:half]) + self._changed(slots[half:])
+    def follow(self) -> None:
+        """Start to compare. That takes a copy of each array, which an uncompiled `f` is spared."""
+        if (walk := self._walk) is not None:
+            slots = [*walk.slots, *(contents_of(*pair) for pair in walk.arrays)]
+            self._slots = list({slot.place: slot for slot in self._without_own(slots)}.values())
+            self.unchanged, self._walk = _compiled(self._slots), None
+
+    def _without_own(self, slots: Iterable[Slot]) -> Iterator[Slot]:
+        for slot in slots:
+            if slot.place not in self._own.assigned:
+                yield slot
+            elif self._names.only_updates(slot.name):
+                continue
+            elif (parts := slot.parts()) is not None:
+                yield from self._without_own(parts)
+            elif self._names.advances(slot.name) and slot.test is not KEYS:
+                self.counter = slot.name
 
     def first_change(self) -> str:
         """The name of something that has changed."""
-        return next((slot.label for slot in self._changed(self._slots)), "") or "something"
+        return next((slot.label for slot in self._slots if not slot.holds()), "") or "something"
 
     def allow_changes(self) -> None:
-        """Stop following what has changed, since only `f` has run: it is `f`'s own state."""
-        if not self.unchanged():
-            self._assigned.update({slot.place: slot.owner for slot in self._changed(self._slots)})
-            self._slots = [slot for slot in self._slots if slot.place not in self._assigned]
-            self.unchanged = _compiled(self._slots)
+        """Take what has changed for `f`'s own doing, since only `f` has run."""
+        if self.unchanged():
+            return
+        pending, own = list(self._slots), self._own
+        while pending:
+            if (slot := pending.pop()).holds():
+                continue
+            parts, is_unread = slot.parts(), self._names.only_updates(slot.name)
+            was_empty = slot.value is None or slot.value is MISSING
+            is_first = was_empty or not (slot.place in own.filled or holds_traced([slot.value]))
+            (own.filled if is_first and not (parts or is_unread) else own.assigned)[slot.place] = slot.owner
+            pending += parts if parts and not is_unread else ()
+        self._walk = Walk(self._roots, self._package)
+        self.follow()

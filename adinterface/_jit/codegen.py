@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from adinterface._pytree.nodes import DICT, LIST, TUPLE
 from adinterface._pytree.walk import TreeDef
+
+# Arguments that differ only in their sizes get the same text.
+_code = functools.lru_cache(maxsize=64)(compile)
 
 
 class Source:
@@ -69,7 +73,7 @@ class Source:
     def function(self, name: str, parameters: str) -> Callable[..., Any]:
         text = "\n    ".join([f"def {name}({parameters}):", *self.lines])
         namespace = {**self._constants, "__name__": __name__}
-        exec(compile(text, f"<adinterface {name}>", "exec"), namespace)
+        exec(_code(text, f"<adinterface {name}>", "exec"), namespace)
         # Left in its own globals, the function would keep its constants alive until the next collection.
         function: Callable[..., Any] = namespace.pop(name)
         return function

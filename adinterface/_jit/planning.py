@@ -26,7 +26,7 @@ from adinterface._jit.recorded import Recorded
 from adinterface._jit.replay import ReplayBackend
 from adinterface._jit.rng_inputs import RNGInputs
 from adinterface._jit.signature import Signature
-from adinterface._jit.task import FailedCheck, Task, TracingFailed, Uncompilable
+from adinterface._jit.task import FailedCheck, Task, TracingFailed, Uncompilable, Unrepeatable
 from adinterface._jit.validation import Check, on_copies, unrepeatable
 from adinterface._libraries import Array, library_of
 from adinterface._operators.reverse import (
@@ -69,6 +69,7 @@ class Planner:
         lacking = [part for part in (outer, backend) if not part.offers("compile")]
         self.no_compiler = f"{lacking[0].selector!r} has no compiler" if lacking else None
         self._generators = [signature.leaves[place] for place in signature.generators]
+        self._names = names
         self._streams = [*self._generators, *names.sources]
 
     def _pulls_once(self) -> bool:
@@ -99,6 +100,10 @@ class Planner:
             if not arguments.fits_modules(self._signature, backend, style):  # type: ignore[arg-type]
                 raise Uncompilable("a constant is a module of another framework")
         self._require_known(self._signature.opaque)
+        if self._names.unfollowed:
+            raise Uncompilable(
+                f"{self._task.f_at} names {self._names.unfollowed}; pass its arrays as constants"
+            )
 
     def _recorded(self) -> Recorded | None:
         """`f` as a function, unless it needs the backend's own tracers."""
@@ -155,6 +160,7 @@ class Planner:
         One that `is_masked` keeps unused elements out of its derivatives. Others fail a check on a NaN.
         """
         self._require_compilable()
+        self._names.follow()
         if self._target.backend.device != "cpu" and self._target.style == "portable" and not is_masked:
             with masking.watching() as seen:  # There no check is read, so the example decides.
                 self._run_uncompiled()
@@ -166,6 +172,7 @@ class Planner:
                 program, recorded, assumed = with_shape_discovery(
                     lambda: self._compiled(known, is_masked), self._run_uncompiled
                 )
+            self._names.allow_changes()
             has_pattern = isinstance(task.selector, Compressing) and task.selector.pattern is not None
             # An uncompiled call makes the cross-checks, and tests the pattern.
             if assumed.trace_state.cross_checks or has_pattern:
@@ -184,6 +191,13 @@ class Planner:
                 check.compare(
                     lambda: self._value(program, recorded, inputs), own, is_frozen=True, floats=floats
                 )
+        self._names.allow_changes()
+        # The state of a callback is no matter, since that runs at every call.
+        if self._names.counter and recorded is not None and not recorded.function.calls_back:
+            raise Unrepeatable(
+                f"{task.f_at} keeps state in {self._names.counter}, which compiled code would freeze; "
+                "update it outside f, and pass it as an array"
+            )
         return program._replace(steps=len(recorded.function.steps) if recorded else 0, is_masked=is_masked)
 
     def _value(self, program: Program, recorded: Recorded | None, inputs: Sequence[Any]) -> Any:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Never, TypeVar
 
@@ -15,7 +15,7 @@ from adinterface._core.errors import StructureError
 from adinterface._core.scope import current
 from adinterface._core.selectors import Selector, check_arguments
 from adinterface._jit.cache_entries import CacheEntry, make_entry
-from adinterface._jit.closure_guards import ClosureGuards
+from adinterface._jit.closure_guards import ClosureGuards, OwnState
 from adinterface._jit.program import GuardFailure
 from adinterface._jit.signature import Signature
 from adinterface._jit.signature_guards import Guard, make_guard
@@ -96,7 +96,7 @@ class Prepared(Generic[_R_co]):
         self._reason: str | None = "it has not been called yet, or only inside another transformation"
         # The floats that have changed, each as (the number of leaves, its place).
         self._moving: set[tuple[int, int]] = set()
-        self._assigned: dict[Hashable, Any] = {}
+        self._own = OwnState()
         self._evicted: collections.deque[Guard] = collections.deque(maxlen=2 * _CACHE_SIZE)
         self._rebindings = 0
 
@@ -198,7 +198,7 @@ class Prepared(Generic[_R_co]):
         task = self._task
         moving = [place for place in signature.floats if (len(signature.leaves), place) in self._moving]
         inputs = signature.inputs + moving
-        names = ClosureGuards(task.f, signature.fixed_objects(), self._assigned)
+        names = ClosureGuards(task.f, signature.fixed_objects(), self._own)
         server = make_entry(task, signature, inputs, names, dry_run=dry_run)
         names.allow_changes()
         if server.names is None:  # Nothing is fixed in it, so no float needs another.
