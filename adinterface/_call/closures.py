@@ -50,6 +50,7 @@ class Walk:
     Attributes:
         generators: The sources of random numbers among what it reached.
         arrays: The arrays and data frames that may be written to, each with its name.
+        iterator: The name of one that the code may advance, if any.
         unfollowed: Something that it reached and that may change unseen, as words for a message.
     """
 
@@ -76,8 +77,12 @@ class Walk:
             for name, mapping, keys in self._indexed:
                 self._items(name, mapping, keys)
         self._absences()
-        if self._iterators and "next" in self.names_read.globals:
-            self.unfollowed = f"{self._iterators[0]}, an iterator that keeps state"
+        self.iterator = self._iterators[0] if self._iterators and "next" in self.names_read.globals else ""
+
+    @property
+    def reached(self) -> list[Any]:
+        """The objects that it came to, among them tensors and PyTorch's modules."""
+        return [value for (value,) in self._seen.values()]
 
     @property
     def says_random(self) -> bool:

@@ -62,6 +62,7 @@ class Rerun(enum.Enum):
     SPARSITY = "its sparsity pattern is needed"
     SHAPES = "the shapes of a custom rule's results are needed"
     PREPARATION = "a preparation checks itself"
+    BACKWARD = "PyTorch's backward pass reached a result"
     GUARD = "a guard or a check of compiled code failed"
 
     def instead(self, start: RNGState | None = None) -> None:

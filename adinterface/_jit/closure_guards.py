@@ -63,7 +63,7 @@ class ClosureGuards:
         self._walk: Walk | None = Walk(self._roots, self._package)
         self._names, self.unfollowed = self._walk.names_read, self._walk.unfollowed
         self._slots: list[Slot] = []
-        self.sources, self.counter = hidden_sources(self._walk), ""
+        self.sources, self.counter = hidden_sources(self._walk), self._walk.iterator
         self.unchanged: Callable[[], bool] = lambda: True
 
     def follow(self) -> None:

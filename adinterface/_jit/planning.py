@@ -26,7 +26,7 @@ from adinterface._jit.recorded import Recorded
 from adinterface._jit.replay import ReplayBackend
 from adinterface._jit.rng_inputs import RNGInputs
 from adinterface._jit.signature import Signature
-from adinterface._jit.task import FailedCheck, Task, TracingFailed, Uncompilable, Unrepeatable
+from adinterface._jit.task import FailedCheck, Task, TracingFailed, Uncompilable
 from adinterface._jit.validation import Check, on_copies, unrepeatable
 from adinterface._libraries import Array, library_of
 from adinterface._operators.reverse import (
@@ -194,10 +194,7 @@ class Planner:
         self._names.allow_changes()
         # The state of a callback is no matter, since that runs at every call.
         if self._names.counter and recorded is not None and not recorded.function.calls_back:
-            raise Unrepeatable(
-                f"{task.f_at} keeps state in {self._names.counter}, which compiled code would freeze; "
-                "update it outside f, and pass it as an array"
-            )
+            raise unrepeatable(task, self._names.counter)
         return program._replace(steps=len(recorded.function.steps) if recorded else 0, is_masked=is_masked)
 
     def _value(self, program: Program, recorded: Recorded | None, inputs: Sequence[Any]) -> Any:

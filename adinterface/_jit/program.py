@@ -12,6 +12,7 @@ from adinterface import _primitives as p
 from adinterface._call import arguments
 from adinterface._call.outputs import Output
 from adinterface._call.running import Modules, commit_state, pending_flag, spoiled
+from adinterface._call.shared_memory import overlapping
 from adinterface._core.backend import Backend, Value, Values, ValuesMap
 from adinterface._core.checks import FIRST_GUARD, OtherPath, Path
 from adinterface._core.errors import NotConcreteError
@@ -168,6 +169,7 @@ class Compilation:
         self._treedef, self._template = signature.treedef, signature.template(inputs)
         generators = [signature.leaves[place] for place in signature.generators]
         self._generators = {id(generator): i for i, generator in enumerate(generators, len(inputs))}
+        self._count_of_x = sum(place in signature.places[0] for place in inputs)
         self._examples = leaves = [signature.leaves[place] for place in inputs]
         self._likes = [*map(like_of, leaves), *[NUMPY_ARRAY] * len(draws.specs)]
         self._shapes = {i: leaves[i].shape for i, place in enumerate(inputs) if place in signature.broadcast}
@@ -258,6 +260,9 @@ class Compilation:
             call.append("flag = results[-1].item()")
         miss = f"{source.constant(GuardFailure)}({source.constant(self._path.decisions)}, %s)"
         source.lines += [f"if not {names[i]}.flags.c_contiguous: return {miss % 0}" for i in in_order]
+        if self._trace_state.writes_to_x:
+            is_shared = f"{source.constant(overlapping)}(inputs, {self._count_of_x}, True)"
+            source.lines.append(f"if {is_shared}: return {miss % 0}")
         source.lines += ["try:", *(f"    {line}" for line in call)]
         source.lines.append(f"except {source.constant(OtherPath)}: return {miss % None}")
         source.lines.append(f"except {source.constant(FailedCheck)}: return {miss % 0}")

@@ -15,10 +15,11 @@ from adinterface._jit.task import Task, Uncompilable, Unrepeatable
 from adinterface._libraries import is_inexact
 
 
-def unrepeatable(task: Task) -> Unrepeatable:
+def unrepeatable(task: Task, state: str = "") -> Unrepeatable:
     return Unrepeatable(
-        f"{task.f_at} is random or keeps state, which compiled code would freeze; pass a "
-        "np.random.Generator as a constant or draw from adinterface.numpy.random, and pass state as arrays"
+        f"{task.f_at} {f'keeps state in {state}' if state else 'is random or keeps state'}, which compiled "
+        "code would freeze; pass a np.random.Generator as a constant or draw from adinterface.numpy.random, "
+        "and pass state as arrays"
     )
 
 
