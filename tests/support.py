@@ -24,6 +24,6 @@ def numerical_gradient(f, x, step=1e-4):
 
 def assert_close(actual, expected, rtol=1e-7, atol=1e-9):
     """Equal shapes and close values. A NaN never passes."""
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    actual, expected = (np.asarray(x.detach() if hasattr(x, "grad_fn") else x) for x in (actual, expected))
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol, equal_nan=False)
