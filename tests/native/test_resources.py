@@ -27,7 +27,7 @@ def with_peak(call):
 def graphs(monkeypatch):
     """The graphs that are compiled during a test."""
     seen, program = [], _backend.program_for
-    monkeypatch.setattr(_backend, "program_for", lambda graph, x: seen.append(graph) or program(graph, x))
+    monkeypatch.setattr(_backend, "program_for", lambda graph, *x: seen.append(graph) or program(graph, *x))
     return seen
 
 

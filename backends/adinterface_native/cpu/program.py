@@ -54,7 +54,7 @@ class CPUProgram:
         return outputs
 
 
-def program_for(graph: Graph, examples: Values) -> ValuesMap:
+def program_for(graph: Graph, examples: Values, staged: object = None) -> ValuesMap:
     """A program that never spreads out an input which is a large broadcast view, as its example is."""
     large = [i for i, x in enumerate(examples) if x.size >= _LARGE_VIEW and broadcast_axes(x)]
     if not large:
