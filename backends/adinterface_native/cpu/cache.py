@@ -7,6 +7,7 @@ import hashlib
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 LIMIT_BYTES = 128 * 2**20
@@ -67,6 +68,33 @@ def write(key: str, code: bytes) -> None:
         _trim(home)
 
 
+def _lock(descriptor: int) -> None:
+    """Wait for the lock of a file. The system frees it if its holder dies, and a fork does not inherit it."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)  # It gives up after ten seconds.
+    else:
+        os.lockf(descriptor, os.F_LOCK, 0)
+
+
+@contextlib.contextmanager
+def turn_for(key: str) -> Iterator[None]:
+    """Wait while another process compiles this entry, so that the workers of a pool do it once between them."""
+    with contextlib.ExitStack() as stack:
+        if (home := folder()) is not None:
+            path = home / f"{key}.lock"
+            stack.callback(_remove, path)
+            with contextlib.suppress(OSError):
+                _lock(stack.enter_context(path.open("wb")).fileno())
+        yield
+
+
+def _remove(path: str | Path) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+
+
 def _trim(home: Path) -> None:
     entries = []
     for entry in os.scandir(home):
@@ -77,5 +105,4 @@ def _trim(home: Path) -> None:
     for _, size, path in sorted(entries, reverse=True):
         total += size
         if total > LIMIT_BYTES:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+            _remove(path)

@@ -164,7 +164,9 @@ def _build_with(compiler: tuple[str, ...], source: str, options: Sequence[str]) 
         if (library := _LOADED.get(key)) is not None:
             return library
         if (code := cache.read(key)) is None:
-            cache.write(key, code := _compile(compiler, source, options))
+            with cache.turn_for(key):
+                if (code := cache.read(key)) is None:
+                    cache.write(key, code := _compile(compiler, source, options))
     except OSError as error:
         raise CompilerError(f"the C compiler {compiler[0]} could not be run: {error}") from error
     try:
