@@ -29,7 +29,7 @@ def cholesky(a: Any, lower: bool = False, check_finite: bool = True) -> Array:
 
 
 # From SciPy 1.18, it is zeroed.
-_LEAVES_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor([[2, 1], [1, 2]])[0][1, 0])
+_LEAVES_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.eye(2) + 1)[0][1, 0])
 
 
 @implements("linalg.cho_factor")
