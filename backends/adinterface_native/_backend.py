@@ -22,10 +22,10 @@ from adinterface.extend import (
     functions_in,
 )
 from adinterface_native.compile.forms import FORMS
-from adinterface_native.cpu.complex_parts import simplify_into_parts
 from adinterface_native.cpu.program import program_for
 from adinterface_native.cpu.toolchain import CompilerError, find_compilers
 from adinterface_native.graph.builder import Builder
+from adinterface_native.graph.complex_parts import simplify_into_parts
 from adinterface_native.graph.operations import ENTRIES, OPERATIONS
 from adinterface_native.inplace import Versions
 
@@ -92,6 +92,6 @@ class NumPyBackend(Engine):
         staged = self.stage(function, examples)
         try:
             find_compilers()
-            return program_for(Builder(simplify_into_parts, in_parts=True).graph_of(staged), examples)
+            return program_for(Builder(simplify_into_parts).graph_of(staged), examples, staged)
         except CompilerError as error:
             return Uncompiled(staged.on(None), np, str(error))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -152,6 +153,15 @@ def sliced_at(body: LoopBody, node: Node, index: Index) -> int:
     return body.load(read, (body.shift(node, place),), 1)
 
 
+def summed(body: LoopBody, node: Node, index: Index) -> int:
+    """An element of a sum of few terms."""
+    (x,), axes, terms = node.args, node.params["axes"], []
+    for place in np.ndindex(*(size if axis in axes else 1 for axis, size in enumerate(x.shape))):
+        own = (indices.combined(i, (), body.rank) if axis in axes else index[axis] for axis, i in enumerate(place))
+        terms.append(body.value(x, tuple(own)))
+    return functools.reduce(lambda total, term: body.emit("add", node.dtype, (total, term)), terms)
+
+
 def _spans(node: Node) -> list[range]:
     return [span if isinstance(span, range) else range(span, span + 1) for span in node.params["region"].axes]
 
@@ -218,3 +228,18 @@ def joined(body: LoopBody, node: Node, index: Index) -> int:
             break
         start += part.shape[axis]
     return body.value(part, (*index[:axis], (affine[0] - start, *affine[1:]), *index[axis + 1 :]))
+
+
+def joined_by_masks(body: LoopBody, node: Node, index: Index) -> int:
+    """`joined`, in a loop that is not cut."""
+    axis, start, value = node.params["axis"], 0, body.number(0, node.dtype)
+    affine, (low, high) = index[axis], body.span(index[axis])
+    for part in node.args:
+        span, inner = range(start, start + part.shape[axis]), (*index[:axis], (affine[0] - start, *affine[1:]), *index[axis + 1 :])
+        if low in span and high in span:
+            return body.value(part, inner)
+        if low < span.stop and high >= span.start:
+            mask = body.lowering.mask(node.shape[axis], span, node.dtype.itemsize)
+            value = body.value_if([indices.access(mask, (affine,), body.rank)], part, inner, value)
+        start = span.stop
+    return value

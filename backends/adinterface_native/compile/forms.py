@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from adinterface.extend import Node
-from adinterface_native.compile import elements, indices, writes
+from adinterface_native.compile import elements, indices, merging, writes
 from adinterface_native.compile.indices import Index
 from adinterface_native.compile.loops import Access
 from adinterface_native.compile.scalars import COMBINERS, can_combine, has_types, is_scalar_operation
@@ -67,12 +67,13 @@ def _adds(node: Node, on_cpu: bool) -> bool:
     return has_types(node) and node.dtype.kind != "b"
 
 
-def _adds_in_order(node: Node, on_cpu: bool) -> bool:
-    return on_cpu and _adds(node, on_cpu)
+def _adds_to_rows(node: Node, on_cpu: bool) -> bool:
+    """A GPU adds atomically, which it can do for floats."""
+    return _adds(node, on_cpu) and (on_cpu or node.dtype.kind == "f")
 
 
 def _has_halves(node: Node, on_cpu: bool) -> bool:
-    return on_cpu and node.dtype.char in "fdFD"
+    return node.dtype.char in "fdFD"
 
 
 def _half(is_imaginary: bool) -> Lowered:
@@ -84,6 +85,8 @@ def _half(is_imaginary: bool) -> Lowered:
 EXTERNAL = Lowered(writes.external)
 SCALAR = Lowered(writes.computed, (Read.BROADCAST,), elements.operated)
 MERGED = Lowered(writes.merged)
+SHORT_SUM = Lowered(writes.computed, (Read.ONCE,), elements.summed)
+_MASKED_CONCAT = Lowered(writes.computed, (Read.PIECE,), elements.joined_by_masks, cuts=lambda node: set())
 _SPLIT = _view(indices.reshaped)._replace(keeps_axes=False)
 _INTO_ROWS = Read.PIECE, Read.ONCE, Read.ROWS
 _UPDATE = Lowered(writes.updated, (Read.PIECE, Read.ONCE, Read.MEMORY), overwrites=True)
@@ -106,9 +109,10 @@ FORMS: dict[str, Lowered] = {
     "put_rows": Lowered(
         writes.rows_put, _INTO_ROWS, serves=lambda node, on_cpu: on_cpu and has_types(node), overwrites=True
     ),
-    "add_rows": Lowered(writes.rows_added, _INTO_ROWS, serves=_adds_in_order, overwrites=True),
-    "scatter_add": Lowered(writes.scattered, (Read.ONCE, Read.ROWS), serves=_adds_in_order),
+    "add_rows": Lowered(writes.rows_added, _INTO_ROWS, serves=_adds_to_rows, overwrites=True),
+    "scatter_add": Lowered(writes.scattered, (Read.ONCE, Read.ROWS), serves=_adds_to_rows),
     "fold": Lowered(writes.folded, (Read.ONCE,), serves=_adds),
+    "cumulative_sum": Lowered(writes.accumulated, (Read.ONCE,), serves=lambda node, on_cpu: on_cpu and _adds(node, on_cpu)),
     "real": _half(False),
     "imag": _half(True),
     "complex": Lowered(writes.halves, (Read.SPREAD,), serves=_has_halves),
@@ -129,4 +133,10 @@ def form_of(node: Node, on_cpu: bool) -> Lowered:
         return MERGED if groups is None else _SPLIT if any(len(group) > 1 for group in groups) else form
     if not form.serves(node, on_cpu):
         return EXTERNAL
+    if node.size > merging.WIDE:
+        if node.name == "sum" and node.args[0].size <= merging.SHORT * node.size:
+            return SHORT_SUM
+        # On a GPU, each box of a loop that is cut would be a launch.
+        if node.name == "concat" and not on_cpu and len(node.args) <= merging.SHORT and node.dtype.kind == "f":
+            return _MASKED_CONCAT
     return _LARGE_UPDATE if node.name == "update" and elements.has_large_part(node) else form

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from adinterface.extend import Node
 from adinterface_native.compile.elements import boxes
-from adinterface_native.compile.forms import MERGED, SCALAR, Lowered, Read
+from adinterface_native.compile.forms import MERGED, SCALAR, SHORT_SUM, Lowered, Read
+from adinterface_native.compile.merging import SHORT
 from adinterface_native.compile.scalars import COSTLY, DIVISIONS
 from adinterface_native.graph.nodes import Compound
 
@@ -17,6 +18,10 @@ from adinterface_native.graph.nodes import Compound
 _RECOMPUTED_OPERATIONS = 10
 _RECOMPUTED_ARRAYS = 2
 _MASKED_OPERATIONS = 6
+# An array of this many elements does not stay in a cache. If it is made of far smaller ones, much arithmetic
+# is cheaper than a pass over it.
+LARGE = 2**18
+_OPERATIONS_FOR_A_PASS = 64
 # Longer bodies are slow to compile, and rarely recur.
 _FUSED_OPERATIONS = 40
 _FUSED_VIEWS = 24
@@ -27,13 +32,13 @@ _BOXES = 16
 class _Use(NamedTuple):
     """A read by the loop that writes `root`. Two reads with one `path` are of the same element.
 
-    With `repeats`, an element is read many times or must be in memory. With `can_cut`, each axis follows
-    one loop variable, and the loop may be cut into boxes.
+    Each element is read so many `times`, or infinitely often if it must be in memory. With `can_cut`, each
+    axis follows one loop variable, and the loop may be cut into boxes.
     """
 
     root: Node
     path: Hashable
-    repeats: bool
+    times: float
     can_cut: bool
 
 
@@ -48,7 +53,7 @@ def _cheap_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> set[No
         form = forms.get(node)
         if form is not None and form.through is not None:
             costs[node] = costs.get(node.args[0], (0, frozenset(node.args)))
-        elif form is not None and not form.overwrites and form.cuts and form.cuts(node) == set():
+        elif node.name == "embed" and form is not None and form.cuts and form.cuts(node) == set():
             cost, sources = costs.get(node.args[0], (0, frozenset(node.args)))
             if cost + _MASKED_OPERATIONS <= _RECOMPUTED_OPERATIONS:
                 costs[node] = cost + _MASKED_OPERATIONS, sources
@@ -64,23 +69,53 @@ def _cheap_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> set[No
     return set(costs)
 
 
+def _recomputed_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> set[Node]:
+    """The large operations that are cheaper to compute again, even for each element of a short axis."""
+    found: dict[Node, tuple[dict[Node, int], set[Node]]] = {}  # The work of all that one takes, and its sources.
+    for node in nodes:
+        # A node that is made of pieces fuses only into a single reader.
+        if node.size < LARGE or (form := forms.get(node)) is None or any(a in forms and forms[a].cuts for a in node.args):
+            continue
+        if form.through is not None and node.size >= node.args[0].size:
+            operations = 0
+        elif form is SHORT_SUM or (node.name == "take" and form.element):
+            operations = node.args[0].size if form is SHORT_SUM else 2 * node.size
+        elif form is SCALAR and node.name not in COSTLY:
+            operations = node.size * (6 if node.name in DIVISIONS else 1)
+        else:
+            continue
+        work, sources = {node: operations}, set()
+        for arg in node.args:
+            is_inside = arg in found and SHORT * arg.size >= node.size and (node.name, arg) != ("take", node.args[0])
+            more, arrays = found[arg] if is_inside else ({}, {arg})
+            work, sources = work | more, sources | arrays
+        cost, read = sum(work.values()) / node.size, sum(source.size for source in sources) / node.size
+        if cost <= (_OPERATIONS_FOR_A_PASS if 8 * read <= 1 else _RECOMPUTED_OPERATIONS) and read <= _RECOMPUTED_ARRAYS:
+            found[node] = work, sources
+    return set(found)
+
+
 def _passed_on(node: Node, form: Lowered | None, use: _Use) -> Iterator[tuple[Node, _Use]]:
     """How a node that is computed for `use` reads its arguments."""
-    root, path, repeats, can_cut = use
+    root, path, times, can_cut = use
     if form is not None and form.through is not None:
         (arg,) = node.args
-        yield arg, _Use(root, (path, node), repeats or node.size > arg.size, can_cut and form.keeps_axes)
+        spread = node.size / arg.size if node.name == "broadcast_to" else math.inf
+        yield arg, _Use(root, (path, node), times * spread if node.size > arg.size else times, can_cut and form.keeps_axes)
         return
     reads = (Read.MEMORY,) if form is None else form.reads
     for position, arg in enumerate(node.args):
-        read = reads[min(position, len(reads) - 1)]
-        is_broadcast = (read is Read.BROADCAST or read is Read.SPREAD) and arg.size != node.size
-        if read is Read.MEMORY or is_broadcast or (read is Read.ROWS and math.prod(node.shape[1:]) > 1):
-            yield arg, _Use(root, None, True, False)
-        elif read is Read.BROADCAST:
+        read, spread = reads[min(position, len(reads) - 1)], 1.0
+        if read is Read.ROWS:
+            spread = math.prod(node.shape[1:])
+        elif read is Read.BROADCAST and arg.size != node.size:
+            spread = node.size / arg.size
+        if read is Read.MEMORY or (read is Read.SPREAD and arg.size != node.size) or (spread > 1 and arg.size < LARGE):
+            yield arg, _Use(root, None, math.inf, False)
+        elif read is Read.BROADCAST and spread == 1:
             yield arg, use
         else:
-            yield arg, _Use(root, (path, node, position), False, can_cut and read is Read.PIECE)
+            yield arg, _Use(root, (path, node, position), times * spread, can_cut and read is Read.PIECE)
 
 
 class Fusion:
@@ -93,7 +128,7 @@ class Fusion:
 
     def __init__(self, nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> None:
         self._forms = forms
-        self._cheap = _cheap_nodes(nodes, forms)
+        self._cheap, self._recomputed = _cheap_nodes(nodes, forms), _recomputed_nodes(nodes, forms)
         self._operations: Counter[Node] = Counter()
         self._cuts: defaultdict[Node, set[tuple[int, int]]] = defaultdict(set)
         self.position = {node: position for position, node in enumerate(nodes)}
@@ -110,7 +145,7 @@ class Fusion:
             if form is None or node in self.stored or not self._fuses(node, form, own):
                 self.stored.add(node)
                 self.readers[node] = {use.root for use in own}
-                own = {_Use(node, None, False, True)}
+                own = {_Use(node, None, 1, True)}
             for use in own:
                 self._operations[use.root] += form is not None and form.through is None
                 for arg, passed in _passed_on(node, form, use):
@@ -155,7 +190,9 @@ class Fusion:
             return all(_depth(use.path) < _FUSED_VIEWS for use in readers)
         if form.element is None:
             return False
-        if any(use.repeats or self._operations[use.root] >= _FUSED_OPERATIONS for use in readers):
+        is_recomputed = node in self._recomputed
+        times, operations = (SHORT, 4 * _FUSED_OPERATIONS) if is_recomputed else (1, _FUSED_OPERATIONS)
+        if any(use.times > times or self._operations[use.root] >= operations for use in readers):
             return False
         cuts = set() if form.cuts is None else form.cuts(node)
         if cuts is None:
@@ -165,4 +202,5 @@ class Fusion:
             if others or not use.can_cut or boxes(self._cuts[use.root] | cuts) > _BOXES:
                 return False
             self._cuts[use.root] |= cuts
-        return len(readers) == 1 or node in self._cheap or not (form is SCALAR or form.selects or form.cuts)
+        is_free = not (form is SCALAR or form is SHORT_SUM or form.selects or form.cuts)
+        return len(readers) == 1 or node in self._cheap or is_recomputed or is_free

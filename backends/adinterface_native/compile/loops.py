@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -81,11 +82,12 @@ def whole(buffer: Buffer, shape: Shape) -> Access:
 
 
 class Statement(NamedTuple):
-    """One scalar: a primitive applied to earlier statements, a "literal" or a "load".
+    """One scalar: a primitive applied to earlier statements, a "literal", a "load" or a "store".
 
     A literal's `detail` is its text. A load's is `(read, stride)`, and if the load has an operand, that
     number of strides is added to its position. A "load_if" has a first operand besides: where that is zero it
-    gives zero, and must not touch the memory.
+    gives zero, and must not touch the memory. A store makes its operand a further result, at the access
+    `reads[detail]`. It takes effect after all the loads of its iteration.
     """
 
     name: str
@@ -97,8 +99,8 @@ class Statement(NamedTuple):
 class Scatter(NamedTuple):
     """A write that lies the value of a statement times `stride` further on.
 
-    The `mode` is "add" or "put" for iterations that may meet, and so go in order. With "move", the statement
-    has one value in all iterations.
+    The `mode` is "add" or "put" for iterations that may meet, and so go in order or add atomically. With
+    "move", the statement has one value in all iterations.
     """
 
     statement: int
@@ -114,6 +116,10 @@ class Loop:
     combined. With `scatter`, the value goes where a statement says. Otherwise, and for the mode "move", the
     iterations are independent, and a read of the written buffer is the write's own element or one that is
     never written.
+
+    A sum may have further results: those that are summed along the same axes, and those that have an element
+    for each iteration. A loop that `recurs` goes through its last axis in order. A result with a stride of
+    zero there is a state, which each step may load and the last one leaves.
     """
 
     extents: Shape
@@ -122,24 +128,50 @@ class Loop:
     write: Access
     combine: str | None = None
     scatter: Scatter | None = None
+    recurs: bool = False
+
+    @property
+    def results(self) -> list[tuple[Access, int]]:
+        """Each access that it writes, with the statement whose value goes there."""
+        stores = [(self.reads[s.detail], s.operands[0]) for s in self.body if s.name == "store"]
+        return [(self.write, len(self.body) - 1), *stores]
 
     @property
     def writes(self) -> list[Access]:
-        return [self.write]
+        return [access for access, _ in self.results]
+
+    @property
+    def loads(self) -> list[Access]:
+        return [self.reads[s.detail[0]] for s in self.body if s.name in ("load", "load_if")]
+
+    @property
+    def pointers(self) -> dict[Access, str]:
+        """Its distinct accesses, each with the name of a kernel's parameter."""
+        return {access: f"p{i}" for i, access in enumerate(dict.fromkeys([self.write, *self.reads]))}
+
+    @property
+    def totals(self) -> list[Access]:
+        """The results that are combined."""
+        reduced = self.reduced
+        return [access for access in self.writes if not access.strides[reduced[0]]] if reduced else []
+
+    @property
+    def states(self) -> list[Access]:
+        return [access for access in self.writes if not access.strides[-1]] if self.recurs else []
 
     @property
     def is_serial(self) -> bool:
-        """Whether its iterations must go in order."""
+        """Whether its iterations may write the same element."""
         return self.scatter is not None and self.scatter.mode != "move"
 
-    def can_overwrite(self, old: Buffer) -> bool:
-        """Whether it gives the same result if what it writes to is the memory of `old`."""
-        write, moved = self.write, self.scatter and self.scatter[:2]
+    def can_overwrite(self, old: Buffer, write: Access | None = None) -> bool:
+        """Whether it gives the same results if one of them, by default the first, is in the memory of `old`."""
+        write, moved = write or self.write, self.scatter and self.scatter[:2]
         for name, _, operands, detail in self.body:
             if name not in ("load", "load_if") or (read := self.reads[detail[0]]).buffer is not old:
                 continue
             shift = (operands[-1], detail[1]) if len(operands) > (name == "load_if") else None
-            if self.combine or self.is_serial or shift != moved or read.advance != write.advance:
+            if write in self.totals or self.is_serial or shift != moved or read.advance != write.advance:
                 return False
             if read[1:] != write[1:]:
                 (low, high), (first, last) = write.span(self.extents), read.span(self.extents)
@@ -157,19 +189,29 @@ class Loop:
 
     @property
     def kept(self) -> list[int]:
-        return [axis for axis, stride in enumerate(self.write.strides) if stride or not self.combine]
+        """The axes along which the iterations are independent."""
+        strides = self.write.strides[: len(self.extents) - self.recurs]
+        return [axis for axis, stride in enumerate(strides) if stride or not self.combine]
+
+    def moved(self, move: Callable[[Access], Access]) -> Loop:
+        """The loop with another access in the place of each."""
+        write, *reads = map(move, (self.write, *self.reads))
+        return Loop(self.extents, self.body, reads, write, self.combine, self.scatter, self.recurs)
+
+    def shifted(self, axis: int, count: int) -> Loop:
+        """The loop that starts `count` iterations further along an axis."""
+        return self.moved(lambda access: access._replace(offset=access.offset + count * access.strides[axis]))
 
     def with_axes(self, axes: Sequence[int], extents: Sequence[int]) -> Loop:
         """The loop over some of its axes, in another order and with other extents."""
-        write, *reads = (
-            Access(a.buffer, a.offset, tuple([a.strides[axis] for axis in axes]), a.advance)
-            for a in (self.write, *self.reads)
-        )
-        return Loop(tuple(extents), self.body, reads, write, self.combine, self.scatter)
+        loop = self.moved(lambda a: Access(a.buffer, a.offset, tuple([a.strides[i] for i in axes]), a.advance))
+        loop.extents = tuple(extents)
+        return loop
 
     def normalised(self) -> Loop:
         """The same loop with as few axes as possible, the outermost first."""
-        axes = [axis for axis, extent in enumerate(self.extents) if extent != 1]
+        free = len(self.extents) - self.recurs
+        axes = [axis for axis in range(free) if self.extents[axis] != 1]
         accesses = [self.write, *self.reads]
         if len(axes) > 1 and not self.is_serial:
             guides = self.reads if self.combine else accesses[:1]
@@ -183,10 +225,30 @@ class Loop:
             else:
                 merged.append(axis)
                 extents.append(extent)
-        loop = self.with_axes(merged, extents)
+        loop = self.with_axes([*merged, *range(free, len(self.extents))], [*extents, *self.extents[free:]])
         if not loop.reduced:
             loop.combine = None
         return loop
+
+
+def loop_of(
+    extents: Shape,
+    body: Sequence[Statement],
+    reads: Sequence[Access],
+    results: Sequence[tuple[Access, int]],
+    combine: str | None = None,
+) -> Loop:
+    """A loop that writes some of the statements of `body`. With `combine`, the first is one that is combined."""
+    (write, last), *others = results
+    reads = [*reads, *(access for access, _ in others if access not in reads)]
+    ending = [Statement("store", body[value].dtype, (value,), reads.index(access)) for access, value in others]
+    if others or last != len(body) - 1:
+        ending.append(Statement("astype", body[last].dtype, (last,)))
+    return Loop(extents, (*body, *ending), reads, write, combine)
+
+
+def copied(read: Access, shape: Shape, write: Access) -> Loop:
+    return Loop(shape, (Statement("load", write.scalar_dtype, (), (0, 0)),), [read], write).normalised()
 
 
 @dataclass(eq=False, slots=True)
@@ -284,9 +346,9 @@ def written(steps: Sequence[Step]) -> set[Buffer]:
     """The buffers that the steps write, or those that they hold."""
     buffers = set()
     for step in all_steps(steps):
-        if isinstance(step, Loop | Product | External):
+        if isinstance(step, Product | External):
             buffers.add(step.write.buffer)
-        elif isinstance(step, Callback):
+        elif isinstance(step, Loop | Callback):
             buffers.update(write.buffer for write in step.writes)
     return buffers
 
@@ -322,6 +384,21 @@ class Plan:
     scratch_bytes: int = field(default=0)
 
 
+def in_pieces(loop: Loop, pieces: int) -> tuple[dict[Access, Access], Loop]:
+    """For each total of a loop, where the first of some partial ones goes; and the loop that combines them.
+
+    The others follow it in memory, each with the kept axes in C order.
+    """
+    kept, dtype = tuple(loop.extents[axis] for axis in loop.kept), loop.write.buffer.dtype
+    layout = dict(zip(loop.kept, c_strides(kept), strict=True))
+    strides = tuple(layout.get(axis, 0) for axis in range(len(loop.extents)))
+    partial = {total: Access(Buffer(pieces * math.prod(kept), dtype), 0, strides) for total in loop.totals}
+    shape, loads = (pieces, *kept), [Statement("load", dtype, (), (i, 0)) for i in range(len(partial))]
+    writes = [total._replace(strides=(0, *(total.strides[axis] for axis in loop.kept))) for total in partial]
+    reads = [whole(access.buffer, shape) for access in partial.values()]
+    return partial, loop_of(shape, loads, reads, [*zip(writes, itertools.count())], loop.combine).normalised()
+
+
 def split_reduction(loop: Loop, pieces: int) -> list[Loop]:
     """A reduction as independent partial results along its longest reduced axis, and their reduction.
 
@@ -329,36 +406,15 @@ def split_reduction(loop: Loop, pieces: int) -> list[Loop]:
     """
     axis = max(loop.reduced, key=lambda axis: loop.extents[axis])
     length, rest = divmod(loop.extents[axis], pieces)
-    kept = tuple(loop.extents[i] for i in loop.kept)
-    size, dtype = math.prod(kept), loop.write.buffer.dtype
-    partial = Buffer((pieces + bool(rest)) * size, dtype)
-    layout = dict(zip(loop.kept, c_strides(kept), strict=True))
-    strides = tuple(layout.get(i, 0) for i in range(len(loop.extents)))
+    partial, ending = in_pieces(loop, pieces + bool(rest))
+    size = math.prod(loop.extents[i] for i in loop.kept)
 
-    def along(values: Shape, value: int) -> Shape:
-        return (*values[:axis], value, *values[axis + 1 :])
+    def by_piece(access: Access) -> Access:
+        step, own = size if access in partial else access.strides[axis] * length, partial.get(access, access)
+        return own._replace(strides=(step, *own.strides))
 
-    def in_pieces(read: Access) -> Access:
-        stride = read.strides[axis]
-        return read._replace(strides=(stride * length, *read.strides))
+    def part(start: int, count: int, extent: int) -> Loop:
+        extents = (count, *loop.extents[:axis], extent, *loop.extents[axis + 1 :])
+        return replace(loop.moved(by_piece).shifted(0, start), extents=extents).normalised()
 
-    loops = [
-        replace(
-            loop,
-            extents=(pieces, *along(loop.extents, length)),
-            reads=[in_pieces(read) for read in loop.reads],
-            write=Access(partial, 0, (size, *strides)),
-        )
-    ]
-    if rest:
-        reads = [
-            read._replace(offset=read.offset + read.strides[axis] * length * pieces) for read in loop.reads
-        ]
-        write = Access(partial, pieces * size, strides)
-        loops.append(replace(loop, extents=along(loop.extents, rest), reads=reads, write=write))
-    shape = (pieces + bool(rest), *kept)
-    write = loop.write._replace(strides=(0, *(loop.write.strides[i] for i in loop.kept)))
-    loops.append(
-        Loop(shape, (Statement("load", dtype, (), (0, 0)),), [whole(partial, shape)], write, loop.combine)
-    )
-    return [part.normalised() for part in loops]
+    return [part(0, pieces, length), *([part(pieces, 1, rest)] if rest else []), ending]

@@ -17,7 +17,8 @@ from adinterface_native.compile.flow import FLOWS
 from adinterface_native.compile.forms import form_of
 from adinterface_native.compile.fusion import Fusion
 from adinterface_native.compile.indices import Index
-from adinterface_native.compile.loops import Access, Buffer, External, Loop, Plan, Statement, Step, whole
+from adinterface_native.compile.loops import Access, Buffer, External, Loop, Plan, Step, copied, whole
+from adinterface_native.compile.merging import merge_loops
 from adinterface_native.compile.scalars import TYPES
 from adinterface_native.graph.nodes import Compound, Graph
 
@@ -141,9 +142,9 @@ class Lowering:
     def copy(self, read: Access, shape: Shape, write: Access) -> Access:
         dtype = write.buffer.dtype
         if dtype in TYPES:
-            self.steps.append(
-                Loop(shape, (Statement("load", dtype, (), (0, 0)),), [read], write).normalised()
-            )
+            self.steps.append(copied(read, shape, write))
+        elif dtype.char in "FD":
+            self.steps += [copied(read.half(part), shape, write.half(part)) for part in (False, True)]
         else:
             self.steps.append(External(None, {}, [shape], shape, [read], write))
         return write
@@ -300,12 +301,13 @@ def _input_place(node: Node, number: int, repeated: Shape) -> Access:
 def lower(graph: Graph, *, on_cpu: bool, repeated: Mapping[int, Shape] | None = None) -> Plan:
     """The steps of a graph, before memory is planned.
 
-    Only `on_cpu` do loops scatter in order, or reach the parts of complex numbers. `repeated` names, by an
-    input's number, the axes along which it is broadcast: the program is given it with length one on those.
+    Only `on_cpu` do loops scatter in order. `repeated` names, by an input's number, the axes along which it is
+    broadcast: the program is given it with length one on those.
     """
     lowering = Lowering(graph, on_cpu)
     inputs = [_input_place(node, i, (repeated or {}).get(i, ())) for i, node in enumerate(graph.inputs)]
     places = lowering.block(graph, inputs, (), graph.outputs)
     for number, (node, place) in enumerate(zip(graph.outputs, places, strict=True)):
         lowering.deliver(node, place, number)
+    merge_loops(lowering.steps)
     return Plan(lowering.steps, lowering.constants, [(node.shape, node.dtype) for node in graph.outputs])

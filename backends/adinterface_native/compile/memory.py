@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from adinterface_native.compile.loops import (
     Access,
@@ -66,7 +66,7 @@ def spoils(steps: Sequence[Step], copy: Loop) -> bool:
     return start is not None and not _can_stand_in(before[start:], own, copy.write.buffer)
 
 
-def _write_directly(steps: list[Step], outer: Container[Buffer]) -> None:
+def write_directly(steps: list[Step], outer: Container[Buffer]) -> None:
     """Where a body copies a result to memory that outlasts it, have the result made there."""
     for copy in [step for step in steps if type(step) is Loop and step.is_copy]:
         (read,), write = copy.reads, copy.write
@@ -98,30 +98,38 @@ def _moved(own: Buffer, home: Access, access: Access) -> Access:
     return Access(home.buffer, home.offset + access.offset, access.strides, advance)
 
 
+def flows(steps: Sequence[Step], outer: Container[Buffer]) -> Iterator[tuple[Step, set[Buffer]]]:
+    """Each step that holds others, with those of its buffers that are also used outside it."""
+    held = [(number, step) for number, step in enumerate(steps) if blocks(step)]
+    first, last = _lifetimes(steps if held else ())
+    for number, step in held:
+        yield step, {b for b in touched(step) if first[b] < number or last[b] > number or b in outer or b.role != "scratch"}
+
+
 def _work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
     """Merge buffers within a list of steps. Those in `outer` are also used outside it."""
-    if outer:
-        _write_directly(steps, outer)
+    for flow, shared in flows(steps, outer):
+        for block in blocks(flow):
+            _work_in_place(block, shared)
     first, last = _lifetimes(steps)
     merged: dict[Buffer, Buffer] = {}
     idle = set()
     for number, step in enumerate(steps):
-        if held := blocks(step):
-            shared = {b for b in touched(step) if first[b] < number or last[b] > number or b in outer}
-            for block in held:
-                _work_in_place(block, shared | {b for b in touched(step) if b.role != "scratch"})
         if type(step) is not Loop or step.scatter:
             continue
-        new = step.write.buffer
-        if first[new] != number or new in outer or math.prod(step.extents) != new.size:
-            continue
-        for old in [read.buffer for read in step.reads if read[1:] == step.write[1:]]:
-            is_like = old.role == "scratch" and old.size == new.size and old.dtype == new.dtype
-            if is_like and last[old] == number and old not in outer and step.can_overwrite(old):
-                merged[old] = new
-                if step.is_copy:
-                    idle.add(step)
-                break
+        changed = [write.buffer for write in step.writes]
+        for write in step.writes:
+            new = write.buffer
+            if first[new] != number or new in outer or math.prod(step.extents) != new.size or changed.count(new) > 1:
+                continue
+            for old in [read.buffer for read in step.reads if read[1:] == write[1:]]:
+                is_like = old.role == "scratch" and old.size == new.size and old.dtype == new.dtype
+                is_free = last[old] == number and old not in outer and old not in merged and old not in changed
+                if is_like and is_free and step.can_overwrite(old, write):
+                    merged[old] = new
+                    if step.is_copy:
+                        idle.add(step)
+                    break
     # Each buffer was merged into a later one, so going backwards finds the end of every chain at once.
     for old in reversed(merged):
         merged[old] = merged.get(merged[old], merged[old])

@@ -166,13 +166,15 @@ def position(access: Access) -> str:
 
 
 def statements(body: Sequence[Statement], element: Callable[[int, str], str]) -> list[str]:
-    """A declaration of `v0`, `v1` and so on, one for each statement. The last is the result.
+    """A declaration of `v0`, `v1` and so on, one for each statement but the stores.
 
     `element(read, extra)` is the text of an element of one of the loop's reads, `extra` elements further on.
     """
     lines = []
     for number, (name, dtype, operands, detail) in enumerate(body):
         args = [f"v{operand}" for operand in operands]
+        if name == "store":
+            continue
         if name == "literal":
             text = detail
         elif name in ("load", "load_if"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from adinterface.extend import Node, Region, Shape
 from adinterface_native.compile import indices
 from adinterface_native.compile.elements import LoopBody, embedded_cuts, in_first_row
 from adinterface_native.compile.indices import Index
-from adinterface_native.compile.loops import Access, External, Loop, Product, Scatter, c_strides
+from adinterface_native.compile.loops import Access, External, Loop, Product, Scatter, c_strides, loop_of
 
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering
@@ -61,6 +62,20 @@ def reduced(lowering: Lowering, node: Node) -> Access:
         0 if size == 1 else stride for size, stride in zip(node.shape, place.strides, strict=True)
     )
     lowering.loops(x.shape, lambda body, i: body.value(x, i), place._replace(strides=strides), node.name)
+    return place
+
+
+def accumulated(lowering: Lowering, node: Node) -> Access:
+    """A cumulative sum, as a loop that recurs along its axis."""
+    (x,), axis, place = node.args, node.params["axis"], lowering.fresh(node)
+    lanes = Node("total", (*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype)
+    state, rank = lowering.fresh(lanes), len(x.shape)
+    lowering.loops(lanes.shape, lambda body, _: body.number(-0.0, x.dtype), state)
+    state, body = state._replace(strides=(*state.strides[:axis], 0, *state.strides[axis + 1 :])), LoopBody(lowering, x.shape)
+    total = body.emit("add", x.dtype, (body.load(state), body.value(x, indices.identity((0,) * rank))))
+    loop = loop_of(x.shape, list(body.statements), list(body.reads), [(place, total), (state, total)])
+    order = [*range(axis), *range(axis + 1, rank), axis]
+    lowering.steps.append(replace(loop.with_axes(order, [x.shape[i] for i in order]), recurs=True).normalised())
     return place
 
 

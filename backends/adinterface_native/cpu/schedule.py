@@ -61,7 +61,10 @@ def _is_huge(product: Product) -> bool:
 
 
 def sharing(loop: Loop) -> int:
-    return min(_chunks(source.work(loop)), loop.extents[0]) if source.is_divisible(loop) else 1
+    if not source.is_divisible(loop):
+        return 1
+    most = -(-math.prod(loop.extents[:-1]) // source.LANES) if source.steps_in_vectors(loop) else _MAX_CHUNKS
+    return min(_chunks(source.work(loop)), loop.extents[0], most)
 
 
 def product_sharing(product: Product) -> tuple[int, int]:

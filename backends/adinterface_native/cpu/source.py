@@ -27,6 +27,8 @@ from adinterface_native.cpu.runtime import text_of
 _BLOCK = 128
 # Sums along an outer axis keep this many running totals at a time.
 _TILE = 512
+# So many lanes go through their steps together, with their states in the nearest cache.
+LANES = 512
 # Loops that differ only in their sizes share one kernel, if there are more kinds of them than this.
 FIXED_SIZES = 4
 _WIDER = {np.dtype("float32"): "double", np.dtype("float64"): "long double"}
@@ -38,25 +40,33 @@ def work(loop: Loop) -> int:
 
 
 def ordered(loop: Loop) -> Loop:
-    """The loop with its axes in nesting order: those kept, those reduced, then the best to vectorise."""
+    """The loop with its axes in nesting order: those kept, those reduced, then the best to vectorise.
+
+    The steps of a loop that recurs stay last.
+    """
     if len(loop.extents) < 2 or loop.is_serial:
         return loop
     reduced = loop.reduced
 
     def cost(axis: int) -> float:
         jumps = sum(abs(access.strides[axis]) > 1 for access in (loop.write, *loop.reads))
-        if axis not in reduced and reduced:
-            jumps -= abs(loop.write.strides[axis]) > 1  # A reduction writes once.
+        jumps -= sum(abs(total.strides[axis]) > 1 for total in loop.totals)  # A reduction writes once.
         return jumps + (6 if axis in reduced else 3) / loop.extents[axis]
 
-    inner = min(reversed(range(len(loop.extents))), key=cost)
-    axes = [*(axis for axis in (*loop.kept, *reduced) if axis != inner), inner]
+    free = len(loop.extents) - loop.recurs
+    inner = min(reversed(range(free)), key=cost)
+    axes = [*(axis for axis in (*loop.kept, *reduced) if axis != inner), inner, *range(free, len(loop.extents))]
     return loop.with_axes(axes, [loop.extents[axis] for axis in axes])
 
 
 def is_divisible(loop: Loop) -> bool:
     """Whether threads can share the outermost axis of an ordered loop."""
-    return bool(loop.extents) and not loop.is_serial and 0 not in loop.reduced
+    return len(loop.extents) > loop.recurs and not loop.is_serial and 0 not in loop.reduced
+
+
+def steps_in_vectors(loop: Loop) -> bool:
+    """Whether an ordered loop that recurs takes each step for a block of lanes, and not lane by lane."""
+    return loop.recurs and len(loop.extents) > 1 and not any(abs(w.strides[-1]) == 1 for w in loop.writes)
 
 
 def _row_strides(loop: Loop) -> list[int]:
@@ -78,13 +88,14 @@ def _with_row_strides(loop: Loop, strides: Iterator[int]) -> Loop:
 
 def family_of(loop: Loop) -> Hashable:
     """Equal for the loops that differ only in their extents, and in strides other than 0, 1 and -1."""
+    pointers = loop.pointers
     kinds = [
-        (access == loop.write, *[stride if -2 < stride < 2 else None for stride in access.strides])
+        (pointers[access], *[stride if -2 < stride < 2 else None for stride in access.strides])
         for access in (loop.write, *loop.reads)
     ]
     if count := len(_row_strides(loop)):
         loop = _with_row_strides(loop, iter([2] * count))
-    return loop.body, loop.combine, loop.scatter, *kinds
+    return loop.body, loop.combine, loop.scatter, loop.recurs, *kinds
 
 
 def sizes_of(loop: Loop) -> Shape:
@@ -112,29 +123,44 @@ def _with_arguments(loop: Loop, largest: dict[int, int]) -> Loop:
     write, *reads = (
         a._replace(strides=tuple(itertools.islice(rest, rank))) for a in (loop.write, *loop.reads)
     )
-    reads = [write if old == loop.write else new for old, new in zip(loop.reads, reads, strict=True)]
     return _with_row_strides(replace(loop, extents=extents, reads=reads, write=write), rest)
 
 
 class _Kernel:
-    """The text of one ordered loop. If it `is_shared`, its outermost axis runs from `low` to `high`."""
+    """The text of one ordered loop, with arguments for the sizes that are `varying`.
 
-    def __init__(self, loop: Loop, is_shared: bool) -> None:
-        self.loop, self.is_shared = loop, is_shared
+    If it `is_shared`, its outermost axis runs from `low` to `high`.
+    """
+
+    def __init__(self, loop: Loop, is_shared: bool, varying: dict[int, int]) -> None:
+        self.fixed, self.loop, self.is_shared = loop, _with_arguments(loop, varying), is_shared
         self.dtype = loop.write.scalar_dtype
         self.type = TYPES[self.dtype]
-        self.inner = len(loop.extents) - 1
+        self.inner = len(loop.extents) - 1 - loop.recurs
         self.result = f"v{len(loop.body) - 1}"
-        self.body = statements(loop.body, self._read)
+        sized = dict(zip([loop.write, *loop.reads], [self.loop.write, *self.loop.reads], strict=True))
+        self._elements = {access: (name, position(sized[access])) for access, name in loop.pointers.items()}
+        self._lane = f"i{self.inner} - start" if steps_in_vectors(loop) else "0"
+        self.totals = [(self._element(a), f"v{value}") for a, value in loop.results if a in loop.totals]
+        shift = f" + v{loop.scatter[0]} * {self.loop.scatter[1]}" if loop.scatter and self.loop.scatter else ""
+        self.body = statements(self.loop.body, lambda number, extra: self._current(loop.reads[number], extra))
+        for access, value in loop.results:
+            target, text = self._current(access, shift), f"v{value}"
+            if loop.scatter and loop.scatter.mode == "add":
+                text = operation("add", self.dtype, self.dtype, [target, text])
+            self.body += [f"{target} = {text};"] * (access not in loop.totals)
 
-    def _read(self, number: int, extra: str) -> str:
-        read = self.loop.reads[number]
-        return f"{'out' if read == self.loop.write else f'in{number}'}[{position(read)}{extra}]"
+    def _element(self, access: Access, extra: str = "") -> str:
+        name, index = self._elements[access]
+        return f"{name}[{index}{extra}]"
 
-    @property
-    def _target(self) -> str:
-        scatter = self.loop.scatter
-        return f"out[{position(self.loop.write)}{f' + v{scatter[0]} * {scatter[1]}' if scatter else ''}]"
+    def _current(self, access: Access, extra: str = "") -> str:
+        """An element as the body sees it: a state is in a variable."""
+        states = self.fixed.states
+        return f"state{states.index(access)}[{self._lane}]" if access in states else self._element(access, extra)
+
+    def _bounds(self, axis: int) -> tuple[object, object]:
+        return ("low", "high") if axis == 0 and self.is_shared else (0, self.loop.extents[axis])
 
     def _for(
         self,
@@ -143,9 +169,7 @@ class _Kernel:
         bounds: tuple[object, object] | None = None,
         simd: str | None = None,
     ) -> list[str]:
-        low, high = bounds or (
-            ("low", "high") if axis == 0 and self.is_shared else (0, self.loop.extents[axis])
-        )
+        low, high = bounds or self._bounds(axis)
         pragma = [f"#pragma omp simd {simd}"] if simd is not None and self.loop.extents[axis] > 1 else []
         return [*pragma, f"for (long long i{axis} = {low}; i{axis} < {high}; i{axis}++) {{", *lines, "}"]
 
@@ -181,22 +205,39 @@ class _Kernel:
         limits = np.iinfo(self.dtype)
         return f"({self.type}){(limits.min if self.loop.combine == 'max' else limits.max) % 2**64}ULL"
 
+    def _each_total(self, *lines: str) -> list[str]:
+        """Lines for each total, with its number for `{n}`, its term for `{term}` and its place for `{target}`."""
+        totals = enumerate(self.totals)
+        return [line.format(n=n, target=target, term=term) for n, (target, term) in totals for line in lines]
+
     def _map(self) -> list[str]:
-        if self.loop.scatter and self.loop.is_serial:
-            value = self.result
-            if self.loop.scatter.mode == "add":
-                value = operation("add", self.dtype, self.dtype, [self._target, value])
-            return self._nest(range(self.inner + 1), [*self.body, f"{self._target} = {value};"])
-        lines = [*self.body, f"{self._target} = {self.result};"]
-        return (
-            self._nest(range(self.inner), self._for(self.inner, lines, simd=""))
-            if self.loop.extents
-            else lines
-        )
+        if self.loop.is_serial or not self.loop.extents:
+            return self._nest(range(self.inner + 1), self.body)
+        return self._nest(range(self.inner), self._for(self.inner, self.body, simd=""))
+
+    def _recurrence(self) -> list[str]:
+        """All the steps of a lane or of a block of lanes, between a load and a store of their states."""
+        loop, in_vectors = self.fixed, steps_in_vectors(self.fixed)
+
+        def each(lines: list[str]) -> list[str]:
+            return self._for(self.inner, lines, ("start", "end"), "") if in_vectors and lines else lines
+
+        lines = [
+            *(f"{TYPES[a.scalar_dtype]} state{n}[{LANES if in_vectors else 1}];" for n, a in enumerate(loop.states)),
+            *each([f"{self._current(a)} = {self._element(a)};" for a in loop.states if a in loop.loads]),
+            *self._for(self.inner + 1, each(self.body)),
+            *each([f"{self._element(a)} = {self._current(a)};" for a in loop.states]),
+        ]
+        if not in_vectors:
+            return self._nest(loop.kept, lines)
+        low, high = self._bounds(self.inner)
+        head = f"for (long long start = {low}; start < {high}; start += {LANES}) {{"
+        end = f"const long long end = start + {LANES} < {high} ? start + {LANES} : {high};"
+        return self._nest(loop.kept[:-1], [head, end, *lines, "}"])
 
     def _reduction_inside(self) -> list[str]:
-        """One running total, for a reduction along the innermost axis."""
-        loop, kind = self.loop, self.type
+        """One running total for each result, for a reduction along the innermost axis."""
+        loop, kind, each = self.loop, self.type, self._each_total
         if (
             loop.combine == "sum"
             and self.dtype.kind == "f"
@@ -204,11 +245,10 @@ class _Kernel:
         ):
             is_one_block = len(loop.reduced) == 1 and loop.extents[self.inner] <= _BLOCK
             kind = kind if is_one_block else _WIDER[self.dtype]
-            bounds = self._in_blocks(_BLOCK, [])[1]
-            terms = self._for(
-                self.inner, [*self.body, f"block += {self.result};"], bounds, "reduction(+:block)"
-            )
-            lines = self._in_blocks(_BLOCK, [f"{self.type} block = 0;", *terms, "total += block;"])[0]
+            bounds, clause = self._in_blocks(_BLOCK, [])[1], " ".join(each("reduction(+:block{n})"))
+            terms = self._for(self.inner, [*self.body, *each("block{n} += {term};")], bounds, clause)
+            lines = [*each(self.type + " block{n} = 0;"), *terms, *each("total{n} += block{n};")]
+            lines = self._in_blocks(_BLOCK, lines)[0]
         elif loop.combine != "sum" and self.dtype.kind == "f" and loop.extents[self.inner] >= 32:
             # A vector maximum skips NaN, and clang starts it at a finite number. So `seen` is infinite after
             # a NaN, and zero while every element is the start.
@@ -224,7 +264,7 @@ class _Kernel:
                 f"const {kind} start_value = {self._start()}; {kind} best = start_value, seen = 0;",
                 *terms,
                 'best = seen == __builtin_inff() ? __builtin_nan("") : seen == 0 ? start_value : best;',
-                self._combined("total", "best"),
+                self._combined("total0", "best"),
             ]
         elif self.dtype.kind == "b" and loop.extents[self.inner] >= 32:
             # A count as wide as what is compared vectorises with it.
@@ -233,58 +273,52 @@ class _Kernel:
             lines = [
                 f"{TYPES[np.dtype(f'u{wide}')]} count = 0;",
                 *self._for(self.inner, [*self.body, step], None, "reduction(|:count)"),
-                self._combined("total", "(count != 0)" if is_any else "(count == 0)"),
+                self._combined("total0", "(count != 0)" if is_any else "(count == 0)"),
             ]
         else:
-            lines = self._for(self.inner, [*self.body, self._combined("total", self.result)])
-        lines = [f"{kind} total = {self._start()};", *self._nest(loop.reduced[:-1], lines)]
-        return self._nest(loop.kept, [*lines, f"{self._target} = ({self.type})total;"])
+            lines = self._for(self.inner, [*self.body, *each(self._combined("total{n}", "{term}"))])
+        lines = [*each(f"{kind} total{{n}} = {self._start()};"), *self._nest(loop.reduced[:-1], lines)]
+        return self._nest(loop.kept, [*lines, *each(f"{{target}} = ({self.type})total{{n}};")])
 
     def _reduction_outside(self) -> list[str]:
-        """A tile of running totals, for a reduction along outer axes."""
-        loop, at = self.loop, f"[i{self.inner} - start]"
+        """A tile of running totals for each result, for a reduction along outer axes."""
+        loop, each = self.loop, self._each_total
+        block, total, lost = (f"{name}{{n}}[i{self.inner} - start]" for name in ("block", "total", "lost"))
         bounds, size = self._in_blocks(_TILE, [])[1], min(_TILE, int(loop.extents[self.inner]))
 
-        def each(*lines: str) -> list[str]:
+        def across(lines: list[str]) -> list[str]:
             return self._for(self.inner, lines, bounds, "")
 
-        head, start = [f"{self.type} block[{size}];"], [f"block{at} = {self._start()};"]
-        terms, end = (
-            each(*self.body, self._combined(f"block{at}", self.result)),
-            [f"{self._target} = block{at};"],
-        )
+        head, start = each(f"{self.type} block{{n}}[{size}];"), [f"{block} = {self._start()};"]
+        terms, end = across([*self.body, *each(self._combined(block, "{term}"))]), [f"{{target}} = {block};"]
         rows = math.prod(loop.extents[axis] for axis in loop.reduced)
         if loop.combine == "sum" and self.dtype.kind == "f" and rows > _BLOCK:
             # No vector is wider than float64, so what each addition to the total loses is kept beside it.
-            head += [f"double total[{size}], lost[{size}];", "int rows = 0;"]
-            start += [f"total{at} = lost{at} = 0;"]
-            added = (
-                f"const double sum = total{at} + block{at}, rest = lost{at} + (total{at} - sum + block{at});"
-            )
-            flush = each(added, f"total{at} = sum, lost{at} = rest, block{at} = 0;")
+            head += [*each(f"double total{{n}}[{size}], lost{{n}}[{size}];"), "int rows = 0;"]
+            start += [f"{total} = {lost} = 0;"]
+            added = f"const double sum{{n}} = {total} + {block}, rest{{n}} = {lost} + ({total} - sum{{n}} + {block});"
+            flush = across(each(added, f"{total} = sum{{n}}, {lost} = rest{{n}}, {block} = 0;"))
             terms += [f"if (++rows == {_BLOCK}) {{ rows = 0;", *flush, "}"]
-            end = [added, f"{self._target} = sum - sum == 0 ? sum + rest : sum;"]
-        lines = [*head, *each(*start), *self._nest(loop.reduced, terms), *each(*end)]
+            end = [added, "{target} = sum{n} - sum{n} == 0 ? sum{n} + rest{n} : sum{n};"]
+        lines = [*head, *across(each(*start)), *self._nest(loop.reduced, terms), *across(each(*end))]
         return self._nest(loop.kept[:-1], self._in_blocks(_TILE, lines)[0])
 
     def text(self, name: str, sizes: int) -> str:
-        """A function of the bounds, the write, the other reads and so many sizes, to be inlined."""
-        loop = self.loop
+        """A function of the bounds, the write, the other accesses and so many sizes, to be inlined."""
+        loop = self.fixed
         if not loop.combine:
-            lines = self._map()
+            lines = self._recurrence() if loop.recurs else self._map()
         else:
             lines = self._reduction_inside() if self.inner in loop.reduced else self._reduction_outside()
         parameters = [
-            f"word low, word high, {self.type} *restrict out",
-            *(f"const {TYPES[loop.reads[i].scalar_dtype]} *restrict in{i}" for i in _inputs(loop)),
+            "word low, word high",
+            *(
+                f"{'const ' * (access not in loop.writes)}{TYPES[access.scalar_dtype]} *restrict {pointer}"
+                for access, pointer in loop.pointers.items()
+            ),
             *(f"const word n{number}" for number in range(sizes)),
         ]
         return "\n".join([f"INLINE void {name}({', '.join(parameters)}) {{", *lines, "}"])
-
-
-def _inputs(loop: Loop) -> Iterator[int]:
-    """The reads that are not made through the write's pointer."""
-    return (number for number, read in enumerate(loop.reads) if read != loop.write)
 
 
 class Unit:
@@ -318,12 +352,12 @@ class Unit:
         key = self._families[loop], is_shared, *sizes, *varying.values()
         if key not in self._known:
             name = self._known[key] = f"loop{len(self._known)}"
-            self.texts.append(_Kernel(_with_arguments(loop, varying), is_shared).text(name, len(varying)))
+            self.texts.append(_Kernel(loop, is_shared, varying).text(name, len(varying)))
         return self._known[key]
 
     def call(self, loop: Loop, pointer: Callable[[Access], str]) -> str:
         """A statement that runs an ordered loop."""
-        pointers = map(pointer, (loop.write, *(loop.reads[i] for i in _inputs(loop))))
+        pointers = map(pointer, loop.pointers)
         return f"{self._inline(loop, False, {})}(0, 0, {', '.join(pointers)});"
 
     def function(self, body: str) -> str:
@@ -342,7 +376,7 @@ class Unit:
         varying = self._varying.get(self._families[loop], {}) | {place: 2**40 + place for place in free}
         inline = self._inline(loop, is_shared, varying)
         if inline not in self._known:
-            args = [f"(void *)POINTER({i + 1})" for i in (-1, *_inputs(loop))]
+            args = [f"(void *)POINTER({[loop.write, *loop.reads].index(access)})" for access in loop.pointers]
             args += [f"args[{2 * len(loop.reads) + 2 + i}]" for i in range(len(varying))]
             self._known[inline] = self.function(f"{inline}(low, high, {', '.join(args)});")
         sizes = sizes_of(loop) if varying else ()

@@ -96,7 +96,7 @@ class _OneBlock:
 
     def add(self, step: Step) -> None:
         if isinstance(step, Loop):
-            tiling, pointers = self._schedule.tilings[step], map(self._pointer, source.arguments(step))
+            tiling, pointers = self._schedule.tilings[step], map(self._pointer, step.pointers)
             self.lines += self._schedule.unit.called(source.function(step, tiling), tiling.blocks, pointers)
         elif isinstance(step, For):
             iteration = f"t{step.level}"
@@ -177,7 +177,7 @@ class Schedule:
 
     def _wide(self, step: Step, level: int, flag: Place | None) -> list[Action]:
         if isinstance(step, Loop):
-            tiling, places = self.tilings[step], [*map(self.layout.place, source.arguments(step))]
+            tiling, places = self.tilings[step], [*map(self.layout.place, step.pointers)]
             kernel = self.unit.on_a_grid(source.function(step, tiling), len(places))
             return [Launch(kernel, tiling.blocks, BLOCK, places, flag)]
         if isinstance(step, For):

@@ -45,9 +45,10 @@ class ArrayTable:
         lasting = 1 + len(plan.constants)
         self._first = {"constant": 1, "input": lasting, "output": lasting + inputs}
 
-    def place(self, access: Access) -> Place:
-        buffer = access.buffer
-        offset, *advance = (step * buffer.dtype.itemsize for step in (access.offset, *access.advance))
+    def place(self, access: Access, itemsize: int = 0) -> Place:
+        """By default for a loop, which sees a complex number as two."""
+        buffer, itemsize = access.buffer, itemsize or access.scalar_dtype.itemsize
+        offset, *advance = (step * itemsize for step in (access.offset, *access.advance))
         if buffer.role == "scratch":
             return Place(0, buffer.place + offset, tuple(advance))
         return Place(self._first[buffer.role] + buffer.place, offset, tuple(advance))
@@ -55,5 +56,5 @@ class ArrayTable:
     def view(self, access: Access, shape: Shape) -> ArrayPart:
         dtype = access.buffer.dtype
         return ArrayPart(
-            self.place(access), dtype, shape, tuple(step * dtype.itemsize for step in access.strides)
+            self.place(access, dtype.itemsize), dtype, shape, tuple(step * dtype.itemsize for step in access.strides)
         )

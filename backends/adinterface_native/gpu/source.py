@@ -28,11 +28,6 @@ return found;
 """`holds` lets every thread of a block read a test before any of them goes on to overwrite it."""
 
 
-def arguments(loop: Loop) -> list[Access]:
-    """The elements to which the parameters of a loop's function point."""
-    return [loop.write, *(read for read in loop.reads if read != loop.write)]
-
-
 def _index_type(loop: Loop, tiling: Tiling) -> str:
     """32 bits where they are enough, since a GPU divides 64-bit integers slowly."""
     spans = [access._replace(offset=0).span(loop.extents) for access in (loop.write, *loop.reads)]
@@ -50,76 +45,86 @@ def _indices(loop: Loop, axes: Sequence[int], flat: str, index: str) -> list[str
     return lines
 
 
-def _tree(kind: str, tiling: Tiling, combined: str) -> list[str]:
-    """Combine the totals of the lanes, in halves. Every thread of the block must come here."""
+def _tree(kind: str, tiling: Tiling, n: int, combined: str) -> list[str]:
+    """Combine the lanes' totals number `n`, in halves. Every thread of the block must come here."""
     apart = 1 if tiling.lanes_adjoin else BLOCK // tiling.lanes
     return [
-        f"__shared__ {kind} totals[{BLOCK}];",
+        f"__shared__ {kind} totals{n}[{BLOCK}];",
         f"for (int half = {tiling.lanes // 2}; half; half /= 2) {{",
-        "if (lane >= half && lane < 2 * half) totals[threadIdx.x] = total;",
+        f"if (lane >= half && lane < 2 * half) totals{n}[threadIdx.x] = total{n};",
         "__syncthreads();",
         "if (lane < half) {",
-        f"const {kind} term = totals[threadIdx.x + half * {apart}];",
-        f"total = {combined};",
+        f"const {kind} term = totals{n}[threadIdx.x + half * {apart}];",
+        f"total{n} = {combined};",
         "}",
         "}",
     ]
 
 
-def _reduction(loop: Loop, tiling: Tiling, index: str, body: Sequence[str], target: str) -> list[str]:
+def _reduction(loop: Loop, tiling: Tiling, index: str, body: Sequence[str]) -> list[str]:
     assert loop.combine is not None
-    dtype, lanes, across = loop.write.buffer.dtype, tiling.lanes, BLOCK // tiling.lanes
-    kind, combined = TYPES[dtype], operation(COMBINERS[loop.combine], dtype, dtype, ["total", "term"])
+    dtype, lanes, across = loop.write.scalar_dtype, tiling.lanes, BLOCK // tiling.lanes
     lane, own = (f"% {lanes}", f"/ {lanes}") if tiling.lanes_adjoin else (f"/ {across}", f"% {across}")
-    first = f"piece * {lanes} + lane"
+    kind, first, adding, ending = TYPES[dtype], f"piece * {lanes} + lane", [], []
     if loop.combine != "sum":
         # An extreme needs no neutral element if a thread with no term of its own repeats the last one.
         first = f"{first} < {tiling.terms} ? {first} : {tiling.terms - 1}"
+    for n, total in enumerate(loop.totals):
+        combined = operation(COMBINERS[loop.combine], dtype, dtype, [f"total{n}", "term"])
+        value = combined if loop.combine == "sum" else f"r == first ? term : ({combined})"
+        adding.append(f"{{ const {kind} term = v{dict(loop.results)[total]}; total{n} = {value}; }}")
+        target = f"{loop.pointers[total]}[{position(total)} + piece * {tiling.results}]"
+        ending += _tree(kind, tiling, n, combined) if lanes > 1 else ()
+        ending.append(f"if (result < {tiling.results} && lane == 0) {target} = total{n};")
     return [
         f"const int lane = threadIdx.x {lane};",
         f"const {index} piece = block / {tiling.groups}, first = {first};",
         f"const {index} result = ({index})(block % {tiling.groups}) * {across} + threadIdx.x {own};",
         *_indices(loop, loop.kept, "result", index),
-        f"{kind} total = 0;",
+        *(f"{kind} total{n} = 0;" for n in range(len(adding))),
         f"if (result < {tiling.results})",
         "#pragma unroll 4",
         f"for ({index} r = first; r < {tiling.terms}; r += {lanes * tiling.pieces}) {{",
         *_indices(loop, loop.reduced, "r", index),
         *body,
-        f"const {kind} term = v{len(loop.body) - 1};",
-        f"total = {combined};" if loop.combine == "sum" else f"total = r == first ? term : ({combined});",
+        *adding,
         "}",
-        *(_tree(kind, tiling, combined) if lanes > 1 else ()),
-        f"if (result < {tiling.results} && lane == 0) out[{target} + piece * {tiling.results}] = total;",
+        *ending,
     ]
 
 
 def function(loop: Loop, tiling: Tiling) -> str:
     """The parameters and the body of a loop's function, which are equal for the loops that one serves."""
-    assert not loop.is_serial
+    pointers, index, scatter = loop.pointers, _index_type(loop, tiling), loop.scatter
+    states = {state: f"state{n}" for n, state in enumerate(loop.states)}
 
-    def element(number: int, extra: str) -> str:
-        read = loop.reads[number]
-        return f"{'out' if read == loop.write else f'in{number}'}[{position(read)}{extra}]"
+    def element(access: Access, extra: str = "") -> str:
+        return f"{pointers[access]}[{position(access)}{extra}]"
 
-    index, body, target = _index_type(loop, tiling), statements(loop.body, element), position(loop.write)
-    if loop.scatter:
-        target += f" + v{loop.scatter.statement} * {loop.scatter.stride}"
+    body = statements(loop.body, lambda i, extra: states.get(loop.reads[i]) or element(loop.reads[i], extra))
+    for access, value in loop.results:
+        target = states.get(access) or element(access, f" + v{scatter[0]} * {scatter[1]}" if scatter else "")
+        if access not in loop.totals:
+            body.append(f"atomicAdd(&{target}, v{value});" if loop.is_serial else f"{target} = v{value};")
+    if loop.recurs:
+        step = f"i{len(loop.extents) - 1}"
+        body = [
+            *(f"{TYPES[state.scalar_dtype]} {name} = {element(state)};" for state, name in states.items()),
+            f"for ({index} {step} = 0; {step} < {loop.extents[-1]}; {step}++) {{",
+            *body,
+            "}",
+            *(f"{element(state)} = {name};" for state, name in states.items()),
+        ]
     if loop.combine:
-        lines = _reduction(loop, tiling, index, body, target)
+        lines = _reduction(loop, tiling, index, body)
     else:
         lines = [
             f"const {index} result = ({index})block * {BLOCK} + threadIdx.x;",
             f"if (result >= {tiling.results}) return;",
             *_indices(loop, loop.kept, "result", index),
             *body,
-            f"out[{target}] = v{len(loop.body) - 1};",
         ]
-    typed = {"out": TYPES[loop.write.buffer.dtype]} | {
-        f"in{number}": f"const {TYPES[read.buffer.dtype]}"
-        for number, read in enumerate(loop.reads)
-        if read != loop.write
-    }
+    typed = {name: "const " * (a not in loop.writes) + TYPES[a.scalar_dtype] for a, name in pointers.items()}
     casts = [f"{kind} *const {name} = ({kind} *){name}_bytes;" for name, kind in typed.items()]
     head = f"(const unsigned block{''.join(f', char *{name}_bytes' for name in typed)}) {{"
     return "\n".join([head, *casts, *lines, "}"])

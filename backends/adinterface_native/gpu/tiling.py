@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from adinterface_native.compile.loops import Access, Buffer, Loop, Product, Statement, c_strides, whole
+from adinterface_native.compile.loops import Loop, Product, Statement, c_strides, in_pieces
 
 BLOCK = 256
 """The threads in a block."""
@@ -54,7 +54,7 @@ def _coalesced(loop: Loop) -> Loop:
     """A reduction whose last axis is the one along which neighbouring threads read the fewest cache lines."""
 
     def lines(axis: int) -> int:
-        return sum(min(abs(read.strides[axis]), _WARP) for read in loop.reads)
+        return sum(min(abs(read.strides[axis]), _WARP) for read in loop.reads if read not in loop.totals)
 
     axes = range(len(loop.extents))
     last = min(reversed(axes), key=lambda axis: lines(axis) or math.inf)
@@ -84,15 +84,9 @@ def tiled(loop: Loop, *, may_split: bool = True) -> Iterator[tuple[Loop, Tiling]
     if tiling.pieces == 1:
         yield loop, tiling
         return
-    kept, dtype, write = [loop.extents[axis] for axis in loop.kept], loop.write.buffer.dtype, loop.write
-    partial, shape = Buffer(tiling.pieces * tiling.results, dtype), (tiling.pieces, *kept)
-    strides = dict(zip(loop.kept, c_strides(tuple(kept)), strict=True))
-    into_partial = Access(partial, 0, tuple(strides.get(axis, 0) for axis in range(len(loop.extents))))
-    yield Loop(loop.extents, loop.body, loop.reads, into_partial, loop.combine), tiling
-    into_result = write._replace(strides=(0, *(write.strides[axis] for axis in loop.kept)))
-    load = (Statement("load", dtype, (), (0, 0)),)
-    rest = Loop(shape, load, [whole(partial, shape)], into_result, loop.combine)
-    yield from tiled(rest.normalised(), may_split=False)
+    partial, ending = in_pieces(loop, tiling.pieces)
+    yield loop.moved(lambda access: partial.get(access, access)), tiling
+    yield from tiled(ending, may_split=False)
 
 
 def as_loop(product: Product) -> Loop | None:

@@ -26,17 +26,12 @@ Rewrite = Callable[["Builder", Node], Node | None]
 
 
 class Builder(Hoisting):
-    """The shared CSE and LICM, with the engine's rewrites, and bodies kept open as parts of a `Compound`.
-
-    Attributes:
-        in_parts: Whether `rewrite` turns complex arithmetic into real arithmetic.
-    """
+    """The shared CSE and LICM, with the engine's rewrites, and bodies kept open as parts of a `Compound`."""
 
     largest = 2**16  # In its loop, a larger result may need no memory.
 
-    def __init__(self, rewrite: Rewrite, in_parts: bool = False) -> None:
+    def __init__(self, rewrite: Rewrite) -> None:
         super().__init__()
-        self.in_parts = in_parts
         self._rewrite = rewrite
         self._levels: list[list[Node]] = [[]]
         self._needs: dict[Node, list[Node]] = {}
@@ -96,6 +91,10 @@ class Builder(Hoisting):
         node.depth = len(self._levels) - 1
         self._levels[-1].append(node)
         return node
+
+    def so_far(self, outputs: list[Node]) -> Graph:
+        """The nodes of the innermost open body."""
+        return Graph([], self._levels[-1], outputs)
 
     def unshared(self, node: Node) -> Node:
         """The same values in a new node, so that work on it is not shared with work on `node`."""

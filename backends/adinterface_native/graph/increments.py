@@ -5,10 +5,11 @@ The cotangent of a read is such an array, and a loop adds one for each read that
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import TypeAlias
 
-from adinterface.extend import Node
+from adinterface.extend import Node, Region
 from adinterface_native.graph.builder import Builder
 from adinterface_native.graph.nodes import is_number
 
@@ -17,6 +18,7 @@ Increment: TypeAlias = Callable[[Node], Node]
 
 # A sum of more parts than this is treated as any other array.
 _MOST_PARTS = 24
+_LARGE = 1024
 _READS = {"update": "slice", "embed": "slice", "update_at": "slice_at"}
 
 
@@ -71,6 +73,29 @@ def increment(build: Builder, node: Node, budget: int = _MOST_PARTS) -> Incremen
         )
         return lambda whole: build(name, inner(build(name, whole, **back)), **node.params)
     return None
+
+
+def _filled(build: Builder, total: Node, region: Region, part: Node, budget: int) -> Node | None:
+    """A sum with `part` in the place of the zeros of one of its terms, if those are just at `region`."""
+    if total.name == "embed" and len(total.args[0].shape) == len(part.shape) == len(total.shape):
+        pairs = (total.params["region"], total.args[0]), (region, part)
+        for (axis, size), ((first, low), (second, high)) in itertools.product(enumerate(total.shape), (pairs, pairs[::-1])):
+            spans = range(low.shape[axis]), range(low.shape[axis], size)
+            if [first, second] == [Region.along(total.shape, axis, span) for span in spans]:
+                return build("concat", low, high, axis=axis)
+    if budget and total.name == "add" and total.args[0].shape == total.args[1].shape:
+        earlier, later = total.args
+        if later.name == "embed" and (found := _filled(build, later, region, part, 0)):
+            return build("add", earlier, found)
+        if found := _filled(build, earlier, region, part, budget - 1):
+            return build("add", found, later)
+    return None
+
+
+def join_parts(build: Builder, node: Node) -> Node | None:
+    """A rewrite of an `update`. The cotangent of a rotation, which comes in two parts, is a rotation again."""
+    part = _added_part(node) if node.size > _LARGE else None
+    return part and _filled(build, node.args[0], node.params["region"], part, _MOST_PARTS)
 
 
 def sum_in_place(build: Builder, node: Node) -> Node | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from adinterface.extend import Function, Node, Operation, Params, Spec
+from adinterface_native.graph.deferred_products import Deferred, defer_products, with_products
 from adinterface_native.graph.nodes import Compound, Graph, unbroadcast
 
 if TYPE_CHECKING:
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
 Nodes: TypeAlias = Sequence[Node]
 
 
-def _has_parts(build: Builder, spec: Spec | Node) -> bool:
-    return build.in_parts and spec.dtype.char in "FD"
+def _has_parts(spec: Spec | Node) -> bool:
+    return spec.dtype.char in "FD"
 
 
 def _apart(build: Builder, nodes: Iterable[Node]) -> list[Node]:
@@ -26,14 +27,14 @@ def _apart(build: Builder, nodes: Iterable[Node]) -> list[Node]:
     return [
         part
         for node in nodes
-        for part in ((build("real", node), build("imag", node)) if _has_parts(build, node) else (node,))
+        for part in ((build("real", node), build("imag", node)) if _has_parts(node) else (node,))
     ]
 
 
 def _together(build: Builder, nodes: Nodes, like: Iterable[Spec | Node]) -> list[Node]:
     """The inverse of `_apart`."""
     rest = iter(nodes)
-    return [build("complex", next(rest), next(rest)) if _has_parts(build, s) else next(rest) for s in like]
+    return [build("complex", next(rest), next(rest)) if _has_parts(s) else next(rest) for s in like]
 
 
 def _is_constant(node: Node) -> bool:
@@ -45,15 +46,21 @@ def _loop(name: str, build: Builder, args: Nodes, params: Params) -> list[Node]:
     states = params.get("states", len(function.outputs))
     end = states + params.get("items", 0)
     state, xs = _apart(build, args[:states]), _apart(build, args[states:end])
-    body = build.body(
-        [*state, *(Spec(x.shape[1:], x.dtype) for x in xs)],
-        lambda inputs: _apart(
-            build, build.inline(function, [*_together(build, inputs, args[:end]), *args[end:]])
-        ),
-    )
+    deferred: dict[int, list[Deferred]] = {}
+
+    def run(inputs: list[Node]) -> list[Node]:
+        outputs = _apart(build, build.inline(function, [*_together(build, inputs, args[:end]), *args[end:]]))
+        if name == "scan":
+            deferred.update(defer_products(build, inputs, outputs, len(state)))
+        return outputs
+
+    body = build.body([*state, *(Spec(x.shape[1:], x.dtype) for x in xs)], run)
     ys = [Spec((params["length"], *y.shape), y.dtype) for y in body.outputs[len(state) :]]
     own = {key: params[key] for key in ("length", "reverse") if key in params}
     results = build.results(Compound(name, [*state, *xs], [body], own, states=len(state)), [*state, *ys])
+    stacks = dict(zip([*body.outputs[len(state) :], *body.inputs[len(state) :]], [*results[len(state) :], *xs], strict=True))
+    for position, products in deferred.items():
+        results[position] = with_products(build, state[position], products, stacks)
     return _together(build, results, function.output_specs)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from adinterface.extend import Node
 from adinterface_native.graph.builder import Builder, Rewrite
-from adinterface_native.graph.increments import sum_in_place
+from adinterface_native.graph.increments import join_parts, sum_in_place
 from adinterface_native.graph.nodes import is_host_constant, is_number, unbroadcast
 
 _MOVES = frozenset({"reshape", "permute_dims", "flip", "slice", "broadcast_to", "unfold"})
@@ -90,7 +90,7 @@ def _(build: Builder, node: Node) -> Node | None:
         return build("reshape", part, shape=node.shape)
     if not part.size:
         return node.args[0] if node.name == "update" else build.full(node, 0)
-    return None
+    return join_parts(build, node) if node.name == "update" else None
 
 
 @_rewrites("update_at", "put_rows", "add_rows")
@@ -154,27 +154,33 @@ _rewrites("add")(sum_in_place)
 
 # Below this many multiplications, a call to BLAS costs more than a loop.
 _SMALL_PRODUCT = 1024
-# A power by multiplication may be wrong by about this many units in the last place.
-_LARGEST_EXPONENT = 16
+# A power by multiplication may be wrong by about this many units in the last place. A table of powers, which
+# has much more to gain, may go further, and is computed in float64.
+_LARGEST_EXPONENT, _LARGEST_IN_A_TABLE = 16, 256
 
 
 def _whole_power(build: Builder, node: Node) -> Node | None:
+    """A power by repeated squaring, with a factor for each bit of the exponents."""
     base, exponent = node.args
-    if node.dtype.char not in "fd" or exponent.shape or not is_host_constant(exponent):
+    if node.dtype.char not in "fd" or not is_host_constant(exponent):
         return None
-    if not (abs(exponent.value) <= _LARGEST_EXPONENT and exponent.value % 1 == 0):
+    counts = np.abs(exponent.value)
+    if not np.all((counts <= (_LARGEST_IN_A_TABLE if exponent.shape else _LARGEST_EXPONENT)) & (counts % 1 == 0)):
         return None
-    count, power = int(exponent.value), build.full(node, 1)
-    if count < 0:  # Inverting first overflows only where the result does.
-        count, base = -count, build("divide", power, base)
-    while count:
-        power = build("multiply", power, base) if count % 2 else power
-        count, base = count // 2, build("square", base)
-    return power
+    if counts.max() > _LARGEST_EXPONENT and node.dtype != np.float64:
+        base = build("astype", base, dtype=np.dtype(np.float64))
+    one = power = build.constant(np.ones((), base.dtype))
+    if (exponent.value < 0).any():  # Inverting first overflows only where the result does.
+        base = build("where", build.constant(exponent.value < 0), build("divide", one, base), base)
+    while counts.any():
+        power = build("multiply", power, build("where", build.constant(counts % 2 == 1), base, one))
+        counts, base = counts // 2, build("square", base)
+    power = power if power.dtype == node.dtype else build("astype", power, dtype=node.dtype)
+    return build("broadcast_to", power, shape=node.shape)
 
 
 def _product_as_a_sum(build: Builder, node: Node) -> Node | None:
-    if node.dtype.char not in "fd" + "FD" * build.in_parts + np.typecodes["AllInteger"]:
+    if node.dtype.char not in "fdFD" + np.typecodes["AllInteger"]:
         return None
     a, b = node.args
     (rows, inner), columns = a.shape[-2:], b.shape[-1]

@@ -75,5 +75,6 @@ extern Block running;
 #define threadIdx running.thread
 #define blockIdx running.block
 #define __syncthreads running.barrier
+#define atomicAdd(address, value) (*(address) += (value))
 
 #endif

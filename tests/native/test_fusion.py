@@ -1,0 +1,130 @@
+"""The passes that merge loops and spare memory: they are reached, and change no result."""
+
+import math
+import os
+
+import numpy as np
+import pytest
+
+import adinterface as ad
+from adinterface_native.compile.loops import External, For, Loop, Product, all_steps
+from native import fusible
+from native.plans import NATIVE
+from support import assert_close
+
+SEEDS = range(*map(int, os.environ.get("ADINTERFACE_FUSION_SEEDS", f"0:{len(fusible.STAGES)}").split(":")))
+THRESHOLDS = [
+    "compile.merging.WIDE",
+    "compile.fusion.LARGE",
+    "graph.deferred_products._LARGE_TOTAL",
+    "graph.increments._LARGE",
+]
+
+
+def prepared(f, *args, op=ad.value_and_gradient):
+    step = ad.prepare(op, f, NATIVE, *args)
+    assert step.info.compiled
+    return step(*args)
+
+
+def steps_of(plans, kind):
+    return [step for step in all_steps(plans[-1].steps) if type(step) is kind]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_program_agrees_with_plain_f_and_with_the_passes_off(seed, plans, monkeypatch):
+    f, x, direction = fusible.program(seed)
+    monkeypatch.setattr("adinterface_native.compile.fusion.LARGE", 1024)
+    value, gradient = prepared(f, x)
+    assert any(len(loop.results) > 1 for loop in steps_of(plans, Loop))
+    assert_close(value, f(x), rtol=1e-10)
+    assert_close(np.sum(gradient * direction), fusible.slope(f, x, direction), rtol=1e-5)
+    for name in THRESHOLDS:
+        monkeypatch.setattr(f"adinterface_native.{name}", math.inf)
+    assert_close(gradient, prepared(f, x)[1], rtol=1e-9, atol=1e-11)
+    assert all(len(loop.results) == 1 or loop.recurs for loop in steps_of(plans, Loop))
+
+
+def test_independent_lanes_take_all_their_steps_in_one_loop(plans):
+    def f(rate):
+        def step(state, _):
+            u, t = state
+            return (u * (1 + rate * np.cos(t)), t + 0.1), None
+
+        return np.sum(ad.scan(step, (np.ones_like(rate), 0.0), length=300)[0][0])
+
+    rate = np.linspace(-0.1, 0.1, 5003)
+    value, gradient = prepared(f, rate)
+    forcing = np.cos(0.1 * np.arange(300))[:, None]
+    last = np.prod(1 + rate * forcing, axis=0)
+    assert_close(value, last.sum(), rtol=1e-10)
+    assert_close(gradient, last * np.sum(forcing / (1 + rate * forcing), axis=0), rtol=1e-9, atol=1e-12)
+    assert [loop.extents for loop in steps_of(plans, Loop) if loop.recurs] == [(5003, 300)] * 2
+    assert all(math.prod(loop.extents) == 1 for flow in steps_of(plans, For) for loop in flow.steps)
+
+
+def test_all_pairs_are_computed_again_and_never_stored(plans):
+    def f(r):
+        apart = r[:, None] - r[None]
+        return np.sum(1 / np.sqrt(1 + np.sum(apart**2, axis=2)))
+
+    r = np.random.default_rng(0).normal(size=(601, 3))
+    apart = r[:, None] - r[None]
+    pull = apart * (1 + np.sum(apart**2, axis=2, keepdims=True)) ** -1.5
+    assert_close(prepared(f, r)[1], -2 * pull.sum(axis=1), rtol=1e-9, atol=1e-11)
+    assert plans[-1].scratch_bytes < pull[..., 0].nbytes / 4
+
+
+@pytest.mark.parametrize("batch", [(), (5,)])
+def test_the_gradient_of_a_weight_is_one_product_after_the_scan(plans, batch):
+    def f(w, xs):
+        return np.sum(ad.scan(lambda h, x: (np.tanh(h @ w + x), None), xs[0], xs)[0])
+
+    rng = np.random.default_rng(0)
+    (w, direction), xs = rng.normal(size=(2, 40, 40)) / 7, rng.normal(size=(9, *batch, 40))
+    slope = np.sum(prepared(f, w, xs)[1] * direction)
+    assert_close(slope, fusible.slope(lambda w: f(w, xs), w, direction), rtol=1e-6)
+    assert 9 * math.prod(batch) in [step.inner for step in plans[-1].steps if type(step) is Product]
+
+
+def test_a_total_that_the_scan_also_reads_stays_in_it():
+    def f(xs):
+        def step(total, x):
+            return total + np.outer(x, x), np.trace(total)
+
+        return ad.scan(step, np.eye(40), xs)
+
+    xs = np.random.default_rng(0).normal(size=(4, 40))
+    for found, right in zip(prepared(f, xs, op=ad.evaluate), f(xs), strict=True):
+        assert_close(found, right, rtol=1e-12, atol=1e-13)
+
+
+def test_the_cotangent_of_a_rotation_is_not_padded_and_patched(plans):
+    x, w = np.random.default_rng(0).normal(size=(2, 3000))
+    gradient = prepared(lambda x, w: np.sum(np.sin(x) + np.roll(x, 1) * w), x, w)[1]
+    assert_close(gradient, np.cos(x) + np.roll(w, -1), rtol=1e-12, atol=1e-14)
+    assert sum(loop.extents[0] for loop in steps_of(plans, Loop) if loop.extents and not loop.combine) < 3000
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1"])
+def test_cumulative_sums_are_numpys_to_the_bit_without_calling_it(plans, dtype):
+    def f(x):
+        parts = x, x.T, x[:1], x[::-1, :, :2], x.ravel()
+        return [np.cumsum(part, axis, dtype) for part in parts for axis in range(part.ndim)]
+
+    x = (50 * np.random.default_rng(0).normal(size=(3, 5, 700))).clip(-99, 99).astype(dtype)
+    x[0, 0, 0] = -0.0
+    for found, right in zip(prepared(f, x, op=ad.evaluate), f(x), strict=True):
+        assert found.tobytes() == right.tobytes()
+    assert not steps_of(plans, External)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 2e-7), ("f8", 4e-14)])
+def test_a_table_of_whole_powers_is_made_by_multiplying(plans, dtype, tolerance):
+    exponents = np.arange(-20, 128).astype(dtype)
+    t = np.array([0, -0.0, 1, -1, 0.5, -0.7, 1.3, 1e30, np.inf, -np.inf, np.nan], dtype)
+    with np.errstate(all="ignore"):
+        right = t[:, None] ** exponents
+        found = prepared(lambda t: t[:, None] ** exponents, t, op=ad.evaluate)
+    np.testing.assert_allclose(found, right, rtol=tolerance, atol=np.finfo(dtype).tiny, strict=True)
+    assert all(statement.name != "pow" for loop in steps_of(plans, Loop) for statement in loop.body)
