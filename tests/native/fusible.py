@@ -17,7 +17,11 @@ def normalised(rng):
 
     def f(a, b):
         e = np.exp(np.sin(a))
-        return e / np.sum(e, axis, keepdims=True) + np.mean(e * b, axis, keepdims=True) - np.max(b, axis, keepdims=True)
+        return (
+            e / np.sum(e, axis, keepdims=True)
+            + np.mean(e * b, axis, keepdims=True)
+            - np.max(b, axis, keepdims=True)
+        )
 
     return f
 
@@ -110,7 +114,19 @@ def recurrent(rng):
     return f
 
 
-STAGES = [pointwise, normalised, rotated, overwritten, accumulated, pairwise, gathered, turned, powers, lanes, recurrent]
+STAGES = [
+    pointwise,
+    normalised,
+    rotated,
+    overwritten,
+    accumulated,
+    pairwise,
+    gathered,
+    turned,
+    powers,
+    lanes,
+    recurrent,
+]
 
 
 def program(seed):

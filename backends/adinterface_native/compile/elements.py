@@ -157,7 +157,10 @@ def summed(body: LoopBody, node: Node, index: Index) -> int:
     """An element of a sum of few terms."""
     (x,), axes, terms = node.args, node.params["axes"], []
     for place in np.ndindex(*(size if axis in axes else 1 for axis, size in enumerate(x.shape))):
-        own = (indices.combined(i, (), body.rank) if axis in axes else index[axis] for axis, i in enumerate(place))
+        own = (
+            indices.combined(i, (), body.rank) if axis in axes else index[axis]
+            for axis, i in enumerate(place)
+        )
         terms.append(body.value(x, tuple(own)))
     return functools.reduce(lambda total, term: body.emit("add", node.dtype, (total, term)), terms)
 
@@ -235,7 +238,10 @@ def joined_by_masks(body: LoopBody, node: Node, index: Index) -> int:
     axis, start, value = node.params["axis"], 0, body.number(0, node.dtype)
     affine, (low, high) = index[axis], body.span(index[axis])
     for part in node.args:
-        span, inner = range(start, start + part.shape[axis]), (*index[:axis], (affine[0] - start, *affine[1:]), *index[axis + 1 :])
+        span, inner = (
+            range(start, start + part.shape[axis]),
+            (*index[:axis], (affine[0] - start, *affine[1:]), *index[axis + 1 :]),
+        )
         if low in span and high in span:
             return body.value(part, inner)
         if low < span.stop and high >= span.start:

@@ -112,7 +112,9 @@ FORMS: dict[str, Lowered] = {
     "add_rows": Lowered(writes.rows_added, _INTO_ROWS, serves=_adds_to_rows, overwrites=True),
     "scatter_add": Lowered(writes.scattered, (Read.ONCE, Read.ROWS), serves=_adds_to_rows),
     "fold": Lowered(writes.folded, (Read.ONCE,), serves=_adds),
-    "cumulative_sum": Lowered(writes.accumulated, (Read.ONCE,), serves=lambda node, on_cpu: on_cpu and _adds(node, on_cpu)),
+    "cumulative_sum": Lowered(
+        writes.accumulated, (Read.ONCE,), serves=lambda node, on_cpu: on_cpu and _adds(node, on_cpu)
+    ),
     "real": _half(False),
     "imag": _half(True),
     "complex": Lowered(writes.halves, (Read.SPREAD,), serves=_has_halves),
@@ -137,6 +139,11 @@ def form_of(node: Node, on_cpu: bool) -> Lowered:
         if node.name == "sum" and node.args[0].size <= merging.SHORT * node.size:
             return SHORT_SUM
         # On a GPU, each box of a loop that is cut would be a launch.
-        if node.name == "concat" and not on_cpu and len(node.args) <= merging.SHORT and node.dtype.kind == "f":
+        if (
+            node.name == "concat"
+            and not on_cpu
+            and len(node.args) <= merging.SHORT
+            and node.dtype.kind == "f"
+        ):
             return _MASKED_CONCAT
     return _LARGE_UPDATE if node.name == "update" and elements.has_large_part(node) else form

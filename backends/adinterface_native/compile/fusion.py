@@ -71,10 +71,16 @@ def _cheap_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> set[No
 
 def _recomputed_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> set[Node]:
     """The large operations that are cheaper to compute again, even for each element of a short axis."""
-    found: dict[Node, tuple[dict[Node, int], set[Node]]] = {}  # The work of all that one takes, and its sources.
+    found: dict[
+        Node, tuple[dict[Node, int], set[Node]]
+    ] = {}  # The work of all that one takes, and its sources.
     for node in nodes:
         # A node that is made of pieces fuses only into a single reader.
-        if node.size < LARGE or (form := forms.get(node)) is None or any(a in forms and forms[a].cuts for a in node.args):
+        if (
+            node.size < LARGE
+            or (form := forms.get(node)) is None
+            or any(a in forms and forms[a].cuts for a in node.args)
+        ):
             continue
         if form.through is not None and node.size >= node.args[0].size:
             operations = 0
@@ -84,13 +90,18 @@ def _recomputed_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> s
             operations = node.size * (6 if node.name in DIVISIONS else 1)
         else:
             continue
-        work, sources = {node: operations}, set()
+        work, sources = {node: operations}, set[Node]()
         for arg in node.args:
-            is_inside = arg in found and SHORT * arg.size >= node.size and (node.name, arg) != ("take", node.args[0])
+            is_inside = (
+                arg in found and SHORT * arg.size >= node.size and (node.name, arg) != ("take", node.args[0])
+            )
             more, arrays = found[arg] if is_inside else ({}, {arg})
             work, sources = work | more, sources | arrays
         cost, read = sum(work.values()) / node.size, sum(source.size for source in sources) / node.size
-        if cost <= (_OPERATIONS_FOR_A_PASS if 8 * read <= 1 else _RECOMPUTED_OPERATIONS) and read <= _RECOMPUTED_ARRAYS:
+        if (
+            cost <= (_OPERATIONS_FOR_A_PASS if 8 * read <= 1 else _RECOMPUTED_OPERATIONS)
+            and read <= _RECOMPUTED_ARRAYS
+        ):
             found[node] = work, sources
     return set(found)
 
@@ -101,7 +112,15 @@ def _passed_on(node: Node, form: Lowered | None, use: _Use) -> Iterator[tuple[No
     if form is not None and form.through is not None:
         (arg,) = node.args
         spread = node.size / arg.size if node.name == "broadcast_to" else math.inf
-        yield arg, _Use(root, (path, node), times * spread if node.size > arg.size else times, can_cut and form.keeps_axes)
+        yield (
+            arg,
+            _Use(
+                root,
+                (path, node),
+                times * spread if node.size > arg.size else times,
+                can_cut and form.keeps_axes,
+            ),
+        )
         return
     reads = (Read.MEMORY,) if form is None else form.reads
     for position, arg in enumerate(node.args):
@@ -110,7 +129,11 @@ def _passed_on(node: Node, form: Lowered | None, use: _Use) -> Iterator[tuple[No
             spread = math.prod(node.shape[1:])
         elif read is Read.BROADCAST and arg.size != node.size:
             spread = node.size / arg.size
-        if read is Read.MEMORY or (read is Read.SPREAD and arg.size != node.size) or (spread > 1 and arg.size < LARGE):
+        if (
+            read is Read.MEMORY
+            or (read is Read.SPREAD and arg.size != node.size)
+            or (spread > 1 and arg.size < LARGE)
+        ):
             yield arg, _Use(root, None, math.inf, False)
         elif read is Read.BROADCAST and spread == 1:
             yield arg, use

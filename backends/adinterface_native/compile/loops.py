@@ -165,7 +165,7 @@ class Loop:
         return self.scatter is not None and self.scatter.mode != "move"
 
     def can_overwrite(self, old: Buffer, write: Access | None = None) -> bool:
-        """Whether it gives the same results if one of them, by default the first, is in the memory of `old`."""
+        """Whether nothing changes if one of its results, by default the first, is in the memory of `old`."""
         write, moved = write or self.write, self.scatter and self.scatter[:2]
         for name, _, operands, detail in self.body:
             if name not in ("load", "load_if") or (read := self.reads[detail[0]]).buffer is not old:
@@ -204,7 +204,9 @@ class Loop:
 
     def with_axes(self, axes: Sequence[int], extents: Sequence[int]) -> Loop:
         """The loop over some of its axes, in another order and with other extents."""
-        loop = self.moved(lambda a: Access(a.buffer, a.offset, tuple([a.strides[i] for i in axes]), a.advance))
+        loop = self.moved(
+            lambda a: Access(a.buffer, a.offset, tuple([a.strides[i] for i in axes]), a.advance)
+        )
         loop.extents = tuple(extents)
         return loop
 
@@ -238,10 +240,12 @@ def loop_of(
     results: Sequence[tuple[Access, int]],
     combine: str | None = None,
 ) -> Loop:
-    """A loop that writes some of the statements of `body`. With `combine`, the first is one that is combined."""
+    """A loop that writes some of the statements of `body`. With `combine`, the first must be a total."""
     (write, last), *others = results
     reads = [*reads, *(access for access, _ in others if access not in reads)]
-    ending = [Statement("store", body[value].dtype, (value,), reads.index(access)) for access, value in others]
+    ending = [
+        Statement("store", body[value].dtype, (value,), reads.index(access)) for access, value in others
+    ]
     if others or last != len(body) - 1:
         ending.append(Statement("astype", body[last].dtype, (last,)))
     return Loop(extents, (*body, *ending), reads, write, combine)

@@ -301,8 +301,8 @@ def _input_place(node: Node, number: int, repeated: Shape) -> Access:
 def lower(graph: Graph, *, on_cpu: bool, repeated: Mapping[int, Shape] | None = None) -> Plan:
     """The steps of a graph, before memory is planned.
 
-    Only `on_cpu` do loops scatter in order. `repeated` names, by an input's number, the axes along which it is
-    broadcast: the program is given it with length one on those.
+    Only `on_cpu` do loops scatter in order. `repeated` names, by an input's number, the axes along which it
+    is broadcast: the program is given it with length one on those.
     """
     lowering = Lowering(graph, on_cpu)
     inputs = [_input_place(node, i, (repeated or {}).get(i, ())) for i, node in enumerate(graph.inputs)]

@@ -103,7 +103,14 @@ def flows(steps: Sequence[Step], outer: Container[Buffer]) -> Iterator[tuple[Ste
     held = [(number, step) for number, step in enumerate(steps) if blocks(step)]
     first, last = _lifetimes(steps if held else ())
     for number, step in held:
-        yield step, {b for b in touched(step) if first[b] < number or last[b] > number or b in outer or b.role != "scratch"}
+        yield (
+            step,
+            {
+                b
+                for b in touched(step)
+                if first[b] < number or last[b] > number or b in outer or b.role != "scratch"
+            },
+        )
 
 
 def _work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
@@ -120,11 +127,18 @@ def _work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
         changed = [write.buffer for write in step.writes]
         for write in step.writes:
             new = write.buffer
-            if first[new] != number or new in outer or math.prod(step.extents) != new.size or changed.count(new) > 1:
+            if (
+                first[new] != number
+                or new in outer
+                or math.prod(step.extents) != new.size
+                or changed.count(new) > 1
+            ):
                 continue
             for old in [read.buffer for read in step.reads if read[1:] == write[1:]]:
                 is_like = old.role == "scratch" and old.size == new.size and old.dtype == new.dtype
-                is_free = last[old] == number and old not in outer and old not in merged and old not in changed
+                is_free = (
+                    last[old] == number and old not in outer and old not in merged and old not in changed
+                )
                 if is_like and is_free and step.can_overwrite(old, write):
                     merged[old] = new
                     if step.is_copy:

@@ -74,7 +74,9 @@ def _joined(loops: Sequence[Loop], is_needed: Callable[[Buffer], bool] = lambda 
         for access, number in loop.results:
             value = numbers[number]
             if access in totals and access in values:
-                value = known.setdefault(Statement("add", access.scalar_dtype, (values[access], value)), len(known))
+                value = known.setdefault(
+                    Statement("add", access.scalar_dtype, (values[access], value)), len(known)
+                )
             values[access] = value
     order = sorted(values, key=lambda access: access not in totals)
     kept = [access for access in order if access in totals or is_needed(access.buffer)] or order
@@ -113,7 +115,9 @@ def _split(loop: Loop, extents: Shape) -> Loop:
     axes = [next(axis for axis, own in enumerate(outer) if own <= size) for size in c_strides(extents)]
     steps = [size // outer[axis] for axis, size in zip(axes, c_strides(extents), strict=True)]
     split = loop.with_axes(axes, extents)
-    return split.moved(lambda access: access._replace(strides=tuple(map(operator.mul, access.strides, steps))))
+    return split.moved(
+        lambda access: access._replace(strides=tuple(map(operator.mul, access.strides, steps)))
+    )
 
 
 def _never_meet(a: Access, b: Access, extents: Shape) -> bool:
@@ -137,8 +141,12 @@ def _spoils(writer: Loop, other: Loop) -> bool:
 
 def _aligned(first: Loop, second: Loop) -> tuple[Loop, Loop] | None:
     """Both over the same extents, if they can be merged."""
-    sizes = sorted({math.prod(loop.extents[i:]) for loop in (first, second) for i in range(len(loop.extents))})
-    if math.prod(first.extents) != math.prod(second.extents) or any(b % a for a, b in itertools.pairwise(sizes)):
+    sizes = sorted(
+        {math.prod(loop.extents[i:]) for loop in (first, second) for i in range(len(loop.extents))}
+    )
+    if math.prod(first.extents) != math.prod(second.extents) or any(
+        b % a for a, b in itertools.pairwise(sizes)
+    ):
         return None
     extents = tuple(b // a for a, b in itertools.pairwise([1, *sizes]))[::-1]
     a, b = _split(first, extents), _split(second, extents)
@@ -149,7 +157,11 @@ def _aligned(first: Loop, second: Loop) -> tuple[Loop, Loop] | None:
         reduced = a.reduced + b.reduced
         fits = 0 not in reduced or max(extents[axis] for axis in reduced) >= _VECTOR
     is_alike = (first.extents, first.combine) == (second.extents, second.combine)
-    return (a, b) if fits and (is_alike or extents[-1] >= _VECTOR) and not (_spoils(a, b) or _spoils(b, a)) else None
+    return (
+        (a, b)
+        if fits and (is_alike or extents[-1] >= _VECTOR) and not (_spoils(a, b) or _spoils(b, a))
+        else None
+    )
 
 
 class _Effects:
@@ -235,12 +247,21 @@ def _by_lanes(flow: For, outer: Container[Buffer]) -> list[Step] | None:
             continue
         tables = {}
         for buffer in shared.intersection(touched(step)):
-            if buffer.size > SHORT**2 or buffer.dtype.kind == "c" or any(a.advance for a in step.reads if a.buffer is buffer):
+            if (
+                buffer.size > SHORT**2
+                or buffer.dtype.kind == "c"
+                or any(a.advance for a in step.reads if a.buffer is buffer)
+            ):
                 return None
-            row = Access(Buffer(flow.count * buffer.size, buffer.dtype), 0, (1,), (*(0,) * level, buffer.size))
+            row = Access(
+                Buffer(flow.count * buffer.size, buffer.dtype), 0, (1,), (*(0,) * level, buffer.size)
+            )
             ahead.append(copied(whole(buffer, (buffer.size,)), (buffer.size,), row))
             tables[buffer] = row
-        reads = [tables[a.buffer]._replace(offset=a.offset, strides=a.strides) if a.buffer in tables else a for a in step.reads]
+        reads = [
+            tables[a.buffer]._replace(offset=a.offset, strides=a.strides) if a.buffer in tables else a
+            for a in step.reads
+        ]
         lanes.append(replace(step, reads=reads))
     if not lanes or not written(lanes).isdisjoint(buffer for step in ahead for buffer in touched(step)):
         return None
@@ -275,7 +296,9 @@ def merge_loops(steps: list[Step], outer: Container[Buffer] = ()) -> None:
     for flow, shared in flows(steps, outer):
         for block in blocks(flow):
             merge_loops(block, shared)
-        replaced[flow] = _by_lanes(flow, shared) if type(flow) is For and any(map(_is_wide, flow.steps)) else None
+        replaced[flow] = (
+            _by_lanes(flow, shared) if type(flow) is For and any(map(_is_wide, flow.steps)) else None
+        )
     steps[:] = [new for step in steps for new in replaced.get(step) or [step]]
     if any(map(_is_wide, steps)):
         unrolled = [_unrolled(step) if type(step) is Loop and _is_wide(step) else step for step in steps]

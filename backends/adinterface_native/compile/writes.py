@@ -71,11 +71,16 @@ def accumulated(lowering: Lowering, node: Node) -> Access:
     lanes = Node("total", (*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype)
     state, rank = lowering.fresh(lanes), len(x.shape)
     lowering.loops(lanes.shape, lambda body, _: body.number(-0.0, x.dtype), state)
-    state, body = state._replace(strides=(*state.strides[:axis], 0, *state.strides[axis + 1 :])), LoopBody(lowering, x.shape)
+    state, body = (
+        state._replace(strides=(*state.strides[:axis], 0, *state.strides[axis + 1 :])),
+        LoopBody(lowering, x.shape),
+    )
     total = body.emit("add", x.dtype, (body.load(state), body.value(x, indices.identity((0,) * rank))))
     loop = loop_of(x.shape, list(body.statements), list(body.reads), [(place, total), (state, total)])
     order = [*range(axis), *range(axis + 1, rank), axis]
-    lowering.steps.append(replace(loop.with_axes(order, [x.shape[i] for i in order]), recurs=True).normalised())
+    lowering.steps.append(
+        replace(loop.with_axes(order, [x.shape[i] for i in order]), recurs=True).normalised()
+    )
     return place
 
 

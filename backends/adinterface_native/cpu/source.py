@@ -55,7 +55,11 @@ def ordered(loop: Loop) -> Loop:
 
     free = len(loop.extents) - loop.recurs
     inner = min(reversed(range(free)), key=cost)
-    axes = [*(axis for axis in (*loop.kept, *reduced) if axis != inner), inner, *range(free, len(loop.extents))]
+    axes = [
+        *(axis for axis in (*loop.kept, *reduced) if axis != inner),
+        inner,
+        *range(free, len(loop.extents)),
+    ]
     return loop.with_axes(axes, [loop.extents[axis] for axis in axes])
 
 
@@ -142,7 +146,9 @@ class _Kernel:
         self._elements = {access: (name, position(sized[access])) for access, name in loop.pointers.items()}
         self._lane = f"i{self.inner} - start" if steps_in_vectors(loop) else "0"
         self.totals = [(self._element(a), f"v{value}") for a, value in loop.results if a in loop.totals]
-        shift = f" + v{loop.scatter[0]} * {self.loop.scatter[1]}" if loop.scatter and self.loop.scatter else ""
+        shift = (
+            f" + v{loop.scatter[0]} * {self.loop.scatter[1]}" if loop.scatter and self.loop.scatter else ""
+        )
         self.body = statements(self.loop.body, lambda number, extra: self._current(loop.reads[number], extra))
         for access, value in loop.results:
             target, text = self._current(access, shift), f"v{value}"
@@ -157,7 +163,9 @@ class _Kernel:
     def _current(self, access: Access, extra: str = "") -> str:
         """An element as the body sees it: a state is in a variable."""
         states = self.fixed.states
-        return f"state{states.index(access)}[{self._lane}]" if access in states else self._element(access, extra)
+        return (
+            f"state{states.index(access)}[{self._lane}]" if access in states else self._element(access, extra)
+        )
 
     def _bounds(self, axis: int) -> tuple[object, object]:
         return ("low", "high") if axis == 0 and self.is_shared else (0, self.loop.extents[axis])
@@ -206,7 +214,7 @@ class _Kernel:
         return f"({self.type}){(limits.min if self.loop.combine == 'max' else limits.max) % 2**64}ULL"
 
     def _each_total(self, *lines: str) -> list[str]:
-        """Lines for each total, with its number for `{n}`, its term for `{term}` and its place for `{target}`."""
+        """The lines for each total in turn, with its `{n}`, its `{term}` and its `{target}` filled in."""
         totals = enumerate(self.totals)
         return [line.format(n=n, target=target, term=term) for n, (target, term) in totals for line in lines]
 
@@ -223,7 +231,10 @@ class _Kernel:
             return self._for(self.inner, lines, ("start", "end"), "") if in_vectors and lines else lines
 
         lines = [
-            *(f"{TYPES[a.scalar_dtype]} state{n}[{LANES if in_vectors else 1}];" for n, a in enumerate(loop.states)),
+            *(
+                f"{TYPES[a.scalar_dtype]} state{n}[{LANES if in_vectors else 1}];"
+                for n, a in enumerate(loop.states)
+            ),
             *each([f"{self._current(a)} = {self._element(a)};" for a in loop.states if a in loop.loads]),
             *self._for(self.inner + 1, each(self.body)),
             *each([f"{self._element(a)} = {self._current(a)};" for a in loop.states]),
@@ -296,7 +307,8 @@ class _Kernel:
             # No vector is wider than float64, so what each addition to the total loses is kept beside it.
             head += [*each(f"double total{{n}}[{size}], lost{{n}}[{size}];"), "int rows = 0;"]
             start += [f"{total} = {lost} = 0;"]
-            added = f"const double sum{{n}} = {total} + {block}, rest{{n}} = {lost} + ({total} - sum{{n}} + {block});"
+            added = f"const double sum{{n}} = {total} + {block}, "
+            added += f"rest{{n}} = {lost} + ({total} - sum{{n}} + {block});"
             flush = across(each(added, f"{total} = sum{{n}}, {lost} = rest{{n}}, {block} = 0;"))
             terms += [f"if (++rows == {_BLOCK}) {{ rows = 0;", *flush, "}"]
             end = [added, "{target} = sum{n} - sum{n} == 0 ? sum{n} + rest{n} : sum{n};"]

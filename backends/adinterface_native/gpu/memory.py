@@ -56,5 +56,8 @@ class ArrayTable:
     def view(self, access: Access, shape: Shape) -> ArrayPart:
         dtype = access.buffer.dtype
         return ArrayPart(
-            self.place(access, dtype.itemsize), dtype, shape, tuple(step * dtype.itemsize for step in access.strides)
+            self.place(access, dtype.itemsize),
+            dtype,
+            shape,
+            tuple(step * dtype.itemsize for step in access.strides),
         )

@@ -65,7 +65,7 @@ def _reduction(loop: Loop, tiling: Tiling, index: str, body: Sequence[str]) -> l
     assert loop.combine is not None
     dtype, lanes, across = loop.write.scalar_dtype, tiling.lanes, BLOCK // tiling.lanes
     lane, own = (f"% {lanes}", f"/ {lanes}") if tiling.lanes_adjoin else (f"/ {across}", f"% {across}")
-    kind, first, adding, ending = TYPES[dtype], f"piece * {lanes} + lane", [], []
+    kind, first, adding, ending = TYPES[dtype], f"piece * {lanes} + lane", [], list[str]()
     if loop.combine != "sum":
         # An extreme needs no neutral element if a thread with no term of its own repeats the last one.
         first = f"{first} < {tiling.terms} ? {first} : {tiling.terms - 1}"

@@ -54,7 +54,9 @@ def _reads(graph: Graph) -> Iterator[Node]:
                 yield from _reads(body)
 
 
-def defer_products(build: Builder, inputs: Sequence[Node], outputs: list[Node], states: int) -> dict[int, list[Deferred]]:
+def defer_products(
+    build: Builder, inputs: Sequence[Node], outputs: list[Node], states: int
+) -> dict[int, list[Deferred]]:
     """For the body at hand, the products of each state that only sums them. Their factors join `outputs`.
 
     The new stacks take at most twice the memory of those that the scan reads.
@@ -63,22 +65,36 @@ def defer_products(build: Builder, inputs: Sequence[Node], outputs: list[Node], 
     readers, items = Counter(_reads(build.so_far(outputs)) if totals else ()), inputs[states:]
     found, room = {}, 2 * sum(item.size for item in items)
     for i in totals:
-        total, products = outputs[i], []
+        total, products = outputs[i], list[Deferred]()
         while total.name == "add" and readers[total] == 1 and total.args[1].shape == total.shape:
             if (product := _as_product(build, _flat(total.args[1]))) is None:
                 break
             total, products = total.args[0], [*products, product]
-        new = [f for f in dict.fromkeys(f for p in products for f in p[:2]) if f not in (*items, *outputs[states:])]
-        if products and total is inputs[i] and readers[total] == 1 and (size := sum(f.size for f in new)) <= room:
+        new = [
+            f
+            for f in dict.fromkeys(f for p in products for f in p[:2])
+            if f not in (*items, *outputs[states:])
+        ]
+        if (
+            products
+            and total is inputs[i]
+            and readers[total] == 1
+            and (size := sum(f.size for f in new)) <= room
+        ):
             found[i], outputs[i], room = products, total, room - size
             outputs += new
     return found
 
 
-def with_products(build: Builder, total: Node, products: Sequence[Deferred], stacks: Mapping[Node, Node]) -> Node:
+def with_products(
+    build: Builder, total: Node, products: Sequence[Deferred], stacks: Mapping[Node, Node]
+) -> Node:
     """The last value of a state that starts as `total`. `stacks` has each factor at all steps."""
     for left, right, rows in products:
-        a, b = (build("reshape", stacks[f], shape=(stacks[f].shape[0] * rows, f.size // rows)) for f in (left, right))
+        a, b = (
+            build("reshape", stacks[f], shape=(stacks[f].shape[0] * rows, f.size // rows))
+            for f in (left, right)
+        )
         product = build("matmul", build("permute_dims", a, axes=(1, 0)), b)
         total = build("add", total, build("reshape", product, shape=total.shape))
     return total

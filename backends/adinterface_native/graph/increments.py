@@ -79,7 +79,9 @@ def _filled(build: Builder, total: Node, region: Region, part: Node, budget: int
     """A sum with `part` in the place of the zeros of one of its terms, if those are just at `region`."""
     if total.name == "embed" and len(total.args[0].shape) == len(part.shape) == len(total.shape):
         pairs = (total.params["region"], total.args[0]), (region, part)
-        for (axis, size), ((first, low), (second, high)) in itertools.product(enumerate(total.shape), (pairs, pairs[::-1])):
+        for (axis, size), ((first, low), (second, high)) in itertools.product(
+            enumerate(total.shape), (pairs, pairs[::-1])
+        ):
             spans = range(low.shape[axis]), range(low.shape[axis], size)
             if [first, second] == [Region.along(total.shape, axis, span) for span in spans]:
                 return build("concat", low, high, axis=axis)
@@ -93,7 +95,7 @@ def _filled(build: Builder, total: Node, region: Region, part: Node, budget: int
 
 
 def join_parts(build: Builder, node: Node) -> Node | None:
-    """A rewrite of an `update`. The cotangent of a rotation, which comes in two parts, is a rotation again."""
+    """A rewrite of an `update`: the two parts of the cotangent of a rotation are a rotation again."""
     part = _added_part(node) if node.size > _LARGE else None
     return part and _filled(build, node.args[0], node.params["region"], part, _MOST_PARTS)
 

@@ -165,7 +165,9 @@ def _whole_power(build: Builder, node: Node) -> Node | None:
     if node.dtype.char not in "fd" or not is_host_constant(exponent):
         return None
     counts = np.abs(exponent.value)
-    if not np.all((counts <= (_LARGEST_IN_A_TABLE if exponent.shape else _LARGEST_EXPONENT)) & (counts % 1 == 0)):
+    if not np.all(
+        (counts <= (_LARGEST_IN_A_TABLE if exponent.shape else _LARGEST_EXPONENT)) & (counts % 1 == 0)
+    ):
         return None
     if counts.max() > _LARGEST_EXPONENT and node.dtype != np.float64:
         base = build("astype", base, dtype=np.dtype(np.float64))
