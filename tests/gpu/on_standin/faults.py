@@ -44,11 +44,6 @@ def assigned(rows, indices, size):
         ("scatter_add", assigned, "FAIL"),
         ("sin", lambda x: np.sin(np.asarray(x)), "Implicit conversion"),
         ("sin", lambda x: cupy.sin(x) * np.ones(1), "Unsupported type"),
-        (
-            "add_rows",
-            lambda x, rows, indices: rows.any() and x + eager._scatter_add(rows, indices, len(x)),
-            "sync",
-        ),
         ("sum", lambda x, axes: cupy.sum(x, axes, keepdims=True, initial=0), "does not bind to the real"),
         ("sum", lambda x, axes: cupy.vecdot(x, cupy.ones(len(x))), "no attribute"),
     ],
@@ -57,6 +52,12 @@ def test_a_fault_in_an_eager_kernel_fails_the_suite(monkeypatch, name, kernel, m
     monkeypatch.setitem(eager._KERNELS, name, kernel)
     with pytest.raises(AssertionError, match=message):
         require_conformance(SCENARIO, "gradient")
+
+
+def test_a_wait_in_a_library_call_fails_the_suite(monkeypatch):
+    monkeypatch.setitem(eager._KERNELS, "cumulative_sum", lambda x, axis: x.any() and cupy.cumsum(x, axis))
+    with pytest.raises(AssertionError, match="sync"):
+        require_conformance(Scenario("running sum", lambda x: np.cumsum(x) ** 2, X), "gradient")
 
 
 def test_a_transfer_in_a_replay_fails_the_suite(monkeypatch):
@@ -86,7 +87,7 @@ def plant(monkeypatch, right, wrong):
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong"), [("i0 * 1]", "0]"), ("cos(", "sin("), ("total = 0", "total = 1")]
+    ("right", "wrong"), [("i0 * 1]", "0]"), ("cos(", "sin("), ("total0 = 0", "total0 = 1")]
 )
 def test_a_fault_in_generated_text_fails_behind_the_shim(monkeypatch, right, wrong):
     plant(monkeypatch, right, wrong)
@@ -105,7 +106,7 @@ def normalised(size):
 
 @pytest.mark.parametrize(
     ("size", "right", "wrong"),
-    [(5000, "total;\n__syncthreads();", "total;"), (40, "); __syncthreads();", ");")],
+    [(5000, "total0;\n__syncthreads();", "total0;"), (40, "); __syncthreads();", ");")],
     ids=["within a reduction", "between two loops"],
 )
 def test_a_race_fails_behind_the_shim(monkeypatch, size, right, wrong):
@@ -116,7 +117,7 @@ def test_a_race_fails_behind_the_shim(monkeypatch, size, right, wrong):
 
 
 def test_a_barrier_that_only_some_threads_reach_fails_behind_the_shim(monkeypatch):
-    plant(monkeypatch, "total;\n__syncthreads();", "total; if (lane < half) __syncthreads();")
+    plant(monkeypatch, "total0;\n__syncthreads();", "total0; if (lane < half) __syncthreads();")
     with pytest.raises(RuntimeError, match="waited at a barrier"):
         normalised(5000)
 
