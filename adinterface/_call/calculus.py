@@ -180,7 +180,8 @@ class Calculus:
             except UnsupportedError:
                 if self.goes_forward:
                     raise
-        outputs, aux, pull = self.reverse(function, inputs)
+        with self.backend._for_tangents():
+            outputs, aux, pull = self.reverse(function, inputs)
         try:
             with refusals():
                 return outputs, aux, self._transposed(pull, self.specs(outputs))(tangents)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from adinterface._call import arguments
+from adinterface._call.attachment import Attachment, claim
 from adinterface._call.calculus import Calculus
 from adinterface._call.constant_proxies import with_proxies
 from adinterface._call.outputs import Output
-from adinterface._call.running import commit_state, module_state, pending_flag, run_watched, spoiled
+from adinterface._call.running import commit_state, pending_flag, run_watched, spoiled
 from adinterface._call.slope_check import Run, check_run
 from adinterface._call.styles import choose_style, forced_style, keeps_width
 from adinterface._call.tangents import read_tangents
@@ -89,6 +90,10 @@ class Call:
             backend, self.x.leaves
         )
         self._parent = enclosing(backend)
+        self._attachment = claim(f, backend)
+        self._is_followed = self._parent is not None or bool(
+            self._attachment and self._attachment.is_followed
+        )
         self._is_traced = any(type(leaf) is TracedArray for leaf in self.x.leaves)
         if self._parent is not None and self._parent.thread != threading.get_ident():
             raise other_thread()
@@ -107,7 +112,15 @@ class Call:
                 context := full_width(self._all_leaves, is_raw)
             ):
                 return context
+        if self._attachment is not None:
+            return self._attached(self._attachment)
         return self.backend.context(self._wide, self._differentiates)
+
+    @contextmanager
+    def _attached(self, attachment: Attachment) -> Iterator[None]:
+        backend = getattr(self.backend, "base", self.backend)
+        with backend.context(self._wide, self._differentiates), backend._attached(attachment):
+            yield
 
     def calculus(self) -> Calculus:
         return Calculus(self.backend, self._widest)
@@ -122,7 +135,7 @@ class Call:
         for leaf in self.x.leaves:
             library = library_of(leaf)
             if (
-                self._parent is None
+                not self._is_followed
                 and library is not None
                 and self.backend.owns(leaf)
                 and not is_transformed(leaf)
@@ -136,11 +149,13 @@ class Call:
         backend = self.backend
         with Scope(backend, self.style, self._like, differentiates=self._differentiates) as scope:
             nested = self._parent is not None
+            if self._attachment is not None and not self._differentiates:
+                self._attachment.keeps = self._attachment.is_enabled  # For the operators inside f.
             y, args = run_watched(
                 self._f,
                 lambda: [
-                    wrap_x(self.x, self.likes, values, scope, nested),
-                    *wrap_constants(self._constants, scope, nested),
+                    wrap_x(self.x, self.likes, values, scope, nested, self._is_followed),
+                    *wrap_constants(self._constants, scope, self._is_followed),
                 ],
                 scope,
             )
@@ -159,13 +174,16 @@ class Call:
                 )
             result = Output(y, "y", scope, differentiated=self._differentiates)
             extra = Output(aux, "aux", scope, differentiated=False) if self._has_aux else None
-            state = module_state([args[i] for i in self._stateful]) if self._stateful else []
+            copies = [pair for i in self._stateful for pair in Flat(args[i]).modules]
+            state = [node.state(copy) for node, copy in copies]
             flag = pending_flag(scope)
         if not self._ran and self.style == "portable":
             run = Run(self._f, self.x, self._constants, self._all_leaves, self._has_aux)
             check_run(run, scope, args[0], result.origins)
         if not self._ran:
             self.y, self._aux, self._ran = result, extra, True
+            pairs = zip(copies, self._modules, strict=True)
+            self._modules = [(node.after(copy), module) for (node, copy), (_, module) in pairs]
             self._state = state if self.style == "plain" else [[None] * len(arrays) for arrays in state]
         elif result.shapes != self.y.shapes:
             raise StructureError(
@@ -174,7 +192,10 @@ class Call:
             )
         carried = [] if self.style == "plain" else [array for arrays in state for array in arrays]
         outputs, extras = result.release()
-        return outputs, [*extras, *(extra.release()[1] if extra else ()), *carried, *flag]
+        extras += extra.release()[1] if extra else ()
+        if self._attachment is not None:
+            self._attachment.inspect(backend, [*outputs, *extras], values)
+        return outputs, [*extras, *carried, *flag]
 
     def receive(self, outputs: Values, aux: Values) -> None:
         """Take the backend's results for `function`, and update the modules."""
@@ -219,6 +240,8 @@ class Call:
         require_not_suspended(value)
         if is_transformed(value):
             return backend.copy(value)  # The caller is inside a transformation of the framework's own.
+        if self._attachment is not None and (kept := self._attachment.result(value, like)) is not None:
+            return kept
         return like.make(backend.to_array(value), fresh=fresh)
 
     def value(self) -> Any:

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from adinterface._call.deferred import Invocation, attached, holds_tensors
 from adinterface._core.errors import StructureError
-from adinterface._core.scope import kind_of
+from adinterface._core.scope import current, kind_of
 from adinterface._core.selectors import check_arguments
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.views import assign
 from adinterface._libraries import library_of
+from adinterface._libraries.torch import is_being_compiled, outside_the_graph
 from adinterface._pytree.parameters import Parameters, dtype_of, spec_of
 from adinterface._pytree.walk import describe
 
@@ -55,10 +57,13 @@ def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) ->
     """Declare a function as an operator, which `prepare` then accepts."""
 
     def declare(function: _F) -> _F:
-        accepted = inspect.signature(function).parameters.keys()
+        signature = inspect.signature(function)
+        accepted = signature.parameters.keys()
 
         @functools.wraps(function)
         def checked(*args: Any, **keywords: Any) -> Any:
+            if is_being_compiled():
+                return outside_the_graph(checked, *args, **keywords)
             # Given (f, x), Python would say that x is missing, when it is the backend.
             if len(args) == 2:
                 check_arguments(*args)
@@ -69,7 +74,17 @@ def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) ->
                     "Keywords do not reach f: pass it by position as a constant, or bind it with "
                     f"functools.partial(f, {name}=...)."
                 )
-            return function(*args, **keywords)
+            if current() is not None or not holds_tensors(args[2] if len(args) > 2 else keywords.get("x")):
+                return function(*args, **keywords)
+            if len(args) < 3 + tangents:
+                bound = signature.bind(*args, **keywords)
+                args, keywords = bound.args, bound.kwargs
+            has_aux = keywords.get("has_aux", False)
+            return attached(
+                Invocation(checked, args[0], args[1], args[2:], has_aux),
+                keywords.get("out"),
+                lambda out: function(*args, has_aux=has_aux, out=out),
+            )
 
         FORMS[checked] = ResultForm(tangents, value, derivatives)
         return cast(_F, checked)
@@ -99,7 +114,7 @@ def _misfit(target: Any, leaf: Any) -> str | None:
     return None
 
 
-def _overlap(arrays: dict[int, tuple[Any, int, int]]) -> tuple[int, int] | None:
+def overlap(arrays: dict[int, tuple[Any, int, int]]) -> tuple[int, int] | None:
     """The places of two NumPy arrays that belong to different leaves and share memory."""
     bounds = sorted(
         (np.lib.array_utils.byte_bounds(array), key)
@@ -161,7 +176,7 @@ def fill(result: Any, out: Any) -> Any:
             known = targets.setdefault(id(target), (target, slot, place))
             shared = (known[2], place) if known[1] != slot else shared
             leaves[place] = target
-    if shared := shared or _overlap(targets):
+    if shared := shared or overlap(targets):
         first, second = (parameters.path_in("out", place) for place in shared)
         raise StructureError(
             f"{first} and {second} share memory, but hold different results.\nCopy one of them."

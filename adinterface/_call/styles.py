@@ -23,6 +23,7 @@ from adinterface._core.scope import (
 from adinterface._core.selectors import AutoAutograd, AutoCuPy, AutoJAX, AutoTorch, Selector, resolve
 from adinterface._core.traced import TracedArray, is_view
 from adinterface._libraries import AUTOGRAD, CUPY, JAX, NUMPY, TORCH, Library, library_of, like_of
+from adinterface._libraries.torch import is_being_compiled, outside_the_graph
 from adinterface._pytree.parameters import is_numeric_array
 from adinterface._pytree.partition import first_tied
 from adinterface._pytree.walk import Flat
@@ -49,6 +50,8 @@ class Styled:
         functools.update_wrapper(self, self.function, updated=())
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if is_being_compiled():
+            return outside_the_graph(self.__call__, *args, **keywords)
         if self.style == "portable":
             return call_portably(self.function, *args, **keywords)
         return _call_raw(self.function, args, keywords)

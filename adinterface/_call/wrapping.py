@@ -65,8 +65,18 @@ def _all_passive(leaves: Sequence[Any], scope: Scope, nested: bool, private: boo
     return [shown[id(leaf)] for leaf in leaves]
 
 
-def wrap_x(x: Parameters, likes: Sequence[Like], values: Values, scope: Scope, nested: bool) -> Any:
-    """`x`, with `values` for its differentiated leaves. `nested` says that its engine is already running."""
+def wrap_x(
+    x: Parameters,
+    likes: Sequence[Like],
+    values: Values,
+    scope: Scope,
+    nested: bool,
+    is_followed: bool = False,
+) -> Any:
+    """`x`, with `values` for its differentiated leaves.
+
+    `nested` says that its engine is already running, and `is_followed` that other leaves keep their graph.
+    """
     if scope.style == "portable":
         if any(type(leaf) is np.ndarray and not leaf.dtype.isnative for leaf in x.leaves):
             request_cross_check(
@@ -86,7 +96,7 @@ def wrap_x(x: Parameters, likes: Sequence[Like], values: Values, scope: Scope, n
     if len(active) == len(slots):
         return flat.build(active)
     rest = [leaf for slot, leaf in zip(slots, flat.leaves, strict=True) if slot is None]
-    shown = _all_passive(rest, scope, nested, True)
+    shown = _all_passive(rest, scope, nested or is_followed, True)
     passive = map(as_proxy, shown) if scope.style == "portable" else iter(shown)
     return flat.build([next(passive) if slot is None else active[slot] for slot in slots])
 

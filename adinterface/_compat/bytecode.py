@@ -22,11 +22,12 @@ def cells_of(function: FunctionType) -> dict[str, CellType]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
-def with_closure(function: FunctionType, cells: Iterable[CellType]) -> FunctionType:
-    """A copy of a function that closes over other variables."""
-    copy = FunctionType(
-        function.__code__, function.__globals__, function.__name__, function.__defaults__, tuple(cells)
-    )
+def with_closure(
+    function: FunctionType, cells: Iterable[CellType], namespace: dict[str, Any] | None = None
+) -> FunctionType:
+    """A copy of a function that closes over other variables, and may have other globals."""
+    namespace = namespace or function.__globals__
+    copy = FunctionType(function.__code__, namespace, function.__name__, function.__defaults__, tuple(cells))
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
 
@@ -45,3 +46,18 @@ def with_closure_frozen(function: Any) -> Any:
         with contextlib.suppress(ValueError):  # The variable has no value yet.
             cells[name] = CellType(cells[name].cell_contents)
     return with_closure(function, cells.values())
+
+
+@functools.lru_cache(maxsize=256)
+def _mentioned(code: CodeType) -> frozenset[str]:
+    inner = [_mentioned(constant) for constant in code.co_consts if type(constant) is CodeType]
+    return frozenset({"__name__", "__package__", "__builtins__", *code.co_names}).union(*inner)
+
+
+def with_names_frozen(function: Any) -> Any:
+    """`with_closure_frozen`, and with the present values of the globals that it mentions too."""
+    if type(function) is not FunctionType:
+        return function
+    names = _mentioned(function.__code__) & function.__globals__.keys()
+    namespace = {name: function.__globals__[name] for name in names}
+    return with_closure(function, with_closure_frozen(function).__closure__ or (), namespace)

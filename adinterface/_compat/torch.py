@@ -12,6 +12,9 @@ from adinterface._compat.private import private, private_member
 RECURRENT_CACHE = "_flat_weight_refs"
 """The attribute in which a recurrent layer keeps references to its weights."""
 
+TABLES = "_parameters", "_buffers", "_modules"
+"""The attributes in which a module keeps its parts."""
+
 
 @functools.cache
 def functorch(name: str) -> Callable[..., Any]:
@@ -46,8 +49,15 @@ def own_buffers(module: Any) -> Any:
     return private_member(module, "_buffers", "torch", "a torch.nn.Module as an argument")
 
 
-def separate(copy: Any) -> None:
+def separate(copy: Any, remap: Callable[[Any], Any]) -> None:
     """Give a shallow copy of a module its own tables, and drop code that was compiled for the original."""
-    for name in "_parameters", "_buffers", "_modules":
-        vars(copy)[name] = dict(private_member(copy, name, "torch", "a torch.nn.Module as an argument"))
+    for name in TABLES:
+        table = private_member(copy, name, "torch", "a torch.nn.Module as an argument")
+        vars(copy)[name] = {key: remap(part) for key, part in table.items()}
     vars(copy).pop("_compiled_call_impl", None)
+
+
+def hooks_of(tensor: Any) -> list[Callable[[Any], Any]]:
+    """What `register_hook` has put on a parameter."""
+    hooks = private_member(tensor, "_backward_hooks", "torch", "tensors that require gradients")
+    return list(hooks.values()) if hooks and tensor.is_leaf else []

@@ -87,6 +87,9 @@ class Backend:
     _records: ClassVar[bool] = False
     """Whether its values are the symbols of a body that is being recorded."""
 
+    _attaches: ClassVar[bool] = False
+    """Whether it defines `_attached` and `_outside`, so that results can stay in the framework's graph."""
+
     _step_cost: ClassVar[int] = 130_000
     """About how many elements it computes in the time that it takes to compile one step."""
 
@@ -179,6 +182,22 @@ class Backend:
     def _spare(self, cotangents: Values, others: Values) -> Sequence[bool]:
         """Which results of a pullback have memory of their own, apart from `others`, and so need no copy."""
         return [False] * len(cotangents)
+
+    def _attached(self, attachment: Any) -> AbstractContextManager[object]:
+        """A context in which inputs keep their graph, and so do results while `attachment.keeps`."""
+        raise NotImplementedError
+
+    def _outside(self, outputs: Values, inputs: Values) -> Sequence[Array]:
+        """The arrays that require gradients, and that `outputs` depend on other than through `inputs`."""
+        raise NotImplementedError
+
+    def _for_tangents(self) -> AbstractContextManager[object]:
+        """A context around a run of `f` whose pullback will be transposed."""
+        return contextlib.nullcontext()
+
+    def _lanes(self, function: ValuesMap, batches: Values) -> Values:
+        """`vmap` for the user's own raw code, in which each lane draws its own random numbers."""
+        return self.vmap(function, batches)
 
     def _stage(
         self, body: Callable[..., Values], specs: Sequence[Any], weak: Sequence[bool]

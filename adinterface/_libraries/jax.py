@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import contextlib
+import sys
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -72,3 +74,16 @@ class _Jax(Library):
 
 
 JAX = _Jax()
+
+
+@contextlib.contextmanager
+def untraced(escaped: Callable[[], Exception]) -> Iterator[None]:
+    """A context in which JAX computes at once, even under `jit`. A use of a tracer raises `escaped()`."""
+    if (jax := sys.modules.get("jax")) is None:
+        yield
+        return
+    try:
+        with jax.core.eval_context():
+            yield
+    except (jax.errors.UnexpectedTracerError, jax.errors.TracerArrayConversionError) as error:
+        raise escaped() from error

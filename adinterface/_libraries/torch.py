@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -104,3 +105,35 @@ class _Torch(Library):
 
 
 TORCH = _Torch()
+
+
+class _RandomSource:
+    """One of PyTorch's generators, with the methods of a `np.random.RandomState` that save and restore it."""
+
+    def __init__(self, generator: Any) -> None:
+        self._generator = generator
+
+    def get_state(self, legacy: bool) -> Array:
+        with untransformed():
+            return self._generator.get_state().numpy()
+
+    def set_state(self, state: Array) -> None:
+        with untransformed():
+            self._generator.set_state(TORCH.module.from_numpy(state))
+
+
+def random_sources() -> list[Any]:
+    """The global generators, if PyTorch is in use."""
+    torch = sys.modules.get("torch")
+    return [*map(_RandomSource, (torch.default_generator, *torch.cuda.default_generators) if torch else ())]
+
+
+def is_being_compiled() -> bool:
+    """Whether `torch.compile` is reading the code that asks."""
+    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+
+
+def outside_the_graph(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """A call that `torch.compile` leaves as it is, between two of its graphs."""
+    reason = "adinterface runs between the graphs of torch.compile, so leave out fullgraph=True"
+    return sys.modules["torch"].compiler.disable(function, reason=reason)(*args, **keywords)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import collections
-import functools
 import sys
-import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from adinterface._compat.bytecode import with_closure
-from adinterface._compat.torch import RECURRENT_CACHE, own_buffers, own_parameters, separate
+from adinterface._compat.torch import RECURRENT_CACHE, own_buffers, own_parameters
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current
 from adinterface._libraries import TORCH
+from adinterface._pytree.copying import ModuleCopier
 from adinterface._pytree.keys import value_key
 from adinterface._pytree.nodes import ARRAYS_ONLY, FREE, FROZEN, Children, NodeType, key_label
 
@@ -22,11 +20,18 @@ def _is_subclass(cls: type, module: str, name: str) -> bool:
     return module in sys.modules and issubclass(cls, getattr(sys.modules[module], name))
 
 
+def _is_nnx(cls: type) -> bool:
+    """Modules, random streams and metrics have one base, which older releases of Flax call `Object`."""
+    return _is_subclass(
+        cls, "flax.nnx", "Pytree" if hasattr(sys.modules.get("flax.nnx"), "Pytree") else "Object"
+    )
+
+
 def framework_node(cls: type) -> NodeType | None:
     """The node for a type that an imported framework defines or has registered."""
     if _is_subclass(cls, "torch.nn", "Module"):
         return _TORCH_MODULE
-    if _is_subclass(cls, "flax.nnx", "Module"):
+    if _is_nnx(cls):
         return _NNX_MODULE
     # JAX would sort the keys of the standard mappings, and it counts every named tuple as registered.
     is_standard = cls.__module__ in ("builtins", "collections") or hasattr(cls, "_fields")
@@ -78,6 +83,9 @@ class _NnxModule(NodeType):
 
     stateful, library = True, "jax"
 
+    def __init__(self, layout: Any = None) -> None:
+        self._layout = layout
+
     @staticmethod
     def _parts(module: Any) -> Any:
         nnx = sys.modules["flax.nnx"]
@@ -103,7 +111,7 @@ class _NnxModule(NodeType):
         return children[0]
 
     def match(self, static: Any, other: Any) -> Children | None:
-        return self.split(other)[0] if _is_subclass(type(other), "flax.nnx", "Module") else [other, None]
+        return self.split(other)[0] if _is_nnx(type(other)) else [other, None]
 
     def describe(self, static: Any) -> str:
         return "an nnx.State of the module's parameters"
@@ -112,8 +120,11 @@ class _NnxModule(NodeType):
         return list(sys.modules["jax"].tree.leaves(self._parts(container)[2]))
 
     def commit(self, container: Any, state: Sequence[Any]) -> None:
-        layout = sys.modules["jax"].tree.structure(self._parts(container)[2])
+        layout = self._layout or self.after(container)._layout
         sys.modules["flax.nnx"].update(container, layout.unflatten(state))
+
+    def after(self, copy: Any) -> _NnxModule:
+        return _NnxModule(sys.modules["jax"].tree.structure(self._parts(copy)[2]))
 
 
 class _TorchLayout(NamedTuple):
@@ -125,7 +136,6 @@ class _TorchLayout(NamedTuple):
 
 # A copy made for tracing holds plain tensors, which cannot say whether they are frozen parameters.
 _FROZEN_NAMES = "_adinterface_frozen"
-_SETTINGS = bool, int, float, str
 _NOT_SETTINGS = frozenset({_FROZEN_NAMES, RECURRENT_CACHE})
 
 
@@ -139,6 +149,15 @@ def _require_copyable(module: Any, name: str) -> None:
     else:
         return
     raise StructureError(f"The {type(module).__name__}{f' at {name}' if name else ''} {problem}.")
+
+
+def _keras_state(root: Any) -> list[Any]:
+    """Keras keeps running statistics and seeds in variables that are not trained, and has no buffers."""
+    if "keras" not in sys.modules:
+        return []
+    layers = [module for module in root.modules() if isinstance(module, sys.modules["keras"].Layer)]
+    variables = {id(variable): variable for layer in layers for variable in layer.non_trainable_variables}
+    return [variable.value for variable in variables.values()]
 
 
 class _TorchModule(NodeType):
@@ -177,7 +196,7 @@ class _TorchModule(NodeType):
         # The copy gets buffers of its own, since a call updates them in place.
         for name, buffer in zip(static.buffers, children[count:], strict=True):
             tensors[name] = TORCH.copy(buffer)
-        built = _ModuleCopier(static.module, tensors, is_kept).result
+        built = ModuleCopier(static.module, tensors, is_kept).result
         vars(built).pop(_FROZEN_NAMES, None)
         if not is_kept:
             vars(built)[_FROZEN_NAMES] = static.frozen
@@ -222,7 +241,8 @@ class _TorchModule(NodeType):
         return f"a dict with the keys {list(static.parameters)}"
 
     def state(self, container: Any) -> list[Any]:
-        return [buffer for _, buffer in container.named_buffers(remove_duplicate=False)]
+        buffers = [buffer for _, buffer in container.named_buffers(remove_duplicate=False)]
+        return buffers + _keras_state(container)
 
     def commit(self, container: Any, state: Sequence[Any]) -> None:
         # An enclosing operator may have saved the old buffers for its backward pass.
@@ -234,83 +254,8 @@ class _TorchModule(NodeType):
             else:
                 owner, _, attribute = name.rpartition(".")
                 own_buffers(container.get_submodule(owner))[attribute] = new
-
-
-class _ModuleCopier:
-    """Copies a module tree with other tensors, leaving the original free for other threads.
-
-    Whatever refers to a part of the module (a list of layers, a bound method, a closure) refers to the
-    copy's part afterwards; otherwise that use would be missing from the gradient.
-    """
-
-    def __init__(self, root: Any, tensors: dict[str, Any], is_kept: bool) -> None:
-        self.copies: dict[int, Any] = {}
-        modules = list(root.named_modules(remove_duplicate=False))
-        for prefix, module in modules:
-            self.copies.setdefault(id(module), object.__new__(type(module)))
-            for name, old in (*own_parameters(module).items(), *own_buffers(module).items()):
-                if old is not None:
-                    self.copies.setdefault(id(old), tensors[f"{prefix}.{name}" if prefix else name])
-        for _, module in modules:
-            attributes = vars(self.copies[id(module)])
-            attributes.update(vars(module))
-            for name, value in vars(module).items():
-                if type(value) not in _SETTINGS:
-                    attributes[name] = self._remap(value)
-                # A hook that is later added to one module must not appear on the other.
-                if is_kept and attributes[name] is value and isinstance(value, dict | set):
-                    attributes[name] = value.copy()
-            separate(self.copies[id(module)])
-        self.result = self.copies[id(root)]
-
-    def _remap(self, value: Any) -> Any:
-        if id(value) in self.copies:
-            return self.copies[id(value)]
-        if isinstance(value, dict | list | tuple):
-            if not value:
-                return value
-        elif not isinstance(value, types.MethodType | types.FunctionType | functools.partial):
-            return value
-        self.copies[id(value)] = value  # Ends a cycle.
-        copy = self.copies[id(value)] = self._copy(value)
-        return copy
-
-    def _changed(self, values: Any) -> list[Any] | None:
-        old = list(values)
-        new = [self._remap(value) for value in old]
-        return None if all(a is b for a, b in zip(old, new, strict=True)) else new
-
-    def _copy(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            new = self._changed(value.values())
-            if new is None:
-                return value
-            mapping = value.copy()
-            mapping.update(zip(value, new, strict=True))
-            return mapping
-        if isinstance(value, list | tuple):
-            new = self._changed(value)
-            return value if new is None else getattr(value, "_make", type(value))(new)
-        if isinstance(value, types.MethodType):
-            return types.MethodType(value.__func__, self._remap(value.__self__))
-        if isinstance(value, functools.partial):
-            new = self._changed((value.func, value.args, value.keywords))
-            return value if new is None else functools.partial(new[0], *new[1], **new[2])
-        return self._copy_function(value)
-
-    def _copy_function(self, function: types.FunctionType) -> Any:
-        try:
-            contents = [cell.cell_contents for cell in function.__closure__ or ()]
-        except ValueError:  # A cell that is not filled yet.
-            return function
-        new = self._changed(contents)
-        if new is None:
-            return function
-        cells = tuple(
-            cell if content is cell.cell_contents else types.CellType(content)
-            for cell, content in zip(function.__closure__ or (), new, strict=True)
-        )
-        return with_closure(function, cells)
+        for old, new in zip(_keras_state(container), state[len(names) :], strict=True):
+            TORCH.write(old, new)
 
 
 _TORCH_MODULE, _NNX_MODULE = _TorchModule(), _NnxModule()

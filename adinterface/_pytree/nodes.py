@@ -79,6 +79,10 @@ class NodeType:
     def commit(self, container: Any, state: Sequence[Any]) -> None:
         """Store what `state` returned for a copy of `container`."""
 
+    def after(self, copy: Any) -> NodeType:
+        """The node that can `commit` the state of a copy, to which a call may have added."""
+        return self
+
 
 def key_label(key: object) -> str:
     return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
@@ -310,11 +314,14 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def is_plain_class(cls: type) -> bool:
+    """`has_plain_state`, but arrays of other libraries (pandas, sparse matrices) are leaves."""
+    is_array = any(hasattr(cls, f"__array_{name}__") for name in ("priority", "ufunc", "function"))
+    return not is_array and has_plain_state(cls)
+
+
+def has_plain_state(cls: type) -> bool:
     """Whether all the state of an instance is in its items and attributes."""
     if issubclass(cls, enum.Enum | type | BaseException):
-        return False
-    # Arrays of other libraries (pandas, sparse matrices) are leaves, not bags of internal arrays.
-    if any(hasattr(cls, name) for name in ("__array_priority__", "__array_ufunc__", "__array_function__")):
         return False
     known = (*Instance._BASES, types.SimpleNamespace, object)
     return cls is not object and all(base in known or _is_python_class(base) for base in cls.__mro__)

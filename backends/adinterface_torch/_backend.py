@@ -31,6 +31,7 @@ from adinterface.extend import (
     ValuesMap,
     after_fork,
 )
+from adinterface_torch._attention import plain_attention
 from adinterface_torch._borrowing import with_right_rule
 from adinterface_torch._compat import (
     backward,
@@ -43,7 +44,7 @@ from adinterface_torch._compat import (
     without_transformations,
 )
 from adinterface_torch._control import checkpoint_kernel, frugally
-from adinterface_torch._graphs import differentiable_backward, reaches
+from adinterface_torch._graphs import differentiable_backward, outside, reaches, watched_leaf
 from adinterface_torch._kernels import KERNELS
 from adinterface_torch._no_grad import HonouringNoGrad
 from adinterface_torch._opaque import opaque_kernel
@@ -55,6 +56,7 @@ class _Running(threading.local):
     """How many of each transformation this thread is inside, and the tensors that reverse mode watches."""
 
     watched: tuple[Values, ...] = ()
+    attachment: Any = None
     reverse = 0
     forward = 0
     compiling = 0
@@ -80,11 +82,33 @@ def _recording() -> Iterator[None]:
         yield
 
 
+class _Attached:
+    def __init__(self, attachment: Any) -> None:
+        self._attachment = attachment
+
+    def __enter__(self) -> None:
+        self._before, _RUNNING.attachment = _RUNNING.attachment, self._attachment
+
+    def __exit__(self, *exception: object) -> None:
+        _RUNNING.attachment = self._before
+
+
+def _watched(inputs: Values) -> tuple[Tensor, ...]:
+    """A view is a new node, so a use of the original, as a constant, is not counted as a use of x."""
+    follows = _RUNNING.reverse or (_RUNNING.attachment is not None and _RUNNING.attachment.is_followed)
+    return tuple([x.view_as(x) if follows and x.requires_grad else watched_leaf(x) for x in inputs])
+
+
+def _keeps() -> bool:
+    """Whether the caller's own backward pass may go through what is computed now."""
+    return _RUNNING.attachment is not None and bool(_RUNNING.attachment.keeps)
+
+
 @contextlib.contextmanager
 def _pausing() -> Iterator[None]:
     reverse, _RUNNING.reverse = _RUNNING.reverse, 0
     try:
-        with without_transformations():
+        with without_transformations(), _Attached(None):
             yield
     finally:
         _RUNNING.reverse = reverse
@@ -116,6 +140,7 @@ class TorchBackend(Backend):
     kernels = KERNELS
     supports_raw = True
     repeats_kernels = True
+    _attaches = True
 
     @classmethod
     def choose_device(cls, selector: Selector, found: str) -> str:
@@ -135,7 +160,7 @@ class TorchBackend(Backend):
     def offers(self, method: Any) -> bool:
         if method == "compile":
             return bool(getattr(self.selector, "compile", False))
-        if method == "jvp":
+        if method in ("jvp", "linearize"):
             # Forward mode refuses much raw code, and inside itself it skips the rules of custom functions.
             return getattr(self.selector, "mode", None) == "forward" and not _RUNNING.forward
         return super().offers(method)
@@ -169,6 +194,15 @@ class TorchBackend(Backend):
 
     def _frugally(self, run: Callable[[], Any]) -> Any:
         return frugally(run)
+
+    def _attached(self, attachment: Any) -> AbstractContextManager[object]:
+        return _Attached(attachment)
+
+    def _outside(self, outputs: Values, inputs: Values) -> list[Tensor]:
+        return outside(outputs, inputs)
+
+    def _for_tangents(self) -> AbstractContextManager[object]:
+        return plain_attention()
 
     def _spare(self, cotangents: Values, others: Values) -> list[bool]:
         if _RUNNING.reverse or _RUNNING.compiling or is_transforming():
@@ -204,14 +238,12 @@ class TorchBackend(Backend):
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         if is_transforming():
-            outputs, pull_tuple, aux = torch.func.vjp(_on_tuples(function), *inputs, has_aux=True)
+            with plain_attention():
+                outputs, pull_tuple, aux = torch.func.vjp(_on_tuples(function), *inputs, has_aux=True)
             return outputs[:-1], aux, lambda dy: pull_tuple((*dy, torch.zeros_like(outputs[-1])))
-        nested = _RUNNING.reverse > 0
-        # A view is a new node, so a use of the original, as a constant, is not counted as a use of x.
-        watched = [
-            x.view_as(x) if nested and x.requires_grad else x.detach().requires_grad_() for x in inputs
-        ]
-        outputs, aux = _watching(function, watched)
+        nested, watched = _RUNNING.reverse > 0, _watched(inputs)
+        with plain_attention() if nested else _NOTHING:
+            outputs, aux = _watching(function, watched)
 
         def pull(cotangents: Values) -> Values:
             pairs = [(y, dy) for y, dy in zip(outputs, cotangents, strict=True) if y.requires_grad]
@@ -220,11 +252,11 @@ class TorchBackend(Backend):
             ys, dys = zip(*pairs, strict=True)
             again = _RUNNING.reverse > 0
             with differentiable_backward(ys, watched) if again else _NOTHING:
-                pulled = backward(ys, dys, tuple(watched), retain=True, create=again)
+                pulled = backward(ys, dys, watched, retain=True, create=again or _keeps())
             # An embedding may give a sparse gradient.
             return [dx.to_dense() if dx is not None and dx.is_sparse else dx for dx in pulled]
 
-        if nested:
+        if nested or _keeps():
             return outputs, aux, pull
         return [y.detach() for y in outputs], [value.detach() for value in aux], pull
 
@@ -233,11 +265,12 @@ class TorchBackend(Backend):
             return None
         if torch.is_inference_mode_enabled() or any(map(torch.Tensor.is_inference, inputs)):
             return None
-        watched = tuple([x.detach().requires_grad_() for x in inputs])
+        watched = _watched(inputs)
         y = _watching(function, watched)
         if not (isinstance(y, torch.Tensor) and y.requires_grad and y.numel() == 1 and y.is_floating_point()):
             return None
-        pulled = backward((y,), (torch.ones_like(y),), watched, retain=False, create=False)
+        keeps = _keeps()
+        pulled = backward((y,), (torch.ones_like(y),), watched, retain=keeps, create=keeps)
         gradients = []
         seen: set[int] = set()
         for x, dx in zip(inputs, pulled, strict=True):
@@ -246,19 +279,37 @@ class TorchBackend(Backend):
             elif not _is_own(dx, seen):
                 dx = self.copy(dx.to_dense())
             gradients.append(dx)
-        return y.detach().clone(), gradients
+        return (y if keeps else y.detach()).clone(), gradients
 
     def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
         # A dual number needs memory of its own, which an expanded tensor lacks, and raw code may write to it.
         points, directions = (tuple(map(self.copy, values)) for values in (inputs, tangents))
-        with _ONE_AT_A_TIME, _RUNNING.inside("forward"), HonouringNoGrad():
+        with _ONE_AT_A_TIME, _RUNNING.inside("forward"), HonouringNoGrad(), plain_attention():
             outputs, pushed, aux = torch.func.jvp(_on_tuples(function), points, directions, has_aux=True)
         # Forward mode may promote a tangent that meets a scalar.
         return outputs[:-1], aux, [dy.to(y.dtype) for y, dy in zip(outputs[:-1], pushed, strict=False)]
 
+    def linearize(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
+        generators = [torch.default_generator, *torch.cuda.default_generators]
+        start = [generator.get_state() for generator in generators]
+        outputs, aux, _ = self.jvp(function, inputs, [*map(torch.zeros_like, inputs)])
+
+        def push(tangents: Values) -> Values:
+            # Each run draws what the first drew, so that the derivative is that of its value.
+            now = [generator.get_state() for generator in generators]
+            try:
+                _restore(generators, start)
+                return self.jvp(function, inputs, tangents)[2]
+            finally:
+                _restore(generators, now)
+
+        return outputs, aux, push
+
     def vmap(self, function: ValuesMap, batches: Values) -> Values:
-        stacked: Values = torch.func.vmap(lambda *row: tuple(function(row)), randomness="same")(*batches)
-        return stacked
+        return _mapped(function, batches, "same")
+
+    def _lanes(self, function: ValuesMap, batches: Values) -> Values:
+        return _mapped(function, batches, "different")
 
     def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
         from torch.fx.experimental.proxy_tensor import make_fx
@@ -283,6 +334,16 @@ class TorchBackend(Backend):
 
             call(examples)
         return call
+
+
+def _restore(generators: Values, states: Values) -> None:
+    for generator, state in zip(generators, states, strict=True):
+        generator.set_state(state)
+
+
+def _mapped(function: ValuesMap, batches: Values, randomness: str) -> Values:
+    stacked: Values = torch.func.vmap(lambda *row: tuple(function(row)), randomness=randomness)(*batches)
+    return stacked
 
 
 def _is_own(gradient: Tensor, seen: set[int]) -> bool:

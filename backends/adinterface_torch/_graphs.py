@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from adinterface.extend import UnsupportedError, Values
-from adinterface_torch._compat import function_of, is_once_differentiable
+from adinterface_torch._compat import function_of, is_once_differentiable, is_wrapped, unwrapped
+
+_OWN = "_adinterface_watched"
 
 
 def _nodes(tensors: Values, ends: Collection[Any]) -> Iterator[Any]:
@@ -31,6 +33,37 @@ def reaches(tensor: Tensor, sources: Values) -> bool:
     return id(tensor) in leaves or any(
         node in ends or id(getattr(node, "variable", None)) in leaves for node in _nodes([tensor], ends)
     )
+
+
+def watched_leaf(x: Tensor) -> Tensor:
+    """A new leaf with the values of `x`, which `outside` knows for one of our own."""
+    leaf = x.detach().requires_grad_()
+    vars(leaf)[_OWN] = True
+    return leaf
+
+
+def outside(outputs: Values, inputs: Values) -> list[Tensor]:
+    """`Backend._outside`. It runs at every call, so it is kept quicker than `_nodes`."""
+    outputs, inputs = ([*map(_innermost, values)] for values in (outputs, inputs))
+    seen = {None, *(x.grad_fn for x in inputs)}
+    nodes = list({y.grad_fn for y in outputs} - seen)
+    seen.update(nodes)
+    leaves = [y for y in outputs if y.is_leaf and y.requires_grad]
+    for node in nodes:
+        if not (edges := node.next_functions) and hasattr(node, "variable"):
+            leaves.append(node.variable)
+        for parent, _ in edges:
+            if parent not in seen:
+                seen.add(parent)
+                nodes.append(parent)
+    given = set(map(id, inputs))
+    return [leaf for leaf in leaves if id(leaf) not in given and _OWN not in vars(leaf)]
+
+
+def _innermost(tensor: Tensor) -> Tensor:
+    while is_wrapped(tensor):
+        tensor = unwrapped(tensor)
+    return tensor
 
 
 def _require_recorded(function: Any, results: Values, cotangents: Values) -> None:

@@ -59,7 +59,8 @@ def _update(x: Tensor, part: Tensor, region: Region) -> Tensor:
 def _take(x: Tensor, indices: Tensor) -> Tensor:
     # The backward pass adds the rows of a repeated index one by one, in the dtype that they were read in.
     if x.is_floating_point() or x.is_complex():
-        least = torch.float64 if len(indices) > max(1024, len(x)) else torch.float32
+        is_long = len(indices) > max(1024, len(x)) and x.device.type != "mps"  # Apple's GPU has no float64.
+        least = torch.float64 if is_long else torch.float32
         return x.to(torch.promote_types(x.dtype, least)).index_select(0, indices).to(x.dtype)
     return x.index_select(0, indices)
 

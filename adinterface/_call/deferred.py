@@ -1,0 +1,304 @@
+"""An operator inside a PyTorch program: its results stay attached to the tensors that require gradients.
+
+Where the engine has kept no graph, the results get a node whose backward pass differentiates the operator,
+so nothing is computed or stored for a `.backward()` that never comes.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from adinterface._call import masking
+from adinterface._call.arguments import open_constant
+from adinterface._call.attachment import ATTACHMENT, Attachment
+from adinterface._call.call import Call
+from adinterface._call.closures import Walk
+from adinterface._call.rng import generators_in
+from adinterface._call.styles import Styled, forced_style, in_style_of
+from adinterface._compat.bytecode import with_names_frozen
+from adinterface._compat.torch import hooks_of, is_transforming
+from adinterface._core.errors import UnsupportedError, trace_error
+from adinterface._core.reruns import Rerun, RNGState
+from adinterface._core.scope import current
+from adinterface._core.selectors import AutoTorch, Selector, orders, resolve
+from adinterface._libraries import TORCH, Array, library_of
+from adinterface._libraries.torch import random_sources
+from adinterface._pytree.keys import version_of
+from adinterface._pytree.parameters import Parameters
+from adinterface._pytree.walk import Flat
+
+_DETACHED: ContextVar[bool] = ContextVar("adinterface_detached", default=False)
+# The operators whose result is what a hook on a parameter expects.
+_PULLBACKS = frozenset({"gradient", "value_and_gradient", "pullback", "value_and_pullback"})
+
+
+@contextmanager
+def detached() -> Iterator[None]:
+    """Around operators whose results are attached to nothing."""
+    token = _DETACHED.set(True)
+    try:
+        yield
+    finally:
+        _DETACHED.reset(token)
+
+
+def _tensors(leaves: Sequence[Any]) -> list[Array]:
+    return list({id(leaf): leaf for leaf in leaves if library_of(leaf) is TORCH}.values())
+
+
+def holds_tensors(x: Any) -> bool:
+    flat = open_constant(x) if "torch" in sys.modules else None
+    return flat is not None and TORCH in map(library_of, flat.leaves)
+
+
+def named_tensors(f: Callable[..., Any]) -> list[Array]:
+    """The tensors that a function names, with the parameters of the modules that it names."""
+    reached = Walk([forced_style(f)[0]]).reached
+    modules = [value for value in reached if isinstance(value, TORCH.module.nn.Module)]
+    return _tensors([*reached, *(p for module in modules for p in module.parameters())])
+
+
+def _replaced(flat: Flat, new: Mapping[int, Any]) -> Any:
+    return flat.build([new.get(id(leaf), leaf) for leaf in flat.leaves])
+
+
+class Invocation(NamedTuple):
+    """`op(f, selector, *args, has_aux=has_aux)`."""
+
+    op: Callable[..., Any]
+    f: Callable[..., Any]
+    selector: Selector
+    args: Sequence[Any]
+    has_aux: bool
+
+    def __call__(self) -> Any:
+        return self.op(self.f, self.selector, *self.args, has_aux=self.has_aux)
+
+
+def _pullback(f: Callable[..., Any], selector: Selector, x: Any, dy: Any, *rest: Any, has_aux: bool) -> Any:
+    """`value_and_pullback`, which is defined in a later layer."""
+
+    def compute(call: Call) -> masking.Derived:
+        outputs, aux, pull = call.calculus().vjp(call.function, call.inputs())
+        return masking.Derived(outputs, aux, pull(call.tangents(dy, "dy", outputs, of_y=True)))
+
+    new_call = functools.partial(Call, f, selector, x, rest, has_aux)
+    with (call := new_call()).context():
+        call, derived = masking.derive(call, new_call, compute)
+        return call.value(), call.like_x(derived.derivatives)
+
+
+class _Repeat:
+    """A call as it is about to be made, which can be made again with other tensors in its arguments."""
+
+    def __init__(self, call: Invocation, flats: Sequence[Flat | None]) -> None:
+        self.call = call._replace(f=in_style_of(call.f, with_names_frozen(forced_style(call.f)[0])))
+        self.given = _sources(flats)
+        self._flats = flats
+        leaves = [leaf for flat in flats if flat is not None for leaf in flat.leaves]
+        self._streams = [*random_sources(), *generators_in(leaves)]
+        self._start = RNGState(self._streams)
+
+    def on_torch(self) -> Invocation:
+        """The call on `AutoTorch`, where `f` must see what it saw before."""
+        call, backend = self.call, resolve(orders(self.call.selector)[1], "cpu")
+        is_portable = backend.traces and not backend._attaches and forced_style(call.f)[1] is None
+        return call._replace(f=Styled(call.f, "portable") if is_portable else call.f, selector=AutoTorch())
+
+    def __call__(self, call: Invocation, places: Sequence[int], tensors: Sequence[Array]) -> list[Array]:
+        """The leaves of the result at `places`."""
+        new = dict(zip(map(id, self.given), tensors, strict=True))
+        args = [
+            _replaced(flat, new) if flat is not None and new.keys() & map(id, flat.leaves) else arg
+            for arg, flat in zip(self.call.args, self._flats, strict=True)
+        ]
+        with Rerun.BACKWARD.aside(self._streams, self._start):
+            leaves = Flat(call._replace(args=args)()).leaves
+        return [leaves[place] for place in places]
+
+
+class _Backward:
+    """The backward pass from some results of a call, by their places, to its tensors and those `f` names."""
+
+    def __init__(self, repeat: _Repeat, results: Mapping[int, Array]) -> None:
+        self._again, self._call = repeat, repeat.call
+        self.results = {place: result.detach() for place, result in results.items()}
+        self._versions = {place: version_of(result) for place, result in results.items()}
+
+    def _require_repeated(self, places: Sequence[int], values: Sequence[Array]) -> None:
+        torch = TORCH.module
+        for place, value in zip(places, values, strict=True):
+            old = self.results[place]
+            if version_of(old) == self._versions[place] and old.numel():
+                size = float(old.abs().nan_to_num(0, 0, 0).max()) * torch.finfo(old.dtype).eps ** 0.5
+                if old.shape != value.shape or not torch.allclose(value, old, 0, size, equal_nan=True):
+                    raise trace_error(
+                        f"A backward pass ran f again, for a result of {self._call.op.__name__}, and got "
+                        "other values than at the call",
+                        "Pass what has changed since then as a constant, and do not write into it.",
+                    )
+
+    def _to_named(
+        self, places: Sequence[int], seeds: Sequence[Array], given: Sequence[Array], named: Sequence[Array]
+    ) -> Sequence[Array | None]:
+        """Only PyTorch can follow a tensor that `f` closes over."""
+        torch = TORCH.module
+        is_recorded = torch.is_grad_enabled()
+        with torch.enable_grad():
+            values = self._again(self._again.on_torch(), places, [tensor.detach() for tensor in given])
+        self._require_repeated(places, values)
+        pairs = [(y, dy) for y, dy in zip(values, seeds, strict=True) if y.requires_grad]
+        if not pairs:
+            return [None] * len(named)
+        ys, dys = zip(*pairs, strict=True)
+        found = torch.autograd.grad(ys, named, dys, retain_graph=True, allow_unused=True)
+        for tensor, gradient in zip(named, found, strict=True):
+            # The gradient would pass a second time through whatever made this tensor, or through its hooks.
+            if gradient is not None and (is_recorded or not tensor.is_leaf or hooks_of(tensor)):
+                raise UnsupportedError(
+                    f"This backward pass cannot reach a tensor of shape {tuple(tensor.shape)} that f closes "
+                    "over, through a compiled operator or another engine.\nPass it to the operator as a "
+                    "constant, or detach it."
+                )
+        return list(found)
+
+    def __call__(self, sources: Sequence[Array], cotangents: Sequence[Array | None]) -> list[Array | None]:
+        seeds = {place: dy for place, dy in zip(self.results, cotangents, strict=True) if dy is not None}
+        if not seeds:
+            return [None] * len(sources)
+        count, selector = len(self._again.given), self._call.selector
+        given, named = sources[:count], sources[count:]
+        places, dy, found = list(seeds), list(seeds.values()), []
+        if given:
+            again = in_style_of(self._call.f, functools.partial(self._again, self._call, places))
+            # A view has no hooks, which the rest of this backward pass will run.
+            views = [tensor.view_as(tensor) for tensor in given]
+            call = Invocation(_pullback, again, orders(selector)[0], (views, dy), False)
+            values, found = attached(call, None, lambda out: call(), named=())
+            self._require_repeated(places, values)
+        return [*found, *(self._to_named(places, dy, given, named) if named else ())]
+
+
+@functools.cache
+def _node() -> Any:
+    class Operator(TORCH.module.autograd.Function):  # type: ignore[misc, name-defined]
+        generate_vmap_rule = True
+
+        @staticmethod
+        def forward(backward: _Backward, *sources: Array) -> tuple[Array, ...]:
+            return tuple(result.detach() for result in backward.results.values())
+
+        @staticmethod
+        def setup_context(context: Any, inputs: Sequence[Any], outputs: object) -> None:
+            context.pull = inputs[0]
+            context.set_materialize_grads(False)
+            context.save_for_backward(*inputs[1:])
+
+        @staticmethod
+        def backward(context: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
+            return None, *context.pull(context.saved_tensors, cotangents)
+
+    return Operator
+
+
+def _sources(flats: Sequence[Flat | None]) -> list[Array]:
+    leaves = [leaf for flat in flats if flat is not None for leaf in flat.leaves]
+    return [tensor for tensor in _tensors(leaves) if tensor.requires_grad]
+
+
+def _deferred(repeat: _Repeat, result: Any, named: Sequence[Array]) -> Any:
+    """A result whose tensors have a node. A loss has its own, so that keeping it keeps no gradient alive."""
+    flat = Flat(result, "result")
+    new: dict[int, Array] = {}
+    first = {id(leaf): place for place, leaf in reversed(list(enumerate(flat.leaves)))}
+    tensors = [t for t in _tensors(flat.leaves) if t.is_floating_point() or t.is_complex()]
+    for is_number in True, False:
+        if group := [t for t in tensors if (t.numel() == 1) is is_number and not TORCH.is_tracer(t)]:
+            backward = _Backward(repeat, {first[id(t)]: t for t in group})
+            new.update(zip(map(id, group), _node().apply(backward, *repeat.given, *named), strict=True))
+    return _replaced(flat, new) if new else result
+
+
+def _through_hooks(call: Invocation, result: Any, is_out: bool) -> Any:
+    """A pullback's result, after the hooks of each parameter, as `.backward()` would leave it."""
+    x, name, new = Parameters.of(call.args[0]), call.op.__name__, {}
+    cotangent = result[1] if name.startswith("value") else result[0] if call.has_aux else result
+    for leaf, ((_, gradient), *_) in zip(x.leaves, x.match(cotangent, "dx"), strict=True):
+        hooked = gradient
+        for hook in hooks_of(leaf) if library_of(leaf) is TORCH else ():
+            hooked = hooked if (changed := hook(hooked)) is None else changed
+        if hooked is not gradient and is_out:
+            TORCH.write(gradient, hooked)
+        else:
+            new[id(gradient)] = hooked
+    return _replaced(Flat(result, "result"), new)
+
+
+def _attached_pull(call: Invocation, attachment: Attachment, pull: Callable[..., Any], default: Any) -> Any:
+    """The function that `vjp` returns, whose results are attached as those of `pullback` are."""
+
+    def pullback(*args: Any, has_aux: bool) -> Any:
+        return _pullback(*args, has_aux=has_aux)[1]
+
+    def attaching(dy: Any, *, out: Any = default) -> Any:
+        x, *constants = call.args
+        same = call._replace(op=pullback, args=(x, dy, *constants))
+        if not attachment.keeps:
+            return attached(same, out, lambda out: pull(dy, out=out), is_compiled=True, named=named)
+        flat = Flat(pull(dy, out=out), "dx")
+        is_kept = out is not None or TORCH.module.is_grad_enabled()
+        return _replaced(flat, {} if is_kept else {id(t): t.detach() for t in _tensors(flat.leaves)})
+
+    named = () if attachment.is_followed else None
+    return attaching
+
+
+def attached(
+    call: Invocation,
+    out: Any,
+    compute: Callable[[Any], Any],
+    *,
+    is_compiled: bool = False,
+    named: Sequence[Array] | None = None,
+    inputs: Sequence[Any] | None = None,
+) -> Any:
+    """`compute(out)`, the result of a call whose `x` holds tensors, as a part of PyTorch's graph.
+
+    `named` are the tensors that `f` names, and `inputs` the arrays among the arguments, if they are known.
+    """
+    if current() is not None or ATTACHMENT.get() is not None:
+        return compute(out)
+    torch, name = TORCH.module, call.op.__name__
+    is_enabled = torch.is_grad_enabled() and not _DETACHED.get() and (out is None or name == "vjp")
+    is_quiet = inputs is not None and not any(getattr(array, "requires_grad", False) for array in inputs)
+    is_quiet = is_quiet and named is not None and not any(tensor.requires_grad for tensor in named)
+    flats = [] if is_quiet else [Flat(call.args[0]), *map(open_constant, call.args[1:])]
+    given, others = _sources(flats), {id(tensor) for tensor in _sources(flats[1:])}
+    own = [] if name == "evaluate" else _sources(flats[:1])
+    if (is_hooked := any(map(hooks_of, own))) and name not in _PULLBACKS:
+        raise UnsupportedError(
+            f"A parameter in x has a hook on its gradient, which has no meaning for {name}.\n"
+            "Remove the hook for this call, or use ad.gradient or ad.pullback."
+        )
+    # With parameters alone, a backward pass is unlikely. Anything else is in a graph under way.
+    is_needed = len(own) < len(given) or bool(others) or not all(t.is_leaf for t in own) or is_transforming()
+    parameters = {id(t) for t in own if isinstance(t, torch.nn.Parameter)} - others
+    attachment = Attachment(is_enabled, is_needed, is_compiled, flats[0] if parameters else None, parameters)
+    repeat = _Repeat(call, flats) if is_enabled and not is_quiet else None
+    token = ATTACHMENT.set(attachment)
+    try:
+        result = compute(out)
+    finally:
+        ATTACHMENT.reset(token)
+    if repeat is not None and not (attachment.is_followed and attachment.keeps):
+        named = () if attachment.is_followed else named_tensors(call.f) if named is None else named
+        if (named := [tensor for tensor in named if tensor.requires_grad]) or given:
+            result = _deferred(repeat, result, named)
+    if name == "vjp":
+        return result[0], _attached_pull(call, attachment, result[1], out)
+    return _through_hooks(call, result, out is not None) if is_hooked else result
