@@ -17,7 +17,15 @@ from adinterface._compat.bytecode import with_closure_frozen
 from adinterface._compat.frames import user_line
 from adinterface._core.backend import Backend
 from adinterface._core.checks import OtherPath, peek
-from adinterface._core.errors import NotConcreteError, StructureError, TraceError, trace_error
+from adinterface._core.errors import (
+    ADError,
+    NotConcreteError,
+    StructureError,
+    TraceError,
+    UnsupportedError,
+    trace_error,
+)
+from adinterface._core.reruns import GLOBAL_SOURCES, Rerun
 from adinterface._core.scope import (
     closed_over,
     current,
@@ -32,15 +40,20 @@ from adinterface._core.shape_discovery import known_shapes
 from adinterface._core.traced import TracedArray, activity, scope_of, value_of
 from adinterface._custom.formulas import Compute
 from adinterface._custom.layout import HostArrays, on_host
+from adinterface._custom.probing import made_up
 from adinterface._frontend.array.operands import operand
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import NUMPY, Array, Spec, library_of, like_of
-from adinterface._pytree.parameters import Parameters, is_numeric_array
+from adinterface._libraries.jax import untraced
+from adinterface._pytree.parameters import Parameters, is_numeric_array, spec_of
 from adinterface._pytree.walk import Flat
 
 Rule = Callable[[HostArrays, Compute, Sequence[Spec]], HostCallback]
 """Makes the host callback, given the layout of `y`, what computes its arrays, and their shapes and dtypes."""
+
+Latest = dict[int, Array]
+"""The arrays of `x`, by position, at the latest call of a function on ordinary arrays."""
 
 
 class _OtherResult(OtherPath, StructureError):
@@ -80,15 +93,26 @@ class HostCall:
         where: The function's name and the line of the call, for messages.
     """
 
-    def __init__(self, name: str, fn: Callable[..., Any], x: Any, constants: Sequence[Any]) -> None:
-        self.name, self._line = name, user_line()
+    def __init__(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        x: Any,
+        constants: Sequence[Any],
+        latest: Latest | None = None,
+    ) -> None:
+        """`latest` keeps the arrays of `x` from one call to the next."""
+        self.name, self._line, self._latest = name, user_line(), {} if latest is None else latest
         self.where = f"{getattr(fn, '__name__', type(fn).__name__)} (at {self._line})"
         flat = _opened(Flat(x, "x"))
         varied = Parameters(flat).leaves
         flats = [_opened(arguments.open_constant(c) or _whole(c)) for c in constants]
         others = [leaf for part in (flat, *flats) for leaf in part.leaves]
         scope = innermost(others)
-        self._own = next(filter(None, map(_tracing, varied)), None)
+        # With no operator running, a framework's own transform may trace the constants alone.
+        is_alone = current() is None
+        transformed = [leaf for leaf in others if is_alone and is_transformed(leaf)]
+        self._own = next(filter(None, map(_tracing, [*varied, *transformed])), None)
         self.backend = scope.backend if scope else self._own or _compiling(others)
         self._is_raw = scope is None
         self.x = HostArrays(flat, self._passes)
@@ -97,8 +121,8 @@ class HostCall:
         self._static = [leaf for place, leaf in enumerate(flat.leaves) if place not in taken]
         self._in_constants = others[len(flat.leaves) :]
         self._constants = [self._constant(*pair) for pair in zip(constants, flats, strict=True)]
-        self._is_eager = self.backend is None or (recording() is None and self._values(known) is not None)
-        self.fn = fn if self._is_eager else with_closure_frozen(fn)
+        self.is_eager = self.backend is None or (recording() is None and self._values(known) is not None)
+        self.fn = fn if self.is_eager else with_closure_frozen(fn)
         self._is_wide = arguments.is_wide("raw", self._leaves)
 
     def _passes(self, leaf: Any) -> bool:
@@ -124,6 +148,11 @@ class HostCall:
         backend = own_backend(leaf) if (library_of(leaf) or NUMPY).is_tracer(leaf) else None
         # With no operator running, the caller's own backward pass may want any parameter.
         return backend is not None and (backend.follows(leaf) or (current() is None and backend is self._own))
+
+    def _may_be_data(self, leaf: Any) -> bool:
+        if type(leaf) is TracedArray:
+            return is_transformed(value_of(leaf)) and known(leaf) is None
+        return is_transformed(leaf) and self._passes(leaf) and (current() is None or not self.is_eager)
 
     def _lost(self, what: str) -> TraceError:
         return trace_error(
@@ -151,6 +180,12 @@ class HostCall:
             found.append(constant)
         return found
 
+    def give_numpy(self) -> None:
+        """Make `arguments` hold NumPy's arrays in place of the framework's."""
+        for layout in self.x, *(layout for _, layout in self._constants):
+            if layout is not None:
+                layout.give_numpy()
+
     def run(self, arrays: Arrays) -> Any:
         """`fn`, on the callback's arguments."""
         return self.fn(*self.arguments(arrays))
@@ -158,7 +193,7 @@ class HostCall:
     def outside(self, compute: Compute) -> Compute:
         """A function that calls the user's code, as one that a callback can run at any time."""
         backend, is_wide = self.backend, self._is_wide
-        if self._is_eager or backend is None:
+        if self.is_eager or backend is None:
             return compute
         context = (lambda: backend.context(is_wide, False)) if self._is_raw else None
 
@@ -177,7 +212,8 @@ class HostCall:
         return contextlib.nullcontext() if self.backend is None else self.backend.paused()
 
     def _run_now(self, run: Callable[[Arrays], Any], values: Arrays) -> tuple[Any, Flat]:
-        with suspended(), self._paused():
+        is_alone = current() is None or not self.is_eager
+        with suspended(), self._paused(), untraced(closed_over) if is_alone else contextlib.nullcontext():
             result = run([np.array(on_host(value)) for value in values])
             flat = Flat(result, "y")
             for leaf in flat.leaves:
@@ -185,6 +221,33 @@ class HostCall:
                     raise closed_over()
                 require_not_suspended(leaf)
         return result, flat
+
+    def _probed(self, run: Callable[[Arrays], Any]) -> Flat:
+        """The result at the `x` of an earlier call or at a made-up one, for a transform with no values."""
+        values = []
+        for position, leaf in enumerate(self._leaves):
+            value = known(self._traced(leaf)) if self._passes(leaf) else leaf
+            if value is None:
+                spec, earlier = spec_of(leaf), self._latest.get(position)
+                fits = earlier is not None and earlier.shape == spec.shape
+                value = np.asarray(earlier, spec.dtype) if fits else made_up(spec)
+            values.append(value)
+        try:
+            with np.errstate(all="ignore"), Rerun.SHAPES.aside(GLOBAL_SOURCES):
+                return self._run_now(run, values)[1]
+        except (ADError, Warning):
+            raise
+        except Exception as error:
+            transforms = "torch.func.vmap" if self._is_torch else "jax.jit, jax.vmap or jax.lax.scan"
+            raise UnsupportedError(
+                f"Under {transforms}, {self.name} runs {self.where} at a made-up point for the shapes of its "
+                f"results, and that raised {type(error).__name__}: {error}\nCall it once outside the "
+                "transform, on arrays of these shapes, and it will use that point instead."
+            ) from error
+
+    @property
+    def _is_torch(self) -> bool:
+        return self.backend is not None and self.backend.library == "torch"
 
     def _key(self) -> Hashable:
         code: object = getattr(self.fn, "__code__", type(self.fn))
@@ -202,10 +265,12 @@ class HostCall:
 
     def _result_layout(self, run: Callable[[Arrays], Any]) -> HostArrays:
         """The layout of the result, from the values at the point of preparation or from shape discovery."""
-        values, shapes = self._values(_example), known_shapes()
+        values, shapes, scope = self._values(_example), known_shapes(), current()
         y: HostArrays | None = None if shapes is None else shapes.results.get(self._key())
         if values is not None:
             y = self._discovered(self._run_now(run, values)[1])
+        elif y is None and recording() is None and not (scope is not None and scope.compiles):
+            y = self._discovered(self._probed(run))
         elif y is None and shapes is not None:
             shapes.misses += 1
         if y is None:
@@ -214,7 +279,7 @@ class HostCall:
             obstacle = f"{self.where} returns {path or 'y'}, which is not an array, a number or a string"
         else:
             return y
-        if (scope := current()) is not None:
+        if scope is not None:
             scope.obstacles.append(obstacle)
         raise NotConcreteError(f"{obstacle}, so it cannot be compiled or batched.")
 
@@ -224,11 +289,16 @@ class HostCall:
         # Every parameter of a body counts as active, so only its derivative can tell which ones are.
         in_body = scope is not None and bool(scope.body_bit)
         for what, leaves in ("A constant", self._in_constants), ("A static field", self._static):
-            if rule is not None and not in_body and any(map(self._is_followed, leaves)):
+            # The same goes for what a framework's own transform traces, which may be only data.
+            certain = [leaf for leaf in leaves if not self._may_be_data(leaf)]
+            if rule is not None and not in_body and any(map(self._is_followed, certain)):
                 raise self._lost(what)
+        in_body = in_body or any(map(self._may_be_data, [*self._in_constants, *self._static]))
         ready: list[Arrays] = []
-        if self._is_eager:
-            result, flat = self._run_now(run, self._values(known) or [])
+        if self.is_eager:
+            result, flat = self._run_now(run, values := self._values(known) or [])
+            if scope is None and self.backend is None:
+                self._latest.update(enumerate(np.array(on_host(x)) for x in values[: len(self.x.places)]))
             if known_shapes() is not None:
                 self._discovered(flat)
             if self._own is None or rule is None:

@@ -78,6 +78,10 @@ class HostArrays(Partition):
         self.release()
         shell.leaves = [*map(_copy, shell.leaves)]
 
+    def give_numpy(self) -> None:
+        """Let `value` and `derivative` hold NumPy's arrays, whatever the structure held."""
+        self._likes = [like if like.library is NUMPY else NUMPY_ARRAY for like in self._likes]
+
     def value(self, arrays: Sequence[Array]) -> Any:
         """The structure around these arrays, which nothing else may hold."""
         if self._is_bare:

@@ -9,17 +9,21 @@ from typing import Any
 import numpy as np
 
 from adinterface._call import arguments
+from adinterface._call.deferred import detached
+from adinterface._call.rng import generators_in
 from adinterface._call.styles import Styled, choose_style, forced_style
 from adinterface._core.errors import StructureError, UnsupportedError
 from adinterface._core.scope import Scope, current, kind_of, scope_for
-from adinterface._core.selectors import SecondOrder, Selector, check_arguments
+from adinterface._core.selectors import SecondOrder, Selector, check_arguments, orders, resolve
 from adinterface._core.traced import activity, value_of
 from adinterface._custom.formulas import Compute, Formula, as_host_callback, conjugated, filled
-from adinterface._custom.host_call import HostCall
+from adinterface._custom.host_call import HostCall, Latest
 from adinterface._custom.layout import HostArrays
+from adinterface._custom.programs import Programs, require_repeated
 from adinterface._ir.callback import HostCallback
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
+from adinterface._libraries.torch import is_being_compiled, outside_the_graph
 from adinterface._operators import forward, reverse
 from adinterface._operators.static_types import Function
 from adinterface._pytree.parameters import Parameters
@@ -33,6 +37,21 @@ class Wrapper:
         self.__name__ = getattr(fn, "__name__", type(fn).__name__)
         self.__doc__ = getattr(fn, "__doc__", None)
         self.__wrapped__ = fn
+
+    def __call__(self, x: Any, *constants: Any) -> Any:
+        if is_being_compiled():
+            return outside_the_graph(self._apply, x, *constants)
+        return self._apply(x, *constants)
+
+    def _apply(self, x: Any, *constants: Any) -> Any:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _latest(self) -> Latest:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_latest", "_programs")}
 
 
 def require_functions(name: str, **parts: object) -> None:
@@ -69,8 +88,8 @@ class _CustomRule(Wrapper):
         super().__init__(fn)
         self._pullback, self._pushforward, self._traceable = pullback, pushforward, traceable
 
-    def __call__(self, x: Any, *constants: Any) -> Any:
-        host_call = HostCall("custom_rule", self.__wrapped__, x, constants)
+    def _apply(self, x: Any, *constants: Any) -> Any:
+        host_call = HostCall("custom_rule", self.__wrapped__, x, constants, self._latest)
         rule = self._portable if self._traceable else self._opaque
         return host_call.apply(host_call.run, functools.partial(rule, host_call))
 
@@ -201,6 +220,8 @@ def _differentiable(function: Compute, varied: Sequence[int], moving: int, selec
 
 
 class _Elsewhere(Wrapper):
+    _programs: Programs | None = None
+
     def __init__(self, fn: Function, selector: Selector) -> None:
         super().__init__(fn)
         self._selector = selector
@@ -208,25 +229,49 @@ class _Elsewhere(Wrapper):
         is_module = getattr(node_of(fn), "stateful", False)
         self._fn = Styled(fn, "raw") if is_module else fn
 
-    def __call__(self, x: Any, *constants: Any) -> Any:
-        host_call = HostCall("differentiate_with", self._fn, x, constants)
-        scope = current()
-        if host_call.backend is not None and scope is not None and scope.backend.selector == self._selector:
+    def _apply(self, x: Any, *constants: Any) -> Any:
+        host_call = HostCall("differentiate_with", self._fn, x, constants, self._latest)
+        scope, backend = current(), host_call.backend
+        if backend is not None and (backend if scope is None else scope.backend).selector == self._selector:
             return reverse.evaluate(self._fn, self._selector, x, *constants)
-        visit = _Visit(host_call, self._selector)
+        is_inside = scope is None and backend is not None
+        visit = _Visit(host_call, self._selector, self._prepared(host_call, constants) if is_inside else None)
         return host_call.apply(visit.run, visit.rule)
+
+    def _prepared(self, host_call: HostCall, constants: Sequence[Any]) -> Programs | None:
+        """The programs for a call from a framework's own code, if they are worth making."""
+        if not resolve(orders(self._selector)[1], "cpu").offers("compile"):
+            return None
+        is_new = self._programs is None or not self._programs.serves(self._fn)
+        if is_new:
+            self._programs = Programs(self._fn, self._selector)
+        if host_call.is_eager:
+            # A function may be wrapped anew for each call, and a derivative must see its value's draws.
+            leaves = [
+                leaf for flat in map(arguments.open_constant, constants) if flat for leaf in flat.leaves
+            ]
+            return None if is_new or generators_in(leaves) else self._programs
+        if forced_style(self._fn)[1] != "raw":
+            host_call.give_numpy()
+        return self._programs
 
 
 class _Visit:
     """One call of a function on another backend. It keeps the pullback of its latest run."""
 
-    def __init__(self, host_call: HostCall, selector: Selector) -> None:
+    def __init__(self, host_call: HostCall, selector: Selector, programs: Programs | None) -> None:
         self._crossing, self._selector, self._fn = host_call, selector, host_call.fn
+        self._programs = programs
         self._latest: tuple[Arrays, Function] | None = None
 
+    @detached()
     def run(self, arrays: Arrays) -> Any:
         selector, outer = self._selector, self._crossing.backend
         x, *constants = self._crossing.arguments(arrays)
+        if self._programs is not None:
+            if not self._crossing.is_eager or self._programs.is_compiled((x, *constants)):
+                return self._programs.value(x, *constants)
+            self._programs = None
         parameters = Parameters.of(x)
         backend = arguments.choose_backend(selector, parameters, list(map(kind_of, parameters.leaves)))
         if backend.traces and forced_style(self._fn)[1] is None:
@@ -255,13 +300,27 @@ class _Visit:
         general = _differentiable(on_arrays, range(layout.count), y.count, selector)
 
         def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
+            def compiled(product: Function, arrays: Arrays, vector: Any) -> Any:
+                x, *constants = host_call.arguments(arrays)
+                value, derivative = product(x, vector, *constants)
+                require_repeated(host_call.where, arrays[arity:end], y.read(value, "y"))
+                return derivative
+
+            @detached()
             def push(*arrays: Array) -> Arrays:
                 dx = layout.derivative(_spread(arrays[end:], wanted, arrays[: layout.count]))
+                if self._programs is not None:
+                    return y.read(compiled(self._programs.pushforward, arrays, dx), "dy")
                 x, *constants = host_call.arguments(arrays)
                 return y.read(forward.pushforward(self._fn, selector, x, dx, *constants), "dy")
 
+            @detached()
             def pull(*arrays: Array) -> Arrays:
-                dx = layout.read(self._pull(arrays, y.derivative(arrays[end:])), "dx")
+                dy, programs = y.derivative(arrays[end:]), self._programs
+                found = (
+                    self._pull(arrays, dy) if programs is None else compiled(programs.pullback, arrays, dy)
+                )
+                dx = layout.read(found, "dx")
                 return [dx[position] for position in wanted]
 
             pushforward, pullback = general.derive(wanted, arity, end)
@@ -277,7 +336,8 @@ def differentiate_with(fn: Function, backend: Selector) -> Function:
     """`fn(x, *constants)`, differentiated by `backend` inside an `f` that any other backend differentiates.
 
     `fn` is portable code, unless it is wrapped in `ad.raw`, is a framework's module, or is given that
-    framework's arrays. A constant must not depend on `x`.
+    framework's arrays. A constant must not depend on `x`. Under JAX's or PyTorch's own transforms, `fn` is
+    prepared.
 
     >>> gamma = ad.differentiate_with(math.gamma, ad.AutoFiniteDiff())
     >>> round(ad.gradient(lambda x: np.log(gamma(x)), ad.AutoNumPy(), 1.0), 6)
