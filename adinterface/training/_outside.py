@@ -19,23 +19,27 @@ from adinterface._core.scope import current, kind_of
 from adinterface._core.selectors import AutoJAX, resolve
 from adinterface._ir.recorder import record
 from adinterface._libraries import JAX, NUMPY, Array, convert, library_of
-from adinterface._pytree.parameters import as_kind, at_rest, spec_of
+from adinterface._pytree.parameters import Parameters, as_kind, at_rest, spec_of
 from adinterface._pytree.walk import Flat, describe
 from adinterface.training._carrying import next_state
 from adinterface.training._gradients import Moments, Work, array_like
 from adinterface.training._optimizers import Optimizer
+from adinterface.training._outlines import Outline
 
 
 class Outside(Protocol):
-    """Both methods get flat lists of arrays. The updates are added to the parameters."""
+    """Optax's get the structure of the parameters, and others flat lists. The updates are added."""
 
     def init(self, params: Any, /) -> Any: ...
 
     def update(self, grads: Any, state: Any, params: Any, /) -> tuple[Any, Any]: ...
 
 
-Code = Literal["portable", "optax", "opaque"]
-"""What an optimiser is written in, which decides the arrays that it gets and the backends that compile it."""
+Code = Literal["portable", "optax", "opaque", "stored lists"]
+"""What an optimiser is written in, which decides the arrays that it gets and the backends that compile it.
+
+The last is one of Optax's whose state was stored for flat lists, until it has met the parameters.
+"""
 
 
 class OutsideStep(NamedTuple):
@@ -98,14 +102,38 @@ def _is_portable(optimizer: Outside, state: Any, arrays: Sequence[Array]) -> boo
     return True
 
 
-def begin(optimizer: Outside, weights: Iterable[Array]) -> tuple[Code, Any]:
-    """What an optimiser is written in, and its first state."""
-    arrays = _ordinary(map(at_rest, weights))
+def begin(optimizer: Outside, parameters: Parameters, slots: Sequence[int]) -> tuple[Code, Any]:
+    """What an optimiser is written in, and its first state for the arrays at `slots`."""
+    arrays = _ordinary(at_rest(parameters.leaves[slot]) for slot in slots)
     with _in_width_of(arrays):
+        if type(optimizer).__module__.partition(".")[0] == "optax":
+            return "optax", optimizer.init(Outline(parameters, slots).build(arrays))
         state = optimizer.init(arrays)
-    if type(optimizer).__module__.partition(".")[0] == "optax":
-        return "optax", state
     return "portable" if _is_portable(optimizer, state, arrays) else "opaque", state
+
+
+def migrated(
+    optimizer: Outside, state: Any, parameters: Parameters, slots: Sequence[int]
+) -> tuple[Code, Any]:
+    """A state that Optax made for flat lists, in the structure of the parameters.
+
+    An optimiser that was written for those lists, as with a list for its mask, goes on getting them.
+    """
+    new = Outline(parameters, slots).migrated(state)
+    try:
+        expected = begin(optimizer, parameters, slots)[1]
+    except (ValueError, TypeError, LookupError):
+        return "opaque", state
+    structure = JAX.module.tree.structure
+    return ("optax", new) if structure(new) == structure(expected) else ("opaque", state)
+
+
+def _on_lists(update: Callable[..., Any], outline: Outline) -> Callable[..., Any]:
+    def listed(gradients: Sequence[Array], state: Any, weights: Sequence[Array]) -> Any:
+        updates, state = update(outline.build(gradients), state, outline.build(weights))
+        return outline.arrays(updates), state
+
+    return listed
 
 
 def _added(weights: Sequence[Array], updates: Sequence[Array]) -> list[Array]:
@@ -128,7 +156,9 @@ def _updates(result: Any, work: Sequence[Work]) -> tuple[Sequence[Array], Any]:
     return updates, result[1]
 
 
-def advance_outside(step: OutsideStep, work: Sequence[Work]) -> tuple[list[Array], Any]:
+def advance_outside(
+    step: OutsideStep, parameters: Parameters, work: Sequence[Work]
+) -> tuple[list[Array], Any]:
     """The new arrays, and the optimiser's new state. One with no gradient shows it zeros, and stays."""
     if len(work) < len(step.moments):
         path = next(iter(step.moments.keys() - {item.path for item in work}))
@@ -136,6 +166,8 @@ def advance_outside(step: OutsideStep, work: Sequence[Work]) -> tuple[list[Array
             f"{path} is no longer differentiated, but an outside optimiser needs the same arrays at each "
             "step.\nSet the optimiser up again."
         )
+    if step.code == "optax":
+        step = step._replace(update=_on_lists(step.update, Outline(parameters, [item.slot for item in work])))
     weights = [item.weight for item in work]
     gradients = [call_portably(np.zeros_like, w.weight) if w.gradient is None else w.gradient for w in work]
     is_running = current() is not None and step.code != "opaque"

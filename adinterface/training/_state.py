@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from adinterface._call.arguments import is_wide
+from adinterface._call.results import overlap
 from adinterface._core.errors import StructureError, warn
 from adinterface._core.scope import kind_of
-from adinterface._libraries import NUMPY, Like, convert
+from adinterface._libraries import NUMPY, TORCH, Like, convert, library_of
 from adinterface._pytree.parameters import Parameters, spec_of
-from adinterface._pytree.walk import describe
+from adinterface._pytree.walk import Flat, describe
 from adinterface.training import _storage
 from adinterface.training._arithmetic import Update, working_dtype
-from adinterface.training._gradients import Moments, array_like, arrays_of
+from adinterface.training._gradients import Moments, array_like, arrays_of, trained
 from adinterface.training._optimizers import Optimizer
-from adinterface.training._outside import Code, Outside, OutsideStep, begin, require_optimizer
+from adinterface.training._outside import Code, Outside, OutsideStep, begin, migrated, require_optimizer
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -42,6 +43,13 @@ class OptimizerState:
 
     def __repr__(self) -> str:
         return f"<state of {self.optimizer!r} for {len(self._moments)} arrays, at step {self.step}>"
+
+    def _migrate(self, flat: Flat) -> None:
+        """Give a state that was stored for flat lists the structure of the parameters, which it lacked."""
+        if self._outside and self._outside[0] == "stored lists" and not isinstance(self.optimizer, Optimizer):
+            slots = trained(parameters := Parameters(flat), self._moments, self._frozen)
+            order = [slots[path] for path in self._moments if path in slots]
+            self._outside = migrated(self.optimizer, self._outside[1], parameters, order)
 
     def _next_step(self, leaves: Iterable[Any]) -> Update | OutsideStep:
         optimizer = self.optimizer
@@ -110,7 +118,25 @@ class OptimizerState:
         self._frozen, self._missed = frozenset(stored["frozen"]), dict(stored["missed"])
         self._decays = stored["optimizer"][1].get("decays", {})
         outside = stored.get("outside")
+        if outside and outside[0] == "optax" and stored["version"] < 3:
+            outside = "stored lists", *outside[1:]
         self._outside, self._floats = outside and (outside[0], _storage.load_tree(*outside[1:])), set()
+
+
+def _require_apart(parameters: Parameters, slots: Iterable[int], held: set[int]) -> None:
+    """Refuse two arrays in one memory. A step would untie them, unless it were made in place."""
+    views = {}
+    for slot in slots:
+        leaf = parameters.leaves[slot]
+        is_viewable = library_of(leaf) is TORCH and leaf.is_cpu and not TORCH.is_transformed(leaf)
+        view = convert(leaf, NUMPY, None) if is_viewable else leaf
+        views[slot] = view, -1 if slot in held else slot, parameters.places[slot]
+    if (shared := overlap(views)) is not None:
+        first, second = map(parameters.flat.path, sorted(shared))
+        raise StructureError(
+            f"{first} and {second} are different arrays that share memory, which an update would not keep.\n"
+            "To tie them, hold the one array, and take its view in the loss. Otherwise copy one of them."
+        )
 
 
 def start(
@@ -127,6 +153,7 @@ def start(
         if slot is not None:
             paths[slot].append(parameters.inner_path(place))
     held = set() if frozen is None else {slot for slot, own in enumerate(paths) if any(map(frozen, own))}
+    _require_apart(parameters, arrays.values(), held)
     moments = {}
     for path, slot in arrays.items():
         if slot not in held:
@@ -147,6 +174,6 @@ def start(
     if isinstance(optimizer, Optimizer):
         decays = optimizer._decays({path: paths[arrays[path]] for path in moments})
     else:
-        outside = begin(optimizer, [parameters.leaves[arrays[path]] for path in moments])
+        outside = begin(optimizer, parameters, [arrays[path] for path in moments])
     resting = frozenset(arrays.keys() - moments.keys())
     return OptimizerState(optimizer, 0, moments, resting, {}, decays, outside, floats)

@@ -6,23 +6,25 @@ import dataclasses
 import functools
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from adinterface._call.arguments import choose_backend
+from adinterface._call.deferred import detached
 from adinterface._call.results import operator
 from adinterface._call.styles import forced_style, in_style_of
+from adinterface._compat.torch import hooks_of
 from adinterface._core.errors import StructureError, warn_slow
 from adinterface._core.scope import current, kind_of
-from adinterface._core.selectors import AutoJAX, Selector, check_arguments
+from adinterface._core.selectors import AutoJAX, AutoTorch, Selector, check_arguments
 from adinterface._jit.prepared import Prepared
-from adinterface._libraries import Library, Like, library_of
+from adinterface._libraries import TORCH, Library, Like, library_of
 from adinterface._operators.reverse import evaluate, value_and_gradient
 from adinterface._pytree.parameters import Parameters
 from adinterface._pytree.walk import Flat, describe, register_node
 from adinterface.training import _storage
 from adinterface.training._arithmetic import Update
-from adinterface.training._carrying import next_state, own_copy
+from adinterface.training._carrying import next_state, own_copy, with_exact_integers, with_own_streams
 from adinterface.training._gradients import array_like, trained
 from adinterface.training._optimizers import Optimizer
 from adinterface.training._outside import Outside, OutsideStep
@@ -59,7 +61,7 @@ def _step(loss: Callable[..., Any], backend: Selector, *args: Any, has_aux: bool
     def step(params: Any, model: Any, state: Any, data: Any, plan: Update | OutsideStep) -> Any:
         (value, aux), grads = value_and_gradient(loss, backend, params, model, state, data, has_aux=True)
         parameters = Parameters.of(params, "params")
-        by_slot, memory = applied(plan, planned(plan, parameters, grads))
+        by_slot, memory = applied(plan, parameters, planned(plan, parameters, grads))
         by_place = {place: by_slot[slot] for place, slot in enumerate(parameters.slots) if slot in by_slot}
         return value, aux, by_place, memory
 
@@ -99,9 +101,10 @@ class _Programs:
 
 
 class _Cache:
-    """The programs of a training run, shared by each of its states."""
+    """The programs of a training run, and where its state has had Python integers. Its states share one."""
 
-    def __init__(self) -> None:
+    def __init__(self, integers: Sequence[str] = ()) -> None:
+        self.integers = set(integers)
         self._kept: list[_Programs] = []
         self._has_warned = False
         self._lock = threading.Lock()
@@ -170,12 +173,13 @@ class TrainState:
 
     def __getstate__(self) -> dict[str, Any]:
         trees = {name: _storage.store_tree(getattr(self, name)) for name in _TREES}
-        return {"version": _storage.VERSION, **trees, "opt_state": self.opt_state}
+        integers = sorted(self._cache.integers)
+        return {"version": _storage.VERSION, **trees, "opt_state": self.opt_state, "integers": integers}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         _storage.require_readable(stored)
         trees = {name: _storage.load_tree(*stored[name]) for name in _TREES}
-        vars(self).update(trees, opt_state=stored["opt_state"], _cache=_Cache())
+        vars(self).update(trees, opt_state=stored["opt_state"], _cache=_Cache(stored.get("integers", ())))
 
 
 _TREES = "model", "params", "state"
@@ -202,7 +206,9 @@ def compute_gradients(
     """
     _require_train_state(ts, "compute_gradients(objective, backend, ts, data)")
     prepared = ts._cache(objective, backend).gradient
-    (loss, (state, stats)), grads = prepared(ts.params, ts.model, ts.state, data)
+    with detached():
+        (loss, (state, stats)), grads = prepared(ts.params, ts.model, with_own_streams(ts.state), data)
+    state = with_exact_integers(state, ts.state, ts._cache.integers)
     return grads, loss, stats, TrainState(ts.model, ts.params, state, ts.opt_state, ts._cache)
 
 
@@ -219,8 +225,12 @@ def apply_gradients(ts: TrainState, grads: Any) -> TrainState:
     return TrainState(ts.model, params, ts.state, opt, ts._cache)
 
 
-def _joins_the_step(opt: OptimizerState, backend: Selector) -> bool:
+def _joins_the_step(opt: OptimizerState, backend: Selector, leaves: Sequence[Any]) -> bool:
     """Whether a backend can run the optimiser in one program with the gradient."""
+    tensors = [leaf for leaf in leaves if library_of(leaf) is TORCH and leaf.requires_grad]
+    # Only the gradient itself sees which tensors are PyTorch's parameters, and runs their hooks.
+    if tensors and (backend == AutoTorch() or any(map(hooks_of, tensors))):
+        return False
     code = "portable" if opt._outside is None else opt._outside[0]
     return code == "portable" or (code == "optax" and isinstance(backend, AutoJAX))
 
@@ -239,14 +249,17 @@ def train_step(
     (np.float64(5.0), array([0.5, 1. ]), 1)
     """
     _require_train_state(ts, "train_step(objective, backend, ts, data)")
-    programs = ts._cache(objective, backend)
-    if not _joins_the_step(ts.opt_state, backend):
+    programs, flat = ts._cache(objective, backend), Flat(ts.params, "params")
+    ts.opt_state._migrate(flat)
+    if not _joins_the_step(ts.opt_state, backend, flat.leaves):
         grads, loss, stats, ts = compute_gradients(objective, backend, ts, data)
         return loss, stats, apply_gradients(ts, grads)
     opt = programs.settled(ts.opt_state, ts.params)
-    flat = Flat(ts.params, "params")
     plan = opt._next_step(flat.leaves)
-    loss, (state, stats), weights, memory = programs.step(ts.params, ts.model, ts.state, data, plan)
+    with detached():
+        results = programs.step(ts.params, ts.model, with_own_streams(ts.state), data, plan)
+    loss, (state, stats), weights, memory = results
+    state = with_exact_integers(state, ts.state, ts._cache.integers)
     if opt._floats:
         opt._warn_of_floats("params", opt._floats)
     if flat.modules:  # Their buffers have changed.

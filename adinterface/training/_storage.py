@@ -10,8 +10,10 @@ from adinterface._libraries import JAX, NUMPY, convert, library_of
 from adinterface._pytree.walk import Flat
 from adinterface.training._optimizers import SGD, Adam, AdamW, Optimizer
 
-VERSION = 2
-"""Version 1 lacks `clip_norm`, decay by path and outside optimisers, and reads as version 2 without them."""
+VERSION = 3
+"""Version 1 lacks `clip_norm`, decay by path and outside optimisers. Version 2 has Optax's state in flat
+lists, and does not say which arrays stand for Python's integers.
+"""
 
 _OPTIMIZERS = {cls.__name__: cls for cls in (SGD, Adam, AdamW)}
 

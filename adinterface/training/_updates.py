@@ -65,7 +65,7 @@ def update(opt: OptimizerState, model: _T, grads: Any, *, inplace: bool = False)
         advance_in_place(step, work)
         memory = {item.path: step.moments[item.path] for item in work}
     else:
-        weights, memory = advance_outside(step, work)
+        weights, memory = advance_outside(step, parameters, work)
         for item, weight in zip(work, weights, strict=True):
             kind_of(weight).library.write(item.weight, weight)
     vars(opt).update(vars(opt._after(memory)))
@@ -78,15 +78,20 @@ def planned(step: Update | OutsideStep, parameters: Parameters, grads: Any) -> l
     return [item for item in work if item.gradient is not None] if isinstance(step, Update) else work
 
 
-def applied(step: Update | OutsideStep, work: Sequence[Work]) -> tuple[dict[int, Array], Any]:
+def applied(
+    step: Update | OutsideStep, parameters: Parameters, work: Sequence[Work]
+) -> tuple[dict[int, Array], Any]:
     """The new arrays by their slots, and what the optimiser now remembers."""
-    weights, memory = advance(step, work) if isinstance(step, Update) else advance_outside(step, work)
+    weights, memory = (
+        advance(step, work) if isinstance(step, Update) else advance_outside(step, parameters, work)
+    )
     return {item.slot: weight for item, weight in zip(work, weights, strict=True)}, memory
 
 
 def _checked(
     opt: OptimizerState, parameters: Parameters, grads: Any
 ) -> tuple[Update | OutsideStep, list[Work]]:
+    opt._migrate(parameters.flat)
     step = opt._next_step(parameters.leaves)
     work = planned(step, parameters, grads)
     if opt._floats:
@@ -98,6 +103,7 @@ def _checked(
 
 
 def updated(opt: OptimizerState, parameters: Parameters, grads: Any) -> tuple[OptimizerState, Any]:
-    weights, memory = applied(*_checked(opt, parameters, grads))
+    step, work = _checked(opt, parameters, grads)
+    weights, memory = applied(step, parameters, work)
     leaves = [weights.get(slot, leaf) for slot, leaf in enumerate(parameters.leaves)]
     return opt._after(memory), parameters.replace(leaves)

@@ -267,8 +267,8 @@ def test_the_sample_of_version_1_resumes():
 def test_a_newer_version_is_refused(monkeypatch):
     ts = create(Adam(0.1))
     with monkeypatch.context() as patch:
-        patch.setattr("adinterface.training._storage.VERSION", 3)
+        patch.setattr("adinterface.training._storage.VERSION", 4)
         newer = pickle.dumps(ts), pickle.dumps(ts.opt_state)
     for stored in newer:
-        with pytest.raises(ad.UnsupportedError, match=r"version 3.*up to 2.\nUpgrade"):
+        with pytest.raises(ad.UnsupportedError, match=r"version 4.*up to 3.\nUpgrade"):
             pickle.loads(stored)
