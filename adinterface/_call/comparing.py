@@ -13,7 +13,7 @@ from adinterface._core.checks import LongScan, scanning_at_most
 from adinterface._core.errors import ConsistencyWarning, warn
 from adinterface._core.scope import isolated
 from adinterface._ir.recorder import record
-from adinterface._libraries import NUMPY, Array, DType, convert, is_inexact, library_of
+from adinterface._libraries import NUMPY, Array, DType, convert, finfo, is_half, is_inexact, library_of
 from adinterface._pytree.parameters import is_numeric_array, spec_of
 from adinterface._pytree.walk import Flat
 
@@ -64,8 +64,8 @@ def ordinary(leaf: Any) -> Any:
 
 
 def epsilon_of(dtype: DType) -> float:
-    """The relative precision of a floating dtype; NumPy cannot tell that of bfloat16."""
-    return float(np.finfo(dtype).eps) if dtype.kind in "fc" else 2.0**-7
+    """The relative precision of a floating dtype."""
+    return float(finfo(dtype).eps)
 
 
 def _size(array: Array) -> float:
@@ -81,6 +81,8 @@ class Reference:
         self._f = forced_style(f)[0]
         dtypes = {spec_of(leaf).dtype for leaf in leaves if is_numeric_array(leaf)}
         self._epsilon = max((epsilon_of(dtype) for dtype in dtypes if is_inexact(dtype)), default=0.0)
+        # NumPy itself adds such numbers up in half precision, so its values are no reference.
+        self.is_coarse = any(map(is_half, dtypes))
         self._first_step: Numbers | None = None
 
     def plain(self, args: Sequence[Any]) -> Numbers | None:
@@ -131,6 +133,8 @@ class Reference:
         for (path, a), b in zip(first.arrays.items(), second.arrays.values(), strict=True):
             if a.shape != b.shape:
                 return Difference(path, f"of shape {a.shape}", f"of shape {b.shape}")
+            if self.is_coarse or is_half(a.dtype) or is_half(b.dtype):
+                continue
             if is_inexact(a.dtype) or is_inexact(b.dtype):
                 epsilon = max(self._epsilon, *(epsilon_of(x.dtype) for x in (a, b) if is_inexact(x.dtype)))
                 # The second term is for a result that should be zero, and is only what rounding left.

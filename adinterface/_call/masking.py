@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adinterface._call.call import Call
+from adinterface._call.comparing import epsilon_of
 from adinterface._call.masked_backend import MaskedBackend, is_inside_tape
 from adinterface._call.rng import generators_in
 from adinterface._core.backend import Backend, Values
@@ -170,6 +171,6 @@ def pulled_again(
     ):
         old, new = (backend.to_numpy(backend.to_array(value)) for value in pair)
         old, new = old[np.isfinite(old)], new[np.isfinite(old)]
-        if not np.all(np.abs(new - old) <= np.finfo(old.dtype).eps ** 0.75 * np.abs(old).max(initial=0)):
+        if not np.all(np.abs(new - old) <= epsilon_of(old.dtype) ** 0.75 * np.abs(old).max(initial=0)):
             return first.derivatives
     return second.derivatives

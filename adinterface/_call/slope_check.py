@@ -193,7 +193,8 @@ class _Comparison:
         return again is not None and self._reference.difference(first, again) is None
 
     def make(self) -> None:
-        first, reference = self._plain(), self._reference
+        reference = self._reference
+        first = None if reference.is_coarse else self._plain()
         if self._nested:
             raise self._nested[0]
         if first is None:

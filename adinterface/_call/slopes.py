@@ -19,7 +19,7 @@ from adinterface._frontend.array.operands import operand
 from adinterface._ir.function import functions_in
 from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params
-from adinterface._libraries import Array, is_inexact, like_of
+from adinterface._libraries import Array, is_half, is_inexact, like_of
 from adinterface._pytree.parameters import Parameters, spec_of
 from adinterface._pytree.walk import Flat
 from adinterface._transforms.jvp import JVP
@@ -119,7 +119,11 @@ def slope_difference(
 
     `plain_at(step)` is the result that far along the direction, and `base` the part of it to compare, at 0.
     """
-    arrays = {path: array for path, array in base.arrays.items() if is_inexact(array.dtype)}
+    arrays = {
+        path: array
+        for path, array in base.arrays.items()
+        if is_inexact(array.dtype) and not is_half(array.dtype)
+    }
     epsilon = max(epsilon_of(spec_of(array).dtype) for array in (*leaves, *arrays.values()))
     long = epsilon**0.25
     steps = _SHORTER * long, -_SHORTER * long, long, -long

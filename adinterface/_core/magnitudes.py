@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from adinterface._core.traced import TracedArray
-from adinterface._libraries import Array, Shape
+from adinterface._libraries import Array, Shape, is_floating
 
 if TYPE_CHECKING:
     from adinterface._ir.primitive import Params, Primitive
@@ -48,7 +48,7 @@ def _held(array: TracedArray) -> TracedArray:
 
 def as_root(root: Array, square: Callable[..., Array], *operands: Array, kind: Hashable = None) -> Array:
     """A new array `root`, noted to be the square root of `square(*operands)`."""
-    if type(root) is TracedArray and root._dtype.kind == "f":
+    if type(root) is TracedArray and is_floating(root._dtype):
         held = [_held(x) if type(x) is TracedArray else np.array(x) for x in operands]
         origin = kind, *(id(x._value if type(x) is TracedArray else x) for x in held)
         root._radicand = Magnitude(lambda: square(*held).copy(), None, origin)
@@ -77,7 +77,7 @@ def _moved(primitive: Primitive, args: Sequence[TracedArray], params: Params) ->
     factors, pairs = list(map(_factor_of, args)), list(zip(held, notes, strict=True))
 
     def square() -> Array:
-        parts = [n.square() if n else np.ones_like(x) if x._dtype.kind == "f" else x for x, n in pairs]
+        parts = [n.square() if n else np.ones_like(x) if is_floating(x._dtype) else x for x, n in pairs]
         return primitive(*parts, **params)
 
     def factor() -> Array:
@@ -85,7 +85,7 @@ def _moved(primitive: Primitive, args: Sequence[TracedArray], params: Params) ->
 
     sources = [(x._shape, note.origin if note else id(x._value)) for x, note in pairs]
     origin = sources[0][1] if primitive.name == "reshape" else (primitive, *params.values(), *sources)
-    is_bare = all(note.factor is None if note else x._dtype.kind != "f" for x, note in pairs)
+    is_bare = all(note.factor is None if note else not is_floating(x._dtype) for x, note in pairs)
     return Magnitude(square, None if is_bare else factor, origin)
 
 
@@ -135,7 +135,7 @@ def _as_square(primitive: Primitive, args: Sequence[TracedArray], y: TracedArray
 def follow(primitive: Primitive, args: Sequence[TracedArray], params: Params, y: TracedArray) -> TracedArray:
     """The result `y` of a primitive, of which some argument has a note."""
     name = primitive.name
-    if y._dtype.kind != "f":
+    if not is_floating(y._dtype):
         return y
     if name in ("square", "multiply", "pow", "matmul"):
         square = _as_square(primitive, args, y)

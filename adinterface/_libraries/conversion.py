@@ -53,7 +53,9 @@ def library_of_type(cls: type) -> Library | None:
 
 def _identify(cls: type) -> Library | None:
     # Other subclasses of ndarray (masked arrays, matrices, units) mean more than their numbers.
-    if issubclass(cls, np.number | np.bool_ | np.memmap):
+    if issubclass(cls, np.number | np.bool_ | np.memmap) or (
+        issubclass(cls, np.generic) and is_inexact(np.dtype(cls))
+    ):
         return NUMPY
     for library in CUPY, TORCH, JAX, AUTOGRAD:
         for module, name in library.classes:

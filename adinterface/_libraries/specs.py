@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,9 +22,24 @@ class Spec(NamedTuple):
     dtype: DType
 
 
+def is_floating(dtype: DType) -> bool:
+    """Whether a dtype is real and floating. NumPy gives bfloat16 and its kin the kind "V"."""
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+
+
 def is_inexact(dtype: DType) -> bool:
-    """Whether a dtype is floating or complex. NumPy gives bfloat16 and its kin the kind "V"."""
-    return dtype.kind in "fc" or (dtype.kind == "V" and "float" in dtype.name)
+    """Whether a dtype is floating or complex."""
+    return dtype.kind in "fc" or (dtype.kind == "V" and is_floating(dtype))
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether a floating dtype is narrower than float32."""
+    return dtype.itemsize < 4 and is_floating(dtype)
+
+
+def finfo(dtype: DType) -> Any:
+    """`np.finfo`, which itself does not know bfloat16."""
+    return sys.modules["ml_dtypes"].finfo(dtype) if dtype.kind == "V" else np.finfo(dtype)
 
 
 def real_dtype(dtype: DType) -> DType:

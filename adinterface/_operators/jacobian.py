@@ -19,7 +19,7 @@ from adinterface._core.checks import check
 from adinterface._core.errors import TraceError, UnsupportedError
 from adinterface._core.selectors import Compressing, Selector
 from adinterface._frontend.array.views import with_shape
-from adinterface._libraries import Array, Spec, complex_dtype, real_dtype
+from adinterface._libraries import Array, Spec, complex_dtype, finfo
 from adinterface._libraries.specs import MAX_ENTRIES
 from adinterface._operators.reverse import differentiate
 from adinterface._operators.static_types import Function
@@ -73,7 +73,7 @@ def _block(parts: Sequence[Array], by_rows: bool, y: Spec, x: Spec) -> Array:
         # Holomorphic means linear over the complex numbers, and then so is the adjoint.
         if block.size:
             scale = np.max(np.abs(block)) + np.max(np.abs(parts[1]))
-            tolerance = max(float(np.finfo(real_dtype(spec.dtype)).eps) for spec in (x, y)) ** 0.3
+            tolerance = max(float(finfo(spec.dtype).eps) for spec in (x, y)) ** 0.3
             check(~(np.abs(parts[1] - 1j * block) > tolerance * scale), _not_holomorphic)
         block = p.conj(block) if by_rows else block
     if not by_rows and x.shape and y.shape:

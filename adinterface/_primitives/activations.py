@@ -49,7 +49,9 @@ def _peak(x: Array, axes: Shape) -> Array:
 def _logsumexp(x: Array, axes: Shape) -> Array:
     peak = _peak(x, axes)
     peak = np.where(np.isfinite(peak), peak, 0)
-    return np.log(reductions.sum(np.exp(x - peak), axes=axes)) + peak
+    total = reductions.sum(np.exp(x - peak), axes=axes)
+    # Where every term is impossible, no small change makes one possible, so the slope is zero.
+    return np.where(total == 0, -math.inf, np.log(np.where(total == 0, 1, total)) + peak)
 
 
 logsumexp = define("logsumexp", reductions.reduced, default=_logsumexp)

@@ -16,6 +16,7 @@ from adinterface._ir.primitive import Params, Primitive, define, rule, same_spec
 from adinterface._ir.region import Region
 from adinterface._ir.rules import Link
 from adinterface._libraries import Array, Shape, Spec
+from adinterface._primitives.half import in_single
 from adinterface._primitives.reductions import INDEX, argsort
 from adinterface._primitives.shapes import (
     concat,
@@ -33,6 +34,7 @@ from adinterface._primitives.shapes import (
 _FEW_INDICES = 64
 
 
+@in_single
 def _add_rows(x: Array, rows: Array, indices: Array) -> Array:
     result = np.array(x)
     np.add.at(result, indices, rows)

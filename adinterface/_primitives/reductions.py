@@ -16,8 +16,9 @@ import numpy as np
 from adinterface._ir import rules
 from adinterface._ir.primitive import Params, Primitive, define, jvp_rule, rule, same_spec
 from adinterface._ir.rules import Link
-from adinterface._libraries import Array, DType, Shape, Spec
+from adinterface._libraries import Array, DType, Shape, Spec, is_half
 from adinterface._primitives.elementwise import astype, broadcast_shape, cast, widened
+from adinterface._primitives.half import in_single
 from adinterface._primitives.shapes import broadcast_to, flip, permute_dims
 
 INDEX = np.dtype(np.int64)
@@ -46,9 +47,9 @@ def _sum_in_blocks(x: Array, axis: int) -> Array:
 
 
 def _pairwise_sum(x: Array, axes: Shape) -> Array:
-    """NumPy adds pairwise only along the axes that are last in memory, and elsewhere even in float16."""
-    if x.dtype.char == "e":
-        return _pairwise_sum(x.astype(np.float32), axes).astype(x.dtype)
+    """NumPy adds pairwise only along the axes that are last in memory."""
+    if x.itemsize < 4 and is_half(x.dtype):
+        return in_single(_pairwise_sum)(x, axes)
     if (
         x.size <= _FEW_TERMS
         or x.dtype.kind not in "fc"
@@ -114,7 +115,7 @@ cumulative_sum = define(
     "cumulative_sum",
     same_spec,
     standard=lambda xp: lambda x, axis: xp.cumulative_sum(x, axis=axis, dtype=x.dtype),
-    numpy=lambda x, axis: np.add.accumulate(x, axis, x.dtype),
+    numpy=in_single(lambda x, axis: np.add.accumulate(x, axis, x.dtype)),
     linear=True,
     batch=_ALONG_AXIS,
     depends=_on_earlier,
@@ -138,6 +139,8 @@ def _product(a: Spec, b: Spec) -> tuple[Shape, DType]:
 
 
 def _numpy_product(a: Array, b: Array) -> Any:
+    if a.itemsize < 4 and is_half(a.dtype):
+        return in_single(_numpy_product)(a, b)
     # An outer product is faster as a multiplication, and BLAS cannot take a broadcast matrix.
     if a.shape[-1] == 1:
         return a * b

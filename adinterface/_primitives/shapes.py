@@ -16,6 +16,7 @@ from adinterface._ir.region import Region
 from adinterface._ir.rules import Link
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import cast, widened
+from adinterface._primitives.half import in_single
 
 _FEW_REPEATS = 1024
 
@@ -165,6 +166,7 @@ take = _moves(
 """The rows of `x` at `indices`: one axis of int64, each from 0 to `len(x) - 1`."""
 
 
+@in_single
 def _scatter_add(rows: Array, indices: Array, size: int) -> Array:
     result = np.zeros((size, *rows.shape[1:]), rows.dtype)
     np.add.at(result, indices, rows)

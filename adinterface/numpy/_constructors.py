@@ -17,7 +17,7 @@ from adinterface._frontend.array.operands import as_array, holds_traced, promote
 from adinterface._frontend.array.registry import TAKE_LIKE
 from adinterface._frontend.array.views import is_contiguous, is_writable, plain
 from adinterface._frontend.functions import creation
-from adinterface._libraries import CUPY, NUMPY, Array, library_of
+from adinterface._libraries import CUPY, NUMPY, Array, is_inexact, library_of
 from adinterface.numpy._forwarding import portable_scope, standing_for
 
 CONSTRUCTORS: dict[str, Any] = {}
@@ -122,7 +122,7 @@ def _asfortranarray(scope: Scope, a: Any, dtype: Any = None) -> Array:
 @_constructor("asarray_chkfinite")
 def _asarray_chkfinite(scope: Scope, a: Any, dtype: Any = None, order: Any = None) -> Array:
     array = _asarray(scope, a, dtype, order)
-    if array.dtype.kind in "fc":
+    if is_inexact(array.dtype):
         check(np.isfinite(array), lambda: ValueError("array must not contain infs or NaNs"))
     return array
 

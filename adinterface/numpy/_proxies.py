@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._frontend.array.operands import holds_traced
+from adinterface._libraries import is_inexact
 from adinterface.numpy._buffers import buffer
 from adinterface.numpy._constructors import CONSTRUCTORS
 from adinterface.numpy._forwarding import portable_scope
@@ -48,9 +49,7 @@ def _sparing(name: str) -> Callable[..., Any]:
         if scope is not None and holds_traced([*args, *keywords.values()]):
             return traced(*args, **keywords)
         result = plain(*args, **keywords)
-        is_new = (
-            is_buffer and type(result) is np.ndarray and result.base is None and result.dtype.kind in "fc"
-        )
+        is_new = is_buffer and type(result) is np.ndarray and result.base is None and is_inexact(result.dtype)
         if scope is None or not is_new or any(result is value for value in (*args, *keywords.values())):
             return result
         return buffer(scope, result)

@@ -9,6 +9,7 @@ from adinterface._call.styles import call_portably
 from adinterface._frontend.array.operands import as_inexact
 from adinterface._frontend.functions.reducing import axes_of, reduce
 from adinterface._libraries import Array
+from adinterface._primitives.half import in_single
 
 
 def real_operand(x: Any, name: str) -> Array:
@@ -32,9 +33,8 @@ def _normalised(primitive: p.Primitive, x: Any, axis: Any) -> Array:
         if not array.size:
             return array.copy()
         axes = axes_of(array, axis)
-        return (
-            primitive(array, axes=axes) if axes else primitive(array[..., None], axes=(array.ndim,))[..., 0]
-        )
+        along = in_single(primitive.__call__)
+        return along(array, axes=axes) if axes else along(array[..., None], axes=(array.ndim,))[..., 0]
 
     return call_portably(apply, x)
 
@@ -106,7 +106,7 @@ def logsumexp(x: Array, axis: int | tuple[int, ...] | None = None, *, keepdims: 
         array = real_operand(x, "logsumexp")
         if not array.size:
             return array.sum(axis, keepdims=keepdims) - float("inf")
-        result = reduce(p.logsumexp, array, axes_of(array, axis), keepdims)
+        result = in_single(lambda x: reduce(p.logsumexp, x, axes_of(x, axis), keepdims))(array)
         return result if result.shape else result[()]
 
     return call_portably(apply, x)

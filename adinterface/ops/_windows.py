@@ -14,6 +14,7 @@ from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
 from adinterface._frontend.array.operands import as_inexact, promote
 from adinterface._libraries import Array, Shape
+from adinterface._primitives.half import in_single
 from adinterface._primitives.windows import Padding, extents, padded, padded_shape, positions
 from adinterface.ops._activations import real_operand
 
@@ -264,4 +265,4 @@ def avg_pool(
         corrections = math.prod(pool.window) / pool.counts(count_include_pad)
         return means if np.all(corrections == 1) else means * corrections.astype(means.dtype)
 
-    return _pool("avg_pool", x, kernel_size, apply)
+    return _pool("avg_pool", x, kernel_size, in_single(apply))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,8 @@ import numpy as np
 from autograd.core import JVPNode, VJPNode, add_outgrads
 from autograd.extend import defjvp_argnums, defvjp_argnums
 from autograd.extend import primitive as autograd_primitive
+from autograd.numpy.numpy_boxes import ArrayBox
+from autograd.numpy.numpy_vspaces import ArrayVSpace
 from autograd.tracer import getval, isbox, new_box, trace_stack
 from autograd.util import toposort
 
@@ -126,6 +129,13 @@ defvjp_argnums(_CHECKPOINT, lambda *given: given[-1]["make_pull"](*given))
 defjvp_argnums(_CHECKPOINT, lambda *given: given[-1]["push"](*given))
 
 
+@functools.cache
+def _register_scalar(cls: type) -> None:
+    """autograd follows only the types that it has been told of."""
+    ArrayBox.register(cls)
+    ArrayVSpace.register(cls)
+
+
 class AutogradBackend(Backend):
     """A value is a NumPy array or one of autograd's boxes."""
 
@@ -134,6 +144,11 @@ class AutogradBackend(Backend):
 
     def owns(self, array: Any) -> bool:
         return bool(isbox(array))
+
+    def context(self, wide: bool, differentiates: bool) -> contextlib.AbstractContextManager[object]:
+        if "ml_dtypes" in sys.modules:
+            _register_scalar(sys.modules["ml_dtypes"].bfloat16)
+        return contextlib.nullcontext()
 
     def asarray(self, array: Any) -> Array:
         return array if isbox(array) else super().asarray(array)

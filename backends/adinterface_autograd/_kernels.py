@@ -23,5 +23,5 @@ _FEW_TERMS = 128
 
 
 def adds_badly(name: str, args: Values) -> bool:
-    """Whether autograd might add many terms one by one, or any in float16, in the kernel or in its rule."""
-    return name in _ADDING and any(arg.size > _FEW_TERMS or arg.dtype.char == "e" for arg in args)
+    """Whether autograd might add many terms one by one, or any in half precision, forward or backward."""
+    return name in _ADDING and any(arg.size > _FEW_TERMS or arg.dtype.itemsize < 4 for arg in args)

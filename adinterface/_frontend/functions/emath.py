@@ -10,7 +10,7 @@ import numpy as np
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.array.registry import implements
 from adinterface._frontend.functions.special import S
-from adinterface._libraries import Array
+from adinterface._libraries import Array, is_floating
 
 
 def _widened(x: Any, is_outside: Callable[[Array], Array] = lambda x: x < 0) -> Array:
@@ -64,6 +64,6 @@ def power(x: Any, p: Any) -> Array:
 def i0(x: Array) -> Array:
     if x.dtype.kind == "c":
         raise TypeError("i0 not supported for complex values")
-    return S.i0(x.astype(float) if x.dtype.kind != "f" else x).astype(
-        x.dtype if x.dtype.kind == "f" else float
+    return S.i0(x.astype(float) if not is_floating(x.dtype) else x).astype(
+        x.dtype if is_floating(x.dtype) else float
     )

@@ -11,13 +11,18 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.linalg import LinAlgError
 
+from adinterface._core.checks import check
+from adinterface._core.errors import trace_error
 from adinterface._core.magnitudes import as_root
+from adinterface._core.traced import TracedArray, activity
 from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._frontend.array.registry import FUNCTIONS, implements
 from adinterface._frontend.functions.linalg_solving import inv, matrices
 from adinterface._frontend.functions.linalg_spectral import svdvals
 from adinterface._frontend.functions.ufuncs import squared_magnitude
-from adinterface._libraries import Array
+from adinterface._libraries import Array, real_dtype
+from adinterface._primitives.elementwise import cast
+from adinterface._primitives.half import in_single
 
 
 def _root(total: Array, order: float) -> Array:
@@ -29,16 +34,33 @@ def _largest(sizes: Array, axis: Any, keepdims: bool) -> Array:
     return (np.max if sizes.size else np.sum)(sizes, axis=axis, keepdims=keepdims)
 
 
+@in_single
 def _euclidean(x: Array, axis: Any, keepdims: bool) -> Array:
     total = squared_magnitude(x).sum(axis=axis, keepdims=keepdims)
     return as_root(_root(total, 2), lambda _: total, x, kind=("norm", axis, keepdims))
 
 
+def _of_moving_order(x: Array, order: Array, axis: Any, keepdims: bool) -> Array:
+    """A norm that is differentiated in its order too, so that no order is special."""
+    check(
+        np.isfinite(order) & (order != 0),
+        lambda: trace_error(
+            "A norm of order 0 or infinity has no derivative in its order", "Pass ad.stop_gradient(ord)."
+        ),
+    )
+    order, is_zero = cast(as_array(order), real_dtype(x.dtype)), x == 0
+    total = np.where(is_zero, 0, np.where(is_zero, 1, np.abs(x)) ** order).sum(axis=axis, keepdims=keepdims)
+    return _root(np.where((order < 0) & is_zero.any(axis=axis, keepdims=keepdims), 0, total), order)
+
+
 @implements(np.linalg.vector_norm)
+@in_single
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     x = as_inexact(x)
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
+    if type(ord) is TracedArray and activity(ord):
+        return _of_moving_order(x, ord, axis, keepdims)
     if ord is None or ord == 2:
         return _euclidean(x, axis, keepdims)
     order, sizes = float(ord), np.abs(x)

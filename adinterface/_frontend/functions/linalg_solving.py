@@ -16,7 +16,7 @@ from adinterface._core.checks import check
 from adinterface._core.errors import trace_error
 from adinterface._frontend.array.operands import as_array, as_inexact, fresh, promote
 from adinterface._frontend.array.registry import implements
-from adinterface._libraries import Array, Shape, real_dtype
+from adinterface._libraries import Array, Shape, is_half, real_dtype
 from adinterface._primitives.linalg import inverse, qr_parts
 from adinterface._primitives.matrices import adjoint, diagonal, hermitian
 
@@ -121,7 +121,7 @@ def tensorinv(a: Array, ind: int = 2) -> Array:
 
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Array, n: int) -> Array:
-    matrices(p.cast(a, np.dtype(float)) if a.dtype.char == "e" else a, square=True)
+    matrices(p.cast(a, np.dtype(float)) if is_half(a.dtype) else a, square=True)
     try:
         exponent = operator.index(n)
     except TypeError:

@@ -13,11 +13,11 @@ from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.array.registry import FUNCTIONS, computes, implements
 from adinterface._frontend.array.ufunc_methods import as_mask
 from adinterface._frontend.functions import reducing, statistics
-from adinterface._libraries import Array
+from adinterface._libraries import Array, is_inexact
 
 
 def _filled(x: Array, number: float) -> Array:
-    return np.where(np.isnan(x), number, x) if x.dtype.kind in "fc" else x
+    return np.where(np.isnan(x), number, x) if is_inexact(x.dtype) else x
 
 
 def _with_neutral(function: Callable[..., Array], neutral: int) -> Callable[..., Array]:
@@ -43,7 +43,7 @@ def _extreme(function: Callable[..., Array], loser: float) -> Callable[..., Arra
     ) -> Array:
         x = as_array(a)
         result = function(_filled(x, loser), axis, keepdims=keepdims, initial=initial, where=where)
-        if initial is not None or x.dtype.kind not in "fc":
+        if initial is not None or not is_inexact(x.dtype):
             return result
         return np.where(np.all(np.isnan(x), axis, keepdims=keepdims), np.nan, result)[()]
 

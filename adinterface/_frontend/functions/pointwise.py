@@ -16,7 +16,7 @@ from adinterface._frontend.array.operands import as_array, as_inexact, fresh, op
 from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.array.views import assign
 from adinterface._frontend.functions.rearranging import bounded
-from adinterface._libraries import Array
+from adinterface._libraries import Array, finfo, is_floating
 from adinterface._primitives.elementwise import BOOL
 
 
@@ -60,8 +60,8 @@ def sinc(x: Array) -> Array:
 def nan_to_num(x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
     if x.dtype.kind == "c":
         result = p.complex(*(nan_to_num(part, True, nan, posinf, neginf) for part in (p.real(x), p.imag(x))))
-    elif x.dtype.kind == "f":
-        most = np.finfo(x.dtype).max
+    elif is_floating(x.dtype):
+        most = finfo(x.dtype).max
         result = np.where(x == np.inf, most if posinf is None else posinf, np.where(np.isnan(x), nan, x))
         result = p.cast(np.where(x == -np.inf, -most if neginf is None else neginf, result), x.dtype)
     else:

@@ -19,7 +19,8 @@ from adinterface._frontend.array.ufunc_methods import as_mask, axes_of
 from adinterface._frontend.array.views import of_unknown_layout, with_shape
 from adinterface._frontend.functions import reducing
 from adinterface._frontend.functions.ufuncs import squared_magnitude
-from adinterface._libraries import Array, DType, real_dtype
+from adinterface._libraries import Array, DType, is_half, real_dtype
+from adinterface._primitives.half import SINGLE, in_single
 from adinterface._primitives.reductions import INDEX
 
 _PLAIN_OPTIONS = int, bool, tuple, type(None)
@@ -34,8 +35,7 @@ def _count(x: Array, axis: Any, keepdims: bool, where: Any, dtype: DType) -> Any
 @implements(np.mean)
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
     x = as_inexact(a) if dtype is None else p.cast(as_array(a), native(dtype))
-    # A count or a total would soon overflow half precision.
-    wide = p.cast(x, np.dtype(np.float32)) if x.dtype.char == "e" else x
+    wide = p.cast(x, SINGLE) if is_half(x.dtype) else x
     total = reducing.sum(wide, axis, keepdims=keepdims, where=where)
     return p.cast(total / _count(x, axis, keepdims, where, total.dtype), x.dtype)
 
@@ -57,6 +57,8 @@ def var(
             raise ValueError("ddof and correction can't be provided simultaneously.")
         ddof = correction
     x = as_inexact(a)
+    if dtype is None and is_half(x.dtype):
+        return in_single(var)(x, axis, ddof=ddof, keepdims=keepdims, where=where, mean=mean)
     deviation = x - (np.mean(x, axis, dtype, keepdims=True, where=where) if mean is None else operand(mean))
     if where is not True:
         deviation = np.where(as_mask(where), deviation, 0)
@@ -72,6 +74,8 @@ def root_of(variance: Callable[..., Array]) -> Callable[..., Array]:
 
     def deviation(a: Any, *args: Any, **keywords: Any) -> Array:
         x = as_array(a)
+        if is_half(x.dtype) and len(args) < 2 and keywords.get("dtype") is None:
+            return in_single(deviation)(x, *args, **keywords)
         square = variance(x, *args, **keywords)
         is_zero = square == 0
         root = p.where(is_zero, p.full(square, (), 0), np.sqrt(np.where(is_zero, 1, square)))
@@ -106,9 +110,10 @@ def average(
                 raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
             w = permute(w, tuple(np.argsort(axes).tolist()))
             w = with_shape(w, tuple(size if i in axes else 1 for i, size in enumerate(x.shape)))
-        scale = reducing.sum(w, axis, dtype, keepdims=keepdims)
+        wide = SINGLE if is_half(dtype) else dtype
+        scale = reducing.sum(w, axis, wide, keepdims=keepdims)
         check(scale != 0, lambda: ZeroDivisionError("Weights sum to zero, can't be normalized"))
-        result = reducing.sum(p.cast(x, dtype) * w, axis, keepdims=keepdims) / scale
+        result = p.cast(reducing.sum(p.cast(x, wide) * w, axis, keepdims=keepdims) / scale, dtype)
     return (result, np.full_like(result, scale)) if returned else result
 
 

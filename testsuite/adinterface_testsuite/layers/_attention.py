@@ -17,7 +17,7 @@ def _as_bias(mask: Array, name: str, shapes: list[tuple[int, ...]], dtype: Any) 
     """A mask as a term to add to the scores."""
     if mask.shape not in shapes:
         raise ValueError(f"{name} must have the shape {' or '.join(map(str, shapes))}, not {mask.shape}.")
-    if mask.dtype.kind not in "bf":
+    if not mask.dtype.name.startswith(("bool", "float", "bfloat")):
         raise TypeError(f"{name} must be boolean, with True where attention is forbidden, or floating.")
     return (np.where(mask, -np.inf, 0.0) if mask.dtype.kind == "b" else mask).astype(dtype)
 

@@ -249,7 +249,7 @@ class Weighted(Layer):
     activation: Activation = field(metadata=STATIC)
 
     def __init__(self, activation: Activation, dtype: Any, rng: Seed) -> None:
-        if np.dtype(dtype).kind not in "fc":
+        if not np.dtype(dtype).name.startswith(("float", "bfloat", "complex")):
             raise ValueError(f"{type(self).__name__} needs a floating dtype, not {np.dtype(dtype)}.")
         if activation is not None and not callable(activation):
             raise TypeError(f"activation must be a function such as ops.relu or np.tanh, not {activation!r}.")

@@ -36,6 +36,9 @@ class _Normalisation(Weighted):
 
     def _standardised(self, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
         """`x` with mean 0 and variance 1 over `axes`, and the mean and variance that it had."""
+        if x.dtype.itemsize == 2 and x.dtype.kind not in "iu":  # A square soon overflows half precision.
+            y, mean, variance = self._standardised(x.astype(np.float32), axes)
+            return y.astype(x.dtype), mean, variance
         mean = np.mean(x, axis=axes, keepdims=True)
         centred = x - mean
         variance = np.mean(centred * centred, axis=axes, keepdims=True)
