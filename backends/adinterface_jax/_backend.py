@@ -30,7 +30,7 @@ from adinterface.extend import (
 )
 from adinterface_jax._callback import Reporting, callback_kernel
 from adinterface_jax._control import CONSTRUCTS
-from adinterface_jax._kernels import BORROWED, KERNELS
+from adinterface_jax._kernels import BORROWED, KERNELS, spread
 from adinterface_jax._linalg import ON_THE_CPU
 from adinterface_jax._staging import raw_kernel, stage
 
@@ -133,6 +133,9 @@ class JaxBackend(Backend):
             if not jax.config.jax_enable_x64:
                 args = tuple(np.asarray(x, _allowed(x.dtype)) if type(x) is np.ndarray else x for x in args)
                 params = {key: _allowed(v) if isinstance(v, np.dtype) else v for key, v in params.items()}
+            if primitive.elementwise and len(args) > 1 and args[-1].dtype.itemsize == 2:
+                shape = np.broadcast_shapes(*(x.shape for x in args))
+                args = tuple(x if type(x) is np.ndarray else spread(x, shape) for x in args)
             return kernel(*args, **params)
 
         return folding

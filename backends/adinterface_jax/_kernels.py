@@ -28,6 +28,7 @@ BORROWED = frozenset(
 """The primitives for which JAX's rule differs from the shared one."""
 
 _BLOCK = 1024
+_HALVES = jnp.float16, jnp.bfloat16
 
 
 def _bounds(region: Region) -> list[range]:
@@ -57,9 +58,16 @@ def _update(x: Array, part: Array, region: Region) -> Array:
     return lax.dynamic_update_slice(x, lax.reshape(part, [len(s) for s in spans]), [s.start for s in spans])
 
 
+def spread(x: Array, shape: tuple[int, ...]) -> Array:
+    """`x` broadcast. Half precision goes through float32, in which the backward pass then adds."""
+    if x.dtype not in _HALVES or x.shape == shape or type(x) is np.ndarray:
+        return jnp.broadcast_to(x, shape)
+    return jnp.broadcast_to(x.astype(jnp.float32), shape).astype(x.dtype)
+
+
 def _take(x: Array, indices: Array) -> Array:
     """The backward pass adds the rows of a repeated index one by one, so many indices share some copies."""
-    if x.dtype == jnp.float16:
+    if x.dtype in _HALVES:
         return _take(x.astype(jnp.float32), indices).astype(x.dtype)
     size, count = len(x), len(indices)
     if x.dtype.char in "fF" and count > max(_BLOCK, 2 * size):
@@ -97,7 +105,7 @@ def _matmul(a: Array, b: Array) -> Array:
 def _extreme(reduce: Any) -> Kernel:
     def kernel(x: Array, axes: tuple[int, ...]) -> Array:
         # The backward pass counts ties in the dtype of the argument.
-        wide = x.astype(jnp.float32) if x.dtype == jnp.float16 else x
+        wide = x.astype(jnp.float32) if x.dtype in _HALVES else x
         return reduce(wide, axes, keepdims=True).astype(x.dtype)
 
     return kernel
@@ -155,6 +163,7 @@ KERNELS: dict[str, Kernel | None] = {
     "ndtri": jax.scipy.special.ndtri,
     "polygamma": _polygamma,
     "astype": lambda x, dtype: lax.convert_element_type(x, dtype) if dtype.kind != "b" else x != 0,
+    "broadcast_to": spread,
     "complex": _pair(lax.complex),
     "embed": _embed,
     "erf": jax.scipy.special.erf,
