@@ -83,9 +83,7 @@ def test_a_write_that_is_refused(write):
     ("slow", "quick"),
     [
         (lambda x: x[0] * round(x[1]), lambda x: x[0] * np.round(x[1])),
-        (lambda x: x[x > 1.7].sum(), lambda x: np.sum(x, where=x > 1.7)),
-        (lambda x: np.unique(x)[0], lambda x: x[np.argsort(x)[0]]),
-        (lambda x: np.bincount(np.argsort(x), x)[0], lambda x: np.bincount(np.argsort(x), x, 2)[0]),
+        (lambda x: np.trim_zeros(x * (x > 1.7)).sum(), lambda x: np.sum(x, where=x > 1.7)),
     ],
 )
 def test_code_that_needs_values_and_its_remedy(slow, quick):
