@@ -13,7 +13,7 @@ from adinterface._call.calculus import Calculus, size_of, spans
 from adinterface._call.masked_backend import selecting
 from adinterface._core.backend import Values, ValuesMap
 from adinterface._core.checks import check
-from adinterface._libraries import Array, DType, Spec, complex_dtype, real_dtype
+from adinterface._libraries import Array, DType, Spec, complex_dtype, finfo
 from adinterface._operators.jacobian import _not_holomorphic
 from adinterface._sparsity.compression import Sweep
 
@@ -77,7 +77,7 @@ class Products(NamedTuple):
         is_analytic = has_two_parts & are_complex(self.image)[places]
         if is_analytic.any():
             scale = np.max(np.abs(real)) + np.max(np.abs(imaginary))
-            epsilon = max(float(np.finfo(real_dtype(s.dtype)).eps) for s in (*self.domain, *self.image))
+            epsilon = max(float(finfo(s.dtype).eps) for s in (*self.domain, *self.image))
             check(~(is_analytic & (np.abs(imaginary - 1j * real) > epsilon**0.3 * scale)), _not_holomorphic)
         joined = np.where(has_two_parts, real + 1j * imaginary, real)
         return np.where(is_analytic, p.conj(real) if self.by_rows else real, joined)

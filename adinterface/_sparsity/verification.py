@@ -8,7 +8,7 @@ from adinterface import _primitives as p
 from adinterface._call.calculus import size_of
 from adinterface._core.checks import assume
 from adinterface._core.scope import to_host
-from adinterface._libraries import Array, real_dtype
+from adinterface._libraries import Array, finfo, real_dtype
 from adinterface._sparsity.products import Products, are_complex
 from adinterface._transforms.sparsity.patterns import Pattern, rows_of
 
@@ -46,7 +46,7 @@ def left_out(products: Products, pattern: Pattern, data: Array) -> tuple[int, in
     terms, direct = data * seed[seeded], products(seed[None])[0]
     error = np.abs(p.scatter_add(terms, places, size=size) - direct)
     scale = p.scatter_add(np.abs(terms), places, size=size)
-    epsilon = max(float(np.finfo(real_dtype(s.dtype)).eps) for s in (*products.domain, *products.image))
+    epsilon = max(float(finfo(s.dtype).eps) for s in (*products.domain, *products.image))
     tolerance = epsilon ** (0.5 if products.calculus.backend.traces else 0.25)
     # Terms that cancel inside f leave rounding errors of their own size.
     noise = tolerance * (scale + tolerance * np.max(np.where(np.isfinite(scale), scale, 0)))
