@@ -193,10 +193,12 @@ class Jacobian:
 
         return inverse
 
-    def resolvent(self, entries: Array, scale: Array, b: Array) -> Array:
-        """The solution of `x - scale * matrix.T @ x = b`, with no derivative. It is NaN if there is none."""
+    def resolvent(self, entries: Array, scale: Array, b: Array, transposed: bool) -> Array:
+        """The solution of `x - scale * matrix @ x = b`, with no derivative. It is NaN if there is none."""
         if self.pattern is None:
-            return p.solve(np.eye(self.size) - scale * entries.T, b[:, None])[:, 0]
+            return p.solve(np.eye(self.size) - scale * (entries.T if transposed else entries), b[:, None])[
+                :, 0
+            ]
 
         def compute(scaled: Array, b: Array) -> Arrays:
             from scipy.sparse import identity
@@ -204,7 +206,7 @@ class Jacobian:
             if not scaled.any():
                 return [b]
             solve = _sparse_inverse(identity(self.size, format="csc") - self.matrix(scaled))
-            return [np.full_like(b, np.nan) if solve is None else solve(b, True)]
+            return [np.full_like(b, np.nan) if solve is None else solve(b, transposed)]
 
         return callback(scale * entries, b, host=HostCallback("a sparse solve", specs_of([b]), compute))[0]
 

@@ -228,12 +228,20 @@ def unrecorded(
             return np.array(to_host(array, name))[()]
         raise _not_portable(name, refusal) from refusal.__cause__
 
-    def guarded(fn: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args, **keywords: lowered(fn(*args, **keywords))
+    def guarded(fn: Any) -> Any:
+        if isinstance(fn, list | tuple):
+            return [*map(guarded, fn)]
+        if isinstance(fn, dict):
+            return {key: guarded(value) if callable(value) else value for key, value in fn.items()}
+        if not callable(fn):
+            return fn
+        wrapper = functools.partial(lambda *args, **keywords: lowered(fn(*args, **keywords)))
+        vars(wrapper).update({key: getattr(fn, key) for key in ("terminal", "direction") if hasattr(fn, key)})
+        return wrapper
 
     layout, arrays = _opened({key: value for key, value in options.items() if key not in ("args", "kwargs")})
     plain = {**options, **layout.value([np.array(to_host(array, name)) for array in arrays])}
-    return plain | {key: guarded(options[key]) for key in keys if callable(options.get(key))}
+    return plain | {key: guarded(options[key]) for key in keys if key in options}
 
 
 def run_unrecorded(

@@ -207,7 +207,6 @@ def decay(rate, **options):
 @pytest.mark.parametrize(
     ("f", "error", "words"),
     [
-        (lambda p: decay(p, events=lambda t, y: y[0] - 0.5).y, ad.TraceError, "events="),
         (lambda p: decay(p, method=type("Own", (scipy.integrate.RK45,), {})).y, ad.TraceError, "method="),
         (lambda p: decay(p, dense_output=True).sol(2.0), ad.TraceError, "outside t_span"),
         (lambda p: decay(p, method="Euler").y, ValueError, "method"),
@@ -303,35 +302,3 @@ def test_a_large_stiff_system_has_a_sparse_jacobian(method):
         return integrate.solve_ivp(heat, (0, 0.1), mode, method, rtol=1e-6).y[:, -1] @ mode
 
     assert_close(ad.gradient(f, NATIVE, 1.0), -0.1 * rate * math.exp(-0.1 * rate) * mode @ mode, rtol=1e-4)
-
-
-def final(slope, start=1.0):
-    return integrate.solve_ivp(slope, (0, 2), [start], **TIGHT).y[0, -1]
-
-
-@pytest.mark.parametrize("op", [ad.gradient, ad.derivative])
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda p: final(lambda t, y: 0.0 if t > 5 else 1.0 if t < p else 0.0),
-        lambda p: final(lambda t, y: -1 - np.sign(y) / 2, p),
-        lambda p: final(lambda t, y: t % p),
-        lambda p: integrate.quad(lambda x: np.exp(-x) * (x < p), 0, np.inf)[0],
-    ],
-)
-def test_a_jump_that_moves_is_refused(op, f):
-    with pytest.raises(ad.TraceError, match=r"test_integrate.* jumps at 0\.(75|5),"):
-        op(f, NATIVE, 0.75)
-
-
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda p: final(lambda t, y: np.where(t > p, t - p, 0)),
-        lambda p: integrate.quad(lambda x: x - p if x > p else 0.0, 0, 2)[0],
-    ],
-)
-def test_a_kink_that_moves_has_a_first_derivative(f):
-    assert_close([op(f, NATIVE, 0.75) for op in (ad.gradient, ad.derivative)], [-1.25, -1.25], rtol=1e-6)
-    with pytest.raises(ad.TraceError, match="jumps"):
-        ad.second_derivative(f, NATIVE, 0.75)

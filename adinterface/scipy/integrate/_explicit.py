@@ -18,11 +18,14 @@ from adinterface._ir.primitive import zeros
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface._passes.licm import scanned
+from adinterface.scipy.integrate._events import Events
 from adinterface.scipy.integrate._stages import combined, growth, with_row
+from adinterface.scipy.integrate._switches import kept
 from adinterface.scipy.integrate._tableaus import Tableau, explicit
 from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
 
 _FINISHED = "The solver successfully reached the end of the integration interval."
+_ENDED = "A termination event occurred."
 
 
 class _State(NamedTuple):
@@ -95,10 +98,18 @@ def _first_size(field: Function, order: int, t: Array, y: Array, slope: Array, g
     return functools.reduce(np.minimum, [100 * short, guess, span, longest])
 
 
-def _stretch(field: Function, tableau: Tableau, t: Array, y: Array, size: Array, *given: Array) -> Arrays:
+def _stretch(
+    field: Function,
+    tableau: Tableau,
+    watched: Function | None,
+    t: Array,
+    y: Array,
+    size: Array,
+    *given: Array,
+) -> Arrays:
     """Steps until the end, a failure or a full buffer: their count, starts and polynomials, and the state.
 
-    A `size` of zero leaves the choice open.
+    A `size` of zero leaves the choice open. It also stops once an output of `watched` changes its sign.
     """
     (slope,), no = field(t, y, *given[5:]), np.zeros((), bool)
     size = np.where(size == 0, _first_size(field, tableau.order, t, y, slope, given), size)
@@ -108,7 +119,11 @@ def _stretch(field: Function, tableau: Tableau, t: Array, y: Array, size: Array,
 
     def goes_on(count: Array, knots: Array, polynomials: Array, *rest: Array) -> Array:
         now = _State(*rest)
-        return (count < room) & (now.t != given[0]) & ~now.has_failed
+        is_open = (count < room) & (now.t != given[0]) & ~now.has_failed
+        if watched is None:
+            return is_open
+        signs = np.sign(watched(t, y, *given[5:])[0]) * np.sign(watched(now.t, now.y, *given[5:])[0])
+        return is_open & ((count == 0) | np.all(signs > 0))
 
     def step(count: Array, knots: Array, polynomials: Array, *rest: Array) -> Arrays:
         after, accepted, polynomial = _attempt(field, tableau, now := _State(*rest), given)
@@ -142,36 +157,45 @@ def solve(
     end: Array,
     y0: Array,
     captured: Arrays,
+    events: Events | None,
 ) -> Trajectory:
     """The solution of `y' = field(t, y, *captured)`."""
     if not np.isfinite(y0).all():
         raise ValueError("All components of the initial state `y0` must be finite.")
     # The check takes as long as a hundred steps, so the latest is kept.
     span = float(end) - float(t0)
-    key = span, [(name, np.asarray(value).tobytes()) for name, value in options.items()]
+    # Only a first step is checked against the span.
+    key = (
+        options.get("first_step") and span,
+        [(name, np.asarray(value).tobytes()) for name, value in options.items()],
+    )
     if (checked := field.derived.get(_settings)) is None or checked[0] != key:
         checked = field.derived[_settings] = key, _settings(method, options, span, len(y0))
     (size, *limits), tableau, direction = checked[1], explicit(method), -1.0 if span < 0 else 1.0
     t, y, given = t0, y0, [end, np.asarray(direction), *limits, *captured]
-    if method not in field.derived:
-        field.derived[method] = derive(
-            functools.partial(_stretch, field, tableau), specs_of([t, y, size, *given])
-        )
-    run, knots, polynomials, attempts, has_failed = compiled(field.derived[method]), [], [], 0, False
-    while t != end and not has_failed:
+    watched, watch = events and events.function, events and events.watch(captured)
+    stretch = functools.partial(_stretch, field, tableau, watched)
+    run = compiled(kept(field, (method, watched), lambda: derive(stretch, specs_of([t, y, size, *given]))))
+    knots, polynomials, attempts, has_failed = [], [], 0, False
+    while t != end and not has_failed and not (watch and watch.has_ended):
         count, starts, found, t, y, _, size, tried, _, has_failed = run([t, y, size, *given])
         knots.append(starts[:count])
         polynomials.append(found[:count])
         attempts += int(tried)
+        if watch and count:
+            t, y = watch.step(knots[-1][-1], t, polynomials[-1][-1], y)
     last = np.zeros((1, len(tableau.dense) + 1, len(y0)), y0.dtype)
     last[0, 0] = y
     report = {
-        "status": -int(has_failed),
-        "message": scipy.integrate.OdeSolver.TOO_SMALL_STEP if has_failed else _FINISHED,
-        "nfev": 2 * len(knots) + attempts * (len(tableau.c) - 1),
+        "status": 1 if (has_ended := watch and watch.has_ended) else -int(has_failed),
+        "message": scipy.integrate.OdeSolver.TOO_SMALL_STEP
+        if has_failed
+        else _ENDED
+        if has_ended
+        else _FINISHED,
+        "nfev": 2 + attempts * (len(tableau.c) - 1),
         "njev": 0,
         "nlu": 0,
     }
-    return Trajectory(
-        np.concatenate([*knots, t[None]]), np.concatenate([*polynomials, last]), report, direction
-    )
+    steps = np.concatenate([*knots, t[None]]), np.concatenate([*polynomials, last])
+    return Trajectory(*steps, report, direction, [*map(np.array, watch.times)] if watch else ())

@@ -1,6 +1,6 @@
 """The solution of an ODE at given times, as a callback with derivatives of any order.
 
-Its pushforward is the solution of a larger ODE, and its pullback is the adjoint. The derivatives of the
+Its pushforward is the flow of a system with tangents, and its pullback is the adjoint. The derivatives of the
 adjoint are those two again, since second derivatives are symmetric.
 """
 
@@ -10,11 +10,12 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numpy as np
 
 from adinterface import _primitives as p
+from adinterface._core.checks import OtherPath
 from adinterface._core.errors import ConvergenceError
 from adinterface._custom.formulas import filled, specs_of
 from adinterface._custom.linear import pulled, pushed
@@ -25,43 +26,19 @@ from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface._transforms.vjp import vjp
 from adinterface._transforms.vmap import vmap
-from adinterface.scipy._solving import INTEGER, vouched
+from adinterface.scipy._solving import FLOAT, INTEGER, vouched
 from adinterface.scipy.integrate import _explicit, _stiff
-from adinterface.scipy.integrate._adjoint import Adjoint, least_sensitivity
-from adinterface.scipy.integrate._jumps import refuse_jumps, switches_of
+from adinterface.scipy.integrate._events import Events
+from adinterface.scipy.integrate._sweeps import Sweep
+from adinterface.scipy.integrate._systems import Start, System
 from adinterface.scipy.integrate._tableaus import EXPLICIT
 from adinterface.scipy.integrate._trajectory import Trajectory
+
+_T = TypeVar("_T")
 
 COUNTS = "status", "nfev", "njev", "nlu"
 
 _T0, _TIMES, _Y0, _CAPTURED = 0, 1, 2, 6
-
-
-class Start(NamedTuple):
-    """A flow's first arguments. Then come what the right-hand side captured, and then the traced options."""
-
-    t0: Array
-    times: Array
-    y0: Array
-    end: Array
-    rtol: Array
-    atol: Array
-
-
-def _with_tangents(field: Function, wanted: tuple[int, ...]) -> Function:
-    """The right-hand side for a state followed by its tangent, given those of the inputs at `wanted` last."""
-    if (key := ("tangents", wanted)) not in field.derived:
-        time, state, *captured = field.input_specs
-        (size,) = state.shape
-
-        def both(t: Array, y: Array, *rest: Array) -> Arrays:
-            point, tangents = [t, y[:size], *rest[: len(captured)]], [y[size:], *rest[len(captured) :]]
-            return [p.concat(*pushed(field, point, [1, *wanted], tangents), axis=0)]
-
-        specs = [time, Spec((2 * size,), state.dtype), *captured, *(field.specs[i] for i in wanted)]
-        field.derived[key] = derive(both, specs)
-    function: Function = field.derived[key]
-    return function
 
 
 @dataclass(eq=False)
@@ -72,17 +49,26 @@ class Flow:
         name: The solver's, and `line` that of its call, for messages.
         options: SciPy's, but for the tolerances and those that are traced.
         traced: The names of the latter.
-        origin: If the state holds tangents, the flow that they are of, and its inputs that have one.
+        origin: If the state holds tangents, the flow that they are of.
     """
 
     name: str
     line: str
-    field: Function
+    system: System
     method: str
     options: Mapping[str, Any]
     traced: Sequence[str] = ()
-    origin: tuple[Flow, tuple[int, ...]] | None = None
+    events: Events | None = None
+    origin: Flow | None = None
     _latest: tuple[list[bytes], Trajectory] | None = dataclasses.field(default=None, init=False)
+
+    @property
+    def field(self) -> Function:
+        return self.system.field
+
+    @property
+    def result(self) -> str:
+        return f"The result of {self.name} (at {self.line})"
 
     def parted(self, args: Arrays) -> tuple[Start, Arrays, Arrays]:
         """The first arguments, the captured arrays and the traced options."""
@@ -91,51 +77,59 @@ class Flow:
 
     def failure(self, reason: str) -> ConvergenceError:
         return ConvergenceError(
-            f"The result of {self.name} (at {self.line}) has no derivative, because {reason}\n"
+            f"{self.result} has no derivative, because {reason}\n"
             "End the interval before the trouble, or if the equations are stiff, use method='Radau'."
         )
 
     def trajectory(self, args: Arrays, *, afresh: bool = False) -> Trajectory:
         """The solution for NumPy arrays. The latest is kept, since the adjoint usually asks for it next."""
-        key, latest = [arg.tobytes() for i, arg in enumerate(args) if i != _TIMES], self._latest
+        key, latest = (
+            [arg.tobytes() for i, arg in enumerate(args) if i != _TIMES or self.origin],
+            self._latest,
+        )
         if not afresh and latest is not None and latest[0] == key:
             return latest[1]
         start, captured, settings = self.parted(args)
-        options = {**self.options, "rtol": start.rtol[()], "atol": start.atol[()]}
-        options |= {name: value[()] for name, value in zip(self.traced, settings, strict=True)}
-        solve = _explicit.solve if self.method in EXPLICIT else _stiff.solve
-        path = solve(self.field, self.method, options, start.t0, start.end, start.y0, captured)
+        if self.origin is not None:
+            path = self._with_tangents(self.origin, start, captured, settings)
+        else:
+            options = {**self.options, "rtol": start.rtol[()], "atol": start.atol[()]}
+            options |= {name: value[()] for name, value in zip(self.traced, settings, strict=True)}
+            solve = _explicit.solve if self.method in EXPLICIT else _stiff.solve
+            path = solve(
+                self.field, self.method, options, start.t0, start.end, start.y0, captured, self.events
+            )
         self._latest = key, path
         return path
 
-    def _finished(self, args: Arrays, *, afresh: bool = False) -> Trajectory:
-        path = self.trajectory(args, afresh=afresh)
+    def _finished(self, args: Arrays) -> Trajectory:
+        path = self.trajectory(args)
         if path.report["status"] < 0:
             raise self.failure(f"the solver failed at t = {path.knots[-1]:.6g}: {path.report['message']}")
         return path
 
-    def _refuse_jumps(self, path: Trajectory, args: Arrays, times: Array, wanted: Sequence[int]) -> None:
-        """Before the last of these times. `path` and `args` may be those of the flow with tangents."""
-        if not switches_of(self.field, [1, *wanted]).outputs:
-            return
-        (start, captured, _), (size,) = self.parted(args), self.field.output_specs[0].shape
-        end = 1 + np.count_nonzero(
-            path.direction * path.knots < np.max(path.direction * times, initial=-np.inf)
+    def _swept(self, wanted: tuple[int, ...], is_forward: bool, run: Callable[[Sweep], _T | None]) -> _T:
+        for is_masked in False, True:
+            found = run(Sweep(self.field, wanted, self.method not in EXPLICIT, is_forward, is_masked))
+            if found is not None:
+                return found
+        raise self.failure("the slopes of the right-hand side are not finite along the solution.")
+
+    def _with_tangents(self, origin: Flow, start: Start, given: Arrays, settings: Arrays) -> Trajectory:
+        y0, dy0 = np.split(start.y0, 2)
+        path = origin._finished([*start._replace(y0=y0), *given[: origin.field.arity - 2], *settings])
+        times = np.append(start.times[path.reaches(start.times)], start.t0)
+        last = np.asarray(path.direction * np.max(path.direction * times))
+        course = self.system.course(self.result, path, last, start, given, is_forward=True)
+        return origin._swept(
+            self.system.wanted,
+            True,
+            lambda sweep: sweep.tangent(course, last, dy0, given, start.rtol, start.atol),
         )
-        what = f"The right-hand side of {self.name} (at {self.line})"
-        if self.origin is not None:
-            what = f"The derivative of the right-hand side of {self.name} (at {self.line})"
-        steps = path.knots[:end], path.polynomials[:end, :, :size]
-        refuse_jumps(what, self.field, [1, *wanted], *steps, captured, float(np.min(start.atol)))
 
     def states(self, *args: Array, afresh: bool = True) -> Arrays:
         """The results of the callback, for NumPy arrays."""
-        if self.origin is None:
-            path = self.trajectory(args, afresh=afresh)
-        else:
-            # A derivative has no result to keep after a failure.
-            (flow, wanted), path = self.origin, self._finished(args, afresh=afresh)
-            flow._refuse_jumps(path, args, args[_TIMES], wanted)
+        path = self.trajectory(args, afresh=afresh)
         return [path(args[_TIMES]), np.array([path.report[name] for name in COUNTS])]
 
     def __call__(self, *args: Array, compute: Callable[..., Arrays] | None = None) -> list[Array]:
@@ -149,10 +143,14 @@ class Flow:
             *args, host=HostCallback(self.name, specs, compute or self.states, self._pull, self._push)
         )
 
-    def _slopes(self, times: Array, states: Array, captured: Arrays) -> Array:
-        if not len(times):
-            return states
-        return vmap(self.field, [times, states, *captured], [True, True] + [False] * len(captured))[0]
+    def slopes(self, args: Arrays, states: Array) -> Array:
+        """The slope with which the solution arrives at each of its times, or leaves the first."""
+        start, captured, _ = self.parted(args)
+        towards = np.where(start.times == start.t0, 1, -1) * (start.end - start.t0)
+        return self.system.slopes(start.times, states, captured, towards)
+
+    def _first_slope(self, args: Arrays) -> Array:
+        return self.slopes([args[_T0], args[_T0][None], *args[_Y0:]], args[_Y0][None])[0]
 
     def _varied(self, positions: Sequence[int]) -> tuple[int, ...]:
         """The inputs of the right-hand side that are among these arguments."""
@@ -164,25 +162,13 @@ class Flow:
         (start, captured, settings), wanted = self.parted(args), self._varied(list(tangents))
         (dy0,), size = filled([tangents.get(_Y0)], [start.y0]), len(start.y0)
         if _T0 in tangents:
-            dy0 = dy0 - self.field(start.t0, start.y0, *captured)[0] * tangents[_T0]
-        moving = [(start.y0, dy0), *((captured[i - 2], tangents[i + _CAPTURED - 2]) for i in wanted)]
-        # The tangents are linear in their seeds, so their tolerance must be too.
-        sizes = [np.max(np.abs(dx) / np.maximum(np.abs(x), 1), initial=0) for x, dx in moving]
-        scale = p.stop_gradient(functools.reduce(np.maximum, sizes))
-        floor = least_sensitivity(start.rtol, start.atol) * np.where(scale > 0, scale, 1)
-        larger = start._replace(
-            y0=p.concat(start.y0, dy0, axis=0),
-            rtol=np.min(start.rtol),
-            atol=np.concatenate([np.broadcast_to(part, (size,)) for part in (start.atol, floor)]),
-        )
-        options = {key: value for key, value in self.options.items() if key not in ("lband", "uband")}
-        flow = dataclasses.replace(
-            self, field=_with_tangents(self.field, wanted), options=options, origin=(self, wanted)
-        )
-        both = flow(*larger, *captured, *(dx for _, dx in moving[1:]), *settings)[0]
+            dy0 = dy0 - self._first_slope(args) * tangents[_T0]
+        flow = dataclasses.replace(self, system=self.system.lifted(wanted), origin=self)
+        larger = start._replace(y0=p.concat(start.y0, dy0, axis=0))
+        both = flow(*larger, *captured, *(tangents[i + _CAPTURED - 2] for i in wanted), *settings)[0]
         states, moved = both[:, :size], both[:, size:]
         if _TIMES in tangents:
-            moved = moved + self._slopes(start.times, states, captured) * tangents[_TIMES][:, None]
+            moved = moved + self.slopes(args, states) * tangents[_TIMES][:, None]
         return [states, moved]
 
     def _vouched(self, derivative: Array, counts: Array) -> Array:
@@ -195,15 +181,15 @@ class Flow:
     def _pull(
         self, cotangents: Derivatives, results: Arrays, args: Arrays, wanted: Sequence[int]
     ) -> Derivatives:
-        (start, captured, _), (dy,) = self.parted(args), filled(cotangents[:1], results[:1])
+        (dy,) = filled(cotangents[:1], results[:1])
         positions = [_Y0, *(i + _CAPTURED - 2 for i in self._varied(wanted))]
         parts = dict(
             zip(positions, self._adjoint(args, self._vouched(dy, results[1]), positions), strict=True)
         )
         if _T0 in wanted:
-            parts[_T0] = -np.sum(np.real(parts[_Y0] * self.field(start.t0, start.y0, *captured)[0]))
+            parts[_T0] = -np.sum(np.real(parts[_Y0] * self._first_slope(args)))
         if _TIMES in wanted:
-            parts[_TIMES] = np.sum(np.real(dy * self._slopes(start.times, results[0], captured)), axis=1)
+            parts[_TIMES] = np.sum(np.real(dy * self.slopes(args, results[0])), axis=1)
         return list(map(parts.get, wanted))
 
     def _backwards(self, positions: Sequence[int], *operands: Array) -> Arrays:
@@ -214,13 +200,13 @@ class Flow:
         is_defined = np.isfinite(cotangents).all() and path.reaches(times).all()
         if not is_defined or not len(times):
             return [np.full(args[i].shape, 0 if is_defined else np.nan) for i in positions]
-        self._refuse_jumps(path, args, times, wanted)
-        for is_masked in False, True:
-            adjoint = Adjoint(self.field, wanted, self.method not in EXPLICIT, is_masked)
-            found = adjoint(path, times, cotangents, captured, start.rtol, start.atol)
-            if found is not None:
-                return found
-        raise self.failure("the slopes of the right-hand side are not finite along the solution.")
+        last = path.direction * np.max(path.direction * times)
+        course = self.system.lifted(wanted).course(self.result, path, last, start, captured, is_forward=False)
+        return self._swept(
+            wanted,
+            False,
+            lambda sweep: sweep.adjoint(course, times, cotangents, captured, start.rtol, start.atol),
+        )
 
     def _adjoint(self, args: Arrays, cotangents: Array, positions: Sequence[int]) -> list[Array]:
         """The cotangents of the arguments at `positions`, given those of the states."""
@@ -252,3 +238,69 @@ class Flow:
         compute = functools.partial(self._backwards, positions)
         host = HostCallback(self.name, [specs[i] for i in positions], compute, pull, push)
         return callback(*args, cotangents, host=host)
+
+    def at_events(self, args: Arrays, which: Array, is_clear: Array) -> list[Array]:
+        """The time and the state of each event that happened, given which each is and whether it is clear.
+
+        The state is the flow's at that time, which moves so that the event's function stays zero.
+        """
+        events, count = self.events, len(which)
+        assert events is not None
+        (size,), is_own = args[_Y0].shape, which[:, None] == np.arange(len(events.directions))
+        levels = events.function
+
+        def compute(*values: Array) -> Arrays:
+            path = self.trajectory(values)
+            times = np.concatenate(path.events)
+            if len(times) != count:
+                raise OtherPath
+            return [times, path(times)]
+
+        def local(results: Arrays, args: Arrays) -> tuple[Arrays, Function, Arrays, Array, Array]:
+            """The flow's arguments; the events' values, as a function and its point; two kinds of slope."""
+            timed, captured = [args[_T0], results[0], *args[_Y0:]], self.parted(args)[1]
+            point, slopes = [*results, *captured], self.slopes(timed, results[1])
+            batched = [True, True] + [False] * len(captured)
+            own = derive(
+                lambda *x: [np.where(is_own, vmap(levels, x, batched)[0], 0).sum(1)], specs_of(point)
+            )
+            return timed, own, point, slopes, pushed(own, point, [0, 1], [np.ones(count), slopes])[1]
+
+        def tangential() -> ConvergenceError:
+            found = np.concatenate(self._latest[1].events) if self._latest else ()
+            times = ", ".join(f"{t:.6g}" for t, flag in zip(found, is_clear, strict=False) if not flag)
+            return ConvergenceError(
+                f"{self.result} has no derivative, because at {times} the function of an event meets zero "
+                "at a tangent, to within the tolerances.\nTighten them, if it does cross there."
+            )
+
+        def vouch(shifts: Array) -> Array:
+            if is_clear.all():
+                return shifts
+            return vouched(shifts, np.all(is_clear | (shifts == 0)), tangential)
+
+        def push(given: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
+            timed, own, point, slopes, rates = local(results, args)
+            tangents = {i: dx for i, dx in enumerate(given) if dx is not None and i != _TIMES}
+            moved, wanted = self._moved(timed, tangents)[1], self._varied(list(tangents))
+            rise = pushed(own, point, [1, *wanted], [moved, *(tangents[i + _CAPTURED - 2] for i in wanted)])[
+                1
+            ]
+            delays = -vouch(rise) / np.where(is_clear, rates, 1)
+            return [delays, moved + slopes * delays[:, None]]
+
+        def pull(given: Derivatives, results: Arrays, args: Arrays, wanted: Sequence[int]) -> Derivatives:
+            timed, own, point, slopes, rates = local(results, args)
+            (dt, dy), varied = filled(given, results), self._varied(wanted)
+            weights = vouch(dt + np.sum(np.real(dy * slopes), axis=1))
+            weights = -weights / np.where(is_clear, rates, 1)
+            through, *direct = pulled(own, point, [1, *varied], [weights], masked=True)
+            chosen = [position for position in wanted if position != _TIMES]
+            found = self._pull([dy + through], [results[1], np.zeros(1, int)], timed, chosen)
+            parts = dict(zip(chosen, found, strict=True))
+            for i, part in zip(varied, direct, strict=True):
+                parts[i + _CAPTURED - 2] = parts[i + _CAPTURED - 2] + part
+            return list(map(parts.get, wanted))
+
+        specs = [Spec((count,), FLOAT.dtype), Spec((count, size), args[_Y0].dtype)]
+        return callback(*args, host=HostCallback(self.name, specs, compute, pull, push))

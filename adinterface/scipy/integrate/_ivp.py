@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import scipy.integrate
@@ -13,17 +14,21 @@ import scipy.integrate
 from adinterface import _primitives as p
 from adinterface._compat.frames import user_line
 from adinterface._compat.scipy import ode_result
-from adinterface._core.checks import assume, check
+from adinterface._core.checks import assume, check, decide
 from adinterface._core.scope import suspended
 from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.host_functions import interned
 from adinterface._custom.linear import with_fixed_indices
 from adinterface._frontend.array.dispatch import unsupported
+from adinterface._ir.building import joined
+from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.operation import Arrays
+from adinterface._ir.recorder import derive
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy._solving import (
     FLOAT,
+    INTEGER,
     Fields,
     Message,
     TracedCallable,
@@ -38,18 +43,34 @@ from adinterface.scipy._solving import (
     values_of,
 )
 from adinterface.scipy.integrate import _stiff
-from adinterface.scipy.integrate._flow import COUNTS, Flow, Start
+from adinterface.scipy.integrate._events import SEVERAL, Events
+from adinterface.scipy.integrate._flow import COUNTS, Flow
+from adinterface.scipy.integrate._switches import kept
+from adinterface.scipy.integrate._systems import Start, System
 from adinterface.scipy.integrate._tableaus import EXPLICIT
+from adinterface.scipy.integrate._trajectory import Trajectory
 
 
-def _record(fun: Callable[[Any, Any], Any], t0: Array, y0: Array) -> TracedCallable:
-    def slope(t: Any, y: Array) -> Arrays:
+def _record(fun: Callable[..., Any], t0: Array, y0: Array, events: Sequence[Any] = ()) -> TracedCallable:
+    """The right-hand side, with the values of any events as a second output."""
+
+    def slope(fun: Callable[..., Any], t: Any, y: Array) -> Arrays:
         found = in_double(fun(t, y))
         if found.size not in (1, y.size):
             raise ValueError(f"The right-hand side has {found.size} elements, and the state has {y.size}.")
         return [np.broadcast_to(found.reshape(-1).astype(y0.dtype), y0.shape)]
 
-    function, captured = record_callable(slope, [FLOAT, like(y0)], [t0, y0])
+    def level(event: Callable[..., Any], t: Any, y: Array) -> Arrays:
+        return [in_double(event(t, y)).reshape(1)]
+
+    specs = [FLOAT, like(y0)]
+    bodies = [functools.partial(slope, fun), *(functools.partial(level, event) for event in events)]
+    parts, captured = joined([record_callable(body, specs, [t0, y0]) for body in bodies], 2)
+
+    def together(*args: Array) -> Arrays:
+        return [*parts[0](*args), np.concatenate([part(*args)[0] for part in parts[1:]])]
+
+    function = derive(together, parts[0].input_specs) if events else parts[0]
     return TracedCallable(*interned(*with_fixed_indices(function, captured, y0.size)))
 
 
@@ -60,13 +81,25 @@ def _refuse(name: str, problem: str, arrays: Arrays) -> Exception:
 
 
 def _flow(
-    name: str, field: TracedCallable, method: str, options: Mapping[str, Any], span: Arrays, y0: Array
+    name: str,
+    field: TracedCallable,
+    method: str,
+    options: Mapping[str, Any],
+    span: Arrays,
+    y0: Array,
+    events: Sequence[Any] = (),
 ) -> tuple[Flow, Callable[[Array], list[Array]]]:
     """A flow, and what gives its arguments for some times."""
     rest = dict(options)
     rtol, atol = (p.stop_gradient(in_double(rest.pop(key))) for key in ("rtol", "atol"))
     traced = {key: p.stop_gradient(in_double(rest.pop(key))) for key in options if is_traced(rest.get(key))}
-    flow = Flow(f"scipy.integrate.{name}", user_line(), field.function, method, rest, list(traced))
+    both = field.function
+    slope, *levels = kept(
+        both, _flow, lambda: [both.selected(range(both.arity), [i]) for i in range(len(both.outputs))]
+    )
+    watched = Events.of(levels[0], events) if events else None
+    system = kept(slope, System, lambda: System(slope))
+    flow = Flow(f"scipy.integrate.{name}", user_line(), system, method, rest, list(traced), watched)
     start = Start(span[0], None, y0, p.stop_gradient(span[1]), rtol, atol)
     # The solution may be asked for more times after the caller has written into these.
     args = [None if array is None else array.copy() for array in (*start, *field.captured, *traced.values())]
@@ -112,11 +145,37 @@ class _Ends:
 
 
 class _Solution:
-    """The dense output of `solve_ivp`."""
+    """The dense output of `solve_ivp`. `steps` gives its times."""
 
-    def __init__(self, flow: Flow, arguments: Callable[[Array], Arrays], span: Arrays) -> None:
-        self._flow, self._arguments = flow, arguments
+    def __init__(
+        self, flow: Flow, arguments: Callable[[Array], Arrays], span: Arrays, steps: Callable[[], Any]
+    ) -> None:
+        self._flow, self._arguments, self._span, self._steps = flow, arguments, span, steps
         self.t_min, self.t_max = as_scalar(np.minimum(*span)), as_scalar(np.maximum(*span))
+
+    @property
+    def ts(self) -> Any:
+        return self._steps()
+
+    @property
+    def ts_sorted(self) -> Any:
+        return self.ts if self.ascending else self.ts[::-1]
+
+    @property
+    def n_segments(self) -> int:
+        return len(self.ts) - 1
+
+    @property
+    def ascending(self) -> bool:
+        return bool(self._span[1] >= self._span[0])
+
+    @property
+    def side(self) -> str:
+        return "left" if self.ascending != (self._flow.method in ("BDF", "LSODA")) else "right"
+
+    @property
+    def interpolants(self) -> NoReturn:
+        raise unsupported("The dense output of scipy.integrate.solve_ivp", "its attribute interpolants")
 
     def __call__(self, t: Any) -> Array:
         times = in_double(t)
@@ -142,28 +201,88 @@ def _checked(t_eval: Any, t0: Array, end: Array) -> Array:
     return times
 
 
-def _solved(flow: Flow, arguments: Callable[[Array], Arrays], span: Arrays, times: Array | None) -> Any:
-    """The result, where the solver can run now."""
-    values = values_of(arguments(np.zeros(0) if times is None else times))
+def _path(flow: Flow, args: Arrays) -> Trajectory:
+    values = values_of(args)
     with suspended():
-        path = flow.trajectory(values)
-    has_failed = path.report["status"] < 0
-    if times is None:
-        parts = [path.knots] if has_failed else [span[0][None], path.knots[1:-1], span[1][None]]
-        times = np.concatenate(parts)
-    elif has_failed:
-        times = times[: np.count_nonzero(path.reaches(values[1]))]
-    states = flow(*arguments(times), compute=functools.partial(flow.states, afresh=False))[0]
-    return ode_result()(t=times.copy(), y=states.T, success=not has_failed, **path.report)
+        return flow.trajectory(values)
 
 
-def _pending(flow: Flow, args: Arrays, has_times: bool) -> Any:
+def _steps(flow: Flow, args: Arrays, span: Arrays) -> Any:
+    """The times of the solver's steps, of which the first and the last have derivatives."""
+    if not are_known(args):
+        return _Ends(np.stack(span), 0)
+    path = _path(flow, args)
+    parts = [path.knots] if path.report["status"] < 0 else [span[0][None], path.knots[1:-1], span[1][None]]
+    return np.concatenate(parts)
+
+
+class _Happened(NamedTuple):
+    """What the events of a solve did.
+
+    Attributes:
+        fields: Those of the result.
+        reached: How many of `t_eval` came before the end.
+        last: The time and the state of an event that ended the solve.
+    """
+
+    fields: Mapping[str, Any]
+    reached: int
+    last: Arrays = ()
+
+
+def _happened(flow: Flow, args: Arrays) -> _Happened:
+    """Compiled code has a guard on how often each event happens."""
+    events = flow.events
+    if events is None:
+        return _Happened({"t_events": None, "y_events": None}, len(args[1]))
+
+    def outline(*values: Array) -> Arrays:
+        (start, captured, _), path = flow.parted(values), flow.trajectory(values)
+        reached = np.count_nonzero(path.reaches(start.times))
+        return [np.array([reached, *events.outline(path, flow.field, captured, start.rtol, start.atol)])]
+
+    spec = INTEGER._replace(shape=(2 + 2 * len(events.directions),))
+    (numbers,) = callback(*args, host=HostCallback(flow.name, [spec], outline))
+    reached, last, *rest = decide(numbers, "The number of a solver's events").tolist()
+    counts, first_unclear = np.split(np.array(rest), 2)
+    edges, which = np.append(0, np.cumsum(counts)), np.repeat(np.arange(len(counts)), counts)
+    is_clear = np.arange(len(which)) - edges[which] != first_unclear[which]
+    is_clear &= first_unclear[which] != SEVERAL
+    times, states = flow.at_events(args, which, is_clear) if len(which) else (None, None)
+    fields = {
+        name: [rows[a:b].copy() if a < b else np.zeros(0) for a, b in itertools.pairwise(edges.tolist())]
+        for name, rows in [("t_events", times), ("y_events", states)]
+    }
+    end = int(edges[last + 1]) - 1
+    return _Happened(fields, reached, () if last < 0 else (times[end], states[end]))
+
+
+def _solved(
+    flow: Flow, arguments: Callable[[Array], Arrays], span: Arrays, times: Array | None, last: Arrays
+) -> Any:
+    """The result, where the solver can run now."""
+    args = arguments(np.zeros(0) if times is None else times)
+    path, is_cut = _path(flow, args), times is None and bool(last)
+    shown: Array = _steps(flow, args, span) if times is None else times
+    if times is not None and path.report["status"]:
+        shown = shown[: np.count_nonzero(path.reaches(values_of([shown])[0]))]
+    compute = functools.partial(flow.states, afresh=False)
+    states = flow(*arguments(shown[:-1] if is_cut else shown), compute=compute)[0]
+    states = np.concatenate([states, last[1][None]]) if is_cut else states
+    return ode_result()(t=shown.copy(), y=states.T, success=path.report["status"] >= 0, **path.report)
+
+
+def _pending(flow: Flow, args: Arrays, has_times: bool, last: Arrays) -> Any:
     """The result in compiled code, which hands a failure over to an uncompiled call."""
-    (states, counts), times = flow(*args), args[1].copy()
-    assume(counts[0] >= 0)
+    compute = functools.partial(flow.states, afresh=flow.events is None)
+    (states, counts), times = flow(*args, compute=compute), args[1].copy()
+    if not last:
+        assume(counts[0] >= 0)
+    elif not has_times:
+        states = np.stack([args[2], last[1]])
     t, y = (times, states.T) if has_times else (_Ends(times, 0), _Ends(states.T, 1))
     numbers = {name: counts[position] for position, name in enumerate(COUNTS)}
-    return Fields(numbers, t=t, y=y, status=0, success=True, message=Message())
+    return Fields(numbers, t=t, y=y, status=int(bool(last)), success=True, message=Message())
 
 
 @implements("integrate.solve_ivp", always=True)
@@ -186,16 +305,18 @@ def solve_ivp(
     if args is not None and not np.iterable(args):
         raise TypeError("Supplied 'args' cannot be unpacked. Please supply `args` as a tuple.")
 
+    extra, watched = () if args is None else args, [events] if callable(events) else list(events or ())
+
     def slope(t: Any, y: Array) -> Any:
-        return fun(t, y[:, None] if vectorized else y, *(() if args is None else args))
+        return fun(t, y[:, None] if vectorized else y, *extra)
 
     try:
-        field = _record(slope, t0, state)
+        field = _record(slope, t0, state, [lambda t, y, e=e: e(t, y, *extra) for e in watched])
     except Unrecorded as refusal:
         given = {"fun": fun, "t_span": t_span, "y0": y0, "method": method, "t_eval": t_eval, "args": args}
         given |= {"dense_output": dense_output, "events": events, "vectorized": vectorized, **options}
         return run_unrecorded(
-            "integrate.solve_ivp", refusal, ["fun", "jac"], given, ["t_span", "y0", "t_eval"]
+            "integrate.solve_ivp", refusal, ["fun", "jac", "events"], given, ["t_span", "y0", "t_eval"]
         )
     if not is_traced([span, state, t_eval, field.captured, options]):
         return NotImplemented
@@ -204,7 +325,6 @@ def solve_ivp(
     if not isinstance(name, type) and name not in names.values():
         raise ValueError(f"`method` must be one of {list(names.values())} or OdeSolver class.")
     for is_refused, problem in [
-        (events is not None and (callable(events) or len(events)), "events="),
         (isinstance(name, type), "a solver of your own as method="),
         (state.dtype.kind == "c" and name not in EXPLICIT, f"a complex state and method={name!r}"),
     ]:
@@ -212,15 +332,20 @@ def solve_ivp(
             raise _refuse("solve_ivp", problem, arrays)
     # The Jacobian is compiled, and knows its own pattern.
     rest = {key: value for key, value in options.items() if key not in ("jac", "jac_sparsity")}
-    flow, arguments = _flow("solve_ivp", field, name, {"rtol": 1e-3, "atol": 1e-6} | rest, span, state)
+    flow, arguments = _flow(
+        "solve_ivp", field, name, {"rtol": 1e-3, "atol": 1e-6} | rest, span, state, watched
+    )
     times = None if t_eval is None else _checked(t_eval, t0, end)
     operands = arguments(np.stack(span) if times is None else times)
+    fields, reached, last = _happened(flow, operands)
+    span = [t0, last[0]] if last else span
     if are_known(operands):
-        result = _solved(flow, arguments, span, times)
+        result = _solved(flow, arguments, span, times, last)
     else:
-        result = _pending(flow, operands, times is not None)
-    solution = _Solution(flow, arguments, span) if dense_output else None
-    result.update(sol=solution, t_events=None, y_events=None)
+        shown = np.stack(span) if times is None else times[:reached] if last else times
+        result = _pending(flow, arguments(shown), times is not None, last)
+    steps = functools.partial(_steps, flow, operands, span)
+    result.update(fields, sol=_Solution(flow, arguments, span, steps) if dense_output else None)
     return result
 
 
@@ -261,7 +386,7 @@ def odeint(func: Callable[..., Any], y0: Any, t: Any, args: Any = (), **options:
         scipy.integrate.odeint(func, np.zeros(state.shape, state.dtype), np.zeros(times.shape), args)
 
     def slope(t: Any, y: Array) -> Any:
-        return func(t, y, *args) if options.get("tfirst") else func(y, t, *args)
+        return func(*((t, y) if options.get("tfirst") else (y, t)), *args)
 
     try:
         field = _record(slope, times[0], state)
@@ -280,6 +405,7 @@ def odeint(func: Callable[..., Any], y0: Any, t: Any, args: Any = (), **options:
         if is_traced(value := own.get(theirs)) or value or (value == 0 and ours.endswith("band"))
     }
     shared |= {key: _TOLERANCE if own.get(key) is None else own[key] for key in ("rtol", "atol")}
+    shared |= {} if own.get("tcrit") is None else {"tcrit": own["tcrit"]}
     flow, arguments = _flow("odeint", field, "LSODA", shared, [times[0], times[-1]], state)
     solver = _Odeint(flow, {key: value for key, value in own.items() if not is_traced(value)})
     operands = arguments(times)

@@ -1,9 +1,10 @@
-"""Adaptive integrals, differentiated under the integral sign and at their limits."""
+"""Adaptive integrals, differentiated under the integral sign, at their limits and at their jumps."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -18,12 +19,12 @@ from adinterface._call.calculus import from_vector
 from adinterface._compat.frames import user_line
 from adinterface._core.errors import ConvergenceError
 from adinterface._custom.formulas import specs_of
-from adinterface._custom.host_functions import interned
+from adinterface._custom.host_functions import host_function, interned
 from adinterface._custom.layout import as_object
-from adinterface._custom.linear import pulled
+from adinterface._custom.linear import pulled, pushed
 from adinterface._custom.roots import as_vector
 from adinterface._frontend.array.dispatch import unsupported
-from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.callback import callback
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._ir.recorder import derive
@@ -32,6 +33,7 @@ from adinterface.scipy._registry import implements, is_traced, override
 from adinterface.scipy._solving import (
     FLAG,
     FLOAT,
+    INTEGER,
     Unrecorded,
     are_known,
     as_scalar,
@@ -42,10 +44,21 @@ from adinterface.scipy._solving import (
     run_unrecorded,
     vouched,
 )
-from adinterface.scipy.integrate._jumps import refuse_jumps, switches_of
+from adinterface.scipy.integrate._crossings import Gap, Survey, inset
+from adinterface.scipy.integrate._stages import row
+from adinterface.scipy.integrate._switches import (
+    ALL,
+    Switching,
+    has_switches,
+    is_polynomial,
+    kept,
+    switches_of,
+)
 
 # Up to so many elements of a derivative each get a call of `quad`, which is better at singular ends.
 _FEW = 8
+# A panel of a derivative spans so many of the value's points, of which its own panels have 15 or 21.
+_POINTS = 10
 _WEIGHTS: dict[str, Callable[[Array, Any], Array]] = {
     "cos": lambda x, w: np.cos(w * x),
     "sin": lambda x, w: np.sin(w * x),
@@ -82,6 +95,38 @@ def _by_quad_vec(
     return output if options.get("full_output") else output[:2], output[2].status in (0, 2)
 
 
+def _over_panels(
+    f: Callable[[float], Array], edges: Array, sizes: Array, options: Mapping[str, Any]
+) -> tuple[Array, float, bool]:
+    """The integral of a vector, its error, and whether that is small beside the size of each element."""
+    relative = max(options.get("epsrel", 1.49e-8) or 1.49e-8, 1e-13)
+    own = {
+        key: options[key] for key in options.keys() & {"weight", "wvar", "wopts", "limit", "limlst", "maxp1"}
+    }
+    sizes, edges = np.maximum(sizes, 1e-200), edges[[0, -1]] if own.get("weight") else edges
+    total, error, is_done = np.zeros(len(sizes)), 0.0, True
+    for a, b in itertools.pairwise(edges):
+        if len(sizes) > _FEW and not own.get("weight"):
+            settings = {"epsabs": relative / len(edges), "epsrel": relative, "norm": "max"}
+            output, success = _by_quad_vec(lambda x: f(x) / sizes, a, b, settings)
+            total, error = total + output[0] * sizes, error + (not success) * output[1] * sizes.max()
+            is_done &= success
+            continue
+        for i, size in enumerate(sizes):
+            settings = own | {"epsabs": relative * size / len(edges), "epsrel": relative, "full_output": True}
+            output, success = _by_quad(lambda x, i=i: f(x)[i], a, b, settings)  # type: ignore[misc]
+            total[i] += output[0]
+            if not (success or output[1] < relative * size):
+                error, is_done = error + output[1], False
+    return total, error, is_done
+
+
+@functools.cache
+def _drops_the_sign() -> bool:
+    """Whether this SciPy ignores the order of the limits of a complex integral."""
+    return bool(scipy.integrate.quad(lambda x: 1.0, 1, 0, complex_func=True)[0].real > 0)
+
+
 @dataclass(eq=False)
 class _Integral:
     """The integral of `integrand(x, *captured)`, given the limits, `captured` and the `traced` options.
@@ -99,6 +144,7 @@ class _Integral:
     traced: Sequence[str]
     origin: tuple[_Integral, Sequence[int]] | None = None
     output: Any = None
+    _read: tuple[object, Array] | None = dataclasses.field(default=None, init=False)
 
     def _failure(self) -> ConvergenceError:
         what = "the integral of the integrand's derivative" if self.origin else "it"
@@ -107,63 +153,149 @@ class _Integral:
             "did not converge.\nRaise limit=, name the difficult places in points=, or change the variable."
         )
 
-    def _of_derivative(
-        self, f: Callable[[float], Array], a: float, b: float, options: Mapping[str, Any]
-    ) -> Arrays:
-        (size,) = self.integrand.output_specs[0].shape
-        if self.name == "quad" and (size <= _FEW or options.get("weight")):
-            f, own = functools.cache(f), {**options, "complex_func": False, "full_output": True}
-            found = [_by_quad(lambda x, i=i: f(x)[i], a, b, own) for i in range(size)]  # type: ignore[misc]
-            return [np.array([output[0] for output, _ in found]), 0.0, all(flag for _, flag in found)]
-        if self.name == "quad":
-            options = {"epsabs": 1.49e-8} | {
-                k: options[k] for k in options.keys() & {"epsabs", "epsrel", "points"}
-            }
-        # A derivative that is zero meets no relative tolerance.
-        own = {**options, "norm": "max", "epsabs": max(options.get("epsabs", 0), 1e-200)}
-        output, success = _by_quad_vec(f, a, b, own)
-        return [output[0], 0.0, success]
+    @property
+    def _first(self) -> _Integral:
+        return self.origin[0]._first if self.origin else self
 
-    def _refuse_jumps(
-        self, inputs: Sequence[int], a: float, b: float, captured: Arrays, options: Mapping[str, Any]
-    ) -> None:
-        """Look between the points at which SciPy reads the integrand, which crowd around a jump."""
-        if a == b or not switches_of(self.integrand, inputs).outputs:
-            return
-        f, points = on_numpy(self.integrand, captured), [a, b]
+    def _points(
+        self, a: float, b: float, captured: Arrays, options: Mapping[str, Any]
+    ) -> tuple[Array, Array]:
+        """Where SciPy reads the integrand, which is most where it is hard, and its sizes there."""
+        f, seen = on_numpy(self.integrand, captured), {}
 
-        def rng_recorder(x: float) -> Any:
-            points.append(x)
-            return f(x)
+        def noted(x: float) -> Any:
+            seen[x] = np.max(np.abs(value := f(x)), initial=0)
+            return value
 
-        own = {**options, "full_output": True}
-        if self.origin:
-            self._of_derivative(rng_recorder, a, b, own)
-        else:
-            (_by_quad if self.name == "quad" else _by_quad_vec)(rng_recorder, a, b, own)
-        knots = np.unique([x for x in points if math.isfinite(x)])
-        what = "The integrand's derivative" if self.origin else "The integrand"
-        what += f" in scipy.integrate.{self.name} (at {self.line})"
-        field, no_state = _as_field(self.integrand), np.zeros((len(knots), 1, 1))
-        tolerance = options.get("epsabs", 1e-14)
-        refuse_jumps(what, field, [i + 1 for i in inputs], knots, no_state, captured, tolerance)
+        key = a, b, [x.tobytes() for x in captured], repr(options)
+        if self._read is None or self._read[0] != key:
+            (_by_quad if self.name == "quad" else _by_quad_vec)(noted, a, b, {**options, "full_output": True})
+            self._read = key, np.array(sorted(seen.items())).reshape(-1, 2).T
+        return self._read[1][0], self._read[1][1]
+
+    def _surveyed(self, knots: Array, captured: Arrays) -> tuple[Array, list[Gap]]:
+        """Where the integrands of which this is a derivative are steep, and where they jump."""
+        assert self.origin is not None
+        parent, field, link, wanted = self.origin[0], _as_field(self._first.integrand), self, set[int]()
+        if is_polynomial(field) or len(knots) < 2:
+            return np.zeros(0), []
+        earlier = []
+        while link.origin:
+            link, inputs = link.origin
+            earlier.append(on_numpy(link.integrand, captured[: link.integrand.arity - 1]))
+            wanted.update(i + 1 for i in inputs if i + 1 < field.arity)
+        none, own = np.zeros(1), captured[: field.arity - 2]
+        watched = switches_of(field, ALL[: 2 if parent.origin else 1], (0,))
+        pieces = host_function(kept(watched, Survey, lambda: watched.selected(range(field.arity), [0])))
+
+        def sample(points: Array) -> Arrays:
+            values = [np.concatenate([np.ravel(f(x)) for f in earlier]) for x in points]
+            return [
+                np.array(values),
+                np.array([np.copy(pieces([np.asarray(x), none, *own])[0]) for x in points]),
+            ]
+
+        what = f"The result of scipy.integrate.{self.name} (at {self.line})"
+        still = kept(field, Gap, lambda: derive(lambda *args: [0 * args[1]], field.input_specs))
+        survey = Survey(what, field, still, own, sorted(wanted), sample, lambda _: [none, none], none, np.abs)
+        return survey(knots, np.zeros(()))
+
+    def _derivative(self, a: float, b: float, captured: Arrays, options: Mapping[str, Any]) -> Array:
+        """The integral over panels that lie within the value's, and the term of each switch that moves."""
+        first, (size,), (low, high) = self._first, self.integrand.output_specs[0].shape, sorted([a, b])
+        own = captured[: first.integrand.arity - 1]
+        points, heights = first._points(a, b, own, options)
+        if a == b or not len(points):
+            return np.zeros(size)
+        slopes, value = on_numpy(self.integrand, captured), on_numpy(first.integrand, own)
+        negligible = 1e-100 * np.fmax.reduce(heights)
+
+        @functools.cache
+        def f(x: float) -> Array:
+            found = slopes(x)
+            # Far out, what overflows on the way to a value of nothing leaves NaN in its slope. So may a jump.
+            is_lost = np.isnan(found).any() and (
+                np.max(np.abs(value(x))) < negligible or any(gap.start <= x <= gap.end for gap in gaps)
+            )
+            return np.where(np.isnan(found), 0, found) if is_lost else found
+
+        inner = [
+            x + inset(x, other - x) if math.isfinite(x) else np.nan for x, other in [(low, high), (high, low)]
+        ]
+        named = [] if options.get("points") is None else list(options["points"])
+        knots = np.unique([*points[_POINTS::_POINTS][: (len(points) - _POINTS // 2) // _POINTS], *named])
+        ends = np.where(np.isnan(inner), points[[0, -1]], inner)
+        knots = knots[(knots > ends[0]) & (knots < ends[1])]
+        more, gaps = self._surveyed(np.array([ends[0], *knots, ends[1]]), captured)
+        total = np.zeros(size)
+        for crossing in (crossing for gap in gaps for crossing in gap.crossings):
+            t, _, which, dt, _, moved = crossing
+            (term,) = host_function(self._at_switch)([t, which, dt, *moved, *captured[len(moved) :]])
+            total += term
+        edges = np.unique([low, *knots, *more, *((gap.start + gap.end) / 2 for gap in gaps), high])
+        probes = np.unique([*points[1::3], *more])
+        sizes = (
+            np.nan_to_num(np.abs([f(x) for x in probes]), posinf=0).T
+            @ np.gradient([*probes, probes[-1]])[:-1]
+        )
+        found, error, is_done = _over_panels(f, edges, sizes, options)
+        # What is zero but for rounding has no scale of its own to converge at.
+        if not is_done and np.isfinite(found).all() and not error <= options.get("epsabs", 1.49e-8) * 1e-3:
+            raise self._failure()
+        return math.copysign(1, b - a) * (total + found)
+
+    @property
+    def _at_switch(self) -> Function:
+        """What a crossing adds to a derivative, from `(x, which, dx, *captured)`.
+
+        That is the jump in the parent's integrand times the switch's move, and the slope of its own term.
+        """
+        assert self.origin is not None
+        (parent, inputs), levels = self.origin, switches_of(_as_field(self._first.integrand))
+
+        def body(x: Array, which: Array, dx: Array, *rest: Array) -> Arrays:
+            *captured, dy = rest
+            point = [x, np.zeros(1), *captured[: levels.arity - 2]]
+            level = derive(lambda i, *args: [row(levels(*args)[1], i)], [INTEGER, *levels.input_specs])
+            rise = parent.integrand(x, *captured)[0] - parent.integrand(x + dx, *captured)[0]
+            weight, parts = (
+                np.sum(np.real(dy * rise)) * parent._weight(x),
+                [0 * captured[i - 1] for i in inputs],
+            )
+            if parent.origin:
+                wanted = [0, *(i + 2 for i in inputs)]
+                slope, *parts = pulled(
+                    parent._at_switch, [x, which, dx, *captured], wanted, [dy], masked=True
+                )
+                weight = weight + slope
+            weight = -weight / pushed(level, [which, *point], [1], [np.ones(())])[1]
+            own = [i for i in inputs if i + 1 < levels.arity]
+            moves = pulled(level, [which, *point], [i + 2 for i in own], [weight], masked=True) if own else []
+            found = dict(zip(own, moves, strict=True))
+            return [as_vector([x + found.get(i, 0) for i, x in zip(inputs, parts, strict=True)], FLOAT.dtype)]
+
+        specs = [FLOAT, INTEGER, FLOAT, *self.integrand.input_specs[1:]]
+        key = Gap, self.options.get("weight"), repr(self.options.get("wvar"))
+        return kept(self.integrand, key, lambda: derive(body, specs))
+
+    def _weight(self, x: Array, **traced: Array) -> Any:
+        if (weight := self.options.get("weight")) is None:
+            return 1
+        if weight not in _WEIGHTS or (setting := {**self.options, **traced}.get("wvar")) is None:
+            raise unsupported("scipy.integrate.quad", f"weight={weight!r} and a limit or a jump that varies")
+        return _WEIGHTS[weight](x, setting)
 
     def _compute(self, a: Array, b: Array, *rest: Array) -> Arrays:
         count = self.integrand.arity - 1
-        f = on_numpy(self.integrand, rest[:count])
         options = {
             **self.options,
             **{key: x.tolist() for key, x in zip(self.traced, rest[count:], strict=True)},
         }
         if self.origin:
-            self.origin[0]._refuse_jumps(self.origin[1], float(a), float(b), rest[: count - 1], options)
             with np.errstate(all="ignore"):
-                found = self._of_derivative(f, float(a), float(b), options)
-            if not found[2] and np.isfinite(found[0]).all():
-                raise self._failure()
-            return [*found[:2], True]
+                return [self._derivative(float(a), float(b), rest[:count], options), 0.0, True]
         run = _by_quad if self.name == "quad" else _by_quad_vec
-        self.output, success = run(f, float(a), float(b), options)
+        self.output, success = run(on_numpy(self.integrand, rest[:count]), float(a), float(b), options)
         return [
             np.broadcast_to(self.output[0], self.integrand.output_specs[0].shape),
             self.output[1],
@@ -174,18 +306,23 @@ class _Integral:
         """The integral, the estimate of its error, and whether it converged."""
         spec = self.integrand.output_specs[0]
         error = spec if self.options.get("complex_func") and not self.origin else FLOAT
-        return callback(*args, host=HostCallback(self.name, [spec, error, FLAG], self._compute, self._pull))
+        host = Switching(self.name, [spec, error, FLAG], self._compute, self._pull, probe=self._at_limits)
+        return callback(*args, host=host)
+
+    def _at_limits(self, a: Array, b: Array, *rest: Array) -> Arrays:
+        """An integral can jump or have a kink where a switch passes a limit, or flips for the whole range."""
+        integrand = self._first.integrand
+        ends = [np.where(np.isfinite(x), x, _inside(a, b)) for x in (a, b)]
+        return [integrand(x, *rest[: integrand.arity - 1])[0] for x in ends]
 
     def _at_limit(self, limit: Array, other: Array, args: Arrays, dy: Array) -> Array:
         """The cotangent of an upper limit, which is zero if that is infinite."""
         is_finite, count = np.isfinite(limit), self.integrand.arity + 1
         x = np.where(is_finite, limit, _inside(limit, other))
+        if has_switches(_as_field(self._first.integrand), ALL[:2]):
+            x = x + p.stop_gradient(inset(x, other - x))
         (height,) = self.integrand(x, *args[2:count])
-        if (weight := self.options.get("weight")) is not None:
-            if weight not in _WEIGHTS:
-                raise unsupported("scipy.integrate.quad", f"weight={weight!r} and a limit that varies")
-            settings = dict(zip(self.traced, args[count:], strict=True))
-            height = height * _WEIGHTS[weight](x, {**self.options, **settings}["wvar"])
+        height = height * self._weight(x, **dict(zip(self.traced, args[count:], strict=True)))
         return np.where(is_finite, np.sum(np.real(dy * height)), 0)
 
     def _pull(
@@ -194,6 +331,8 @@ class _Integral:
         if cotangents[0] is None:
             return [None] * len(wanted)
         dy, count, parts = vouched(cotangents[0], results[2], self._failure), self.integrand.arity + 1, {}
+        if self.options.get("complex_func") and not self.origin and _drops_the_sign():
+            dy = np.where(args[1] < args[0], -dy, dy)
         if "wvar" in self.traced and count + list(self.traced).index("wvar") in wanted:
             raise unsupported("scipy.integrate.quad", "a wvar= that varies")
         for position in {0, 1}.intersection(wanted):
@@ -202,13 +341,10 @@ class _Integral:
             )
         if chosen := [position for position in wanted if 2 <= position < count]:
             inputs = [position - 1 for position in chosen]
-            # The absolute tolerance is meant for a cotangent of size 1.
-            largest = p.stop_gradient(np.max(np.abs(dy), initial=0))
-            scale = np.where(largest > 0, largest, 1)
             derivative = dataclasses.replace(
                 self, integrand=_pulled(self.integrand, inputs), origin=(self, inputs)
             )
-            vector = scale * derivative(*args[:count], dy / scale, *args[count:])[0]
+            vector = derivative(*args[:count], dy, *args[count:])[0]
             specs = specs_of([args[position] for position in chosen])
             found = zip(from_vector(vector, specs), specs, strict=True)
             parts.update(zip(chosen, (p.cast(part, spec.dtype) for part, spec in found), strict=True))
@@ -217,25 +353,19 @@ class _Integral:
 
 def _as_field(integrand: Function) -> Function:
     """The integrand as the right-hand side of an ODE, which ignores its state."""
-    if _as_field not in integrand.derived:
-        x, *captured = integrand.input_specs
-        specs = [x, FLOAT._replace(shape=(1,)), *captured]
-        integrand.derived[_as_field] = derive(lambda x, _, *rest: integrand(x, *rest), specs)
-    function: Function = integrand.derived[_as_field]
-    return function
+    x, *captured = integrand.input_specs
+    specs = [x, FLOAT._replace(shape=(1,)), *captured]
+    return kept(integrand, _as_field, lambda: derive(lambda x, _, *rest: integrand(x, *rest), specs))
 
 
 def _pulled(integrand: Function, inputs: Sequence[int]) -> Function:
     """The integrand's pullback to these inputs, as one real vector."""
-    if (key := (_pulled, *inputs)) not in integrand.derived:
-        integrand.derived[key] = derive(
-            lambda *args: [
-                as_vector(pulled(integrand, args[:-1], inputs, args[-1:], masked=True), FLOAT.dtype)
-            ],
-            [*integrand.input_specs, *integrand.output_specs],
-        )
-    function: Function = integrand.derived[key]
-    return function
+
+    def body(*args: Array) -> Arrays:
+        return [as_vector(pulled(integrand, args[:-1], inputs, args[-1:], masked=True), FLOAT.dtype)]
+
+    specs = [*integrand.input_specs, *integrand.output_specs]
+    return kept(integrand, (_pulled, *inputs), lambda: derive(body, specs))
 
 
 def _inside(a: Array, b: Array) -> Array:

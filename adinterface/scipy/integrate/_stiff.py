@@ -13,6 +13,7 @@ from adinterface._custom.linear import Jacobian
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
+from adinterface.scipy.integrate._events import Events
 from adinterface.scipy.integrate._trajectory import Trajectory
 
 # LSODA's own interpolant may have degree 12, but within one step this one is as good.
@@ -48,14 +49,34 @@ def solve(
     end: Array,
     y0: Array,
     captured: Arrays,
+    events: Events | None,
 ) -> Trajectory:
     """The solution of `y' = field(t, y, *captured)`."""
-    # LSODA finds a band by differences at little cost.
-    if options.get("lband") is None and options.get("uband") is None:
+    # LSODA finds a band by differences at little cost. Differences also get away from an infinite slope.
+    is_banded = options.get("lband") is not None or options.get("uband") is not None
+    if not is_banded and np.isfinite(on_host(Jacobian.of(field, 1).entries, captured)(t0, y0)).all():
         options = {**options, "jac": jacobian_of(field, captured, is_dense=method == "LSODA")}
-    result = scipy.integrate.solve_ivp(
-        on_host(field, captured), (t0, end), y0, method, dense_output=True, **options
+    options, direction, paths = dict(options), -1.0 if end < t0 else 1.0, list[Trajectory]()
+    # What `odeint` may not step across, this may not either.
+    stops = [t for t in np.ravel(options.pop("tcrit", ())) if (t - t0) * (t - end) < 0]
+    for stop in *sorted(set(stops), reverse=direction < 0), end:
+        result = scipy.integrate.solve_ivp(
+            on_host(field, captured),
+            (t0, stop),
+            y0,
+            method,
+            dense_output=True,
+            events=events and events.for_scipy(captured),
+            **options,
+        )
+        if t0 == stop:
+            result.t, result.y = result.t[:1], result.y[:, :1]
+        paths.append(path := Trajectory.sampled(result, y0, DEGREES[method], direction))
+        t0, y0 = stop, result.y[:, -1]
+        if result.status:
+            break
+    path.knots = np.concatenate([*(earlier.knots[:-1] for earlier in paths[:-1]), path.knots])
+    path.polynomials = np.concatenate(
+        [*(earlier.polynomials[:-1] for earlier in paths[:-1]), path.polynomials]
     )
-    if t0 == end:
-        result.t, result.y = result.t[:1], result.y[:, :1]
-    return Trajectory.sampled(result, y0, DEGREES[method], -1.0 if end < t0 else 1.0)
+    return path

@@ -85,5 +85,7 @@ _EMBEDDED = np.array(
     ]
 )
 
-STIFF = Tableau(_A, _A[-1], _A.sum(1), (_A[-1] - _EMBEDDED)[None], 4)
+_HERMITE = np.array([[1, 0, 0], [-2, 3, -1], [1, -2, 1]]) @ [np.eye(6)[0], _A[-1], np.eye(6)[-1]]
+
+STIFF = Tableau(_A, _A[-1], _A.sum(1), (_A[-1] - _EMBEDDED)[None], 4, _HERMITE)
 """Kennedy and Carpenter's ESDIRK4(3)6L[2]SA. It is L-stable, and all its stages lie within the step."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,12 +30,14 @@ class Trajectory:
             it. The last is constant.
         report: The fields of SciPy's result that hold no solution.
         direction: 1 if time goes forwards, and otherwise -1.
+        events: The times at which each event happened.
     """
 
     knots: Array
     polynomials: Array
     report: Mapping[str, Any]
     direction: float
+    events: Sequence[Array] = ()
 
     @classmethod
     def sampled(cls, result: Any, y0: Array, degree: int, direction: float) -> Trajectory:
@@ -49,7 +52,7 @@ class Trajectory:
             powers = fractions[:, None] ** np.arange(1, degree + 1)
             polynomials[:-1, 1:] = np.linalg.solve(powers, samples - states[:-1, None])
         report = {key: result[key] for key in ("status", "message", "nfev", "njev", "nlu")}
-        return cls(knots, polynomials, report, direction)
+        return cls(knots, polynomials, report, direction, result.t_events or ())
 
     def steps_of(self, times: Array) -> Array:
         """The knot at or before each time."""
@@ -68,3 +71,22 @@ class Trajectory:
         fractions[~self.reaches(times)] = np.nan
         powers = np.vander(fractions, self.polynomials.shape[1], increasing=True)
         return (powers[:, None] @ self.polynomials.take(steps, 0))[:, 0]
+
+    def with_slope(self, t: float) -> list[Array]:
+        """The state at a time within the knots, and the slope of its polynomial."""
+        step = min(int(self.steps_of(t)), len(self.knots) - 2)
+        width, powers = self.knots[step + 1] - self.knots[step], np.arange(1, self.polynomials.shape[1])
+        weights = powers * ((t - self.knots[step]) / width) ** (powers - 1) / width
+        return [self(np.array([t]))[0], weights @ self.polynomials[step, 1:]]
+
+    def between(self, knots: Array) -> Array:
+        """The polynomials for other knots, with none of its own between two of them."""
+        steps, powers = self.steps_of(knots), np.arange(self.polynomials.shape[1])
+        widths = self.knots.take(steps + 1, mode="clip") - self.knots[steps]
+        offsets, lengths = (
+            (x / np.where(widths == 0, 1, widths))[:, None, None]
+            for x in (knots - self.knots[steps], np.diff(knots, append=knots[-1]))
+        )
+        binomials = np.array([[math.comb(old, new) for old in powers] for new in powers])
+        shifts = binomials * offsets ** np.maximum(powers - powers[:, None], 0) * lengths ** powers[:, None]
+        return shifts @ self.polynomials.take(steps, 0)

@@ -130,7 +130,7 @@ class _Placed:
 
     def _standard(self, x: Array) -> Array:
         z = (x - self._loc) / self._scale
-        return np.floor(p.stop_gradient(z)) if self._is_discrete else z
+        return np.floor(z) if self._is_discrete else z
 
     def _inner(self) -> Array:
         """A point of the support, to stand for those outside it."""

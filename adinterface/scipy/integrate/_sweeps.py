@@ -1,0 +1,276 @@
+"""The linear equations of an ODE's tangent and of its adjoint, solved along its solution by a compiled loop.
+
+Differentiating the solver's own steps would be wrong wherever the solution is easier than its sensitivities,
+as at an equilibrium. So a sweep has its own error control. It never steps across a knot of the solution, so
+it sees whatever the solver saw.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from adinterface._custom.formulas import specs_of
+from adinterface._custom.host_functions import compiled
+from adinterface._custom.linear import Jacobian, pulled, pushed
+from adinterface._ir.building import looped
+from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays, parted
+from adinterface._ir.primitive import zeros
+from adinterface._ir.recorder import derive
+from adinterface._libraries import Array, Spec
+from adinterface._passes.licm import scanned
+from adinterface.scipy.integrate._crossings import Gap
+from adinterface.scipy.integrate._stages import combined, growth, polynomial_at, row, with_row
+from adinterface.scipy.integrate._switches import kept
+from adinterface.scipy.integrate._tableaus import STIFF, Tableau, explicit
+from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
+
+
+class _Leg(NamedTuple):
+    """A stretch between two of the knots and the times of the results.
+
+    Attributes:
+        start: The time at which the sweep enters it, and `end` that at which it leaves.
+        knot: The time at which its step begins, and `next_knot` that at which it ends.
+        polynomial: That step's.
+        jump: The cotangent of the state at its end.
+    """
+
+    start: Array
+    end: Array
+    knot: Array
+    next_knot: Array
+    polynomial: Array
+    jump: Array
+
+
+class Course(NamedTuple):
+    """What a sweep follows.
+
+    Attributes:
+        knots: Further times not to step across.
+        cross: `cross(gap, totals)` gives the totals on the far side of a gap.
+    """
+
+    path: Trajectory
+    knots: Array
+    gaps: Sequence[Gap]
+    cross: Callable[[Gap, Arrays], Arrays]
+
+    def stops(self, times: Array) -> tuple[Array, Array, dict[int, Gap]]:
+        """The ends of the legs up to the last of some times, the place of each time among them, and the gap
+        that follows some places. A time within a gap counts as its start."""
+        sign = self.path.direction
+        times, knots, gaps = sign * times, sign * self.path.knots, self.gaps
+        if len(self.knots) or gaps:
+            knots = np.concatenate([knots, sign * self.knots])
+            starts, ends = (sign * np.array([sign * -np.inf, *(gap[i] for gap in gaps)]) for i in (0, 1))
+            times, knots = (
+                np.where(x <= ends[latest := starts.searchsorted(x, "right") - 1], starts[latest], x)
+                for x in (times, knots)
+            )
+            knots = np.concatenate([knots, starts[1:], ends[1:]])
+        stops = np.concatenate([knots[knots < times.max()], times])
+        stops.sort()
+        stops = stops[np.concatenate([[True], stops[1:] != stops[:-1]])]
+        places = {int(stops.searchsorted(sign * gap.start)): gap for gap in gaps}
+        return (
+            sign * stops,
+            stops.searchsorted(times),
+            {i: g for i, g in places.items() if i + 1 < len(stops)},
+        )
+
+
+def _least_sensitivity(rtol: Array, atol: Array) -> Array:
+    """The absolute tolerance of a derivative in a number of size 1."""
+    return np.maximum(np.minimum(np.min(atol), 1e-3 * np.min(rtol)), 1e-14)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The tangent or the adjoint of `y' = field(t, y, *captured)`, for the state and the inputs at `wanted`.
+
+    Its totals are the tangent, or else the adjoint and the gradients.
+    """
+
+    field: Function
+    wanted: tuple[int, ...]
+    is_stiff: bool
+    is_forward: bool
+    is_masked: bool = False
+
+    @property
+    def _tableau(self) -> Tableau:
+        return STIFF if self.is_stiff else explicit("RK45")
+
+    def _slopes(self, point: Arrays, state: Array, scale: Array, tangents: Arrays) -> Arrays:
+        """Those of the totals, in a stage that is implicit to the extent `scale` if it is stiff."""
+
+        def implicit(b: Array) -> Array:
+            if not self.is_stiff:
+                return b
+            jacobian = Jacobian.of(self.field, 1, is_masked=self.is_masked)
+            return jacobian.resolvent(jacobian.entries(*point)[0], scale, b, not self.is_forward)
+
+        if self.is_forward:
+            return [implicit(pushed(self.field, point, [1, *self.wanted], [state, *tangents])[1])]
+        return pulled(self.field, point, [1, *self.wanted], [implicit(state)], masked=self.is_masked)
+
+    def _attempt(
+        self, leg: _Leg, done: Array, h: Array, is_last: Array, totals: Arrays, given: Arrays
+    ) -> tuple[Arrays, Arrays, Array]:
+        """The totals after a step `h` from the point `done` of a leg, their errors, and its slopes."""
+        tableau, (state, *gradients), sign = self._tableau, totals, 1 if self.is_forward else -1
+        count, lower = len(tableau.c), np.tril(tableau.a, -1)
+        captured, tangents = parted(given, self.field.arity - 2)
+
+        def stage(slopes: Array, *rest: Array) -> Arrays:
+            sums, errors, (position, a, diagonal, b, c, e) = parted(rest, len(gradients), len(gradients))
+            gone = sign * (done + c * h)
+            y = polynomial_at(leg.polynomial, (leg.start - leg.knot + gone) / (leg.next_knot - leg.knot))
+            point = [leg.start + gone, y, *captured]
+            found = self._slopes(point, state + h * combined(a, slopes), h * diagonal, tangents)
+            if self.is_masked:
+                # A slope may be infinite at one end alone, as that of a square root where its state starts.
+                is_end = (gone == 0) | (is_last & (c > 0.999))
+                found = [np.where(is_end & ~np.isfinite(part), 0, part) for part in found]
+            return [
+                with_row(slopes, found[0], position),
+                *(total + h * b * part for total, part in zip(sums, found[1:], strict=True)),
+                *(total + h * e * part for total, part in zip(errors, found[1:], strict=True)),
+            ]
+
+        start = [
+            zeros(Spec((count, *state.shape), state.dtype)),
+            *gradients,
+            *map(zeros, specs_of(gradients)),
+        ]
+        items = [np.arange(count), lower, np.diag(tableau.a), tableau.b, tableau.c, tableau.errors[0]]
+        (slopes,), sums, errors = parted(scanned(stage, start, items, count), 1, len(gradients))
+        errors = [h * combined(tableau.errors[0], slopes), *errors]
+        return [state + h * combined(tableau.b, slopes), *sums], errors, slopes
+
+    def _stretch(
+        self, count: Array, rtol: Array, atol: Array, scale: Array, peaks: Array, *inputs: Array
+    ) -> Arrays:
+        """Go on for `count` legs, or until the record of a tangent's steps is full.
+
+        It gives the leg reached, the way into it, the size of the next step or NaN, the totals, and then that
+        record. `scale` is the size of the seeds, and `peaks` the largest size of each element of the state.
+        """
+        number = 1 if self.is_forward else 1 + len(self.wanted)
+        place, first, legs, given = parted(inputs, 2, number, len(_Leg._fields))
+        floor, rtol = scale * _least_sensitivity(rtol, atol), np.maximum(np.min(rtol), 1e-13)
+        sizes = [peaks, *(np.abs(given[position - 2]) for position in self.wanted)]
+        floors = [floor] if self.is_forward else [floor / np.maximum(size, 1) for size in sizes]
+        room, tableau = len(legs[0]), self._tableau
+
+        def step(position: Array, done: Array, size: Array, *rest: Array) -> Arrays:
+            leg, (totals, record) = _Leg(*(row(column, position) for column in legs)), parted(rest, number)
+            left = (leg.end - leg.start if self.is_forward else leg.start - leg.end) - done
+            pieces = np.maximum(np.ceil(np.abs(left) / size), 1)
+            h = left / pieces
+            found, errors, slopes = self._attempt(leg, done, h, pieces == 1, totals, given)
+            ratios = [
+                np.max(np.abs(error) / (floor + rtol * np.maximum(np.abs(old), np.abs(new))), initial=0)
+                for error, floor, old, new in zip(errors, floors, totals, found, strict=True)
+            ]
+            error = functools.reduce(np.maximum, ratios)
+            # Next to an infinite slope at the end, time runs out of digits a little before the error is met.
+            is_spent = np.abs(left) < 1e-13 * np.abs(done)
+            accepted, factor = error < np.where(is_spent, 1e3, 1), growth(error, tableau.order)
+            arrived = accepted & (pieces == 1)
+            # A step that the end of its leg cut short says nothing against a longer one.
+            size = np.where(factor > 1, np.maximum(size, factor * np.abs(h)), factor * np.abs(h))
+            is_stuck = ~accepted & (size <= 1e-15 * np.abs(done) + 1e-40 * np.abs(left))
+            after = [np.where(accepted, *pair) for pair in zip(found, totals, strict=True)]
+            if record:
+                polynomial = np.concatenate([totals[0][None], h * combined(tableau.dense, slopes)])
+                rows = zip(record[1:], [leg.start + done, polynomial], strict=True)
+                record = [record[0] + accepted, *(with_row(*pair, record[0]) for pair in rows)]
+            return [
+                position + arrived,
+                np.where(arrived, 0, np.where(accepted, done + h, done)),
+                np.where(is_stuck, np.nan, size),
+                after[0] + np.where(arrived, leg.jump, 0),
+                *after[1:],
+                *record,
+            ]
+
+        def goes_on(position: Array, done: Array, size: Array, *rest: Array) -> Array:
+            return (position < count) & (size > 0) & (rest[1] < room if self.is_forward else True)
+
+        none, shape = np.zeros((), np.int64), (room, len(tableau.dense) + 1, *first[0].shape)
+        record = [none, zeros(Spec((room,), rtol.dtype)), zeros(Spec(shape, first[0].dtype))]
+        return looped(goes_on, step, [none, *place, *first, *(record if self.is_forward else ())])
+
+    def _run(
+        self, course: Course, times: Array, jumps: Array, totals: Arrays, limits: Arrays, given: Arrays
+    ) -> tuple[Arrays, list[Arrays]] | None:
+        """The last totals, and the knots and polynomials of a tangent; `None` if they are not finite."""
+        path, (stops, places, gaps) = course.path, course.stops(times)
+        added = np.zeros((len(stops), jumps.shape[1]), jumps.dtype)
+        np.add.at(added, places, jumps)
+        steps, room, last = path.steps_of(stops), steps_at_once(path.polynomials[0].size), len(stops) - 1
+        way, at, final = (1, 0, last) if self.is_forward else (-1, last, -1)
+        leg, place, record = min(at, at + way), [np.zeros(()), np.asarray(np.inf)], []
+        totals, peaks = [totals[0] + added[at], *totals[1:]], np.abs(path.polynomials[:, 0]).max(0)
+        for barrier in [*sorted(gaps)[::way], final]:
+            while leg != barrier:
+                # The rows after the last leg are not read.
+                own = np.arange(leg, leg + way * room, way).clip(0, last - 1)
+                (starts, ends), step = (own, own + 1)[::way], steps[own]
+                edges = stops[starts], stops[ends], path.knots[step], path.knots[step + 1]
+                legs = _Leg(*edges, path.polynomials.take(step, 0), added.take(ends, 0))
+                count = np.asarray(min(room, abs(barrier - leg)))
+                inputs = [count, *limits, peaks, *place, *totals, *legs, *given]
+                key = self, path.polynomials.shape[1], limits[0].shape, limits[1].shape
+                function = kept(self.field, key, lambda: derive(self._stretch, specs_of(inputs)))  # noqa: B023
+                (count,), place, totals, found = parted(compiled(function)(inputs), 1, 2, len(totals))
+                if not place[1] > 0:
+                    return None
+                leg += way * int(count)
+                record += [[part[: found[0]] for part in found[1:]]] if found else []
+            if barrier != final:
+                record += [[stops[leg : leg + 1], self._constant(totals[0])]] if self.is_forward else []
+                totals, leg = course.cross(gaps[leg], totals), leg + way
+                totals = [totals[0] + added[barrier + self.is_forward], *totals[1:]]
+        return totals, [*record, [stops[-1:], self._constant(totals[0])]] if self.is_forward else []
+
+    def _constant(self, state: Array) -> Array:
+        return np.eye(len(self._tableau.dense) + 1, 1)[None] * state
+
+    def adjoint(
+        self, course: Course, times: Array, cotangents: Array, captured: Arrays, rtol: Array, atol: Array
+    ) -> Arrays | None:
+        """The cotangents of the first state and of the wanted inputs, or `None` if they are not finite."""
+        varied = [cotangents[0], *(captured[position - 2] for position in self.wanted)]
+        totals = [np.zeros(x.shape, np.promote_types(x.dtype, float)) for x in varied]
+        limits = rtol, atol, np.asarray(np.abs(cotangents).max())
+        found = self._run(course, times, cotangents, totals, limits, captured)
+        return found and found[0]
+
+    def tangent(
+        self, course: Course, end: Array, dy0: Array, given: Arrays, rtol: Array, atol: Array
+    ) -> Trajectory | None:
+        """The solution followed by its tangent, up to `end`. `given` ends with the inputs' tangents."""
+        path, (captured, tangents) = course.path, parted(given, self.field.arity - 2)
+        moving = zip(
+            [path.polynomials[0, 0], *(captured[i - 2] for i in self.wanted)], [dy0, *tangents], strict=True
+        )
+        # The tangents are linear in their seeds, so their tolerance must be too.
+        scale = max(np.max(np.abs(dx) / np.maximum(np.abs(x), 1), initial=0) for x, dx in moving)
+        limits = rtol, atol, np.asarray(scale or 1, float)
+        if (found := self._run(course, end[None], 0 * dy0[None], [dy0], limits, given)) is None:
+            return None
+        knots, moved = map(np.concatenate, zip(*found[1], strict=True))
+        parts = path.between(knots), moved
+        terms = max(part.shape[1] for part in parts)
+        both = np.concatenate([np.pad(x, [(0, 0), (0, terms - x.shape[1]), (0, 0)]) for x in parts], 2)
+        knots[-1] = end
+        return Trajectory(knots, both, path.report, path.direction)
