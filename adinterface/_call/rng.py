@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
 from adinterface._call.closures import Walk
-from adinterface._core.errors import trace_error
-from adinterface._core.reruns import GLOBAL_SOURCES, RNGState, rewound
+from adinterface._call.packages import package_of
+from adinterface._compat.code_names import code_key
+from adinterface._core.reruns import GLOBAL_SOURCES, RNGState
 from adinterface._frontend.random import TracedGenerator
 from adinterface._pytree.keys import value_key
+
+_DRAWS: dict[Hashable, bool] = {}
+_REMEMBERED = 1024
 
 
 def rng_key(sources: Iterable[Any]) -> Any:
@@ -33,14 +36,13 @@ def hidden_sources(walk: Walk) -> list[Any]:
     return [*own, *GLOBAL_SOURCES * is_safe]
 
 
-@contextmanager
-def undrawn(body: Callable[..., object]) -> Iterator[None]:
-    """Around the recording of a body. If it draws random numbers, they are put back, and it is refused."""
-    before = rng_key(sources := hidden_sources(Walk([body])))
-    with rewound(sources):
-        yield
-        if rng_key(sources) != before:
-            raise trace_error(
-                "A body draws random numbers, which would be the same at each step",
-                "Draw them outside, and pass them as xs.",
-            )
+def named_sources(f: Callable[..., Any]) -> list[Any]:
+    """What `f` draws from by itself. Code that was once found to name no source is not scanned again."""
+    key = code_key(f)
+    if not _DRAWS.get(key, True):
+        return []
+    if len(_DRAWS) > _REMEMBERED:
+        _DRAWS.clear()
+    walk = Walk([f], package_of(getattr(f, "__module__", "")))
+    _DRAWS[key] = walk.says_random or bool(walk.generators)
+    return hidden_sources(walk) if _DRAWS[key] else []

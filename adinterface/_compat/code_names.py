@@ -76,6 +76,12 @@ def names_in(function: types.FunctionType) -> CodeNames:
     return _names_in(function.__code__)
 
 
+def code_key(f: Any) -> Any:
+    """The code of a callable, with that of the function which it wraps, if it shows one."""
+    inner = getattr(f, "__wrapped__", None) or getattr(f, "func", None)
+    return getattr(f, "__code__", type(f)), getattr(inner, "__code__", type(inner))
+
+
 def _is_subscript(instruction: dis.Instruction) -> bool:
     return instruction.opname == "BINARY_SUBSCR" or instruction.argrepr == "[]"
 

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import contextvars
 import inspect
 from typing import Any
 
 import numpy as np
 
+from adinterface._compat.private import private
+
 NO_VALUE: Any = inspect.signature(np.sum).parameters["keepdims"].default
 """The default by which NumPy tells that an argument was left out."""
+
+_ERROR_STATE = private("numpy._core.umath:_extobj_contextvar", "np.errstate")
+error_state: Any = _ERROR_STATE.get if _ERROR_STATE else np.geterr
+USUAL_ERROR_STATE = contextvars.Context().run(error_state)
+"""What `error_state()` is while nothing has been set. That test takes a twentieth as long as `np.geterr`."""
 
 _ONE = np.ones((1, 1))
 EigResult: Any = type(np.linalg.eig(_ONE))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from adinterface._call.rng import undrawn
+from adinterface._call.body_state import recorded_once
 from adinterface._call.running import pending_flag, run_watched
 from adinterface._call.styles import call_portably, own_backend
 from adinterface._compat.frames import user_line
@@ -183,18 +184,22 @@ def are_numpy(leaves: Sequence[Any]) -> bool:
 
 
 def attempt(
-    stage: Stage | None, recording: Callable[[Stage], _T], dry_run: Callable[[], object]
+    stage: Stage | None,
+    recording: Callable[[Stage], _T],
+    dry_run: Callable[[], object],
+    repeated: Callable[[_T], Sequence[Function]] | None = None,
 ) -> tuple[_T | None, str]:
     """What `recording` returns, or `None` and any reason to run in Python, where a real error comes again.
 
     `dry_run` runs the body once on real values, should a custom rule in it need that to learn its shapes.
+    `repeated` finds what was recorded, if that stands for many runs of the body.
     """
     if stage is None:
         return None, ""
     count = len(REFUSALS.get() or ())
     try:
-        with undrawn(recording):
-            return with_shape_discovery(lambda: recording(stage), dry_run), ""
+        run = functools.partial(with_shape_discovery, lambda: recording(stage), dry_run)
+        return recorded_once(run, recording, repeated, runs_in_python=True), ""
     except ClosedOverWriteError:
         raise
     except _MAY_NOT_HAPPEN as refusal:

@@ -26,7 +26,7 @@ from adinterface._control.bodies import (
     with_copies,
 )
 from adinterface._control.layouts import Kind, Operands, Wording
-from adinterface._core.checks import assume, before_plain_scan, check
+from adinterface._core.checks import LOOP_ALLOWANCE, assume, before_plain_scan, check
 from adinterface._core.errors import ConvergenceError, StructureError, warn_slow
 from adinterface._core.scope import current, known
 from adinterface._core.traced import TracedArray
@@ -274,6 +274,7 @@ def scan(
         stage,
         lambda stage: _record_step(stage, step, carried, items),
         lambda: [step(with_copies(carried), item) for item in _items(items, min(length, 1), reverse)],
+        lambda found: [found[0].function],
     )
     if stage is not None and found is not None:
         (body, ys), start, rows = found, _entered(stage, carried), _entered(stage, items)
@@ -343,10 +344,14 @@ def while_loop(
     bodies.require_callable(step, "step")
     max_steps, carried = _count(max_steps, "max_steps"), Operands(state, "state")
     stage = stage_for(carried)
+    # In a self-check, a loop may be made to stop early.
+    cut = None if (allowance := LOOP_ALLOWANCE.get()) is None else allowance.cut(is_counted=stage is None)
+    max_steps = max_steps if cut is None else min(max_steps, cut)
     found, obstacle = attempt(
         stage,
         lambda stage: _record_turn(stage, condition, step, carried),
         lambda: condition(with_copies(carried)) and step(with_copies(carried)),
+        lambda found: [body.function for body in found],
     )
     if stage is not None and found is not None:
         test, iteration = found
@@ -365,8 +370,9 @@ def while_loop(
             tested(np.True_, np.int64(0), *_entered(stage, carried)),
         )
         if not (test.has_checks or iteration.has_checks) or assume(is_sound):
-            check(~goes_on, lambda: _unfinished(max_steps))
-            if current() is None and type(goes_on) is TracedArray and known(goes_on) is None:
+            if cut is None:
+                check(~goes_on, lambda: _unfinished(max_steps))
+            if current() is None and type(goes_on) is TracedArray and known(goes_on) is None and cut is None:
                 # Inside a framework's own compiler, nothing will read the check.
                 last = [np.where(goes_on, np.nan, x) if is_inexact(x.dtype) else x for x in last]
             return _left(stage, carried, last)
@@ -375,7 +381,11 @@ def while_loop(
         taken = 0
         while truth(condition(now.get()), "The condition of while_loop"):
             if taken == max_steps:
+                if cut is not None:
+                    break
                 raise _unfinished(max_steps)
+            if allowance is not None:
+                allowance.spend()
             now.set(step(now.get()))
             taken += 1
         if obstacle and taken >= _MANY_STEPS:

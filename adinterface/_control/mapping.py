@@ -182,6 +182,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
             stage,
             lambda stage: _record_lane(stage, lane, lanes),
             lambda: lanes.size and lane(*lanes.one([own(batch[0]) for batch in lanes.batches])),
+            lambda found: [found[0].function],
         )
         if stage is not None and found is not None:
             (body, layout), batches = found, [stage.enter(batch, Kind.of(batch)) for batch in lanes.batches]

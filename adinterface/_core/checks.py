@@ -38,6 +38,7 @@ class Path:
         line: The line of the latest decision.
         lines: That of each.
         python_lines: The first line of each callback, by its name, and of a random draw, by "".
+        has_raised: Whether a callback raised at this point, which no program can foresee.
     """
 
     example: Callable[[Value], Array | None]
@@ -45,6 +46,7 @@ class Path:
     line: str = ""
     lines: list[str] = field(default_factory=list)
     python_lines: dict[str, str] = field(default_factory=dict)
+    has_raised: bool = False
 
     @contextmanager
     def followed(self) -> Iterator[None]:
@@ -56,6 +58,23 @@ class Path:
 
 
 _PATH: ContextVar[Path | None] = ContextVar("adinterface_path", default=None)
+
+
+def note_python(name: str) -> None:
+    """In a preparation, keep the line at which the program first needs a callback of this name."""
+    if (path := _PATH.get()) is not None and name not in path.python_lines:
+        path.python_lines[name] = user_line()
+
+
+@contextmanager
+def at_example() -> Iterator[None]:
+    """Around a callback that runs at the point of preparation. If it raises, `f` may well catch that."""
+    try:
+        yield
+    except Exception as error:
+        if (path := _PATH.get()) is not None and not isinstance(error, NotConcreteError):
+            path.has_raised = True
+        raise
 
 
 def _put_off(flag: Array, join: Callable[[Any, Any], Array]) -> None:
@@ -167,3 +186,42 @@ def before_plain_scan(length: int, step: Callable[[Any, Any], Any], state: Any, 
         left[0] -= length
         if left[0] < 0:
             raise LongScan(step, state, item)
+
+
+class LongLoop(BaseException):
+    """Ends a run of `f` whose `while_loop`s have used up their allowance."""
+
+
+@dataclass(eq=False)
+class LoopAllowance:
+    """How long the `while_loop`s may run in a run of `f` that only checks another.
+
+    Attributes:
+        steps: How many more they may take between them.
+        each: If not `None`, each loop ends after so many steps, as if its condition had failed.
+    """
+
+    steps: int
+    each: int | None = None
+
+    def cut(self, *, is_counted: bool) -> int | None:
+        """`each`, for a loop that is about to start. One that cannot count its steps must be cut."""
+        if self.each is None and not is_counted:
+            raise LongLoop
+        return self.each
+
+    def spend(self) -> None:
+        self.steps -= self.each is None
+        if self.steps < 0:
+            raise LongLoop
+
+    @contextmanager
+    def given(self) -> Iterator[None]:
+        token = LOOP_ALLOWANCE.set(self)
+        try:
+            yield
+        finally:
+            LOOP_ALLOWANCE.reset(token)
+
+
+LOOP_ALLOWANCE: ContextVar[LoopAllowance | None] = ContextVar("adinterface_loop_allowance", default=None)

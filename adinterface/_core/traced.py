@@ -129,6 +129,8 @@ class TracedArray(metaclass=Disguised):
     def shape(self) -> Shape:
         if self._bare is not None:
             self._require("shape")
+        if type(self._shape) is not tuple:
+            self._sync()  # It is a selection, whose length is decided now.
         return self._shape
 
     @shape.setter

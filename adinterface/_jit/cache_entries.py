@@ -58,19 +58,20 @@ class Paths(CacheEntry):
     def __init__(
         self,
         task: Task,
-        program: Program,
+        program: Program | None,
         inputs: Sequence[int],
         names: ClosureGuards,
         no_compiler: str | None,
     ) -> None:
-        super().__init__(task, no_compiler)
+        super().__init__(task, no_compiler or str(FailedCheck()))
         self.names = self._names = names
         self._inputs, self._no_compiler = inputs, no_compiler
         self._programs: list[Program] = []
         self._is_masked, self._may_mask = False, True
         # How often preparing has been in vain, after a failed check and after a failed guard.
         self._in_vain = {False: 0, True: 0}
-        self._prefer(program)
+        if program is not None:
+            self._prefer(program)
 
     def _prefer(self, program: Program) -> None:
         self._programs = [program, *(other for other in self._programs if other is not program)]
@@ -87,7 +88,11 @@ class Paths(CacheEntry):
             miss = result
         Rerun.GUARD.instead()
         failure: Uncompilable = FailedCheck()
-        tries = miss.is_wrong_path or (bool(miss.decisions) and self._in_vain[False] < MOST_PATHS)
+        tries = (
+            miss.is_wrong_path
+            or not self._programs
+            or (bool(miss.decisions) and self._in_vain[False] < MOST_PATHS)
+        )
         if tries:
             try:
                 if type(result := self._another(miss, args).run(inputs, modules)) is not GuardFailure:
@@ -158,6 +163,10 @@ def make_entry(
     no_compiler = planner.no_compiler
     try:
         program = planner.program()
+    except FailedCheck:  # A call at another point may fare better.
+        if dry_run:
+            planner.dry_run()
+        return Paths(task, None, inputs, names, no_compiler)
     except Uncompilable as error:
         failure = error
     else:

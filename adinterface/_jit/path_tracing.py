@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from adinterface._compat.frames import stack_depth, user_line
+from adinterface import _primitives as p
+from adinterface._compat.frames import stack_depth
 from adinterface._core.backend import Backend, Value, Values
-from adinterface._core.checks import Path
-from adinterface._core.errors import NotConcreteError
+from adinterface._core.checks import Path, at_example
 from adinterface._core.scope import current
 from adinterface._ir.callback import callback
 from adinterface._ir.control import cond, scan
@@ -22,8 +22,12 @@ from adinterface._ir.operation import Operation, specs_of
 from adinterface._ir.primitive import Params
 from adinterface._ir.recorder import Observer, Recorder, derive
 from adinterface._jit.length import Limit
+from adinterface._jit.task import FailedCheck
 from adinterface._libraries import Array
 from adinterface._passes import optimised
+
+# The scope of the recording, and that of the call of `f`.
+_DEPTH_OF_F = 2
 
 
 def or_zeros(body: Function) -> tuple[Function, Function]:
@@ -46,6 +50,7 @@ class PathObserver(Observer):
         recorder: The backend to run `f` on.
         examples: Its values at this point.
         path: The decisions so far.
+        witness: If `f` calls back, a flag that is always true and that needs each callback to have run.
     """
 
     def __init__(
@@ -55,6 +60,7 @@ class PathObserver(Observer):
         self.examples = Examples()
         self.recorder = Recorder(target.selector, self.examples, reveals, self)
         self.path = Path(self._example)
+        self.witness: list[Value] = []
         self._step_cost = vars(self.recorder)["_step_cost"] = target._step_cost
         self._compiles_loops = target.offers("compile") and target.operation(scan) is not None
         self._limit = Limit(warn, stack_depth())
@@ -65,11 +71,22 @@ class PathObserver(Observer):
 
     def apply(self, operation: Operation, args: Values, params: Params) -> Values:
         """The user's Python code is called back only while the decisions so far hold."""
-        if operation is callback:
-            self.path.python_lines.setdefault(params["host"].name, user_line())
         calls_back = operation is callback or any(body.calls_back for body in functions_in(params))
-        if not (self.path.decisions and calls_back):
-            return super().apply(operation, args, params)
+        results = (self._gated if self.path.decisions and calls_back else super().apply)(
+            operation, args, params
+        )
+        running, scope = current(), self.recorder._ambient
+        # A callback may raise, so it is never dead code. Those of an inner operator come by here again.
+        if calls_back and running is not None and len([*running.chain()]) <= _DEPTH_OF_F:
+            for result in [result for result in scope.arrays(results) if result.size][:1]:
+                element = p.cast(np.real(p.stop_gradient(result)[(0,) * result.ndim]), np.dtype(np.float32))
+                has_run = np.isfinite(element) | np.isinf(element) | np.isnan(element)
+                self.witness = scope.values(
+                    [functools.reduce(np.logical_and, scope.arrays(self.witness), has_run)]
+                )
+        return results
+
+    def _gated(self, operation: Operation, args: Values, params: Params) -> Values:
         scope = self.recorder._ambient
         holds = functools.reduce(np.logical_and, scope.arrays(_flags()), np.True_)
         body = derive(lambda *arrays: operation(*arrays, **params), specs_of(args))
@@ -82,7 +99,8 @@ class PathObserver(Observer):
         if type(value) is not Node:
             return None
         # After a failed check the values are arbitrary, and a loop that depends on them might never end.
-        for flag in _flags():
-            if (holds := self.examples.computed(flag)) is not None and not holds:
-                raise NotConcreteError("a check on the values failed before a branch")
-        return self.examples.computed(value)
+        with at_example():
+            for flag in _flags():
+                if (holds := self.examples.computed(flag)) is not None and not holds:
+                    raise FailedCheck
+            return self.examples.computed(value)

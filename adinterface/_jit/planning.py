@@ -22,6 +22,7 @@ from adinterface._core.shape_discovery import with_shape_discovery
 from adinterface._core.trace_state import TraceState
 from adinterface._jit.closure_guards import ClosureGuards
 from adinterface._jit.program import Assumptions, Compilation, GuardFailure, Program, Target
+from adinterface._jit.progress import now_doing, progress
 from adinterface._jit.recorded import Recorded
 from adinterface._jit.replay import ReplayBackend
 from adinterface._jit.rng_inputs import RNGInputs
@@ -128,6 +129,7 @@ class Planner:
             self._require_known(self._signature.generators)
         elif recorded.assumed.path.decisions in known:
             raise FailedCheck
+        now_doing("differentiating and compiling")
         # Testing that a derivative is finite costs a pass over it, which is spared where masking cannot help.
         is_decided = is_masked or (
             self._pulls_once() and recorded is not None and not recorded.may_need_masking
@@ -148,8 +150,9 @@ class Planner:
             if recorded is None
             else recorded.assumed
         )
+        may_raise = recorded is None or recorded.function.calls_back
         return (
-            Compilation(task, operate, target, self._signature, self._inputs, assumed).program,
+            Compilation(task, operate, target, self._signature, self._inputs, assumed, may_raise).program,
             recorded,
             assumed,
         )
@@ -166,12 +169,13 @@ class Planner:
                 self._run_uncompiled()
             is_masked = seen.needed
         task, signature, streams = self._task, self._signature, self._streams
-        check, before = Check(task, signature), rng_key(streams)
-        with rewound(streams):
+        check, before = Check(task, signature, self._uncompiled_value), rng_key(streams)
+        with rewound(streams), progress(task.name):
             with collector_paused(), masking.decided(True) if is_masked else contextlib.nullcontext():
                 program, recorded, assumed = with_shape_discovery(
                     lambda: self._compiled(known, is_masked), self._run_uncompiled
                 )
+            now_doing("checking itself")
             self._names.allow_changes()
             has_pattern = isinstance(task.selector, Compressing) and task.selector.pattern is not None
             # An uncompiled call makes the cross-checks, and tests the pattern.
@@ -227,4 +231,5 @@ class Planner:
             return
         self._run_uncompiled()
         if self._target.style == "portable" and not self._signature.modules:
-            Check(self._task, self._signature).compare(self._uncompiled_value, self._streams, is_frozen=False)
+            check = Check(self._task, self._signature, self._uncompiled_value)
+            check.compare(self._uncompiled_value, self._streams, is_frozen=False)

@@ -151,7 +151,8 @@ def _converter(target: Target, leaf: Any, is_broadcast: bool) -> Callable[[Any],
 class Compilation:
     """Makes the `Program` for `operate(args, drawn)`, or raises `Uncompilable`.
 
-    `inputs` are the places of the leaves that the compiled code takes. Tracing adds to the trace state.
+    `inputs` are the places of the leaves that the compiled code takes. Tracing adds to the trace state. If
+    it `may_raise`, as a callback does, that fails a check, so that `f`'s own `except` gets to run.
     """
 
     def __init__(
@@ -162,8 +163,10 @@ class Compilation:
         signature: Signature,
         inputs: Sequence[int],
         assumed: Assumptions,
+        may_raise: bool,
     ) -> None:
         self._start, draws, self._trace_state = assumed
+        self._failure = Exception if may_raise else FailedCheck
         self._task, self._operate, self._target, self._draws = task, operate, target, draws
         self._wide = arguments.is_wide(target.style, signature.leaves)
         self._treedef, self._template = signature.treedef, signature.template(inputs)
@@ -227,6 +230,8 @@ class Compilation:
                     scope,
                 )
             known.clear()
+            if path.has_raised:
+                raise FailedCheck
             state = [node.state(module) for node, module in modules]
             self._path, self._counts = path, [len(arrays) for arrays in state]
             results, flag = self._output.release()[1], pending_flag(scope)
@@ -265,7 +270,7 @@ class Compilation:
             source.lines.append(f"if {is_shared}: return {miss % 0}")
         source.lines += ["try:", *(f"    {line}" for line in call)]
         source.lines.append(f"except {source.constant(OtherPath)}: return {miss % None}")
-        source.lines.append(f"except {source.constant(FailedCheck)}: return {miss % 0}")
+        source.lines.append(f"except {source.constant(self._failure)}: return {miss % 0}")
         if self._has_flag:
             source.lines.append(f"if flag != 1: return {miss % 'int(flag)'}")
         likes = [origin.like for origin in self._output.extra_origins]

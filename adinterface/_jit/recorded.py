@@ -24,9 +24,10 @@ from adinterface._ir.recorder import close_over
 from adinterface._jit.length import TooLong
 from adinterface._jit.path_tracing import PathObserver, or_zeros
 from adinterface._jit.program import Assumptions, Target, traced_result
+from adinterface._jit.progress import now_doing
 from adinterface._jit.rng_inputs import RNGRecorder
 from adinterface._jit.signature import Signature, leaves_of
-from adinterface._jit.task import Task, attempt
+from adinterface._jit.task import FailedCheck, Task, attempt
 from adinterface._libraries import NUMPY, Array, Spec, canonical, convert, is_inexact, like_of
 from adinterface._operators.reverse import evaluate
 from adinterface._pytree.nodes import TUPLE
@@ -103,7 +104,10 @@ class Recorded:
                 flags = pending_flag(scope)
                 if flags and flags[0].dtype.kind != "b":
                     flags = [value_for(recorder, np.greater(scope.wrap(flags[0]), 0)), *flags]
-                return [*results, *flags, *rng_recorder.parameters]
+                if observer.path.has_raised:
+                    raise FailedCheck
+                self._kept = len(results) + len(observer.witness)
+                return [*results, *observer.witness, *flags, *rng_recorder.parameters]
 
         try:
             with attempt():
@@ -112,6 +116,7 @@ class Recorded:
             raise stop.error from None
         finally:
             examples.forget()
+        now_doing(f"rerolling the loops of {len(function.steps):,} operations")
         every, end = range(function.arity), len(function.outputs) - len(rng_recorder.parameters)
         self.function = observer.optimised(
             function.selected(every, range(end)) if rng_recorder.parameters else function
@@ -132,11 +137,17 @@ class Recorded:
         return self._output.flat.build([leaves[own[id(x)]] if id(x) in own else x for x in found])
 
     def value_at(self, inputs: Sequence[Any], args: Sequence[Any]) -> Any:
-        """What `f(*args)` comes to by NumPy's kernels. `inputs` are as the guard gives them."""
+        """What `f(*args)` comes to by NumPy's kernels, unless a check fails. `inputs` are the guard's."""
         arrays = [canonical(convert(inputs[position], NUMPY, None)) for position in self._positions]
-        with isolated(), np.errstate(all="ignore"):
-            results = self.function.on(None)([*arrays, *self.assumed.draws(inputs)])
-        return self._value(results, list(leaves_of(self._treedef, args)))
+        try:
+            with isolated(), np.errstate(all="ignore"):
+                results = self.function.on(None)([*arrays, *self.assumed.draws(inputs)])
+        except Exception:
+            if not self.function.calls_back:
+                raise
+            return None
+        holds = all(flag > 0 for flag in results[self._kept :])
+        return self._value(results, list(leaves_of(self._treedef, args))) if holds else None
 
     @property
     def _staged(self) -> Callable[..., list[Array]]:
@@ -144,7 +155,7 @@ class Recorded:
 
         Each callback is already skipped after a failed guard, but its pullback also depends on later ones.
         """
-        function, count = self.function, len(self._output.extra_origins)
+        function, count = self.function, self._kept
         if not (self.assumed.path.decisions and function.calls_back):
             return function
         guards = function.selected(range(function.arity), range(count, len(function.outputs)))

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from adinterface._call.comparing import Numbers, Reference, epsilon_of, ordinary, warn_inconsistent
+from adinterface._core.checks import LongLoop, LoopAllowance
 from adinterface._core.reruns import Rerun
 from adinterface._jit.signature import Signature
 from adinterface._jit.snapshot import Snapshot
 from adinterface._jit.task import Task, Uncompilable, Unrepeatable
 from adinterface._libraries import is_inexact
+
+# If the `while_loop`s take more steps than the first, each is cut to the second, traced and plain alike.
+_MOST_STEPS, _CUT = 128, 2
 
 
 def unrepeatable(task: Task, state: str = "") -> Unrepeatable:
@@ -56,14 +61,30 @@ def _are_apart(first: Numbers | None, second: Numbers | None) -> bool:
 class Check:
     """The plain runs for one preparation."""
 
-    def __init__(self, task: Task, signature: Signature) -> None:
-        self._task, self._signature = task, signature
+    def __init__(self, task: Task, signature: Signature, uncompiled: Callable[[], Any]) -> None:
+        """`uncompiled` gives the value of `f` on traced arrays."""
+        self._task, self._signature, self._uncompiled = task, signature, uncompiled
         self._reference = Reference(task.f, signature.leaves)
+        self._cut: int | None = None
 
-    def plain(self, copy: Callable[[Any], Any] = ordinary) -> Numbers | None:
-        numbers: Numbers | None = on_copies(
-            self._signature, copy, lambda args: self._reference.plain(self._task.for_f(args))
-        )
+    def plain(self, copy: Callable[[Any], Any] = ordinary, own: Sequence[Any] = ()) -> Numbers | None:
+        """`f` on copies of the arguments. Nothing is used up of the streams `own`."""
+        with contextlib.suppress(LongLoop), Rerun.PREPARATION.aside(own):
+            return self._plain(copy)
+        self._cut = _CUT
+        with Rerun.PREPARATION.aside(own):
+            return self._plain(copy)
+
+    def _cut_value(self) -> Any:
+        with LoopAllowance(0, self._cut).given(), contextlib.suppress(Exception):
+            return self._uncompiled()
+        return None  # What follows a loop may need it to have ended.
+
+    def _plain(self, copy: Callable[[Any], Any]) -> Numbers | None:
+        with LoopAllowance(_MOST_STEPS, self._cut).given():
+            numbers: Numbers | None = on_copies(
+                self._signature, copy, lambda args: self._reference.plain(self._task.for_f(args))
+            )
         return numbers
 
     def compare(
@@ -76,13 +97,12 @@ class Check:
         """
 
         def plain(copy: Callable[[Any], Any] = ordinary) -> Numbers | None:
-            with Rerun.PREPARATION.aside(own):
-                return self.plain(copy)
+            return self.plain(copy, own)
 
         if (first := plain()) is None:
             return
         with Rerun.PREPARATION.aside(own):
-            traced = self._reference.traced(value)
+            traced = self._reference.traced(value if self._cut is None else self._cut_value)
         if traced is not None and (difference := self._reference.difference(traced, first)) is not None:
             # Two runs of a random f may agree by chance, but three are less likely to.
             varies = _are_apart(first, plain()) or _are_apart(first, plain())

@@ -20,17 +20,17 @@ def branches(x):
     return np.sum(x**2) if x[0] > 0 else np.sum(-x)
 
 
-def masks(x):
-    return np.sum(x[x > 0] ** 2) - np.sum(x[x < 0])
+def trims(x):
+    return np.sum(np.trim_zeros(x * (x > 0)) ** 2) - np.sum(x[x < 0])
 
 
 def swallows(x):
     with contextlib.suppress(Exception):
-        return np.sum(x[x > 0] ** 2) - np.sum(x[x < 0])
+        return np.sum(np.trim_zeros(x * (x > 0)) ** 2) - np.sum(x[x < 0])
     return np.sum(x)
 
 
-@pytest.mark.parametrize(("f", "offset"), [(masks, 1), (swallows, 2)])
+@pytest.mark.parametrize(("f", "offset"), [(trims, 1), (swallows, 2)])
 def test_a_use_of_values_warns_once_with_the_line(compiler, f, offset):
     line = f"{__file__}:{f.__code__.co_firstlineno + offset}"
     with pytest.warns(ad.PerformanceWarning, match="needs the values") as caught:

@@ -12,9 +12,9 @@ from adinterface._core.checks import assume
 from adinterface._core.members import serves
 from adinterface._core.scope import request_cross_check, to_host
 from adinterface._core.traced import TracedArray, bare, veiled
-from adinterface._frontend.array import dispatch, indexing
+from adinterface._frontend.array import dispatch, indexing, selections
 from adinterface._frontend.array.operands import FAMILIAR, NUMBERS, as_proxy, is_sparse, takes_over
-from adinterface._frontend.array.ufunc_calls import call_binary, call_ufunc
+from adinterface._frontend.array.ufunc_calls import call_binary, call_in_full, call_ufunc
 from adinterface._frontend.functions import products
 from adinterface._libraries import Array, library_of
 
@@ -81,7 +81,7 @@ def _is_harmless(ufunc: np.ufunc, left: Any, right: Any) -> bool:
 
 @serves("unary")
 def _unary(ufunc: np.ufunc, x: TracedArray) -> Array:
-    return _on_numbers(ufunc, x) if x._form == "number" else call_ufunc(ufunc, x)
+    return _on_numbers(ufunc, x) if x._form == "number" else call_in_full(ufunc, x)
 
 
 def _defers(x: TracedArray, other: Any) -> bool:
@@ -141,6 +141,8 @@ def _in_place(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
     if type(other) not in FAMILIAR and takes_over(type(other), "__array_ufunc__"):
         return ufunc(x, other, out=x)
     result = _binary(ufunc, x, other)
+    if selections.OPEN and selections.overwritten(x, result):
+        return x
     return result if result is NotImplemented else dispatch.store(x, result, ufunc.__name__)
 
 

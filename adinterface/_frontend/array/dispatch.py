@@ -17,6 +17,7 @@ from adinterface._core.errors import TraceError, trace_error
 from adinterface._core.members import serves
 from adinterface._core.scope import known, require_alive, to_host
 from adinterface._core.traced import TracedArray, bare
+from adinterface._frontend.array import selections
 from adinterface._frontend.array.operands import FAMILIAR, as_array, cross_check_foreign, operand, takes_over
 from adinterface._frontend.array.registry import FUNCTIONS, TAKE_LIKE, name_of
 from adinterface._frontend.array.views import assign
@@ -153,6 +154,8 @@ def _changes_nothing(key: str, value: Any, default: Any) -> bool:
 @serves("function")
 def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Our form of a NumPy function. `out=`, and defaults that are spelled out, are served here for all."""
+    if selections.OPEN and (found := selections.called(function, args, keywords)) is not None:
+        return found
     implementation = FUNCTIONS.get(function)
     if implementation is None:
         if function in TAKE_LIKE:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,8 +13,9 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._core.checks import check, decide
 from adinterface._core.members import serves
-from adinterface._core.scope import known, request_cross_check, require_alive, to_host
+from adinterface._core.scope import known, recording, request_cross_check, require_alive, to_host
 from adinterface._core.traced import TracedArray, bare, form_of, in_form
+from adinterface._frontend.array import selections
 from adinterface._frontend.array.axes import flat, permute, unpermute
 from adinterface._frontend.array.operands import as_array, fresh
 from adinterface._frontend.array.views import assign, fitted, is_writable, of_unknown_layout, view, with_shape
@@ -149,6 +150,8 @@ def _mask_indices(mask: Array, shape: Shape, axis: int) -> Sequence[Array]:
                 f"boolean index did not match indexed array along axis {i}; size of axis is {shape[i]} but "
                 f"size of corresponding boolean axis is {size}"
             )
+    if selections.is_unknown(mask):
+        return selections.exact_indices(np.atleast_1d(mask))
     if type(mask) is TracedArray:
         mask = to_host(mask, "A boolean index, whose result has a shape that depends on data,")
     return np.nonzero(np.atleast_1d(mask))
@@ -326,10 +329,51 @@ def _element(position: int) -> p.Region:
     return p.Region((position,))
 
 
+def _selecting(x: Array, key: Any) -> tuple[selections.Rows, tuple[Array, ...], tuple[Any, ...]] | None:
+    """`selections.index_of` for a key that fits `x`, with the rest as a basic index of `x` itself."""
+    if (found := selections.index_of(key)) is None:
+        return None
+    rows, indices, rest = found
+    count = len(indices) or rows.mask.ndim
+    fits = count <= x.ndim and all(x.shape[:count]) and (indices or rows.mask.shape == x.shape[:count])
+    return (rows, indices, (slice(None),) * count + rest) if fits else None
+
+
+def _selected(x: Array, key: Any) -> Array | None:
+    """`x[key]` as a selection, if it is one that needs no length."""
+    if (part := selections.part_of(x, key)) is not None or (found := _selecting(x, key)) is None:
+        return part
+    rows, indices, basic = found
+    part = getitem(rows.scope.adopt(x), basic)
+    return rows.select(getitem(part, indices) if indices else part)
+
+
+def _wrote_selected(write: Callable[..., None], x: TracedArray, key: Any, value: Any) -> bool:
+    """`write(x, key, value)` for a key that selects, if that needs no length."""
+    if (found := _selecting(x, key)) is None:
+        return False
+    rows, indices, basic = found
+    part, count = getitem(x, basic), len(indices) or rows.mask.ndim
+    rest = part.shape[count:]
+    if (dense := selections.aligned(value, rows, 1 + len(rest))) is None:
+        return False
+    dense = fitted(dense, x, rows.mask.shape + rest)
+    if indices:  # What is not selected goes to a further row, which is dropped.
+        padded, first = np.concatenate([part, part[:1]]), in_bounds(indices[0], 0, len(part))
+        write(padded, (rows.filled(first, len(part)), *indices[1:]), dense)
+        assign(part, padded[:-1])
+    else:
+        mask = with_shape(rows.mask, rows.mask.shape + (1,) * len(rest))
+        assign(part, np.where(mask, dense if write is setitem else part + dense, part))
+    return True
+
+
 @serves("__getitem__")
 def getitem(x: Array, key: Any) -> Array:
     """`x[key]`. Either may be plain."""
     x = bare(x)
+    if type(key) is not int and recording() and (selected := _selected(x, key)) is not None:
+        return selected
     shape = x.shape
     if type(key) is int and len(shape) == 1 and 0 <= key < shape[0]:
         return p.slice(x, region=_element(key))
@@ -373,6 +417,8 @@ def _ends_a_swap(value: Any, x: TracedArray) -> bool:
 def setitem(x: TracedArray, key: Any, value: Any) -> None:
     """`x[key] = value`. Among repeated indices the last wins, as in NumPy."""
     key = bare(key)
+    if type(key) is not int and recording() and _wrote_selected(setitem, x, key, value):
+        return
     if type(key) in (TracedArray, np.ndarray) and key.dtype.kind == "b" and key.shape == x.shape[: key.ndim]:
         rest, part = x.shape[key.ndim :], as_array(value)
         if not rest and part.ndim > 1:
@@ -396,6 +442,8 @@ def setitem(x: TracedArray, key: Any, value: Any) -> None:
 
 def add_at(x: TracedArray, key: Any, value: Any) -> None:
     """`np.add.at(x, key, value)`: repeated indices accumulate."""
+    if recording() and _wrote_selected(add_at, x, key, value):
+        return
     basic, advanced, _ = _parse(x.shape, key)
     if advanced is None:
         assign(x, basic.write(x, basic.read(x) + fitted(value, x, basic.shape)))

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from adinterface._compat.numpy import NO_VALUE
+from adinterface._compat.numpy import NO_VALUE, USUAL_ERROR_STATE, error_state
 from adinterface._compat.scipy import is_special_ufunc
 from adinterface._core.members import serves
 from adinterface._core.scope import innermost
 from adinterface._core.traced import C_ORDER, TracedArray, bare
-from adinterface._frontend.array import ufunc_methods
+from adinterface._frontend.array import selections, ufunc_methods
 from adinterface._frontend.array.dispatch import (
     call_function,
     no_rule,
@@ -22,6 +22,7 @@ from adinterface._frontend.array.dispatch import (
     store_exactly,
     unsupported,
 )
+from adinterface._frontend.array.error_states import is_raising, raise_as_numpy
 from adinterface._frontend.array.operands import (
     FAMILIAR,
     NUMBERS,
@@ -33,6 +34,7 @@ from adinterface._frontend.array.operands import (
     to_dtype,
 )
 from adinterface._frontend.array.registry import FUNCTIONS, UFUNCS
+from adinterface._frontend.array.selections import OPEN
 from adinterface._frontend.array.views import with_shape
 from adinterface._frontend.functions.ufuncs import COMPARISONS, small_power
 from adinterface._libraries import Array, DType
@@ -97,8 +99,19 @@ def call_ufunc(ufunc: Any, *inputs: Any) -> Array:
     return implementation(*operands)
 
 
+def call_in_full(ufunc: Any, *inputs: Any) -> Array:
+    """`call_ufunc`, which keeps selections at full size and heeds `np.errstate`."""
+    if error_state() is not USUAL_ERROR_STATE and is_raising():
+        raise_as_numpy(ufunc, inputs, result := call_ufunc(ufunc, *inputs))
+        return result
+    found = selections.elementwise(functools.partial(call_ufunc, ufunc), inputs) if OPEN else None
+    return call_ufunc(ufunc, *inputs) if found is None else found
+
+
 def call_binary(ufunc: Any, x: TracedArray, other: Any, *, reflected: bool = False) -> Array:
     """`call_ufunc` for an operator, with a short way for floats of one dtype, which most operands are."""
+    if OPEN or error_state() is not USUAL_ERROR_STATE:
+        return call_in_full(ufunc, other, x) if reflected else call_in_full(ufunc, x, other)
     dtype = x._dtype
     if dtype.kind == "f" and ufunc in _KEEP_FLOATS and x._form != "number":
         cls = type(other)
@@ -163,7 +176,8 @@ def array_ufunc(self: TracedArray, ufunc: Any, method: str, *inputs: Any, **keyw
             cross_check_foreign(type(value))
             return NotImplemented
     if method == "__call__" and not keywords and ufunc in _KNOWN:
-        return call_ufunc(ufunc, *inputs)
+        is_usual = not OPEN and error_state() is USUAL_ERROR_STATE
+        return (call_ufunc if is_usual else call_in_full)(ufunc, *inputs)
     name, inputs = ufunc.__name__, tuple(map(bare, inputs))
     keywords = {
         key: value
@@ -178,7 +192,7 @@ def array_ufunc(self: TracedArray, ufunc: Any, method: str, *inputs: Any, **keyw
         return on_host(getattr(ufunc, method), inputs, keywords, name, functools.partial(no_rule, name))
     _KNOWN.add(ufunc)
     if method == "__call__":
-        return _with_keywords(ufunc, inputs, keywords) if keywords else call_ufunc(ufunc, *inputs)
+        return _with_keywords(ufunc, inputs, keywords) if keywords else call_in_full(ufunc, *inputs)
     if method == "outer":
         return _outer(ufunc, *inputs, **keywords)
     (out,) = keywords.pop("out", (None,))

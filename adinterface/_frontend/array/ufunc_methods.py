@@ -200,9 +200,10 @@ def at(ufunc: Any, target: Any, key: Any, *value: Any) -> None:
         and np.can_cast(as_array(value[0]).dtype, target.dtype, "same_kind")
         and target.dtype != BOOL
     ):
-        indexing.add_at(
-            target, key, value[0] if ufunc is np.add else -p.cast(as_array(value[0]), target.dtype)
-        )
+        amount = as_array(value[0])
+        if ufunc is np.subtract:
+            amount = -(amount if amount.dtype == target.dtype else p.cast(amount, target.dtype))
+        indexing.add_at(target, key, value[0] if ufunc is np.add else amount)
     else:
         _at_in_rounds(ufunc, target, key, value)
 

@@ -1,6 +1,7 @@
 """Functions whose result has a shape that depends on data, and those that count or build indices.
 
-NumPy finds the positions from the values, and the values are then gathered with their derivatives.
+NumPy finds the positions from the values, and the values are then gathered with their derivatives. While `f`
+is recorded the positions are computed too, and only their number is assumed.
 """
 
 from __future__ import annotations
@@ -11,7 +12,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from adinterface import _primitives as p
-from adinterface._core.checks import assume, check
+from adinterface._core.checks import assume, check, decide, example
+from adinterface._core.traced import TracedArray
+from adinterface._frontend.array import selections
 from adinterface._frontend.array.axes import flat, pick
 from adinterface._frontend.array.operands import as_array, values_of
 from adinterface._frontend.array.registry import implements
@@ -25,17 +28,36 @@ def _truth(a: Any, name: str) -> Array:
     return values_of(p.cast(as_array(a), BOOL), f"np.{name}, whose result has a shape that depends on data,")
 
 
-def _finder(function: Any) -> None:
-    implements(function)(lambda a: function(_truth(a, function.__name__)))
+def _mask(a: Any, name: str) -> Array:
+    """`_truth`, which stays traced while it is recorded."""
+    mask = p.cast(as_array(a), BOOL)
+    return mask if mask.ndim and selections.is_unknown(mask) else _truth(mask, name)
 
 
-for _function in np.nonzero, np.flatnonzero, np.argwhere:
-    _finder(_function)
+@implements(np.nonzero)
+def nonzero(a: Any) -> tuple[Array, ...]:
+    if type(mask := _mask(a, "nonzero")) is not TracedArray:
+        return np.nonzero(mask)
+    rows, indices = selections.Rows.of(mask).indices
+    return tuple(map(rows.select, indices))
+
+
+@implements(np.flatnonzero)
+def flatnonzero(a: Any) -> Array:
+    return nonzero(flat(as_array(a)))[0]
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Array:
+    if type(mask := _mask(a, "argwhere")) is not TracedArray:
+        return np.argwhere(mask)
+    rows, indices = selections.Rows.of(mask).indices
+    return rows.select(np.stack(indices, axis=1))
 
 
 @implements(np.compress)
 def compress(condition: Any, a: Any, axis: int | None = None) -> Array:
-    mask = _truth(condition, "compress")
+    mask = _mask(condition, "compress")
     if mask.ndim != 1:
         raise ValueError("condition must be a 1-d array")
     return np.take(as_array(a), np.flatnonzero(mask), axis)
@@ -43,7 +65,7 @@ def compress(condition: Any, a: Any, axis: int | None = None) -> Array:
 
 @implements(np.extract)
 def extract(condition: Any, arr: Any) -> Array:
-    return np.take(as_array(arr), np.flatnonzero(_truth(condition, "extract")))
+    return np.take(as_array(arr), np.flatnonzero(_mask(condition, "extract")))
 
 
 @implements(np.trim_zeros)
@@ -59,6 +81,20 @@ def trim_zeros(filt: Array, trim: str = "fb") -> Array:
     return filt[tuple(key)]
 
 
+def _runs(ar: Array, axis: int | None, equal_nan: bool) -> tuple[Array, Array, Array]:
+    """The index, the inverse and the counts of `np.unique`, whose length is a decision."""
+    is_flat = axis is None or ar.ndim == 1
+    table = ar.reshape(-1, 1) if axis is None else np.moveaxis(ar, axis, 0).reshape(ar.shape[axis], -1)
+    order = np.lexsort(table.T[::-1])
+    before, after = table[order[:-1]], table[order[1:]]
+    differs = (before != after) & (before == before) if is_flat and equal_nan else before != after
+    begins = np.concatenate([np.ones(1, bool), np.any(differs, axis=1)])
+    starts = selections.positions(begins)
+    inverse = p.scatter_add(np.cumsum(begins) - 1, order, size=len(table))
+    counts = np.concatenate([starts[1:], [len(table)]]) - starts
+    return order[starts], inverse.reshape(ar.shape) if axis is None else inverse, counts
+
+
 @implements(np.unique)
 def unique(
     ar: Array,
@@ -71,8 +107,11 @@ def unique(
     sorted: bool = True,
 ) -> Any:
     # The sorted order serves `sorted=False` too, which promises none.
-    values = values_of(ar, "np.unique, whose result has a shape that depends on data,")
-    _, first, *rest = np.unique(values, True, True, True, axis, equal_nan=equal_nan)
+    if selections.is_unknown(ar) and ar.dtype.kind != "c":
+        first, *rest = _runs(ar, axis, equal_nan)
+    else:
+        values = values_of(ar, "np.unique, whose result has a shape that depends on data,")
+        _, first, *rest = np.unique(values, True, True, True, axis, equal_nan=equal_nan)
     distinct = pick(flat(ar), first) if axis is None else pick(ar, first, normalize_axis_index(axis, ar.ndim))
     wanted = return_index, return_inverse, return_counts
     extras = [item for item, is_wanted in zip((first, *rest), wanted, strict=True) if is_wanted]
@@ -93,6 +132,12 @@ implements(np.unique_values)(lambda x: unique(x, equal_nan=False))
 @implements(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
     index = as_array(x)
+    if (found := selections.selection_of(index)) is not None and len(found) == 1 and minlength > 0:
+        rows, given = found.rows, selections.selection_of(weights)
+        if weights is None:
+            return bincount(flat(rows.filled(found.dense, 0)), flat(rows.mask), minlength).astype(INDEX)
+        if given is not None and given.rows is rows and len(given) == 1:
+            return bincount(flat(rows.filled(found.dense, 0)), flat(rows.filled(given.dense, 0)), minlength)
     if index.dtype.kind not in "biu" or (weights is not None and as_array(weights).dtype.kind == "c"):
         raise TypeError("bincount takes integers, and real weights")
     index = p.cast(index, INDEX)
@@ -101,8 +146,15 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
         raise ValueError(
             "bincount takes one-dimensional arrays of one length, and a minlength that is not negative"
         )
-    # Compiled for the length asked for; a call that needs more runs uncompiled.
-    if minlength and assume((index >= 0) & (index < minlength)):
+    if (
+        selections.is_unknown(index)
+        and example(longest := np.maximum(np.max(index) + 1, minlength)) is not None
+    ):
+        check(index >= 0, lambda: ValueError("'list' argument must have no negative elements"))
+        size = max(1, int(decide(longest, "The length of np.bincount")))
+        index = np.clip(index, 0, size - 1)
+    # With no example, it is compiled for the length asked for; a call that needs more runs in Python.
+    elif minlength and assume((index >= 0) & (index < minlength)):
         size, index = minlength, np.clip(index, 0, minlength - 1)
     else:
         size = len(np.bincount(values_of(index, "The length of np.bincount"), minlength=minlength))

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._core.checks import assume
 from adinterface._core.traced import TracedArray, in_form
-from adinterface._frontend.array.operands import as_array, fresh
+from adinterface._frontend.array.operands import as_array, fresh, values_of
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array
 from adinterface.scipy._registry import is_traced
@@ -19,6 +20,7 @@ _SAME = (
     "cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod isfinite isinf isnan log10 log1p log2 radians "
     "sin sinh sqrt tan tanh"
 )
+_RAISING = "acos acosh asin atanh cosh exp exp2 expm1 fmod gamma lgamma log log10 log1p log2 pow sinh sqrt"
 
 
 def _special(name: str) -> Callable[..., Array]:
@@ -74,7 +76,7 @@ def math_override(value: Any) -> Any:
 
 @functools.cache
 def _override(name: str) -> Callable[..., Any]:
-    original = getattr(math, name)
+    original, may_raise = getattr(math, name), name in _RAISING.split()
 
     @functools.wraps(original)
     def function(*args: Any) -> Any:
@@ -84,6 +86,12 @@ def _override(name: str) -> Callable[..., Any]:
             return original(*args)
         if name in _OF_SEQUENCES:
             return _number(_OF_SEQUENCES[name](*(as_array(items).astype(float) for items in args)))
-        return _number(_FORMULAS[name](*map(_scalar, args)))
+        numbers = [*map(_scalar, args)]
+        with np.errstate(all="ignore"):
+            result = _FORMULAS[name](*numbers)
+        # Where NumPy gives an infinity or a NaN, `math` mostly raises.
+        if may_raise and not assume(np.isfinite(result)):
+            original(*(float(values_of(number, f"math.{name}")) for number in numbers))
+        return _number(result)
 
     return function

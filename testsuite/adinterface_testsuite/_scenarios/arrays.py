@@ -131,7 +131,6 @@ def _arrays(add: Family) -> None:
         lambda x: np.sum(x[x > 0] ** 3),
         np.array([1.0, -2.0, 3.0]),
         other=(np.array([-1.0, 2.0, -3.0]), ()),
-        compiles=False,
     )
     add(
         "branch",
