@@ -142,7 +142,7 @@ def _in_framework(
         layouts.append(Operands(fn(*lanes.one([*map(backend.copy, rows)])), "result"))
         return [*map(backend.asarray, layouts[0].leaves)]
 
-    stacks = backend.vmap(flat, [*map(backend.asarray, lanes.batches)])
+    stacks = backend._lanes(flat, [*map(backend.asarray, lanes.batches)])
     return layouts[0], [*map(backend.copy, stacks)]
 
 

@@ -5,10 +5,12 @@ Everything that a call would decide is decided once here, so that little is left
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from adinterface._call import arguments
+from adinterface._call.attachment import claim
 from adinterface._call.outputs import Output
 from adinterface._call.running import run
 from adinterface._call.styles import forced_style
@@ -32,7 +34,7 @@ class DirectGradient:
         self, f: Function, backend: Backend, x: Parameters, like: Like, with_value: bool, has_aux: bool
     ) -> None:
         self._f, self._backend, self._like = forced_style(f)[0], backend, like
-        self._with_value, self._has_aux = with_value, has_aux
+        self._given, self._with_value, self._has_aux = f, with_value, has_aux
         flat = x.flat
         self._treedef, self._count = flat.treedef, len(x.leaves)
         others = [leaf if slot is None else None for slot, leaf in zip(x.slots, flat.leaves, strict=True)]
@@ -55,6 +57,7 @@ class DirectGradient:
             if backend.owns(array) and backend.asarray(array) is not array:
                 return None
         aux: list[Output] = []
+        attachment = claim(self._given, backend)
 
         def function(values: Values) -> Array:
             with Scope(backend, "raw", self._like, differentiates=True) as scope:
@@ -64,15 +67,19 @@ class DirectGradient:
                         return None
                     aux.append(Output(y[1], "aux", scope, differentiated=False))
                     y = y[0]
+            if attachment is not None and backend.owns(y):
+                attachment.inspect(backend, [y, *(aux[0].extras if aux else ())], values)
             return None if scope.checks else y
 
-        found = backend.gradient(function, inputs[:count])
+        with contextlib.nullcontext() if attachment is None else backend._attached(attachment):
+            found = backend.gradient(function, inputs[:count])
         if found is None:
             return None
         y, result = found[0], self._built(found[1], self._in_gradient, "build_derivative")
         if not aux:
             return (y, result) if self._with_value else result
-        extras = [self._like.make(backend.to_array(value)) for value in aux[0].extras]
+        keeps = attachment is not None and attachment.keeps
+        extras = [self._like.make(value if keeps else backend.to_array(value)) for value in aux[0].extras]
         extra = aux[0].flat.build(aux[0].leaves_with(extras))
         return ((y, extra), result) if self._with_value else (result, extra)
 

@@ -233,6 +233,7 @@ class Compilation:
             if path.has_raised:
                 raise FailedCheck
             state = [node.state(module) for node, module in modules]
+            self._nodes = [node.after(module) for node, module in modules]
             self._path, self._counts = path, [len(arrays) for arrays in state]
             results, flag = self._output.release()[1], pending_flag(scope)
             # Reading a flag waits for a GPU, which only a decision is worth.
@@ -276,6 +277,7 @@ class Compilation:
         likes = [origin.like for origin in self._output.extra_origins]
         if self._counts:
             commit, counts = source.constant(commit_state), source.constant(self._counts)
+            source.lines.append(f"modules = zip({source.constant(self._nodes)}, [m for _, m in modules])")
             source.lines.append(f"{commit}(modules, {counts}, results[{len(likes)}:])")
         source.lines.append(f"return {self._result(source, likes)}")
         run = source.function("program", "inputs, modules")

@@ -115,14 +115,14 @@ def top_k(
 
 
 def _precedes(a: Array, b: Array) -> Array:
-    return a < b if a.dtype.kind in "biu" else (a < b) | ((b != b) & (a == a))
+    return a < b if a.dtype.kind in "biu" else (a < b) | (np.isnan(b) & ~np.isnan(a))
 
 
 @computes(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
     if side not in ("left", "right"):
         raise ValueError(f"search side must be 'left' or 'right' (got {side!r})")
-    table, values = (p.stop_gradient(x) if x.dtype.kind in "fc" else x for x in promote(a, v, weak=False))
+    table, values = promote(a, v, weak=False)
     if table.ndim != 1:
         raise ValueError(f"searchsorted needs a one-dimensional array, not one of shape {table.shape}")
     if sorter is not None:
