@@ -19,7 +19,7 @@ from adinterface._frontend.array.axes import flat, pick
 from adinterface._frontend.array.operands import as_array, values_of
 from adinterface._frontend.array.registry import implements
 from adinterface._frontend.functions.statistics import as_real
-from adinterface._libraries import Array
+from adinterface._libraries import Array, is_floating
 from adinterface._primitives.elementwise import BOOL
 from adinterface._primitives.reductions import INDEX
 
@@ -181,7 +181,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
         lambda: ValueError("The range must be finite, and increasing"),
     )
     margin = np.where(low == high, 0.5, 0.0)
-    dtype = x.dtype if x.dtype.kind == "f" else np.dtype(float)
+    dtype = x.dtype if is_floating(x.dtype) else np.dtype(float)
     return np.linspace(low - margin, high + margin, bins + 1, dtype=dtype)
 
 
