@@ -14,7 +14,17 @@ from typing import Any, NamedTuple
 import adinterface as ad
 from adinterface.extend import Function, Selector, Values, ValuesMap
 from adinterface_native import NumPyBackend
-from adinterface_native.compile.loops import Access, Buffer, External, For, Loop, Product, Step, blocks
+from adinterface_native.compile.loops import (
+    Access,
+    Buffer,
+    External,
+    For,
+    Loop,
+    Product,
+    Step,
+    all_steps,
+    blocks,
+)
 
 
 class Counts(NamedTuple):
@@ -65,11 +75,18 @@ def traffic(steps: Sequence[Step]) -> int:
     total = 0
     for step in steps:
         if isinstance(step, Loop):
-            loads = [s for s in step.body if s.name in ("load", "load_if")]
-            gathered = {step.reads[s.detail[0]].buffer for s in loads if s.detail[1] > 1}
-            total += _bytes(step.writes, step.extents) + sum(buffer.nbytes for buffer in gathered)
-            total += _bytes([step.reads[s.detail[0]] for s in loads], step.extents)
-            total += 2 * step.write.buffer.nbytes * step.is_serial
+            direct = [read for read in step.loads if read.buffer not in step.gathered]
+            total += _bytes(step.writes, step.extents) + _bytes(direct, step.extents)
+            total += sum(min(b.nbytes, math.prod(step.extents) * b.dtype.itemsize) for b in step.gathered)
+            touched = math.prod(step.extents) * step.write.buffer.dtype.itemsize
+            total += 2 * min(touched, step.write.buffer.nbytes) * step.is_serial
+        elif isinstance(step, For) and step.is_parallel:
+            # One kernel. What a block reads back of its own row is in its cache.
+            read, made = set[Buffer](), set[Buffer]()
+            for loop in (inner for inner in all_steps([step]) if isinstance(inner, Loop)):
+                read |= {access.buffer for access in loop.loads} - made
+                made |= {access.buffer for access in loop.writes}
+            total += sum(buffer.nbytes for buffer in (*read, *made))
         elif isinstance(step, Product):
             sizes = step.rows * step.inner, step.inner * step.columns, step.rows * step.columns
             for access, size in zip([*step.reads, step.write], sizes, strict=True):

@@ -128,3 +128,15 @@ def test_a_table_of_whole_powers_is_made_by_multiplying(plans, dtype, tolerance)
         found = prepared(lambda t: t[:, None] ** exponents, t, op=ad.evaluate)
     np.testing.assert_allclose(found, right, rtol=tolerance, atol=np.finfo(dtype).tiny, strict=True)
     assert all(statement.name != "pow" for loop in steps_of(plans, Loop) for statement in loop.body)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+def test_short_rows_are_sorted_stably_with_no_call_to_numpy(plans, dtype):
+    def f(x):
+        return [np.argsort(part, kind="stable") for part in (x, x[0], x[:, :1], x.T[:, :5])]
+
+    choices = [0, -0.0, 1, 1, -2, 7, *[np.nan, np.inf, -np.inf] * (dtype != "i2")]
+    x = np.random.default_rng(0).choice(choices, (50, 32)).astype(dtype)
+    for found, right in zip(prepared(f, x, op=ad.evaluate), f(x), strict=True):
+        np.testing.assert_array_equal(found, right, strict=True)
+    assert not steps_of(plans, External)

@@ -145,6 +145,12 @@ class Loop:
         return [self.reads[s.detail[0]] for s in self.body if s.name in ("load", "load_if")]
 
     @property
+    def gathered(self) -> set[Buffer]:
+        """The buffers that it loads at positions which it computes."""
+        loads = (s for s in self.body if s.name in ("load", "load_if"))
+        return {self.reads[s.detail[0]].buffer for s in loads if len(s.operands) > (s.name == "load_if")}
+
+    @property
     def pointers(self) -> dict[Access, str]:
         """Its distinct accesses, each with the name of a kernel's parameter."""
         return {access: f"p{i}" for i, access in enumerate(dict.fromkeys([self.write, *self.reads]))}
@@ -257,7 +263,11 @@ def copied(read: Access, shape: Shape, write: Access) -> Loop:
 
 @dataclass(eq=False, slots=True)
 class Product:
-    """A matrix product into a contiguous result. A read has the strides of the batch, then the matrix."""
+    """A matrix product into a contiguous result. A read has the strides of the batch, then the matrix.
+
+    The CPU's schedule may add a third read, of the offsets of the first one's rows and then of its columns.
+    The result may then be transposed.
+    """
 
     batch: Shape
     rows: int
@@ -293,12 +303,14 @@ class Callback:
 class For:
     """Run `steps` for each iteration from 0 to `count - 1`.
 
-    It has the entry `level` in each `Access.advance`.
+    It has the entry `level` in each `Access.advance`. If it `is_parallel`, which only a GPU's schedule makes
+    it, the iterations run at the same time.
     """
 
     count: int
     level: int
     steps: list[Step]
+    is_parallel: bool = False
 
 
 @dataclass(eq=False, slots=True)

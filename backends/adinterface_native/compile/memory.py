@@ -12,6 +12,7 @@ from collections.abc import Container, Iterator, Sequence
 from adinterface_native.compile.loops import (
     Access,
     Buffer,
+    For,
     Loop,
     Plan,
     Step,
@@ -113,11 +114,11 @@ def flows(steps: Sequence[Step], outer: Container[Buffer]) -> Iterator[tuple[Ste
         )
 
 
-def _work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
+def work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
     """Merge buffers within a list of steps. Those in `outer` are also used outside it."""
     for flow, shared in flows(steps, outer):
         for block in blocks(flow):
-            _work_in_place(block, shared)
+            work_in_place(block, shared)
     first, last = _lifetimes(steps)
     merged: dict[Buffer, Buffer] = {}
     idle = set()
@@ -171,14 +172,14 @@ def _spans(steps: Sequence[Step], now: int, spans: dict[Buffer, list[int]]) -> i
                 alone.pop(buffer, None)
             else:
                 own[buffer] = [start, now]
-                if buffer in inner:
+                if buffer in inner and not (type(step) is For and step.is_parallel):
                     alone[buffer] = inner[buffer]
         now += 1
     spans |= own | alone
     return now
 
 
-def _place_scratch(steps: Sequence[Step], alignment: int) -> int:
+def place_scratch(steps: Sequence[Step], alignment: int) -> int:
     """Give each scratch buffer an offset, and return the total size."""
     spans: dict[Buffer, list[int]] = {}
     moments = _spans(steps, 0, spans)
@@ -205,7 +206,7 @@ def _place_scratch(steps: Sequence[Step], alignment: int) -> int:
     return total
 
 
-def plan_memory(plan: Plan, alignment: int = 16) -> None:
+def plan_memory(plan: Plan) -> None:
     """Settle where each buffer of a plan lives."""
-    _work_in_place(plan.steps, set())
-    plan.scratch_bytes = _place_scratch(plan.steps, alignment)
+    work_in_place(plan.steps, set())
+    plan.scratch_bytes = place_scratch(plan.steps, 16)

@@ -109,13 +109,20 @@ def _unrolled(loop: Loop) -> Loop:
     return loop
 
 
-def _split(loop: Loop, extents: Shape) -> Loop:
+def refined(*shapes: Shape) -> Shape | None:
+    """The fewest axes into which each of some shapes can be split, if there are such."""
+    sizes = sorted({math.prod(shape[i:]) for shape in shapes for i in range(len(shape) + 1)})
+    if any(b % a for a, b in itertools.pairwise(sizes)) or len(set(map(math.prod, shapes))) > 1:
+        return None
+    return tuple(b // a for a, b in itertools.pairwise(sizes))[::-1]
+
+
+def split(loop: Loop, extents: Shape) -> Loop:
     """The same iterations in the same order, over `extents` that split the loop's own."""
     outer = c_strides(loop.extents)
     axes = [next(axis for axis, own in enumerate(outer) if own <= size) for size in c_strides(extents)]
     steps = [size // outer[axis] for axis, size in zip(axes, c_strides(extents), strict=True)]
-    split = loop.with_axes(axes, extents)
-    return split.moved(
+    return loop.with_axes(axes, extents).moved(
         lambda access: access._replace(strides=tuple(map(operator.mul, access.strides, steps)))
     )
 
@@ -127,29 +134,22 @@ def _never_meet(a: Access, b: Access, extents: Shape) -> bool:
 
 def _spoils(writer: Loop, other: Loop) -> bool:
     """Whether an iteration of `writer` writes what a different iteration of `other` touches."""
-    loads = [s for s in other.body if s.name in ("load", "load_if")]
-    indexed = {other.reads[s.detail[0]].buffer for s in loads if len(s.operands) > (s.name == "load_if")}
-    masked = {other.reads[s.detail[0]] for s in loads if s.operands}
+    gathered = other.gathered
+    masked = {other.reads[s.detail[0]] for s in other.body if s.name == "load_if"}
     for write in writer.writes:
         for access in other.write, *other.reads:
             if access.buffer is write.buffer:
                 is_own = access == write and write not in writer.totals and access not in masked
-                if write.buffer in indexed or not (is_own or _never_meet(write, access, writer.extents)):
+                if write.buffer in gathered or not (is_own or _never_meet(write, access, writer.extents)):
                     return True
     return False
 
 
 def _aligned(first: Loop, second: Loop) -> tuple[Loop, Loop] | None:
     """Both over the same extents, if they can be merged."""
-    sizes = sorted(
-        {math.prod(loop.extents[i:]) for loop in (first, second) for i in range(len(loop.extents))}
-    )
-    if math.prod(first.extents) != math.prod(second.extents) or any(
-        b % a for a, b in itertools.pairwise(sizes)
-    ):
+    if (extents := refined(first.extents, second.extents)) is None:
         return None
-    extents = tuple(b // a for a, b in itertools.pairwise([1, *sizes]))[::-1]
-    a, b = _split(first, extents), _split(second, extents)
+    a, b = split(first, extents), split(second, extents)
     if a.combine and b.combine:
         fits = a.reduced == b.reduced and a.write.scalar_dtype == b.write.scalar_dtype
     else:

@@ -20,7 +20,7 @@ Viewer: TypeAlias = Callable[[Arrays], Any]
 
 # Threads share a Fourier transform of at least this many elements.
 _SHARED_TRANSFORM = 2**15
-_ROW_MAJOR, _PLAIN, _UPPER, _LOWER, _NOT_UNIT, _LEFT = 101, 111, 121, 122, 131, 141
+_ROW_MAJOR, _PLAIN, _TRANSPOSED, _UPPER, _LOWER, _NOT_UNIT, _LEFT = 101, 111, 112, 121, 122, 131, 141
 
 
 def _on_all_threads(transform: Kernel) -> Kernel:
@@ -45,9 +45,13 @@ def _substitution(address: int, dtype: np.dtype[Any]) -> Kernel:
     def solve(a: Any, b: Any, lower: bool) -> Any:
         if not a.diagonal().all():
             return np.full(b.shape, np.nan, dtype)
-        a, x, (rows, columns) = np.ascontiguousarray(a), np.array(b, order="C"), b.shape
-        triangle = _LOWER if lower else _UPPER
-        trsm(triangle, _PLAIN, _NOT_UNIT, rows, columns, 1, a.ctypes.data, rows, x.ctypes.data, columns)
+        x, (rows, columns), is_transposed = np.array(b, order="C"), b.shape, a.flags.f_contiguous
+        a, triangle = (
+            np.ascontiguousarray(a.T if is_transposed else a),
+            _LOWER if lower != is_transposed else _UPPER,
+        )
+        layout = _TRANSPOSED if is_transposed else _PLAIN
+        trsm(triangle, layout, _NOT_UNIT, rows, columns, 1, a.ctypes.data, rows, x.ctypes.data, columns)
         return x
 
     return solve

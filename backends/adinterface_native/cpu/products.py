@@ -11,7 +11,21 @@ from typing import Any
 import numpy as np
 
 from adinterface_native._compat import address
-from adinterface_native.compile.loops import Access, Product
+from adinterface_native.compile.loops import (
+    Access,
+    Buffer,
+    Loop,
+    Plan,
+    Product,
+    Step,
+    all_steps,
+    blocks,
+    expanded,
+    whole,
+    written,
+)
+from adinterface_native.compile.memory import touched
+from adinterface_native.compile.merging import refined
 from adinterface_native.compile.scalars import TYPES
 from adinterface_native.cpu.runtime import text_of, threads
 from adinterface_native.cpu.toolchain import build, has_features
@@ -23,6 +37,8 @@ _LEAST_ELEMENTS = 32
 # A tile of fewer multiplications is not worth handing to another thread.
 _LEAST_TILE = 2**18
 _MOST_CHUNKS = 64
+# A result with shorter rows, in bytes, would leave most of a vector idle.
+_NARROWEST = 32
 # The width of a tile, and the height and the greatest width of a strip in products.c.
 _TILE_BYTES = 1024
 _STRIP_ROWS, _PANEL_BYTES = 6, 256
@@ -88,11 +104,75 @@ def function(dtype: np.dtype[Any]) -> int:
 
 def table_row(step: Product, pointer: Callable[[Access], tuple[int, int]]) -> tuple[list[int], list[int]]:
     """The extent, the chunks and the work of the product's row in a table, and its arguments."""
-    (a, b), (rows, columns) = step.reads, _tile(step, step.write.buffer.dtype.itemsize)
+    (a, b, *table), (rows, columns) = step.reads, _tile(step, step.write.buffer.dtype.itemsize)
     tiles, work = _count(step, rows, columns), math.prod(step.batch) * step.rows * step.inner * step.columns
     return [tiles, max(min(tiles, work // _LEAST_TILE, _MOST_CHUNKS), 1), work], [
         *(word for access in (a, b, step.write) for word in pointer(access)),
         *(step.rows, step.inner, step.columns, rows, columns, *a.strides[-2:], *b.strides[-2:]),
+        *(step.write.strides[-2:] if table else (step.columns, 1)),
+        *(pointer(table[0]) if table else (-1, 0)),
         len(step.batch),
         *(word for axis in zip(step.batch, a.strides, b.strides, strict=False) for word in axis),
     ]
+
+
+def _on_windows(step: Step, copy: Loop, constants: list[Any]) -> Product | None:
+    """A product of what `copy` writes, as one that finds those elements through a table of offsets."""
+    if type(step) is not Product or len(step.reads) > 2 or step.reads[0].buffer is step.reads[1].buffer:
+        return None
+    (a, b), write, rows, columns = step.reads, step.write, step.rows, step.columns
+    if b.buffer is copy.write.buffer:  # Only the left operand is read an element at a time.
+        a, b, write = (x._replace(strides=(*x.strides[:-2], *x.strides[:-3:-1])) for x in (b, a, write))
+        rows, columns = columns, rows
+    (source,), shape = copy.reads, (*step.batch, rows, step.inner)
+    axes = sorted(
+        (stride, size) for stride, size in zip(a.strides, shape, strict=True) if stride and size > 1
+    )
+    if a.offset or not a.covers(
+        tuple(n if stride else 1 for stride, n in zip(a.strides, shape, strict=True))
+    ):
+        return None
+    if (
+        refined(copy.extents, tuple(size for _, size in axes)[::-1]) is None
+        or columns * a.buffer.dtype.itemsize < _NARROWEST
+    ):
+        return None
+    *batch, down, across = (
+        np.dot(source.strides, np.unravel_index(stride * np.arange(size), copy.extents))
+        for stride, size in zip(a.strides, shape, strict=True)
+    )
+    if any(np.diff(offsets, 2).any() for offsets in batch):
+        return None
+    a = source._replace(strides=(*(int(offsets[:2][-1]) for offsets in batch), 0, 0))
+    table = Access(Buffer(rows + step.inner, np.dtype(np.int64), "constant", len(constants)), 0, (1,))
+    constants.append(np.concatenate([down, across]).astype(np.int64))
+    product = Product(step.batch, rows, step.inner, columns, [a, b, table], write)
+    return product if is_tiled(product) else None
+
+
+def spare_patches(plan: Plan) -> None:
+    """Where only products read a copy of overlapping windows, as in a convolution, drop the copy."""
+    steps, replaced = [step for step in all_steps(plan.steps) if not blocks(step)], dict[Step, list[Step]]()
+    for copy in steps:
+        if type(copy) is not Loop or not copy.is_copy or copy.write.buffer.role != "scratch":
+            continue
+        (source,), patches = copy.reads, copy.write.buffer
+        first, last = source.span(copy.extents)
+        if copy.write != whole(patches, copy.extents) or not math.prod(copy.extents) == patches.size > max(
+            2 * (last - first), _LEAST_WORK
+        ):
+            continue
+        body = next(
+            b for b in (plan.steps, *(b for s in all_steps(plan.steps) for b in blocks(s))) if copy in b
+        )
+        users, later = (
+            [s for s in steps if s is not copy and patches in touched(s)],
+            body[body.index(copy) + 1 :],
+        )
+        if users and all(user in later and user not in replaced for user in users):
+            products = {user: list[Step]([p]) for user in users if (p := _on_windows(user, copy, plan.constants))}
+            if len(products) == len(users) and source.buffer not in written(
+                later[: later.index(users[-1]) + 1]
+            ):
+                replaced |= {**products, copy: []}
+    plan.steps = expanded(plan.steps, lambda step: replaced.get(step, [step]))

@@ -24,7 +24,7 @@ def _chunks(work: int) -> int:
 
 def scheduled(step: Step) -> Iterator[Step]:
     """A loop in nesting order, a large reduction cut so that threads can share it, and so on."""
-    if isinstance(step, Product) and (blas(step.write.buffer.dtype) is None or _is_huge(step)):
+    if isinstance(step, Product) and len(step.reads) == 2 and not _suits_blas(step):
         shapes = [(*step.batch, step.rows, step.inner), (*step.batch, step.inner, step.columns)]
         shape = (*step.batch, step.rows, step.columns)
         yield External(PRIMITIVES["matmul"], {}, shapes, shape, step.reads, step.write)
@@ -52,12 +52,10 @@ def _outruns_cache(loop: Loop) -> bool:
     return again > max(_CACHED_BYTES, _MAX_CHUNKS * size(loop.write))
 
 
-def _is_huge(product: Product) -> bool:
-    """Whether a size would overflow a BLAS with 32-bit integers."""
-    return (
-        max(product.rows, product.inner, product.columns, *(max(r.strides[-2:]) for r in product.reads))
-        >= 2**31
-    )
+def _suits_blas(product: Product) -> bool:
+    """Whether there is a BLAS, and no size would overflow one with 32-bit integers."""
+    sizes = product.rows, product.inner, product.columns, *(max(read.strides[-2:]) for read in product.reads)
+    return blas(product.write.buffer.dtype) is not None and max(sizes) < 2**31
 
 
 def sharing(loop: Loop) -> int:

@@ -25,10 +25,11 @@ from adinterface_native.compile.loops import (
     blocks,
     expanded,
 )
-from adinterface_native.compile.memory import plan_memory
+from adinterface_native.compile.memory import place_scratch, work_in_place
 from adinterface_native.gpu import source
 from adinterface_native.gpu.devices import on_device
 from adinterface_native.gpu.memory import ArrayPart, ArrayTable, Place
+from adinterface_native.gpu.rows import join_rows
 from adinterface_native.gpu.tiling import BLOCK, Tiling, as_loop, tiled
 
 _ALIGNMENT = 256  # What cudaMalloc gives, and cuBLAS's fastest kernels ask for.
@@ -73,12 +74,16 @@ Action: TypeAlias = Launch | LibraryCall | Repetition | Decision
 
 
 class _OneBlock:
-    """Writes a kernel whose single block runs steps in turn, inside `level` loops of the host's."""
+    """Writes a kernel in which a block runs steps in turn, inside `level` loops of the host's.
+
+    It has a single block, or one for each iteration of some parallel loops.
+    """
 
     def __init__(self, schedule: Schedule, level: int) -> None:
         self._schedule, self._level = schedule, level
         self.parameters: dict[Place, int] = {}
         self.lines: list[str] = []
+        self._blocks = 1
 
     def _pointer(self, access: Access) -> str:
         array, offset, advance = self._schedule.layout.place(access)
@@ -98,6 +103,10 @@ class _OneBlock:
         if isinstance(step, Loop):
             tiling, pointers = self._schedule.tilings[step], map(self._pointer, step.pointers)
             self.lines += self._schedule.unit.called(source.function(step, tiling), tiling.blocks, pointers)
+        elif isinstance(step, For) and step.is_parallel:
+            self.lines.append(f"const long long t{step.level} = blockIdx.x / {self._blocks} % {step.count};")
+            self._blocks *= step.count
+            self._holding("", step.steps)
         elif isinstance(step, For):
             iteration = f"t{step.level}"
             self._holding(
@@ -112,7 +121,7 @@ class _OneBlock:
 
     def launch(self, flag: Place | None) -> Launch:
         kernel = self._schedule.unit.in_one_block(self.lines, len(self.parameters))
-        return Launch(kernel, 1, BLOCK, list(self.parameters), flag)
+        return Launch(kernel, self._blocks, BLOCK, list(self.parameters), flag)
 
 
 class Schedule:
@@ -125,8 +134,10 @@ class Schedule:
     def __init__(self, plan: Plan, inputs: int, kernel: Callable[[Primitive], Kernel]) -> None:
         self._array_kernel = kernel
         self.tilings: dict[Loop, Tiling] = {}
+        work_in_place(plan.steps, set())
+        join_rows(plan.steps)
         plan.steps = expanded(plan.steps, self._tiled)
-        plan_memory(plan, _ALIGNMENT)
+        plan.scratch_bytes = place_scratch(plan.steps, _ALIGNMENT)
         self.layout, self.unit, self.scratch_bytes = (
             ArrayTable(plan, inputs),
             source.KernelModule(),
@@ -146,7 +157,11 @@ class Schedule:
         if isinstance(step, Loop):
             return self.tilings[step].results * self.tilings[step].terms <= _NARROW
         held = [inner for block in blocks(step) for inner in block]
-        if not blocks(step) or not all(map(self._is_narrow, held)):
+        if (
+            not blocks(step)
+            or (type(step) is For and step.is_parallel)
+            or not all(map(self._is_narrow, held))
+        ):
             return False
         places = [self.layout.place(access) for inner in all_steps(held) for access in accesses(inner)]
         return len({(place.array, place.advance) for place in places}) < _MOST_ARRAYS
@@ -180,6 +195,9 @@ class Schedule:
             tiling, places = self.tilings[step], [*map(self.layout.place, step.pointers)]
             kernel = self.unit.on_a_grid(source.function(step, tiling), len(places))
             return [Launch(kernel, tiling.blocks, BLOCK, places, flag)]
+        if isinstance(step, For) and step.is_parallel:
+            (rows := _OneBlock(self, level)).add(step)
+            return [rows.launch(flag)]
         if isinstance(step, For):
             return [Repetition(step.count, self._actions(step.steps, level + 1, flag))]
         if isinstance(step, Branch) and self._never_waits(step):

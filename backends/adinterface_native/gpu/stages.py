@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from adinterface.extend import Shape, Values
 from adinterface_native.gpu.launches import Action, Decision, Launch, LibraryCall, Repetition
-from adinterface_native.gpu.memory import Place
 
 Stage: TypeAlias = Callable[[Values, Shape], object]
 """Queues some work, given all of a call's arrays and the iteration of each loop around it."""
@@ -25,7 +23,7 @@ class Stages:
 
     def _stage(self, action: Action) -> Stage:
         if isinstance(action, Launch):
-            return functools.partial(self._launch, action)
+            return self._launch(action)
         if isinstance(action, LibraryCall):
             return self._library_call(action)
         if isinstance(action, Repetition):
@@ -38,14 +36,23 @@ class Stages:
             return repeat
         return self._decision(action)
 
-    def _launch(self, launch: Launch, arrays: Values, iterations: Shape) -> None:
-        def address(place: Place) -> int:
-            return int(arrays[place.array].data.ptr) + (
-                place.at(iterations) if place.advance else place.offset
-            )
+    def _launch(self, launch: Launch) -> Stage:
+        """The addresses that never change are found once."""
+        kernel, grid, block = self._kernels[launch.kernel], (launch.blocks,), (launch.threads,)
+        addresses, moving = [0] * (1 + len(launch.places)), []
+        for slot, place in enumerate([launch.flag, *launch.places]):
+            if place is not None and (place.advance or place.array >= len(self._lasting)):
+                moving.append((slot, place))
+            elif place is not None:
+                addresses[slot] = int(self._lasting[place.array].data.ptr) + place.offset
 
-        given = [0 if launch.flag is None else address(launch.flag), *map(address, launch.places)]
-        self._kernels[launch.kernel]((launch.blocks,), (launch.threads,), given)
+        def queue(arrays: Values, iterations: Shape) -> None:
+            given = addresses.copy()
+            for slot, place in moving:
+                given[slot] = int(arrays[place.array].data.ptr) + place.at(iterations)
+            kernel(grid, block, given)
+
+        return queue
 
     def _library_call(self, call: LibraryCall) -> Stage:
         lasting = self._lasting
