@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._compat.frames import user_line
 from adinterface._core.backend import Backend
 from adinterface._core.errors import NotConcreteError, StructureError, UnsupportedError
 from adinterface._core.scope import Style, current
 from adinterface._core.selectors import SecondOrder, Selector, resolve
 from adinterface._core.traced import TracedArray, scope_of
-from adinterface._libraries import NUMBER, NUMPY_SCALAR, Like
+from adinterface._libraries import NUMBER, NUMPY_SCALAR, Like, library_of
 from adinterface._pytree.parameters import Parameters, dtype_of
 from adinterface._pytree.walk import Flat, describe
 
@@ -62,6 +63,18 @@ def choose_backend(selector: Selector, parameters: Parameters, likes: Sequence[L
     return resolve(
         selector.inner if isinstance(selector, SecondOrder) else selector, next(iter(first), "cpu")
     )
+
+
+def require_own_tracers(backend: Backend, leaves: Iterable[Any]) -> None:
+    """Refuse the tracer of a transform around the outermost operator, if that is another framework's."""
+    for leaf in leaves:
+        library = library_of(leaf)
+        if library is not None and library.is_transformed(leaf) and not backend.owns(leaf):
+            raise UnsupportedError(
+                f"{backend.selector!r} cannot run under {library.transform_of(leaf)} (at {user_line()}).\n"
+                "Use that framework's own backend, or let it differentiate ad.differentiate_with(f, "
+                f"ad.{backend.selector!r})."
+            )
 
 
 def result_like(likes: Sequence[Like]) -> Like:

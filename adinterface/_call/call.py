@@ -89,6 +89,8 @@ class Call:
         self._wide = arguments.is_wide(self.style, self._all_leaves) and not keeps_width(
             backend, self.x.leaves
         )
+        if current() is None:
+            arguments.require_own_tracers(backend, self._all_leaves)
         self._parent = enclosing(backend)
         self._attachment = claim(f, backend)
         self._is_followed = self._parent is not None or bool(

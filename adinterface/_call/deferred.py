@@ -27,7 +27,7 @@ from adinterface._core.reruns import Rerun, RNGState
 from adinterface._core.scope import current
 from adinterface._core.selectors import AutoTorch, Selector, orders, resolve
 from adinterface._libraries import TORCH, Array, library_of
-from adinterface._libraries.torch import random_sources
+from adinterface._libraries.torch import is_being_compiled, outside_the_graph, random_sources
 from adinterface._pytree.keys import version_of
 from adinterface._pytree.parameters import Parameters
 from adinterface._pytree.walk import Flat
@@ -246,6 +246,8 @@ def _attached_pull(call: Invocation, attachment: Attachment, pull: Callable[...,
         return _pullback(*args, has_aux=has_aux)[1]
 
     def attaching(dy: Any, *, out: Any = default) -> Any:
+        if is_being_compiled():
+            return outside_the_graph(attaching, dy, out=out)
         x, *constants = call.args
         same = call._replace(op=pullback, args=(x, dy, *constants))
         if not attachment.keeps:

@@ -224,10 +224,11 @@ class HostCall:
 
     def _probed(self, run: Callable[[Arrays], Any]) -> Flat:
         """The result at the `x` of an earlier call or at a made-up one, for a transform with no values."""
-        values = []
+        values, unknown = [], []
         for position, leaf in enumerate(self._leaves):
             value = known(self._traced(leaf)) if self._passes(leaf) else leaf
             if value is None:
+                unknown.append(leaf)
                 spec, earlier = spec_of(leaf), self._latest.get(position)
                 fits = earlier is not None and earlier.shape == spec.shape
                 value = np.asarray(earlier, spec.dtype) if fits else made_up(spec)
@@ -238,16 +239,12 @@ class HostCall:
         except (ADError, Warning):
             raise
         except Exception as error:
-            transforms = "torch.func.vmap" if self._is_torch else "jax.jit, jax.vmap or jax.lax.scan"
+            tracer = value_of(self._traced(unknown[0]))
             raise UnsupportedError(
-                f"Under {transforms}, {self.name} runs {self.where} at a made-up point for the shapes of its "
-                f"results, and that raised {type(error).__name__}: {error}\nCall it once outside the "
-                "transform, on arrays of these shapes, and it will use that point instead."
+                f"Under {like_of(tracer).library.transform_of(tracer)}, {self.name} runs {self.where} at a "
+                f"made-up point for the shapes of its results, and that raised {type(error).__name__}: "
+                f"{error}\nCall it once outside the transform, on arrays of these shapes, to use that point."
             ) from error
-
-    @property
-    def _is_torch(self) -> bool:
-        return self.backend is not None and self.backend.library == "torch"
 
     def _key(self) -> Hashable:
         code: object = getattr(self.fn, "__code__", type(self.fn))

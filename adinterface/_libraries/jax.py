@@ -12,6 +12,13 @@ import numpy as np
 from adinterface._libraries.numpy import Library, canonical
 from adinterface._libraries.specs import Array, DType
 
+# By a word in the name of the tracer's class.
+_TRANSFORMS = {
+    "Batch": "jax.vmap",
+    "Shard": "jax.shard_map",
+    "Jaxpr": "jax.jit, jax.lax.scan or jax.shard_map",
+}
+
 
 class _Jax(Library):
     name = "jax"
@@ -47,6 +54,10 @@ class _Jax(Library):
 
     def is_tracer(self, array: Array) -> bool:
         return isinstance(array, self.module.core.Tracer)
+
+    def transform_of(self, array: Array) -> str:
+        kind = type(array).__name__
+        return next((name for word, name in _TRANSFORMS.items() if word in kind), "jax.grad or jax.jvp")
 
     def is_writable(self, array: Array) -> bool:
         return False

@@ -61,6 +61,10 @@ class Library:
         """Whether an array is the tracer of a running transformation, unlike a tensor that is a parameter."""
         return self.is_tracer(array)
 
+    def transform_of(self, array: Array) -> str:
+        """The name of the transformation whose tracer an array is."""
+        return self.name
+
     def disguise_test(self) -> Callable[[Array], bool] | None:
         """The quickest `is_transformed`, if a tracer may have the type of an ordinary array."""
         return None

@@ -50,6 +50,9 @@ class _Torch(Library):
     def is_transformed(self, array: Array) -> bool:
         return wrapped_test()(array)
 
+    def transform_of(self, array: Array) -> str:
+        return "torch.func"
+
     def disguise_test(self) -> Callable[[Array], bool]:
         return wrapped_test()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
@@ -27,11 +28,13 @@ from adinterface.extend import (
     UnsupportedError,
     Values,
     ValuesMap,
+    warn_slow,
 )
 from adinterface_jax._callback import Reporting, callback_kernel
 from adinterface_jax._control import CONSTRUCTS
 from adinterface_jax._kernels import BORROWED, KERNELS, spread
 from adinterface_jax._linalg import ON_THE_CPU
+from adinterface_jax._sharding import gathered, typed_like
 from adinterface_jax._staging import raw_kernel, stage
 
 _OPERATIONS = {**CONSTRUCTS, "callback": callback_kernel, "raw": raw_kernel}
@@ -136,7 +139,17 @@ class JaxBackend(Backend):
             if primitive.elementwise and len(args) > 1 and args[-1].dtype.itemsize == 2:
                 shape = np.broadcast_shapes(*(x.shape for x in args))
                 args = tuple(x if type(x) is np.ndarray else spread(x, shape) for x in args)
-            return kernel(*args, **params)
+            try:
+                return kernel(*args, **params)
+            except Exception:  # JAX may ask how to shard a result, which NumPy code has no way to say.
+                whole = [*map(gathered, args)]
+                if all(map(operator.is_, whole, args)):
+                    raise
+            warn_slow(
+                f"{primitive.name} gathered an explicitly sharded array on every device. To keep it in "
+                "parts, use a mesh whose axes are AxisType.Auto."
+            )
+            return kernel(*whole, **params)
 
         return folding
 
@@ -171,11 +184,12 @@ class JaxBackend(Backend):
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         outputs, pull, aux = jax.vjp(_on_lists(function), *map(jnp.asarray, inputs), has_aux=True)
-        return outputs, aux, lambda cotangents: pull(list(cotangents))
+        return outputs, aux, lambda cotangents: pull([*map(typed_like, cotangents, outputs)])
 
     def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
+        tangents = tuple(map(typed_like, tangents, inputs))
         try:
-            outputs, pushed, aux = jax.jvp(_on_lists(function), tuple(inputs), tuple(tangents), has_aux=True)
+            outputs, pushed, aux = jax.jvp(_on_lists(function), tuple(inputs), tangents, has_aux=True)
         except TypeError as error:
             if "custom_vjp" not in str(error):
                 raise
@@ -186,7 +200,7 @@ class JaxBackend(Backend):
 
     def linearize(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         outputs, push, aux = jax.linearize(_on_lists(function), *inputs, has_aux=True)
-        return outputs, aux, lambda tangents: push(*tangents)
+        return outputs, aux, lambda tangents: push(*map(typed_like, tangents, inputs))
 
     def vmap(self, function: ValuesMap, batches: Values) -> Values:
         stacked: Values = jax.vmap(lambda *row: list(function(row)))(*batches)

@@ -18,6 +18,7 @@ from jax.interpreters import ad, batching, mlir
 
 from adinterface.extend import Array, Backend, HostCallback, Operation, Spec, Values
 from adinterface_jax._compat import finish_callbacks, require_waiting
+from adinterface_jax._sharding import gathered, on_mesh_of, result_type, typed_like, varying_alike
 
 _CALL, _TANGENTS = core.Primitive("adinterface_callback"), core.Primitive("adinterface_tangents")
 _CALL.multiple_results = _TANGENTS.multiple_results = True
@@ -56,8 +57,9 @@ def callback_kernel(backend: Backend, operation: Operation, *args: Array, host: 
     if all(type(arg) is np.ndarray for arg in args):
         return host.run(args)
     specs = tuple(Spec(shape, jax.dtypes.canonicalize_dtype(dtype)) for shape, dtype in host.results)
-    results: Values = _CALL.bind(*args, backend=backend, operation=operation, host=host, specs=specs)
-    return results
+    whole = varying_alike([*map(gathered, args)])
+    results: Values = _CALL.bind(*whole, backend=backend, operation=operation, host=host, specs=specs)
+    return [typed_like(result, args[0]) for result in results] if host.elementwise else results
 
 
 def _is_wide(array: Array) -> bool:
@@ -72,7 +74,7 @@ def _in_width(arrays: Values) -> AbstractContextManager[object]:
 
 
 def _abstract(*args: Any, specs: Sequence[Spec], **params: Any) -> list[Any]:
-    return [jax.core.ShapedArray(*spec) for spec in specs]
+    return [result_type(spec, args) for spec in specs]
 
 
 def _filled(values: Values, specs: Sequence[Any]) -> list[Array]:
@@ -83,7 +85,7 @@ def _filled(values: Values, specs: Sequence[Any]) -> list[Array]:
 def _run(*args: Array, host: HostCallback, specs: Sequence[Spec], **params: Any) -> Values:
     results = host.run(args)
     with _in_width(specs):
-        return _filled(results, specs)
+        return [on_mesh_of(result, args) for result in _filled(results, specs)]
 
 
 def _as_words(spec: Spec) -> Spec:
@@ -118,7 +120,7 @@ def _lower(context: Any, *operands: Any, host: HostCallback, specs: Sequence[Spe
             for result, spec, words in zip(results, specs, sent, strict=True)
         ]
 
-    avals = _abstract(specs=sent)
+    avals = _abstract(*context.avals_in, specs=sent)
     words, _, _ = mlir.emit_python_callback(
         context.replace(avals_out=avals),
         run,
@@ -187,7 +189,7 @@ def _push(
     args, results, tangents = _parts(operands, host, wanted)
     with _in_width(operands):
         pushed = host.push_values(backend, _placed(tangents, wanted, len(args)), results, args)
-        return _filled([pushed[i] for i in moving], specs)
+        return [*map(typed_like, _filled([pushed[i] for i in moving], specs), (results[i] for i in moving))]
 
 
 def _pull(
@@ -207,7 +209,9 @@ def _pull(
         with _in_width([*args, *results]):
             pulled = host.pull_values(backend, _placed(given, moving, len(results)), results, args, linear)
             pairs = zip(linear, pulled, strict=True)
-            found = {i: jnp.asarray(dx, args[i].dtype) for i, dx in pairs if dx is not None}
+            found = {
+                i: typed_like(jnp.asarray(dx, args[i].dtype), args[i]) for i, dx in pairs if dx is not None
+            }
     return [*[None] * (len(args) + len(results)), *map(found.get, wanted)]
 
 

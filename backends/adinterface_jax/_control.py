@@ -20,6 +20,7 @@ from adinterface.extend import (
     Values,
 )
 from adinterface_jax._callback import _filled, _in_width, _is_inexact
+from adinterface_jax._sharding import gathered, typed_like, varying_alike
 
 # JAX cannot reverse its while loop. These are that loop and its tangents, which the shared rule transposes.
 _LOOP, _TANGENTS = core.Primitive("adinterface_while"), core.Primitive("adinterface_while_tangents")
@@ -52,17 +53,20 @@ def _scan(
 
     def step(state: Values, rows: Values) -> tuple[Values, Values]:
         results = replay(*state, *rows, *args[end:])
-        return results[:states], results[states:]
+        return [*map(typed_like, results[:states], state)], results[states:]
 
-    first = [_firm(x, x.dtype) for x in args[:states]]
-    state, ys = jax.lax.scan(step, first, list(args[states:end]), length, reverse)
+    first = varying_alike([_firm(x, x.dtype) for x in args[:states]], args)
+    state, ys = jax.lax.scan(step, first, [gathered(x, 1) for x in args[states:end]], length, reverse)
     return [*state, *ys]
 
 
 def _cond(
     backend: Backend, _: Operation, predicate: Array, *args: Array, branches: Sequence[Function]
 ) -> Values:
-    if_false, if_true = (functools.partial(_listed(branch, backend), *args) for branch in branches)
+    def taken(branch: Function) -> Values:
+        return varying_alike(_listed(branch, backend)(*args), (predicate, *args))
+
+    if_false, if_true = (functools.partial(taken, branch) for branch in branches)
     results: Values = jax.lax.cond(predicate, if_true, if_false)
     return results
 
@@ -74,7 +78,10 @@ def _checkpoint(backend: Backend, _: Operation, *args: Array, body: Function) ->
 
 def _while(backend: Backend, operation: Operation, *args: Array, body: Function) -> Values:
     results: Values = _LOOP.bind(
-        *(_firm(x, x.dtype) for x in args), backend=backend, operation=operation, body=body
+        *varying_alike([gathered(_firm(x, x.dtype)) for x in args]),
+        backend=backend,
+        operation=operation,
+        body=body,
     )
     return results
 
@@ -84,7 +91,9 @@ def _loop(*args: Array, backend: Backend, operation: Operation, body: Function) 
     with _in_width(args):
         replay = _listed(body, backend)
         results: Values = jax.lax.while_loop(
-            lambda state: state[0], lambda state: replay(*state, *args[count:]), list(args[:count])
+            lambda state: state[0],
+            lambda state: [*map(typed_like, replay(*state, *args[count:]), state)],
+            list(args[:count]),
         )
     return results
 
@@ -134,8 +143,8 @@ def _pull(
     linear = [i for i, tangent in zip(wanted, tangents, strict=True) if ad.is_undefined_primal(tangent)]
     with _in_width(args):
         placed = [*map(given.get, range(len(body.outputs)))]
-        pulled = operation.pull(backend, placed, args, linear, {"body": body})
-    return [*[None] * len(args), *map(dict(zip(linear, pulled, strict=True)).get, wanted)]
+        found = dict(zip(linear, operation.pull(backend, placed, args, linear, {"body": body}), strict=True))
+    return [*[None] * len(args), *(typed_like(found.get(i), args[i]) for i in wanted)]
 
 
 def _jvp_of_tangents(operands: Values, tangents: Values, **params: Any) -> Any:

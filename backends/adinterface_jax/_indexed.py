@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from adinterface.extend import Array, Kernel, Region
+from adinterface_jax._sharding import on_mesh_of
 
 # Up to this many indices, comparing all pairs is cheaper than a pass over the array.
 _FEW = 64
@@ -41,7 +42,9 @@ def _update_at(x: Array, part: Array, *offsets: Array, region: Region, axes: Seq
     part = lax.reshape(part, inner.shape)
     if inner.shape != tuple(sizes):
         part = lax.dynamic_slice(x, corner, sizes, allow_negative_indices=False).at[inner.key].set(part)
-    return lax.dynamic_update_slice(x, part, corner, allow_negative_indices=False)
+    return lax.dynamic_update_slice(
+        on_mesh_of(x, [part]), on_mesh_of(part, [x]), corner, allow_negative_indices=False
+    )
 
 
 def _put_rows(x: Array, rows: Array, indices: Array) -> Array:

@@ -13,6 +13,7 @@ from jax import lax
 
 from adinterface.extend import Array, Kernel, Region
 from adinterface_jax import _indexed, _linalg, _windows
+from adinterface_jax._sharding import on_mesh_of
 
 BORROWED = frozenset(
     {
@@ -55,7 +56,8 @@ def _update(x: Array, part: Array, region: Region) -> Array:
     spans = _bounds(region)
     if any(span.step != 1 for span in spans):
         return jnp.asarray(x).at[region.key].set(part)
-    return lax.dynamic_update_slice(x, lax.reshape(part, [len(s) for s in spans]), [s.start for s in spans])
+    part = on_mesh_of(lax.reshape(part, [len(s) for s in spans]), [x])
+    return lax.dynamic_update_slice(on_mesh_of(x, [part]), part, [s.start for s in spans])
 
 
 def spread(x: Array, shape: tuple[int, ...]) -> Array:
