@@ -16,7 +16,7 @@ from adinterface._call.styles import call_portably, own_backend
 from adinterface._compat.bytecode import with_closure_frozen
 from adinterface._compat.frames import user_line
 from adinterface._core.backend import Backend
-from adinterface._core.checks import OtherPath, peek
+from adinterface._core.checks import OtherPath, at_example, peek
 from adinterface._core.errors import (
     ADError,
     NotConcreteError,
@@ -265,7 +265,8 @@ class HostCall:
         values, shapes, scope = self._values(_example), known_shapes(), current()
         y: HostArrays | None = None if shapes is None else shapes.results.get(self._key())
         if values is not None:
-            y = self._discovered(self._run_now(run, values)[1])
+            with at_example():
+                y = self._discovered(self._run_now(run, values)[1])
         elif y is None and recording() is None and not (scope is not None and scope.compiles):
             y = self._discovered(self._probed(run))
         elif y is None and shapes is not None:
