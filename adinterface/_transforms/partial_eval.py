@@ -36,6 +36,7 @@ class Split:
         with isolated():
             self._scope = Scope(RECORDER, differentiates=True, compiles=True, is_body=True)
         self._backward: dict[tuple[tuple[int, ...], ...], tuple[Function, list[Node], list[int]]] = {}
+        self._kept: dict[tuple[object, ...], Node] = {}
 
         def run(inputs: list[Node]) -> Values:
             with self._scope.resumed():
@@ -68,8 +69,26 @@ class Split:
                     return scope.values(part for part in parts if part is not None)
 
             specs = [*(body.specs[body.outputs[j]] for j in given), *(body.specs[i] for i in summed)]
-            self._backward[given, summed] = *close_over(run, specs), reached
+            self._backward[given, summed] = *self._reusing(*close_over(run, specs)), reached
         return self._backward[given, summed]
+
+    def _reusing(self, backward: Function, read: list[Node]) -> tuple[Function, list[Node]]:
+        """A pullback that reads what is kept anyway, as `cos(x)` may be, where it would compute it again."""
+        if not self._backward:
+            self._kept = {(n.primitive, *map(id, n.args)): n for n in read if n.primitive and not n.params}
+        own = range(backward.arity - len(read))
+        nodes = dict(enumerate(read, len(own)))
+        for operation, args, params, results in backward.steps:
+            if (
+                not params
+                and (node := self._kept.get((operation, *(id(nodes.get(slot)) for slot in args)))) is not None
+            ):
+                nodes[results[0]] = node
+        if len(nodes) == len(read):
+            return backward, read
+        used = {arg for step in backward.steps if step.results[0] not in nodes for arg in step.args}
+        nodes = {slot: node for slot, node in nodes.items() if slot in used or slot in backward.outputs}
+        return backward.cut([*own, *nodes], backward.outputs), list(nodes.values())
 
     def pull(
         self,
