@@ -7,5 +7,5 @@ from adinterface_native.cpu import program
 def plans(monkeypatch):
     """The plans that are compiled during a test."""
     seen, tables = [], program.Tables
-    monkeypatch.setattr(program, "Tables", lambda plan, inputs: seen.append(plan) or tables(plan, inputs))
+    monkeypatch.setattr(program, "Tables", lambda plan, *rest: seen.append(plan) or tables(plan, *rest))
     return seen

@@ -80,7 +80,7 @@ def _lock(descriptor: int) -> None:
 
 @contextlib.contextmanager
 def turn_for(key: str) -> Iterator[None]:
-    """Wait while another process compiles this entry, so that the workers of a pool do it once between them."""
+    """Wait while another process compiles this entry, so that a pool's workers do it only once."""
     with contextlib.ExitStack() as stack:
         if (home := folder()) is not None:
             path = home / f"{key}.lock"

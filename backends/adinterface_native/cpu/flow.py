@@ -66,15 +66,16 @@ def _layout(steps: Iterable[Step]) -> Hashable:
     )
 
 
-def worth_inlining(steps: Sequence[Step], unit: source.Unit) -> set[Step]:
+def worth_inlining(steps: Sequence[Step], unit: source.Unit, any_size: Container[Step]) -> set[Step]:
     """The small steps of the flows that run them most often, as many as are quick to compile.
 
-    Many flows that differ only in their sizes inline nothing, and so share one text.
+    Many flows that differ only in their sizes inline nothing, and so share one text. Nor is a loop
+    of `any_size` inlined.
     """
     families: defaultdict[Hashable, dict[Hashable, dict[Step, int]]] = defaultdict(dict)
     lengths: dict[Hashable, int] = {}
     for flow in [step for step in steps if isinstance(step, Flow)]:
-        small = {step: times for step, times in _runs([flow]) if _is_small(step)}
+        small = {step: times for step, times in _runs([flow]) if step not in any_size and _is_small(step)}
         loops = tuple(unit.identity(step) for step in small if type(step) is Loop)
         text, family = (loops, _layout(small)), tuple(family for family, _ in loops)
         families[family].setdefault(text, {}).update(small)
@@ -117,6 +118,11 @@ class FlowKernel:
         self.args.append(word)
         return f"args[{len(self.args) - 1}]"
 
+    def _number(self, number: int) -> str:
+        """An offset or a stride, which is an argument if it changes with the program's size."""
+        is_steady = self._tables.sizing.is_steady(("offset", number))
+        return f"{number}LL" if is_steady or not number else self._argument(number)
+
     def _start(self, buffer: Buffer, skipped: int = 0) -> str:
         array, offset = self._tables.start(buffer)
         return f"bases[{self._argument(array)}] + {self._argument(offset + skipped)}"
@@ -124,7 +130,8 @@ class FlowKernel:
     def _declare(self, access: Access, name: str) -> int:
         """Declare the variable for a buffer. Gives the element that it points to."""
         buffer, kind, size = access.buffer, TYPES[access.scalar_dtype], access.scalar_dtype.itemsize
-        if buffer.size > _LOCAL_SIZE or buffer in self._in_memory:
+        is_small = buffer.size <= _LOCAL_SIZE and self._tables.sizing.is_steady(("size", buffer.size))
+        if not is_small or buffer in self._in_memory:
             self._head.append(
                 f"{kind} *const {name} = (void *)({self._start(buffer, access.offset * size)});"
             )
@@ -142,7 +149,8 @@ class FlowKernel:
             name = f"b{len(self._names)}"
             self._names[access.buffer] = name, self._declare(access, name)
         name, origin = self._names[access.buffer]
-        return f"({name} + {access.offset - origin}{_advanced(access.advance)})"
+        moves = (f" + t{level} * {self._number(step)}" for level, step in enumerate(access.advance) if step)
+        return f"({name} + {self._number(access.offset - origin)}{''.join(moves)})"
 
     def _flow(self, step: Flow, level: int) -> list[str]:
         if type(step) is Branch:
@@ -186,7 +194,3 @@ class FlowKernel:
             )
             lines.append(f"((char **)bases)[{self._argument(slot)}] = bases[{self._argument(array)}]{moved};")
         return [*lines, f"if (call->rows(call, (const word *){self._argument(table)})) return;"]
-
-
-def _advanced(advance: Sequence[int]) -> str:
-    return "".join(f" + t{level} * {stride}LL" for level, stride in enumerate(advance) if stride)

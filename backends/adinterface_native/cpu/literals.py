@@ -1,8 +1,9 @@
-"""Loops that differ only in their numbers load those, and so share one kernel."""
+"""Loops that differ only in their numbers load those, and so share one kernel. So do a program's sizes."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,9 +28,14 @@ def _varying(bodies: set[Statements]) -> dict[Statements, list[int]]:
     return found
 
 
-def load_varying_literals(plan: Plan) -> None:
+def load_varying_literals(plan: Plan, is_steady: Callable[[str], bool] = lambda text: True) -> None:
     loops = [step for step in all_steps(plan.steps) if type(step) is Loop]
-    varying = _varying({loop.body for loop in loops})
+    bodies = {loop.body for loop in loops}
+    varying = _varying(bodies)
+    for statements in bodies:
+        moving = [i for i, s in enumerate(statements) if s.name == "literal" and not is_steady(s.detail)]
+        if moving:
+            varying[statements] = sorted({*varying.get(statements, ()), *moving})
     pools: dict[np.dtype[Any], tuple[Buffer, dict[str, int]]] = {}
     for loop in loops if varying else ():
         body = list(loop.body)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from adinterface.extend import Shape, Values, ValuesMap
+from adinterface.extend import Function, Shape, Values, ValuesMap
 from adinterface_native.compile.loops import expanded
 from adinterface_native.compile.lowering import lower
 from adinterface_native.compile.memory import plan_memory
@@ -15,6 +15,7 @@ from adinterface_native.cpu.externals import Arrays
 from adinterface_native.cpu.literals import load_varying_literals
 from adinterface_native.cpu.runtime import entry
 from adinterface_native.cpu.schedule import scheduled
+from adinterface_native.cpu.sizes import Sizing
 from adinterface_native.cpu.tables import Tables
 from adinterface_native.graph.boundary import broadcast_axes, first_along, settled
 from adinterface_native.graph.nodes import Graph
@@ -24,17 +25,28 @@ _LARGE_VIEW = 2**12
 
 
 class CPUProgram:
-    """A compiled graph. Each call takes scratch memory from a pool, so threads can share a program."""
+    """A compiled graph. Each call takes scratch memory from a pool, so threads can share a program.
 
-    def __init__(self, graph: Graph, repeated: Mapping[int, Shape] | None = None) -> None:
-        self._run = entry()
+    `ad.export_c` reads `staged`, the function that the graph was built from, and calls `to_c`.
+    """
+
+    @staticmethod
+    def to_c(function: Function, name: str, parameters: Sequence[str]) -> tuple[str, str, int]:
+        from adinterface_native.export.source import exported
+
+        return exported(function, name, parameters)
+
+    def __init__(self, graph: Graph, staged: Function, repeated: Mapping[int, Shape] | None = None) -> None:
+        self._run, self.staged, sizing = entry(), staged, Sizing(staged)
         plan = lower(graph, on_cpu=True, repeated=repeated)
-        load_varying_literals(plan)
+        load_varying_literals(plan, sizing.is_steady)
+        plan.steps = expanded(plan.steps, sizing.in_pieces)
         plan.steps = expanded(plan.steps, scheduled)
         plan_memory(plan)
         self.scratch_bytes = plan.scratch_bytes
         self._outputs, self._constants = plan.outputs, tuple(plan.constants)
-        tables = self._tables = Tables(plan, len(graph.inputs))
+        tables = self._tables = Tables(plan, len(graph.inputs), sizing)
+        sizing.finish()
         self._header = np.array([tables.main, tables.arrays, tables.addresses], np.int64)
         self._address = self._header.ctypes.data
         self._idle: list[Arrays] = []
@@ -54,15 +66,15 @@ class CPUProgram:
         return outputs
 
 
-def program_for(graph: Graph, examples: Values, staged: object = None) -> ValuesMap:
+def program_for(graph: Graph, examples: Values, staged: Function) -> ValuesMap:
     """A program that never spreads out an input which is a large broadcast view, as its example is."""
     large = [i for i, x in enumerate(examples) if x.size >= _LARGE_VIEW and broadcast_axes(x)]
     if not large:
-        return CPUProgram(graph)
+        return CPUProgram(graph, staged)
 
     @functools.cache
     def for_layout(*axes: Shape) -> CPUProgram:
-        return CPUProgram(graph, dict(zip(large, axes, strict=True)))
+        return CPUProgram(graph, staged, dict(zip(large, axes, strict=True)))
 
     def call(inputs: Values) -> Values:
         cores, layout = list(inputs), [broadcast_axes(inputs[i]) for i in large]
@@ -71,4 +83,5 @@ def program_for(graph: Graph, examples: Values, staged: object = None) -> Values
         return for_layout(*layout)(cores)
 
     for_layout(*(broadcast_axes(examples[i]) for i in large))
+    vars(call).update(staged=staged, to_c=CPUProgram.to_c)
     return call

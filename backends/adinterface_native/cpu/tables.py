@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -30,6 +31,7 @@ from adinterface_native.compile.writes import leading_dimension
 from adinterface_native.cpu import externals, prelude, products, schedule, small_matrices, source
 from adinterface_native.cpu.flow import FlowKernel, worth_inlining
 from adinterface_native.cpu.runtime import blas, runtime
+from adinterface_native.cpu.sizes import Sizing
 from adinterface_native.cpu.toolchain import build
 
 Table: TypeAlias = list[list["Word"]]
@@ -38,6 +40,7 @@ Word: TypeAlias = int | Future[int] | str | Table
 
 # A program with more distinct kernels than this is optimised less, to keep compilation short.
 _MANY_KERNELS = 300
+_NAME = re.compile(r"(?<=KERNEL\()k\d+|\bloop\d+(?=\()")
 
 
 class Tables:
@@ -53,29 +56,47 @@ class Tables:
 
     turns = 1
 
-    def __init__(self, plan: Plan, inputs: int) -> None:
+    def __init__(self, plan: Plan, inputs: int, sizing: Sizing) -> None:
         first = 2 + len(plan.constants)
         self._first = {"constant": 2, "input": first, "output": first + inputs}
         self.arrays = self.addresses = first + inputs + len(plan.outputs)
         steps = list(all_steps(plan.steps))
         self.levels = max((step.level + 1 for step in steps if type(step) is For), default=0)
-        self.unit = source.Unit([step for step in steps if type(step) is Loop])
+        loops = [step for step in steps if type(step) is Loop]
+        self.unit, self.sizing = source.Unit(loops), sizing
+        self._free = {loop: sizing.free(source.family_of(loop), source.sizes_of(loop)) for loop in loops}
         self._shared: set[Buffer] = set()
         if any(isinstance(step, Flow) for step in plan.steps):
             counts = Counter(buffer for step in plan.steps for buffer in set(touched(step)))
             self._shared = {buffer for buffer, count in counts.items() if count > 1}
-        self._inlined = worth_inlining(plan.steps, self.unit)
+        self._inlined = worth_inlining(plan.steps, self.unit, {s for s in loops if self._free[s]})
         self._moving: dict[tuple[int, Shape], int] = {}
         self._kept: list[Any] = []
         with ThreadPoolExecutor(1) as self._aside:  # The products are built beside the kernels.
-            table, self._functions = self.table(plan.steps)[0], dict[str, int]()
-            if self.unit.names:
-                level = "-O2" if len(self.unit.names) <= _MANY_KERNELS else "-O1"
-                options = [level, "-fno-strict-aliasing", *prelude.libraries()]
-                self._kept.append(library := build(source.translation_unit(self.unit), options))
-                self._functions = {name: address(library[name]) for name in self.unit.names}
+            table = self.table(plan.steps)[0]
+            self._functions = self._built()
         self.main = self._resolved(table)
-        del self.unit, self._shared, self._inlined, self._aside
+        del self.unit, self.sizing, self._free, self._shared, self._inlined, self._aside
+
+    def _built(self) -> dict[str, int]:
+        """The address of each function of the unit. Those that an earlier size has built are used again."""
+        unit, known = self.unit, self.sizing.kernels
+        texts = {found[0]: text for text in unit.texts if (found := _NAME.search(text))}
+        nameless = {name: text.replace(name, "", 1) for name, text in texts.items()}
+        keys = {name: _NAME.sub(lambda call: nameless[call[0]], nameless[name]) for name in unit.names}
+        built = {name for name, key in keys.items() if key in known}
+        if len(built) < len(keys):
+            spared = {texts[name] for name in built}
+            unit.texts = [text for text in unit.texts if text not in spared]
+            level = "-O2" if len(unit.names) <= _MANY_KERNELS else "-O1"
+            library = build(
+                source.translation_unit(unit), [level, "-fno-strict-aliasing", *prelude.libraries()]
+            )
+            known |= {
+                key: (library, address(library[name])) for name, key in keys.items() if name not in built
+            }
+        self._kept += [known[key] for key in keys.values()]
+        return {name: known[key][1] for name, key in keys.items()}
 
     def _resolved(self, word: Word) -> int:
         if isinstance(word, str):
@@ -112,8 +133,8 @@ class Tables:
         head: Sequence[Word]
         args: Sequence[Word]
         if isinstance(step, Loop):
-            chunks = schedule.sharing(step)
-            name, sizes = self.unit.kernel(step, chunks > 1)
+            chunks, free = schedule.sharing(step), self._free[step]
+            name, sizes = self.unit.kernel(step, source.is_divisible(step) if free else chunks > 1, free)
             head = name, step.extents[0] if step.extents else 1, chunks, source.work(step)
             args = [*(word for access in (step.write, *step.reads) for word in self._pointer(access)), *sizes]
         elif isinstance(step, Product) and products.is_tiled(step):
