@@ -32,6 +32,7 @@ from adinterface._custom import implicit
 from adinterface._custom.rules import custom_rule, differentiate_with
 from adinterface._diagnose.gradient_check import check_gradient
 from adinterface._diagnose.nonfinite import find_nonfinite
+from adinterface._export import export_c
 from adinterface._jit.prepared import prepare
 from adinterface._operators.forward import (
     derivative,
@@ -91,6 +92,7 @@ __all__ = [
     "derivative",
     "differentiate_with",
     "evaluate",
+    "export_c",
     "find_nonfinite",
     "gradient",
     "gradient_and_hvp",

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._core.backend import Backend, Values
+from adinterface._core.checks import note_python
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current, suspended
 from adinterface._core.traced import TracedArray
@@ -90,6 +91,7 @@ class _Callback(Operation):
 
     def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
         host: HostCallback = params["host"]
+        note_python(host.name)
         return host.results
 
     def default(self, args: Arrays, params: Params) -> Arrays:

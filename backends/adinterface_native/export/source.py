@@ -1,0 +1,218 @@
+"""A plan as one C99 file: its constants, its kernels, and a function that calls them in turn."""
+
+from __future__ import annotations
+
+import math
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from adinterface.extend import Function, UnsupportedError, real_dtype
+from adinterface_native.compile.loops import (
+    Access,
+    Branch,
+    Buffer,
+    External,
+    For,
+    Loop,
+    Plan,
+    Step,
+    While,
+    accesses,
+    all_steps,
+    copied,
+    expanded,
+)
+from adinterface_native.compile.lowering import lower
+from adinterface_native.compile.memory import plan_memory
+from adinterface_native.compile.scalars import TYPES
+from adinterface_native.cpu.literals import load_varying_literals
+from adinterface_native.cpu.source import Unit, ordered
+from adinterface_native.export.expansions import ROUTINE
+from adinterface_native.export.graph import standalone_graph
+
+_ALIGNMENT = 16
+_STANDARD = {
+    r"#pragma .*\n": "",
+    r"\bINLINE\b": "static inline",
+    r"__builtin_inff?\(\)": "INFINITY",
+    r'__builtin_nan\(""\)': "NAN",
+    "unsigned long long": "uint64_t",
+    "long long": "int64_t",
+    r"word low, word high, |(?<=\d\()0, 0, ": "",
+}
+_FUNCTION = re.compile(r"^static \w+ (\w+)\(", re.MULTILINE)
+
+
+def _scheduled(step: Step) -> list[Step]:
+    """A loop in nesting order, and a routine after the copy that it works on."""
+    if not isinstance(step, External):
+        return [ordered(step) if isinstance(step, Loop) else step]
+    read, write = step.reads[0], step.write
+    if step.primitive is not ROUTINE:
+        what = f"{step.primitive and step.primitive.name} of {read.buffer.dtype}"
+        raise UnsupportedError(f"there is no C for {what}.\nWrite it with real numbers.")
+    is_complex = write.buffer.dtype.kind == "c"
+    pairs = [(read.half(i), write.half(i)) for i in (False, True)] if is_complex else [(read, write)]
+    return [*(ordered(copied(old, step.shape, new)) for old, new in pairs), replace(step, reads=[write])]
+
+
+def _number(value: Any) -> str:
+    if isinstance(value, float):
+        return repr(value).replace("inf", "INFINITY").replace("nan", "NAN")
+    return "INT64_MIN" if value == -(2**63) else f"{value:d}{'U' * (value >= 2**63)}"
+
+
+def _constant(name: str, array: Any) -> str:
+    numbers = np.ravel(array).view(real_dtype(array.dtype))
+    lines = (", ".join(map(_number, numbers[i : i + 8].tolist())) for i in range(0, numbers.size, 8))
+    return "\n".join(
+        [_standard(f"static const {TYPES[numbers.dtype]} {name}[] = {{"), ",\n".join(lines), "};"]
+    )
+
+
+def _standard(function: str) -> str:
+    """A function with no extension of a compiler's, and no parameter or variable that goes unread."""
+    for pattern, standard in _STANDARD.items():
+        function = re.sub(pattern, standard, function)
+    counts = Counter(re.findall(r"\w+", function.split("*/")[-1]))
+
+    def read(declaration: re.Match[str]) -> str:
+        names = re.findall(r"(\w+)(?:[,)]| =)", declaration[1] or declaration[2])
+        return declaration[0] + "".join(f" (void){name};" for name in names if counts[name] == 1)
+
+    return re.sub(r"(?m)^(?:static|int) [\w @]+\((.*\)) \{|const \w[\w ]* (\w+ =)[^;]*;", read, function)
+
+
+def _indented(text: str) -> str:
+    lines, depth = [], 0
+    for line in text.splitlines():
+        lines.append(textwrap.indent(line, "    " * (depth - line.startswith("}"))))
+        depth += line.count("{") - line.count("}")
+    return "\n".join(lines)
+
+
+class _Writer:
+    """The texts for a plan whose memory is planned. The last output is the status.
+
+    Attributes:
+        work_bytes: The scratch memory. No part of it holds two types in turn, as strict aliasing asks.
+    """
+
+    def __init__(self, plan: Plan, parameters: Sequence[str]) -> None:
+        self._plan, self._parameters = plan, [*parameters, "&status"]
+        steps = list(all_steps(plan.steps))
+        self.unit = Unit([step for step in steps if type(step) is Loop])
+        self.constants: dict[str, str] = {}
+        self.routines: dict[str, str] = {}
+        sizes: dict[tuple[int, Any], int] = {}
+        for buffer in (access.buffer for step in steps for access in accesses(step)):
+            if buffer.role == "scratch":
+                slot = buffer.place, real_dtype(buffer.dtype)
+                sizes[slot] = max(sizes.get(slot, 0), buffer.nbytes)
+        self._offsets, self.work_bytes = {}, 0
+        for slot, size in sizes.items():
+            self._offsets[slot] = self.work_bytes
+            self.work_bytes += -(-size // _ALIGNMENT) * _ALIGNMENT
+
+    def _base(self, buffer: Buffer) -> tuple[str, int]:
+        if buffer.role == "scratch":
+            dtype = real_dtype(buffer.dtype)
+            return f"({TYPES[dtype]} *)work", self._offsets[buffer.place, dtype] // dtype.itemsize
+        if buffer.role == "constant":
+            if (name := f"table{buffer.place}") not in self.constants:
+                self.constants[name] = _constant(name, self._plan.constants[buffer.place])
+            return name, 0
+        name = self._parameters[buffer.place - len(self._plan.outputs) * (buffer.role == "output")]
+        # The header's int32_t need not be an int.
+        return f"({'const ' * (buffer.role == 'input')}int *){name}" if buffer.dtype == "i4" else name, 0
+
+    def _pointer(self, access: Access) -> str:
+        base, start = self._base(access.buffer)
+        terms = [f"turn{level} * {stride}" for level, stride in enumerate(access.advance) if stride]
+        return f"{base} + {start + access.offset}" + (f" + ({' + '.join(terms)})" if terms else "")
+
+    def _routine(self, name: str, dtype: np.dtype[Any], formula: str = "") -> str:
+        """Add a function of routines.c after those that it calls, and give its name."""
+        is_complex, own = dtype.kind == "c", name.replace("_T", f"_{dtype.name}")
+        own += re.sub(r"\W+", "_", formula and f" {formula}")
+        if own not in self.routines:
+            paragraphs = files(__package__).joinpath("routines.c").read_text(encoding="utf-8").split("\n\n")
+            texts = {found[1]: text for text in paragraphs if (found := _FUNCTION.search(text))}
+            words = {"T": "double _Complex" if is_complex else TYPES[dtype], name: own}
+            words |= {"ABS": "cabs", "CONJ": "conj", "REAL": "creal"} if is_complex else {"ABS": "fabs"}
+            text = texts[name].replace("FORMULA", formula)
+            for other in texts:
+                if other != name and f"{other}(" in text:
+                    words[other] = self._routine(other, dtype)
+            words = {"CONJ": "", "REAL": ""} | words
+            self.routines[own] = re.sub(r"\w+", lambda word: words.get(word[0], word[0]), text)
+        return own
+
+    def _external(self, step: External) -> str:
+        dtype, (rows, columns), params = step.write.buffer.dtype, step.shape[-2:], step.params
+        name = self._routine(f"{params['name']}_T", dtype, params["formula"])
+        start = f"({self._pointer(step.write.half(False) if dtype.kind == 'c' else step.write)})"
+        matrix = f"{'(double _Complex *)' * (dtype.kind == 'c')}{start} + each * {rows * columns}"
+        count = math.prod(step.shape[:-2])
+        return (
+            f"for (word each = 0; each < {count}; each++) {name}({matrix}, {rows}, {columns}, {params['k']});"
+        )
+
+    def lines(self, steps: Sequence[Step]) -> Iterator[str]:
+        for step in steps:
+            if isinstance(step, Loop):
+                yield self.unit.call(step, self._pointer)
+            elif isinstance(step, External):
+                yield self._external(step)
+            elif isinstance(step, For):
+                turn = f"turn{step.level}"
+                yield from [
+                    f"for (word {turn} = 0; {turn} < {step.count}; {turn}++) {{",
+                    *self.lines(step.steps),
+                    "}",
+                ]
+            elif isinstance(step, While):
+                yield from [f"while (*({self._pointer(step.test)})) {{", *self.lines(step.steps), "}"]
+            else:
+                assert isinstance(step, Branch), step
+                yield from [f"if (*({self._pointer(step.test)})) {{", *self.lines(step.steps)]
+                yield from ["} else {", *self.lines(step.otherwise), "}"]
+
+
+def _header_type(dtype: np.dtype[Any]) -> str:
+    return TYPES[real_dtype(dtype)] if dtype.kind in "fc" else f"{dtype.name.replace('bool', 'uint8')}_t"
+
+
+def exported(function: Function, name: str, parameters: Sequence[str]) -> tuple[str, str, int]:
+    """The prototype, the source and the bytes of scratch memory for a function that calls nothing back.
+
+    `parameters` name its inputs and then its outputs, all but the last: that is an int32, which is returned.
+    """
+    plan = lower(standalone_graph(function), on_cpu=True)
+    plan.steps = expanded(plan.steps, _scheduled)
+    load_varying_literals(plan)
+    plan_memory(plan)
+    writer = _Writer(plan, parameters)
+    kinds = [f"const {_header_type(spec.dtype)}" for spec in function.input_specs]
+    kinds += [_header_type(spec.dtype) for spec in function.output_specs[:-1]]
+    declared = [f"{kind} *restrict {own}" for kind, own in zip(kinds, parameters, strict=True)]
+    signature = f"({', '.join([*declared, 'void *restrict work'])})"
+    body = [f"int @{signature} {{", "int status = 0;", *writer.lines(plan.steps), "return status;", "}"]
+    parts = [
+        "typedef int64_t word;",
+        *(_indented(text) for text in writer.constants.values()),
+        *map(_standard, writer.routines.values()),
+        *(_indented(_standard(text)) for text in (*writer.unit.texts, "\n".join(body))),
+    ]
+    text = re.sub(rf"\b{name}\b", f"{name}_own", "\n\n".join(parts))
+    headers = ["complex.h"] * ("_Complex" in text) + ["math.h", "stdint.h"]
+    includes = "".join(f"#include <{header}>\n" for header in headers)
+    prototype = f"int {name}{signature.replace('restrict ', '')}"
+    return prototype, f"{includes}\n{text.replace('@', name)}\n", max(writer.work_bytes, _ALIGNMENT)

@@ -1,0 +1,56 @@
+"""The conformance scenarios as C programs under the sanitizers, against NumPy's kernels at a second point.
+
+`ADINTERFACE_EXPORT_ALL=1` takes every scenario, and also has each optimised by gcc and read by clang.
+"""
+
+import os
+import warnings
+
+import numpy as np
+import pytest
+
+import adinterface as ad
+from adinterface_testsuite import scenarios
+from adinterface_testsuite._reference import other_point
+from exported import COMPILERS, STRICT, Program, needs_gcc, run
+
+pytestmark = needs_gcc
+
+EVERY = bool(os.environ.get("ADINTERFACE_EXPORT_ALL"))
+NATIVE = ad.AutoNumPy()
+REFUSALS = "calls Python", "random numbers", "did not compile", "float16"
+
+
+def sample():
+    found = [scenario for scenario in scenarios() if not scenario.name.startswith("each ")]
+    return found if EVERY else [s for s in found if s.family != "primitives"][::45]
+
+
+@pytest.mark.parametrize("scenario", sample(), ids=lambda scenario: scenario.id)
+def test_a_scenario_matches_at_a_second_point(scenario, tmp_path):
+    f, has_aux, rng = scenario.f, scenario.has_aux, np.random.default_rng(0)
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", ad.PerformanceWarning)
+        y = ad.evaluate(f, NATIVE, scenario.x, *scenario.constants, has_aux=has_aux)
+        dy = ad.tree.map(lambda leaf: 0 * np.ones_like(leaf) + rng.uniform(0.5, 1), y[0] if has_aux else y)
+        p = ad.prepare(ad.value_and_pullback, f, NATIVE, has_aux=has_aux)
+        p(scenario.x, dy, *scenario.constants)
+        x, constants = other_point(scenario)
+        for is_again in False, True:
+            try:
+                program = Program(p, tmp_path)
+            except ad.UnsupportedError as error:
+                assert any(reason in str(error) for reason in REFUSALS)
+                pytest.skip(str(error).partition("because")[2].splitlines()[0])
+            before = p.info.preparations
+            right = ad.value_and_pullback(f, NATIVE, x, dy, *constants, has_aux=has_aux)
+            p(x, dy, *constants)
+            status, outputs = program.at(x, dy, *constants)
+            # Where Python needs another program for the second point, that one is exported.
+            if is_again or (status == 0 and p.info.preparations == before):
+                break
+    assert status == 0
+    program.require_equal(outputs, right)
+    for compiler in COMPILERS if EVERY else ():
+        depth = ("-O2", "-S", "-o", os.devnull) if compiler == "gcc" else ("-fsyntax-only",)
+        run(compiler, *STRICT, *depth, tmp_path / "model.c")
