@@ -13,6 +13,7 @@ from adinterface_native.compile.lowering import lower
 from adinterface_native.compile.memory import plan_memory
 from adinterface_native.cpu.externals import Arrays
 from adinterface_native.cpu.literals import load_varying_literals
+from adinterface_native.cpu.products import spare_patches
 from adinterface_native.cpu.runtime import entry
 from adinterface_native.cpu.schedule import scheduled
 from adinterface_native.cpu.sizes import Sizing
@@ -39,6 +40,7 @@ class CPUProgram:
     def __init__(self, graph: Graph, staged: Function, repeated: Mapping[int, Shape] | None = None) -> None:
         self._run, self.staged, sizing = entry(), staged, Sizing(staged)
         plan = lower(graph, on_cpu=True, repeated=repeated)
+        spare_patches(plan)
         load_varying_literals(plan, sizing.is_steady)
         plan.steps = expanded(plan.steps, sizing.in_pieces)
         plan.steps = expanded(plan.steps, scheduled)
