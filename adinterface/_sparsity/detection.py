@@ -28,6 +28,8 @@ from adinterface._operators import jacobian, second_order
 from adinterface._operators.static_types import Function as Code
 from adinterface._pytree.parameters import Parameters, spec_of
 from adinterface._pytree.walk import describe
+from adinterface._sparsity.gathers import Gathered, cut_at_gathers, saves_products
+from adinterface._sparsity.matrices import is_being_prepared
 from adinterface._transforms.sparsity.patterns import Pattern, symmetrised
 from adinterface._transforms.sparsity.propagation import pattern_of
 from adinterface._transforms.vjp import vjp
@@ -86,19 +88,16 @@ def _guard(function: Function, relied: Mapping[int, Array], captured: Sequence[A
 
 
 class Detected(NamedTuple):
-    """A pattern, and whether the values of the matrix are symmetric too."""
+    """A pattern, whether the values of the matrix are symmetric too, and a shorter way to them."""
 
     pattern: Pattern
     is_symmetric: bool
+    gathered: Gathered | None = None
 
 
-def detect(f: Code, x: Any, constants: Sequence[Any], has_aux: bool, is_hessian: bool) -> Detected:
-    """The pattern of a portable `f` along the path that it takes at these arguments."""
-    function, captured = _recorded(f, x, constants, has_aux)
+def _guarded_pattern(function: Function, captured: Sequence[Array]) -> Pattern:
+    """The pattern in the inputs before those that are `captured`."""
     count = function.arity - len(captured)
-    # A custom pullback need not be that of any function.
-    is_symmetric = is_hessian and not function.calls_back
-    function = _gradient(function, count) if is_hessian else function
 
     def value(position: int) -> Array | None:
         found = in_numpy(array := captured[position - count])
@@ -107,7 +106,25 @@ def detect(f: Code, x: Any, constants: Sequence[Any], has_aux: bool, is_hessian:
     pattern, relied = pattern_of(function, range(count), value)
     if captured and relied:
         _guard(function, relied, captured)
-    return Detected(symmetrised(pattern) if is_hessian else pattern, is_symmetric)
+    return pattern
+
+
+def detect(f: Code, x: Any, constants: Sequence[Any], has_aux: bool, is_hessian: bool) -> Detected:
+    """The pattern of a portable `f` along the path that it takes at these arguments."""
+    function, captured = _recorded(f, x, constants, has_aux)
+    count = function.arity - len(captured)
+    if is_hessian:
+        # A custom pullback need not be that of any function.
+        pattern = _guarded_pattern(_gradient(function, count), captured)
+        return Detected(symmetrised(pattern), not function.calls_back)
+    # The recording can stand in for f only where f is itself the replay of one.
+    parts = cut_at_gathers(function, count) if is_being_prepared() and not function.calls_back else None
+    if parts is None or (np.diff((inner := _guarded_pattern(parts[0], captured)).indptr) != 1).any():
+        return Detected(_guarded_pattern(function, captured), False)
+    pattern = (outer := _guarded_pattern(parts[1], captured)) @ inner
+    pattern.sort_indices()
+    is_shorter = saves_products(pattern, outer)
+    return Detected(pattern, False, Gathered.of(parts, captured, inner, outer) if is_shorter else None)
 
 
 def needs_pattern() -> UnsupportedError:

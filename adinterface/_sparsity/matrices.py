@@ -15,6 +15,12 @@ from adinterface._pytree.walk import register_node
 from adinterface._transforms.sparsity.patterns import Pattern
 
 
+def is_being_prepared() -> bool:
+    """Whether the operator at hand is the one that `prepare` is compiling, and not one inside its `f`."""
+    scope = current()
+    return scope is not None and scope.compiles and scope.outer is None and not scope.body_bit
+
+
 class MatrixMaker:
     """Makes the matrices of one pattern."""
 
@@ -34,10 +40,9 @@ class MatrixMaker:
 
     def result(self, data: Array) -> Any:
         """What an operator returns: to the user, to a preparation, or to an `f` that is being traced."""
-        scope = current()
         if type(data) is np.ndarray:
             return self.filled(data)
-        if scope is not None and scope.compiles and scope.outer is None and not scope.body_bit:
+        if is_being_prepared():
             return _Pending(self, data)
         if type(data) is not TracedArray:
             raise UnsupportedError(

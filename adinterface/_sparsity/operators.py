@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from adinterface._call import masking
-from adinterface._call.calculus import Refusal, refusals, size_of
+from adinterface._call.calculus import Calculus, Refusal, refusals, size_of
 from adinterface._call.call import Call
 from adinterface._call.styles import forced_style
+from adinterface._core.backend import FlatFunction, Values
 from adinterface._core.errors import StructureError, TraceError, UnsupportedError, warn_slow
 from adinterface._core.scope import current
 from adinterface._core.selectors import Selector
@@ -24,6 +25,7 @@ from adinterface._operators.second_order import _compose
 from adinterface._operators.static_types import Function
 from adinterface._sparsity.compression import Sweep, compress, compress_symmetric, cost_of
 from adinterface._sparsity.detection import Detected, detect, needs_pattern
+from adinterface._sparsity.gathers import Gathered
 from adinterface._sparsity.matrices import MatrixMaker
 from adinterface._sparsity.products import Products, dtype_for, in_order
 from adinterface._sparsity.verification import left_out
@@ -53,6 +55,7 @@ class _Matrix:
 
     pattern: Pattern
     is_symmetric: bool
+    gathered: Gathered | None
     is_given: bool
     what: str
 
@@ -103,9 +106,23 @@ class _Matrix:
             )
 
     def compute(self, call: Call) -> masking.Derived:
-        calculus, inputs = call.calculus(), call.inputs()
+        calculus, inputs, gathered = call.calculus(), call.inputs(), self.gathered
+        if gathered is None or calculus.goes_forward:
+            outputs, aux, data = self._entries(calculus, call.function, inputs)
+        else:
+            outputs, aux = call.function(inputs)
+            *_, data = replace(self, pattern=gathered.pattern)._entries(
+                calculus, *gathered.flat(calculus, inputs)
+            )
+            data = gathered.summed(data, self.pattern.nnz)
+        return masking.Derived(outputs, aux, calculus.unwrap([data]))
+
+    def _entries(
+        self, calculus: Calculus, function: FlatFunction, inputs: Values
+    ) -> tuple[Values, Values, Array]:
+        """The outputs of a function, its aux, and the data of its Jacobian."""
         only_forward = calculus.goes_forward
-        outputs, aux, linear = (calculus.forward if only_forward else calculus.reverse)(call.function, inputs)
+        outputs, aux, linear = (calculus.forward if only_forward else calculus.reverse)(function, inputs)
         xs, ys = calculus.specs(inputs), calculus.specs(outputs)
         self._require_shape((size_of(ys), size_of(xs)))
         pattern, dtype = self.pattern, dtype_for(xs, ys)
@@ -133,7 +150,7 @@ class _Matrix:
         if all(pattern.shape):
             with np.errstate(all="ignore"):
                 self._verify(own, data)
-        return masking.Derived(outputs, aux, calculus.unwrap([data]))
+        return outputs, aux, data
 
     def apply(
         self,
@@ -182,10 +199,10 @@ def sparse_jacobian(
     has_aux: bool,
     out: Any,
 ) -> Any:
-    is_given = pattern is not None
-    if pattern is None:
-        pattern = _detected(f, backend, x, constants, has_aux, False).pattern
-    return _Matrix(pattern, False, is_given, "Jacobian").apply(
+    found = (
+        _detected(f, backend, x, constants, has_aux, False) if pattern is None else Detected(pattern, False)
+    )
+    return _Matrix(*found, pattern is not None, "Jacobian").apply(
         op, f, backend, x, *constants, has_aux=has_aux, out=out
     )
 
