@@ -96,6 +96,9 @@ class LoopBody:
 
     def bounded(self, node: Node, index: Index, low: int, high: int) -> int:
         """An index from the data, held within bounds: no mistake above may become a wild address."""
+        known = self.lowering.behind_views(node, index, self.rank)[0].value
+        if type(known) is np.ndarray and self._guard is None and low <= known.min() <= known.max() <= high:
+            return self.value(node, index)
         above = self.emit("maximum", _INDEX, (self.value(node, index), self.number(low, _INDEX)))
         return self.emit("minimum", _INDEX, (above, self.number(high, _INDEX)))
 
