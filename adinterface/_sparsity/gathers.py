@@ -26,7 +26,7 @@ def cut_at_gathers(function: Function, count: int) -> tuple[Function, Function] 
 
     The other inputs go to both. `None`, if it gathers nothing or its leaves are not of one real dtype.
     """
-    moved, gathers, others = set(range(count)), [], range(count, function.arity)
+    moved, gathers, others = set(range(count)), list[int](), range(count, function.arity)
     for step in function.steps:
         if step.operation in _MOVES and step.args[0] in moved:
             moved.update(step.results)
@@ -51,7 +51,7 @@ class Gathered(NamedTuple):
     """`f` as `rest` after `gathers`, both of which also take the arrays that are `captured`.
 
     Attributes:
-        pattern: That of `rest`, with the entries of each row in the order of the columns of `x` that they reach.
+        pattern: That of `rest`, with each row's entries in the order of the columns of `x` that they reach.
         targets: For each of those entries, the one of the whole Jacobian that it is added to.
     """
 

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import adinterface as ad
+from adinterface import ops
 from adinterface_native.compile.loops import External, For, Loop, Product, all_steps
+from adinterface_native.cpu.toolchain import has_features
 from native import fusible
 from native.plans import NATIVE
 from support import assert_close
@@ -140,3 +142,24 @@ def test_short_rows_are_sorted_stably_with_no_call_to_numpy(plans, dtype):
     for found, right in zip(prepared(f, x, op=ad.evaluate), f(x), strict=True):
         np.testing.assert_array_equal(found, right, strict=True)
     assert not steps_of(plans, External)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "options"),
+    [
+        ((2, 31, 13, 12), (19, 31, 3, 3), {"padding": 1}),
+        ((3, 8, 25, 23), (16, 4, 4, 3), {"stride": (2, 1), "dilation": (1, 2), "groups": 2}),
+        ((1, 5, 1500), (70, 5, 7), {}),
+    ],
+)
+def test_a_convolution_reads_its_windows_where_they_lie(plans, shape, filters, options):
+    def f(w, x):
+        return np.sum(np.sin(ops.conv(x, w, **options)))
+
+    rng = np.random.default_rng(0)
+    (w, direction), x = rng.normal(size=(2, *filters)) / 9, rng.normal(size=shape)
+    value, gradient = prepared(f, w, x)
+    assert_close(value, f(w, x), rtol=1e-11)
+    assert_close(np.sum(gradient * direction), fusible.slope(lambda w: f(w, x), w, direction), rtol=1e-6)
+    if has_features("avx2", "fma"):
+        assert [len(step.reads) for step in steps_of(plans, Product)] == [3, 3]
