@@ -15,16 +15,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adinterface._call.calculus import Refusal, refusals
 from adinterface._call.call import Call
 from adinterface._call.comparing import epsilon_of
 from adinterface._call.masked_backend import MaskedBackend, is_inside_tape
-from adinterface._call.rng import generators_in
+from adinterface._call.rng import generators_in, named_sources
+from adinterface._call.ties import PieceBackend, on_one_piece, spliced
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume
-from adinterface._core.errors import NotConcreteError, UnsupportedError
+from adinterface._core.errors import REFUSALS, ADError, NotConcreteError, UnsupportedError
 from adinterface._core.reruns import Rerun, RNGState
-from adinterface._core.scope import current, enclosing
+from adinterface._core.scope import current, differentiating_bits, enclosing
 from adinterface._core.traced import value_of
+from adinterface._ir.rules import on_values
 
 
 @dataclass
@@ -90,6 +93,8 @@ def _all_finite(backend: Backend, values: Values) -> Any:
 
 def as_decided(call: Call) -> Call:
     """A new call, under the masked VJP if that has been decided."""
+    if call._parent is not None and type(call._parent.backend) is PieceBackend:
+        raise UnsupportedError("Only the innermost operator breaks ties.")
     if _DECISION.get() and not isinstance(call.backend, MaskedBackend):
         if call.style == "portable":
             outer = enclosing(call.backend)
@@ -114,16 +119,66 @@ def derive(call: Call, again: Callable[[], Call], compute: Callable[[Call], Deri
 
     Where the masked VJP cannot run, as when a part of `f` is raw code, the first result stands.
     """
+    scope = current()
+    start = None if scope is None else RNGState(_sources(call))
+    call, derived = _masked_if_needed(call, again, compute)
+    call.receive(derived.outputs, derived.aux)
+    is_at_tie = scope is not None and scope.trace_state.has_tie and differentiating_bits(call.backend)
+    if not is_at_tie or call.style != "portable":
+        return call, derived
+    with Rerun.DIRECTION.aside(_sources(call), start):
+        piece = _of_one_piece(again, compute)
+    if piece is None or call.calculus().specs(piece.outputs) != call.calculus().specs(derived.outputs):
+        return call, derived
+    both = on_values(
+        call.backend,
+        functools.partial(spliced, is_masked=is_inside_tape()),
+        derived.outputs,
+        piece.outputs,
+        derived.derivatives,
+        piece.derivatives,
+    )
+    return call, derived._replace(derivatives=both)
+
+
+def _of_one_piece(again: Callable[[], Call], compute: Callable[[Call], Derived]) -> Derived | None:
+    """The derivatives with every tie broken, if `f` can run so."""
+
+    def broken(call: Call) -> Derived:
+        base, call.backend = call.backend, on_one_piece(call.backend)
+        try:
+            return compute(call)
+        finally:
+            call.backend = base
+
+    count = len(REFUSALS.get() or ())
+    try:
+        with np.errstate(all="ignore"), refusals():
+            call, derived = _masked_if_needed(again(), again, broken)
+    except (Refusal, ADError, ValueError, ArithmeticError):
+        # The move may leave the domain of f, or f may hold raw code or another operator.
+        del (REFUSALS.get() or [])[count:]
+        return None
+    call.receive(derived.outputs, derived.aux)
+    return derived
+
+
+def _masked_if_needed(
+    call: Call, again: Callable[[], Call], compute: Callable[[Call], Derived]
+) -> tuple[Call, Derived]:
     if _DECISION.get() and not is_inside_tape():
         found = with_masking(again, compute) or (call, _plainly(call, compute))
     else:
-        start = RNGState(generators_in(call._all_leaves))
+        start = RNGState(_sources(call) if may_mask(call) else ())
         found = call, compute(as_decided(call))
         if may_mask(call) and not are_finite(call.backend, found[1].derivatives):
             Rerun.MASKED.instead(start)
             found = with_masking(again, compute) or found
-    found[0].receive(found[1].outputs, found[1].aux)
     return found
+
+
+def _sources(call: Call) -> list[Any]:
+    return [*generators_in(call._all_leaves), *named_sources(call._f)]
 
 
 def _plainly(call: Call, compute: Callable[[Call], Derived]) -> Derived:
@@ -161,8 +216,8 @@ def pulled_again(
         fits = new.calculus().specs(outputs) == call.calculus().specs(first.outputs)
         return Derived(outputs, aux, pull(seeds) if fits else [])
 
-    Rerun.MASKED.instead()
-    found = with_masking(again, compute)
+    with Rerun.MASKED.aside(_sources(call)):
+        found = with_masking(again, compute)
     if found is None or not found[1].derivatives:
         return first.derivatives
     backend, second = call.backend, found[1]

@@ -11,6 +11,7 @@ import numpy as np
 from adinterface._call.error_hints import add_hint
 from adinterface._compat.frames import traceback_until
 from adinterface._core.backend import Backend, Value
+from adinterface._core.decisions import decide_ties
 from adinterface._core.errors import REFUSALS, ADError
 from adinterface._core.members import HiddenMemberError
 from adinterface._core.reruns import Rerun
@@ -45,6 +46,8 @@ def run_watched(
             trace_state.hides_members, trace_state.needs_members = False, True
             Rerun.MEMBER.instead()
             y = run(f, args := arguments(), scope)
+        if trace_state.ties is not None:
+            decide_ties(trace_state)
     finally:
         trace_state.hides_members = hid and not trace_state.needs_members
         REFUSALS.reset(token)

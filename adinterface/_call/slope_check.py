@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adinterface._call import shared_memory
-from adinterface._call.closures import Walk
 from adinterface._call.comparing import (
     Difference,
     Numbers,
@@ -23,7 +22,7 @@ from adinterface._call.comparing import (
 )
 from adinterface._call.masked_backend import MaskedBackend
 from adinterface._call.outputs import Origin
-from adinterface._call.rng import generators_in, hidden_sources
+from adinterface._call.rng import generators_in, named_sources
 from adinterface._call.slopes import Slopes, direction_at, gathered, moved, slope_difference, traced_run
 from adinterface._compat.frames import user_line
 from adinterface._compat.type_calls import line_calling_type
@@ -137,7 +136,7 @@ class _Comparison:
         self, run: Run, routes: Sequence[CrossCheck], parted: dict[int, Array], differentiates: bool
     ) -> None:
         self._run, self._routes, self._parted = run, routes[:_MOST_NAMED], parted
-        self._sources = [*generators_in(run.leaves), *hidden_sources(Walk([run.f]))]
+        self._sources = [*generators_in(run.leaves), *named_sources(run.f)]
         self._reference = Reference(self._plainly, run.leaves)
         self._nested: list[_OtherValueError] = []
         self._invalid_at = ""

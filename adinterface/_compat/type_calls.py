@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import weakref
+from collections.abc import Sequence
+from dis import Instruction
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -13,21 +16,30 @@ from adinterface._compat.code_names import names_in
 from adinterface._compat.frames import LIBRARIES
 
 _FORMATS = "FORMAT_", "CONVERT_VALUE"
+_CONTAINERS = {"list", "tuple", "dict", "set", "str"}
 _LINES: weakref.WeakKeyDictionary[FunctionType, str] = weakref.WeakKeyDictionary()
+
+
+def _is_harmless(steps: Sequence[Instruction], place: int) -> bool:
+    """Whether the call at `place` is on `self`, for a message, to make an object or to find containers."""
+    call = next((i for i in range(place, len(steps)) if steps[i].opname == "CALL"), place)
+    uses = [each for each in steps[call + 1 : call + 8] if each.argval != "__name__"]
+    if not uses or "PUSH_NULL" in (steps[place - 1].opname, uses[0].opname):
+        return bool(uses)
+    others = {
+        str(each.argval) for each in itertools.takewhile(lambda each: each.opname.startswith("LOAD"), uses)
+    }
+    is_on_self = steps[place + 1].argval == "self" and steps[place + 2].opname != "LOAD_ATTR"
+    return is_on_self or uses[0].opname.startswith(_FORMATS) or bool(others and others <= _CONTAINERS)
 
 
 @functools.lru_cache(maxsize=1024)
 def _line_in(code: CodeType) -> int:
-    """The first line that calls `type`, other than on `self` or for a message; or 0."""
+    """The first line that calls `type` in a way that may matter, or 0."""
     steps = instructions_of(code) if "type" in code.co_names else []
     for place, step in enumerate(steps):
-        if step.opname == "LOAD_GLOBAL" and step.argval == "type":
-            rest = steps[place + 1 :]
-            call = next((i for i, each in enumerate(rest) if each.opname == "CALL"), 0)
-            uses = [each for each in rest[call + 1 : call + 3] if each.argval != "__name__"]
-            is_on_self = rest[0].argval == "self" and rest[1].opname != "LOAD_ATTR"
-            if not is_on_self and not (uses and uses[0].opname.startswith(_FORMATS)):
-                return (step.positions and step.positions.lineno) or code.co_firstlineno
+        if step.opname == "LOAD_GLOBAL" and step.argval == "type" and not _is_harmless(steps, place):
+            return (step.positions and step.positions.lineno) or code.co_firstlineno
     return next(filter(None, (_line_in(each) for each in code.co_consts if type(each) is CodeType)), 0)
 
 
@@ -48,7 +60,7 @@ def line_calling_type(f: Any) -> str:
     for cell in f.__closure__ or ():
         with contextlib.suppress(ValueError):  # The variable has no value yet.
             named.append(cell.cell_contents)
-    if package not in LIBRARIES:
+    if package not in LIBRARIES and package != "adinterface_testsuite":
         if line := _line_in(f.__code__):
             found = f"{f.__code__.co_filename}:{line}"
         others = map(f.__globals__.get, sorted(names_in(f).globals))

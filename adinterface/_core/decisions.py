@@ -1,10 +1,16 @@
-"""Comparisons of differentiated values, and the Python decisions that hold only at one point."""
+"""What holds only at one point: Python's decisions on equality, and ties at a kink."""
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
 from adinterface._compat.frames import user_line
-from adinterface._core.checks import example
+from adinterface._core.checks import example, guard
 from adinterface._core.scope import known
+from adinterface._core.trace_state import TraceState
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array
 
@@ -39,3 +45,37 @@ def note_decision(flag: TracedArray) -> None:
         values = array._scope.backend.to_numpy(values)
     if values is not None and (values == if_equal).any():
         scope.trace_state.equal_at = user_line()
+
+
+def note_kink(y: Array, a: Array, b: Array, are_tied: Callable[[Array, Array], Array] = operator.eq) -> Array:
+    """`y`, which has a kink where `are_tied(a, b)`. That matters only to a second derivative."""
+    if type(y) is not TracedArray or not y._active:
+        return y
+    scope = y._scope
+    state, equality = scope.trace_state, scope.equality
+    if scope.body_bit:  # A body is traced once, for all values.
+        state.has_tie = True
+    elif not state.has_tie and (state.is_second_order or y._active & (y._active - 1)):
+        values = [known(x) if type(x) is TracedArray else x for x in (a, b)]
+        if scope.backend.device == "cpu" and all(x is not None for x in values):
+            state.has_tie = bool(np.any(are_tied(*map(scope.backend.to_numpy, values))))
+        else:
+            is_tied, scope.equality = np.any(are_tied(a, b)), equality
+            state.ties = is_tied if state.ties is None else state.ties | is_tied
+    return y
+
+
+def is_shared(x: Array, extremes: Array) -> Array:
+    """For `note_kink`: whether more than one element has one of these values, which keep the axes of `x`."""
+    return np.sum(x == extremes) > extremes.size
+
+
+def decide_ties(state: TraceState) -> None:
+    """As a run ends, find out whether it had a tie. A prepared operator has a path for each answer."""
+    ties, state.ties = state.ties, None
+    if state.has_tie or not ties._scope.alive:
+        state.has_tie = True
+    elif (found := example(ties)) is not None:
+        state.has_tie = bool(guard(ties, found))
+    else:
+        state.has_tie = (found := known(ties)) is None or bool(found)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from adinterface._core.decisions import note_kink
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array, Shape, is_floating
 
@@ -51,6 +52,7 @@ def as_root(root: Array, square: Callable[..., Array], *operands: Array, kind: H
     if type(root) is TracedArray and is_floating(root._dtype):
         held = [_held(x) if type(x) is TracedArray else np.array(x) for x in operands]
         origin = kind, *(id(x._value if type(x) is TracedArray else x) for x in held)
+        note_kink(root, root, 0)
         root._radicand = Magnitude(lambda: square(*held).copy(), None, origin)
     return root
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class CrossCheck(NamedTuple):
@@ -25,6 +25,9 @@ class TraceState:
         stops_gradient: Whether `f` has called `stop_gradient`, and so wants another slope than its value's.
         is_probe: Whether it is the slope check's own run, in which every operator uses one engine.
         writes_to_x: Whether compiled `f` has, and so is right only for arguments that share no memory.
+        is_second_order: Whether the run is a recording that will be differentiated twice.
+        has_tie: Whether a value that is differentiated twice is, or may be, at a kink.
+        ties: The same as a traced boolean, while its value is not known.
         reshaped: The `id` of each array that has a view only if it is in C's order.
         uses_layout: Whether the result may depend on the memory order of the arguments.
         told_strides: Whether `f` has learnt distances in bytes.
@@ -39,6 +42,9 @@ class TraceState:
     stops_gradient: bool = False
     is_probe: bool = False
     writes_to_x: bool = False
+    is_second_order: bool = False
+    has_tie: bool = False
+    ties: Any = None
     reshaped: set[int] = field(default_factory=set)
     uses_layout: bool = False
     told_strides: bool = False

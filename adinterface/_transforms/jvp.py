@@ -69,7 +69,7 @@ class JVP(Trace):
 @registers("jvp", "function")
 def jvp(function: Function, args: Arrays, tangents: Derivatives) -> tuple[list[Array], list[Array | None]]:
     """The outputs at `args`, and their tangents. As `vjp`, it takes arrays of any kind."""
-    trace = JVP(ON_ARRAYS)
+    trace = function.derived.get(JVP, JVP)(ON_ARRAYS)  # A body may ask for a subclass.
     inputs = [trace.paired(*pair) for pair in zip(args, tangents, strict=True)]
     outputs = ON_ARRAYS.run(function, inputs, differentiates=True)
     return [*map(trace.lower, outputs)], [*map(trace.tangent, outputs)]

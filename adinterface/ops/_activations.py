@@ -6,6 +6,7 @@ from typing import Any
 
 from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
+from adinterface._core.decisions import note_kink
 from adinterface._frontend.array.operands import as_inexact
 from adinterface._frontend.functions.reducing import axes_of, reduce
 from adinterface._libraries import Array
@@ -21,7 +22,9 @@ def real_operand(x: Any, name: str) -> Array:
 
 def _elementwise(primitive: p.Primitive, x: Any, **params: Any) -> Array:
     def apply(x: Any) -> Array:
-        result = primitive(real_operand(x, primitive.name), **params)
+        result = primitive(x := real_operand(x, primitive.name), **params)
+        if primitive is p.relu:
+            note_kink(result, x, 0)
         return result if result.shape else result[()]
 
     return call_portably(apply, x)

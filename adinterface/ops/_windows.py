@@ -12,6 +12,7 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
+from adinterface._core.decisions import is_shared, note_kink
 from adinterface._frontend.array.operands import as_inexact, promote
 from adinterface._libraries import Array, Shape
 from adinterface._primitives.half import in_single
@@ -232,7 +233,9 @@ def max_pool(
     def apply(x: Array) -> Array:
         pool = _Pooling("max_pool", x, kernel_size, stride, padding, dilation, ceil_mode)
         x = padded(x, pool.reach, -math.inf)
-        return p.max_pool(x, window=pool.window, stride=pool.stride, dilation=pool.dilation)
+        windows = {"window": pool.window, "stride": pool.stride, "dilation": pool.dilation}
+        y, axes = p.max_pool(x, **windows), tuple(range(2, x.ndim))
+        return note_kink(y, x, y, lambda x, y: is_shared(p.unfold(x, **windows), np.expand_dims(y, axes)))
 
     return _pool("max_pool", x, kernel_size, apply)
 

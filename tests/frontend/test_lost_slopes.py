@@ -170,6 +170,16 @@ def test_a_random_factor_of_zero_leaves_nothing_to_compare():
     assert slopes.min() >= 0 and 0.4 < slopes.max() < 0.5
 
 
+def test_a_harmless_use_of_type_costs_no_run():
+    runs = []
+
+    def f(pair):
+        runs.append(f"{type(pair).__name__} or {type(pair[0])}")
+        return sum(type(pair)(pair)) if type(pair) in (list, tuple) else pair
+
+    assert ad.gradient(f, NATIVE, (1.0, 2.0)) == (1, 1) and len(runs) == 1
+
+
 def test_aux_has_no_slope_to_compare():
     assert ad.gradient(lambda p: (series(p), special(p)), NATIVE, 0.0, has_aux=True) == (0.5, 1)
 

@@ -143,7 +143,9 @@ def test_an_error_on_another_path_is_raised_as_it_is(engine):
 
 
 def test_a_path_that_cannot_be_compiled_leaves_the_others_compiled(compiler):
-    p = ad.prepare(ad.gradient, lambda x: np.sum(x if x[0] > 0 else np.trim_zeros(x * (x > 0))), compiler, np.ones(2))
+    p = ad.prepare(
+        ad.gradient, lambda x: np.sum(x if x[0] > 0 else np.trim_zeros(x * (x > 0))), compiler, np.ones(2)
+    )
     with pytest.warns(ad.PerformanceWarning, match="some calls uncompiled.*trim_zeros"):
         assert p(np.array([-1.0, 1.0])).tolist() == [0, 1] and not p.info.compiled
     assert p(np.ones(2)).tolist() == [1, 1] and p.info.compiled

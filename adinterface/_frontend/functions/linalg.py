@@ -27,7 +27,8 @@ from adinterface._primitives.half import in_single
 
 def _root(total: Array, order: float) -> Array:
     """`total ** (1 / order)`, with a derivative of zero at zero, as abs has."""
-    return np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / order))[()]
+    is_zero = total <= 0  # Unlike ==, this gives way when ties are broken.
+    return np.where(is_zero, 0, np.where(is_zero, 1, total) ** (1 / order))[()]
 
 
 def _largest(sizes: Array, axis: Any, keepdims: bool) -> Array:

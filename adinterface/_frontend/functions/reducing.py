@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from adinterface import _primitives as p
+from adinterface._core.decisions import is_shared, note_kink
 from adinterface._frontend.array import ufunc_methods
 from adinterface._frontend.array.axes import flat, reduced_shape
 from adinterface._frontend.array.operands import as_array, fresh
@@ -26,6 +27,8 @@ def reduce(primitive: p.Primitive, x: Array, axes: Shape, keepdims: bool) -> Arr
     if not axes:
         return fresh(x)
     result = primitive(x, axes=axes)
+    if primitive is p.max or primitive is p.min:
+        note_kink(result, x, result, is_shared)
     return result if keepdims else p.reshape(result, shape=reduced_shape(x.shape, axes, False))
 
 

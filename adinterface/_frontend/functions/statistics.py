@@ -77,7 +77,7 @@ def root_of(variance: Callable[..., Array]) -> Callable[..., Array]:
         if is_half(x.dtype) and len(args) < 2 and keywords.get("dtype") is None:
             return in_single(deviation)(x, *args, **keywords)
         square = variance(x, *args, **keywords)
-        is_zero = square == 0
+        is_zero = square <= 0  # Unlike ==, this gives way when ties are broken.
         root = p.where(is_zero, p.full(square, (), 0), np.sqrt(np.where(is_zero, 1, square)))
         is_plain = all(type(option) in _PLAIN_OPTIONS for option in (*args, *keywords.values()))
         return as_root(

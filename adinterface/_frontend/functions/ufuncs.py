@@ -12,7 +12,7 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.checks import check
-from adinterface._core.decisions import note_comparison
+from adinterface._core.decisions import note_comparison, note_kink
 from adinterface._core.magnitudes import as_root
 from adinterface._frontend.array.operands import fresh
 from adinterface._frontend.array.registry import UFUNCS, ufunc
@@ -119,14 +119,14 @@ UFUNCS.update(COMPARISONS)
 def _maximum(a: Array, b: Array) -> Array:
     if a.dtype.kind == "c":
         return p.where(_less_equal(b, a) | (a != a), a, b)
-    return p.bitwise_or(a, b) if a.dtype.kind == "b" else p.maximum(a, b)
+    return p.bitwise_or(a, b) if a.dtype.kind == "b" else note_kink(p.maximum(a, b), a, b)
 
 
 @ufunc("minimum")
 def _minimum(a: Array, b: Array) -> Array:
     if a.dtype.kind == "c":
         return p.where(_less_equal(a, b) | (a != a), a, b)
-    return p.bitwise_and(a, b) if a.dtype.kind == "b" else p.minimum(a, b)
+    return p.bitwise_and(a, b) if a.dtype.kind == "b" else note_kink(p.minimum(a, b), a, b)
 
 
 def _skipping_nan(extreme: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
@@ -142,7 +142,7 @@ def _power(base: Array, exponent: Array) -> Array:
 
 @ufunc("copysign")
 def _copysign(a: Array, b: Array) -> Array:
-    return p.where(p.signbit(b), -p.abs(a), p.abs(a))
+    return note_kink(p.where(p.signbit(b), -p.abs(a), p.abs(a)), a, 0)
 
 
 @ufunc("cbrt")

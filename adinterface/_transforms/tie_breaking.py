@@ -1,0 +1,135 @@
+"""Breaking ties as a small move of `x` would, so that all of `f` is on one smooth piece.
+
+A tangent says how each value moves. Two equal values are ordered by their tangents, and each kink becomes a
+choice by that order. With one such trace inside another, equal tangents are ordered by their own.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adinterface import _primitives as p
+from adinterface._core.backend import Value, Values
+from adinterface._ir.function import Function
+from adinterface._ir.operation import Operation
+from adinterface._ir.primitive import Params, Primitive
+from adinterface._ir.rules import on_values
+from adinterface._ir.tracing import Tracer
+from adinterface._libraries import Array, Shape, is_floating, is_inexact
+from adinterface._transforms.jvp import JVP, tangent_of
+
+
+def _less(a: Array, b: Array, da: Array, db: Array) -> Array:
+    return (a < b) | ((a == b) & (da < db))
+
+
+def _less_equal(a: Array, b: Array, da: Array, db: Array) -> Array:
+    return (a < b) | ((a == b) & ~(db < da))
+
+
+def _sign(x: Array, dx: Array) -> Array:
+    return np.where((x == 0) & (dx == dx), p.sign(dx), p.sign(x))
+
+
+def _is_top(x: Array, dx: Array, axes: Shape) -> Array:
+    """The elements that stay largest."""
+    is_tied = ~(x < p.max(x, axes=axes))
+    rises = np.where(is_tied, dx, -math.inf)
+    return (is_tied & ~(rises < p.max(rises, axes=axes))) | (x != x)
+
+
+def _argmax(x: Array, dx: Array, axis: int) -> Array:
+    return p.argmax(np.where(_is_top(x, dx, (axis,)), x, -math.inf), axis=axis)
+
+
+_ORDERS: dict[Primitive, Callable[..., Array]] = {
+    p.less: _less,
+    p.less_equal: _less_equal,
+    p.sign: _sign,
+    p.signbit: lambda x, dx: np.where((x == 0) & (dx != 0), dx < 0, p.signbit(x)),
+    p.argmax: _argmax,
+    p.argmin: lambda x, dx, axis: _argmax(-x, -dx, axis),
+    p.argsort: lambda x, dx: np.lexsort((dx, x)),
+}
+"""Each takes the arguments, and then their tangents."""
+
+_CHOICES: dict[Primitive, Callable[..., Array]] = {
+    p.abs: lambda x, dx: _less(x, 0, dx, 0),
+    p.maximum: lambda a, b, da, db: _less(a, b, da, db) | (b != b),
+    p.minimum: lambda a, b, da, db: _less(b, a, db, da) | (b != b),
+    p.max: _is_top,
+    p.min: lambda x, dx, axes: _is_top(-x, -dx, axes),
+    p.hypot: lambda a, b, da, db: (a == 0) & (b == 0) & ((da != 0) | (db != 0)),
+}
+"""As `_ORDERS`, for the mask by which a kink chooses."""
+
+
+def _marked(value: Any) -> Any:
+    """A parameter, in which each body breaks its ties when it gets tangents."""
+    if type(value) is not Function:
+        return tuple(map(_marked, value)) if type(value) is tuple else value
+    if TieBreaking not in value.derived:
+        value.derived[TieBreaking] = dataclasses.replace(value, derived={JVP: TieBreaking})
+    return value.derived[TieBreaking]
+
+
+class TieBreaking(JVP):
+    """It changes no value where `f` is continuous."""
+
+    def paired(self, value: Value, tangent: Value | None) -> Value:
+        return value if tangent is None else Tracer(self, value, tangent, *self.interpreter.spec_of(value))
+
+    def _carried(self, primitive: Primitive, args: Values, params: Params) -> Value:
+        """`JVP.process`, for values whose dtypes need not be NumPy's."""
+        y = self.interpreter.apply(primitive, values := [*map(self.lower, args)], params)
+        if not primitive.differentiable or not is_inexact(self.interpreter.spec_of(y).dtype):
+            return y
+        tangents = [*map(self.tangent, args)]
+        return self.paired(y, tangent_of(self.interpreter, primitive, tangents, y, values, params))
+
+    def _on_both(self, rule: Callable[..., Array], args: Values, params: Params) -> Value:
+        def run(arrays: Values, tangents: Values) -> list[Array]:
+            moves = [
+                np.zeros((), x.dtype) if dx is None else dx for x, dx in zip(arrays, tangents, strict=True)
+            ]
+            return [rule(*arrays, *moves, **params)]
+
+        found: Value = on_values(
+            self.interpreter.backend, run, [*map(self.lower, args)], [*map(self.tangent, args)]
+        )[0]
+        return found
+
+    def process(self, primitive: Primitive, args: Values, params: Params) -> Value:
+        if not is_floating(self.interpreter.spec_of(args[0]).dtype):
+            return self._carried(primitive, args, params)
+        if primitive in _ORDERS:
+            return self._on_both(_ORDERS[primitive], args, params)
+        if primitive not in _CHOICES:
+            return self._carried(primitive, args, params)
+        mask, first, last = self._on_both(_CHOICES[primitive], args, params), args[0], args[-1]
+
+        def apply(step: Primitive, *values: Any) -> Value:
+            return self.interpreter.apply(step, values, {})
+
+        def number(value: float) -> Any:
+            array = np.array(value, self.interpreter.spec_of(first).dtype)
+            return array if self.interpreter.backend is None else self.interpreter.backend.constant(array)
+
+        if primitive in (p.max, p.min):
+            loser = number(-math.inf if primitive is p.max else math.inf)
+            return self._carried(primitive, [apply(p.where, mask, first, loser)], params)
+        if primitive is p.hypot:  # A cone has no smooth piece at its tip, so the slope there is not finite.
+            square = apply(p.add, apply(p.square, first), apply(p.square, last))
+            tip = apply(p.sqrt, apply(p.where, mask, square, number(1)))
+            return apply(p.where, mask, tip, self._carried(primitive, args, params))
+        return apply(p.where, mask, apply(p.negative, first) if primitive is p.abs else last, first)
+
+    def operate(self, operation: Operation, args: Values, params: Params) -> Values:
+        if operation.name == "callback" and not params["host"].elementwise:  # A solver's tangent is costly.
+            return self.interpreter.operate(operation, [*map(self.lower, args)], params)
+        return super().operate(operation, args, {key: _marked(value) for key, value in params.items()})
