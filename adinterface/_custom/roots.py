@@ -18,6 +18,7 @@ from adinterface._core.scope import current, recording
 from adinterface._core.traced import TracedArray
 from adinterface._custom.formulas import specs_of
 from adinterface._custom.host_call import HostCall
+from adinterface._custom.host_functions import host_function
 from adinterface._custom.layout import HostArrays, on_host
 from adinterface._custom.linear import Inverse, Jacobian, pulled, with_fixed_indices
 from adinterface._custom.paths import record_at, record_paths
@@ -25,7 +26,7 @@ from adinterface._custom.rules import Wrapper, require_functions
 from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, Derivatives
+from adinterface._ir.operation import Arrays, Derivatives, parted
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, DType, Spec
 from adinterface._pytree.parameters import is_numeric_array
@@ -44,10 +45,9 @@ class Root:
     Attributes:
         name: The solver's, for messages.
         line: The line of its call.
-        tolerance: How long a Newton step from it may be, relative to its largest element.
-        floor: The same in absolute terms, for a solution near zero.
-        judge: `judge(u, step, *evidence)` raises for the solver's own reasons. `step` is the Newton step, or
-            `None` if there is none.
+        tolerance: How long each element's Newton correction may be, relative to that element.
+        floor: The same in absolute terms, for an element near zero.
+        judge: `judge(*evidence)` raises for the solver's own reasons.
         is_diagonal: Whether each element is known to have an equation of its own.
     """
 
@@ -58,24 +58,39 @@ class Root:
     judge: Callable[..., None] | None = None
     is_diagonal: bool = False
 
-    def _invert(self, jacobian: Jacobian, entries: Array, r: Array, u: Array, *evidence: Array) -> Inverse:
-        inverse = jacobian.inverse(entries)
-        step = None if inverse is None else -inverse(r[:, None], False)[:, 0]
+    def _invert(self, flat: Function, jacobian: Jacobian, entries: Array, *given: Array) -> Inverse:
+        (u, *args), evidence = parted(given, flat.arity)
         if self.judge is not None:
-            self.judge(u, step, *evidence)
+            self.judge(*evidence)
+
+        def residual(u: Array) -> Array:
+            with np.errstate(all="ignore"):
+                return np.array(host_function(flat)([u, *args])[0])
+
+        inverse, r = jacobian.inverse(entries), residual(u)
         where = f"The solution of {self.name} (at {self.line})"
-        if np.isfinite(r).all() and (inverse is None or step is None):
+        if np.isfinite(r).all() and inverse is None:
             raise ConvergenceError(
                 f"{where} has no derivative, because the Jacobian of its equations is singular or not finite "
                 f"there (the largest residual is {np.abs(r).max():.3g}).\n"
                 "Make the solution unique, as by fixing a free constant."
             )
-        is_near = step is not None and np.abs(step).max() <= self.tolerance * np.abs(u).max() + self.floor
+        step = r if inverse is None else -inverse(r[:, None], False)[:, 0]
+        is_small = np.abs(step) <= self.tolerance * np.abs(u)
+        floor = self.floor + self.tolerance / 100 * min(np.abs(u).max(), 1)
+        is_near = is_small | (np.abs(step) <= floor)
+        if inverse is not None and is_near.all() and not is_small.all():
+            # An element may be small and still held at a kink. Then the next correction is no shorter.
+            again = inverse(residual((u + step).astype(u.dtype))[:, None], False)[:, 0]
+            is_near = is_small | ~(np.abs(again) > 0.9 * np.abs(step).max() + 1e-4 * floor)
         # An ill-conditioned system makes a long step out of a residual that is only rounding.
-        if inverse is None or not (is_near or self._is_rounding(jacobian, entries, r, u)):
+        if inverse is None or not (is_near.all() or self._is_rounding(jacobian, entries, r, u)):
+            worst = int(np.argmax(np.where(is_near, 0, np.abs(step))))
             raise ConvergenceError(
-                f"{where} has no derivative, because it is far from a root: the largest residual is "
-                f"{np.abs(r).max():.3g}.\nTighten the solver's tolerance, or start it nearer to the solution."
+                f"{where} has no derivative, because it is far from a root of its equations: its element "
+                f"{worst} is {u[worst]:.6g}, and needs a correction of {step[worst]:.3g}.\n"
+                "Tighten the solver's tolerance, or start it nearer. If that element is held at a kink, "
+                "write the kink as a bound."
             )
         return inverse
 
@@ -106,8 +121,8 @@ class Root:
         def pull(du: Derivatives, u: Arrays, given: Arrays, wanted: Sequence[int]) -> Derivatives:
             jacobian = Jacobian.of(flat, 0, is_diagonal=self.is_diagonal, is_masked=True)
             point, chosen = [*u, *given[1:end]], [position for position in wanted if 0 < position < end]
-            held = map(p.stop_gradient, [*flat(*point), *u, *given[end:]])
-            invert = functools.partial(self._invert, jacobian)
+            held = map(p.stop_gradient, [*point, *given[end:]])
+            invert = functools.partial(self._invert, flat, jacobian)
             weights = jacobian.solve(self.name, invert, True, du[0], *jacobian.entries(*point), *held)
             parts = pulled(flat, point, chosen, [-weights], masked=True)
             return list(map(dict(zip(chosen, parts, strict=True)).get, wanted))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import importlib
@@ -13,7 +14,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._compat.frames import user_line, user_line_of
 from adinterface._core.checks import peek
-from adinterface._core.errors import ADError, NotConcreteError, TraceError, trace_error
+from adinterface._core.errors import REFUSALS, ADError, NotConcreteError, TraceError, trace_error
 from adinterface._core.scope import current, known, recording, suspended, to_host
 from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.formulas import specs_of
@@ -26,6 +27,7 @@ from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import NUMBER, NUMPY_ARRAY, NUMPY_SCALAR, Array, Shape, Spec
 from adinterface._pytree.walk import Flat
+from adinterface.scipy._overrides.callables import copying
 from adinterface.scipy._registry import is_traced
 
 FLOAT, INTEGER, FLAG = (Spec((), np.dtype(kind)) for kind in (np.float64, np.int64, np.bool_))
@@ -79,9 +81,19 @@ def record_callable(
     body: Callable[..., Sequence[Any]], specs: Sequence[Spec], near: Sequence[Any]
 ) -> TracedCallable:
     """`body`, which gets a Python number for a scalar. `near` holds arguments that it surely accepts."""
-    try:
+
+    def recorded() -> TracedCallable:
         return TracedCallable(*record_paths(_on_arrays(body), specs, lambda: _point(near, specs)))
+
+    refusals = REFUSALS.get()
+    count = len(refusals or ())
+    try:
+        return recorded()
     except Exception as error:  # The user's code may refuse a symbol in any way. A real fault comes again.
+        with contextlib.suppress(Exception), copying():
+            found = recorded()
+            del (refusals or [])[count:]  # Nothing of `f`'s caught them.
+            return found
         raise Unrecorded from error
 
 

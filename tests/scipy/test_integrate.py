@@ -213,13 +213,13 @@ def decay(rate, **options):
         (lambda p: decay(p, t_eval=[2]).y, ValueError, "not within"),
         (lambda p: decay(p, t_eval=[1, 0]).y, ValueError, "sorted"),
         (lambda p: decay(p, atol=[1, 1]).y, ValueError, "atol"),
-        (lambda p: integrate.solve_ivp(lambda t, y: [math.sin(t)], (0, 1), [p]).y, ad.TraceError, "portable"),
+        (lambda p: integrate.solve_ivp(lambda t, y: [math.ulp(t)], (0, 1), [p]).y, ad.TraceError, "portable"),
         (lambda p: integrate.solve_ivp(lambda t, y: [y[3]], (0, 1), [p]).y, IndexError, "out of bounds"),
         (lambda p: integrate.odeint(lambda y, t: -p * y, 1, [0, 9], mxstep=3), ad.ConvergenceError, "failed"),
         (lambda p: blow_up(p, "Radau").y, ad.ConvergenceError, "failed"),
         (lambda p: integrate.quad(lambda x: p / x, 0, 1)[0], ad.ConvergenceError, "did not converge"),
         (lambda p: integrate.quad(np.exp, 0, 1, weight="cos", wvar=p)[0], ad.TraceError, "wvar="),
-        (lambda p: integrate.quad(math.exp, 0, p)[0], ad.TraceError, "portable"),
+        (lambda p: integrate.quad(math.ulp, 0, p)[0], ad.TraceError, "portable"),
     ],
 )
 def test_what_has_no_derivative_is_refused(f, error, words):

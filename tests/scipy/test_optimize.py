@@ -116,20 +116,12 @@ def test_a_failure_keeps_its_value_and_has_no_derivative(run):
 @pytest.mark.parametrize(
     ("f", "error", "words"),
     [
-        (lambda p: optimize.minimize(bowl, [1], args=(p,), bounds=[(0, p[0])]).x[0], ad.TraceError, "bounds"),
-        (lambda p: optimize.minimize_scalar(lambda x: p[0] * x, bounds=(0, 1)).x, ad.TraceError, "bounds"),
-        (
-            lambda p: optimize.least_squares(scalar, [1], bounds=(0, 2), args=(p,)).x[0],
-            ad.TraceError,
-            "bounds",
-        ),
-        (
-            lambda p: optimize.minimize(bowl, [1], (p,), constraints={"type": "eq", "fun": np.sum}).fun,
-            ad.TraceError,
-            "constraints=",
-        ),
         (lambda p: optimize.minimize(bowl, [2], args=(p,)).hess_inv[0, 0], ad.TraceError, "hess_inv"),
-        (lambda p: optimize.brentq(lambda x: math.exp(x) - p[0], 0, 5), ad.TraceError, "must be portable"),
+        (
+            lambda p: optimize.brentq(lambda x: math.ldexp(x, 1) - p[0], 0, 5),
+            ad.TraceError,
+            "must be portable",
+        ),
         (lambda p: optimize.brentq(lambda x: x - 2 + np.sign(x - p[0]), 0, 5.1), ad.ConvergenceError, "far"),
         (lambda p: optimize.bisect(lambda x: np.sign(x - p[0]), 0, 5.1), ad.ConvergenceError, "singular"),
         (lambda p: optimize.brentq(scalar, 0, 1, args=(p,)), ValueError, "different signs"),

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import pickle
+import re
 import warnings
 from pathlib import Path
 
@@ -223,9 +224,9 @@ def test_solves_to_second_order_on_every_engine(run):
 
 def test_every_function_with_a_rule_is_tried():
     importlib.import_module("adinterface.scipy.sparse.linalg")
-    source = Path(__file__).read_text()
+    source = Path(__file__).read_text() + Path(__file__).with_name("test_modelling.py").read_text()
     names = [name.removeprefix("sparse.") for name in RULES if name.startswith("sparse.")]
-    assert len(names) > 12 and [name for name in names if f"sp.{name}(" not in source] == []
+    assert len(names) > 12 and [name for name in names if not re.search(rf"(sp|lib)\.{name}\(", source)] == []
 
 
 def test_the_derivatives_use_the_factors_again(monkeypatch):
@@ -240,13 +241,14 @@ def test_the_derivatives_use_the_factors_again(monkeypatch):
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "dia", "bsr"])
 def test_a_constant_is_an_input_and_still_a_matrix(format):
     def f(x, H):
-        assert scipy.sparse.issparse(H) and isinstance(H, type(given)) and H.format == format
+        assert scipy.sparse.issparse(H) and isinstance(H, kind) and H.format == format
         return x @ (H.T @ (H @ x)) / 2 + H.sum() * x[0] + H.diagonal() @ x
 
     def slope(H):
         return H.T @ H @ X[:4] + H.sum() * np.eye(4)[0] + np.diag(H)
 
     given = scipy.sparse.coo_array(FIXED).asformat(format)
+    kind = type(given)
     p = ad.prepare(ad.gradient, f, ad.AutoNumPy(), X[:4], given)
     given.data *= 3
     assert_close(p(X[:4], given), slope(3 * FIXED))
@@ -297,10 +299,8 @@ def test_what_cannot_be_done_names_the_remedy():
         ad.gradient(lambda x: np.sum(H @ x), backend, X[:4])
     with pytest.raises(ad.TraceError, match=r"csc_array.max has no(.|\n)*\.data"):
         ad.gradient(lambda x: system(sparse, x).max(), backend, X)
-    with pytest.raises(ad.TraceError, match=r"lil_array(.|\n)*coo_array"):
-        ad.gradient(lambda x: sparse.lil_array((2, 2)).__setitem__((0, 0), x), backend, 1.0)
-    with pytest.raises(ad.TraceError, match="eigsh"):
-        ad.gradient(lambda x: sparse.linalg.eigsh(positive(sparse, x), 1)[0][0], backend, X)
+    with pytest.raises(ad.TraceError, match="eigs"):
+        ad.gradient(lambda x: sparse.linalg.eigs(positive(sparse, x), 1)[0][0].real, backend, X)
     with pytest.raises(ad.TraceError, match="callback="):
         ad.gradient(lambda x: sparse.linalg.cg(H, x, callback=print)[0][0], backend, X[:4])
     with pytest.raises(ad.StructureError, match=r"aux is a csc_array(.|\n)*\.data"):

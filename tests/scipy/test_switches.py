@@ -99,6 +99,12 @@ SLOPES = {
     ),
     "if": (dosed, 1.3, DOSED, 1e-7),
     "heaviside": (lambda p: dosed(p, lambda t, p: 10 * np.heaviside(t - p, 0.5)), 1.3, DOSED, 1e-7),
+    "searchsorted": (
+        lambda p: dosed(p, lambda t, p: (np.array([0, 10.0]) + 0 * p)[np.searchsorted(p * np.ones(1), t)]),
+        1.3,
+        DOSED,
+        1e-7,
+    ),
     "friction": (rubbing, 2.0, ad.derivative(rubbing_by_hand, NATIVE, 2.0), 1e-6),
     "nested": (lambda p: quad(ad.checkpoint(lambda t: step(t, p)), 0, 1)[0], 0.39, 1, 1e-9),
     "at a limit": (lambda p: quad(lambda t: step(t, p), 0, p)[0], 0.39, 1, 1e-9),

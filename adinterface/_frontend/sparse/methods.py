@@ -15,6 +15,7 @@ from scipy.sparse import issparse
 from adinterface._core.scope import request_cross_check
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import NUMBERS, as_array, fresh, operand
+from adinterface._frontend.sparse import assembly
 from adinterface._frontend.sparse.classes import IN_ONE_ARRAY, Matrix, Unserved, class_like, serves, with_data
 from adinterface._frontend.sparse.patterns import (
     Entries,
@@ -64,9 +65,12 @@ def _dense_result(matrix: Matrix, array: Array) -> Array:
 
 
 def _become(matrix: Matrix, other: Matrix) -> Matrix:
-    if other.format != matrix.format:
+    if matrix.format not in IN_ONE_ARRAY:
+        assembly.take_over(matrix, other)
+    elif other.format != matrix.format:
         raise Unserved
-    matrix.__dict__ = vars(other)
+    else:
+        matrix.__dict__ = vars(other)
     return matrix
 
 
@@ -77,7 +81,10 @@ def _construct(
     # The format and the kind are known from the class alone.
     format, shape = self.format, fixed(shape)
     if format not in IN_ONE_ARRAY:
-        raise Unserved
+        compressed = class_like(self, "csr")(arg1, shape, dtype)
+        class_like(self, format).__mro__[1].__init__(self, compressed.shape, dtype=compressed.dtype)  # type: ignore[misc]
+        assembly.take_over(self, compressed)
+        return
     if type(arg1) is not tuple:
         source = arg1 if issparse(arg1) else as_array(arg1)
         made = assembled(
@@ -107,13 +114,15 @@ def _construct(
 def _as_format(self: Matrix, format: str | None, copy: bool = False) -> Matrix:
     if format is None or format == self.format:
         return _copy(self) if copy else self
+    if format in ("lil", "dok"):
+        return assembly.converted(self, format)
     if format == "coo":
         labels = Labels()
         return labels.values(labels.of_matrix(self).tocoo())
     return assembled(entries(self), self, format)
 
 
-for _format in "coo", "csr", "csc", "dia":
+for _format in "coo", "csr", "csc", "dia", "lil", "dok":
     serves(f"to{_format}")(lambda self, copy=False, format=_format: _as_format(self, format, copy))
 
 
@@ -162,7 +171,9 @@ def _write(self: Matrix, value: Any, write: Callable[[Matrix, Any], None]) -> No
 
 @serves("__setitem__")
 def _set_item(self: Matrix, key: Any, value: Any) -> None:
-    _write(self, value, lambda target, labels: operator.setitem(target, fixed(key), labels))
+    if self.format not in IN_ONE_ARRAY:
+        return assembly.write(self, key, value)
+    return _write(self, value, lambda target, labels: operator.setitem(target, fixed(key), labels))
 
 
 @serves("setdiag")

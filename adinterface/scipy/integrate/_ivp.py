@@ -20,11 +20,13 @@ from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.host_functions import interned
 from adinterface._custom.linear import with_fixed_indices
 from adinterface._frontend.array.dispatch import unsupported
+from adinterface._frontend.array.operands import as_array
 from adinterface._ir.building import joined
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.operation import Arrays
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array
+from adinterface.scipy._overrides.callables import for_traced
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy._solving import (
     FLOAT,
@@ -263,7 +265,7 @@ def _solved(
     """The result, where the solver can run now."""
     args = arguments(np.zeros(0) if times is None else times)
     path, is_cut = _path(flow, args), times is None and bool(last)
-    shown: Array = _steps(flow, args, span) if times is None else times
+    shown = as_array(_steps(flow, args, span) if times is None else times)
     if times is not None and path.report["status"]:
         shown = shown[: np.count_nonzero(path.reaches(values_of([shown])[0]))]
     compute = functools.partial(flow.states, afresh=False)
@@ -308,10 +310,10 @@ def solve_ivp(
     extra, watched = () if args is None else args, [events] if callable(events) else list(events or ())
 
     def slope(t: Any, y: Array) -> Any:
-        return fun(t, y[:, None] if vectorized else y, *extra)
+        return for_traced(fun)(t, y[:, None] if vectorized else y, *extra)
 
     try:
-        field = _record(slope, t0, state, [lambda t, y, e=e: e(t, y, *extra) for e in watched])
+        field = _record(slope, t0, state, [lambda t, y, e=e: for_traced(e)(t, y, *extra) for e in watched])
     except Unrecorded as refusal:
         given = {"fun": fun, "t_span": t_span, "y0": y0, "method": method, "t_eval": t_eval, "args": args}
         given |= {"dense_output": dense_output, "events": events, "vectorized": vectorized, **options}
@@ -386,7 +388,7 @@ def odeint(func: Callable[..., Any], y0: Any, t: Any, args: Any = (), **options:
         scipy.integrate.odeint(func, np.zeros(state.shape, state.dtype), np.zeros(times.shape), args)
 
     def slope(t: Any, y: Array) -> Any:
-        return func(*((t, y) if options.get("tfirst") else (y, t)), *args)
+        return for_traced(func)(*((t, y) if options.get("tfirst") else (y, t)), *args)
 
     try:
         field = _record(slope, times[0], state)

@@ -29,6 +29,7 @@ from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._ir.recorder import derive
 from adinterface._libraries import NUMBER, Array
+from adinterface.scipy._overrides.callables import for_traced
 from adinterface.scipy._registry import implements, is_traced, override
 from adinterface.scipy._solving import (
     FLAG,
@@ -381,7 +382,7 @@ def _integrate(name: str, key: str, /, a: Any, b: Any, args: Any = (), **options
     function, limits = options.pop(key), [in_double(limit).reshape(()) for limit in (a, b)]
 
     def integrand(x: Any) -> Arrays:
-        value = in_double(function(x, *(args if isinstance(args, tuple) else (args,))))
+        value = in_double(for_traced(function)(x, *(args if isinstance(args, tuple) else (args,))))
         if name == "quad_vec":
             return [value]
         if math.prod(value.shape) != 1:
@@ -423,9 +424,9 @@ def _iterated(func: Callable[..., Any], limits: Sequence[Any], args: Any, **tole
     quad = override("integrate.quad", scipy.integrate.quad)
 
     def inner(*outer: Any) -> Any:
-        a, b = (end(*outer) if callable(end) else end for end in limits[2 * len(outer) :][:2])
+        a, b = (for_traced(end)(*outer) if callable(end) else end for end in limits[2 * len(outer) :][:2])
         if 2 * len(outer) + 2 == len(limits):
-            return quad(lambda x: func(x, *outer[::-1], *args), a, b, **tolerances)
+            return quad(lambda x: for_traced(func)(x, *outer[::-1], *args), a, b, **tolerances)
         return quad(lambda x: inner(*outer, x)[0], a, b, **tolerances)
 
     return inner()

@@ -168,10 +168,18 @@ def _end_equation(condition: Any, h: Array, m: Array, outward: int, is_parabola:
 
 
 def _periodic_slopes(h: Array, m: Array) -> Array:
-    before, places = np.roll(h, 1), np.eye(len(h))
-    matrix = (2 * (before + h) * places + h * np.roll(places, -1, 0) + before * np.roll(places, 1, 0)).T
-    totals = 3 * (trailing(h, m.ndim) * np.roll(m, 1, 0) + trailing(before, m.ndim) * m)
-    slopes = np.linalg.solve(matrix, totals.reshape(len(h), -1)).reshape(m.shape)
+    """The cyclic system is a tridiagonal one in all slopes but the first, which then has one equation."""
+    before, count = np.roll(h, 1), len(h)
+    totals = 3 * (trailing(h, m.ndim) * np.roll(m, 1, 0) + trailing(before, m.ndim) * m).reshape(count, -1)
+    if count == 1:
+        return np.concatenate([m, m])
+    places, diagonal = np.arange(1, count), 2 * (before + h)
+    coupling = np.where(places == 1, h[1], 0) + np.where(places == count - 1, before[-1], 0)
+    bands = np.stack([np.append(0, before[1:-1]), diagonal[1:], np.append(h[2:], 0)]).astype(totals.dtype)
+    found = banded(bands, np.concatenate([totals[1:], coupling[:, None]], 1), upper=1)
+    ends = before[0] * found[0] + h[0] * found[-1]
+    first = (totals[0] - ends[:-1]) / (diagonal[0] - ends[-1])
+    slopes = np.concatenate([first[None], found[:, :-1] - found[:, -1:] * first]).reshape(m.shape)
     return np.concatenate([slopes, slopes[:1]])
 
 

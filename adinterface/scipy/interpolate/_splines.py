@@ -198,12 +198,20 @@ class Line(Interpolant):
             not self._extrapolates if bounds_error is None else bounds_error,
         )
         self._rows = np.moveaxis(self.y, axis, 0)
+        self._like_interp = (
+            kind == "linear" and self.y.ndim == 1 and len(self.x) > 1 and not self._extrapolates
+        )
         if isinstance(self._kind, int):
             self._knots, self._rows = fitted(self.x, widened(self._rows), self._kind)
 
     def _inside(self, points: Array) -> Array:
         x, kind, last = self.x, self._kind, len(self.x) - 1
         if isinstance(kind, int):
+            if self._like_interp:
+                # `np.interp` gives the last value at the last knot, even if that knot is repeated.
+                is_last = (points >= x[-1]) & (x[-1] == x[-2])
+                inner = combined(self._rows, [self._knots], [kind], [np.where(is_last, x[0], points)])
+                return np.where(is_last, self._rows[-1], inner)
             return combined(self._rows, [self._knots], [kind], [points])
         if kind.startswith("nearest"):
             return self._rows[
@@ -297,11 +305,12 @@ class Grid(Interpolant):
         is_outside = np.any(
             np.stack([(at < x[0]) | (at > x[-1]) for x, at in zip(self.grid, points, strict=True)]), 0
         )
+        is_nan = np.any(np.isnan(np.stack(points)), 0)
         if self.bounds_error:
-            check(~is_outside, lambda: ValueError("One of the requested xi is out of bounds"))
+            check(~(is_outside | is_nan), lambda: ValueError("One of the requested xi is out of bounds"))
         elif self.fill_value is not None:
             values = np.where(trailing(is_outside, values.ndim), self.fill_value, values)
-        return values
+        return np.where(trailing(is_nan, values.ndim), math.nan, values)
 
 
 def _grid(plain: Any) -> Grid:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._compat.frames import user_line
-from adinterface._core.errors import ConvergenceError, NotConcreteError, TraceError
+from adinterface._core.errors import ConvergenceError, NotConcreteError
 from adinterface._core.scope import recording
 from adinterface._core.traced import TracedArray
 from adinterface._custom.linear import pulled
@@ -19,6 +19,7 @@ from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
+from adinterface.scipy._overrides.callables import for_traced
 from adinterface.scipy._registry import implements, is_traced
 from adinterface.scipy._solving import (
     FLAG,
@@ -36,6 +37,7 @@ from adinterface.scipy._solving import (
     unrecorded,
     without_derivative,
 )
+from adinterface.scipy.optimize._constraints import Constraints, require_sound
 
 Options = dict[str, Any]
 
@@ -46,22 +48,14 @@ class NothingTraced(Exception):
     """The call is SciPy's own."""
 
 
-def _judge(name: str, line: str, u: Array, step: Array | None, success: Array, *bounds: Array) -> None:
+def _judge(name: str, line: str, size: int, success: Array, *conditions: Array) -> None:
     if not success.all():
         raise ConvergenceError(
             f"{name} did not converge (at {line}), so its result has no derivative.\n"
             "Read the message in its result; then start nearer to the solution, or allow more iterations."
         )
-    for bound, side in zip(bounds, (1, -1), strict=False):
-        room = side * (u - bound.reshape(-1))
-        is_near = room <= 1e-4 * (1 + np.abs(u))
-        if np.any(
-            is_near if step is None else (room + side * step <= 0) | (is_near & (np.abs(step) >= room))
-        ):
-            raise TraceError(
-                f"{name} cannot be differentiated with bounds that are active at the solution (at {line}).\n"
-                "Widen the bounds, or solve only for the variables that are not on one."
-            )
+    if conditions:
+        require_sound(f"The solution of {name} (at {line})", size, *conditions)
 
 
 def stationary(objective: Function) -> Function:
@@ -82,8 +76,10 @@ class Problem:
 
     result: Any
 
-    def __init__(self, name: str, key: str, options: Options, spec: Spec, start: Any) -> None:
-        self.name, self.spec = name, spec
+    def __init__(
+        self, name: str, key: str, options: Options, spec: Spec, start: Any, limits: Constraints | None = None
+    ) -> None:
+        self.name, self.spec, self._limits = name, spec, limits
         args, keywords = options.get("args", ()), options.get("kwargs") or {}
         # SciPy takes anything but a tuple for one argument, except where it unpacks any sequence.
         if not isinstance(args, tuple):
@@ -91,7 +87,7 @@ class Problem:
         has_more = any(not callable(options.get(d)) and options.get(d) in (True,) for d in _DERIVATIVES[:3])
 
         def body(role: str, *x: Any) -> Sequence[Any]:
-            result = options[role](*x, *args, **keywords)
+            result = for_traced(options[role])(*x, *args, **keywords)
             return result if has_more and role == key else [result]
 
         roles = [key, *(role for role in _DERIVATIVES if callable(options.get(role)))]
@@ -111,7 +107,11 @@ class Problem:
             self._local = bodies[key][0]
             self._take(record_locally(self._local, [spec], [start]))
             self._options |= {role: live(*pair) for role, pair in bodies.items()}
-        if self._local is None and not self.captured and not is_traced(options):
+        if limits is not None:
+            self._callables |= limits.callables
+            self._options |= limits.data | ({"constraints": ()} if "constraints" in options else {})
+        captured = [own.captured for own in self._callables.values()]
+        if self._local is None and not is_traced([captured, options, self._options]):
             raise NothingTraced
         for role in "jac", "hess":
             if isinstance(options.get(role), str) and options[role] == "cs":
@@ -126,37 +126,50 @@ class Problem:
         counts: Sequence[str] = (),
         *,
         call: Callable[[Options], Any] | None = None,
-        bounds: Callable[[Options], Sequence[Any]] | None = None,
         each: bool = False,
+        more: Sequence[Spec] = (),
     ) -> None:
-        """Solve. `read(result)` gives the solution, its success, and a number for each of `counts`.
+        """Solve. `read(result)` gives the solution, its success, a number for each of `counts`, and
+        arrays like `more`, which are kept as `extras`.
 
         With `each`, every element has a success and counts of its own.
         """
         name, shape = self.name, self.spec.shape
 
         def run(options: Options) -> tuple[Any, Sequence[Any]]:
+            options = options if self._limits is None else self._limits.restored(options)
             result = original(name)(**options) if call is None else call(options)
-            limits = [np.broadcast_to(limit, shape) for limit in bounds(options)] if bounds else []
-            return result, [*read(result), *limits]
+            return result, read(result)
 
         numbers = [spec._replace(shape=shape * each) for spec in [FLAG, *[INTEGER] * len(counts)]]
-        specs = [self.spec, *numbers, *[self.spec] * (2 if bounds else 0)]
+        specs = [self.spec, *numbers, *more]
         result, (self._x, success, *rest) = solve(name, self._callables, self._options, run, specs)
         if self._local is not None:
             self._take(record_locally(self._local, [self.spec], [self._x]))
-        self._evidence, self.success = [success, *rest[len(counts) :]], as_scalar(success)
+        self._success, self.extras, self.success = success, rest[len(counts) :], as_scalar(success)
         self.is_pending = result is None
         fields = dict(zip(counts, map(as_scalar, rest), strict=False))
         self.result = Fields(fields, success=self.success, message=Message()) if result is None else result
 
     def solution(self, equations: Function | None = None, *more: Array, is_diagonal: bool = False) -> Any:
         """The solution, at which `equations(x, *captured, *more)` is zero. By default, the callable is."""
+        arrays = [*self.captured, *more]
+        (x,) = self._root(is_diagonal).tie(equations or self.function, [self._x], arrays, [self._success])
+        return as_scalar(x)
+
+    def minimum(self, objective: Function, *more: Array) -> Any:
+        """The solution, at which the sum of `objective(x, *captured, *more)` is least within the limits."""
+        if self._limits is None:
+            return self.solution(stationary(objective), *more)
+        cost = TracedCallable(objective, [*self.captured, *more])
+        equations, start, arrays, verdict = self._limits.conditions(self.name, cost, self._x)
+        (z,) = self._root().tie(equations, start, arrays, [self._success, verdict, arrays[0]])
+        return as_scalar(z[: self._x.size].reshape(self.spec.shape))
+
+    def _root(self, is_diagonal: bool = False) -> Root:
         name, line = f"scipy.{self.name}", user_line()
         # SciPy's default tolerances are absolute, and as loose as 1e-4.
-        root = Root(name, line, 1e-2, 1e-3, functools.partial(_judge, name, line), is_diagonal)
-        (x,) = root.tie(equations or self.function, [self._x], [*self.captured, *more], self._evidence)
-        return as_scalar(x)
+        return Root(name, line, 1e-2, 1e-3, functools.partial(_judge, name, line, self._x.size), is_diagonal)
 
     def at(self, x: Array) -> Any:
         """The callable's value."""
@@ -185,7 +198,7 @@ def solver(*names: str, key: str) -> Callable[[Callable[[str, Options], Any]], N
             except NothingTraced:
                 return original(name)(**options)
             except Unrecorded as refusal:
-                plain = unrecorded(name, refusal, [key, *_DERIVATIVES], options)
+                plain = unrecorded(name, refusal, [key, "constraints", *_DERIVATIVES], options)
             return original(name)(**plain)
 
         for name in names:

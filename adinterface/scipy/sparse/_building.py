@@ -13,7 +13,7 @@ from scipy.sparse import issparse, sparray
 
 from adinterface._compat.numpy import NO_VALUE
 from adinterface._frontend.array.operands import as_array
-from adinterface._frontend.sparse.classes import IN_ONE_ARRAY, PROXIES, Matrix, proxy
+from adinterface._frontend.sparse.classes import PROXIES, Matrix, proxy
 from adinterface._frontend.sparse.patterns import (
     Entries,
     Labels,
@@ -43,8 +43,6 @@ def giving_proxies(get: Callable[[str], Any], namespace: dict[str, Any]) -> Call
 
 
 def _finished(matrix: Matrix, format: str | None, dtype: Any) -> Matrix:
-    if format not in (None, *IN_ONE_ARRAY):
-        raise NoRule(f"format={format!r}")
     matrix = matrix.asformat(format)
     return matrix if dtype is None or dtype is NO_VALUE else matrix.astype(dtype)
 

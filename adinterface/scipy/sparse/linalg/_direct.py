@@ -105,7 +105,7 @@ def _factors(name: str, A: Any, options: dict[str, Any], least: DType) -> _Facto
 
 
 @implements("sparse.linalg.spsolve")
-def _spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Array:
+def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Array:
     if scipy.sparse.issparse(b):
         if b.ndim == 2 and b.shape[1] != 1:
             raise NoRule("a sparse right-hand side of several columns")

@@ -85,6 +85,39 @@ def _operand(A: Any, x: Spec) -> _Operand:
     )
 
 
+def _probes(b: Array) -> Array:
+    return np.cos(np.arange(2, 4)[:, None] * np.arange(1, len(b) + 1) ** 1.5).astype(b.dtype)
+
+
+def _is_hermitian(A: Any, b: Array) -> bool:
+    (u, v), (left, right) = _probes(b), (np.ravel(A @ probe) for probe in _probes(b))
+    gap = abs(np.vdot(u, right) - np.vdot(left, v))
+    return bool(gap <= 100 * np.finfo(b.dtype).eps * np.linalg.norm(left.astype(complex)))
+
+
+def _refined(method: Callable[..., Any], A: Any, b: Array, options: dict[str, Any]) -> tuple[Array, int]:
+    """A solution whose true residual is small, and if two more runs can do it, small in each row.
+
+    A Krylov method tests only a norm, which hides small elements, and which underflows for a small `b`.
+    """
+    y, r, rtol, eps = np.zeros_like(b), b, options["rtol"], np.finfo(b.dtype).eps
+    if not np.isfinite(b).all():
+        return y + np.nan, 0
+    for attempt in range(3):
+        scale = np.abs(r).max(initial=0) or 1
+        step, code = method(A, r / scale, **options)
+        if code:
+            return y, 0 if attempt else code
+        y = y + scale * step
+        r = b - np.ravel(A @ y)
+        terms = np.abs(b) + sum(np.abs(np.ravel(A @ (y * np.sign(probe)))) for probe in _probes(b))
+        if np.all(
+            np.abs(r) <= (100 * rtol + 1000 * eps) * terms + (rtol**2 + eps**2) * np.abs(b).max(initial=0)
+        ):
+            return y, 0
+    return y, int(not np.abs(r).max() <= (10 * rtol + 1000 * eps) * terms.max())
+
+
 def _solve(name: str, A: Any, b: Any, x0: Any = None, M: Any = None, **options: Any) -> Any:
     if not (is_traced([A, b, x0, M]) or is_portable(A) or is_portable(M)):
         return NotImplemented
@@ -107,30 +140,31 @@ def _solve(name: str, A: Any, b: Any, x0: Any = None, M: Any = None, **options: 
     host_operator, host_preconditioner = operator.on_host, preconditioner.on_host
 
     def run(request: Request, b: Array, arrays: Arrays) -> tuple[Array, int]:
-        # A Hermitian operator is its own adjoint, and need not have an rmatvec.
-        conjugates = request.transposed and name == "cg"
-        A = host_operator(arrays[:count], request.transposed and not conjugates)
+        A = host_operator(arrays[:count], False)
         # Any preconditioner gives the same solution, so one that has no transpose serves as it is.
         M = host_preconditioner(arrays[count:end], False)
         if not request.for_derivative:
             found: tuple[Array, int] = method(A, b, x0=arrays[end] if arrays[end:] else start, M=M, **options)
             return found
-        if request.transposed and not conjugates and M is not None and not isinstance(M, LinearOperator):
-            M = M.T
-        scale, relative = (
-            np.linalg.norm(b) or 1,
-            {"atol": 0.0, "rtol": options.get("rtol", 1e-5) or _RELATIVE},
-        )
-        if not np.isfinite(scale):
-            return np.full_like(b, np.nan), 0
+        settings = options | {"atol": 0.0, "rtol": options.get("rtol", 1e-5) or _RELATIVE}
+        # A Hermitian operator is its own adjoint, and need not have an rmatvec.
+        if name == "cg" and _is_hermitian(A, b):
+            y, code = _refined(
+                functools.partial(method, M=M), A, b.conj() if request.transposed else b, settings
+            )
+            return y.conj() if request.transposed else y, code
+        if request.transposed:
+            A = host_operator(arrays[:count], True)
+            M = M if M is None or isinstance(M, LinearOperator) else M.T
         try:
-            y, code = method(A, (b.conj() if conjugates else b) / scale, M=M, **options | relative)
+            return _refined(
+                functools.partial(scipy.sparse.linalg.gmres if name == "cg" else method, M=M), A, b, settings
+            )
         except NotImplementedError:
             raise trace_error(
                 f"The derivative of {name} needs the transpose of an operator that is not portable code",
                 "Give the LinearOperator an rmatvec.",
             ) from None
-        return scale * (y.conj() if conjugates else y), code
 
     system = System(name, None if product is None else lambda _: product, run, _REMEDY)
     solution, code = system.solve(b.astype(dtype).reshape(-1), arrays)

@@ -1,0 +1,130 @@
+"""A solver's function as modellers write it, with `math.sin(t)` and `table[int(t)]`.
+
+SciPy gives it numbers, and we give it traced ones. If it refuses those, a copy runs whose names take them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from adinterface._compat.bytecode import with_names_frozen
+from adinterface._compat.rewriting import rewritten
+from adinterface._core.errors import trace_error
+from adinterface._core.scope import current
+from adinterface._core.traced import TracedArray, in_form, value_of
+from adinterface._frontend.array.operands import NUMBERS
+from adinterface.numpy._proxies import ModuleProxy
+from adinterface.scipy._overrides.names import IN_BYTECODE, override_of
+from adinterface.scipy._overrides.numbers import math_override
+
+_COPIES: ContextVar[bool] = ContextVar("adinterface_copies", default=False)
+_LIBRARIES = "adinterface", "numpy", "scipy"
+
+
+def _whole(plain: Callable[..., Any], rounded: Callable[[Any], Any]) -> Callable[..., Any]:
+    def function(x: Any = 0, *rest: Any) -> Any:
+        if type(x) is not TracedArray or rest:
+            return plain(x, *rest)
+        return in_form(rounded(x).astype(np.int64).reshape(()), "number")
+
+    return function
+
+
+_WHOLE = {name: _whole(getattr(math, name), getattr(np, name)) for name in ("floor", "ceil", "trunc")}
+_MATH = ModuleProxy("math", lambda name, value: _WHOLE.get(name) or math_override(value))
+_BUILTINS = {"int": _whole(int, lambda x: x), "round": _whole(round, np.rint)}
+_IN_BYTECODE = IN_BYTECODE._replace(builtins={**IN_BYTECODE.builtins, **_BUILTINS})
+
+
+class _Table(tuple[Any, ...]):
+    """Numbers that take a traced index."""
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is not TracedArray or (scope := current()) is None:
+            return super().__getitem__(key)
+        return scope.constant(np.array([*self]))[key]
+
+
+class _Copies:
+    """The copies for one call. A write to one would be lost, so `tests` says that there was none."""
+
+    def __init__(self) -> None:
+        self._made: dict[int, Any] = {}
+        self.tests: list[Callable[[], bool]] = []
+
+    def __call__(self, value: Any) -> Any:
+        if id(value) not in self._made:
+            self._made[id(value)] = value  # For a function that calls itself.
+            self._made[id(value)] = self._copy(value)
+        return self._made[id(value)]
+
+    def _copy(self, value: Any) -> Any:
+        cls, scope = type(value), current()
+        if cls is MethodType:
+            return MethodType(self(value.__func__), value.__self__)
+        if cls is functools.partial:
+            keywords = {key: self(x) for key, x in value.keywords.items()}
+            return functools.partial(self(value.func), *map(self, value.args), **keywords)
+        if cls is FunctionType and str(value.__module__).partition(".")[0] not in _LIBRARIES:
+            return self._function(value)
+        if cls in (list, tuple) and value and all(type(x) in NUMBERS or type(x) is np.float64 for x in value):
+            return _Table(value)
+        if cls is np.ndarray and value.dtype.kind in "fciu" and value.ndim and scope is not None:
+            first = value_of(table := scope.constant(value))
+            self.tests.append(lambda: value_of(table) is first)
+            return table
+        if value is math or any(value is getattr(math, name) for name in _WHOLE):
+            return _MATH if value is math else _WHOLE[value.__name__]
+        return override_of(value)
+
+    def _function(self, function: FunctionType) -> FunctionType:
+        names = {
+            key: x if key.startswith("__") else self(x)
+            for key, x in with_names_frozen(function).__globals__.items()
+        }
+        cells, before = list(function.__closure__ or ()), dict(names)
+        for i, cell in enumerate(cells):
+            with contextlib.suppress(ValueError):  # The variable has no value yet.
+                if (new := self(cell.cell_contents)) is not cell.cell_contents:
+                    cells[i] = own = CellType(new)
+                    self.tests.append(lambda own=own, new=new: own.cell_contents is new)  # type: ignore[misc]
+        self.tests.append(lambda: all(before.get(key) is x for key, x in names.items() if key[:2] != "__"))
+        code = rewritten(function, _IN_BYTECODE) or function.__code__
+        made = FunctionType(
+            code, names, function.__name__, tuple(map(self, function.__defaults__ or ())), tuple(cells)
+        )
+        made.__kwdefaults__ = function.__kwdefaults__
+        return made
+
+
+@contextlib.contextmanager
+def copying() -> Iterator[None]:
+    """Within this, `for_traced` makes copies."""
+    token = _COPIES.set(True)
+    try:
+        yield
+    finally:
+        _COPIES.reset(token)
+
+
+def for_traced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, or within `copying`, a copy of it and of the functions and tables that it names."""
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        copy = _Copies()
+        result = copy(function)(*map(copy, args), **keywords)
+        if not all(test() for test in copy.tests):
+            raise trace_error(
+                "A solver's function changes what it closes over", "Compute it from its arguments."
+            )
+        return result
+
+    return call if _COPIES.get() else function

@@ -1,0 +1,153 @@
+"""A few eigenpairs of a sparse matrix, and the action of its exponential."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+
+from adinterface import _primitives as p
+from adinterface._compat.frames import user_line
+from adinterface._core.checks import decide
+from adinterface._core.errors import ConvergenceError
+from adinterface._frontend.array.operands import as_array
+from adinterface._frontend.sparse.classes import Matrix, with_data
+from adinterface._frontend.sparse.patterns import Entries, assembled, entries
+from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.operation import Arrays, Derivatives
+from adinterface._libraries import Array, Spec
+from adinterface._passes.licm import scanned
+from adinterface.scipy._registry import NoRule, implements, is_traced
+from adinterface.scipy._solving import vouched
+from adinterface.scipy.sparse.linalg._direct import spsolve
+
+_AN_ARRAY = scipy.sparse.coo_array((1, 1))
+# So many terms of Taylor's series leave only rounding, for a matrix of this norm.
+_TERMS, _REACH = 30, 3.0
+
+
+def _square(A: Any) -> Matrix:
+    if isinstance(A, scipy.sparse.linalg.LinearOperator):
+        raise NoRule("a LinearOperator in place of a matrix")
+    parts = entries(A)
+    if len(parts.shape) != 2 or parts.shape[0] != parts.shape[1]:
+        raise ValueError(f"expected square matrix (shape={parts.shape})")
+    return assembled(parts._replace(values=parts.values * 1.0), _AN_ARRAY, "coo")
+
+
+@implements("sparse.linalg.eigsh")
+def eigsh(A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, **options: Any) -> Any:
+    A, line = _square(A), user_line()
+    size, has_mass = A.shape[0], M is not None
+    M = _square(M if has_mass else scipy.sparse.eye_array(size, dtype=A.dtype))
+    if is_traced(options) or "c" in (A.dtype.kind, M.dtype.kind) or not 0 < k < size:
+        raise NoRule("a complex matrix, a traced option, or a k that is not between 0 and the size")
+    patterns, dtype = [with_data(X, np.zeros(X.data.shape)) for X in (A, M)], np.result_type(A.dtype, M.dtype)
+    # The same call gives the same signs.
+    options = options | ({"v0": np.cos(np.arange(size) ** 1.5)} if options.get("v0") is None else {})
+
+    def compute(*values: Array) -> Arrays:
+        a, m = (with_data(X, x).tocsc() for X, x in zip(patterns, values, strict=True))
+        w, V = scipy.sparse.linalg.eigsh(a, k, m if has_mass else None, **options)
+        gaps = np.abs(w[:, None] - w)[np.triu_indices(k, 1)]
+        return [V, w, np.all(gaps > 1e4 * np.finfo(dtype).eps * np.abs(w).max())]
+
+    def outer(X: Matrix, left: Array, right: Array) -> Array:
+        return np.sum(left[X.row] * right[X.col], axis=1)
+
+    def repeated() -> Exception:
+        return ConvergenceError(
+            f"The eigenvectors of eigsh (at {line}) have no derivative, because an eigenvalue is repeated.\n"
+            "Break the symmetry of the problem, or take only a gradient of the eigenvalues."
+        )
+
+    def pull(given: Derivatives, results: Arrays, values: Arrays, wanted: Sequence[int]) -> Derivatives:
+        """Each eigenvector's cotangent takes one solve, with its equations bordered by its norm."""
+        (V, _, is_simple), (a, m) = results, map(with_data, patterns, values)
+        w, MV, dV = np.sum(V * (a @ V), axis=0), m @ V, vouched(given[0], is_simple, repeated)
+        edge, last = np.arange(size), np.full(size, size)
+        coords = [np.concatenate(x) for x in ([a.row, m.row, edge, last], [a.col, m.col, last, edge])]
+        columns = []
+        for i in range(k):
+            data = np.concatenate([a.data, -w[i] * m.data, MV[:, i], MV[:, i]])
+            bordered = assembled(Entries(coords, data, (size + 1, size + 1)), _AN_ARRAY, "csc")
+            columns.append(spsolve(bordered, np.append(dV[:, i], 0)))
+        found = np.stack(columns, 1)
+        parts = -outer(a, found[:-1], V), outer(m, found[:-1] * w - V * found[-1] / 2, V)
+        return [p.cast(parts[i], values[i].dtype) for i in wanted]
+
+    def pull_values(given: Derivatives, w: Arrays, args: Arrays, wanted: Sequence[int]) -> Derivatives:
+        V = args[2]
+        parts = outer(patterns[0], V * given[0], V), -outer(patterns[1], V * (given[0] * w[0]), V)
+        return [p.cast(parts[i], args[i].dtype) if i < 2 else None for i in wanted]
+
+    specs = [Spec((size, k), dtype), Spec((k,), dtype), Spec((), np.dtype(bool))]
+    V, w, _ = callback(A.data, M.data, host=HostCallback("eigsh", specs, compute, pull))
+    # An eigenvalue is stationary in its vector, so its gradient needs no solve.
+    (w,) = callback(
+        A.data,
+        M.data,
+        V,
+        p.stop_gradient(w),
+        host=HostCallback("eigsh", specs[1:2], lambda *x: x[3:], pull_values),
+    )
+    if return_eigenvectors:
+        return w, V
+    return w[_order_without_vectors(w, options)]
+
+
+def _order_without_vectors(w: Array, options: dict[str, Any]) -> Array:
+    """ARPACK then gives the most wanted last, unless it has a shift."""
+    keys: dict[str, Array] = {"LM": np.abs(w), "SM": -np.abs(w), "SA": -w}
+    return np.argsort(keys.get(options.get("which", "LM"), w) if options.get("sigma") is None else w)
+
+
+def _exponential(A: Matrix, shift: Array, norm: Array, t: Array, B: Array, length: int) -> Array:
+    """`B` after each of `length` times `t`, by Taylor's series of `A - shift` over short enough times."""
+    needed = np.nan_to_num(np.ceil(p.stop_gradient(norm * np.abs(t)) / _REACH), posinf=0).astype(np.int64)
+    count = max(int(decide(needed, "The number of expm_multiply's steps")), 1)
+
+    def term(total: Array, latest: Array, order: Array) -> Arrays:
+        latest = ((A @ latest - shift * latest) * (t / count / order)).astype(B.dtype)
+        return [total + latest, latest]
+
+    def short(x: Array) -> Arrays:
+        return [
+            (
+                np.exp(shift * t / count) * scanned(term, [x, x], [np.arange(1.0, _TERMS + 1)], _TERMS)[0]
+            ).astype(B.dtype)
+        ]
+
+    return scanned(lambda x: scanned(short, [x], [], count) * 2, [B], [], length)[1]
+
+
+@implements("sparse.linalg.expm_multiply")
+def expm_multiply(
+    A: Any,
+    B: Any,
+    start: Any = None,
+    stop: Any = None,
+    num: Any = None,
+    endpoint: Any = None,
+    traceA: Any = None,
+) -> Array:
+    if scipy.sparse.issparse(B):
+        raise NoRule("a sparse B")
+    A, B = _square(A), as_array(B)
+    if B.ndim not in (1, 2) or len(B) != A.shape[1]:
+        raise ValueError(f"shapes of matrices A {A.shape} and B {B.shape} are incompatible")
+    fixed = with_data(A, p.stop_gradient(A.data))
+    shift, diagonal = fixed.trace() / len(B), fixed.diagonal()
+    norm = np.max(abs(fixed).sum(0) - np.abs(diagonal) + np.abs(diagonal - shift))
+    advance, B = functools.partial(_exponential, A, shift, norm), B.astype(np.result_type(A.dtype, B.dtype))
+    if all(x is None for x in (start, stop, num, endpoint)):
+        return advance(np.ones(()), B, 1)[0]
+    if (num := 50 if num is None else num) < 2:
+        raise ValueError("at least two time points (start and stop) must be provided")
+    first = advance(as_array(start) * 1.0, B, 1)
+    step = as_array(stop - start) / (num - (endpoint is None or endpoint))
+    return np.concatenate([first, advance(step, first[0], num - 1)])
