@@ -22,7 +22,7 @@ def run_pytest(*arguments, **environment):
 @pytest.mark.parametrize(
     "files",
     [
-        "test_kernels.py test_fusion.py",
+        "test_kernels.py test_fusion.py test_any_size.py",
         "test_engine.py test_programs.py on_standin/traffic.py",
         "on_standin/devices.py on_standin/exchange.py on_standin/faults.py",
         "on_standin/conformance.py",

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from adinterface.extend import Node, Shape
-from adinterface_native.compile import indices
+from adinterface_native.compile import indices, merging
 from adinterface_native.compile.elements import Cut, LoopBody
 from adinterface_native.compile.flow import FLOWS
 from adinterface_native.compile.forms import form_of
 from adinterface_native.compile.fusion import Fusion
 from adinterface_native.compile.indices import Index
 from adinterface_native.compile.loops import Access, Buffer, External, Loop, Plan, Step, copied, whole
-from adinterface_native.compile.merging import merge_loops
 from adinterface_native.compile.scalars import TYPES
 from adinterface_native.graph.nodes import Compound, Graph
 
@@ -298,16 +297,19 @@ def _input_place(node: Node, number: int, repeated: Shape) -> Access:
     return place._replace(strides=tuple(0 if i in repeated else s for i, s in enumerate(place.strides)))
 
 
-def lower(graph: Graph, *, on_cpu: bool, repeated: Mapping[int, Shape] | None = None) -> Plan:
+def lower(
+    graph: Graph, *, on_cpu: bool, repeated: Mapping[int, Shape] | None = None, wide: int | None = None
+) -> Plan:
     """The steps of a graph, before memory is planned.
 
     Only `on_cpu` do loops scatter in order. `repeated` names, by an input's number, the axes along which it
-    is broadcast: the program is given it with length one on those.
+    is broadcast: the program is given it with length one on those. Loops over more than `wide` elements
+    are merged, by default `merging.WIDE`.
     """
     lowering = Lowering(graph, on_cpu)
     inputs = [_input_place(node, i, (repeated or {}).get(i, ())) for i, node in enumerate(graph.inputs)]
     places = lowering.block(graph, inputs, (), graph.outputs)
     for number, (node, place) in enumerate(zip(graph.outputs, places, strict=True)):
         lowering.deliver(node, place, number)
-    merge_loops(lowering.steps)
+    merging.merge_loops(lowering.steps, (), merging.WIDE if wide is None else wide)
     return Plan(lowering.steps, lowering.constants, [(node.shape, node.dtype) for node in graph.outputs])

@@ -47,11 +47,11 @@ _VECTOR = 32
 _LANE_STEPS = 2**30
 
 
-def _is_wide(step: Step) -> bool:
+def _is_wide(step: Step, wide: int) -> bool:
     """Whether a step is a loop that may be merged."""
     if type(step) is not Loop or step.scatter or step.recurs or step.combine not in (None, "sum"):
         return False
-    return math.prod(step.extents) > WIDE
+    return math.prod(step.extents) > wide
 
 
 def _joined(loops: Sequence[Loop], is_needed: Callable[[Buffer], bool] = lambda buffer: True) -> Loop:
@@ -167,9 +167,9 @@ def _aligned(first: Loop, second: Loop) -> tuple[Loop, Loop] | None:
 class _Effects:
     """A step with the buffers that it touches. Steps that may call Python keep their order."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, wide: int) -> None:
         self.step, self.touched, self.written = step, set(touched(step)), written([step])
-        self.is_wide, self.is_pure = _is_wide(step), isinstance(step, Loop | Product | External)
+        self.is_wide, self.is_pure = _is_wide(step, wide), isinstance(step, Loop | Product | External)
         self.loaded = {read.buffer for read in step.loads} if type(step) is Loop else self.touched
 
     def clashes(self, other: _Effects) -> bool:
@@ -180,8 +180,8 @@ class _Effects:
 class _Merger:
     """Merges the loops of one body. The buffers in `outer` are also used outside it."""
 
-    def __init__(self, steps: Sequence[Step], outer: Container[Buffer]) -> None:
-        self.items, self._outer = [*map(_Effects, steps)], outer
+    def __init__(self, steps: Sequence[Step], outer: Container[Buffer], wide: int) -> None:
+        self.items, self._outer, self._wide = [_Effects(step, wide) for step in steps], outer, wide
         self._readers = Counter(buffer for item in self.items for buffer in item.loaded)
 
     def _merged(self, first: _Effects, second: _Effects) -> _Effects | None:
@@ -198,7 +198,7 @@ class _Merger:
         loop = _joined(pair, is_needed).normalised()
         if len(loop.body) > _STATEMENTS or len({a.buffer for a in loop.reads}) > _ARRAYS:
             return None
-        merged = _Effects(loop)
+        merged = _Effects(loop, self._wide)
         self._readers.subtract([*first.loaded, *second.loaded])
         self._readers.update(merged.loaded)
         return merged
@@ -232,17 +232,17 @@ class _Merger:
         return [item.step for item in self.items]
 
 
-def _by_lanes(flow: For, outer: Container[Buffer]) -> list[Step] | None:
+def _by_lanes(flow: For, outer: Container[Buffer], wide: int) -> list[Step] | None:
     """A scan as a loop that takes each lane through all its steps, if no lane reads another.
 
     Small steps that all lanes share, such as a clock, run first and leave a table of their values.
     """
     ahead, lanes, level = list[Step](), list[Loop](), flow.level
-    shared = written([step for step in flow.steps if not _is_wide(step)])
+    shared = written([step for step in flow.steps if not _is_wide(step, wide)])
     for step in flow.steps:
-        if type(step) is not Loop or (_is_wide(step) and step.combine):
+        if type(step) is not Loop or (_is_wide(step, wide) and step.combine):
             return None
-        if not _is_wide(step):
+        if not _is_wide(step, wide):
             ahead.append(step)
             continue
         tables = {}
@@ -288,18 +288,22 @@ def _by_lanes(flow: For, outer: Container[Buffer]) -> list[Step] | None:
     return [For(flow.count, level, ahead), loop] if ahead else [loop]
 
 
-def merge_loops(steps: list[Step], outer: Container[Buffer] = ()) -> None:
+def merge_loops(steps: list[Step], outer: Container[Buffer], wide: int) -> None:
     """Merge the loops of a body, and of all within it. The buffers in `outer` are also used outside it."""
     if outer:
         write_directly(steps, outer)
     replaced: dict[Step, list[Step] | None] = {}
     for flow, shared in flows(steps, outer):
         for block in blocks(flow):
-            merge_loops(block, shared)
+            merge_loops(block, shared, wide)
         replaced[flow] = (
-            _by_lanes(flow, shared) if type(flow) is For and any(map(_is_wide, flow.steps)) else None
+            _by_lanes(flow, shared, wide)
+            if type(flow) is For and any(_is_wide(s, wide) for s in flow.steps)
+            else None
         )
     steps[:] = [new for step in steps for new in replaced.get(step) or [step]]
-    if any(map(_is_wide, steps)):
-        unrolled = [_unrolled(step) if type(step) is Loop and _is_wide(step) else step for step in steps]
-        steps[:] = _Merger(unrolled, outer).run()
+    if any(_is_wide(step, wide) for step in steps):
+        unrolled = [
+            _unrolled(step) if type(step) is Loop and _is_wide(step, wide) else step for step in steps
+        ]
+        steps[:] = _Merger(unrolled, outer, wide).run()

@@ -5,12 +5,17 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
+import numpy as np
 
 from adinterface_native.cpu import cache
+from adinterface_native.cpu.sizes import Sizing
+from adinterface_native.gpu.any_size import with_size_table
 from adinterface_native.gpu.source import OPTIONS, KernelModule
 
 
@@ -28,16 +33,30 @@ def _compiled(text: str) -> bytes:
     return code
 
 
-def load(unit: KernelModule) -> dict[str, Any]:
-    """The kernels of a unit, by name. Their module is unloaded when none of them is left."""
-    if not unit.names:
-        return {}
-    text = unit.text()
+def _loaded(text: str, names: Sequence[str]) -> dict[str, Any]:
     try:
         module = cupy.cuda.Module()
         module.load(_compiled(text))
-        return {name: module.get_function(name) for name in unit.names}
+        return {name: module.get_function(name) for name in names}
     except Exception as error:  # NVRTC, the driver and the loader of their libraries each raise their own.
         lines = str(error).strip().splitlines() or [type(error).__name__]
         cause = next((line for line in lines if "error" in line), lines[0])
         raise BuildError(f"its CUDA kernels failed to build ({cause.strip()})") from error
+
+
+def _launch(kernel: Any, table: Any, grid: Any, block: Any, args: Sequence[int]) -> None:
+    kernel(grid, block, [*args, int(table.data.ptr)])
+
+
+def load(unit: KernelModule, sizing: Sizing) -> dict[str, Any]:
+    """The kernels of a unit, by name. Their module is unloaded when no program and no later size needs it."""
+    if not unit.names:
+        return {}
+    text, sizes = with_size_table(unit.text(), sizing)
+    if text not in sizing.kernels:
+        sizing.kernels[text] = _loaded(text, unit.names)
+    kernels: dict[str, Any] = sizing.kernels[text]
+    if not sizes:
+        return kernels
+    table = cupy.asarray(np.array(sizes, np.int64 if "long long *const sizes" in text else np.int32))
+    return {name: functools.partial(_launch, kernel, table) for name, kernel in kernels.items()}

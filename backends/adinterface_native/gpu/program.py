@@ -12,6 +12,8 @@ import numpy as np
 from adinterface.extend import Function, Kernel, Primitive, Values
 from adinterface_native.compile.loops import Plan
 from adinterface_native.compile.lowering import lower
+from adinterface_native.cpu.literals import load_varying_literals
+from adinterface_native.cpu.sizes import Sizing
 from adinterface_native.gpu import modules
 from adinterface_native.gpu.devices import on_device
 from adinterface_native.gpu.launches import Schedule
@@ -44,9 +46,11 @@ class GPUProgram:
     """
 
     def __init__(self, function: Function, kernel: Callable[[Primitive], Kernel]) -> None:
-        plan = plan_for(function)
+        plan, sizing = plan_for(function), Sizing(function, f"cuda:{cupy.cuda.Device().id}")
+        load_varying_literals(plan, sizing.is_steady)
         schedule = Schedule(plan, function.arity, kernel)
-        self._actions, self._kernels = schedule.actions, modules.load(schedule.unit)
+        self._actions, self._kernels = schedule.actions, modules.load(schedule.unit, sizing)
+        sizing.finish()
         self._outputs, self._scratch_bytes = plan.outputs, schedule.scratch_bytes
         self._constants = [cupy.ascontiguousarray(on_device(value)) for value in plan.constants]
         self._idle: list[_Workspace] = []

@@ -153,9 +153,9 @@ class KernelModule:
 
     def called(self, text: str, blocks: int, pointers: Iterable[str]) -> list[str]:
         """The lines in which one block does all the work of a function."""
-        self._calls[text] += blocks
-        given = "".join(f", {pointer}" for pointer in pointers)
-        return [f"{self._name(text)}({block}{given}); __syncthreads();" for block in range(blocks)]
+        self._calls[text] += 1
+        call = f"{self._name(text)}({', '.join(['block', *pointers])});"
+        return [f"for (int block = 0; block < {blocks}; block++) {{ {call} __syncthreads(); }}"]
 
     def in_one_block(self, lines: Iterable[str], count: int) -> str:
         """A kernel of `count` arrays, which `lines` know as `a0`, `a1` and so on."""

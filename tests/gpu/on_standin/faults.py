@@ -8,6 +8,7 @@ import pytest
 
 import adinterface as ad
 from adinterface_native.compile import scalars
+from adinterface_native.cpu import sizes
 from adinterface_native.gpu import kernels as eager
 from adinterface_native.gpu import linalg, modules, program, source
 from adinterface_testsuite import Scenario
@@ -130,15 +131,18 @@ def test_giving_cufft_a_misaligned_view_fails(monkeypatch):
 
 def modules_left_by_preparing():
     gc.collect()
+    sizes._HISTORIES.clear()
+    gc.collect()
     before = len(kernels.loaded)
     for size in 2, 3:
         ad.prepare(ad.gradient, lambda x: np.sum(np.sinh(x)), ad.AutoCuPy(), np.ones(size))
+    sizes._HISTORIES.clear()  # The module for any size is kept for the next.
     gc.collect()
     return len(kernels.loaded) - before
 
 
 def test_a_module_goes_with_its_program_unless_cupy_memoises_it(monkeypatch):
-    def memoised(unit):
+    def memoised(unit, sizing):
         module = cupy.RawModule(code=unit.text(), options=source.OPTIONS)
         return {name: module.get_function(name) for name in unit.names}
 
