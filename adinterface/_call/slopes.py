@@ -102,10 +102,14 @@ def traced_run(
     return flat.build(flat.leaves), slopes if is_exact else None
 
 
+def writable(leaf: Any) -> Any:
+    return leaf.copy() if type(leaf) is np.ndarray and not leaf.flags.writeable else leaf
+
+
 def moved(x: Any, direction: Sequence[Array], step: float) -> Any:
     """`x`, whose arrays are changed in place, a step further along a direction."""
     parameters, leaves = Parameters.of(x), []
-    for leaf, move in zip(parameters.leaves, direction, strict=True):
+    for leaf, move in zip(map(writable, parameters.leaves), direction, strict=True):
         if type(leaf) is np.ndarray:
             leaf[...] = leaf + step * move
         leaves.append(leaf if type(leaf) is np.ndarray else type(leaf)(leaf + step * move))

@@ -23,6 +23,7 @@ LIBRARIES = _ENGINES | {
     "numpy",
     "pandas",
     "scipy",
+    "xarray",
 }
 """The packages whose code is never the user's."""
 

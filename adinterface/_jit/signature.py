@@ -16,6 +16,7 @@ from adinterface._core.scope import is_transformed
 from adinterface._core.traced import TracedArray
 from adinterface._jit.matrices import SPARSE, is_openable
 from adinterface._libraries import Array
+from adinterface._pytree.keys import is_table
 from adinterface._pytree.nodes import FREE, STATIC, TUPLE, Children, NodeType
 from adinterface._pytree.parameters import is_differentiated, is_numeric_array
 from adinterface._pytree.partition import first_tied
@@ -73,6 +74,8 @@ def _inside_constant(value: object) -> NodeType | None:
 def is_value(leaf: Any) -> bool:
     """Whether `value_key` tells all that `f` can learn from a leaf, but for what a function closes over."""
     if leaf is None or isinstance(leaf, int | str | type | enum.Enum | types.FunctionType | types.ModuleType):
+        return True
+    if is_table(leaf):
         return True
     if isinstance(leaf, types.MethodType):
         return node_of(leaf.__self__) is not None or is_value(leaf.__self__)
@@ -150,7 +153,10 @@ class Signature:
             name = f"constants[{number - varying}]" if number >= varying else "the tangent" if number else "x"
             try:
                 flat = Flat(
-                    argument, name, look_inside=_inside_constant if number >= varying else _inside_object
+                    argument,
+                    name,
+                    look_inside=_inside_constant if number >= varying else _inside_object,
+                    varies=number < varying,
                 )
             except StructureError:  # It has a cycle, which is an error only where it is differentiated.
                 flat = Flat(None, name)

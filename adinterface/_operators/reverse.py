@@ -17,8 +17,9 @@ from adinterface._core.errors import StructureError
 from adinterface._core.selectors import Selector
 from adinterface._libraries import Spec
 from adinterface._operators.static_types import Function, LikeX, ValueAndLikeX, ValueAndPull, typed
+from adinterface._pytree.labelled import DATA_ARRAY
 from adinterface._pytree.parameters import spec_of
-from adinterface._pytree.walk import describe
+from adinterface._pytree.walk import TreeDef, describe
 
 
 def first_order(op: Function, call: Call, derivative: Any, has_aux: bool, out: Any) -> Any:
@@ -44,9 +45,13 @@ def differentiate(
         return first_order(op, call, arrange(call, derived.derivatives), has_aux, out)
 
 
+def _is_structure(treedef: TreeDef) -> bool:
+    return treedef is not None and treedef[0] is not DATA_ARRAY
+
+
 def _require_one_real_number(call: Call, specs: Sequence[Spec]) -> None:
     y = call.y
-    if y.flat.treedef is not None:
+    if _is_structure(y.flat.treedef):
         whole = call.y_parameters.replace([np.zeros(*spec) for spec in specs])
         raise StructureError(
             f"f must return one real number, but y is {describe(whole)}.\n"
@@ -77,7 +82,7 @@ def _gradient(
         calculus = call.calculus()
         outputs, aux, pull = calculus.vjp(call.function, call.inputs())
         specs = calculus.specs(outputs)
-        if call.y.flat.treedef is not None or not specs:
+        if _is_structure(call.y.flat.treedef) or not specs:
             call.receive(outputs, aux)  # The other leaves of y are known only then.
         _require_one_real_number(call, specs)
         seeds = [call.backend.constant(np.array(1, dtype).reshape(shape)) for shape, dtype in specs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,28 @@ def version_of(array: Any) -> int:
     if library_of(array) is TORCH and array.is_inference():
         return 0
     return getattr(array, "_version", 0)
+
+
+def is_of(cls: type, module: str, *names: str) -> bool:
+    """Whether a class derives from one of a library's, which is not imported for the question."""
+    return module in sys.modules and issubclass(
+        cls, tuple(getattr(sys.modules[module], name) for name in names)
+    )
+
+
+def is_table(value: object) -> bool:
+    """Whether a value is one of pandas's, all of which `value_key` records."""
+    return is_of(type(value), "pandas", "DataFrame", "Series", "Index")
+
+
+def _parts_of_table(table: Any) -> list[Any]:
+    if table.ndim == 2:
+        return [table.index, table.columns, [column.array for _, column in table.items()], table.attrs]
+    return (
+        [table.index, table.name, table.array, table.attrs]
+        if hasattr(table, "index")
+        else [[*table.names], table.to_numpy(), table.dtype]
+    )
 
 
 class _Identity:
@@ -51,6 +74,8 @@ def value_key(value: Any, names: Mapping[int, str] | None = None, depth: int = 0
         return _Identity(value), version_of(value)
     if depth > _DEEPEST:
         return _Identity(value)
+    if cls is np.ndarray and value.dtype.kind == "O":
+        return cls, value.shape, value_key(value.ravel().tolist(), names, depth + 1)
     if isinstance(value, np.ndarray | np.generic):
         return cls, value.shape, value.dtype, value.tobytes()
     if isinstance(value, float | complex):
@@ -61,6 +86,11 @@ def value_key(value: Any, names: Mapping[int, str] | None = None, depth: int = 0
         return cls, *[value_key(item, names, depth + 1) for item in value.items()]
     if isinstance(value, set | frozenset):
         return cls, frozenset(value_key(item, names, depth + 1) for item in value)
+    if is_table(value):
+        return cls, value_key(_parts_of_table(value), names, depth + 1)
+    if is_of(cls, "pandas.api.extensions", "ExtensionArray"):
+        categories = getattr(value, "categories", None)
+        return value.dtype, value_key([np.asarray(value), categories], names, depth + 1)
     if library_of(value) is not None or hasattr(cls, "__array_ufunc__"):
         return _Identity(value), version_of(value)
     # A change in place shows in the hash, since the object still equals itself.

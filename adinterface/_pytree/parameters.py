@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._compat.referents import held_by
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current, kind_of
-from adinterface._core.traced import TracedArray, bare, in_form, scope_of
+from adinterface._core.traced import TracedArray, activity, bare, in_form, scope_of
 from adinterface._libraries import NUMPY, DType, Like, Spec, is_inexact, library_of
 from adinterface._pytree.nodes import ARRAYS_ONLY, FREE
 from adinterface._pytree.partition import Partition
-from adinterface._pytree.walk import Flat
+from adinterface._pytree.walk import Flat, describe
 
 
 def dtype_of(leaf: Any) -> DType | None:
@@ -86,6 +87,13 @@ def _refuse_odd_array(leaf: Any, path: str) -> None:
     )
 
 
+def _hides_derivative(leaf: Any) -> bool:
+    if dtype_of(leaf) is not None:
+        return False
+    found = next((value for value in held_by(leaf) if type(value) is TracedArray), None)
+    return found is not None and bool(activity(found))
+
+
 class Parameters(Partition):
     """The differentiated leaves of a pytree, with a tied array once."""
 
@@ -98,11 +106,16 @@ class Parameters(Partition):
                 places.append(place)
             elif role <= ARRAYS_ONLY and issubclass(type(leaf), np.ndarray) and _is_odd(leaf):
                 _refuse_odd_array(leaf, flat.path(place))
+            elif role == FREE and flat.name == "y" and _hides_derivative(leaf):
+                raise StructureError(
+                    f"{flat.path(place)} is {describe(leaf)} around a traced array, which cannot leave f.\n"
+                    "Return its numbers, or describe the type with ad.tree.register."
+                )
         super().__init__(flat, places, ties=True)
 
     @classmethod
     def of(cls, tree: Any, name: str = "x") -> Parameters:
-        return cls(Flat(tree, name))
+        return cls(Flat(tree, name, varies=True))
 
     def inner_path(self, place: int) -> str:
         """The path of a place without its root, as users see it: `layers[1].w`."""

@@ -14,6 +14,8 @@ from adinterface._core.traced import TracedArray, bare
 from adinterface._libraries import library_of
 from adinterface._libraries.conversion import is_lasting
 from adinterface._pytree.frameworks import framework_node
+from adinterface._pytree.keys import is_of
+from adinterface._pytree.labelled import SERIES, labelled_node
 from adinterface._pytree.nodes import (
     DICT,
     FREE,
@@ -63,7 +65,7 @@ def node_of(value: object) -> NodeType | None:
             return known
     node = None
     if library_of(value) is None:
-        node = framework_node(cls) or (Instance(cls) if is_plain_class(cls) else None)
+        node = labelled_node(cls) or framework_node(cls) or (Instance(cls) if is_plain_class(cls) else None)
     if is_lasting(cls):
         _NODES[cls] = node
     elif node is None:
@@ -122,18 +124,24 @@ class Flat:
         modules: The stateful containers met, each with its node.
 
     `look_inside` may give a node for what is otherwise a leaf. Nothing in there is differentiated.
+    A pandas `Series` is opened only if the structure `varies`, as `x` does. Elsewhere it is plain data.
     """
 
-    __slots__ = "_look_inside", "_paths", "leaves", "modules", "name", "roles", "treedef"
+    __slots__ = "_look_inside", "_paths", "_varies", "leaves", "modules", "name", "roles", "treedef"
 
     def __init__(
-        self, tree: Any, name: str = "x", *, look_inside: Callable[[Any], NodeType | None] | None = None
+        self,
+        tree: Any,
+        name: str = "x",
+        *,
+        look_inside: Callable[[Any], NodeType | None] | None = None,
+        varies: bool = False,
     ) -> None:
         self.name = name
         self.leaves: list[Any] = []
         self.roles: list[int] = []
         self.modules: list[tuple[NodeType, Any]] = []
-        self._look_inside = look_inside
+        self._look_inside, self._varies = look_inside, varies
         self._paths: list[str] | None = None
         try:
             self.treedef: TreeDef = self._walk(tree, FREE, 0)
@@ -144,6 +152,8 @@ class Flat:
         node = node_of(value)
         if node is not None and (type(node) is not Instance or not node.needs_arrays or _holds_arrays(value)):
             return self._open(node, value, role, depth)
+        if self._varies and hasattr(type(value), "iloc") and is_of(type(value), "pandas", "Series"):
+            return self._open(SERIES, value, role, depth)
         if self._look_inside is not None and (node := self._look_inside(value)) is not None:
             return self._open(node, value, max(role, FROZEN), depth)
         self.leaves.append(bare(value))

@@ -78,6 +78,11 @@ def _is_asked_by(module: str, function: str) -> bool:
     return asker is not None and asker.runs(original)
 
 
+def _is_for_xarray() -> bool:
+    """Whether xarray is converting. It does so to every scalar, and can go on computing with an object."""
+    return next((frame.package for frame in stack() if frame.package != "adinterface"), "") == "xarray"
+
+
 def _objects(x: TracedArray, order: Any) -> Array:
     # It copies the pointers of an object array as bytes, and so frees the elements too early.
     if _is_asked_by("scipy.spatial.distance", "squareform"):
@@ -113,7 +118,7 @@ def _as_numpy(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Ar
     require_alive(x._sync())
     order: Any = "F" if x._permuted == FORTRAN_ORDER and x._view is None else "C"
     # Under compilation a scalar with no derivative has no value either, and may stand beside one that has.
-    must_stay = x._active or (x._scope.compiles and not x.shape and is_inexact(x.dtype))
+    must_stay = x._active or (x._scope.compiles and not x.shape and (is_inexact(x.dtype) or _is_for_xarray()))
     if must_stay and (dtype is None or np.dtype(dtype).kind == "O"):
         array = _objects(x, order)
     elif x._active:
