@@ -68,6 +68,7 @@ nav:
       - Solvers: solvers.md
       - Training: training.md
       - Mixing and custom rules: mixing.md
+      - Inside PyTorch and JAX: frameworks.md
       - On a GPU: gpu.md
       - Limits and errors: limits.md
   - Extend:
@@ -82,6 +83,7 @@ nav:
       - Layers and linear algebra: reference/ops.md
       - The layer library: reference/layers.md
       - Coming from elsewhere: reference/coming-from.md
+      - Under JAX's and PyTorch's transforms: reference/transforms.md
       - Performance: reference/performance.md
       - What each backend passes: reference/support.md
       - The suite's checks: reference/checks.md

@@ -110,6 +110,18 @@ def test_torch_in_jax(example):
     assert number(printed["loss after"]) < 0.2 * number(printed["loss before"])
 
 
+def test_nuts(example):
+    printed = example("nuts", "--steps 60")
+    assert number(printed["growth"]) == pytest.approx(0.25, rel=0.03)
+    assert number(printed["capacity"]) == pytest.approx(3.0, rel=0.06)
+    assert 0.002 < number(printed["capacity"].partition("+/- ")[2]) < 0.2
+
+
+def test_simulator_in_torch(example):
+    printed = example("simulator_in_torch", "--steps 60")
+    assert number(printed["loss after"]) < 0.02 * number(printed["loss before"])
+
+
 @pytest.mark.parametrize(
     ("options", "remedy"),
     [

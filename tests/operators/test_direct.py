@@ -45,7 +45,7 @@ def test_it_gives_what_the_operator_gives(monkeypatch):
     calls.clear()
     monkeypatch.delattr(Call, "function")
     (value, aux), gradient = prepared(model, model.w)
-    assert value == 20 and calls == [1]
+    assert value == 20 and value.requires_grad and calls == [1]
     assert_close(gradient.w, [4, 25])
     assert_close(gradient.unused, [0])
     assert gradient.tied is gradient.w and gradient.power is None and gradient.name == "a"

@@ -170,7 +170,9 @@ def spare_patches(plan: Plan) -> None:
             body[body.index(copy) + 1 :],
         )
         if users and all(user in later and user not in replaced for user in users):
-            products = {user: list[Step]([p]) for user in users if (p := _on_windows(user, copy, plan.constants))}
+            products = {
+                user: list[Step]([p]) for user in users if (p := _on_windows(user, copy, plan.constants))
+            }
             if len(products) == len(users) and source.buffer not in written(
                 later[: later.index(users[-1]) + 1]
             ):
