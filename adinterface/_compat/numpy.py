@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import inspect
+from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,14 @@ def copy_option(copy: Any) -> bool | None:
 def undispatched(value: Any) -> Any:
     """The body of a function of NumPy's that dispatches on its arguments. Anything else is returned."""
     return vars(value)["__wrapped__"] if type(value) is type(np.sum) else value
+
+
+def body_with(function: Any, **names: Any) -> Callable[..., Any]:
+    """A copy of the `undispatched` body of a function, which sees `names` in place of those globals."""
+    body = undispatched(function)
+    copy = FunctionType(body.__code__, {**body.__globals__, **names}, None, body.__defaults__)
+    copy.__kwdefaults__ = body.__kwdefaults__
+    return copy
 
 
 def set_unicode(series: Any, is_on: bool) -> None:

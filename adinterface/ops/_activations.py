@@ -8,7 +8,8 @@ from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
 from adinterface._core.decisions import note_kink
 from adinterface._frontend.array.operands import as_inexact
-from adinterface._frontend.functions.reducing import axes_of, reduce
+from adinterface._frontend.array.ufunc_methods import axes_of
+from adinterface._frontend.functions.reducing import reduce
 from adinterface._libraries import Array
 from adinterface._primitives.half import in_single
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,10 @@ from adinterface._frontend.array.axes import flat
 from adinterface._frontend.array.operands import as_array, fresh
 from adinterface._frontend.array.views import assign, with_shape
 from adinterface._libraries import Array, Shape
+
+
+def _on_elements(compare: Callable[[Any, Any], Any]) -> Any:
+    return lambda self, other: compare(self.copy(), other)
 
 
 @serves("flat")
@@ -58,23 +64,9 @@ class FlatIterator:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(flat(self.base), dtype)
 
-    def __eq__(self, other: object) -> Array:
-        return self.copy() == other
-
-    def __ne__(self, other: object) -> Array:
-        return self.copy() != other
-
-    def __lt__(self, other: object) -> Array:
-        return self.copy() < other
-
-    def __le__(self, other: object) -> Array:
-        return self.copy() <= other
-
-    def __gt__(self, other: object) -> Array:
-        return self.copy() > other
-
-    def __ge__(self, other: object) -> Array:
-        return self.copy() >= other
+    __eq__, __ne__ = _on_elements(operator.eq), _on_elements(operator.ne)
+    __lt__, __le__ = _on_elements(operator.lt), _on_elements(operator.le)
+    __gt__, __ge__ = _on_elements(operator.gt), _on_elements(operator.ge)
 
 
 @serves("flat=")

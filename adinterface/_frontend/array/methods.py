@@ -27,9 +27,6 @@ from adinterface._frontend.array.views import (
 from adinterface._frontend.functions import creation, shaping
 from adinterface._libraries import Array, complex_dtype, real_dtype
 
-REFUSED = "byteswap", "ctypes", "data", "getfield", "setfield", "setflags"
-"""The members of `ndarray` that `hasattr` finds, but that cannot be used."""
-
 
 def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
     return lambda self, *args, **keywords: assign(self, function(self, *args, **keywords))

@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from adinterface._compat.numpy import body_with
 from adinterface._core.traced import TracedArray
+from adinterface._frontend.array.operands import as_array
 from adinterface._libraries import Array
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -56,6 +58,16 @@ def computes(*functions: Callable[..., Any]) -> Callable[[_F], _F]:
         return implementation
 
     return declare
+
+
+def borrow(module: object, names: str) -> None:
+    """Declare that NumPy's own Python is the traced form of these functions, once it leaves arrays traced.
+
+    That suits a function which converts its arguments itself, and then only calls others that have a rule.
+    """
+    for name in names.split():
+        function = getattr(module, name)
+        FUNCTIONS[function] = body_with(function, asarray=as_array, asanyarray=as_array)
 
 
 def name_of(function: Callable[..., Any]) -> str:

@@ -16,13 +16,9 @@ from adinterface._frontend.array.operands import as_inexact, fresh
 from adinterface._frontend.array.registry import implements
 from adinterface._frontend.functions.host_callbacks import on_stacks
 from adinterface._frontend.functions.linalg_solving import matrices
-from adinterface._libraries import Array, DType, Spec
+from adinterface._libraries import Array, Spec, complex_dtype
 from adinterface._primitives.linalg import inverse
 from adinterface._primitives.matrices import diagonal, diagonal_mask
-
-
-def complex_dtype(dtype: DType) -> DType:
-    return np.result_type(dtype, np.complex64)
 
 
 def as_dtype_of(cotangent: Array, x: Array) -> Array:

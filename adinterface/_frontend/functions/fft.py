@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from adinterface import _primitives as p
 from adinterface._frontend.array.operands import as_inexact, fresh
-from adinterface._frontend.array.registry import FUNCTIONS, implements
+from adinterface._frontend.array.registry import borrow, implements
 from adinterface._libraries import Array, complex_dtype, real_dtype
 from adinterface._primitives.fourier import OPPOSITE_NORM
-from adinterface._primitives.matrices import conjugate
 
 Steps = list[tuple[int, int]]
 """For each transform in turn, its negative axis and its length."""
@@ -79,16 +79,6 @@ def _either_way(a: Any, s: Any, axes: Any, norm: str | None, inverse: bool) -> A
     return _complex(x, steps[::-1], inverse, _norm(norm)) if steps else fresh(x)
 
 
-@implements(np.fft.fftn)
-def fftn(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
-    return _either_way(a, _whole_axes(a, s, axes), axes, norm, False)
-
-
-@implements(np.fft.ifftn)
-def ifftn(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
-    return _either_way(a, _whole_axes(a, s, axes), axes, norm, True)
-
-
 def _whole_axes(a: Any, s: Any, axes: Any) -> Any:
     """`s`, with each -1 as the length of its axis."""
     if s is None or (axes is not None and len(axes) != len(s)):
@@ -115,58 +105,26 @@ def _from_half(a: Any, s: Any, axes: Any, norm: str | None) -> Array:
     return _apply(p.irfft, half, n=size, axis=axis, norm=_norm(norm))
 
 
-@implements(np.fft.rfftn)
-def rfftn(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
-    return _to_half(a, _whole_axes(a, s, axes), axes, norm)
+def _family(name: str, transform: Callable[..., Array]) -> None:
+    """Declare a transform over one axis, over two, and over any number."""
+
+    @implements(getattr(np.fft, name))
+    def over_one(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+        return transform(a, [n], [axis], norm)
+
+    @implements(getattr(np.fft, f"{name}2"))
+    def over_two(a: Any, s: Any = None, axes: Any = (-2, -1), norm: str | None = None) -> Array:
+        return over_any(a, s, axes, norm)
+
+    @implements(getattr(np.fft, f"{name}n"))
+    def over_any(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
+        return transform(a, _whole_axes(a, s, axes), axes, norm)
 
 
-@implements(np.fft.irfftn)
-def irfftn(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
-    return _from_half(a, _whole_axes(a, s, axes), axes, norm)
+_family("fft", functools.partial(_either_way, inverse=False))
+_family("ifft", functools.partial(_either_way, inverse=True))
+_family("rfft", _to_half)
+_family("irfft", _from_half)
 
 
-def _over_one_axis(transform: Any, **options: Any) -> Any:
-    return lambda a, n=None, axis=-1, norm=None: transform(a, [n], [axis], norm, **options)
-
-
-def _over_two_axes(transform: Any) -> Any:
-    return lambda a, s=None, axes=(-2, -1), norm=None: transform(a, s, axes, norm)
-
-
-FUNCTIONS.update(
-    {
-        np.fft.fft: _over_one_axis(_either_way, inverse=False),
-        np.fft.ifft: _over_one_axis(_either_way, inverse=True),
-        np.fft.rfft: _over_one_axis(_to_half),
-        np.fft.irfft: _over_one_axis(_from_half),
-        np.fft.fft2: _over_two_axes(fftn),
-        np.fft.ifft2: _over_two_axes(ifftn),
-        np.fft.rfft2: _over_two_axes(rfftn),
-        np.fft.irfft2: _over_two_axes(irfftn),
-    }
-)
-
-
-@implements(np.fft.hfft)
-def hfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    return _from_half(conjugate(as_inexact(a)), [n], [axis], OPPOSITE_NORM[_norm(norm)])
-
-
-@implements(np.fft.ihfft)
-def ihfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    return conjugate(_to_half(a, [n], [axis], OPPOSITE_NORM[_norm(norm)]))
-
-
-def _shifted(x: Array, axes: Any, sign: int) -> Array:
-    axes = tuple(range(x.ndim) if axes is None else axes if np.iterable(axes) else (axes,))
-    return np.roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
-
-
-@implements(np.fft.fftshift)
-def fftshift(x: Array, axes: Any = None) -> Array:
-    return _shifted(x, axes, 1)
-
-
-@implements(np.fft.ifftshift)
-def ifftshift(x: Array, axes: Any = None) -> Array:
-    return _shifted(x, axes, -1)
+borrow(np.fft, "fftshift hfft ifftshift ihfft")

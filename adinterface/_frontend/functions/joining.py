@@ -13,7 +13,7 @@ from adinterface import _primitives as p
 from adinterface._frontend.array.axes import flat, pick
 from adinterface._frontend.array.indexing import getitem
 from adinterface._frontend.array.operands import as_array, native, promote, require_cast, values_of
-from adinterface._frontend.array.registry import computes, implements
+from adinterface._frontend.array.registry import borrow, computes, implements
 from adinterface._frontend.array.views import of_unknown_layout, with_shape
 from adinterface._libraries import Array, Shape
 
@@ -165,30 +165,4 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
     return [getitem(x, (*before, slice(a, b))) for a, b in itertools.pairwise([0, *cuts, size])]
 
 
-@implements(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    x = as_array(ary)
-    if not np.ndim(indices_or_sections) and x.shape[axis] % indices_or_sections:
-        raise ValueError("array split does not result in an equal division")
-    return array_split(x, indices_or_sections, axis)
-
-
-def _splitter(name: str, rank: int, axis: int) -> None:
-    @implements(getattr(np, name))
-    def split_on_axis(ary: Any, indices_or_sections: Any) -> list[Array]:
-        x = as_array(ary)
-        if x.ndim < rank:
-            raise ValueError(f"{name} only works on arrays of {rank} or more dimensions")
-        return split(x, indices_or_sections, min(axis, x.ndim - 1))
-
-
-_splitter("hsplit", 1, 1)
-_splitter("vsplit", 2, 0)
-_splitter("dsplit", 3, 2)
-
-
-@implements(np.unstack)
-def unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
-    if not x.shape:
-        raise ValueError("Input array must be at least 1-d.")
-    return tuple(np.moveaxis(x, axis, 0))
+borrow(np, "dsplit hsplit split unstack vsplit")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from typing import Any
@@ -16,7 +15,7 @@ from adinterface._core.errors import trace_error
 from adinterface._core.magnitudes import as_root
 from adinterface._core.traced import TracedArray, activity
 from adinterface._frontend.array.operands import as_array, as_inexact
-from adinterface._frontend.array.registry import FUNCTIONS, implements
+from adinterface._frontend.array.registry import borrow, implements
 from adinterface._frontend.functions.linalg_solving import inv, matrices
 from adinterface._frontend.functions.linalg_spectral import svdvals
 from adinterface._frontend.functions.ufuncs import squared_magnitude
@@ -130,59 +129,4 @@ def cond(x: Any, p: Any = None) -> Array:
     return np.where(below == 0, math.inf, above / np.where(below == 0, 1, below))[()]
 
 
-def _cheapest_product(factors: list[Array]) -> Array:
-    """A chain of matrices, multiplied in the order that takes the fewest operations."""
-    sizes = [len(factor) for factor in factors] + [factors[-1].shape[1]]
-    best = {(i, i + 1): (0, i) for i in range(len(factors))}
-    for i, k in sorted(itertools.combinations(range(len(sizes)), 2), key=lambda span: span[1] - span[0]):
-        costs = ((best[i, j][0] + best[j, k][0] + sizes[i] * sizes[j] * sizes[k], j) for j in range(i + 1, k))
-        best[i, k] = min(costs, default=(0, i))
-
-    def product(i: int, k: int) -> Array:
-        return factors[i] if k == i + 1 else product(i, best[i, k][1]) @ product(best[i, k][1], k)
-
-    return product(0, len(factors))
-
-
-@implements(np.linalg.multi_dot)
-def multi_dot(arrays: Any) -> Array:
-    if len(arrays) < 2:
-        raise ValueError("Expecting at least two arrays.")
-    first, *middle, last = map(as_array, arrays)
-    if not middle:
-        return np.dot(first, last)
-    factors = [first[None] if first.ndim == 1 else first, *middle, last[:, None] if last.ndim == 1 else last]
-    for factor in factors:
-        if factor.ndim != 2:
-            raise LinAlgError(f"{factor.ndim}-dimensional array given. Array must be two-dimensional")
-    return _cheapest_product(factors)[tuple(0 if end.ndim == 1 else slice(None) for end in (first, last))]
-
-
-@implements(np.linalg.outer)
-def outer(x1: Any, x2: Any, /) -> Array:
-    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
-        raise ValueError(f"Input arrays must be one-dimensional, not {np.shape(x1)} and {np.shape(x2)}.")
-    return np.outer(x1, x2)
-
-
-@implements(np.linalg.cross)
-def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
-    lengths = as_array(x1).shape[axis], as_array(x2).shape[axis]
-    if lengths != (3, 3):
-        raise ValueError(
-            "Both input arrays must be (arrays of) 3-dimensional vectors, but they are "
-            f"{lengths[0]} and {lengths[1]} dimensional instead."
-        )
-    return np.cross(x1, x2, axis=axis)
-
-
-FUNCTIONS.update(
-    {
-        np.linalg.diagonal: lambda x, /, *, offset=0: np.diagonal(x, offset, -2, -1),
-        np.linalg.trace: lambda x, /, *, offset=0, dtype=None: np.trace(x, offset, -2, -1, dtype),
-        np.linalg.matmul: lambda x1, x2, /: np.matmul(x1, x2),
-        np.linalg.matrix_transpose: lambda x, /: np.matrix_transpose(x),
-        np.linalg.tensordot: lambda x1, x2, /, *, axes=2: np.tensordot(x1, x2, axes),
-        np.linalg.vecdot: lambda x1, x2, /, *, axis=-1: np.vecdot(x1, x2, axis=axis),  # type: ignore[call-overload]
-    }
-)
+borrow(np.linalg, "cross diagonal matmul matrix_transpose multi_dot outer tensordot trace vecdot")

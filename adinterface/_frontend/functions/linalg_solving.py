@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,8 @@ from adinterface._compat.numpy import QRResult, SlogdetResult
 from adinterface._core.checks import check
 from adinterface._core.errors import trace_error
 from adinterface._frontend.array.operands import as_array, as_inexact, fresh, promote
-from adinterface._frontend.array.registry import implements
-from adinterface._libraries import Array, Shape, is_half, real_dtype
+from adinterface._frontend.array.registry import borrow, implements
+from adinterface._libraries import Array, Shape, real_dtype
 from adinterface._primitives.linalg import inverse, qr_parts
 from adinterface._primitives.matrices import adjoint, diagonal, hermitian
 
@@ -112,29 +111,6 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
     return solve(a.reshape(size, size), b.ravel()).reshape(shape)
 
 
-@implements(np.linalg.tensorinv)
-def tensorinv(a: Array, ind: int = 2) -> Array:
-    if ind <= 0:
-        raise ValueError("Invalid ind argument.")
-    return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
-
-
-@implements(np.linalg.matrix_power)
-def matrix_power(a: Array, n: int) -> Array:
-    matrices(p.cast(a, np.dtype(float)) if is_half(a.dtype) else a, square=True)
-    try:
-        exponent = operator.index(n)
-    except TypeError:
-        raise TypeError("exponent must be an integer") from None
-    if exponent == 0:
-        return identities(a, *a.shape[-2:])
-    base = inv(a) if exponent < 0 else a
-    power = base
-    for digit in f"{abs(exponent):b}"[1:]:
-        power = power @ power @ base if digit == "1" else power @ power
-    return power
-
-
 @implements(np.linalg.det)
 def det(a: Any) -> Array:
     x = matrices(a, square=True)
@@ -193,3 +169,6 @@ def qr(a: Any, mode: str = "reduced") -> Any:
         q = completed(q, p.qr(p.stop_gradient(x), complete=True)[..., least:])
         r = np.concatenate([r, np.zeros_like(x[..., least:, :])], axis=-2)
     return fresh(r) if mode == "r" else QRResult(*results(q, r))
+
+
+borrow(np.linalg, "matrix_power tensorinv")

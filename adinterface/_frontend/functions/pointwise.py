@@ -13,7 +13,7 @@ from adinterface._core.scope import innermost, known
 from adinterface._core.traced import TracedArray, form_of, in_form, veiled
 from adinterface._frontend.array.axes import pick_along
 from adinterface._frontend.array.operands import as_array, as_inexact, fresh, operand, promote, values_of
-from adinterface._frontend.array.registry import computes, implements
+from adinterface._frontend.array.registry import borrow, computes, implements
 from adinterface._frontend.array.views import assign
 from adinterface._frontend.functions.rearranging import bounded
 from adinterface._libraries import Array, finfo, is_floating
@@ -188,12 +188,4 @@ def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **keywords:
     return np.moveaxis(whole, range(len(outer), whole.ndim), range(axis, axis + first.ndim))
 
 
-@implements(np.apply_over_axes)
-def apply_over_axes(func: Any, a: Array, axes: Any) -> Array:
-    for axis in np.atleast_1d(axes).tolist():
-        result = func(a, axis % a.ndim)
-        result = result if result.ndim == a.ndim else np.expand_dims(result, axis % a.ndim)
-        if result.ndim != a.ndim:
-            raise ValueError("function is not returning an array of the correct shape")
-        a = result
-    return a
+borrow(np, "apply_over_axes")

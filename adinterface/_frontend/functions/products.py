@@ -18,6 +18,7 @@ from adinterface._frontend.array.views import with_shape
 from adinterface._frontend.functions.creation import mutable
 from adinterface._frontend.functions.joining import padded_shape
 from adinterface._libraries import Array
+from adinterface._primitives.matrices import conjugate
 
 _ARRAYS = TracedArray, np.ndarray
 
@@ -89,13 +90,9 @@ def inner(a: Any, b: Any) -> Array:
     return _contracted(a, b, (-1, -1)) if a.shape and b.shape else np.multiply(a, b)
 
 
-def _conjugate(x: Array) -> Array:
-    return p.conj(x) if x.dtype.kind == "c" else x
-
-
 @implements(np.vdot)
 def vdot(a: Any, b: Any) -> Array:
-    return matmul(_conjugate(flat(as_array(a))), flat(as_array(b)))
+    return matmul(conjugate(flat(as_array(a))), flat(as_array(b)))
 
 
 @implements(np.vecdot)
@@ -103,7 +100,7 @@ def vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: bool = False) -> Array
     a, b = (merged(x, (normalize_axis_index(axis, x.ndim),)) for x in promote(x1, x2, weak=False))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: the lengths {a.shape[-1]} and {b.shape[-1]} of the core dimension differ")
-    total = np.sum(_conjugate(a) * b, -1, a.dtype)
+    total = np.sum(conjugate(a) * b, -1, a.dtype)
     return fresh(np.expand_dims(total, axis)) if keepdims else total
 
 
@@ -123,7 +120,7 @@ def matvec(x1: Any, x2: Any) -> Array:
 @computes(np.vecmat)
 def vecmat(x1: Any, x2: Any) -> Array:
     matrix, vector = _matrix_and_vector(x2, x1)
-    return matmul(_conjugate(vector)[..., None, :], matrix)[..., 0, :]
+    return matmul(conjugate(vector)[..., None, :], matrix)[..., 0, :]
 
 
 @implements(np.outer)

@@ -19,8 +19,6 @@ from adinterface._frontend.array.views import with_shape
 from adinterface._libraries import Array, Shape
 from adinterface._primitives.elementwise import BOOL
 
-__all__ = ["axes_of", "reduce"]
-
 
 def reduce(primitive: p.Primitive, x: Array, axes: Shape, keepdims: bool) -> Array:
     """Apply a reducing primitive, over any number of axes."""

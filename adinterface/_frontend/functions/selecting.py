@@ -17,7 +17,7 @@ from adinterface._core.traced import TracedArray
 from adinterface._frontend.array import selections
 from adinterface._frontend.array.axes import flat, pick
 from adinterface._frontend.array.operands import as_array, values_of
-from adinterface._frontend.array.registry import implements
+from adinterface._frontend.array.registry import borrow, implements
 from adinterface._frontend.functions.statistics import as_real
 from adinterface._libraries import Array, is_floating
 from adinterface._primitives.elementwise import BOOL
@@ -118,15 +118,7 @@ def unique(
     return (distinct, *extras) if extras else distinct
 
 
-def _standard_unique(function: Any, *wanted: bool) -> None:
-    result_type = type(function(np.empty(0)))
-    implements(function)(lambda x: result_type(*unique(x, *wanted, equal_nan=False)))
-
-
-_standard_unique(np.unique_all, True, True, True)
-_standard_unique(np.unique_inverse, False, True)
-_standard_unique(np.unique_counts, False, False, True)
-implements(np.unique_values)(lambda x: unique(x, equal_nan=False))
+borrow(np, "unique_all unique_counts unique_inverse unique_values")
 
 
 @implements(np.bincount)

@@ -14,7 +14,7 @@ from adinterface import _primitives as p
 from adinterface._core.scope import innermost
 from adinterface._core.traced import form_of, is_view
 from adinterface._frontend.array.operands import as_array
-from adinterface._frontend.array.registry import implements
+from adinterface._frontend.array.registry import borrow, implements
 from adinterface._frontend.array.views import permuted, reshaped, view
 from adinterface._frontend.functions.creation import as_shape, is_fortran
 from adinterface._frontend.functions.joining import depth_shape, padded_shape
@@ -111,36 +111,6 @@ def matrix_transpose(x: Array) -> Array:
     return swapaxes(x, -1, -2)
 
 
-@implements(np.rollaxis)
-def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
-    axis = normalize_axis_index(axis, a.ndim)
-    start = start if start == a.ndim else normalize_axis_index(start, a.ndim)
-    return moveaxis(a, axis, start - (axis < start))
-
-
-@implements(np.flip)
-def flip(m: Array, axis: Any = None) -> Array:
-    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
-    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
-
-
-@implements(np.flipud)
-def flipud(m: Array) -> Array:
-    return flip(m, 0)
-
-
-@implements(np.fliplr)
-def fliplr(m: Array) -> Array:
-    return flip(m, 1)
-
-
-@implements(np.rot90)
-def rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
-    first, second = normalize_axis_tuple(axes, m.ndim)
-    turned = flip(m, [(), second, (first, second), first][k % 4])
-    return swapaxes(turned, first, second) if k % 2 else turned
-
-
 def _at_least(function: Any, shape_of: Callable[[Shape], Shape]) -> None:
     @implements(function)
     def widened(*arys: Any) -> Any:
@@ -178,3 +148,6 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     )
     grids = grids if sparse else broadcast_arrays(*grids)
     return tuple(grid.copy() for grid in grids) if copy else grids
+
+
+borrow(np, "flip fliplr flipud rollaxis rot90")

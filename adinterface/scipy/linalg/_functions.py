@@ -10,10 +10,10 @@ import scipy.linalg
 
 from adinterface import _primitives as p
 from adinterface._frontend.array.operands import fresh
-from adinterface._frontend.functions.eigen import complex_dtype, eigenvalues
+from adinterface._frontend.functions.eigen import eigenvalues
 from adinterface._frontend.functions.host_callbacks import Formula, on_stacks
 from adinterface._ir.operation import Arrays
-from adinterface._libraries import Array
+from adinterface._libraries import Array, complex_dtype
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy.linalg._operands import operands, square
 from adinterface.scipy.linalg._solving import sylvester
