@@ -35,8 +35,9 @@ def _union(bits: Iterable[int]) -> int:
 def _over_steps(bits: Sequence[int], states: int) -> list[int]:
     """The inputs that each output of a loop's body comes from, after any number of steps."""
     found = list(bits)
-    for i in range(states):
-        found = [own | found[i] if own >> i & 1 else own for own in found]
+    for i in positions_in(_union(bits) % 2**states):
+        bit = 1 << i
+        found = [own | found[i] if own & bit else own for own in found]
     return found
 
 

@@ -16,7 +16,7 @@ from adinterface._core.errors import trace_error
 from adinterface._core.scope import Scope, isolated, scope_for
 from adinterface._core.traced import TracedArray
 from adinterface._ir.nodes import Application, Node, live
-from adinterface._ir.operation import Operation, inherited
+from adinterface._ir.operation import Operation, inherited, positions_in
 from adinterface._ir.primitive import PRIMITIVES, Params, Primitive, kernel_of
 from adinterface._ir.region import Region
 from adinterface._libraries import Array, Spec, is_inexact, shared_spec
@@ -100,15 +100,17 @@ class Function:
         carries = [not derivatives or is_inexact(spec.dtype) for spec in self.specs]
         bits = self.slots([carries[slot] << slot for slot in range(self.arity)], 0)
         for operation, args, params, results in self.steps:
+            chosen: Iterable[Sequence[int]]
             if isinstance(operation, Operation):
-                chosen = (operation.sources if derivatives else operation.reads)(
-                    len(args), len(results), params
+                flow = operation.sources if derivatives else operation.reads
+                chosen = (
+                    [args[i] for i in positions_in(own)] for own in flow(len(args), len(results), params)
                 )
             else:
-                chosen = [-1 if operation.differentiable or not derivatives else 0]
-            for slot, choice in zip(results, chosen, strict=True):
-                for position, arg in enumerate(args if carries[slot] else ()):
-                    bits[slot] |= bits[arg] if choice >> position & 1 else 0
+                chosen = [args if operation.differentiable or not derivatives else ()]
+            for slot, read in zip(results, chosen, strict=True):
+                for arg in read if carries[slot] else ():
+                    bits[slot] |= bits[arg]
         return [bits[slot] for slot in self.outputs]
 
     def cut(self, inputs: Sequence[int], outputs: Sequence[int]) -> Function:
@@ -275,7 +277,7 @@ def function_of(
         return function, captured
     # An operation may have results that nothing needs, and arguments that only those need.
     used = functools.reduce(operator.or_, function.reads, 0)
-    kept = [slot for slot in range(len(inputs), arity) if used >> slot & 1]
+    kept = [slot for slot in positions_in(used) if slot >= len(inputs)]
     return function.cut([*range(len(inputs)), *kept], ends), [first[slot] for slot in kept]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -141,13 +142,13 @@ def bits_of(positions: Iterable[int]) -> int:
 
 
 def positions_in(bits: int) -> list[int]:
-    return [position for position in range(bits.bit_length()) if bits >> position & 1]
+    # Shifting would copy the number for each position, and a rerolled loop may have thousands of arguments.
+    return [digit.start() for digit in re.finditer("1", f"{bits:b}"[::-1])]
 
 
 def inherited(args: Sequence[TracedArray], sources: int) -> int:
     """The differentiations that follow any of the arguments whose bit is in `sources`."""
     active = 0
-    for position, arg in enumerate(args):
-        if arg._active and sources >> position & 1:
-            active |= arg._active
+    for position in positions_in(sources):
+        active |= args[position]._active
     return active

@@ -13,12 +13,14 @@ from collections.abc import Callable
 
 from adinterface._ir.function import Function
 from adinterface._passes.merge_products import merge_products
+from adinterface._passes.recomputation import without_recomputation
 from adinterface._passes.reroll import reroll
 
 
 def optimised(function: Function, step_cost: int) -> Function:
     """A traced `f` after the passes. `step_cost` is that of the backend that will compile it."""
     passes: list[Callable[[Function], Function]] = [
+        without_recomputation,
         merge_products,
         functools.partial(reroll, step_cost=step_cost),  # It pads ragged loops, and propagates constants.
     ]
