@@ -35,13 +35,20 @@ def _best(colour: Callable[[Sequence[int]], list[int]], degrees: Array, least: i
     return min(best, np.array(colour(by_degree.tolist()), int), key=count_of)
 
 
+def _binding_rows(pattern: Pattern) -> Pattern:
+    """Without the rows that forbid nothing new: those of one entry, and repeats of the row before."""
+    pattern = pattern[np.diff(pattern.indptr) > 1]
+    is_new = np.diff((pattern[1:] != pattern[:-1]).indptr) > 0
+    return pattern[np.append(True, is_new)[: pattern.shape[0]]]
+
+
 def colour_columns(pattern: Pattern) -> Array:
     """A colour for each column, such that no row has two entries of one colour."""
-    lengths, by_columns = np.diff(pattern.indptr), transposed(pattern)
-    least, degrees = int(lengths.max(initial=0)), by_columns @ lengths
+    lengths = np.diff(pattern.indptr)
+    least, degrees = int(lengths.max(initial=0)), lengths @ pattern
     if 8 * least >= 7 * np.count_nonzero(degrees):
         return _each_its_own(degrees)
-    columns = _lists(by_columns)
+    columns = _lists(transposed(_binding_rows(pattern)))
 
     def colour(order: Sequence[int]) -> list[int]:
         colours, in_row = [-1] * len(columns), [0] * len(lengths)

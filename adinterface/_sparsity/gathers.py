@@ -26,15 +26,15 @@ def cut_at_gathers(function: Function, count: int) -> tuple[Function, Function] 
 
     The other inputs go to both. `None`, if it gathers nothing or its leaves are not of one real dtype.
     """
-    moved, gathers, others = set(range(count)), list[int](), range(count, function.arity)
-    for step in function.steps:
-        if step.operation in _MOVES and step.args[0] in moved:
-            moved.update(step.results)
-            gathers += step.results * (step.operation is p.take)
+    # Each slot that holds elements of those inputs, and whether they have been gathered.
+    moved, slots, others = dict.fromkeys(range(count), False), [*range(count)], range(count, function.arity)
+    for operation, args, _, results in function.steps:
+        if operation in _MOVES and args[0] in moved:
+            moved[results[0]] = operation is p.take or moved[args[0]]
+            slots += results * (operation is p.take or not moved[args[0]])
     dtypes = {spec.dtype for spec in (*function.input_specs[:count], *function.output_specs)}
-    if not gathers or len(dtypes) > 1 or dtypes.pop().kind != "f":
+    if not any(moved.values()) or len(dtypes) > 1 or dtypes.pop().kind != "f":
         return None
-    slots = [*range(count), *gathers]
     rest = function.cut([*slots, *others], function.outputs)
     slots = [slot for i, slot in enumerate(slots) if any(bits >> i & 1 for bits in rest.reads)]
     return function.cut(range(function.arity), slots), function.cut([*slots, *others], function.outputs)

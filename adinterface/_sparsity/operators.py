@@ -127,7 +127,9 @@ class _Matrix:
         self._require_shape((size_of(ys), size_of(xs)))
         pattern, dtype = self.pattern, dtype_for(xs, ys)
         is_symmetric, key = self.is_symmetric and dtype.kind != "c", _ByContent(fingerprint(pattern), pattern)
-        own = Products(calculus, outputs, linear, *((xs, ys) if only_forward else (ys, xs)), not only_forward)
+        ends = (xs, ys) if only_forward else (ys, xs)
+        # The seeds of gathered rows are too dense to repay a search for their zeros.
+        own = Products(calculus, outputs, linear, *ends, not only_forward, self.gathered is None)
 
         def values(sweeps: Sequence[Sweep]) -> Array:
             pieces = []

@@ -35,7 +35,10 @@ def dtype_for(xs: Sequence[Spec], ys: Sequence[Spec]) -> DType:
 
 
 class Products(NamedTuple):
-    """The pushforward to `outputs`, or with `by_rows` their pullback, from `domain` to `image`."""
+    """The pushforward to `outputs`, or with `by_rows` their pullback, from `domain` to `image`.
+
+    With `skips_zeros`, a backend is asked to leave out the work on the zeros of the seeds.
+    """
 
     calculus: Calculus
     outputs: Values
@@ -43,6 +46,7 @@ class Products(NamedTuple):
     domain: Sequence[Spec]
     image: Sequence[Spec]
     by_rows: bool
+    skips_zeros: bool = True
 
     @property
     def dtype(self) -> DType:
@@ -65,8 +69,11 @@ class Products(NamedTuple):
     def _read(self, seeds: Array, products: Array, places: Array) -> Array:
         found = self(seeds)
         positions, scope = products * found.shape[1] + places, self.calculus.scope
-        own = scope.backend._entries(scope.values([found])[0], positions, self.outputs)
-        return p.take(p.reshape(found, shape=(found.size,)), positions) if own is None else scope.wrap(own)
+        if self.skips_zeros:
+            own = scope.backend._entries(scope.values([found])[0], positions, self.outputs)
+            if own is not None:
+                return scope.wrap(own)
+        return p.take(p.reshape(found, shape=(found.size,)), positions)
 
     def _entries(self, seeds: Array, products: Array, places: Array, has_two_parts: Array) -> Array:
         """Some entries. Where a seeded element is complex, its imaginary part needs a product of its own."""

@@ -90,3 +90,18 @@ def test_unused_elements_stay_out():
     with np.errstate(all="ignore"):
         found = ad.prepare(ad.jacobian, f, ad.AutoSparse(ad.AutoNumPy()), x, camera)(x, camera)
     assert_close(found.toarray(), np.kron(np.eye(CAMERAS)[camera], [0.25, 0, 0, 0.5, 1, 0]))
+
+
+@pytest.mark.parametrize("mixes", [False, True])
+def test_the_pattern_of_a_batch_is_exact_whether_or_not_its_rows_stay_apart(mixes):
+    def f(x):
+        a, b, shared = x
+        y = np.stack([np.sum(a[:, :2] * shared, axis=1), a[:, 2] * b, np.ones(9)], axis=1)
+        return y * np.roll(b, 2)[:, None] if mixes else y
+
+    def flat(v):
+        return f((v[:27].reshape(9, 3), v[27:36], v[36:]))
+
+    v = np.random.default_rng(0).uniform(1, 2, 38)
+    found = ad.sparsity(ad.jacobian, f, (v[:27].reshape(9, 3), v[27:36], v[36:]))
+    np.testing.assert_array_equal(found.toarray(), by_differences(flat, v) != 0)

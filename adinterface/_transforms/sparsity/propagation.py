@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
@@ -19,6 +21,7 @@ from adinterface._libraries import Array, Spec, is_inexact
 from adinterface._transforms.sparsity.activity import Activity, StepActivity, plan_of
 from adinterface._transforms.sparsity.graph import DependencyGraph
 from adinterface._transforms.sparsity.patterns import Pattern
+from adinterface._transforms.sparsity.row_sets import RowSets, RowsMix
 
 Nodes: TypeAlias = Sequence[Array | None]
 """For each array, the node of each element; or `None` if it carries no derivative."""
@@ -190,16 +193,17 @@ def pattern_of(
     lead to an index. The pattern holds while the slots in the second result have the values that are there.
     """
     plan, specs = plan_of(function, bits_of(wanted)), function.specs
-    nodes: list[Array | None] = [None] * function.arity
-    count = 0
-    for position in wanted:
-        nodes[position] = rules.labels(specs[position].shape) + count
-        count += math.prod(specs[position].shape)
     known = [value(i) if i in plan.needed and i not in plan.active else None for i in range(function.arity)]
-    graph, relied = DependencyGraph(count), dict[int, Array]()
-    with isolated(), np.errstate(all="ignore"):
-        found, _ = _walk(
-            graph, plan, [None if part is None else np.asarray(part) for part in nodes], known, relied
-        )
-    outputs = [_spread(*pair).ravel() for pair in zip(found, function.output_specs, strict=True)]
-    return graph.pattern(np.concatenate([np.zeros(0, int), *outputs])), relied
+
+    def through(graph: DependencyGraph, inputs: Sequence[Array]) -> tuple[Pattern, Mapping[int, Array]]:
+        nodes, relied = dict(zip(wanted, map(np.asarray, inputs), strict=True)), dict[int, Array]()
+        with isolated(), np.errstate(all="ignore"):
+            found, _ = _walk(graph, plan, [*map(nodes.get, range(function.arity))], known, relied)
+        outputs = [_spread(*pair).ravel() for pair in zip(found, function.output_specs, strict=True)]
+        return graph.pattern(np.concatenate([np.zeros(0, int), *outputs])), relied
+
+    with contextlib.suppress(RowsMix):
+        return through(sets := RowSets([specs[i] for i in wanted]), sets.inputs)
+    starts = [0, *itertools.accumulate(math.prod(specs[i].shape) for i in wanted)]
+    labels = [rules.labels(specs[i].shape) + start for i, start in zip(wanted, starts, strict=False)]
+    return through(DependencyGraph(starts[-1]), labels)

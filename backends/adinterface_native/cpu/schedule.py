@@ -62,7 +62,8 @@ def sharing(loop: Loop) -> int:
     if not source.is_divisible(loop):
         return 1
     most = -(-math.prod(loop.extents[:-1]) // source.LANES) if source.steps_in_vectors(loop) else _MAX_CHUNKS
-    return min(_chunks(source.work(loop)), loop.extents[0], most)
+    # A power of two leaves no thread of the usual numbers idle while another takes a last chunk.
+    return min(1 << (_chunks(source.work(loop)) - 1).bit_length(), loop.extents[0], most)
 
 
 def product_sharing(product: Product) -> tuple[int, int]:
