@@ -128,7 +128,8 @@ class Walk:
                     self._contents(name, own)
 
     def _function(self, function: types.FunctionType) -> None:
-        is_own = self._is_users(function.__globals__.get("__name__"))
+        is_own = self._is_users(module := function.__globals__.get("__name__"))
+        is_ours = package_of(module) == "adinterface"
         for name, cell in cells_of(function).items():
             try:
                 value = cell.cell_contents
@@ -136,9 +137,10 @@ class Walk:
                 continue
             if is_own:
                 self._watch(name, slots.CELL, cell, None, value)
-            elif callable(value):  # A library's wrapper may hold the user's function.
+            # A library's wrapper may hold the user's function, and a solver of ours its further arguments.
+            elif callable(value) or (is_ours and type(value) is tuple):
                 self._pending.append((name, value))
-            elif type(value) is dict and function.__name__ == "dispatch":
+            elif type(value) is dict and (is_ours or function.__name__ == "dispatch"):
                 self._pending += [(name, item) for item in value.values()]
         if "random" in str(function.__module__):
             self.names_read.words.add("random")

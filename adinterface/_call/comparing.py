@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from adinterface._call.outputs import is_foreign_array
 from adinterface._call.styles import forced_style
-from adinterface._core.checks import LongScan, scanning_at_most
+from adinterface._core.checks import LongLoop, limiting_loops
 from adinterface._core.errors import ConsistencyWarning, warn
 from adinterface._core.scope import isolated
-from adinterface._ir.recorder import record
 from adinterface._libraries import NUMPY, Array, DType, convert, finfo, is_half, is_inexact, library_of
 from adinterface._pytree.parameters import is_numeric_array, spec_of
 from adinterface._pytree.walk import Flat
 
-_MOST_STEPS = 128
+_T = TypeVar("_T")
 
 
 class Numbers(NamedTuple):
@@ -83,48 +83,30 @@ class Reference:
         self._epsilon = max((epsilon_of(dtype) for dtype in dtypes if is_inexact(dtype)), default=0.0)
         # NumPy itself adds such numbers up in half precision, so its values are no reference.
         self.is_coarse = any(map(is_half, dtypes))
-        self._first_step: Numbers | None = None
-
-    def plain(self, args: Sequence[Any]) -> Numbers | None:
-        """`f(*args)`, or the first step of a long scan in it; `None` if that raises."""
-        try:
-            with isolated(), np.errstate(all="ignore"):
-                try:
-                    with scanning_at_most(_MOST_STEPS):
-                        return Numbers.of(self._f(*args))
-                except LongScan as scan:
-                    step, *operands = scan.args
-                with scanning_at_most(_MOST_STEPS):
-                    return self._step(step, Flat(operands))
-        except (Exception, LongScan):  # f may need traced arrays, and then there is no reference.
-            return None
-
-    def _step(self, step: Callable[..., Any], operands: Flat) -> Numbers:
-        places = [place for place, leaf in enumerate(operands.leaves) if is_numeric_array(leaf)]
-        arrays, results = [np.asarray(ordinary(operands.leaves[place])) for place in places], []
-
-        def body(*traced: Array) -> list[Array]:
-            given = dict(zip(places, traced, strict=True))
-            results.append(
-                Flat(step(*operands.build([given.get(*pair) for pair in enumerate(operands.leaves)])))
-            )
-            return list(filter(is_numeric_array, results[0].leaves))
-
-        found = iter(record(body, list(map(spec_of, arrays)))[0](*arrays))
-        leaves = [next(found) if is_numeric_array(leaf) else leaf for leaf in results[0].leaves]
-        self._first_step = Numbers.of(results[0].build(leaves))
-        return Numbers.of(step(*operands.build(list(map(ordinary, operands.leaves)))))
+        self._is_cut: bool | None = None
 
     @property
     def is_cut_short(self) -> bool:
-        """Whether `plain` gave only the first step of a long scan."""
-        return self._first_step is not None
+        """Whether the runs that it `bounded` take only the first steps of each loop."""
+        return bool(self._is_cut)
 
-    def traced(self, value: Callable[[], Any]) -> Numbers | None:
-        """What to compare the first `plain` with: the traced step if it was cut short, else `value()`."""
-        if self._first_step is not None:
-            return self._first_step
-        return None if (result := value()) is None else Numbers.of(result)
+    def bounded(self, run: Callable[[], _T], steps: int | None = None) -> _T:
+        """`run()`. If the loops of the first run take more than `steps`, all runs have theirs cut alike."""
+        if self._is_cut is None:
+            self._is_cut = False
+            with contextlib.suppress(LongLoop), limiting_loops(steps, cuts=False):
+                return run()
+            self._is_cut = True
+        with limiting_loops(None, cuts=self._is_cut):
+            return run()
+
+    def plain(self, args: Sequence[Any]) -> Numbers | None:
+        """`f(*args)`, or `None` if that raises."""
+        try:
+            with isolated(), np.errstate(all="ignore"):
+                return Numbers.of(self._f(*args))
+        except Exception:  # f may need traced arrays, and then there is no reference.
+            return None
 
     def difference(self, first: Numbers, second: Numbers) -> Difference | None:
         """A difference that rounding does not explain."""

@@ -7,7 +7,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -43,7 +43,9 @@ from adinterface._libraries import Array
 from adinterface._pytree.parameters import Parameters, spec_of
 from adinterface._pytree.walk import Flat
 
-_MOST_NAMED = 3
+_T = TypeVar("_T")
+
+_MOST_NAMED, _MOST_STEPS = 3, 2048
 _IS_ASIDE: ContextVar[bool] = ContextVar("adinterface_near_x", default=False)
 
 _EQUALITY = CrossCheck(
@@ -182,18 +184,22 @@ class _Comparison:
 
     def _plain(self, change: Callable[[Any], Any] | None = None) -> Numbers | None:
         """`f` on plain arrays. With a `change` of `x`, any operator inside it makes no check of its own."""
-        x, *constants = self._arguments()
         token = _IS_ASIDE.set(change is not None)
         try:
-            with Rerun.CROSS_CHECK.aside(self._sources):
-                return self._reference.plain([x if change is None else change(x), *constants])
+            return self._aside(lambda *args: self._reference.plain(args), change or _kept)
         finally:
             _IS_ASIDE.reset(token)
 
     def _traced(self, change: Callable[[Any], Any] = _kept) -> tuple[Any, Slopes | None]:
-        x, *constants = self._arguments()
-        with Rerun.CROSS_CHECK.aside(self._sources):
-            return traced_run(self._run.f, change(x), constants, self._direction)
+        return self._aside(lambda x, *rest: traced_run(self._run.f, x, rest, self._direction), change)
+
+    def _aside(self, run: Callable[..., _T], change: Callable[[Any], Any]) -> _T:
+        def once() -> _T:
+            x, *constants = self._arguments()
+            with Rerun.CROSS_CHECK.aside(self._sources):
+                return run(change(x), *constants)
+
+        return self._reference.bounded(once, _MOST_STEPS)
 
     def _repeats(self, first: Numbers, change: Callable[[Any], Any]) -> bool:
         again = self._plain(change)
@@ -206,10 +212,10 @@ class _Comparison:
             raise self._nested[0]
         if first is None:
             return
-        y, slopes = (None, None) if reference.is_cut_short else self._traced()
-        if (traced := reference.traced(lambda: y)) is None:
+        y, slopes = self._traced()
+        if y is None:
             return
-        if (difference := reference.difference(traced, first)) is None:
+        if (difference := reference.difference(Numbers.of(y), first)) is None:
             if slopes is not None and not self._parted:
                 self._compare_slopes(first, slopes)
         elif self._repeats(first, _kept):  # Otherwise f is random or has state, so it has no one value.

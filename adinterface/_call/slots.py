@@ -114,13 +114,16 @@ class Slot(NamedTuple):
         return [whole, *(self._replace(test=ITEM, key=key, value=value) for key, value in items)]
 
     def restore(self) -> None:
-        """Put back what it held. What did not exist then is left."""
+        """Put back what it held."""
         _, test, owner, key, value = self
-        if value is MISSING:
-            return
-        if test is ITEM:
+        if test is LACKS:
+            for name in key & owner.__dict__.keys():
+                delattr(owner, name)
+        elif test is ITEM and value is MISSING:
+            del owner[key]
+        elif test is ITEM:
             owner[key] = value
-        elif test is ATTRIBUTE or test is MEMBER:
+        elif test in (ATTRIBUTE, MEMBER) and value is not MISSING:
             setattr(owner, key, value)
         elif test is CELL:
             owner.cell_contents = value

@@ -8,6 +8,7 @@ import itertools
 import types
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from adinterface._compat.bytecode import instructions_of
 

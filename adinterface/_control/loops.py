@@ -26,7 +26,7 @@ from adinterface._control.bodies import (
     with_copies,
 )
 from adinterface._control.layouts import Kind, Operands, Wording
-from adinterface._core.checks import LOOP_ALLOWANCE, assume, before_plain_scan, check
+from adinterface._core.checks import LOOPS_ARE_CUT, STEPS_IF_CUT, assume, check, count_steps
 from adinterface._core.errors import ConvergenceError, StructureError, warn_slow
 from adinterface._core.scope import current, known
 from adinterface._core.traced import TracedArray
@@ -167,8 +167,6 @@ def _scan_in_python(
     def loop(carried: _Carried) -> Any:
         ys, rows = None, []
         for item in _items(xs, length, reverse):
-            if ys is None:
-                before_plain_scan(length, step, carried.get(), item)
             after, y = _pair(step(carried.get(), item))
             ys = ys or Operands(y, "y")
             rows.append([own(leaf) for leaf in ys.receive(y, _Y)])
@@ -270,6 +268,9 @@ def scan(
     stage = stage_for(carried, items) or (
         bodies.PORTABLE if not length and bodies.are_numpy(leaves) else None
     )
+    if length > STEPS_IF_CUT and _is_cut(stage):
+        return _cut_short(step, state, items, length)
+    count_steps(length)
     found, obstacle = attempt(
         stage,
         lambda stage: _record_step(stage, step, carried, items),
@@ -301,6 +302,19 @@ def scan(
     if obstacle and (length >= _MANY_STEPS or checkpoint):
         warn_slow(f"scan took its {length:,} steps in Python, keeping all their states. {obstacle}")
     return result
+
+
+def _is_cut(stage: Stage | None) -> bool:
+    """Whether a loop should stop early, in a check. What a framework traces may outlive the check."""
+    return LOOPS_ARE_CUT.get() and stage in (None, bodies.PORTABLE)
+
+
+def _cut_short(step: Callable[..., Any], state: Any, xs: Operands, length: int) -> tuple[Any, Any]:
+    """The first steps of a scan, with their `y`s repeated to its length."""
+    first = xs.build([x[:STEPS_IF_CUT] for x in xs.distinct(xs.leaves)])
+    state, found = scan(step, state, first, length=STEPS_IF_CUT)
+    ys = Operands(found, "y")
+    return state, ys.build([y[np.arange(length) % STEPS_IF_CUT] for y in ys.distinct(ys.leaves)])
 
 
 def _no_steps(step: Callable[..., Any], state: Operands, xs: Operands) -> tuple[Any, Any]:
@@ -344,9 +358,9 @@ def while_loop(
     bodies.require_callable(step, "step")
     max_steps, carried = _count(max_steps, "max_steps"), Operands(state, "state")
     stage = stage_for(carried)
-    # In a self-check, a loop may be made to stop early.
-    cut = None if (allowance := LOOP_ALLOWANCE.get()) is None else allowance.cut(is_counted=stage is None)
-    max_steps = max_steps if cut is None else min(max_steps, cut)
+    if is_cut := _is_cut(stage):
+        max_steps = min(max_steps, STEPS_IF_CUT)
+    count_steps(0 if stage is None else math.inf)  # A traced loop cannot count its own.
     found, obstacle = attempt(
         stage,
         lambda stage: _record_turn(stage, condition, step, carried),
@@ -370,9 +384,10 @@ def while_loop(
             tested(np.True_, np.int64(0), *_entered(stage, carried)),
         )
         if not (test.has_checks or iteration.has_checks) or assume(is_sound):
-            if cut is None:
-                check(~goes_on, lambda: _unfinished(max_steps))
-            if current() is None and type(goes_on) is TracedArray and known(goes_on) is None and cut is None:
+            if is_cut:
+                return _left(stage, carried, last)
+            check(~goes_on, lambda: _unfinished(max_steps))
+            if current() is None and type(goes_on) is TracedArray and known(goes_on) is None:
                 # Inside a framework's own compiler, nothing will read the check.
                 last = [np.where(goes_on, np.nan, x) if is_inexact(x.dtype) else x for x in last]
             return _left(stage, carried, last)
@@ -381,11 +396,10 @@ def while_loop(
         taken = 0
         while truth(condition(now.get()), "The condition of while_loop"):
             if taken == max_steps:
-                if cut is not None:
+                if is_cut:
                     break
                 raise _unfinished(max_steps)
-            if allowance is not None:
-                allowance.spend()
+            count_steps(1)
             now.set(step(now.get()))
             taken += 1
         if obstacle and taken >= _MANY_STEPS:

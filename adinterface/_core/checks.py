@@ -163,65 +163,31 @@ def branch(array: TracedArray) -> bool:
     return bool(decide(array if array.dtype.kind == "b" else np.not_equal(array, 0), need))
 
 
-class LongScan(BaseException):
-    """Ends a run of `f` on ordinary arrays. Its arguments are the step, the state and the first item."""
+class LongLoop(BaseException):
+    """Ends a run of `f` whose loops have taken more steps than they were allowed."""
 
 
-_STEPS_LEFT: ContextVar[list[int] | None] = ContextVar("adinterface_steps_left", default=None)
+STEPS_IF_CUT = 2
+LOOPS_ARE_CUT: ContextVar[bool] = ContextVar("adinterface_loops_are_cut", default=False)
+"""Whether each `scan` and `while_loop` ends after `STEPS_IF_CUT` steps."""
+
+_STEPS_LEFT: ContextVar[list[float] | None] = ContextVar("adinterface_steps_left", default=None)
 
 
 @contextmanager
-def scanning_at_most(steps: int) -> Iterator[None]:
-    """Around a run of `f` that only checks another, and so must not take long."""
-    token = _STEPS_LEFT.set([steps])
+def limiting_loops(steps: int | None, *, cuts: bool) -> Iterator[None]:
+    """Around a run of `f` that only checks another, whose loops may take so many steps between them."""
+    left, cut = _STEPS_LEFT.set(None if steps is None else [steps]), LOOPS_ARE_CUT.set(cuts)
     try:
         yield
     finally:
-        _STEPS_LEFT.reset(token)
+        _STEPS_LEFT.reset(left)
+        LOOPS_ARE_CUT.reset(cut)
 
 
-def before_plain_scan(length: int, step: Callable[[Any, Any], Any], state: Any, item: Any) -> None:
-    """Called by `ad.scan` before it loops in Python over ordinary arrays, the first of which is `item`."""
+def count_steps(steps: float) -> None:
+    """Called by a loop that is about to take them."""
     if (left := _STEPS_LEFT.get()) is not None:
-        left[0] -= length
+        left[0] -= steps
         if left[0] < 0:
-            raise LongScan(step, state, item)
-
-
-class LongLoop(BaseException):
-    """Ends a run of `f` whose `while_loop`s have used up their allowance."""
-
-
-@dataclass(eq=False)
-class LoopAllowance:
-    """How long the `while_loop`s may run in a run of `f` that only checks another.
-
-    Attributes:
-        steps: How many more they may take between them.
-        each: If not `None`, each loop ends after so many steps, as if its condition had failed.
-    """
-
-    steps: int
-    each: int | None = None
-
-    def cut(self, *, is_counted: bool) -> int | None:
-        """`each`, for a loop that is about to start. One that cannot count its steps must be cut."""
-        if self.each is None and not is_counted:
             raise LongLoop
-        return self.each
-
-    def spend(self) -> None:
-        self.steps -= self.each is None
-        if self.steps < 0:
-            raise LongLoop
-
-    @contextmanager
-    def given(self) -> Iterator[None]:
-        token = LOOP_ALLOWANCE.set(self)
-        try:
-            yield
-        finally:
-            LOOP_ALLOWANCE.reset(token)
-
-
-LOOP_ALLOWANCE: ContextVar[LoopAllowance | None] = ContextVar("adinterface_loop_allowance", default=None)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
+from adinterface._call.body_state import recorded_once
 from adinterface._call.running import pending_flag
 from adinterface._compat.frames import user_line
 from adinterface._control.bodies import as_flag
@@ -25,6 +27,7 @@ from adinterface._jit.path_tracing import PathObserver
 from adinterface._libraries import Array, Spec
 
 _MOST_FORKS = 63
+_Traced: TypeAlias = tuple[Function, list[TracedArray]]
 
 
 class _Fork(BaseException):
@@ -56,16 +59,20 @@ def _along(body: Callable[..., Arrays], arrays: Arrays, answers: Sequence[bool])
     return results
 
 
-def _raising(error: Exception, specs: Sequence[Spec], predicate: Array) -> tuple[Function, list[TracedArray]]:
+def _raising(error: Exception, specs: Sequence[Spec], predicate: Array) -> _Traced:
     def fail(_: Array) -> Arrays:
         raise error
 
     return record(lambda: callback(predicate, host=HostCallback("raise", specs, fail)), [])
 
 
+def _stateless(trace: Callable[[], _Traced], body: Callable[..., Arrays]) -> _Traced:
+    return recorded_once(trace, body, lambda found: found[:1], runs_in_python=False)
+
+
 def record_paths(
     body: Callable[..., Arrays], specs: Sequence[Spec], examples: Callable[[], Arrays]
-) -> tuple[Function, list[TracedArray]]:
+) -> _Traced:
     """`record`, for a body with floating results. A custom rule in it learns its shapes from `examples()`."""
     forks: list[str] = []
 
@@ -101,14 +108,14 @@ def record_paths(
         branches, captured = joined(recorded, 0)
         return control.cond(predicate, *captured, branches=branches)
 
-    def trace() -> tuple[Function, list[TracedArray]]:
+    def trace() -> _Traced:
         forks.clear()
         return record(lambda *arrays: explore(arrays, []), specs)
 
-    return with_shape_discovery(trace, lambda: body(*examples()))
+    return _stateless(lambda: with_shape_discovery(trace, lambda: body(*examples())), body)
 
 
-def record_at(body: Callable[..., Arrays], point: Arrays) -> tuple[Function, list[TracedArray]]:
+def record_at(body: Callable[..., Arrays], point: Arrays) -> _Traced:
     """`record`, for a body that needs values, as for a mask. The function holds only near these values.
 
     So it serves one uncompiled call, and raises `NotConcreteError` in any other.
@@ -120,7 +127,7 @@ def record_at(body: Callable[..., Arrays], point: Arrays) -> tuple[Function, lis
         return body(*map(fresh, arrays))
 
     if recording() is None:
-        function, captured = record(run, specs_of(point), observer.recorder)
+        function, captured = _stateless(lambda: record(run, specs_of(point), observer.recorder), body)
         if all(known(array) is not None for array in captured):
             return function, captured
     raise NotConcreteError(f"A solver's function needs the values of its arguments (at {user_line()}).")

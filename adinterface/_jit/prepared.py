@@ -12,6 +12,7 @@ from typing import Any, Generic, Never, TypeVar
 
 from adinterface._call.deferred import Invocation, attached, holds_tensors, named_tensors
 from adinterface._call.results import FORMS
+from adinterface._core.checks import LOOPS_ARE_CUT
 from adinterface._core.errors import StructureError
 from adinterface._core.reruns import Rerun
 from adinterface._core.scope import current
@@ -120,7 +121,7 @@ class Prepared(Generic[_R_co]):
     def __call__(self, *args: Any, out: Any = None, **keywords: Never) -> _R_co:
         if keywords:
             raise _unexpected(f"A prepared {self._task.op.__name__}", next(iter(keywords)))
-        if current() is not None:
+        if current() is not None or LOOPS_ARE_CUT.get():  # No program may be made from loops that are cut.
             return self._task.operate(args, out)
         entry = self._latest
         if entry.has_tensors and is_being_compiled():
@@ -278,7 +279,7 @@ def prepare(
     if keywords:
         raise _unexpected("prepare", next(iter(keywords)))
     prepared: Prepared[Any] = Prepared(op, f, backend, has_aux)
-    if x is not _NOT_GIVEN and current() is None:
+    if x is not _NOT_GIVEN and current() is None and not LOOPS_ARE_CUT.get():
         # With no trace to show a fault in f, a dry run shows it here, as on a backend that compiles.
         prepared._entry_for((x, *args), dry_run=True)
     return prepared

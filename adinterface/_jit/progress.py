@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import sys
 import threading
 import time
@@ -10,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TextIO
+
+from adinterface._compat.processes import start_uncounted
 
 PATIENCE = 10.0
 """The seconds after which a preparation shows itself."""
@@ -43,8 +44,8 @@ def progress(name: str) -> Iterator[None]:
         yield
         return
     stage, is_done, lock = ["tracing f"], threading.Event(), threading.Lock()
-    # A `threading.Thread` would be counted as one of the user's, which may draw from the global streams.
-    _thread.start_new_thread(_show, (stream, name, stage, is_done, lock))
+    # A thread of the user's might draw from the global streams, which are then left alone.
+    start_uncounted(_show, stream, name, stage, is_done, lock)
     token = _STAGE.set(stage)
     try:
         yield

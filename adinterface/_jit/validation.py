@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from adinterface._call.comparing import Numbers, Reference, epsilon_of, ordinary, warn_inconsistent
-from adinterface._core.checks import LongLoop, LoopAllowance
 from adinterface._core.reruns import Rerun
 from adinterface._jit.signature import Signature
 from adinterface._jit.snapshot import Snapshot
 from adinterface._jit.task import Task, Uncompilable, Unrepeatable
 from adinterface._libraries import is_inexact
 
-# If the `while_loop`s take more steps than the first, each is cut to the second, traced and plain alike.
-_MOST_STEPS, _CUT = 128, 2
+_T = TypeVar("_T")
+
+# If the loops take more steps than this between them, each is cut short.
+_MOST_STEPS = 128
 
 
 def unrepeatable(task: Task, state: str = "") -> Unrepeatable:
@@ -28,7 +29,7 @@ def unrepeatable(task: Task, state: str = "") -> Unrepeatable:
     )
 
 
-def on_copies(signature: Signature, copy: Callable[[Any], Any], run: Callable[[Sequence[Any]], Any]) -> Any:
+def on_copies(signature: Signature, copy: Callable[[Any], Any], run: Callable[[Sequence[Any]], _T]) -> _T:
     """`run(args)` for copies of the arrays, with any change to the containers undone."""
     args = signature.template(signature.inputs)([copy(signature.leaves[p]) for p in signature.inputs])
     before = Snapshot(signature.treedef, args)
@@ -65,27 +66,20 @@ class Check:
         """`uncompiled` gives the value of `f` on traced arrays."""
         self._task, self._signature, self._uncompiled = task, signature, uncompiled
         self._reference = Reference(task.f, signature.leaves)
-        self._cut: int | None = None
 
     def plain(self, copy: Callable[[Any], Any] = ordinary, own: Sequence[Any] = ()) -> Numbers | None:
         """`f` on copies of the arguments. Nothing is used up of the streams `own`."""
-        with contextlib.suppress(LongLoop), Rerun.PREPARATION.aside(own):
-            return self._plain(copy)
-        self._cut = _CUT
-        with Rerun.PREPARATION.aside(own):
-            return self._plain(copy)
+
+        def run() -> Numbers | None:
+            with Rerun.PREPARATION.aside(own):
+                return on_copies(self._signature, copy, lambda x: self._reference.plain(self._task.for_f(x)))
+
+        return self._reference.bounded(run, _MOST_STEPS)
 
     def _cut_value(self) -> Any:
-        with LoopAllowance(0, self._cut).given(), contextlib.suppress(Exception):
-            return self._uncompiled()
+        with contextlib.suppress(Exception):
+            return self._reference.bounded(self._uncompiled)
         return None  # What follows a loop may need it to have ended.
-
-    def _plain(self, copy: Callable[[Any], Any]) -> Numbers | None:
-        with LoopAllowance(_MOST_STEPS, self._cut).given():
-            numbers: Numbers | None = on_copies(
-                self._signature, copy, lambda args: self._reference.plain(self._task.for_f(args))
-            )
-        return numbers
 
     def compare(
         self, value: Callable[[], Any], own: Sequence[Any], *, is_frozen: bool, floats: Sequence[int] = ()
@@ -102,7 +96,8 @@ class Check:
         if (first := plain()) is None:
             return
         with Rerun.PREPARATION.aside(own):
-            traced = self._reference.traced(value if self._cut is None else self._cut_value)
+            result = self._cut_value() if self._reference.is_cut_short else value()
+        traced = None if result is None else Numbers.of(result)
         if traced is not None and (difference := self._reference.difference(traced, first)) is not None:
             # Two runs of a random f may agree by chance, but three are less likely to.
             varies = _are_apart(first, plain()) or _are_apart(first, plain())

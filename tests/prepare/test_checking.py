@@ -2,7 +2,9 @@
 
 import functools
 import gc
+import io
 import multiprocessing
+import re
 import sys
 import threading
 import tracemalloc
@@ -13,7 +15,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface._jit import length
+from adinterface._jit import length, progress
 from support import assert_close
 
 X = np.array([1.0, 2.0])
@@ -74,20 +76,63 @@ def test_rounding_and_nan_are_no_inconsistency(engine, dtype):
         ad.prepare(ad.value_and_gradient, f, engine, x, has_aux=True)
 
 
-def test_a_long_scan_is_checked_by_its_first_step(compiler):
+def scanned(x, step):
+    last, ys = ad.scan(lambda u, c: (step(u) + c, u), x, np.ones(10_000))
+    return np.sum(last + ys[-1])
+
+
+def nested(x, step):
+    def repeat(step, x):
+        return ad.while_loop(lambda s: s[0] < 100, lambda s: (s[0] + 1, step(s[1])), (0, x))[1]
+
+    return np.sum(repeat(lambda u: repeat(step, u + 1), x))
+
+
+@pytest.mark.parametrize("f", [scanned, nested])
+def test_long_loops_are_checked_by_their_first_steps(compiler, f):
     steps = []
 
-    def f(x, step):
-        return np.sum(ad.scan(step, x, length=10_000)[0])
-
-    def halved(u, _):
+    def halved(u):
         steps.append(1)
-        return u / 2 + 1, None
+        return u / 2 + 1
 
-    ad.prepare(ad.value_and_gradient, f, compiler, X, halved)
-    assert len(steps) < 10
+    assert ad.prepare(ad.evaluate, f, compiler)(X, halved) == {scanned: 16, nested: 4}[f]
+    assert len(steps) < 200
     with pytest.warns(ad.ConsistencyWarning):
-        ad.prepare(ad.gradient, f, compiler, X, lambda u, _: (u / (2 if type(u) is np.ndarray else 3), None))
+        ad.prepare(ad.evaluate, f, compiler, X, lambda u: u / (2 if is_plain(u) else 3))
+
+
+def test_an_operator_that_f_calls_is_not_prepared_with_its_loops_cut():
+    inner = ad.prepare(ad.evaluate, lambda x: nested(x, lambda u: u), ad.AutoNumPy())
+    assert ad.prepare(ad.evaluate, lambda x: 2 * inner(x), ad.AutoNumPy())(X) == 406
+    assert inner(X) == 203
+
+
+def test_a_recursion_is_compiled_without_its_repeats():
+    def fibonacci(x, n):
+        return x[n] if n < 2 else fibonacci(x, n - 1) + fibonacci(x, n - 2)
+
+    p = ad.prepare(ad.gradient, fibonacci, ad.AutoNumPy())
+    assert p(X, 16).tolist() == [610, 987] and p._latest.server.program.steps < 20
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_preparation_shows_itself_only_on_a_terminal(is_terminal, monkeypatch):
+    shown = threading.Event()
+
+    class Stream(io.StringIO):
+        def isatty(self):
+            return is_terminal
+
+        def flush(self):
+            shown.set()
+
+    monkeypatch.setattr(progress, "PATIENCE", 0.01)
+    monkeypatch.setattr(sys, "stderr", stream := Stream())
+    wait = shown.wait
+    ad.prepare(ad.gradient, lambda x: (wait(10 if is_terminal else 0.05), x)[1], ad.AutoNumPy(), 1.0)
+    pattern = r"\rThe prepared gradient is tracing f \(\d+ s\).*\r +\r" if is_terminal else ""
+    assert re.fullmatch(pattern, stream.getvalue(), re.DOTALL)
 
 
 @pytest.mark.filterwarnings("ignore::adinterface.ConsistencyWarning")
