@@ -47,6 +47,7 @@ class Derived(NamedTuple):
 
 _DECISION: ContextVar[bool | None] = ContextVar("adinterface_masked", default=None)
 _SEEN: ContextVar[tuple[Seen, ...]] = ContextVar("adinterface_masked_seen", default=())
+_INNER: ContextVar[object] = ContextVar("adinterface_masked_inner", default=None)
 _masked = functools.cache(MaskedBackend)
 
 
@@ -58,6 +59,16 @@ def decided(masked: bool) -> Iterator[None]:
         yield
     finally:
         _DECISION.reset(token)
+
+
+@contextmanager
+def only_differentiated() -> Iterator[None]:
+    """Around an operator whose derivative nobody reads. Compiled code need only check the one taken of it."""
+    token = _INNER.set(current())
+    try:
+        yield
+    finally:
+        _INNER.reset(token)
 
 
 @contextmanager
@@ -171,7 +182,8 @@ def _masked_if_needed(
     else:
         start = RNGState(_sources(call) if may_mask(call) else ())
         found = call, compute(as_decided(call))
-        if may_mask(call) and not are_finite(call.backend, found[1].derivatives):
+        is_spared = call._parent is not None and call._parent is _INNER.get() and call._parent.compiles
+        if may_mask(call) and not is_spared and not are_finite(call.backend, found[1].derivatives):
             Rerun.MASKED.instead(start)
             found = with_masking(again, compute) or found
     return found

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 from adinterface._call.calculus import size_of
+from adinterface._call.masking import only_differentiated
 from adinterface._call.results import FORMS, operator
 from adinterface._call.styles import in_style_of
 from adinterface._core.selectors import Compressing, Selector, check_arguments, orders
@@ -26,14 +28,14 @@ def _compose(
     out: Any,
 ) -> Any:
     check_arguments(f, backend)
-    backends = orders(backend)
+    backends, form = orders(backend), FORMS[op]
 
     def first_derivative(x: Any, *constants: Any) -> Any:
-        value, first = inner(f, backends[1], x, *constants, has_aux=has_aux)
+        with only_differentiated() if form.derivatives == 1 else nullcontext():
+            value, first = inner(f, backends[1], x, *constants, has_aux=has_aux)
         return first, value
 
     (first, value), second = outer(in_style_of(f, first_derivative), backends[0], *args, has_aux=True)
-    form = FORMS[op]
     if form.value:
         return form.fill((value, first, second), has_aux, out)
     result = (first, second) if form.derivatives == 2 else second
