@@ -11,7 +11,7 @@ from adinterface_native.compile.forms import EXTERNAL, form_of
 from adinterface_native.compile.scalars import TYPES
 from adinterface_native.export.expansions import EXPANSIONS, ROUTINE
 from adinterface_native.graph.builder import Builder
-from adinterface_native.graph.complex_parts import simplify_into_parts
+from adinterface_native.graph.complex_parts import separately, simplify_into_parts
 from adinterface_native.graph.nodes import Graph
 
 
@@ -26,14 +26,6 @@ def _expanded(build: Builder, node: Node) -> Node:
 
     primitive = Primitive(node.name, lambda *_, **__: (node.shape, node.dtype), default=default)
     return build.inline(expanded(primitive, node.args, node.params), node.args)[0]
-
-
-def _by_parts(build: Builder, node: Node) -> Node:
-    re, im = (
-        build(node.name, *(build(part, x) if x.dtype.kind == "c" else x for x in node.args), **node.params)
-        for part in ("real", "imag")
-    )
-    return build("complex", re, im)
 
 
 class _Standalone:
@@ -63,7 +55,7 @@ class _Standalone:
         if node.name in EXPANSIONS:
             return _expanded(build, node)
         if node.dtype.kind == "c" and (node.primitive.linear or node.name == "round"):
-            return _by_parts(build, node)
+            return build("complex", *separately(build, node))
         return None
 
 

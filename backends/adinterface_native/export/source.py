@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,23 +13,10 @@ from typing import Any
 import numpy as np
 
 from adinterface.extend import Function, UnsupportedError, real_dtype
-from adinterface_native.compile.loops import (
-    Access,
-    Branch,
-    Buffer,
-    External,
-    For,
-    Loop,
-    Plan,
-    Step,
-    While,
-    accesses,
-    all_steps,
-    copied,
-    expanded,
-)
+from adinterface_native.compile import loops
+from adinterface_native.compile.loops import Access, Buffer, External, For, Loop, Plan, Step, While
 from adinterface_native.compile.lowering import lower
-from adinterface_native.compile.memory import plan_memory
+from adinterface_native.compile.memory import plan_memory, touched
 from adinterface_native.compile.scalars import TYPES
 from adinterface_native.cpu.literals import load_varying_literals
 from adinterface_native.cpu.source import Unit, ordered
@@ -38,11 +24,21 @@ from adinterface_native.export.expansions import ROUTINE
 from adinterface_native.export.graph import standalone_graph
 
 _ALIGNMENT = 16
+# A buffer of no more bytes is a variable, which may stay in registers.
+_LOCAL_BYTES = 32
+# Compiling is done once and for all, so shorter loops are merged than in a prepared operator.
+_MERGED = 16
+# In place of `omp simd`, which needs an option: under -O2 alone, gcc vectorises hardly any loop.
+_VECTORISE = """#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("tree-vectorize", "vect-cost-model=dynamic", "unroll-loops")
+#endif"""
 _STANDARD = {
     r"#pragma .*\n": "",
     r"\bINLINE\b": "static inline",
     r"__builtin_inff?\(\)": "INFINITY",
     r'__builtin_nan\(""\)': "NAN",
+    # With no more than SSE2, a comparison of doubles vectorises only if a double is what it selects.
+    r"(?s)(long count = 0;.*?count \|= )(.*?);": r"\1((union { double d; uint64_t u; }){\2}).u;",
     "unsigned long long": "uint64_t",
     "long long": "int64_t",
     r"word low, word high, |(?<=\d\()0, 0, ": "",
@@ -57,10 +53,13 @@ def _scheduled(step: Step) -> list[Step]:
     read, write = step.reads[0], step.write
     if step.primitive is not ROUTINE:
         what = f"{step.primitive and step.primitive.name} of {read.buffer.dtype}"
-        raise UnsupportedError(f"there is no C for {what}.\nWrite it with real numbers.")
+        raise UnsupportedError(f"there is no C for {what}.\nWrite it with NumPy's functions of real numbers.")
     is_complex = write.buffer.dtype.kind == "c"
     pairs = [(read.half(i), write.half(i)) for i in (False, True)] if is_complex else [(read, write)]
-    return [*(ordered(copied(old, step.shape, new)) for old, new in pairs), replace(step, reads=[write])]
+    return [
+        *(ordered(loops.copied(old, step.shape, new)) for old, new in pairs),
+        replace(step, reads=[write]),
+    ]
 
 
 def _number(value: Any) -> str:
@@ -72,9 +71,8 @@ def _number(value: Any) -> str:
 def _constant(name: str, array: Any) -> str:
     numbers = np.ravel(array).view(real_dtype(array.dtype))
     lines = (", ".join(map(_number, numbers[i : i + 8].tolist())) for i in range(0, numbers.size, 8))
-    return "\n".join(
-        [_standard(f"static const {TYPES[numbers.dtype]} {name}[] = {{"), ",\n".join(lines), "};"]
-    )
+    head = _standard(f"static const {TYPES[numbers.dtype]} {name}[] = {{")
+    return "\n".join([head, ",\n".join(lines) or "0", "};"])
 
 
 def _standard(function: str) -> str:
@@ -93,7 +91,7 @@ def _standard(function: str) -> str:
 def _indented(text: str) -> str:
     lines, depth = [], 0
     for line in text.splitlines():
-        lines.append(textwrap.indent(line, "    " * (depth - line.startswith("}"))))
+        lines.append("    " * (depth - line.startswith("}")) + line)
         depth += line.count("{") - line.count("}")
     return "\n".join(lines)
 
@@ -107,35 +105,43 @@ class _Writer:
 
     def __init__(self, plan: Plan, parameters: Sequence[str]) -> None:
         self._plan, self._parameters = plan, [*parameters, "&status"]
-        steps = list(all_steps(plan.steps))
-        self.unit = Unit([step for step in steps if type(step) is Loop])
+        self.unit = Unit([step for step in loops.all_steps(plan.steps) if type(step) is Loop])
         self.constants: dict[str, str] = {}
         self.routines: dict[str, str] = {}
-        sizes: dict[tuple[int, Any], int] = {}
-        for buffer in (access.buffer for step in steps for access in accesses(step)):
-            if buffer.role == "scratch":
-                slot = buffer.place, real_dtype(buffer.dtype)
-                sizes[slot] = max(sizes.get(slot, 0), buffer.nbytes)
-        self._offsets, self.work_bytes = {}, 0
-        for slot, size in sizes.items():
-            self._offsets[slot] = self.work_bytes
-            self.work_bytes += -(-size // _ALIGNMENT) * _ALIGNMENT
+        self.variables = {"status": "int status = 0;"}
+        self._offsets: dict[tuple[int, Any], int] = {}
+        self.work_bytes = 0
+        buffers = [buffer for step in plan.steps for buffer in touched(step) if buffer.role == "scratch"]
+        for buffer in sorted(buffers, key=lambda buffer: -buffer.nbytes):
+            slot = buffer.place, real_dtype(buffer.dtype)
+            if buffer.nbytes > _LOCAL_BYTES and slot not in self._offsets:
+                self._offsets[slot] = self.work_bytes
+                self.work_bytes += -(-buffer.nbytes // _ALIGNMENT) * _ALIGNMENT
 
     def _base(self, buffer: Buffer) -> tuple[str, int]:
         if buffer.role == "scratch":
             dtype = real_dtype(buffer.dtype)
-            return f"({TYPES[dtype]} *)work", self._offsets[buffer.place, dtype] // dtype.itemsize
+            if buffer.nbytes > _LOCAL_BYTES:
+                return f"({TYPES[dtype]} *)work", self._offsets[buffer.place, dtype] // dtype.itemsize
+            size = max(buffer.nbytes // dtype.itemsize, 1)
+            name = f"{dtype.name}x{size}_{buffer.place}"
+            self.variables[name] = f"{TYPES[dtype]} {name}[{size}] = {{0}};"
+            return name, 0
         if buffer.role == "constant":
             if (name := f"table{buffer.place}") not in self.constants:
                 self.constants[name] = _constant(name, self._plan.constants[buffer.place])
             return name, 0
         name = self._parameters[buffer.place - len(self._plan.outputs) * (buffer.role == "output")]
         # The header's int32_t need not be an int.
-        return f"({'const ' * (buffer.role == 'input')}int *){name}" if buffer.dtype == "i4" else name, 0
+        is_cast = buffer.dtype.str[1:] in ("i4", "u4")
+        return (
+            f"({'const ' * (buffer.role == 'input')}{TYPES[real_dtype(buffer.dtype)]} *)" * is_cast + name,
+            0,
+        )
 
     def _pointer(self, access: Access) -> str:
         base, start = self._base(access.buffer)
-        terms = [f"turn{level} * {stride}" for level, stride in enumerate(access.advance) if stride]
+        terms = [f"step{level} * {stride}" for level, stride in enumerate(access.advance) if stride]
         return f"{base} + {start + access.offset}" + (f" + ({' + '.join(terms)})" if terms else "")
 
     def _routine(self, name: str, dtype: np.dtype[Any], formula: str = "") -> str:
@@ -145,13 +151,16 @@ class _Writer:
         if own not in self.routines:
             paragraphs = files(__package__).joinpath("routines.c").read_text(encoding="utf-8").split("\n\n")
             texts = {found[1]: text for text in paragraphs if (found := _FUNCTION.search(text))}
-            words = {"T": "double _Complex" if is_complex else TYPES[dtype], name: own}
-            words |= {"ABS": "cabs", "CONJ": "conj", "REAL": "creal"} if is_complex else {"ABS": "fabs"}
-            text = texts[name].replace("FORMULA", formula)
+            real = {"T": TYPES[real_dtype(dtype)], "ABS": "fabs", "CONJ": "", "REAL": ""}
+            words = (
+                {"T": "double _Complex", "ABS": "cabs", "CONJ": "conj", "REAL": "creal"}
+                if is_complex
+                else real
+            )
+            text, words[name] = texts[name].replace("FORMULA", formula), own
             for other in texts:
                 if other != name and f"{other}(" in text:
                     words[other] = self._routine(other, dtype)
-            words = {"CONJ": "", "REAL": ""} | words
             self.routines[own] = re.sub(r"\w+", lambda word: words.get(word[0], word[0]), text)
         return own
 
@@ -160,10 +169,8 @@ class _Writer:
         name = self._routine(f"{params['name']}_T", dtype, params["formula"])
         start = f"({self._pointer(step.write.half(False) if dtype.kind == 'c' else step.write)})"
         matrix = f"{'(double _Complex *)' * (dtype.kind == 'c')}{start} + each * {rows * columns}"
-        count = math.prod(step.shape[:-2])
-        return (
-            f"for (word each = 0; each < {count}; each++) {name}({matrix}, {rows}, {columns}, {params['k']});"
-        )
+        head = f"for (word each = 0; each < {math.prod(step.shape[:-2])}; each++)"
+        return f"{head} {name}({matrix}, {rows}, {columns}, {params['k']});"
 
     def lines(self, steps: Sequence[Step]) -> Iterator[str]:
         for step in steps:
@@ -172,18 +179,12 @@ class _Writer:
             elif isinstance(step, External):
                 yield self._external(step)
             elif isinstance(step, For):
-                turn = f"turn{step.level}"
-                yield from [
-                    f"for (word {turn} = 0; {turn} < {step.count}; {turn}++) {{",
-                    *self.lines(step.steps),
-                    "}",
-                ]
-            elif isinstance(step, While):
-                yield from [f"while (*({self._pointer(step.test)})) {{", *self.lines(step.steps), "}"]
+                yield "for (word {0} = 0; {0} < {1}; {0}++) {{".format(f"step{step.level}", step.count)
             else:
-                assert isinstance(step, Branch), step
-                yield from [f"if (*({self._pointer(step.test)})) {{", *self.lines(step.steps)]
-                yield from ["} else {", *self.lines(step.otherwise), "}"]
+                assert isinstance(step, While | loops.Branch), step
+                yield f"{'while' if type(step) is While else 'if'} (*({self._pointer(step.test)})) {{"
+            for number, block in enumerate(loops.blocks(step)):
+                yield from [*["else {"] * number, *self.lines(block), "}"]
 
 
 def _header_type(dtype: np.dtype[Any]) -> str:
@@ -195,24 +196,24 @@ def exported(function: Function, name: str, parameters: Sequence[str]) -> tuple[
 
     `parameters` name its inputs and then its outputs, all but the last: that is an int32, which is returned.
     """
-    plan = lower(standalone_graph(function), on_cpu=True)
-    plan.steps = expanded(plan.steps, _scheduled)
+    plan = lower(standalone_graph(function), on_cpu=True, wide=_MERGED)
+    plan.steps = loops.expanded(plan.steps, _scheduled)
     load_varying_literals(plan)
     plan_memory(plan)
     writer = _Writer(plan, parameters)
     kinds = [f"const {_header_type(spec.dtype)}" for spec in function.input_specs]
     kinds += [_header_type(spec.dtype) for spec in function.output_specs[:-1]]
     declared = [f"{kind} *restrict {own}" for kind, own in zip(kinds, parameters, strict=True)]
-    signature = f"({', '.join([*declared, 'void *restrict work'])})"
-    body = [f"int @{signature} {{", "int status = 0;", *writer.lines(plan.steps), "return status;", "}"]
+    signature, lines = f"({', '.join([*declared, 'void *restrict work'])})", [*writer.lines(plan.steps)]
+    body = [f"int @{signature} {{", *writer.variables.values(), *lines, "return status;", "}"]
     parts = [
         "typedef int64_t word;",
-        *(_indented(text) for text in writer.constants.values()),
+        *map(_indented, writer.constants.values()),
         *map(_standard, writer.routines.values()),
         *(_indented(_standard(text)) for text in (*writer.unit.texts, "\n".join(body))),
     ]
-    text = re.sub(rf"\b{name}\b", f"{name}_own", "\n\n".join(parts))
+    text = re.sub(rf"\b{name}\b", f"{name}_own", "\n\n".join(parts)).replace("@", name)
     headers = ["complex.h"] * ("_Complex" in text) + ["math.h", "stdint.h"]
     includes = "".join(f"#include <{header}>\n" for header in headers)
     prototype = f"int {name}{signature.replace('restrict ', '')}"
-    return prototype, f"{includes}\n{text.replace('@', name)}\n", max(writer.work_bytes, _ALIGNMENT)
+    return prototype, f"{includes}\n{_VECTORISE}\n\n{text}\n", max(writer.work_bytes, _ALIGNMENT)

@@ -46,7 +46,8 @@ def _part_of(build: Builder, node: Node) -> Node | None:
     return build("broadcast_to", z.args[node.name == "imag"], shape=node.shape)
 
 
-def _separately(build: Builder, node: Node) -> Parts:
+def separately(build: Builder, node: Node) -> Parts:
+    """An operation on each part alone."""
     re, im = (
         build(node.name, *(build(part, arg) if _is_complex(arg) else arg for arg in node.args), **node.params)
         for part in ("real", "imag")
@@ -109,7 +110,7 @@ def _exponential(build: Builder, node: Node) -> Parts:
 
 
 _FORMULAS: dict[str, Callable[[Builder, Node], Parts]] = {
-    **dict.fromkeys(_ARITHMETIC | _VIEWS | _COPIES | _PARTIAL, _separately),
+    **dict.fromkeys(_ARITHMETIC | _VIEWS | _COPIES | _PARTIAL, separately),
     "multiply": _product,
     "square": _product,
     "matmul": _product,
