@@ -65,7 +65,7 @@ def lanes(x, t, y):
 
 @pytest.mark.parametrize("f", [gathered, recurrence, lanes])
 def test_a_third_size_builds_nothing_even_in_a_new_preparation(builds, f):
-    for number, n in enumerate([20, 27, 45, 11, 90]):
+    for number, n in enumerate([20, 27, 45, 11, 60]):
         value, gradient = ad.prepare(ad.value_and_gradient, f, ad.AutoNumPy(), X, *data(n))(X, *data(n))
         differences = [(f(X + h, *data(n)) - f(X - h, *data(n))) / 2e-6 for h in 1e-6 * np.eye(3)]
         np.testing.assert_allclose(value, f(X, *data(n)), 1e-12)

@@ -7,11 +7,14 @@ import hashlib
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 LIMIT_BYTES = 128 * 2**20
 _CHECKSUM_BYTES = 32
+# A process that holds a lock for two minutes may have been stopped.
+_POLLS, _SECONDS_APART = 12_000, 0.01
 _HOMES = {"darwin": ("XDG_CACHE_HOME", "Library/Caches"), "win32": ("LOCALAPPDATA", "AppData/Local")}
 
 
@@ -64,33 +67,43 @@ def write(key: str, code: bytes) -> None:
                 file.write(code + _checksum(key, code))
             os.replace(partial, home / f"{key}.kernels")  # Windows refuses while another process reads it.
         finally:
-            Path(partial).unlink(missing_ok=True)
+            remove(partial)
         _trim(home)
 
 
-def _lock(descriptor: int) -> None:
-    """Wait for the lock of a file. The system frees it if its holder dies, and a fork does not inherit it."""
+def _lock(descriptor: int, is_wanted: bool) -> None:
+    """Take or free the lock of an open file, without waiting. The system frees it if its holder dies."""
     if sys.platform == "win32":
         import msvcrt
 
-        msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)  # It gives up after ten seconds.
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK if is_wanted else msvcrt.LK_UNLCK, 1)
     else:
-        os.lockf(descriptor, os.F_LOCK, 0)
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if is_wanted else fcntl.LOCK_UN)
 
 
-@contextlib.contextmanager
-def turn_for(key: str) -> Iterator[None]:
-    """Wait while another process compiles this entry, so that a pool's workers do it only once."""
+def fetch(key: str, compile_: Callable[[], bytes]) -> bytes:
+    """The code under a key. Of the threads and processes that miss it together, one compiles it for all."""
+    if (code := read(key)) is not None or (home := folder()) is None:
+        return code or compile_()
     with contextlib.ExitStack() as stack:
-        if (home := folder()) is not None:
-            path = home / f"{key}.lock"
-            stack.callback(_remove, path)
-            with contextlib.suppress(OSError):
-                _lock(stack.enter_context(path.open("wb")).fileno())
-        yield
+        stack.callback(remove, path := home / f"{key}.lock")
+        with contextlib.suppress(OSError):
+            descriptor = stack.enter_context(path.open("ab")).fileno()
+            for _ in range(_POLLS):
+                with contextlib.suppress(BlockingIOError, PermissionError):
+                    _lock(descriptor, True)
+                    stack.callback(_lock, descriptor, False)  # Closing is not enough after a fork.
+                    break
+                time.sleep(_SECONDS_APART)
+        if (code := read(key)) is None:
+            write(key, code := compile_())
+    return code
 
 
-def _remove(path: str | Path) -> None:
+def remove(path: str | Path) -> None:
+    """Remove a file if it is there, and if Windows allows: it keeps one that is open or loaded."""
     with contextlib.suppress(OSError):
         os.unlink(path)
 
@@ -105,4 +118,4 @@ def _trim(home: Path) -> None:
     for _, size, path in sorted(entries, reverse=True):
         total += size
         if total > LIMIT_BYTES:
-            _remove(path)
+            remove(path)

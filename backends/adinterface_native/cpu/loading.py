@@ -22,11 +22,6 @@ _PREFIX = "adinterface-loaded-"
 _ABANDONED_SECONDS = 600
 
 
-def _remove(path: Path) -> None:
-    with contextlib.suppress(OSError):  # Windows keeps the file of a library that is loaded.
-        path.unlink()
-
-
 @functools.cache
 def _remove_abandoned(folder: Path) -> None:
     """Remove the files of libraries that were still loaded when their processes ended."""
@@ -38,7 +33,7 @@ def _remove_abandoned(folder: Path) -> None:
 
 def _unload(close: Callable[[], None], path: Path) -> None:
     close()
-    _remove(path)
+    cache.remove(path)
 
 
 def _load_in(folder: Path | None, code: bytes) -> ctypes.CDLL:
@@ -49,7 +44,7 @@ def _load_in(folder: Path | None, code: bytes) -> ctypes.CDLL:
             file.write(code)
         library = ctypes.CDLL(name)
     finally:
-        _remove(path := Path(name))
+        cache.remove(path := Path(name))
     weakref.finalize(library, _unload, unloader(library), path).atexit = False
     if IS_WINDOWS:
         _remove_abandoned(path.parent)

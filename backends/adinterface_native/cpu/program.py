@@ -38,11 +38,11 @@ class CPUProgram:
         return exported(function, name, parameters)
 
     def __init__(self, graph: Graph, staged: Function, repeated: Mapping[int, Shape] | None = None) -> None:
-        self._run, self.staged, sizing = entry(), staged, Sizing(staged)
-        plan = lower(graph, on_cpu=True, repeated=repeated)
+        self.staged, sizing = staged, Sizing(staged)
+        plan = lower(graph, on_cpu=True, repeated=repeated, wide=sizing.wide)
         spare_patches(plan)
         load_varying_literals(plan, sizing.is_steady)
-        plan.steps = expanded(plan.steps, sizing.in_pieces)
+        plan.steps = expanded(plan.steps, sizing.generalised)
         plan.steps = expanded(plan.steps, scheduled)
         plan_memory(plan)
         self.scratch_bytes = plan.scratch_bytes
@@ -50,7 +50,7 @@ class CPUProgram:
         tables = self._tables = Tables(plan, len(graph.inputs), sizing)
         sizing.finish()
         self._header = np.array([tables.main, tables.arrays, tables.addresses], np.int64)
-        self._address = self._header.ctypes.data
+        self._run, self._address = entry(), self._header.ctypes.data
         self._idle: list[Arrays] = []
 
     def _workspace(self) -> Arrays:

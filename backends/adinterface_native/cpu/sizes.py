@@ -7,18 +7,20 @@ that all its sizes have shared stay there, such as the 3 of `(n, 3)`. The rest a
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from adinterface.extend import Function
 from adinterface_native.compile.loops import Loop, Step, split_reduction
-from adinterface_native.compile.merging import WIDE
+from adinterface_native.cpu.source import AnyLength
 
 _MOST_PROGRAMS, _MOST_KERNELS = 64, 4096
+# Past this length a program has the kernels of a large one, so that no later length needs others.
+_LONG = 64
 _PIECES, _SHORTEST_PIECE = 30, 1024
-# Whether these steps are there depends on whether a length is one.
-_SHAPING = frozenset({"reshape", "broadcast_to", "permute_dims", "sum"})
+# Whether these steps are there may depend on a length: one of 1 is not summed, and a long product is cut up.
+_BY_LENGTH = frozenset({"reshape", "broadcast_to", "permute_dims", "sum", "slice", "matmul", "add"})
 
 
 @dataclass(eq=False)
@@ -49,8 +51,9 @@ def _history_of(function: Function, device: str) -> tuple[_History, bool]:
     """The history of the programs that differ from this one only in size, and whether it is their first."""
     functions = list(_functions(function))
     steps = [step for inner in functions for step in inner.steps]
-    names = [step.operation.name for step in steps if step.operation.name not in _SHAPING]
-    key = hash((device, *names, *[(spec.dtype, len(spec.shape)) for spec in function.input_specs]))
+    names = [step.operation.name for step in steps if step.operation.name not in _BY_LENGTH]
+    specs = *function.input_specs, *function.output_specs
+    key = hash((device, *names, *[(spec.dtype, len(spec.shape)) for spec in specs]))
     shapes = [spec.shape for inner in functions for spec in inner.specs]
     size = hash((*shapes, *[step.params.get("length") for step in steps]))
     history = _HISTORIES.pop(key, None)
@@ -68,16 +71,19 @@ class Sizing:
     Attributes:
         is_first: Whether it is the first size, in which every number is steady.
         kernels: Compiled code by its text, which the later sizes share.
+        wide: The size from which loops are merged, or `None` for the usual one.
     """
 
     def __init__(self, function: Function, device: str = "cpu") -> None:
-        self._history, is_first = _history_of(function, device)
+        history, is_first = _history_of(function, device)
+        self._history = history
         self._steady = None if is_first else self._history.steady
         self.is_first = self._steady is None
         self.kernels = {} if self.is_first else self._history.kernels
-        pairs = zip(_lengths(function), self._history.lengths, strict=False)
+        moving = {now for now, then in zip(_lengths(function), history.lengths, strict=False) if now != then}
+        self.wide = _LONG // 4 if not self.is_first and max(moving, default=0) > _LONG else None
         # The second size has made the kernels for the steady numbers, so a length that equals one is chance.
-        self._moving = {now for now, then in pairs if now != then and self._history.templates}
+        self._moving = moving if history.templates else set()
         self._met: set[Hashable] = set()
         self._new: list[tuple[Hashable, dict[int, int]]] = []
 
@@ -103,15 +109,25 @@ class Sizing:
         fixed = max(fitting, key=len, default=own)
         return [place for place in range(len(numbers)) if place not in fixed]
 
-    def in_pieces(self, step: Step) -> Sequence[Step]:
+    def generalised(self, step: Step) -> Iterable[Step]:
+        """A step in the form that serves every size."""
+        if self.is_first or type(step) is not Loop:
+            return [step]
+        steady = (self._steady or set()) - self._moving
+        return (
+            replace(loop, extents=tuple(n if n in steady else AnyLength(n) for n in loop.extents))
+            for loop in self._in_pieces(step)
+        )
+
+    def _in_pieces(self, step: Loop) -> Sequence[Loop]:
         """A long reduction to few results, cut as threads will need it at some length.
 
         Every length gets the same kernels: there is always a rest, and no new extent is a steady number.
         """
-        if self.is_first or type(step) is not Loop or not step.reduced or math.prod(step.extents) <= WIDE:
+        if self.wide is None or not step.reduced:
             return [step]
         length = max(step.extents[axis] for axis in step.reduced)
-        if length < 4 * _PIECES or math.prod(step.extents[axis] for axis in step.kept) > _PIECES:
+        if length < _LONG // 2 or math.prod(step.extents[axis] for axis in step.kept) > _PIECES:
             return [step]
         counts = range(min(length // _SHORTEST_PIECE, _PIECES) + 1, length // 2)
         taken = {0, 1, *(self._steady or ())}

@@ -39,6 +39,10 @@ def work(loop: Loop) -> int:
     return math.prod(loop.extents) * sum(16 if statement.name in COSTLY else 1 for statement in loop.body)
 
 
+class AnyLength(int):
+    """An extent that changes with a program's size. It counts as long, so that all sizes nest alike."""
+
+
 def ordered(loop: Loop) -> Loop:
     """The loop with its axes in nesting order: those kept, those reduced, then the best to vectorise.
 
@@ -51,7 +55,8 @@ def ordered(loop: Loop) -> Loop:
     def cost(axis: int) -> float:
         jumps = sum(abs(access.strides[axis]) > 1 for access in (loop.write, *loop.reads))
         jumps -= sum(abs(total.strides[axis]) > 1 for total in loop.totals)  # A reduction writes once.
-        return jumps + (6 if axis in reduced else 3) / loop.extents[axis]
+        extent = loop.extents[axis]
+        return jumps + (0 if type(extent) is AnyLength else (6 if axis in reduced else 3) / extent)
 
     free = len(loop.extents) - loop.recurs
     inner = min(reversed(range(free)), key=cost)

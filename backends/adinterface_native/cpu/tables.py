@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections import Counter
@@ -72,7 +73,10 @@ class Tables:
         self._inlined = worth_inlining(plan.steps, self.unit, {s for s in loops if self._free[s]})
         self._moving: dict[tuple[int, Shape], int] = {}
         self._kept: list[Any] = []
-        with ThreadPoolExecutor(1) as self._aside:  # The products are built beside the kernels.
+        with ThreadPoolExecutor(2) as self._aside:  # The runtime and the products are built meanwhile.
+            with contextlib.suppress(RuntimeError):  # It takes no work once the main thread has ended.
+                if not runtime.cache_info().currsize:
+                    self._aside.submit(runtime)
             table = self.table(plan.steps)[0]
             self._functions = self._built()
         self.main = self._resolved(table)

@@ -129,9 +129,11 @@ def _reason(messages: str) -> str:
 
 def _compile(compiler: tuple[str, ...], source: str, options: Sequence[str]) -> bytes:
     problem = None
-    goes_through_llvm = _is_clang(compiler) and prelude.calls_vector_functions(source)
+    with _LOCK:  # Threads that compile side by side ask once.
+        is_clang = _is_clang(compiler)
+    goes_through_llvm = is_clang and prelude.calls_vector_functions(source)
     flags, native = [*_FLAGS], ["-march=native"]
-    if not _is_clang(compiler):
+    if not is_clang:
         flags.append(_KEEP_SELECTIONS)
         # There gcc links libraries that Python cannot find, and misaligns wide vectors on the stack.
         if IS_WINDOWS:
@@ -163,10 +165,7 @@ def _build_with(compiler: tuple[str, ...], source: str, options: Sequence[str]) 
         key = _key(compiler, source, options)
         if (library := _LOADED.get(key)) is not None:
             return library
-        if (code := cache.read(key)) is None:
-            with cache.turn_for(key):
-                if (code := cache.read(key)) is None:
-                    cache.write(key, code := _compile(compiler, source, options))
+        code = cache.fetch(key, lambda: _compile(compiler, source, options))
     except OSError as error:
         raise CompilerError(f"the C compiler {compiler[0]} could not be run: {error}") from error
     try:

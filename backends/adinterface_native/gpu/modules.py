@@ -26,11 +26,7 @@ class BuildError(Exception):
 def _compiled(text: str) -> bytes:
     target = cupy.cuda.Device().compute_capability, cupy.cuda.nvrtc.getVersion()
     key = hashlib.sha256(repr((target, OPTIONS, text)).encode()).hexdigest()
-    code = cache.read(key)
-    if code is None:
-        code = cupy.cuda.compiler.compile_using_nvrtc(text, OPTIONS)[0]
-        cache.write(key, code)
-    return code
+    return cache.fetch(key, lambda: cupy.cuda.compiler.compile_using_nvrtc(text, OPTIONS)[0])
 
 
 def _loaded(text: str, names: Sequence[str]) -> dict[str, Any]:
