@@ -3,9 +3,9 @@
 from adinterface.scipy._overrides.borrowing import borrow as _borrow
 from adinterface.scipy._reexport import reexport as _stand_in
 from adinterface.scipy.stats import _distributions, _multivariate, _summaries  # noqa: F401
-from adinterface.scipy.stats._univariate import refusing_distributions as _refusing_distributions
+from adinterface.scipy.stats._univariate import distributions as _overrides
 
-globals().update(_refusing_distributions())
+globals().update(_overrides(_distributions.FORMULAS))
 _borrow(
     "stats",
     "boxcox_llf circmean circstd circvar describe differential_entropy energy_distance gstd iqr "

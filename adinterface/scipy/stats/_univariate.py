@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.functions.host_callbacks import Formula
 from adinterface._libraries import Array
-from adinterface.scipy._registry import REPLACEMENTS, NoRule, implements, is_traced, method_override, replaces
+from adinterface.scipy._registry import NoRule, implements, is_traced, method_override, replaces
 
 INF = math.inf
 _CIRCULAR = "vonmises", "wrapcauchy"
@@ -310,10 +310,8 @@ def _override(name: str, original: Any, formulas: Formulas | None) -> Any:
     return override
 
 
-def declare(name: str, formulas: Formulas) -> None:
-    """Give the distribution of that name the methods that its distribution has formulas for."""
-    if (original := getattr(scipy.stats, name, None)) is None:
-        return
+def _declare(name: str, original: Any, formulas: Formulas) -> None:
+    """Give a distribution the methods that it has formulas for."""
     mass = "pmf" if isinstance(original, scipy.stats.rv_discrete) else "pdf"
     needs = {"median": "ppf", "interval": "ppf", "std": "var", mass: "log", f"log{mass}": "log"}
     if mass == "pdf":
@@ -326,14 +324,15 @@ def declare(name: str, formulas: Formulas) -> None:
     implements(f"stats.{name}.nnlf")(functools.partial(_negative_log_likelihood, formulas, original))
     if formulas.mean and formulas.var:
         implements(f"stats.{name}.stats")(functools.partial(_moments, formulas, original))
-    replaces(f"stats.{name}")(_override(name, original, formulas))
 
 
-def refusing_distributions() -> dict[str, Any]:
-    """The distributions that have no distribution here. Given a traced array, their methods say so."""
-    return {
-        name: _override(name, value, None)
-        for name, value in vars(scipy.stats).items()
-        if isinstance(value, scipy.stats.rv_continuous | scipy.stats.rv_discrete)
-        and f"stats.{name}" not in REPLACEMENTS
-    }
+def distributions(table: Mapping[str, Formulas]) -> dict[str, Any]:
+    """Ours for each of SciPy's. Given a traced array, a method that has no formula in `table` says so."""
+    found = {}
+    for name, original in vars(scipy.stats).items():
+        if isinstance(original, scipy.stats.rv_continuous | scipy.stats.rv_discrete):
+            found[name] = _override(name, original, table.get(name))
+            if name in table:
+                _declare(name, original, table[name])
+                replaces(f"stats.{name}")(found[name])
+    return found

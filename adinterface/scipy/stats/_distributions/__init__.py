@@ -1,3 +1,11 @@
-"""The formulas of the distributions of one variable. Importing a module declares its distributions."""
+"""The distributions of one variable. Each `Formulas` in these modules serves SciPy's one of its name."""
 
-from adinterface.scipy.stats._distributions import bounded, discrete, extremes, gamma, normal, symmetric  # noqa: F401
+from adinterface.scipy.stats._distributions import bounded, discrete, extremes, gamma, normal, symmetric
+from adinterface.scipy.stats._univariate import Formulas
+
+FORMULAS = {
+    name: value
+    for module in (bounded, discrete, extremes, gamma, normal, symmetric)
+    for name, value in vars(module).items()
+    if isinstance(value, Formulas)
+}

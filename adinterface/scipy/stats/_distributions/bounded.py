@@ -11,7 +11,7 @@ from adinterface.scipy.stats._distributions.building import (
     PI,
     UNIT,
 )
-from adinterface.scipy.stats._univariate import Formulas, declare, positive
+from adinterface.scipy.stats._univariate import Formulas, positive
 
 
 def _triangle(z: Array, c: Array, rising: Formula, falling: Formula) -> Array:
@@ -23,64 +23,45 @@ def _triangle_density(z: Array, c: Array) -> Array:
     return _triangle(z, c, lambda width: 2 * z / width, lambda width: 2 * (1 - z) / width)
 
 
-declare(
-    "uniform",
-    Formulas(
-        lambda z: 0 * z,
-        UNIT,
-        cdf=lambda z: z,
-        ppf=lambda q: q,
-        mean=lambda: 0.5,
-        var=lambda: 1 / 12,
-        entropy=lambda: 0.0,
-    ),
+uniform = Formulas(
+    lambda z: 0 * z,
+    UNIT,
+    cdf=lambda z: z,
+    ppf=lambda q: q,
+    mean=lambda: 0.5,
+    var=lambda: 1 / 12,
+    entropy=lambda: 0.0,
 )
-for _name in ("loguniform", "reciprocal"):
-    declare(
-        _name,
-        Formulas(
-            lambda z, a, b: -np.log(z * np.log(b / a)),
-            lambda a, b: (a, b),
-            cdf=lambda z, a, b: np.log(z / a) / np.log(b / a),
-            ppf=lambda q, a, b: a * (b / a) ** q,
-            valid=lambda a, b: positive(a, b - a),
-        ),
-    )
-declare(
-    "powerlaw",
-    Formulas(
-        lambda z, a: np.log(a) + S.xlogy(a - 1, z),
-        UNIT,
-        cdf=lambda z, a: z**a,
-        ppf=lambda q, a: q ** (1 / a),
-    ),
+loguniform = reciprocal = Formulas(
+    lambda z, a, b: -np.log(z * np.log(b / a)),
+    lambda a, b: (a, b),
+    cdf=lambda z, a, b: np.log(z / a) / np.log(b / a),
+    ppf=lambda q, a, b: a * (b / a) ** q,
+    valid=lambda a, b: positive(a, b - a),
 )
-declare(
-    "triang",
-    Formulas(
-        lambda z, c: np.log(_triangle_density(z, c)),
-        UNIT,
-        density=_triangle_density,
-        cdf=lambda z, c: _triangle(z, c, lambda width: z * z / width, lambda width: 1 - (1 - z) ** 2 / width),
-        ppf=lambda q, c: _triangle(
-            q, c, lambda width: np.sqrt(width * q), lambda width: 1 - np.sqrt(width * (1 - q))
-        ),
-        mean=lambda c: (1 + c) / 3,
-        valid=lambda c: (c >= 0) & (c <= 1),
-    ),
+powerlaw = Formulas(
+    lambda z, a: np.log(a) + S.xlogy(a - 1, z),
+    UNIT,
+    cdf=lambda z, a: z**a,
+    ppf=lambda q, a: q ** (1 / a),
 )
-declare(
-    "vonmises",
-    Formulas(
-        lambda z, kappa: kappa * np.cos(z) - np.abs(kappa) - np.log(2 * PI * S.i0e(kappa)),
-        valid=lambda kappa: kappa >= 0,
+triang = Formulas(
+    lambda z, c: np.log(_triangle_density(z, c)),
+    UNIT,
+    density=_triangle_density,
+    cdf=lambda z, c: _triangle(z, c, lambda width: z * z / width, lambda width: 1 - (1 - z) ** 2 / width),
+    ppf=lambda q, c: _triangle(
+        q, c, lambda width: np.sqrt(width * q), lambda width: 1 - np.sqrt(width * (1 - q))
     ),
+    mean=lambda c: (1 + c) / 3,
+    valid=lambda c: (c >= 0) & (c <= 1),
 )
-declare(
-    "wrapcauchy",
-    Formulas(
-        lambda z, c: np.log((1 - c * c) / (2 * PI * (1 + c * c - 2 * c * np.cos(z)))),
-        (0.0, 2 * PI),
-        valid=lambda c: positive(c, 1 - c),
-    ),
+vonmises = Formulas(
+    lambda z, kappa: kappa * np.cos(z) - np.abs(kappa) - np.log(2 * PI * S.i0e(kappa)),
+    valid=lambda kappa: kappa >= 0,
+)
+wrapcauchy = Formulas(
+    lambda z, c: np.log((1 - c * c) / (2 * PI * (1 + c * c - 2 * c * np.cos(z)))),
+    (0.0, 2 * PI),
+    valid=lambda c: positive(c, 1 - c),
 )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,14 +20,14 @@ from adinterface.scipy.stats._distributions.building import (
     log_normal,
     same,
 )
-from adinterface.scipy.stats._univariate import Formulas, declare
+from adinterface.scipy.stats._univariate import Formulas
 
 
 def _gamma_entropy(a: Array) -> Array:
     return a + S.gammaln(a) + (1 - a) * S.psi(a)
 
 
-_GAMMA = Formulas(
+gamma = erlang = Formulas(
     lambda z, a: S.xlogy(a - 1, z) - z - S.gammaln(a),
     HALF_LINE,
     cdf=lambda z, a: S.gammainc(a, z),
@@ -39,7 +38,7 @@ _GAMMA = Formulas(
     var=lambda a: a,
     entropy=_gamma_entropy,
 )
-_BETA = Formulas(
+beta = Formulas(
     lambda z, a, b: S.xlogy(a - 1, z) + S.xlog1py(b - 1, -z) - S.betaln(a, b),
     UNIT,
     cdf=lambda z, a, b: S.betainc(a, b, z),
@@ -52,7 +51,7 @@ _BETA = Formulas(
         S.betaln(a, b) - (a - 1) * S.psi(a) - (b - 1) * S.psi(b) + (a + b - 2) * S.psi(a + b)
     ),
 )
-_BETA_PRIME = Formulas(
+betaprime = Formulas(
     lambda z, a, b: S.xlogy(a - 1, z) - (a + b) * np.log1p(z) - S.betaln(a, b),
     HALF_LINE,
     cdf=lambda z, a, b: S.betainc(a, b, z / (1 + z)),
@@ -60,6 +59,7 @@ _BETA_PRIME = Formulas(
     ppf=lambda q, a, b: S.betaincinv(a, b, q) / S.betainccinv(b, a, q),
     isf=lambda q, a, b: S.betainccinv(a, b, q) / S.betaincinv(b, a, q),
     mean=lambda a, b: finite_if(b > 1, a / (b - 1)),
+    is_open=True,
 )
 
 
@@ -67,8 +67,8 @@ def _chi_mean(df: Array) -> Array:
     return math.sqrt(2) * np.exp(log_rising(df / 2, np.float64(0.5)))
 
 
-_CHI = carried(
-    _GAMMA,
+chi = carried(
+    gamma,
     lambda z, df: z * z / 2,
     lambda x, df: np.sqrt(2 * x),
     halved,
@@ -78,98 +78,72 @@ _CHI = carried(
     var=lambda df: df - _chi_mean(df) ** 2,
 )
 
-declare("gamma", _GAMMA)
-declare("erlang", _GAMMA)
-declare("beta", _BETA)
-declare("betaprime", replace(_BETA_PRIME, is_open=True))
-declare("chi", _CHI)
-declare(
-    "chi2",
-    carried(
-        _GAMMA,
-        lambda z, df: z / 2,
-        lambda x, df: 2 * x,
-        halved,
-        log=lambda z, df: _GAMMA.log(z / 2, df / 2) - LOG_2,
-        support=HALF_LINE,
-        mean=lambda df: df,
-        var=lambda df: 2 * df,
-        entropy=lambda df: _gamma_entropy(df / 2) + LOG_2,
-    ),
+chi2 = carried(
+    gamma,
+    lambda z, df: z / 2,
+    lambda x, df: 2 * x,
+    halved,
+    log=lambda z, df: gamma.log(z / 2, df / 2) - LOG_2,
+    support=HALF_LINE,
+    mean=lambda df: df,
+    var=lambda df: 2 * df,
+    entropy=lambda df: _gamma_entropy(df / 2) + LOG_2,
 )
-declare(
-    "maxwell",
-    carried(
-        _CHI,
-        lambda z: z,
-        lambda x: x,
-        lambda: [3.0],
-        log=lambda z: _CHI.log(z, 3.0),
-        density=lambda z: 2 * z * z * np.exp(log_normal(z)),
-        support=HALF_LINE,
-        mean=lambda: math.sqrt(8 / PI),
-        var=lambda: 3 - 8 / PI,
-    ),
+maxwell = carried(
+    chi,
+    lambda z: z,
+    lambda x: x,
+    lambda: [3.0],
+    log=lambda z: chi.log(z, 3.0),
+    density=lambda z: 2 * z * z * np.exp(log_normal(z)),
+    support=HALF_LINE,
+    mean=lambda: math.sqrt(8 / PI),
+    var=lambda: 3 - 8 / PI,
 )
-declare(
-    "nakagami",
-    carried(
-        _GAMMA,
-        lambda z, nu: nu * z * z,
-        lambda x, nu: np.sqrt(x / nu),
-        same,
-        log=lambda z, nu: LOG_2 + nu * np.log(nu) - S.gammaln(nu) + S.xlogy(2 * nu - 1, z) - nu * z * z,
-        support=HALF_LINE,
-    ),
+nakagami = carried(
+    gamma,
+    lambda z, nu: nu * z * z,
+    lambda x, nu: np.sqrt(x / nu),
+    same,
+    log=lambda z, nu: LOG_2 + nu * np.log(nu) - S.gammaln(nu) + S.xlogy(2 * nu - 1, z) - nu * z * z,
+    support=HALF_LINE,
 )
-declare(
-    "invgamma",
-    carried(
-        _GAMMA,
-        lambda z, a: 1 / z,
-        lambda x, a: 1 / x,
-        same,
-        falls=True,
-        log=lambda z, a: -(a + 1) * np.log(z) - 1 / z - S.gammaln(a),
-        support=HALF_LINE,
-        is_open=True,
-        mean=lambda a: finite_if(a > 1, 1 / (a - 1)),
-        var=lambda a: finite_if(a > 2, 1 / ((a - 1) ** 2 * (a - 2))),
-    ),
+invgamma = carried(
+    gamma,
+    lambda z, a: 1 / z,
+    lambda x, a: 1 / x,
+    same,
+    falls=True,
+    log=lambda z, a: -(a + 1) * np.log(z) - 1 / z - S.gammaln(a),
+    support=HALF_LINE,
+    is_open=True,
+    mean=lambda a: finite_if(a > 1, 1 / (a - 1)),
+    var=lambda a: finite_if(a > 2, 1 / ((a - 1) ** 2 * (a - 2))),
 )
-declare(
-    "levy",
-    carried(
-        _GAMMA,
-        lambda z: 0.5 / z,
-        lambda x: 0.5 / x,
-        lambda: [0.5],
-        falls=True,
-        log=lambda z: -1.5 * np.log(z) - 0.5 / z - LOG_ROOT_2PI,
-        support=HALF_LINE,
-        is_open=True,
-    ),
+levy = carried(
+    gamma,
+    lambda z: 0.5 / z,
+    lambda x: 0.5 / x,
+    lambda: [0.5],
+    falls=True,
+    log=lambda z: -1.5 * np.log(z) - 0.5 / z - LOG_ROOT_2PI,
+    support=HALF_LINE,
+    is_open=True,
 )
-declare(
-    "loggamma",
-    carried(
-        _GAMMA,
-        lambda z, c: np.exp(z),
-        lambda x, c: np.log(x),
-        same,
-        log=lambda z, c: c * z - np.exp(z) - S.gammaln(c),
-        mean=S.psi,
-    ),
+loggamma = carried(
+    gamma,
+    lambda z, c: np.exp(z),
+    lambda x, c: np.log(x),
+    same,
+    log=lambda z, c: c * z - np.exp(z) - S.gammaln(c),
+    mean=S.psi,
 )
-declare(
-    "f",
-    carried(
-        _BETA_PRIME,
-        lambda z, m, n: z * m / n,
-        lambda x, m, n: x * n / m,
-        halved,
-        log=lambda z, m, n: _BETA_PRIME.log(z * m / n, m / 2, n / 2) + np.log(m / n),
-        support=HALF_LINE,
-        mean=lambda m, n: finite_if(n > 2, n / (n - 2)),
-    ),
+f = carried(
+    betaprime,
+    lambda z, m, n: z * m / n,
+    lambda x, m, n: x * n / m,
+    halved,
+    log=lambda z, m, n: betaprime.log(z * m / n, m / 2, n / 2) + np.log(m / n),
+    support=HALF_LINE,
+    mean=lambda m, n: finite_if(n > 2, n / (n - 2)),
 )

@@ -16,9 +16,9 @@ from adinterface.scipy.stats._distributions.building import (
     finite_if,
     log_normal,
 )
-from adinterface.scipy.stats._univariate import INF, Formulas, declare
+from adinterface.scipy.stats._univariate import INF, Formulas
 
-NORMAL = Formulas(
+norm = Formulas(
     log_normal,
     cdf=S.ndtr,
     logcdf=S.log_ndtr,
@@ -28,7 +28,7 @@ NORMAL = Formulas(
     entropy=lambda: 0.5 + LOG_ROOT_2PI,
     is_symmetric=True,
 )
-LOGISTIC = Formulas(
+logistic = Formulas(
     lambda z: S.log_expit(z) + S.log_expit(-z),
     cdf=S.expit,
     logcdf=S.log_expit,
@@ -56,53 +56,37 @@ def _generalised_cdf(z: Array, beta: Array) -> Array:
     return np.where(is_centre, 0.5 + 0.5 * z * S.rgamma(1 + 1 / beta), np.where(z > 0, 1 - tail, tail))
 
 
-declare("norm", NORMAL)
-declare("logistic", LOGISTIC)
-declare(
-    "cauchy",
-    Formulas(
-        lambda z: -2 * np.log(np.hypot(1, z)) - math.log(PI),
-        cdf=lambda z: np.arctan2(1, -z) / PI,
-        ppf=lambda q: np.where(q > 0.5, 1, -1) * S.cotdg(180 * np.where(q > 0.5, 1 - q, q)),
-        entropy=lambda: math.log(4 * PI),
-        is_symmetric=True,
-    ),
+cauchy = Formulas(
+    lambda z: -2 * np.log(np.hypot(1, z)) - math.log(PI),
+    cdf=lambda z: np.arctan2(1, -z) / PI,
+    ppf=lambda q: np.where(q > 0.5, 1, -1) * S.cotdg(180 * np.where(q > 0.5, 1 - q, q)),
+    entropy=lambda: math.log(4 * PI),
+    is_symmetric=True,
 )
-declare(
-    "laplace",
-    Formulas(
-        lambda z: -np.abs(z) - LOG_2,
-        cdf=_laplace_cdf,
-        logcdf=lambda z: np.where(z > 0, np.log1p(-0.5 * np.exp(-np.abs(z))), z - LOG_2),
-        ppf=lambda q: np.where(q > 0.5, -np.log(2 - 2 * q), np.log(2 * q)),
-        mean=lambda: 0.0,
-        var=lambda: 2.0,
-        entropy=lambda: 1 + LOG_2,
-        is_symmetric=True,
-    ),
+laplace = Formulas(
+    lambda z: -np.abs(z) - LOG_2,
+    cdf=_laplace_cdf,
+    logcdf=lambda z: np.where(z > 0, np.log1p(-0.5 * np.exp(-np.abs(z))), z - LOG_2),
+    ppf=lambda q: np.where(q > 0.5, -np.log(2 - 2 * q), np.log(2 * q)),
+    mean=lambda: 0.0,
+    var=lambda: 2.0,
+    entropy=lambda: 1 + LOG_2,
+    is_symmetric=True,
 )
-declare(
-    "t",
-    Formulas(
-        _student_log,
-        cdf=lambda z, df: S.stdtr(df, z),
-        ppf=lambda q, df: S.stdtrit(df, q),
-        mean=lambda df: finite_if(df > 1, 0.0),
-        var=lambda df: finite_if(df > 2, 1 + 2 / (df - 2), np.where(df > 1, INF, math.nan)),
-        entropy=lambda df: (
-            (df + 1) / 2 * (S.psi((df + 1) / 2) - S.psi(df / 2)) - student_log_density(df, 0.0)
-        ),
-        is_symmetric=True,
-    ),
+t = Formulas(
+    _student_log,
+    cdf=lambda z, df: S.stdtr(df, z),
+    ppf=lambda q, df: S.stdtrit(df, q),
+    mean=lambda df: finite_if(df > 1, 0.0),
+    var=lambda df: finite_if(df > 2, 1 + 2 / (df - 2), np.where(df > 1, INF, math.nan)),
+    entropy=lambda df: (df + 1) / 2 * (S.psi((df + 1) / 2) - S.psi(df / 2)) - student_log_density(df, 0.0),
+    is_symmetric=True,
 )
-declare(
-    "gennorm",
-    Formulas(
-        lambda z, beta: np.log(beta / 2) - S.gammaln(1 / beta) - np.abs(z) ** beta,
-        cdf=_generalised_cdf,
-        mean=lambda beta: 0.0,
-        var=lambda beta: np.exp(log_rising(1 / beta, 2 / beta)),
-        entropy=lambda beta: 1 / beta - np.log(beta / 2) + S.gammaln(1 / beta),
-        is_symmetric=True,
-    ),
+gennorm = Formulas(
+    lambda z, beta: np.log(beta / 2) - S.gammaln(1 / beta) - np.abs(z) ** beta,
+    cdf=_generalised_cdf,
+    mean=lambda beta: 0.0,
+    var=lambda beta: np.exp(log_rising(1 / beta, 2 / beta)),
+    entropy=lambda beta: 1 / beta - np.log(beta / 2) + S.gammaln(1 / beta),
+    is_symmetric=True,
 )
