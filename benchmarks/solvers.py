@@ -10,9 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.integrate
 
 import adinterface as ad
 from adinterface.scipy.integrate import solve_ivp
+from adinterface.scipy.interpolate import CubicSpline
 from benchmarks import toolkits
 from benchmarks.figures import Figure, duration, ratio
 from benchmarks.timing import Step, race, seconds
@@ -114,6 +116,76 @@ def _ode(name: str) -> Iterator[Figure]:
     yield ratio(_GROUP, f"{name}: the first call", first, "diffrax", compilation, problem.preparation_target)
 
 
+def _bounces(x: Array, count: int, solve: Callable[..., Any]) -> Array:
+    """When a ball lands for the last time, given gravity, its restitution and its height."""
+
+    def ground(t: float, y: Array) -> Array:
+        return y[0]
+
+    vars(ground).update(terminal=True, direction=-1)
+    t, y = 0.0, [x[2], 0.0]
+    for _ in range(count):
+        result = solve(lambda t, y: [y[1], -x[0]], (t, 100.0), y, events=ground, **_TOLERANCES)
+        t, y = result.t_events[0][0], [0.0, -x[1] * result.y_events[0][0, 1]]
+    return t
+
+
+def _bounces_by_diffrax(x: Array, count: int) -> Step:
+    import diffrax
+    import jax
+    import jax.numpy as jnp
+    import optimistix
+
+    jax.config.update("jax_enable_x64", True)
+    ground = diffrax.Event(lambda t, y, args, **_: y[0], optimistix.Newton(1e-10, 1e-10), direction=False)
+
+    def f(x: Array) -> Array:
+        def flight(start: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+            found = diffrax.diffeqsolve(
+                diffrax.ODETerm(lambda t, y, x: jnp.stack([y[1], -x[0]])),
+                diffrax.Dopri5(),
+                start[0],
+                100.0,
+                None,
+                start[1],
+                x,
+                event=ground,
+                stepsize_controller=diffrax.PIDController(**_TOLERANCES),
+            )
+            return (found.ts[-1], jnp.stack([0.0, -x[1] * found.ys[-1, 1]])), None
+
+        return jax.lax.scan(flight, (jnp.zeros(()), jnp.stack([x[2], 0.0])), length=count)[0][0]
+
+    compiled, point = jax.jit(jax.value_and_grad(f)), jnp.array(x)
+    return lambda: jax.block_until_ready(compiled(point))
+
+
+def _ball(count: int = 20) -> Iterator[Figure]:
+    x, name = np.array([9.8, 0.95, 10.0]), f"A ball that bounces {count} times"
+    prepared = ad.prepare(ad.value_and_gradient, lambda x: _bounces(x, count, solve_ivp), ad.AutoNumPy(), x)
+    steps: dict[str, Step] = {"ours": lambda: prepared(x), "diffrax": _bounces_by_diffrax(x, count)}
+    ours, theirs = (np.hstack(step()) for step in steps.values())
+    error = 1e6 * float(np.max(np.abs(ours / theirs - 1)))
+    yield Figure(_GROUP, f"{name}: the gradient's relative error, in millionths", error, 10, "against diffrax")
+    times = race(steps | {"SciPy's solves alone": lambda: _bounces(x, count, scipy.integrate.solve_ivp)})
+    for peer, target in ("diffrax", 0.5), ("SciPy's solves alone", 1):
+        yield ratio(_GROUP, f"{name}: a call, to {peer}", times["ours"], peer, times[peer], target)
+
+
+def _periodic_spline(size: int = 10_000) -> Figure:
+    def gradient(size: int) -> Step:
+        knots = np.linspace(0, 1, size + 1)
+
+        def f(y: Array) -> Array:
+            return np.sum(CubicSpline(knots, np.append(y, y[0]), bc_type="periodic")(knots**2))
+
+        return lambda: ad.gradient(f, ad.AutoNumPy(), np.sin(knots[1:]))
+
+    times = race({"long": gradient(size), "short": gradient(size // 10)}, rounds=5)
+    name = f"A periodic spline of {size:,} knots, unprepared"
+    return ratio(_GROUP, name, times["long"], "a tenth as many", times["short"], 12)
+
+
 def _custom_rule() -> Figure:
     workload = mlp()
     loss = workload.function(toolkits.portable())
@@ -139,3 +211,5 @@ def solvers() -> Iterator[Figure]:
     yield _custom_rule()
     for name in _PROBLEMS:
         yield from _ode(name)
+    yield from _ball()
+    yield _periodic_spline()

@@ -1,7 +1,6 @@
 """Switches, events and narrow slopes in ODEs and integrals, against closed forms and split ranges."""
 
 import math
-import os
 
 import numpy as np
 import pytest
@@ -12,12 +11,12 @@ import adinterface as ad
 from adinterface._ir.primitive import PRIMITIVES
 from adinterface._primitives.switching import is_declared
 from adinterface.scipy.integrate import dblquad, odeint, quad, quad_vec, solve_ivp
+from scipy_turns import EVERYTHING, in_turn
 from support import assert_close
 
 NATIVE = ad.AutoNumPy()
 METHODS = ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"]
 TIGHT = {"rtol": 1e-10, "atol": 1e-12}
-EVERYTHING = os.environ.get("ADINTERFACE_TEST_SCIPY") == "all"
 pytestmark = pytest.mark.filterwarnings("error::adinterface.PerformanceWarning")
 
 
@@ -305,7 +304,8 @@ def test_each_primitive_that_is_not_smooth(name):
         # The switch is in the state, whose second element is the time.
         return final(lambda t, y: [integrand(y[1], p), 1], 0.5, [0.0, 0.5])
 
-    for f in [lambda p: quad(integrand, 0.5, 1, args=(p,))[0], solved]:
+    # Each ODE runs the C compiler, so those take turns.
+    for f in [lambda p: quad(integrand, 0.5, 1, args=(p,))[0], *[solved] * (name in in_turn(NOT_SMOOTH, 8))]:
         assert_close(ad.gradient(f, NATIVE, p), slope, rtol=1e-6, atol=1e-7)
         # The second derivative of v / |v| is rounding error divided by v**2.
         if (f is not solved or EVERYTHING) and name not in ("square", "hypot", "norm"):

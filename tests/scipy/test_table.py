@@ -4,7 +4,6 @@ Many calls share one program. Each has its own row of `x`, so that one gradient 
 """
 
 import functools
-import os
 import runpy
 import warnings
 from pathlib import Path
@@ -15,6 +14,7 @@ import pytest
 import adinterface as ad
 from adinterface.scipy._registry import RULES
 from scipy_calls import FAMILIES, POINT, find
+from scipy_turns import in_turn, turn
 
 DIRECTION = np.array([0.7, -0.4, 0.5, 0.9])
 
@@ -118,18 +118,16 @@ def names_in(family):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_on_each_engine(family, engine):
-    """JAX compiles each primitive at each shape, so it gets a sample, unless ADINTERFACE_TEST_SCIPY=all."""
-    names = names_in(family)
-    if engine.name == "jax" and os.environ.get("ADINTERFACE_TEST_SCIPY") != "all":
-        names = names[::100]
-    assert [*faults(names, engine, forward=engine.name == "numpy")] == []
+    """JAX compiles each primitive at each shape, so it gets a sample."""
+    names = in_turn(names_in(family), 100) if engine.name == "jax" else names_in(family)
+    assert not names or [*faults(names, engine, forward=engine.name == "numpy")] == [], f"on turn {turn()}"
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_sample_compiles(family):
-    assert [
-        *faults(names_in(family)[:: 80 if family == "stats" else 12], ad.AutoNumPy(), prepared=True)
-    ] == []
+    names = in_turn(names_in(family), 80 if family == "stats" else 12)
+    for start in range(0, len(names), 12):
+        assert [*faults(names[start : start + 12], ad.AutoNumPy(), prepared=True)] == [], f"on turn {turn()}"
 
 
 @pytest.mark.parametrize("name", ["CubicSpline", "PchipInterpolator", "interp1d", "make_interp_spline"])

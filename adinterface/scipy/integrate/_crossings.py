@@ -62,18 +62,18 @@ def _spread(like: Array, first: int) -> Array:
 def motion_of(levels: Function, field: Function) -> Function:
     """Maps `(t, y, the error in y, *captured)` to the rates of a function's last output along the solution,
     and to whether each would still pass through its present value despite that error."""
-    last = levels.selected(range(levels.arity), [-1])
 
     def along(function: Function, *point: Array) -> Array:
         return pushed(function, point, [0, 1], [np.ones(()), *field(*point)])[1]
 
     def motion(t: Array, y: Array, error: Array, *captured: Array) -> Arrays:
+        last = levels.selected(range(levels.arity), [-1])
         point, rates = [t, y, *captured], derive(lambda *point: [along(last, *point)], last.input_specs)
         doubt = np.abs(pushed(last, point, [1], [error * _spread(y, 0)])[1]) + 1e-15 * np.abs(t)
         (rate,) = rates(*point)
         return [rate, (rate != 0) & ~(rate * rate <= 2 * np.abs(along(rates, *point)) * doubt)]
 
-    time, state, *rest = last.input_specs
+    time, state, *rest = levels.input_specs
     return kept(levels, (motion_of, field), lambda: derive(motion, [time, state, state, *rest]))
 
 

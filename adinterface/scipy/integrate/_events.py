@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.optimize
 
-from adinterface._custom.host_functions import compiled, host_function
+from adinterface._custom.host_functions import compiled
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
@@ -53,17 +53,16 @@ class Events(NamedTuple):
     ) -> list[int]:
         """The event that ended a solve, or -1; how often each happened; and which time of each is tangential,
         or -1 for none, or `SEVERAL`."""
-        motion, last, unclear = host_function(motion_of(self.function, field)), -1, []
+        motion, last, unclear = compiled(motion_of(self.function, field)), -1, []
         for i, times in enumerate(path.events):
             last = i if path.report["status"] == 1 and 0 < self.limits[i] <= len(times) else last
-            with np.errstate(all="ignore"):
-                found = [
-                    j
-                    for j, (t, y) in enumerate(zip(times, path(times), strict=True))
-                    if not motion([np.asarray(t), y, (atol + rtol * np.abs(y)).astype(y.dtype), *captured])[
-                        1
-                    ][i]
-                ]
+            found = [
+                j
+                for j, (t, y) in enumerate(zip(times, path(times), strict=True))
+                if not motion([np.asarray(t), y, (atol + rtol * np.abs(y)).astype(y.dtype), *captured])[
+                    1
+                ][i]
+            ]
             unclear.append(SEVERAL if len(found) > 1 else found[0] if found else -1)
         return [last, *map(len, path.events), *unclear]
 

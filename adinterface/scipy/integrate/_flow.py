@@ -171,7 +171,9 @@ class Flow:
             moved = moved + self.slopes(args, states) * tangents[_TIMES][:, None]
         return [states, moved]
 
-    def _vouched(self, derivative: Array, counts: Array) -> Array:
+    def _vouched(self, derivative: Array, counts: Array | None) -> Array:
+        if counts is None:  # An event happened, so the solver got that far.
+            return derivative
         return vouched(derivative, counts[0] >= 0, lambda: self.failure("the solver failed before the end."))
 
     def _push(self, tangents: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
@@ -296,7 +298,7 @@ class Flow:
             weights = -weights / np.where(is_clear, rates, 1)
             through, *direct = pulled(own, point, [1, *varied], [weights], masked=True)
             chosen = [position for position in wanted if position != _TIMES]
-            found = self._pull([dy + through], [results[1], np.zeros(1, int)], timed, chosen)
+            found = self._pull([dy + through], [results[1], None], timed, chosen)
             parts = dict(zip(chosen, found, strict=True))
             for i, part in zip(varied, direct, strict=True):
                 parts[i + _CAPTURED - 2] = parts[i + _CAPTURED - 2] + part

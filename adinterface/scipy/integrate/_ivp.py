@@ -239,7 +239,7 @@ def _happened(flow: Flow, args: Arrays) -> _Happened:
         return _Happened({"t_events": None, "y_events": None}, len(args[1]))
 
     def outline(*values: Array) -> Arrays:
-        (start, captured, _), path = flow.parted(values), flow.trajectory(values)
+        (start, captured, _), path = flow.parted(values), flow.trajectory(values, afresh=True)
         reached = np.count_nonzero(path.reaches(start.times))
         return [np.array([reached, *events.outline(path, flow.field, captured, start.rtol, start.atol)])]
 

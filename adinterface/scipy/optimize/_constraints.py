@@ -182,7 +182,7 @@ def require_sound(where: str, size: int, verdict: Array, sides: Array) -> None:
         active = ", ".join(map(named, np.flatnonzero(sides)[-8:])) or "none"
         raise ConvergenceError(
             f"{where} has no derivative, because its active constraints ({active}) are dependent, or leave "
-            "it free to move.\nRemove those that the others imply, or add a small penalty that makes it unique."
+            "it free to move.\nRemove those that the others imply, or make the minimum unique."
         )
     if verdict[0] == _WEAK:
         raise ConvergenceError(
