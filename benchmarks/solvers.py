@@ -166,7 +166,9 @@ def _ball(count: int = 20) -> Iterator[Figure]:
     steps: dict[str, Step] = {"ours": lambda: prepared(x), "diffrax": _bounces_by_diffrax(x, count)}
     ours, theirs = (np.hstack(step()) for step in steps.values())
     error = 1e6 * float(np.max(np.abs(ours / theirs - 1)))
-    yield Figure(_GROUP, f"{name}: the gradient's relative error, in millionths", error, 10, "against diffrax")
+    yield Figure(
+        _GROUP, f"{name}: the gradient's relative error, in millionths", error, 10, "against diffrax"
+    )
     times = race(steps | {"SciPy's solves alone": lambda: _bounces(x, count, scipy.integrate.solve_ivp)})
     for peer, target in ("diffrax", 0.5), ("SciPy's solves alone", 1):
         yield ratio(_GROUP, f"{name}: a call, to {peer}", times["ours"], peer, times[peer], target)

@@ -34,7 +34,9 @@ def main():
     def residuals(doses):
         return concentration(doses, hours) - measured
 
-    values, jacobian = (ad.prepare(op, residuals, options.backend, guess) for op in (ad.evaluate, ad.jacobian))
+    values, jacobian = (
+        ad.prepare(op, residuals, options.backend, guess) for op in (ad.evaluate, ad.jacobian)
+    )
     fit = least_squares(values, guess, jacobian).x
     for i in range(3):
         print(f"start {i + 1}: {fit[i]:.2f} h (true {truth[i]})")

@@ -20,7 +20,9 @@ def turn():
         return int(_SETTING)
     try:
         command = ["git", "rev-list", "--count", "HEAD"]
-        count = int(subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, check=True).stdout)
+        count = int(
+            subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, check=True).stdout
+        )
     except (OSError, subprocess.CalledProcessError):
         count = 1
     return count if count > 1 else datetime.date.today().toordinal()

@@ -44,13 +44,13 @@ def interned(function: Function, captured: Arrays) -> tuple[Function, list[Array
 
 def compiled(function: Function) -> ValuesMap:
     """A function as native code, made once."""
-    if "compiled" not in function.derived:
+
+    def make() -> ValuesMap:
         with isolated():
             backend = resolve(AutoNumPy(), "cpu")
-            examples = [np.zeros(*spec) for spec in function.input_specs]
-            function.derived["compiled"] = backend.compile(function.on(backend), examples)
-    program: ValuesMap = function.derived["compiled"]
-    return program
+            return backend.compile(function.on(backend), [np.zeros(*spec) for spec in function.input_specs])
+
+    return function.kept("compiled", make)
 
 
 class _Interpreted:
@@ -70,7 +70,5 @@ def host_function(function: Function, *, at_once: bool = False) -> ValuesMap:
     """
     if at_once or "compiled" in function.derived:
         return compiled(function)
-    replay = function.derived.get("interpreted") or function.derived.setdefault(
-        "interpreted", _Interpreted(function)
-    )
+    replay = function.kept("interpreted", lambda: _Interpreted(function))
     return lambda inputs: replay(inputs) if replay.calls_left > 0 else compiled(function)(inputs)

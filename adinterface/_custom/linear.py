@@ -140,11 +140,8 @@ class Jacobian:
         cls, function: Function, position: int, *, is_diagonal: bool = False, is_masked: bool = False
     ) -> Jacobian:
         """The same, made once for each function."""
-        key: tuple[object, ...] = cls, position, is_diagonal, is_masked
-        if key not in function.derived:
-            function.derived[key] = cls(function, position, is_diagonal=is_diagonal, is_masked=is_masked)
-        jacobian: Jacobian = function.derived[key]
-        return jacobian
+        make = functools.partial(cls, function, position, is_diagonal=is_diagonal, is_masked=is_masked)
+        return function.kept((cls, position, is_diagonal, is_masked), make)
 
     def matrix(self, entries: Array) -> Any:
         """A NumPy array, or one of SciPy's sparse matrices."""

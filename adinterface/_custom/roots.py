@@ -47,7 +47,7 @@ class Root:
         line: The line of its call.
         tolerance: How long each element's Newton correction may be, relative to that element.
         floor: The same in absolute terms, for an element near zero.
-        judge: `judge(*evidence)` raises for the solver's own reasons.
+        judge: `judge(the Newton correction, *evidence)` raises for the solver's own reasons.
         is_diagonal: Whether each element is known to have an equation of its own.
     """
 
@@ -60,14 +60,15 @@ class Root:
 
     def _invert(self, flat: Function, jacobian: Jacobian, entries: Array, *given: Array) -> Inverse:
         (u, *args), evidence = parted(given, flat.arity)
-        if self.judge is not None:
-            self.judge(*evidence)
 
         def residual(u: Array) -> Array:
             with np.errstate(all="ignore"):
                 return np.array(host_function(flat)([u, *args])[0])
 
         inverse, r = jacobian.inverse(entries), residual(u)
+        step = r if inverse is None else -inverse(r[:, None], False)[:, 0]
+        if self.judge is not None:
+            self.judge(step, *evidence)
         where = f"The solution of {self.name} (at {self.line})"
         if np.isfinite(r).all() and inverse is None:
             raise ConvergenceError(
@@ -75,7 +76,6 @@ class Root:
                 f"there (the largest residual is {np.abs(r).max():.3g}).\n"
                 "Make the solution unique, as by fixing a free constant."
             )
-        step = r if inverse is None else -inverse(r[:, None], False)[:, 0]
         is_small = np.abs(step) <= self.tolerance * np.abs(u)
         floor = self.floor + self.tolerance / 100 * min(np.abs(u).max(), 1)
         is_near = is_small | (np.abs(step) <= floor)

@@ -7,7 +7,7 @@ import hashlib
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from adinterface._ir.operation import Operation, inherited, positions_in
 from adinterface._ir.primitive import PRIMITIVES, Params, Primitive, kernel_of
 from adinterface._ir.region import Region
 from adinterface._libraries import Array, Spec, is_inexact, shared_spec
+
+_T = TypeVar("_T")
 
 
 class Step(NamedTuple):
@@ -85,6 +87,13 @@ class Function:
         ]
         content = self.arity, _plain(self.specs), _plain([*self.constants.items()]), steps, [*self.outputs]
         return hashlib.sha256(repr(content).encode()).digest()
+
+    def kept(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """`make()`, once for each key, in `derived`."""
+        if key not in self.derived:
+            self.derived[key] = make()
+        found: _T = self.derived[key]
+        return found
 
     def bodies(self) -> Iterator[Function]:
         """The functions that its own steps run, as those of loops and branches."""

@@ -39,7 +39,18 @@ class NoRule(Exception):
 
 
 class Composite:
-    """The base of an object, such as a spline, that holds traced arrays and counts as one."""
+    """The base of an object, such as a spline, that holds traced arrays and counts as one.
+
+    It stands for an instance of SciPy's class `original`, whose other members it refuses by name.
+    """
+
+    original: type
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(self.original, name):
+            module = self.original.__module__.partition("._")[0]
+            raise no_rule(f"{module}.{self.original.__name__}.{name}")
+        raise AttributeError(f"A traced {self.original.__name__} has no attribute {name!r}")
 
 
 def implements(*names: str, always: bool = False) -> Callable[[_F], _F]:

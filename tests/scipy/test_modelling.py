@@ -89,6 +89,18 @@ def test_interpolators_at_a_repeated_knot_and_at_nan(run):
         run(ad.gradient, lambda y: interpolate.RegularGridInterpolator([[0.0, 1, 2]], y)([math.nan])[0], X)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("fill", [0.0, "extrapolate"])
+@pytest.mark.parametrize("rows", [(), (2,)])
+@pytest.mark.parametrize("knots", [[0.0, 1, 1, 2], [0.0, 1, 2, 2], [0.0, 0, 1, 2]])
+def test_a_line_takes_scipys_side_of_a_repeated_knot(knots, rows, fill):
+    def f(y, lib=interpolate):
+        return lib.interp1d(knots, y, bounds_error=False, fill_value=fill)([0, 0.5, 1, 1.5, 2])
+
+    y = np.broadcast_to([3.0, 1, 4, 9], (*rows, 4)).copy()
+    np.testing.assert_allclose(ad.value_and_pushforward(f, NATIVE, y, y)[0], f(y, scipy.interpolate))
+
+
 def agrees(call, ours, theirs, x):
     """In its value, and in the gradient and a curvature of a weighted sum."""
 

@@ -59,9 +59,7 @@ class Events(NamedTuple):
             found = [
                 j
                 for j, (t, y) in enumerate(zip(times, path(times), strict=True))
-                if not motion([np.asarray(t), y, (atol + rtol * np.abs(y)).astype(y.dtype), *captured])[
-                    1
-                ][i]
+                if not motion([np.asarray(t), y, (atol + rtol * np.abs(y)).astype(y.dtype), *captured])[1][i]
             ]
             unclear.append(SEVERAL if len(found) > 1 else found[0] if found else -1)
         return [last, *map(len, path.events), *unclear]

@@ -10,30 +10,31 @@ import scipy.interpolate
 from adinterface._compat.scipy import spline_of
 from adinterface._core.checks import check
 from adinterface._libraries import Array
-from adinterface.scipy._registry import NoRule, implements
-from adinterface.scipy.interpolate._objects import Interpolant, interpolator, samples, widened
+from adinterface.scipy._registry import Composite, NoRule, implements
+from adinterface.scipy._solving import in_double
+from adinterface.scipy.interpolate._objects import interpolator, samples
 from adinterface.scipy.interpolate._splines import Spline, combined, fitted
 
 _OUTSIDE = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3}
 
 
-class Curve(Interpolant):
+class Curve(Composite):
     """A traced `UnivariateSpline`."""
 
     original = scipy.interpolate.UnivariateSpline
 
     def __init__(self, tck: Any, ext: Any = 0) -> None:
-        self._spline, self.ext = Spline(widened(tck[0]), widened(tck[1]), int(tck[2])), ext
+        self._spline, self.ext = Spline(in_double(tck[0]), in_double(tck[1]), int(tck[2])), ext
 
     def _clipped(self, x: Any) -> Array:
-        points, t, k = widened(x), self._spline.t, self._spline.k
+        points, t, k = in_double(x), self._spline.t, self._spline.k
         return np.where(points < t[k], t[k], np.where(points > t[-k - 1], t[-k - 1], points))
 
     def __call__(self, x: Any, nu: int = 0, ext: Any = None) -> Array:
         way = _OUTSIDE.get(ext := self.ext if ext is None else ext, ext)
         if way not in _OUTSIDE.values():
             raise ValueError(f"Unknown extrapolation mode {ext}.")
-        points, inside = widened(x), self._clipped(x)
+        points, inside = in_double(x), self._clipped(x)
         if way == 2:
             check(~(np.abs(points - inside) > 0), lambda: ValueError("Found x value not in the domain"))
         # FITPACK holds the value constant outside, but extrapolates a derivative.
@@ -89,7 +90,7 @@ for _name, _build in (
     interpolator(_name, _build, lambda plain: Curve(spline_of(plain), plain.ext), "integral")
 
 
-class Surface(Interpolant):
+class Surface(Composite):
     """A traced `RectBivariateSpline`."""
 
     original = scipy.interpolate.RectBivariateSpline
@@ -99,7 +100,7 @@ class Surface(Interpolant):
         self._c = c.reshape(len(tx) - kx - 1, len(ty) - ky - 1)
 
     def __call__(self, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Array:
-        x, y = widened(x), widened(y)
+        x, y = in_double(x), in_double(y)
         given = np.broadcast_arrays(*((x.reshape(-1, 1), y.reshape(-1)) if grid else (x, y)))
         c, parts = self._c, []
         for t, k, order, at in zip(self._knots, self.degrees, (dx, dy), given, strict=True):

@@ -10,24 +10,11 @@ from typing import Any
 import numpy as np
 import scipy.interpolate
 
-from adinterface import _primitives as p
 from adinterface._core.checks import check
-from adinterface._frontend.array.dispatch import no_rule
-from adinterface._frontend.array.operands import as_array
 from adinterface._libraries import Array
 from adinterface.numpy._classes import StandIn
-from adinterface.scipy._registry import REPLACEMENTS, Composite, call, is_traced, stand_in
-
-
-class Interpolant(Composite):
-    """What an interpolator is when something in it is traced. SciPy's other methods refuse by name."""
-
-    original: type
-
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and callable(getattr(self.original, name, None)):
-            raise no_rule(f"scipy.interpolate.{self.original.__name__}.{name}")
-        raise AttributeError(f"A traced {self.original.__name__} has no attribute {name!r}")
+from adinterface.scipy._registry import REPLACEMENTS, call, is_traced, stand_in
+from adinterface.scipy._solving import in_double
 
 
 def _keeping_class(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -93,7 +80,7 @@ def between(integral: Callable[[Array], Array], a: Any, b: Any, start: Array, st
             return turns * (integral(stop) - integral(start)) + integral(end - turns * (stop - start))
         return integral(end if way else np.clip(end, np.minimum(start, stop), np.maximum(start, stop)))
 
-    return up_to(widened(b)) - up_to(widened(a))
+    return up_to(in_double(b)) - up_to(in_double(a))
 
 
 def interval_of(knots: Array, points: Array, first: int, last: int) -> Array:
@@ -103,7 +90,7 @@ def interval_of(knots: Array, points: Array, first: int, last: int) -> Array:
 
 def samples(x: Any, y: Any, axis: int) -> tuple[Array, Array, int]:
     """Increasing points, the values at them along a first axis, and the axis that was."""
-    x, y = widened(x), widened(y)
+    x, y = in_double(x), in_double(y)
     axis = np.lib.array_utils.normalize_axis_index(axis, y.ndim)
     if x.ndim != 1 or len(x) < 2 or len(x) != y.shape[axis]:
         raise ValueError(
@@ -111,9 +98,3 @@ def samples(x: Any, y: Any, axis: int) -> tuple[Array, Array, int]:
         )
     check(x[1:] > x[:-1], lambda: ValueError("`x` must be strictly increasing sequence."))
     return x, np.moveaxis(y, axis, 0), axis
-
-
-def widened(values: Any) -> Array:
-    """Real or complex values in double precision."""
-    array = as_array(values)
-    return p.cast(array, np.promote_types(array.dtype, float))

@@ -12,21 +12,20 @@ import scipy.interpolate
 from adinterface._core.checks import check
 from adinterface._frontend.array.indexing import getitem
 from adinterface._libraries import Array
-from adinterface.scipy._registry import NoRule, implements
+from adinterface.scipy._registry import Composite, NoRule, implements
+from adinterface.scipy._solving import in_double
 from adinterface.scipy.interpolate._objects import (
-    Interpolant,
     between,
     interpolator,
     interval_of,
     placed,
     samples,
     trailing,
-    widened,
 )
 from adinterface.scipy.linalg._solving import banded
 
 
-class Pieces(Interpolant):
+class Pieces(Composite):
     """A traced `PPoly`. `c[k, i]` multiplies a power of the distance from `x[i]`, the highest first."""
 
     original = scipy.interpolate.PPoly
@@ -44,7 +43,7 @@ class Pieces(Interpolant):
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Array:
         if nu < 0:
             raise ValueError("Order of derivative cannot be negative")
-        points, knots = widened(x), self.x
+        points, knots = in_double(x), self.x
         extrapolate = self.extrapolate if extrapolate is None else extrapolate
         if extrapolate == "periodic":
             points = knots[0] + (points - knots[0]) % (knots[-1] - knots[0])
@@ -84,7 +83,7 @@ class Pieces(Interpolant):
 
 
 def _ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Pieces:
-    c, x = np.moveaxis(widened(c), (axis, axis + 1), (0, 1)), widened(x)
+    c, x = np.moveaxis(in_double(c), (axis, axis + 1), (0, 1)), in_double(x)
     if x.shape != (c.shape[1] + 1,):
         raise ValueError("number of coefficients != len(x)-1")
     return Pieces(c, x, extrapolate, axis)
@@ -108,7 +107,7 @@ def _hermite(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) 
     if np.shape(y) != np.shape(dydx):
         raise ValueError("The shapes of `y` and `dydx` must be identical.")
     x, y, axis = samples(x, y, axis)
-    return _through(x, y, np.moveaxis(widened(dydx), axis, 0), extrapolate, axis)
+    return _through(x, y, np.moveaxis(in_double(dydx), axis, 0), extrapolate, axis)
 
 
 def _monotone_end(h: Array, m: Array) -> Array:
@@ -161,7 +160,7 @@ def _end_equation(condition: Any, h: Array, m: Array, outward: int, is_parabola:
         if condition not in ("clamped", "natural"):
             raise ValueError(f"bc_type={condition} is not allowed.")
         condition = 1 if condition == "clamped" else 2, np.zeros(m.shape[1:])
-    order, value = condition[0], widened(condition[1])
+    order, value = condition[0], in_double(condition[1])
     if order not in (1, 2) or value.shape != m.shape[1:]:
         raise ValueError(f"A boundary condition is an order, 1 or 2, and a value of the shape {m.shape[1:]}.")
     return (1.0, 0.0, value) if order == 1 else (2.0, 1.0, 3 * m[0] + outward * value * h[0] / 2)

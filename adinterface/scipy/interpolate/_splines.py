@@ -16,16 +16,15 @@ from adinterface._frontend.array.dispatch import unsupported
 from adinterface._frontend.array.indexing import getitem
 from adinterface._frontend.array.operands import as_inexact
 from adinterface._libraries import Array
-from adinterface.scipy._registry import NoRule, implements, override, replaces
+from adinterface.scipy._registry import Composite, NoRule, implements, override, replaces
+from adinterface.scipy._solving import in_double, like
 from adinterface.scipy.interpolate._objects import (
-    Interpolant,
     between,
     interpolator,
     interval_of,
     placed,
     samples,
     trailing,
-    widened,
 )
 from adinterface.scipy.linalg._solving import banded
 
@@ -79,7 +78,7 @@ def fitted(x: Array, y: Array, degree: int) -> tuple[Array, Array]:
     return knots, banded(bands, y.reshape(size, -1), upper=degree).reshape(y.shape)
 
 
-class Spline(Interpolant):
+class Spline(Composite):
     """A traced `BSpline`."""
 
     original = scipy.interpolate.BSpline
@@ -88,7 +87,7 @@ class Spline(Interpolant):
         self.t, self.c, self.k, self.extrapolate, self.axis = t, c, k, extrapolate, axis
 
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Array:
-        points, start, stop = widened(x), self.t[self.k], self.t[len(self.t) - self.k - 1]
+        points, start, stop = in_double(x), self.t[self.k], self.t[len(self.t) - self.k - 1]
         extrapolate = self.extrapolate if extrapolate is None else extrapolate
         if extrapolate == "periodic":
             points = start + (points - start) % (stop - start)
@@ -127,7 +126,7 @@ class Spline(Interpolant):
 
 
 def _spline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> Spline:
-    knots, c = widened(t), widened(c)
+    knots, c = in_double(t), in_double(c)
     if knots.ndim != 1 or not 0 <= k < len(knots) - k - 1 <= c.shape[axis]:
         raise ValueError("Knots, coefficients and degree are inconsistent.")
     check(knots[1:] >= knots[:-1], lambda: ValueError("Knots must be in a non-decreasing order."))
@@ -162,9 +161,10 @@ def make_interp_spline(*args: Any, **keywords: Any) -> Any:
 
 
 _DEGREES = {"zero": 0, "linear": 1, "slinear": 1, "quadratic": 2, "cubic": 3, "quintic": 5}
+_KINDS = "linear", "nearest", "nearest-up", "previous", "next"
 
 
-class Line(Interpolant):
+class Line(Composite):
     """A traced `interp1d`."""
 
     original = scipy.interpolate.interp1d
@@ -180,49 +180,51 @@ class Line(Interpolant):
         fill_value: Any = math.nan,
         assume_sorted: bool = False,
     ) -> None:
-        self.x, self.y, self.axis = widened(x), as_inexact(y), axis % np.ndim(y)
+        self.x, self.y, self.axis = in_double(x), as_inexact(y), axis % np.ndim(y)
         if self.x.shape != (self.y.shape[axis],):
             raise ValueError("x and y arrays must be equal in length along interpolation axis.")
         if not assume_sorted:
             order = np.argsort(self.x, stable=True)
             self.x, self.y = self.x[order], np.take(self.y, order, axis)
-        self._kind, self._extrapolates = _DEGREES.get(str(kind), kind), isinstance(fill_value, str)
-        if self._kind not in ("nearest", "nearest-up", "previous", "next") and not isinstance(
-            self._kind, int
-        ):
+        self._kind = kind if kind == "linear" else _DEGREES.get(str(kind), kind)
+        self._extrapolates = isinstance(fill_value, str)
+        if not (self._kind in _KINDS or isinstance(self._kind, int)):
             raise NotImplementedError(f"{kind} is unsupported: Use fitpack routines for other types.")
         if self._extrapolates and bounds_error:
             raise ValueError("Cannot extrapolate and raise at the same time.")
-        self.fill_value, self.bounds_error = (
-            fill_value,
-            not self._extrapolates if bounds_error is None else bounds_error,
-        )
-        self._rows = np.moveaxis(self.y, axis, 0)
-        self._like_interp = (
-            kind == "linear" and self.y.ndim == 1 and len(self.x) > 1 and not self._extrapolates
-        )
+        self.bounds_error = not self._extrapolates if bounds_error is None else bounds_error
+        self.fill_value, self._rows, self.dtype = fill_value, np.moveaxis(self.y, axis, 0), like(y).dtype
         if isinstance(self._kind, int):
-            self._knots, self._rows = fitted(self.x, widened(self._rows), self._kind)
+            check(self.x[1:] != self.x[:-1], lambda: ValueError("Expect x to not have duplicates"))
+            self._knots, self._rows = fitted(self.x, in_double(self._rows), self._kind)
+
+    def _linear(self, points: Array) -> Array:
+        """At a repeated knot SciPy has the first value, or where it can call `np.interp`, the last."""
+        x, rows = self.x, self._rows
+        takes_last = rows.ndim == 1 and rows.dtype == float and not self._extrapolates
+        first, after = (np.searchsorted(x, points, side) for side in ("left", "right"))
+        low = np.clip(np.where(takes_last | (after - first < 2), after, first) - 1, 0, len(x) - 2)
+        start, stop = getitem(x, low), getitem(x, low + 1)
+        is_last = takes_last & (start == stop)
+        share = np.where(is_last, 1, (points - start) / np.where(is_last, 1, stop - start))
+        share = trailing(share, share.ndim + rows.ndim - 1)
+        return (1 - share) * getitem(rows, low) + share * getitem(rows, low + 1)
 
     def _inside(self, points: Array) -> Array:
         x, kind, last = self.x, self._kind, len(self.x) - 1
         if isinstance(kind, int):
-            if self._like_interp:
-                # `np.interp` gives the last value at the last knot, even if that knot is repeated.
-                is_last = (points >= x[-1]) & (x[-1] == x[-2])
-                inner = combined(self._rows, [self._knots], [kind], [np.where(is_last, x[0], points)])
-                return np.where(is_last, self._rows[-1], inner)
             return combined(self._rows, [self._knots], [kind], [points])
+        if kind == "linear":
+            return self._linear(points)
         if kind.startswith("nearest"):
-            return self._rows[
-                np.searchsorted(x[1:] / 2 + x[:-1] / 2, points, "left" if kind == "nearest" else "right")
-            ]
+            side = "left" if kind == "nearest" else "right"
+            return self._rows[np.searchsorted(x[1:] / 2 + x[:-1] / 2, points, side)]
         places = np.searchsorted(x, points) if kind == "next" else np.searchsorted(x, points, "right") - 1
         values = getitem(self._rows, np.clip(places, 0, last))
         return np.where(trailing((places < 0) | (places > last), values.ndim), math.nan, values)
 
     def __call__(self, x: Any) -> Array:
-        values = self._inside(points := widened(x))
+        values = self._inside(points := in_double(x))
         is_below, is_above = (
             trailing(side, values.ndim) for side in (points < self.x[0], points > self.x[-1])
         )
@@ -234,7 +236,7 @@ class Line(Interpolant):
         elif not self._extrapolates:
             fill = self.fill_value
             below, above = fill if isinstance(fill, tuple) and len(fill) == 2 else (fill, fill)
-            values = np.where(is_below, widened(below), np.where(is_above, widened(above), values))
+            values = np.where(is_below, in_double(below), np.where(is_above, in_double(above), values))
         return placed(values, points.ndim, self.axis)
 
 
@@ -246,7 +248,7 @@ def _line(plain: Any) -> Line:
 interpolator("interp1d", Line, _line)
 
 
-class Grid(Interpolant):
+class Grid(Composite):
     """A traced `RegularGridInterpolator`."""
 
     original = scipy.interpolate.RegularGridInterpolator
@@ -262,7 +264,7 @@ class Grid(Interpolant):
         fill_value: Any = math.nan,
     ) -> None:
         self.method, self.bounds_error, self.fill_value = method, bounds_error, fill_value
-        self.values, grid = as_inexact(values), [*map(widened, points)]
+        self.values, grid = as_inexact(values), [*map(in_double, points)]
         if tuple(x.shape for x in grid) != tuple((size,) for size in self.values.shape[: len(grid)]):
             raise ValueError(f"The point arrays do not go with values of the shape {self.values.shape}.")
         for axis, x in enumerate(grid):
@@ -284,7 +286,7 @@ class Grid(Interpolant):
             raise unsupported("scipy.interpolate.RegularGridInterpolator", f"method={method!r}")
         if method == self.method and self.spline is not None:
             return combined(self.spline.c, self.spline.t, [*map(int, self.spline.k)], points)
-        c, knots = widened(self.values), list[Array]()
+        c, knots = in_double(self.values), list[Array]()
         for axis, x in enumerate(self.grid):
             t, rows = fitted(x, np.moveaxis(c, axis, 0), _DEGREES[method])
             c, knots = np.moveaxis(rows, 0, axis), [*knots, t]
@@ -293,9 +295,9 @@ class Grid(Interpolant):
     def __call__(self, xi: Any, method: str | None = None) -> Array:
         count = len(self.grid)
         if isinstance(xi, tuple) and len(xi) > 1:
-            points = [*np.broadcast_arrays(*map(widened, xi))]
+            points = [*np.broadcast_arrays(*map(in_double, xi))]
         else:
-            whole = widened(xi[0] if isinstance(xi, tuple) else xi)
+            whole = in_double(xi[0] if isinstance(xi, tuple) else xi)
             points = [*np.moveaxis(whole.reshape(-1, count) if whole.ndim < 2 else whole, -1, 0)]
         if len(points) != count:
             raise ValueError(

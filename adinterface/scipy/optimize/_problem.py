@@ -48,11 +48,13 @@ class NothingTraced(Exception):
     """The call is SciPy's own."""
 
 
-def _judge(name: str, line: str, size: int, success: Array, *conditions: Array) -> None:
+def _judge(name: str, line: str, size: int, step: Array, success: Array, *conditions: Array) -> None:
     if not success.all():
+        worst = np.argmin(success) if success.ndim else np.argmax(np.abs(step[:size]))
         raise ConvergenceError(
-            f"{name} did not converge (at {line}), so its result has no derivative.\n"
-            "Read the message in its result; then start nearer to the solution, or allow more iterations."
+            f"{name} did not converge (at {line}), so its result has no derivative. Its element {worst} is "
+            "the furthest out.\nRead the message in its result; then start nearer to the solution, or allow "
+            "more iterations."
         )
     if conditions:
         require_sound(f"The solution of {name} (at {line})", size, *conditions)

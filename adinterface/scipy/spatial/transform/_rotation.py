@@ -12,7 +12,6 @@ import numpy as np
 from scipy.spatial.transform import Rotation as Base
 
 from adinterface._core.checks import check
-from adinterface._frontend.array.dispatch import no_rule
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import stop_gradient
 from adinterface.numpy._classes import StandIn
@@ -59,15 +58,12 @@ def _axes(seq: str, least: int) -> list[int]:
 
 
 class Traced(Composite):
-    """A `Rotation` with something traced in it. SciPy's other methods refuse by name."""
+    """A `Rotation` with something traced in it."""
+
+    original = Base
 
     def __init__(self, quat: Array) -> None:
         self._quat = quat
-
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and hasattr(Base, name):
-            raise no_rule(f"scipy.spatial.transform.Rotation.{name}")
-        raise AttributeError(f"'Rotation' object has no attribute {name!r}")
 
     @staticmethod
     def from_quat(quat: Any, normalize: bool = True, copy: bool = True, scalar_first: bool = False) -> Traced:
