@@ -5,14 +5,17 @@ from __future__ import annotations
 import argparse
 import builtins
 import collections
+import contextlib
 import contextvars
 import ctypes
 import functools
+import inspect
 import os
 import random
 import sys
 import threading
 import types
+import weakref
 from array import array as PythonArray
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
@@ -33,7 +36,14 @@ _CONTAINERS = list, dict, set, collections.deque
 _GENERATORS = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
 _NAMESPACES = type, types.SimpleNamespace, argparse.Namespace, threading.local
 _BY_STRING = frozenset({"getattr", "hasattr", "attrgetter"})
-_ALL_AT_ONCE = frozenset({"vars", "__dict__", "asdict", "astuple", "fields"})
+_ALL_AT_ONCE = frozenset({"vars", "__dict__", "asdict", "astuple", "fields", "tree", "tree_util", "tree_map"})
+_DYNAMIC = frozenset({"eval", "exec", "globals"})
+_VIEWS = type({}.keys()), type({}.values()), type({}.items())
+# The objects of these packages keep only what code names, or books of their own that always change.
+_BY_NAME = frozenset(
+    {"argparse", "asyncio", "concurrent", "enum", "functools", "logging", "pathlib", "tempfile", "threading"}
+    | {"_io", "_thread", "types", "typing", "unittest"}
+)
 # Special methods that name every field of a dataclass, and seldom bear on a result.
 _HOUSEKEEPING = frozenset(
     {"__init__", "__new__", "__post_init__", "__eq__", "__hash__", "__repr__", "__str__"}
@@ -66,6 +76,7 @@ class Walk:
         self._holders: list[tuple[Any, set[str]]] = []
         self._indexed: list[tuple[str, Any, set[Hashable]]] = []
         self._iterators: list[str] = []
+        self._compiled: list[Any] = []
         self._of_libraries: set[str] = set()
         self._pending = collections.deque(("", root) for root in roots)
         while self._pending:
@@ -77,7 +88,10 @@ class Walk:
             for name, mapping, keys in self._indexed:
                 self._items(name, mapping, keys)
         self._absences()
-        self.iterator = self._iterators[0] if self._iterators and "next" in self.names_read.globals else ""
+        for value in self._compiled:
+            self._fields(value)
+        used = self._iterators if "next" in self.names_read.globals else self.names_read.reads
+        self.iterator = next((name for name in self._iterators if name in used), "")
 
     @property
     def reached(self) -> list[Any]:
@@ -164,8 +178,11 @@ class Walk:
                 if name in function.__globals__ or not hasattr(builtins, name):
                     value = function.__globals__.get(name, MISSING)
                     self._watch(name, slots.ITEM, function.__globals__, name, value)
-            defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
-            self._pending += [("a default argument", value) for value in defaults]
+            for part in "__defaults__", "__kwdefaults__":
+                if defaults := getattr(function, part):
+                    self._watch("a default argument", slots.MEMBER, function, part, defaults)
+            for name in _DYNAMIC & names_read.globals - function.__globals__.keys():
+                self.unfollowed = f"{name}, by which {function.__name__} may read any variable"
             self._holders.append((function, set()))
 
     def _namespace(self, value: Any) -> None:
@@ -186,7 +203,9 @@ class Walk:
             self._follow(name, value)
         elif isinstance(value, functools.partial):
             self._pending += [(name, part) for part in (value.func, value.args, value.keywords)]
-        elif isinstance(value, types.MethodType | types.BuiltinMethodType):
+        elif isinstance(value, _VIEWS) or cls is weakref.ref:
+            self._pending.append((name, value() if cls is weakref.ref else value.mapping))
+        elif isinstance(value, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
             self._pending += [(name, value.__self__), (name, getattr(value, "__func__", None))]
         elif isinstance(value, property | functools.cached_property | staticmethod | classmethod):
             self._pending += [(name, getattr(value, part, None)) for part in ("fget", "func", "__func__")]
@@ -196,27 +215,42 @@ class Walk:
         elif self._is_store(value):
             if hasattr(cls, "equals") and hasattr(cls, "copy"):
                 self.arrays.append((name, value))
+                self._pending.append((name, getattr(value, "attrs", None)))
             else:
                 self.unfollowed = f"{name} (of type {cls.__name__}), whose contents may change unseen"
             return
         elif hasattr(cls, "__next__") and not self._is_users(cls.__module__):
-            self._iterators.append(name)
-        if cls.__module__ == "builtins":
+            is_log = hasattr(cls, "write") and getattr(value, "mode", None) not in ("r", "rb")
+            self._iterators += [] if is_log else [name]
+        if (module := str(cls.__module__)) != "builtins":
+            self._pending.append((name, cls))
+            self._instance(name, value, module)
+
+    def _instance(self, name: str, value: Any, module: str) -> None:
+        own, package = _own(value), package_of(module)
+        if callable(value) and not self._is_users(module):  # It may wrap the user's function.
+            self._pending += [(name, part) for part in own.values() if callable(part)]
+        if package == "adinterface" and (module == package or "._" in module):
             return
-        self._pending.append((name, cls))
-        own, is_ours = _own(value), package_of(cls.__module__) == "adinterface"
-        if not self._is_users(cls.__module__):
-            if callable(value):  # It may wrap the user's function.
-                self._pending += [(name, part) for part in own.values() if callable(part)]
-            if not (is_ours or is_standard(cls.__module__) or "__name__" in own):
-                # Its methods are not read, so they may use any attribute.
-                for member in _members(cls):
-                    self._watch(name, slots.MEMBER, value, member, getattr(value, member, MISSING))
-                if own:
-                    self._contents(name, own)
-                return
-        if not is_ours:
+        if self._is_users(module) or package in _BY_NAME or "__name__" in own:
             self._holders.append((value, set()))
+            return
+        # A library's methods are not read, so they may use any attribute.
+        cls: Any = type(value)
+        for member in _members(cls):
+            self._watch(name, slots.MEMBER, value, member, getattr(value, member, MISSING))
+        if own:
+            self._contents(name, own)
+        elif not _members(cls):
+            self._compiled.append(value)
+
+    def _fields(self, value: Any) -> None:
+        """Watch the numbers that the code reads from an object of a class that is not written in Python."""
+        for name in sorted(self.names_read.words):
+            if inspect.isdatadescriptor(getattr(type(value), name, None)):
+                with contextlib.suppress(Exception):
+                    if type(found := getattr(value, name)) in VALUES:
+                        self.slots.append(Slot(name, slots.MEMBER, value, name, found))
 
     def _is_store(self, value: Any) -> bool:
         """Whether a library's object has items to assign, and need not keep them in its attributes."""
@@ -271,9 +305,11 @@ class Walk:
             names = own.keys() & (self._of_libraries | words | self.names_read.methods)
             names = {n for n in names if not (callable(own[n]) or n[0] == "_") or own[n] is os.getenv}
         else:
-            # A name may be put together, as in f"w{i}".
-            names = (own.keys() & words) | {
-                name for name in (own if asked else ()) if name in asked or name.rstrip("0123456789") in asked
+            parts = tuple(filter(None, asked))  # A name may be put together, as in f"w{i}".
+            names = {
+                n
+                for n in own
+                if n in words or (type(n) is str and (n.startswith(parts) or n.endswith(parts)))
             }
             names |= {name for name in own.keys() & self.names_read.methods if _may_be_called(own[name])}
         if isinstance(holder, type):

@@ -440,6 +440,8 @@ def known(array: TracedArray) -> Array | None:
 
 def to_host(array: TracedArray, need: str) -> Array:
     """`concrete`, as a NumPy array that must not be written to."""
+    if not array.size:  # Compiled code knows these values too.
+        return np.empty(array.shape, array.dtype)
     return array._scope.backend.to_numpy(concrete(array, need))
 
 

@@ -146,6 +146,7 @@ def test_the_masked_pass_draws_the_same(engine, source):
     def f(x):
         return np.sum(np.where(x > 0, np.sqrt(x), 0) * stream.normal(size=2))
 
+    ad.gradient(np.sin, engine, 1.0)  # Importing JAX draws from NumPy's stream.
     stream.seed(3)
     drawn, following, x = stream.normal(size=2), stream.normal(), np.array([-1.0, 4.0])
     for slope in lambda x: ad.gradient(f, engine, x), ad.prepare(ad.gradient, f, engine):

@@ -54,6 +54,13 @@ def statistics(x):
     return top.mean() * top.max() + top.min() + np.where(top > 0.5, top, 0).sum() + np.all(top > 0)
 
 
+def narrowed(x):
+    r = x[x > 0]
+    whole = (3 * x).astype(int)
+    shells = np.bincount((3 * r[r < 0.9]).astype(int), r[r < 0.9], minlength=3)
+    return r @ r + np.dot(r, r**2) + shells @ shells + np.sum(2 ** whole[whole >= 0]) * x[0, 0]
+
+
 def counted(x):
     return len(x[x > 0]) * np.sum(x**2)
 
@@ -90,7 +97,8 @@ def binned(x):
     return np.mean(np.bincount((3 * x.ravel() + 3).astype(int), x.ravel()) ** 2)
 
 
-FOR_ANY_MASK = [rewritten, power_of_a_parameter, rows, neighbours, written_by_position, in_a_scan, statistics]
+FOR_ANY_MASK = [rewritten, power_of_a_parameter, rows, neighbours, written_by_position, in_a_scan]
+FOR_ANY_MASK += [statistics, narrowed]
 FOR_EACH_LENGTH = [counted, made_like, in_order, through_a_view, two_masks, distinct, binned]
 
 

@@ -1,9 +1,14 @@
 """A prepared operator is never stale: it sees a change to anything that `f` names, or runs uncompiled."""
 
 import array
+import configparser
+import ctypes
+import dataclasses
+import itertools
 import os
 import sys
 import types
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -12,6 +17,7 @@ import scipy.interpolate
 import scipy.sparse
 
 import adinterface as ad
+from adinterface.training import SGD, TrainState
 from frameworks import nnx, torch
 
 
@@ -147,6 +153,55 @@ def also_attribute_caught(patch):
     return f, (), lambda: setattr(options, "gain", 5.0)
 
 
+def also_weak_reference(patch):
+    w = np.ones(1)
+    weak = weakref.ref(w)
+    return (lambda x: weak()[0] * x), (), lambda: w.fill(5)
+
+
+def also_view_of_a_dictionary(patch):
+    gains = {"a": 1.0}
+    values = gains.values()
+    return (lambda x: sum(values) * x), (), lambda: gains.update(b=4.0)
+
+
+def also_config_parser(patch):
+    parser = configparser.ConfigParser({"k": "1"})
+    return (lambda x: parser.getfloat("DEFAULT", "k") * x), (), lambda: parser.set("DEFAULT", "k", "5")
+
+
+def also_field_in_c(patch):
+    k = ctypes.c_double(1.0)
+    return (lambda x: k.value * x), (), lambda: setattr(k, "value", 5.0)
+
+
+def also_default_argument(patch):
+    def f(x, k=1.0):
+        return k * x
+
+    return f, (), lambda: setattr(f, "__defaults__", (5.0,))
+
+
+def also_name_put_together(patch):
+    cfg = types.SimpleNamespace(heat_gain=1.0)
+    return (lambda x: getattr(cfg, f"{'HEAT'.lower()}_gain") * x), (), lambda: setattr(cfg, "heat_gain", 5.0)
+
+
+def also_leaves(patch):
+    model = dataclasses.make_dataclass("Model", ["w"])(np.ones(1))
+    return (lambda x: ad.tree.leaves(model)[0][0] * x), (), lambda: model.w.fill(5)
+
+
+def also_training_state(patch):
+    ts = TrainState.create(None, np.ones(1), {}, SGD(0.1))
+    return (lambda x: ts.params[0] * x), (), lambda: ts.params.fill(5)
+
+
+def also_attributes_of_a_table(patch):
+    table = pd.DataFrame({"a": [1.0]})
+    return (lambda x: table.attrs.get("k", 1.0) * x), (), lambda: table.attrs.update(k=5.0)
+
+
 @pytest.mark.parametrize("case", _tables("row_"))
 def test_a_change_is_seen(engine, case, monkeypatch):
     f, constants, change = case(monkeypatch)
@@ -206,11 +261,17 @@ def test_scratch_that_f_overwrites_still_compiles():
     assert p.info.compiled and p.info.preparations == 1
 
 
-def test_what_cannot_be_followed_runs_uncompiled():
+@pytest.mark.parametrize("cause", ["names flat", "names eval", "keeps state in batches"])
+def test_what_cannot_be_followed_runs_uncompiled(cause):
     w = np.ones(1)
-    flat = w.flat
-    with pytest.warns(ad.PerformanceWarning, match="names flat"):
-        p = ad.prepare(ad.gradient, lambda x: flat[0] * x, ad.AutoNumPy(), 1.0)
+    flat, batches = w.flat, iter(lambda: w[0], None)
+    f = {
+        "flat": lambda x: flat[0] * x,
+        "eval": lambda x: eval("w[0]", {"w": w}) * x,
+        "batches": lambda x: sum(itertools.islice(batches, 1)) * x,
+    }[cause.split()[-1]]
+    with pytest.warns(ad.PerformanceWarning, match=cause):
+        p = ad.prepare(ad.gradient, f, ad.AutoNumPy(), 1.0)
     w[0] = 5
     assert p(1.0) == 5
 

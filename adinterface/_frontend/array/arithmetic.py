@@ -113,7 +113,8 @@ def _binary(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
         if takes_over(type(other), "__array_ufunc__"):
             return ufunc(x, other)
     if ufunc is np.matmul:
-        return products.matmul(x, other)
+        found = selections.inner(x, other) if selections.OPEN else None
+        return products.matmul(x, other) if found is None else found
     return (
         _on_numbers(ufunc, x, other)
         if x._form == "number" and _is_number(other)

@@ -341,7 +341,8 @@ def _selecting(x: Array, key: Any) -> tuple[selections.Rows, tuple[Array, ...], 
 
 def _selected(x: Array, key: Any) -> Array | None:
     """`x[key]` as a selection, if it is one that needs no length."""
-    if (part := selections.part_of(x, key)) is not None or (found := _selecting(x, key)) is None:
+    part = (selections.narrowed if type(key) is TracedArray else selections.part_of)(x, key)
+    if part is not None or (found := _selecting(x, key)) is None:
         return part
     rows, indices, basic = found
     part = getitem(rows.scope.adopt(x), basic)

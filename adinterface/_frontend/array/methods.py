@@ -12,6 +12,7 @@ from adinterface._core.errors import trace_error
 from adinterface._core.members import SERVED, serves
 from adinterface._core.scope import request_cross_check
 from adinterface._core.traced import TracedArray, bare, in_form, veiled
+from adinterface._frontend.array import selections
 from adinterface._frontend.array.conversions import note_strides
 from adinterface._frontend.array.dispatch import no_rule
 from adinterface._frontend.array.operands import fresh, require_cast
@@ -57,6 +58,8 @@ def _astype(
 ) -> Array:
     if casting != "unsafe":
         require_cast(x.dtype, dtype, casting)
+    if copy and np.dtype(dtype).kind in "biufc" and selections.selection_of(x) is not None:
+        return selections.elementwise(lambda dense: creation.astype(dense, dtype), [x])
     result = creation.astype(x, dtype, copy=copy)
     if (
         order == "K"

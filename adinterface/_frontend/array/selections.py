@@ -186,10 +186,12 @@ def elementwise(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     if (first := next(filter(lambda found: found is not None, map(selection_of, args)), None)) is None:
         return None
     rows, operands = first.rows, []
-    for arg in args:
-        if arg is not None and (arg := aligned(given := arg, rows, len(first))) is None:
+    for given in args:
+        if (arg := None if given is None else aligned(given, rows, len(first))) is None and given is not None:
             return None
-        if type(arg) is TracedArray and arg._active and selection_of(given) is None:
+        if selection_of(given) is not None and arg.dtype.kind in "iu":
+            arg = rows.filled(arg, 1)  # What is left out must fail no check, as a negative exponent would.
+        elif type(arg) is TracedArray and arg._active and selection_of(given) is None:
             # Its derivative is a sum over the rows, in which those that are left out must have no part.
             if arg._form == "number" and is_inexact(dtype := first.dense.dtype):
                 arg = p.cast(arg, np.result_type(dtype, 1j if arg.dtype.kind == "c" else 1.0))
@@ -252,6 +254,27 @@ def part_of(x: Any, key: Any) -> TracedArray | None:
     return part.array
 
 
+def narrowed(x: Any, key: Any) -> TracedArray | None:
+    """`x[key]` for a selection, and a mask that is a selection of the same rows."""
+    whole, mask = selection_of(x), selection_of(key)
+    if (
+        whole is None
+        or mask is None
+        or mask.rows is not whole.rows
+        or (len(mask), key.dtype.kind) != (1, "b")
+    ):
+        return None
+    return Rows.of(whole.rows.mask & mask.dense).select(whole.dense)
+
+
+def inner(a: Any, b: Any) -> Array | None:
+    """`a @ b` for two selections of the same elements."""
+    left, right = selection_of(a), selection_of(b)
+    if left is None or right is None or left.rows is not right.rows or not is_inexact(a.dtype):
+        return None
+    return np.sum(a * b) if len(left) == len(right) == 1 else None
+
+
 def _extreme(function: Callable[..., Array], sign: int, rows: Rows, dense: Array, axis: Shape) -> Array:
     check(np.any(rows.mask), lambda: ValueError("zero-size array to a reduction that has no identity"))
     return function(rows.filled(dense, sign * np.inf), axis)
@@ -282,6 +305,8 @@ def called(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[
     """One of NumPy's functions on selections, or `None` if that needs their length."""
     if _ELEMENTWISE.get(function) == len(args) and not keywords:
         return elementwise(function, args)
+    if function is np.dot and len(args) == 2 and not keywords:
+        return inner(*args)
     if (function not in _REDUCTIONS and function is not np.linalg.norm) or not args:
         return None
     if (found := selection_of(args[0])) is None or keywords.keys() - {"axis", "keepdims"}:
