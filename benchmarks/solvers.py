@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import multiprocessing
 import os
 import tempfile
@@ -169,6 +170,9 @@ def _ball(count: int = 20) -> Iterator[Figure]:
     yield Figure(
         _GROUP, f"{name}: the gradient's relative error, in millionths", error, 10, "against diffrax"
     )
+    # A solve with events is remembered, so each call has another point than the last.
+    points = itertools.cycle([x, 1.001 * x])
+    steps["ours"] = lambda: prepared(next(points))
     times = race(steps | {"SciPy's solves alone": lambda: _bounces(x, count, scipy.integrate.solve_ivp)})
     for peer, target in ("diffrax", 0.5), ("SciPy's solves alone", 1):
         yield ratio(_GROUP, f"{name}: a call, to {peer}", times["ours"], peer, times[peer], target)

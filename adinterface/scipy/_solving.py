@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import functools
 import importlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -25,6 +25,7 @@ from adinterface._frontend.array.operands import as_array, operand
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, Derivatives
+from adinterface._ir.recorder import derive
 from adinterface._libraries import NUMBER, NUMPY_ARRAY, NUMPY_SCALAR, Array, Shape, Spec
 from adinterface._pytree.walk import Flat
 from adinterface.scipy._overrides.callables import copying
@@ -129,24 +130,29 @@ def values_of(arrays: Iterable[Array]) -> list[Array]:
     return [np.array(to_host(a, "A solver") if type(a) is TracedArray else a) for a in arrays]
 
 
-def vouched(derivative: Array, success: Array, error: Callable[[], Exception]) -> Array:
-    """A tangent or a cotangent, which raises `error()` when it is computed unless a solver had `success`."""
+def vouched(derivative: Array, judge: Callable[..., None], *evidence: Array) -> Array:
+    """A tangent or a cotangent. When it is computed, `judge(derivative, *evidence)` may raise."""
 
-    def compute(derivative: Array, success: Array) -> Arrays:
-        if not success:
-            raise error()
-        return [derivative]
+    def compute(*args: Array) -> Arrays:
+        judge(*args)
+        return args[:1]
 
     def again(given: Derivatives, _: Arrays, args: Arrays, *wanted: object) -> Derivatives:
-        return [vouched(given[0], args[1], error)]
+        return [vouched(given[0], judge, *args[1:])]
 
     def batch(args: Arrays, batched: Sequence[bool]) -> Arrays | None:
-        return None if batched[1] else [vouched(args[0], args[1], error)]
+        return None if any(batched[1:]) else again(args, (), args)
 
-    if are_known([success]) and values_of([success])[0]:
-        return derivative
     host = HostCallback("a solver", specs_of([derivative]), compute, again, again, batch)
-    return callback(derivative, success, host=host)[0]
+    return callback(derivative, *map(p.stop_gradient, evidence), host=host)[0]
+
+
+def evaluated(
+    owner: Function, key: Hashable, body: Callable[..., Arrays], args: Arrays, *, at_once: bool = False
+) -> Arrays:
+    """`body(*args)` for NumPy arrays, by a `host_function` that `owner` keeps for the key and the shapes."""
+    signature = key, *[(arg.shape, arg.dtype) for arg in args]
+    return host_function(owner.kept(signature, lambda: derive(body, specs_of(args))), at_once=at_once)(args)
 
 
 def needs_values(what: str) -> NoReturn:
@@ -267,12 +273,9 @@ def run_unrecorded(
     return result
 
 
-def on_numpy(function: Function, captured: Arrays, *, at_once: bool = False) -> Callable[..., Any]:
+def on_numpy(function: Function, captured: Arrays) -> Callable[..., Any]:
     """A recorded callable as SciPy calls one, given the values of what it captured."""
-    run, specs = (
-        host_function(function, at_once=at_once),
-        function.input_specs[: function.arity - len(captured)],
-    )
+    run, specs = host_function(function), function.input_specs[: function.arity - len(captured)]
 
     def call(*args: Any) -> Any:
         given = [

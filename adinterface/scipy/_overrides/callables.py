@@ -10,17 +10,18 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from types import CellType, FunctionType, MethodType
-from typing import Any
+from types import CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, NoReturn
 
 import numpy as np
 
+from adinterface._call.packages import is_users
 from adinterface._compat.bytecode import with_names_frozen
 from adinterface._compat.rewriting import rewritten
 from adinterface._core.errors import trace_error
 from adinterface._core.scope import current
 from adinterface._core.traced import TracedArray, in_form, value_of
-from adinterface._frontend.array.operands import NUMBERS
+from adinterface._frontend.array.operands import NUMBERS, as_array
 from adinterface.numpy._proxies import ModuleProxy
 from adinterface.scipy._overrides.names import IN_BYTECODE, override_of
 from adinterface.scipy._overrides.numbers import math_override
@@ -45,38 +46,49 @@ _IN_BYTECODE = IN_BYTECODE._replace(builtins={**IN_BYTECODE.builtins, **_BUILTIN
 
 
 class _Table(tuple[Any, ...]):
-    """Numbers that take a traced index."""
+    """Numbers, or rows of them, that take a traced index."""
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is not TracedArray or (scope := current()) is None:
             return super().__getitem__(key)
-        return scope.constant(np.array([*self]))[key]
+        table = as_array([*self])
+        return (table if type(table) is TracedArray else scope.constant(table))[key]
+
+
+def _refuse_a_write(*_: object) -> NoReturn:
+    raise trace_error("A solver's function changes what it closes over", "Compute it from its arguments.")
 
 
 class _Copies:
     """The copies for one call. A write to one would be lost, so `tests` says that there was none."""
 
     def __init__(self) -> None:
-        self._made: dict[int, Any] = {}
+        self._made: dict[int, tuple[Any, Any]] = {}
         self.tests: list[Callable[[], bool]] = []
 
     def __call__(self, value: Any) -> Any:
         if id(value) not in self._made:
-            self._made[id(value)] = value  # For a function that calls itself.
-            self._made[id(value)] = self._copy(value)
-        return self._made[id(value)]
+            self._made[id(value)] = value, value  # For a function that calls itself.
+            self._made[id(value)] = value, self._copy(value)
+        return self._made[id(value)][1]
 
     def _copy(self, value: Any) -> Any:
         cls, scope = type(value), current()
         if cls is MethodType:
-            return MethodType(self(value.__func__), value.__self__)
+            return MethodType(self(value.__func__), self(value.__self__))
         if cls is functools.partial:
             keywords = {key: self(x) for key, x in value.keywords.items()}
             return functools.partial(self(value.func), *map(self, value.args), **keywords)
         if cls is FunctionType and str(value.__module__).partition(".")[0] not in _LIBRARIES:
             return self._function(value)
-        if cls in (list, tuple) and value and all(type(x) in NUMBERS or type(x) is np.float64 for x in value):
-            return _Table(value)
+        if cls in (list, tuple) and value and all(self._is_row(x) for x in value):
+            return _Table(map(self, value))
+        if cls is dict and any(self(x) is not x for x in value.values()):
+            return self._unwritten({key: self(x) for key, x in value.items()})
+        if cls is SimpleNamespace or (
+            type(cls) is type and cls.__new__ is object.__new__ and is_users(cls.__module__, "")
+        ):
+            return self._view(value)
         if cls is np.ndarray and value.dtype.kind in "fciu" and value.ndim and scope is not None:
             first = value_of(table := scope.constant(value))
             self.tests.append(lambda: value_of(table) is first)
@@ -85,21 +97,41 @@ class _Copies:
             return _MATH if value is math else _WHOLE[value.__name__]
         return override_of(value)
 
+    def _is_row(self, x: Any) -> bool:
+        return type(x) in NUMBERS or isinstance(self(x), np.number | _Table | TracedArray)
+
+    def _unwritten(self, names: dict[Any, Any]) -> dict[Any, Any]:
+        before = dict(names)
+        # Python itself adds such names to a module's.
+        self.tests.append(
+            lambda: all(before.get(key) is x for key, x in names.items() if str(key)[:2] != "__")
+        )
+        return names
+
+    def _view(self, value: Any) -> Any:
+        """An instance of a subclass, whose attributes are copies of the object's."""
+        cls = type(value)
+        members = {
+            "__getattribute__": lambda _, name: self(getattr(value, name)),
+            "__setattr__": _refuse_a_write,
+        }
+        members |= {"__call__": self(cls.__call__)} if callable(value) else {}
+        return cls.__new__(type(cls.__name__, (cls,), members | {"__del__": lambda _: None}))
+
     def _function(self, function: FunctionType) -> FunctionType:
         names = {
             key: x if key.startswith("__") else self(x)
             for key, x in with_names_frozen(function).__globals__.items()
         }
-        cells, before = list(function.__closure__ or ()), dict(names)
+        cells = list(function.__closure__ or ())
         for i, cell in enumerate(cells):
             with contextlib.suppress(ValueError):  # The variable has no value yet.
                 if (new := self(cell.cell_contents)) is not cell.cell_contents:
                     cells[i] = own = CellType(new)
                     self.tests.append(lambda own=own, new=new: own.cell_contents is new)  # type: ignore[misc]
-        self.tests.append(lambda: all(before.get(key) is x for key, x in names.items() if key[:2] != "__"))
-        code = rewritten(function, _IN_BYTECODE) or function.__code__
+        code, defaults = rewritten(function, _IN_BYTECODE) or function.__code__, function.__defaults__ or ()
         made = FunctionType(
-            code, names, function.__name__, tuple(map(self, function.__defaults__ or ())), tuple(cells)
+            code, self._unwritten(names), function.__name__, (*map(self, defaults),), (*cells,)
         )
         made.__kwdefaults__ = function.__kwdefaults__
         return made
@@ -122,9 +154,7 @@ def for_traced(function: Callable[..., Any]) -> Callable[..., Any]:
         copy = _Copies()
         result = copy(function)(*map(copy, args), **keywords)
         if not all(test() for test in copy.tests):
-            raise trace_error(
-                "A solver's function changes what it closes over", "Compute it from its arguments."
-            )
+            _refuse_a_write()
         return result
 
     return call if _COPIES.get() else function

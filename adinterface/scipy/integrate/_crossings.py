@@ -19,7 +19,8 @@ from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array
-from adinterface.scipy.integrate._switches import kept, switches_of
+from adinterface.scipy._solving import evaluated
+from adinterface.scipy.integrate._switches import switches_of
 
 _QUARTERS, _FOURTH_DIFFERENCE = np.linspace(0, 1, 5), np.array([1, -4, 6, -4, 1])
 # As fractions of the local scale of time: how closely a switch is located, how far from it the function is
@@ -59,22 +60,30 @@ def _spread(like: Array, first: int) -> Array:
     return numbers * np.exp(1j * numbers) if like.dtype.kind == "c" else numbers
 
 
-def motion_of(levels: Function, field: Function) -> Function:
-    """Maps `(t, y, the error in y, *captured)` to the rates of a function's last output along the solution,
-    and to whether each would still pass through its present value despite that error."""
+def motion_of(
+    levels: Function,
+    field: Function,
+    t: Array,
+    y: Array,
+    error: Array,
+    captured: Arrays,
+    *,
+    at_once: bool = False,
+) -> Arrays:
+    """The rates of a function's last output along a solution, and whether each would still pass through its
+    present value despite an error in `y`. The first output of `field` is the slope of `y`."""
 
     def along(function: Function, *point: Array) -> Array:
-        return pushed(function, point, [0, 1], [np.ones(()), *field(*point)])[1]
+        return pushed(function, point, [0, 1], [np.ones(()), field(*point)[0]])[-1]
 
-    def motion(t: Array, y: Array, error: Array, *captured: Array) -> Arrays:
-        last = levels.selected(range(levels.arity), [-1])
-        point, rates = [t, y, *captured], derive(lambda *point: [along(last, *point)], last.input_specs)
-        doubt = np.abs(pushed(last, point, [1], [error * _spread(y, 0)])[1]) + 1e-15 * np.abs(t)
+    def motion(error: Array, *point: Array) -> Arrays:
+        rates = derive(lambda *point: [along(levels, *point)], levels.input_specs)
+        doubt = np.abs(pushed(levels, point, [1], [error * _spread(y, 0)])[-1]) + 1e-15 * np.abs(point[0])
         (rate,) = rates(*point)
         return [rate, (rate != 0) & ~(rate * rate <= 2 * np.abs(along(rates, *point)) * doubt)]
 
-    time, state, *rest = levels.input_specs
-    return kept(levels, (motion_of, field), lambda: derive(motion, [time, state, state, *rest]))
+    args = [error.astype(y.dtype), np.asarray(t), y, *captured]
+    return evaluated(levels, (motion_of, field), motion, args, at_once=at_once)
 
 
 @dataclass
@@ -83,7 +92,7 @@ class Survey:
 
     Attributes:
         what: The function, for messages.
-        function: Of `(t, y, *captured)`, with the switches. `field`, of the same, gives the slope of `y`.
+        function: Of `(t, y, *captured)`. Its first output is the slope of `y`, and its last may jump.
         wanted: Its inputs that are differentiated.
         sample: For some times, a row each of the values that may jump, and of the pieces to watch.
         curve: For a time, `y` and the slope of its interpolant.
@@ -92,7 +101,6 @@ class Survey:
 
     what: str
     function: Function
-    field: Function
     captured: Arrays
     wanted: Sequence[int]
     sample: Callable[[Array], Arrays]
@@ -152,9 +160,8 @@ class Survey:
         firsts, lasts = np.append(True, is_apart), np.append(is_apart, True)
         lows, highs, scales = lows[firsts], highs[lasts], scales[firsts]
         near, far = (sign * (x * scales + 2.0**-6 * x * np.abs(lows)) for x in (_LOCATED, _WIDE))
-        times = np.stack([lows - far, lows - near, highs + near, highs + far], 1).clip(
-            *sorted(knots[[0, -1]])
-        )
+        times = np.stack([lows - far, lows - near, highs + near, highs + far], 1)
+        times = times.clip(*sorted(knots[[0, -1]]))
         values = self.sample(times.reshape(-1))[0].reshape(len(lows), 4, -1)
         rise, beside = np.abs(values[:, 2] - values[:, 1]), np.abs(values[:, 1::2] - values[:, ::2]).min(1)
         is_jump = rise > beside + 1e-13 * np.abs(values[:, 1])
@@ -167,13 +174,11 @@ class Survey:
         levels, inputs = switches_of(self.function), (0, 1, *self.wanted)
 
         def body(*args: Array) -> Arrays:
-            pieces, found, _, slopes = pushed(levels, args[: levels.arity], inputs, args[levels.arity :])
-            return [pieces, found, slopes]
+            return pushed(levels, args[: levels.arity], inputs, args[levels.arity :])
 
-        specs = [*levels.input_specs, *(levels.specs[i] for i in inputs)]
-        run = host_function(kept(levels, (Survey, inputs), lambda: derive(body, specs)))
-        args = [np.asarray(x, spec.dtype) for x, spec in zip([*point, *tangents], specs, strict=True)]
-        return [np.array(result) for result in run(args)]
+        args = [np.array(x) for x in (*point, *tangents)]
+        pieces, found, _, slopes = evaluated(levels, (Survey, inputs), body, args)
+        return [pieces, found, slopes]
 
     def _moved(self, moves: Arrays, size: float) -> list[Array]:
         captured = list(self.captured)
@@ -190,9 +195,9 @@ class Survey:
             moves.append(np.asarray(np.where(x == 0, 1, np.abs(x)) * _spread(x, first), x.dtype))
             first += x.size
         still = [np.zeros_like(x) for x in varied]
-        before, levels, rates = self._slopes([low, y, *self.captured], [1, velocity, *still])
-        after = self._slopes([high, later, *self.captured], [0, shift, *moves])[0]
-        pushes = self._slopes([low, y, *self.captured], [0, shift, *moves])[2]
+        before, levels, rates = self._slopes([low, y, *self.captured], [1.0, velocity, *still])
+        after = self._slopes([high, later, *self.captured], [0.0, shift, *moves])[0]
+        pushes = self._slopes([low, y, *self.captured], [0.0, shift, *moves])[2]
         offsets, delays = -levels / rates, -pushes / rates
         # A level that is not near zero changed its piece only because an earlier switch made it jump.
         is_near = np.abs(offsets) <= 4 * abs(high - low) + 2.0**-46 * np.abs(delays)
@@ -225,9 +230,9 @@ class Survey:
         self, points: Sequence[Arrays], captured: Arrays, which: int, rate: float, gaps: list[Gap]
     ) -> bool:
         """Whether the equations go through a switch as the curve does. If not, it undoes or raises."""
-        run = host_function(motion_of(switches_of(self.function), self.field))
+        levels = switches_of(self.function)
         (arriving, is_clear), (leaving, _) = (
-            [np.array(x[which]) for x in run([t, y, self.error(y).astype(y.dtype), *captured])]
+            [x[which] for x in motion_of(levels, self.function, t, y, self.error(y), captured)]
             for t, y in points
         )
         where = f"{self.what} has no derivative, because at {points[0][0]:.6g}"
@@ -239,8 +244,9 @@ class Survey:
                 f"{where} it meets a switch at a tangent, to within the tolerances.\n"
                 "Tighten them if it does cross there, or else smooth the switch, as with np.tanh."
             )
-        (t, y), levels = points[1], host_function(switches_of(self.function))
-        beyond = np.sign(levels([t, y, *captured])[1][which] * (t - points[0][0]))
+        beyond = np.sign(
+            host_function(levels)([*points[1], *captured])[1][which] * (points[1][0] - points[0][0])
+        )
         if leaving * beyond < -1e-6 * abs(arriving):
             raise ConvergenceError(
                 f"{where} it chatters: both sides of a switch drive the state back to it.\n"
@@ -253,7 +259,7 @@ class Survey:
         run, rises = host_function(self.function), []
         for size in 0, 1e-7, -1e-7:
             ends = [
-                np.array(run([np.asarray(t), y + size * shift, *self._moved(moves, size)])[0])
+                np.array(run([np.asarray(t), y + size * shift, *self._moved(moves, size)])[-1])
                 for t, y in zip(times, states, strict=True)
             ]
             rises.append(np.abs(ends[1] - ends[0]).max())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,10 @@ from adinterface._custom.host_functions import compiled
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
-from adinterface.scipy.integrate._crossings import motion_of
-from adinterface.scipy.integrate._trajectory import Trajectory
+from adinterface.scipy.integrate._trajectory import Stretch
 
 _CLOSE = 4 * np.finfo(float).eps
-SEVERAL = -2
+_ENDED = {"status": 1, "message": "A termination event occurred."}
 
 
 class Events(NamedTuple):
@@ -28,78 +27,51 @@ class Events(NamedTuple):
     """
 
     function: Function
-    directions: Sequence[float]
-    limits: Sequence[int]
+    directions: tuple[float, ...]
+    limits: tuple[int, ...]
 
     @classmethod
     def of(cls, function: Function, events: Sequence[Any]) -> Events:
         limits = [getattr(event, "terminal", None) or 0 for event in events]
         if any(limit < 0 or int(limit) != limit for limit in limits):
             raise ValueError("The `terminal` attribute of each event must be a boolean or positive integer.")
-        return cls(function, [float(getattr(event, "direction", 0)) for event in events], [*map(int, limits)])
+        directions = tuple(float(getattr(event, "direction", 0)) for event in events)
+        return cls(function, directions, tuple(map(int, limits)))
 
-    def for_scipy(self, captured: Arrays) -> list[Callable[..., float]]:
-        watch, found = self.watch(captured), []
-        for i, pair in enumerate(zip(self.directions, self.limits, strict=True)):
-            found.append(lambda t, y, i=i: watch.values(t, y)[i])
-            vars(found[-1]).update(zip(("direction", "terminal"), pair, strict=True))
-        return found
+    def happen(self, old: Array, new: Array) -> Array:
+        """Whether each does in a step, given their values at its two ends."""
+        way = np.array(self.directions)
+        return ((old <= 0) & (new >= 0) & (way >= 0)) | ((old >= 0) & (new <= 0) & (way <= 0))
 
-    def watch(self, captured: Arrays) -> Watch:
-        return Watch(self, captured)
+    def watched(
+        self, stretches: Iterable[Stretch], captured: Arrays, times: Sequence[list[float]]
+    ) -> Iterator[Stretch]:
+        """A solver's stretches, cut short at a terminal event. Each event's list in `times` is filled."""
+        for stretch in stretches:
+            for root, i in self._roots(stretch, captured) if len(stretch.knots) else ():
+                times[i].append(root)
+                if len(times[i]) == self.limits[i]:
+                    start, polynomial = stretch.knots[-1], stretch.polynomials[-1]
+                    polynomial *= ((root - start) / (stretch.t - start)) ** np.arange(len(polynomial))[
+                        :, None
+                    ]
+                    yield stretch._replace(t=root, y=polynomial.sum(0), report=stretch.report | _ENDED)
+                    return
+            yield stretch
 
-    def outline(
-        self, path: Trajectory, field: Function, captured: Arrays, rtol: Array, atol: Array
-    ) -> list[int]:
-        """The event that ended a solve, or -1; how often each happened; and which time of each is tangential,
-        or -1 for none, or `SEVERAL`."""
-        motion, last, unclear = compiled(motion_of(self.function, field)), -1, []
-        for i, times in enumerate(path.events):
-            last = i if path.report["status"] == 1 and 0 < self.limits[i] <= len(times) else last
-            found = [
-                j
-                for j, (t, y) in enumerate(zip(times, path(times), strict=True))
-                if not motion([np.asarray(t), y, (atol + rtol * np.abs(y)).astype(y.dtype), *captured])[1][i]
-            ]
-            unclear.append(SEVERAL if len(found) > 1 else found[0] if found else -1)
-        return [last, *map(len, path.events), *unclear]
+    def _roots(self, stretch: Stretch, captured: Arrays) -> list[tuple[float, int]]:
+        """The time and the number of each event in the last step, in order. The earlier steps have none."""
+        start, end, polynomial = float(stretch.knots[-1]), float(stretch.t), stretch.polynomials[-1]
+        run, powers = compiled(self.function), np.arange(len(polynomial))
 
+        def value(t: float, i: int) -> Any:
+            if t in ends:
+                return ends[t][i]
+            return run([np.asarray(t), ((t - start) / (end - start)) ** powers @ polynomial, *captured])[0][i]
 
-class Watch:
-    """The events of a solve in progress, with the times at which each has happened."""
-
-    def __init__(self, events: Events, captured: Arrays) -> None:
-        self._events, self._captured, self._run = events, captured, compiled(events.function)
-        self.times: list[list[float]] = [[] for _ in events.limits]
-        self.has_ended = False
-
-    def values(self, t: float, y: Array) -> list[float]:
-        found: list[float] = self._run([np.asarray(t, float), y, *self._captured])[0].tolist()
-        return found
-
-    def step(self, start: float, end: Array, polynomial: Array, y: Array) -> tuple[Array, Array]:
-        """Look within a step. It gives the time and the state at its end, and if an event ends it, cuts its
-        polynomial short."""
-        start, width, powers = float(start), float(end) - float(start), np.arange(len(polynomial))
-        ends = {start: self.values(start, polynomial[0]), float(end): self.values(float(end), y)}
-
-        def state(t: float) -> Array:
-            return ((t - start) / width) ** powers @ polynomial
-
-        def value(t: float, i: int) -> float:
-            return (ends.get(t) or self.values(t, state(t)))[i]
-
-        roots = [
-            (scipy.optimize.brentq(value, start, float(end), (i,), _CLOSE, _CLOSE), i)
-            for i, (old, new, direction) in enumerate(
-                zip(*ends.values(), self._events.directions, strict=True)
-            )
-            if (old <= 0 <= new and direction >= 0) or (old >= 0 >= new and direction <= 0)
-        ]
-        for root, i in sorted(roots, key=lambda pair: pair[0] * width):
-            self.times[i].append(root)
-            if len(self.times[i]) == self._events.limits[i]:
-                self.has_ended, end, y = True, np.asarray(root), state(root)
-                polynomial *= (((root - start) / width) ** powers)[:, None]
-                break
-        return end, y
+        ends = {
+            t: run([np.asarray(t), y, *captured])[0] for t, y in [(start, polynomial[0]), (end, stretch.y)]
+        }
+        found = self.happen(ends[start], ends[end]).nonzero()[0].tolist()
+        roots = [(scipy.optimize.brentq(value, start, end, (i,), _CLOSE, _CLOSE), i) for i in found]
+        return sorted(roots, key=lambda pair: pair[0] * (end - start))

@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.integrate
 
-from adinterface._custom.formulas import specs_of
-from adinterface._custom.host_functions import compiled
 from adinterface._ir.building import looped
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays
 from adinterface._ir.primitive import zeros
-from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface._passes.licm import scanned
+from adinterface.scipy._solving import evaluated
 from adinterface.scipy.integrate._events import Events
-from adinterface.scipy.integrate._stages import combined, growth, with_row
-from adinterface.scipy.integrate._switches import kept
+from adinterface.scipy.integrate._stages import combined, growth, row, with_row
 from adinterface.scipy.integrate._tableaus import Tableau, explicit
-from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
-
-_FINISHED = "The solver successfully reached the end of the integration interval."
-_ENDED = "A termination event occurred."
+from adinterface.scipy.integrate._trajectory import Arguments, Stretch, report_of, steps_at_once
 
 
 class _State(NamedTuple):
@@ -99,19 +93,13 @@ def _first_size(field: Function, order: int, t: Array, y: Array, slope: Array, g
 
 
 def _stretch(
-    field: Function,
-    tableau: Tableau,
-    watched: Function | None,
-    t: Array,
-    y: Array,
-    size: Array,
-    *given: Array,
+    field: Function, method: str, events: Events | None, t: Array, y: Array, size: Array, *given: Array
 ) -> Arrays:
     """Steps until the end, a failure or a full buffer: their count, starts and polynomials, and the state.
 
-    A `size` of zero leaves the choice open. It also stops once an output of `watched` changes its sign.
+    A `size` of zero leaves the choice open. It also stops after a step with an event in it.
     """
-    (slope,), no = field(t, y, *given[5:]), np.zeros((), bool)
+    tableau, (slope,), no = explicit(method), field(t, y, *given[5:]), np.zeros((), bool)
     size = np.where(size == 0, _first_size(field, tableau.order, t, y, slope, given), size)
     state = _State(t, y, slope, size, np.zeros((), np.int64), no, no)
     shape = len(tableau.dense) + 1, len(state.y)
@@ -120,82 +108,51 @@ def _stretch(
     def goes_on(count: Array, knots: Array, polynomials: Array, *rest: Array) -> Array:
         now = _State(*rest)
         is_open = (count < room) & (now.t != given[0]) & ~now.has_failed
-        if watched is None:
+        if events is None:
             return is_open
-        signs = np.sign(watched(t, y, *given[5:])[0]) * np.sign(watched(now.t, now.y, *given[5:])[0])
-        return is_open & ((count == 0) | np.all(signs > 0))
+        last = np.maximum(count - 1, 0)
+        (old,) = events.function(row(knots, last), row(polynomials, last)[0], *given[5:])
+        return is_open & (
+            (count == 0) | ~events.happen(old, events.function(now.t, now.y, *given[5:])[0]).any()
+        )
 
     def step(count: Array, knots: Array, polynomials: Array, *rest: Array) -> Arrays:
         after, accepted, polynomial = _attempt(field, tableau, now := _State(*rest), given)
-        return [
-            count + accepted,
-            with_row(knots, now.t, count),
-            with_row(polynomials, polynomial, count),
-            *after,
-        ]
+        record = with_row(knots, now.t, count), with_row(polynomials, polynomial, count)
+        return [count + accepted, *record, *after]
 
     blank = [zeros(Spec((room,), state.t.dtype)), zeros(Spec((room, *shape), state.y.dtype))]
     return looped(goes_on, step, [np.zeros((), np.int64), *blank, *state])
 
 
-def _settings(method: str, options: Mapping[str, Any], span: float, size: int) -> Arrays:
+def _settings(field: Function, method: str, options: Mapping[str, Any], span: float) -> Any:
     """The first step or 0, the tolerances and the longest step, once SciPy has checked them."""
-    solver = getattr(scipy.integrate, method)(lambda t, y: y, 0, np.ones(size), span, **options)
-    tolerances = [np.full(size, tolerance, float) for tolerance in (solver.rtol, solver.atol)]
-    return [
-        np.asarray(options.get("first_step") or 0, float),
-        *tolerances,
-        np.asarray(solver.max_step, float),
-    ]
+    # The check takes as long as a hundred steps, so the latest is kept. Only a first step needs the span.
+    first, (size,) = options.get("first_step"), field.specs[1].shape
+    key = first and span, [(name, np.asarray(value).tobytes()) for name, value in options.items()]
+    if (latest := field.derived.get(_settings)) is None or latest[0] != key:
+        solver = getattr(scipy.integrate, method)(lambda t, y: y, 0, np.ones(size), span, **options)
+        tolerances = [np.full(size, tolerance, float) for tolerance in (solver.rtol, solver.atol)]
+        found = np.asarray(first or 0, float), *tolerances, np.asarray(solver.max_step, float)
+        latest = field.derived[_settings] = key, found
+    return latest[1]
 
 
-def solve(
-    field: Function,
-    method: str,
-    options: Mapping[str, Any],
-    t0: Array,
-    end: Array,
-    y0: Array,
-    captured: Arrays,
-    events: Events | None,
-) -> Trajectory:
-    """The solution of `y' = field(t, y, *captured)`."""
-    if not np.isfinite(y0).all():
+def steps(
+    field: Function, method: str, options: Mapping[str, Any], given: Arguments, events: Events | None
+) -> Iterator[Stretch]:
+    """Many steps at a time, of which only the last can have an event in it."""
+    t, y, span, nfev = given.t0, given.y0, float(given.end) - float(given.t0), 2
+    if not np.isfinite(y).all():
         raise ValueError("All components of the initial state `y0` must be finite.")
-    # The check takes as long as a hundred steps, so the latest is kept.
-    span = float(end) - float(t0)
-    # Only a first step is checked against the span.
-    key = (
-        options.get("first_step") and span,
-        [(name, np.asarray(value).tobytes()) for name, value in options.items()],
-    )
-    if (checked := field.derived.get(_settings)) is None or checked[0] != key:
-        checked = field.derived[_settings] = key, _settings(method, options, span, len(y0))
-    (size, *limits), tableau, direction = checked[1], explicit(method), -1.0 if span < 0 else 1.0
-    t, y, given = t0, y0, [end, np.asarray(direction), *limits, *captured]
-    watched, watch = events and events.function, events and events.watch(captured)
-    stretch = functools.partial(_stretch, field, tableau, watched)
-    run = compiled(kept(field, (method, watched), lambda: derive(stretch, specs_of([t, y, size, *given]))))
-    knots, polynomials, attempts, has_failed = [], [], 0, False
-    while t != end and not has_failed and not (watch and watch.has_ended):
-        count, starts, found, t, y, _, size, tried, _, has_failed = run([t, y, size, *given])
-        knots.append(starts[:count])
-        polynomials.append(found[:count])
-        attempts += int(tried)
-        if watch and count:
-            t, y = watch.step(knots[-1][-1], t, polynomials[-1][-1], y)
-    last = np.zeros((1, len(tableau.dense) + 1, len(y0)), y0.dtype)
-    last[0, 0] = y
-    report = {
-        "status": 1 if (has_ended := watch and watch.has_ended) else -int(has_failed),
-        "message": scipy.integrate.OdeSolver.TOO_SMALL_STEP
-        if has_failed
-        else _ENDED
-        if has_ended
-        else _FINISHED,
-        "nfev": 2 + attempts * (len(tableau.c) - 1),
-        "njev": 0,
-        "nlu": 0,
-    }
-    steps = np.concatenate([*knots, t[None]]), np.concatenate([*polynomials, last])
-    return Trajectory(*steps, report, direction, [*map(np.array, watch.times)] if watch else ())
+    size, *limits = _settings(field, method, options, span)
+    stretch = functools.partial(_stretch, field, method, events)
+    fixed = [given.end, np.asarray(-1.0 if span < 0 else 1.0), *limits, *given.captured]
+    while True:
+        found = evaluated(field, (method, events), stretch, [t, y, size, *fixed], at_once=True)
+        count, knots, polynomials, t, y, _, size, attempts, _, has_failed = found
+        nfev += int(attempts) * (len(explicit(method).c) - 1)
+        report = report_of(scipy.integrate.OdeSolver.TOO_SMALL_STEP if has_failed else None, nfev)
+        yield Stretch(knots[:count], polynomials[:count], t, y, report)
+        if has_failed or t == given.end:
+            return

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._core.checks import OtherPath
 from adinterface._core.errors import ConvergenceError
 from adinterface._custom.formulas import filled, specs_of
 from adinterface._custom.linear import pulled, pushed
@@ -28,17 +28,18 @@ from adinterface._transforms.vjp import vjp
 from adinterface._transforms.vmap import vmap
 from adinterface.scipy._solving import FLOAT, INTEGER, vouched
 from adinterface.scipy.integrate import _explicit, _stiff
+from adinterface.scipy.integrate._crossings import motion_of
 from adinterface.scipy.integrate._events import Events
 from adinterface.scipy.integrate._sweeps import Sweep
-from adinterface.scipy.integrate._systems import Start, System
+from adinterface.scipy.integrate._systems import System
 from adinterface.scipy.integrate._tableaus import EXPLICIT
-from adinterface.scipy.integrate._trajectory import Trajectory
+from adinterface.scipy.integrate._trajectory import Arguments, Trajectory
 
 _T = TypeVar("_T")
 
 COUNTS = "status", "nfev", "njev", "nlu"
 
-_T0, _TIMES, _Y0, _CAPTURED = 0, 1, 2, 6
+_T0, _Y0 = 0, 1
 
 
 @dataclass(eq=False)
@@ -70,10 +71,10 @@ class Flow:
     def result(self) -> str:
         return f"The result of {self.name} (at {self.line})"
 
-    def parted(self, args: Arrays) -> tuple[Start, Arrays, Arrays]:
-        """The first arguments, the captured arrays and the traced options."""
-        end = _CAPTURED + self.field.arity - 2
-        return Start(*args[:_CAPTURED]), args[_CAPTURED:end], args[end : end + len(self.traced)]
+    def parted(self, args: Arrays) -> Arguments:
+        """The inverse of `Arguments.flat`."""
+        at = self.field.arity
+        return Arguments._make([*args[:2], args[2:at], *args[at : at + 4], args[at + 4 :]])
 
     def failure(self, reason: str) -> ConvergenceError:
         return ConvergenceError(
@@ -81,29 +82,27 @@ class Flow:
             "End the interval before the trouble, or if the equations are stiff, use method='Radau'."
         )
 
-    def trajectory(self, args: Arrays, *, afresh: bool = False) -> Trajectory:
+    def trajectory(self, given: Arguments, *, afresh: bool = False) -> Trajectory:
         """The solution for NumPy arrays. The latest is kept, since the adjoint usually asks for it next."""
-        key, latest = (
-            [arg.tobytes() for i, arg in enumerate(args) if i != _TIMES or self.origin],
-            self._latest,
-        )
-        if not afresh and latest is not None and latest[0] == key:
-            return latest[1]
-        start, captured, settings = self.parted(args)
-        if self.origin is not None:
-            path = self._with_tangents(self.origin, start, captured, settings)
-        else:
-            options = {**self.options, "rtol": start.rtol[()], "atol": start.atol[()]}
-            options |= {name: value[()] for name, value in zip(self.traced, settings, strict=True)}
-            solve = _explicit.solve if self.method in EXPLICIT else _stiff.solve
-            path = solve(
-                self.field, self.method, options, start.t0, start.end, start.y0, captured, self.events
-            )
-        self._latest = key, path
-        return path
+        key = [x.tobytes() for x in (given if self.origin else given._replace(times=given.t0)).flat()]
+        if afresh or (latest := self._latest) is None or latest[0] != key:
+            path = self._solved(given) if self.origin is None else self._with_tangents(self.origin, given)
+            latest = self._latest = key, path
+        return latest[1]
 
-    def _finished(self, args: Arrays) -> Trajectory:
-        path = self.trajectory(args)
+    def _solved(self, given: Arguments) -> Trajectory:
+        options, events = {**self.options, "rtol": given.rtol[()], "atol": given.atol[()]}, self.events
+        options |= {name: value[()] for name, value in zip(self.traced, given.settings, strict=True)}
+        if self.method in EXPLICIT:
+            steps = _explicit.steps(self.field, self.method, options, given, events)
+        else:
+            steps = _stiff.steps(self.field, self.method, options, given)
+        times: list[list[float]] = [[] for _ in events.limits] if events else []
+        steps = events.watched(steps, given.captured, times) if events else steps
+        return Trajectory.of(steps, -1.0 if given.end < given.t0 else 1.0, times)
+
+    def _finished(self, given: Arguments) -> Trajectory:
+        path = self.trajectory(given)
         if path.report["status"] < 0:
             raise self.failure(f"the solver failed at t = {path.knots[-1]:.6g}: {path.report['message']}")
         return path
@@ -115,194 +114,183 @@ class Flow:
                 return found
         raise self.failure("the slopes of the right-hand side are not finite along the solution.")
 
-    def _with_tangents(self, origin: Flow, start: Start, given: Arrays, settings: Arrays) -> Trajectory:
-        y0, dy0 = np.split(start.y0, 2)
-        path = origin._finished([*start._replace(y0=y0), *given[: origin.field.arity - 2], *settings])
-        times = np.append(start.times[path.reaches(start.times)], start.t0)
-        last = np.asarray(path.direction * np.max(path.direction * times))
-        course = self.system.course(self.result, path, last, start, given, is_forward=True)
-        return origin._swept(
-            self.system.wanted,
-            True,
-            lambda sweep: sweep.tangent(course, last, dy0, given, start.rtol, start.atol),
+    def _with_tangents(self, origin: Flow, given: Arguments) -> Trajectory:
+        own = given._replace(y0=np.split(given.y0, 2)[0], captured=given.captured[: origin.field.arity - 2])
+        path = origin._finished(own)
+        given = given._replace(
+            times=path.furthest(np.append(given.times[path.reaches(given.times)], given.t0))[None]
         )
+        course = self.system.course(self.result, path, given, is_forward=True)
+        return origin._swept(self.system.wanted, True, lambda sweep: sweep.tangent(course, given))
 
-    def states(self, *args: Array, afresh: bool = True) -> Arrays:
-        """The results of the callback, for NumPy arrays."""
-        path = self.trajectory(args, afresh=afresh)
-        return [path(args[_TIMES]), np.array([path.report[name] for name in COUNTS])]
+    def __call__(self, given: Arguments, *, afresh: bool = True, which: Sequence[int] = ()) -> list[Array]:
+        """The state at each time; the `COUNTS`, and how often each event happened; and the events' times.
 
-    def __call__(self, *args: Array, compute: Callable[..., Arrays] | None = None) -> list[Array]:
-        """The state at each time, and the `COUNTS`. `compute` may stand in for `states`."""
-        start = Start(*args[:_CAPTURED])
+        `which` has the event of each of those times. The states there follow the others.
+        """
+
+        def compute(*args: Array) -> Arrays:
+            path = self.trajectory(given := self.parted(args), afresh=afresh)
+            counts = [*map(path.report.get, COUNTS), *map(len, path.events)]
+            # If other events happened, a guard on the counts fails.
+            times = [*itertools.chain(*path.events), *[given.t0] * len(which)][: len(which)]
+            return [path(np.append(given.times, times)), counts, times]
+
         specs = [
-            Spec((len(start.times), len(start.y0)), start.y0.dtype),
-            INTEGER._replace(shape=(len(COUNTS),)),
+            Spec((len(given.times) + len(which), len(given.y0)), given.y0.dtype),
+            Spec((len(COUNTS) + (len(self.events.limits) if self.events else 0),), INTEGER.dtype),
+            Spec((len(which),), FLOAT.dtype),
         ]
-        return callback(
-            *args, host=HostCallback(self.name, specs, compute or self.states, self._pull, self._push)
-        )
+        rules = _AtEvents(self, np.array(which)) if len(which) else self
+        return callback(*given.flat(), host=HostCallback(self.name, specs, compute, rules.pull, rules.push))
 
-    def slopes(self, args: Arrays, states: Array) -> Array:
+    def slopes(self, given: Arguments, states: Array) -> Array:
         """The slope with which the solution arrives at each of its times, or leaves the first."""
-        start, captured, _ = self.parted(args)
-        towards = np.where(start.times == start.t0, 1, -1) * (start.end - start.t0)
-        return self.system.slopes(start.times, states, captured, towards)
+        towards = np.where(given.times == given.t0, 1, -1) * (given.end - given.t0)
+        return self.system.slopes(given.times, states, given.captured, towards)
 
-    def _first_slope(self, args: Arrays) -> Array:
-        return self.slopes([args[_T0], args[_T0][None], *args[_Y0:]], args[_Y0][None])[0]
+    def _first_slope(self, given: Arguments) -> Array:
+        return self.slopes(given._replace(times=given.t0[None]), given.y0[None])[0]
 
-    def _varied(self, positions: Sequence[int]) -> tuple[int, ...]:
-        """The inputs of the right-hand side that are among these arguments."""
-        inputs = [position - _CAPTURED + 2 for position in positions]
-        return tuple(i for i in inputs if 2 <= i < self.field.arity)
+    def varied(self, positions: Iterable[int]) -> tuple[int, ...]:
+        """Those of what the right-hand side captured."""
+        return tuple(i for i in positions if _Y0 < i < self.field.arity)
 
-    def _moved(self, args: Arrays, tangents: Mapping[int, Array]) -> Arrays:
-        """The states, and their tangents."""
-        (start, captured, settings), wanted = self.parted(args), self._varied(list(tangents))
-        (dy0,), size = filled([tangents.get(_Y0)], [start.y0]), len(start.y0)
+    def moved(self, given: Arguments, tangents: Mapping[int, Array]) -> Arrays:
+        """The states, and their tangents, from those of the arguments at some positions."""
+        (dy0,), size, wanted = filled([tangents.get(_Y0)], [given.y0]), len(given.y0), self.varied(tangents)
         if _T0 in tangents:
-            dy0 = dy0 - self._first_slope(args) * tangents[_T0]
-        flow = dataclasses.replace(self, system=self.system.lifted(wanted), origin=self)
-        larger = start._replace(y0=p.concat(start.y0, dy0, axis=0))
-        both = flow(*larger, *captured, *(tangents[i + _CAPTURED - 2] for i in wanted), *settings)[0]
+            dy0 = dy0 - self._first_slope(given) * tangents[_T0]
+        flow = dataclasses.replace(self, system=self.system.lifted(wanted), events=None, origin=self)
+        captured = [*given.captured, *(tangents[i] for i in wanted)]
+        both = flow(given._replace(y0=p.concat(given.y0, dy0, axis=0), captured=captured))[0]
         states, moved = both[:, :size], both[:, size:]
-        if _TIMES in tangents:
-            moved = moved + self.slopes(args, states) * tangents[_TIMES][:, None]
+        if self.field.arity in tangents:
+            moved = moved + self.slopes(given, states) * tangents[self.field.arity][:, None]
         return [states, moved]
 
-    def _vouched(self, derivative: Array, counts: Array | None) -> Array:
-        if counts is None:  # An event happened, so the solver got that far.
-            return derivative
-        return vouched(derivative, counts[0] >= 0, lambda: self.failure("the solver failed before the end."))
+    def push(self, tangents: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
+        return [self.moved(self.parted(args), _present(tangents))[1], None, None]
 
-    def _push(self, tangents: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
-        moved = self._moved(args, {i: dx for i, dx in enumerate(tangents) if dx is not None})[1]
-        return [self._vouched(moved, results[1]), None]
-
-    def _pull(
+    def pull(
         self, cotangents: Derivatives, results: Arrays, args: Arrays, wanted: Sequence[int]
     ) -> Derivatives:
-        (dy,) = filled(cotangents[:1], results[:1])
-        positions = [_Y0, *(i + _CAPTURED - 2 for i in self._varied(wanted))]
-        parts = dict(
-            zip(positions, self._adjoint(args, self._vouched(dy, results[1]), positions), strict=True)
+        (dy,), given, positions = (
+            filled(cotangents[:1], results[:1]),
+            self.parted(args),
+            [_Y0, *self.varied(wanted)],
         )
+        parts = dict(zip(positions, self._adjoint(args, dy, positions), strict=True))
         if _T0 in wanted:
-            parts[_T0] = -np.sum(np.real(parts[_Y0] * self._first_slope(args)))
-        if _TIMES in wanted:
-            parts[_TIMES] = np.sum(np.real(dy * self.slopes(args, results[0])), axis=1)
+            parts[_T0] = -np.sum(np.real(parts[_Y0] * self._first_slope(given)))
+        if self.field.arity in wanted:
+            parts[self.field.arity] = np.sum(np.real(dy * self.slopes(given, results[0])), axis=1)
         return list(map(parts.get, wanted))
 
     def _backwards(self, positions: Sequence[int], *operands: Array) -> Arrays:
         *args, cotangents = operands
-        (start, captured, _), path = self.parted(args), self._finished(args)
-        used, wanted = cotangents.any(axis=1), self._varied(positions)
-        times, cotangents = start.times[used], cotangents[used]
-        is_defined = np.isfinite(cotangents).all() and path.reaches(times).all()
-        if not is_defined or not len(times):
-            return [np.full(args[i].shape, 0 if is_defined else np.nan) for i in positions]
-        last = path.direction * np.max(path.direction * times)
-        course = self.system.lifted(wanted).course(self.result, path, last, start, captured, is_forward=False)
-        return self._swept(
-            wanted,
-            False,
-            lambda sweep: sweep.adjoint(course, times, cotangents, captured, start.rtol, start.atol),
+        path, used = self._finished(given := self.parted(args)), cotangents.any(axis=1)
+        given, cotangents, wanted = (
+            given._replace(times=given.times[used]),
+            cotangents[used],
+            self.varied(positions),
         )
+        is_defined = np.isfinite(cotangents).all() and path.reaches(given.times).all()
+        if not is_defined or not len(cotangents):
+            return [np.full(args[i].shape, 0 if is_defined else np.nan) for i in positions]
+        course = self.system.lifted(wanted).course(self.result, path, given, is_forward=False)
+        return self._swept(wanted, False, lambda sweep: sweep.adjoint(course, given, cotangents))
 
     def _adjoint(self, args: Arrays, cotangents: Array, positions: Sequence[int]) -> list[Array]:
         """The cotangents of the arguments at `positions`, given those of the states."""
-        count = len(args)
+        count, specs = len(args), specs_of(args)
 
         def moved(tangents: Mapping[int, Array]) -> Function:
             def body(*inputs: Array) -> Arrays:
-                return self._moved(inputs[:count], dict(zip(tangents, inputs[count:], strict=True)))
+                return self.moved(
+                    self.parted(inputs[:count]), dict(zip(tangents, inputs[count:], strict=True))
+                )
 
             return derive(body, [*specs, *specs_of(list(tangents.values()))])
 
         def pull(given: Derivatives, _: Arrays, operands: Arrays, wanted: Sequence[int]) -> Derivatives:
-            tangents = {i: dx for i, dx in zip(positions, given, strict=True) if dx is not None}
-            chosen = [position for position in wanted if position < count]
-            if not chosen:
-                return [self._moved(operands[:count], tangents)[1]]
+            tangents = {positions[i]: dx for i, dx in _present(given).items()}
+            if not (chosen := [position for position in wanted if position < count]):
+                return self.moved(self.parted(operands[:count]), tangents)[1:]
             outputs, back = vjp(moved(tangents), [*operands[:count], *tangents.values()], chosen)
             parts = dict(zip(chosen, back([None, operands[count]]), strict=True))
             return [parts.get(position, outputs[1]) for position in wanted]
 
         def push(given: Derivatives, _: Arrays, operands: Arrays) -> Derivatives:
-            tangents = {i: dx for i, dx in enumerate(given[:count]) if dx is not None}
-            if not tangents:
+            if not (tangents := _present(given[:count])):
                 return self._adjoint(operands[:count], given[count], positions)
             point = [*operands[:count], *tangents.values()]
             return pulled(moved(tangents), point, positions, [given[count], operands[count]])
 
-        specs = specs_of(args)
         compute = functools.partial(self._backwards, positions)
         host = HostCallback(self.name, [specs[i] for i in positions], compute, pull, push)
         return callback(*args, cotangents, host=host)
 
-    def at_events(self, args: Arrays, which: Array, is_clear: Array) -> list[Array]:
-        """The time and the state of each event that happened, given which each is and whether it is clear.
 
-        The state is the flow's at that time, which moves so that the event's function stays zero.
-        """
-        events, count = self.events, len(which)
-        assert events is not None
-        (size,), is_own = args[_Y0].shape, which[:, None] == np.arange(len(events.directions))
-        levels = events.function
+def _present(derivatives: Derivatives) -> dict[int, Array]:
+    return {position: dx for position, dx in enumerate(derivatives) if dx is not None}
 
-        def compute(*values: Array) -> Arrays:
-            path = self.trajectory(values)
-            times = np.concatenate(path.events)
-            if len(times) != count:
-                raise OtherPath
-            return [times, path(times)]
 
-        def local(results: Arrays, args: Arrays) -> tuple[Arrays, Function, Arrays, Array, Array]:
-            """The flow's arguments; the events' values, as a function and its point; two kinds of slope."""
-            timed, captured = [args[_T0], results[0], *args[_Y0:]], self.parted(args)[1]
-            point, slopes = [*results, *captured], self.slopes(timed, results[1])
-            batched = [True, True] + [False] * len(captured)
-            own = derive(
-                lambda *x: [np.where(is_own, vmap(levels, x, batched)[0], 0).sum(1)], specs_of(point)
-            )
-            return timed, own, point, slopes, pushed(own, point, [0, 1], [np.ones(count), slopes])[1]
+class _AtEvents(NamedTuple):
+    """The derivatives of a flow that is also read at events, which move to keep their functions zero."""
 
-        def tangential() -> ConvergenceError:
-            found = np.concatenate(self._latest[1].events) if self._latest else ()
-            times = ", ".join(f"{t:.6g}" for t, flag in zip(found, is_clear, strict=False) if not flag)
-            return ConvergenceError(
-                f"{self.result} has no derivative, because at {times} the function of an event meets zero "
-                "at a tangent, to within the tolerances.\nTighten them, if it does cross there."
-            )
+    flow: Flow
+    which: Array
 
-        def vouch(shifts: Array) -> Array:
-            if is_clear.all():
-                return shifts
-            return vouched(shifts, np.all(is_clear | (shifts == 0)), tangential)
+    def _local(
+        self, results: Arrays, args: Arrays
+    ) -> tuple[Arguments, Function, Arrays, Array, Callable[..., Array]]:
+        """The flow's arguments with all the times; the events' values, as a function and its point; the
+        slopes of the states there; and what divides by the rates of those values."""
+        (flow, which), given, times = self, self.flow.parted(args), results[2]
+        assert flow.events is not None
+        levels, states = flow.events.function, results[0][-len(which) :]
+        point, is_own = [times, states, *given.captured], which[:, None] == np.arange(len(flow.events.limits))
+        batched, slopes = (
+            [True, True] + [False] * len(given.captured),
+            flow.slopes(given._replace(times=times), states),
+        )
+        own = derive(lambda *x: [np.where(is_own, vmap(levels, x, batched)[0], 0).sum(1)], specs_of(point))
+        rates = pushed(own, point, [0, 1], [np.ones(len(which)), slopes])[1]
 
-        def push(given: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
-            timed, own, point, slopes, rates = local(results, args)
-            tangents = {i: dx for i, dx in enumerate(given) if dx is not None and i != _TIMES}
-            moved, wanted = self._moved(timed, tangents)[1], self._varied(list(tangents))
-            rise = pushed(own, point, [1, *wanted], [moved, *(tangents[i + _CAPTURED - 2] for i in wanted)])[
-                1
-            ]
-            delays = -vouch(rise) / np.where(is_clear, rates, 1)
-            return [delays, moved + slopes * delays[:, None]]
+        def judge(shifts: Array, rtol: Array, atol: Array, times: Array, states: Array, *rest: Array) -> None:
+            for i in np.flatnonzero(shifts.reshape(-1, len(which)).any(0)):
+                t, y = times[i], states[i]
+                if not motion_of(levels, flow.field, t, y, atol + rtol * np.abs(y), rest, at_once=True)[1][
+                    which[i]
+                ]:
+                    raise ConvergenceError(
+                        f"{flow.result} has no derivative, because at {t:.6g} the function of an event meets "
+                        "zero at a tangent, to within the tolerances.\nTighten them, if it does cross there."
+                    )
 
-        def pull(given: Derivatives, results: Arrays, args: Arrays, wanted: Sequence[int]) -> Derivatives:
-            timed, own, point, slopes, rates = local(results, args)
-            (dt, dy), varied = filled(given, results), self._varied(wanted)
-            weights = vouch(dt + np.sum(np.real(dy * slopes), axis=1))
-            weights = -weights / np.where(is_clear, rates, 1)
-            through, *direct = pulled(own, point, [1, *varied], [weights], masked=True)
-            chosen = [position for position in wanted if position != _TIMES]
-            found = self._pull([dy + through], [results[1], None], timed, chosen)
-            parts = dict(zip(chosen, found, strict=True))
-            for i, part in zip(varied, direct, strict=True):
-                parts[i + _CAPTURED - 2] = parts[i + _CAPTURED - 2] + part
-            return list(map(parts.get, wanted))
+        def delays(shifts: Array) -> Array:
+            return -vouched(shifts, judge, given.rtol, given.atol, *point) / np.where(rates == 0, 1, rates)
 
-        specs = [Spec((count,), FLOAT.dtype), Spec((count, size), args[_Y0].dtype)]
-        return callback(*args, host=HostCallback(self.name, specs, compute, pull, push))
+        return given._replace(times=np.concatenate([given.times, times])), own, point, slopes, delays
+
+    def push(self, given: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
+        timed, own, point, slopes, delays = self._local(results, args)
+        tangents, count, at_times = _present(given), len(self.which), self.flow.field.arity
+        if at_times in tangents:
+            tangents[at_times] = np.pad(tangents[at_times], (0, count))
+        moved, wanted = self.flow.moved(timed, tangents)[1], self.flow.varied(tangents)
+        dt = delays(pushed(own, point, [1, *wanted], [moved[-count:], *(tangents[i] for i in wanted)])[1])
+        return [np.concatenate([moved[:-count], moved[-count:] + slopes * dt[:, None]]), None, dt]
+
+    def pull(self, given: Derivatives, results: Arrays, args: Arrays, wanted: Sequence[int]) -> Derivatives:
+        timed, own, point, slopes, delays = self._local(results, args)
+        (dy, dt), varied, count = filled(given[::2], results[::2]), self.flow.varied(wanted), len(self.which)
+        weights = delays(dt + np.sum(np.real(dy[-count:] * slopes), axis=1))
+        through, *direct = pulled(own, point, [1, *varied], [weights], masked=True)
+        dy = np.concatenate([dy[:-count], dy[-count:] + through])
+        parts: dict[int, Any] = dict(
+            zip(wanted, self.flow.pull([dy], results, timed.flat(), wanted), strict=True)
+        )
+        parts |= {i: parts[i] + part for i, part in zip(varied, direct, strict=True)}
+        return [parts[i][:-count] if i == self.flow.field.arity else parts[i] for i in wanted]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy.integrate
@@ -14,23 +13,21 @@ import scipy.integrate
 from adinterface import _primitives as p
 from adinterface._compat.frames import user_line
 from adinterface._compat.scipy import ode_result
-from adinterface._core.checks import assume, check, decide
+from adinterface._core.checks import assume, at_example, check, decide, peek
 from adinterface._core.scope import suspended
 from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.host_functions import interned
 from adinterface._custom.linear import with_fixed_indices
 from adinterface._frontend.array.dispatch import unsupported
-from adinterface._frontend.array.operands import as_array
 from adinterface._ir.building import joined
 from adinterface._ir.callback import HostCallback, callback
-from adinterface._ir.operation import Arrays
+from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array
 from adinterface.scipy._overrides.callables import for_traced
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy._solving import (
     FLOAT,
-    INTEGER,
     Fields,
     Message,
     TracedCallable,
@@ -43,14 +40,14 @@ from adinterface.scipy._solving import (
     record_callable,
     run_unrecorded,
     values_of,
+    vouched,
 )
 from adinterface.scipy.integrate import _stiff
-from adinterface.scipy.integrate._events import SEVERAL, Events
+from adinterface.scipy.integrate._events import Events
 from adinterface.scipy.integrate._flow import COUNTS, Flow
-from adinterface.scipy.integrate._switches import kept
-from adinterface.scipy.integrate._systems import Start, System
+from adinterface.scipy.integrate._systems import System
 from adinterface.scipy.integrate._tableaus import EXPLICIT
-from adinterface.scipy.integrate._trajectory import Trajectory
+from adinterface.scipy.integrate._trajectory import Arguments, Trajectory
 
 
 def _record(fun: Callable[..., Any], t0: Array, y0: Array, events: Sequence[Any] = ()) -> TracedCallable:
@@ -76,36 +73,31 @@ def _record(fun: Callable[..., Any], t0: Array, y0: Array, events: Sequence[Any]
     return TracedCallable(*interned(*with_fixed_indices(function, captured, y0.size)))
 
 
-def _refuse(name: str, problem: str, arrays: Arrays) -> Exception:
-    """The error for an option with no rule. SciPy serves the call if no derivative is at stake."""
-    is_active = any(type(array) is TracedArray and activity(array) for array in arrays)
-    return unsupported(f"scipy.integrate.{name}", problem) if is_active else NoRule(problem)
-
-
 def _flow(
     name: str,
     field: TracedCallable,
     method: str,
     options: Mapping[str, Any],
-    span: Arrays,
+    times: Array,
     y0: Array,
     events: Sequence[Any] = (),
-) -> tuple[Flow, Callable[[Array], list[Array]]]:
-    """A flow, and what gives its arguments for some times."""
-    rest = dict(options)
-    rtol, atol = (p.stop_gradient(in_double(rest.pop(key))) for key in ("rtol", "atol"))
-    traced = {key: p.stop_gradient(in_double(rest.pop(key))) for key in options if is_traced(rest.get(key))}
-    both = field.function
-    slope, *levels = kept(
-        both, _flow, lambda: [both.selected(range(both.arity), [i]) for i in range(len(both.outputs))]
+) -> tuple[Flow, Arguments]:
+    """A flow from the first of some times to the last, and its arguments."""
+    rest, (both, captured) = dict(options), field
+    keys = ["rtol", "atol", *(key for key in options if key not in ("rtol", "atol") and is_traced(rest[key]))]
+    rtol, atol, *settings = (p.stop_gradient(in_double(rest.pop(key))).copy() for key in keys)
+    outputs = range(len(both.outputs))
+    slope, *levels = both.kept(_flow, lambda: [both.selected(range(both.arity), [i]) for i in outputs])
+    system, watched = (
+        slope.kept(System, lambda: System(slope)),
+        Events.of(levels[0], events) if events else None,
     )
-    watched = Events.of(levels[0], events) if events else None
-    system = kept(slope, System, lambda: System(slope))
-    flow = Flow(f"scipy.integrate.{name}", user_line(), system, method, rest, list(traced), watched)
-    start = Start(span[0], None, y0, p.stop_gradient(span[1]), rtol, atol)
+    flow = Flow(f"scipy.integrate.{name}", user_line(), system, method, rest, keys[2:], watched)
     # The solution may be asked for more times after the caller has written into these.
-    args = [None if array is None else array.copy() for array in (*start, *field.captured, *traced.values())]
-    return flow, lambda times: [args[0], times, *args[2:]]
+    t0, end, y0, *captured = (
+        x.copy() for x in (times[0, ...], p.stop_gradient(times[-1, ...]), y0, *captured)
+    )
+    return flow, Arguments(t0, y0, captured, times, end, rtol, atol, settings)
 
 
 class _Ends:
@@ -149,11 +141,9 @@ class _Ends:
 class _Solution:
     """The dense output of `solve_ivp`. `steps` gives its times."""
 
-    def __init__(
-        self, flow: Flow, arguments: Callable[[Array], Arrays], span: Arrays, steps: Callable[[], Any]
-    ) -> None:
-        self._flow, self._arguments, self._span, self._steps = flow, arguments, span, steps
-        self.t_min, self.t_max = as_scalar(np.minimum(*span)), as_scalar(np.maximum(*span))
+    def __init__(self, flow: Flow, given: Arguments, end: Array, steps: Callable[[], Any]) -> None:
+        self._flow, self._given, self._steps = flow, given, steps
+        self.t_min, self.t_max = as_scalar(np.minimum(given.t0, end)), as_scalar(np.maximum(given.t0, end))
 
     @property
     def ts(self) -> Any:
@@ -169,7 +159,7 @@ class _Solution:
 
     @property
     def ascending(self) -> bool:
-        return bool(self._span[1] >= self._span[0])
+        return bool(self._given.end >= self._given.t0)
 
     @property
     def side(self) -> str:
@@ -187,8 +177,7 @@ class _Solution:
             (times >= self.t_min) & (times <= self.t_max),
             lambda: unsupported("The dense output of scipy.integrate.solve_ivp", "a time outside t_span"),
         )
-        compute = functools.partial(self._flow.states, afresh=False)
-        states = self._flow(*self._arguments(times.reshape(-1).copy()), compute=compute)[0]
+        states = self._flow(self._given._replace(times=times.reshape(-1).copy()), afresh=False)[0]
         return states.T if times.ndim else states[0]
 
 
@@ -203,88 +192,63 @@ def _checked(t_eval: Any, t0: Array, end: Array) -> Array:
     return times
 
 
-def _path(flow: Flow, args: Arrays) -> Trajectory:
-    values = values_of(args)
-    with suspended():
-        return flow.trajectory(values)
+def _path(flow: Flow, given: Arguments) -> tuple[Trajectory, Array]:
+    """The solution now, or in a preparation at its point; and the values of the times."""
+    values = flow.parted([np.array(peek(x, "The number of a solver's events")) for x in given.flat()])
+    with at_example(), suspended():
+        return flow.trajectory(values), values.times
 
 
-def _steps(flow: Flow, args: Arrays, span: Arrays) -> Any:
-    """The times of the solver's steps, of which the first and the last have derivatives."""
-    if not are_known(args):
-        return _Ends(np.stack(span), 0)
-    path = _path(flow, args)
-    parts = [path.knots] if path.report["status"] < 0 else [span[0][None], path.knots[1:-1], span[1][None]]
-    return np.concatenate(parts)
+def _result(flow: Flow, given: Arguments, end: Array, has_times: bool, is_dense: bool) -> Any:
+    """That of `solve_ivp`, whose shapes depend on the solution.
 
-
-class _Happened(NamedTuple):
-    """What the events of a solve did.
-
-    Attributes:
-        fields: Those of the result.
-        reached: How many of `t_eval` came before the end.
-        last: The time and the state of an event that ended the solve.
+    Compiled code has a guard on how often each event happens, and hands a failure over to an uncompiled call.
     """
-
-    fields: Mapping[str, Any]
-    reached: int
-    last: Arrays = ()
-
-
-def _happened(flow: Flow, args: Arrays) -> _Happened:
-    """Compiled code has a guard on how often each event happens."""
-    events = flow.events
-    if events is None:
-        return _Happened({"t_events": None, "y_events": None}, len(args[1]))
-
-    def outline(*values: Array) -> Arrays:
-        (start, captured, _), path = flow.parted(values), flow.trajectory(values, afresh=True)
-        reached = np.count_nonzero(path.reaches(start.times))
-        return [np.array([reached, *events.outline(path, flow.field, captured, start.rtol, start.atol)])]
-
-    spec = INTEGER._replace(shape=(2 + 2 * len(events.directions),))
-    (numbers,) = callback(*args, host=HostCallback(flow.name, [spec], outline))
-    reached, last, *rest = decide(numbers, "The number of a solver's events").tolist()
-    counts, first_unclear = np.split(np.array(rest), 2)
-    edges, which = np.append(0, np.cumsum(counts)), np.repeat(np.arange(len(counts)), counts)
-    is_clear = np.arange(len(which)) - edges[which] != first_unclear[which]
-    is_clear &= first_unclear[which] != SEVERAL
-    times, states = flow.at_events(args, which, is_clear) if len(which) else (None, None)
-    fields = {
-        name: [rows[a:b].copy() if a < b else np.zeros(0) for a, b in itertools.pairwise(edges.tolist())]
-        for name, rows in [("t_events", times), ("y_events", states)]
-    }
-    end = int(edges[last + 1]) - 1
-    return _Happened(fields, reached, () if last < 0 else (times[end], states[end]))
-
-
-def _solved(
-    flow: Flow, arguments: Callable[[Array], Arrays], span: Arrays, times: Array | None, last: Arrays
-) -> Any:
-    """The result, where the solver can run now."""
-    args = arguments(np.zeros(0) if times is None else times)
-    path, is_cut = _path(flow, args), times is None and bool(last)
-    shown = as_array(_steps(flow, args, span) if times is None else times)
-    if times is not None and path.report["status"]:
-        shown = shown[: np.count_nonzero(path.reaches(values_of([shown])[0]))]
-    compute = functools.partial(flow.states, afresh=False)
-    states = flow(*arguments(shown[:-1] if is_cut else shown), compute=compute)[0]
-    states = np.concatenate([states, last[1][None]]) if is_cut else states
-    return ode_result()(t=shown.copy(), y=states.T, success=path.report["status"] >= 0, **path.report)
-
-
-def _pending(flow: Flow, args: Arrays, has_times: bool, last: Arrays) -> Any:
-    """The result in compiled code, which hands a failure over to an uncompiled call."""
-    compute = functools.partial(flow.states, afresh=flow.events is None)
-    (states, counts), times = flow(*args, compute=compute), args[1].copy()
-    if not last:
+    is_known, events, times = are_known(given.flat()), flow.events, given.times
+    path, values = _path(flow, given) if is_known or events else (None, None)
+    status, numbers = (path.report["status"], [*map(len, path.events)]) if path else (0, [])
+    inner = path.knots[1 : None if status < 0 else -1] if path and is_known else np.zeros(0)
+    if not has_times:
+        times = np.concatenate([given.t0[None], inner, *([] if status else [end[None]])])
+    elif path and status:
+        times = times[: np.count_nonzero(path.reaches(values))]
+    # Where there are guards, a compiled call comes here twice. Only the user's Python could make that differ.
+    afresh = not is_known and (not events or flow.field.calls_back or events.function.calls_back)
+    which = np.repeat(np.arange(len(numbers)), numbers).tolist()
+    states, counts, when = flow(given._replace(times=times), afresh=afresh, which=which)
+    edges = list(itertools.pairwise(np.cumsum([0, *numbers]).tolist()))
+    states, there, fields = (
+        states[: len(times)],
+        states[len(times) :],
+        dict.fromkeys(["t_events", "y_events"]),
+    )
+    if not is_known:
         assume(counts[0] >= 0)
-    elif not has_times:
-        states = np.stack([args[2], last[1]])
-    t, y = (times, states.T) if has_times else (_Ends(times, 0), _Ends(states.T, 1))
-    numbers = {name: counts[position] for position, name in enumerate(COUNTS)}
-    return Fields(numbers, t=t, y=y, status=int(bool(last)), success=True, message=Message())
+    if events:
+        decide(counts[len(COUNTS) :], "The number of a solver's events")
+        for name, rows in ("t_events", when), ("y_events", there):
+            fields[name] = [rows[a:b].copy() if a < b else np.zeros(0) for a, b in edges]
+        for last in (b - 1 for (a, b), limit in zip(edges, events.limits, strict=True) if b - a == limit > 0):
+            sign, end = np.sign(given.end - given.t0), when[last]
+            if has_times:
+                decide(np.count_nonzero(sign * given.times <= sign * end), "The end of a solve among t_eval")
+            else:
+                times, states = np.append(times, end), np.concatenate([states, there[last : last + 1]])
+
+    def steps() -> Any:
+        knots = np.concatenate([given.t0[None], inner, *([] if status < 0 else [end[None]])])
+        return knots if is_known else _Ends(knots, 0)
+
+    fields |= {
+        "t": times.copy(),
+        "y": states.T,
+        "sol": _Solution(flow, given, end, steps) if is_dense else None,
+    }
+    if path and is_known:
+        return ode_result()(fields, success=status >= 0, **path.report)
+    fields |= {} if has_times else {"t": _Ends(times, 0), "y": _Ends(states.T, 1)}
+    fields |= {name: counts[position] for position, name in enumerate(COUNTS)}
+    return Fields(fields, status=max(status, 0), success=True, message=Message())
 
 
 @implements("integrate.solve_ivp", always=True)
@@ -323,61 +287,55 @@ def solve_ivp(
     if not is_traced([span, state, t_eval, field.captured, options]):
         return NotImplemented
     names = {getattr(scipy.integrate, name): name for name in (*EXPLICIT, *_stiff.DEGREES)}
-    name, arrays = names.get(method, method), [*span, state, *field.captured]
-    if not isinstance(name, type) and name not in names.values():
+    name, is_own = names.get(method, method), isinstance(names.get(method, method), type)
+    if not is_own and name not in names.values():
         raise ValueError(f"`method` must be one of {list(names.values())} or OdeSolver class.")
-    for is_refused, problem in [
-        (isinstance(name, type), "a solver of your own as method="),
-        (state.dtype.kind == "c" and name not in EXPLICIT, f"a complex state and method={name!r}"),
-    ]:
-        if is_refused:
-            raise _refuse("solve_ivp", problem, arrays)
+    if is_own or (state.dtype.kind == "c" and name not in EXPLICIT):
+        problem = "a solver of your own as method=" if is_own else f"a complex state and method={name!r}"
+        # SciPy serves the call if no derivative is at stake.
+        is_active = any(type(x) is TracedArray and activity(x) for x in (*span, state, *field.captured))
+        raise unsupported("scipy.integrate.solve_ivp", problem) if is_active else NoRule(problem)
     # The Jacobian is compiled, and knows its own pattern.
-    rest = {key: value for key, value in options.items() if key not in ("jac", "jac_sparsity")}
-    flow, arguments = _flow(
-        "solve_ivp", field, name, {"rtol": 1e-3, "atol": 1e-6} | rest, span, state, watched
-    )
-    times = None if t_eval is None else _checked(t_eval, t0, end)
-    operands = arguments(np.stack(span) if times is None else times)
-    fields, reached, last = _happened(flow, operands)
-    span = [t0, last[0]] if last else span
-    if are_known(operands):
-        result = _solved(flow, arguments, span, times, last)
-    else:
-        shown = np.stack(span) if times is None else times[:reached] if last else times
-        result = _pending(flow, arguments(shown), times is not None, last)
-    steps = functools.partial(_steps, flow, operands, span)
-    result.update(fields, sol=_Solution(flow, arguments, span, steps) if dense_output else None)
-    return result
-
-
-class _Odeint:
-    """SciPy's `odeint`, which keeps no steps. So `solve_ivp`'s form of its solver serves the derivatives."""
-
-    def __init__(self, flow: Flow, options: Mapping[str, Any]) -> None:
-        self._flow, self._options = flow, options
-        self.info: dict[str, Any] = {}
-
-    def __call__(self, *args: Array) -> Arrays:
-        (start, captured, settings), field = self._flow.parted(args), self._flow.field
-        options = dict(self._options, rtol=start.rtol, atol=start.atol, tfirst=True, full_output=True)
-        options |= {_RENAMED[name]: value for name, value in zip(self._flow.traced, settings, strict=True)}
-        if options.get("ml") is None and options.get("mu") is None:
-            options["Dfun"] = _stiff.jacobian_of(field, captured, is_dense=True)
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            states, self.info = scipy.integrate.odeint(
-                _stiff.on_host(field, captured), start.y0, start.times, **options
-            )
-        for warning in caught:
-            warnings.warn(warning.message, stacklevel=2)
-        has_failed = (
-            "successful" not in self.info["message"] and "Nothing was done" not in self.info["message"]
-        )
-        return [states, np.array([-has_failed, 0, 0, 0])]
+    rest = {"rtol": 1e-3, "atol": 1e-6} | {
+        key: options[key] for key in options if key not in ("jac", "jac_sparsity")
+    }
+    flow, arguments = _flow("solve_ivp", field, name, rest, np.stack(span), state, watched)
+    arguments = arguments if t_eval is None else arguments._replace(times=_checked(t_eval, t0, end))
+    return _result(flow, arguments, end.copy(), t_eval is not None, dense_output)
 
 
 _RENAMED = {"first_step": "h0", "max_step": "hmax", "min_step": "hmin", "lband": "ml", "uband": "mu"}
 _TOLERANCE = 1.49012e-8
+
+
+def _by_odeint(flow: Flow, given: Arguments, options: Mapping[str, Any]) -> tuple[Array, dict[str, Any]]:
+    """The states by SciPy's `odeint`, and its full output. It keeps no steps, so `flow` takes them again."""
+    info: dict[str, Any] = {}
+
+    def compute(*args: Array) -> Arrays:
+        _, y0, captured, times, _, rtol, atol, settings = flow.parted(args)
+        own = dict(options, rtol=rtol, atol=atol, tfirst=True, full_output=True)
+        own |= {_RENAMED[name]: x for name, x in zip(flow.traced, settings, strict=True) if name != "tout"}
+        if own.get("ml") is None and own.get("mu") is None:
+            own["Dfun"] = _stiff.jacobian_of(flow.field, captured, is_dense=True)
+        states, found = scipy.integrate.odeint(_stiff.on_host(flow.field, captured), y0, times, **own)
+        info.update(found)
+        if "successful" in found["message"] or "Nothing was done" in found["message"]:
+            return [states, np.nan]
+        return [states, found["tcur"][np.argmax((found["tcur"] - times[1:]) * (times[-1] - times[0]) < 0)]]
+
+    def judge(_: Array, stop: Array) -> None:
+        if not np.isnan(stop):
+            raise flow.failure(f"the solver failed at t = {stop:.6g}: {info['message']}")
+
+    def pull(dy: Derivatives, results: Arrays, args: Arrays, wanted: Sequence[int]) -> Derivatives:
+        return flow.pull([vouched(dy[0], judge, results[1])], results, args, wanted)
+
+    def push(dx: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
+        return [vouched(flow.push(dx, results, args)[0], judge, results[1]), None]
+
+    specs = [like(given.y0, (len(given.times), len(given.y0))), FLOAT]
+    return callback(*given.flat(), host=HostCallback(flow.name, specs, compute, pull, push))[0], info
 
 
 @implements("integrate.odeint", always=True)
@@ -407,11 +365,10 @@ def odeint(func: Callable[..., Any], y0: Any, t: Any, args: Any = (), **options:
         if is_traced(value := own.get(theirs)) or value or (value == 0 and ours.endswith("band"))
     }
     shared |= {key: _TOLERANCE if own.get(key) is None else own[key] for key in ("rtol", "atol")}
-    shared |= {} if own.get("tcrit") is None else {"tcrit": own["tcrit"]}
-    flow, arguments = _flow("odeint", field, "LSODA", shared, [times[0], times[-1]], state)
-    solver = _Odeint(flow, {key: value for key, value in own.items() if not is_traced(value)})
-    operands = arguments(times)
-    if options.get("full_output") and not are_known(operands):
+    shared["tcrit"] = () if own.get("tcrit") is None else own["tcrit"]
+    shared["tout"] = times[np.argmax(times != times[0])]
+    flow, arguments = _flow("odeint", field, "LSODA", shared, times, state)
+    if options.get("full_output") and not are_known(arguments.flat()):
         needs_values("The full output of odeint")
-    states = flow(*operands, compute=solver)[0]
-    return (states, solver.info) if options.get("full_output") else states
+    states, info = _by_odeint(flow, arguments, {key: x for key, x in own.items() if not is_traced(x)})
+    return (states, info) if options.get("full_output") else states

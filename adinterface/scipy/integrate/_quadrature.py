@@ -47,19 +47,13 @@ from adinterface.scipy._solving import (
 )
 from adinterface.scipy.integrate._crossings import Gap, Survey, inset
 from adinterface.scipy.integrate._stages import row
-from adinterface.scipy.integrate._switches import (
-    ALL,
-    Switching,
-    has_switches,
-    is_polynomial,
-    kept,
-    switches_of,
-)
+from adinterface.scipy.integrate._switches import ALL, Switching, has_switches, is_polynomial, switches_of
 
 # Up to so many elements of a derivative each get a call of `quad`, which is better at singular ends.
 _FEW = 8
 # A panel of a derivative spans so many of the value's points, of which its own panels have 15 or 21.
 _POINTS = 10
+_PASSED_ON = {"weight", "wvar", "wopts", "limit", "limlst", "maxp1"}
 _WEIGHTS: dict[str, Callable[[Array, Any], Array]] = {
     "cos": lambda x, w: np.cos(w * x),
     "sin": lambda x, w: np.sin(w * x),
@@ -96,30 +90,21 @@ def _by_quad_vec(
     return output if options.get("full_output") else output[:2], output[2].status in (0, 2)
 
 
-def _over_panels(
-    f: Callable[[float], Array], edges: Array, sizes: Array, options: Mapping[str, Any]
-) -> tuple[Array, float, bool]:
-    """The integral of a vector, its error, and whether that is small beside the size of each element."""
-    relative = max(options.get("epsrel", 1.49e-8) or 1.49e-8, 1e-13)
-    own = {
-        key: options[key] for key in options.keys() & {"weight", "wvar", "wopts", "limit", "limlst", "maxp1"}
-    }
-    sizes, edges = np.maximum(sizes, 1e-200), edges[[0, -1]] if own.get("weight") else edges
-    total, error, is_done = np.zeros(len(sizes)), 0.0, True
-    for a, b in itertools.pairwise(edges):
-        if len(sizes) > _FEW and not own.get("weight"):
-            settings = {"epsabs": relative / len(edges), "epsrel": relative, "norm": "max"}
-            output, success = _by_quad_vec(lambda x: f(x) / sizes, a, b, settings)
-            total, error = total + output[0] * sizes, error + (not success) * output[1] * sizes.max()
-            is_done &= success
-            continue
-        for i, size in enumerate(sizes):
-            settings = own | {"epsabs": relative * size / len(edges), "epsrel": relative, "full_output": True}
-            output, success = _by_quad(lambda x, i=i: f(x)[i], a, b, settings)  # type: ignore[misc]
-            total[i] += output[0]
-            if not (success or output[1] < relative * size):
-                error, is_done = error + output[1], False
-    return total, error, is_done
+def _over_panel(
+    f: Callable[[float], Array], a: float, b: float, sizes: Array, options: Mapping[str, Any]
+) -> tuple[Array, float]:
+    """The integral of a vector, each element to a tolerance that is relative to its size; and the error of
+    those that missed it."""
+    if len(sizes) > _FEW and not options.get("weight"):
+        settings = {"epsabs": options["epsabs"], "epsrel": options["epsrel"], "norm": "max"}
+        (total, error), success = _by_quad_vec(lambda x: f(x) / sizes, a, b, settings)
+        return total * sizes, 0.0 if success else error * sizes.max()
+    total, error = np.zeros(len(sizes)), 0.0
+    for i, size in enumerate(sizes):
+        settings = {**options, "epsabs": options["epsabs"] * size, "full_output": True}
+        (total[i], own, *_), success = _by_quad(lambda x, i=i: f(x)[i], a, b, settings)  # type: ignore[misc]
+        error += 0 if success or own < options["epsrel"] * size else own
+    return total, error
 
 
 @functools.cache
@@ -147,12 +132,17 @@ class _Integral:
     output: Any = None
     _read: tuple[object, Array] | None = dataclasses.field(default=None, init=False)
 
-    def _failure(self) -> ConvergenceError:
-        what = "the integral of the integrand's derivative" if self.origin else "it"
-        return ConvergenceError(
-            f"The result of scipy.integrate.{self.name} (at {self.line}) has no derivative, because {what} "
-            "did not converge.\nRaise limit=, name the difficult places in points=, or change the variable."
-        )
+    @property
+    def _result(self) -> str:
+        return f"The result of scipy.integrate.{self.name} (at {self.line})"
+
+    def _judge(self, _: Array, success: Array, a: Array, b: Array) -> None:
+        if not success:
+            what = "the integral of the integrand's derivative" if self.origin else "it"
+            raise ConvergenceError(
+                f"{self._result} has no derivative, because {what} did not converge between {a:.6g} and "
+                f"{b:.6g}.\nRaise limit=, name the difficult places in points=, or change the variable."
+            )
 
     @property
     def _first(self) -> _Integral:
@@ -186,19 +176,15 @@ class _Integral:
             earlier.append(on_numpy(link.integrand, captured[: link.integrand.arity - 1]))
             wanted.update(i + 1 for i in inputs if i + 1 < field.arity)
         none, own = np.zeros(1), captured[: field.arity - 2]
-        watched = switches_of(field, ALL[: 2 if parent.origin else 1], (0,))
-        pieces = host_function(kept(watched, Survey, lambda: watched.selected(range(field.arity), [0])))
+        pieces = on_numpy(switches_of(field, ALL[: 2 if parent.origin else 1], (0,)), own)
 
         def sample(points: Array) -> Arrays:
             values = [np.concatenate([np.ravel(f(x)) for f in earlier]) for x in points]
-            return [
-                np.array(values),
-                np.array([np.copy(pieces([np.asarray(x), none, *own])[0]) for x in points]),
-            ]
+            return [np.array(values), np.array([pieces(x, none)[0] for x in points])]
 
-        what = f"The result of scipy.integrate.{self.name} (at {self.line})"
-        still = kept(field, Gap, lambda: derive(lambda *args: [0 * args[1]], field.input_specs))
-        survey = Survey(what, field, still, own, sorted(wanted), sample, lambda _: [none, none], none, np.abs)
+        survey = Survey(
+            self._result, field, own, sorted(wanted), sample, lambda _: [none, none], none, np.abs
+        )
         return survey(knots, np.zeros(()))
 
     def _derivative(self, a: float, b: float, captured: Arrays, options: Mapping[str, Any]) -> Array:
@@ -235,15 +221,18 @@ class _Integral:
             total += term
         edges = np.unique([low, *knots, *more, *((gap.start + gap.end) / 2 for gap in gaps), high])
         probes = np.unique([*points[1::3], *more])
-        sizes = (
-            np.nan_to_num(np.abs([f(x) for x in probes]), posinf=0).T
-            @ np.gradient([*probes, probes[-1]])[:-1]
-        )
-        found, error, is_done = _over_panels(f, edges, sizes, options)
-        # What is zero but for rounding has no scale of its own to converge at.
-        if not is_done and np.isfinite(found).all() and not error <= options.get("epsabs", 1.49e-8) * 1e-3:
-            raise self._failure()
-        return math.copysign(1, b - a) * (total + found)
+        weights = np.gradient([*probes, probes[-1]])[:-1]
+        sizes = np.maximum(weights @ np.nan_to_num(np.abs([f(x) for x in probes]), posinf=0), 1e-200)
+        relative = max(options.get("epsrel") or 1.49e-8, 1e-13)
+        settings = {key: options[key] for key in options.keys() & _PASSED_ON}
+        settings |= {"epsabs": relative / len(edges), "epsrel": relative}
+        for panel in itertools.pairwise(edges[[0, -1]] if options.get("weight") else edges):
+            found, error = _over_panel(f, *panel, sizes, settings)
+            # What is zero but for rounding has no scale of its own to converge at.
+            is_sound = error <= options.get("epsabs", 1.49e-8) * 1e-3 or not np.isfinite(found).all()
+            self._judge(found, is_sound, *panel)
+            total += found
+        return math.copysign(1, b - a) * total
 
     @property
     def _at_switch(self) -> Function:
@@ -277,7 +266,7 @@ class _Integral:
 
         specs = [FLOAT, INTEGER, FLOAT, *self.integrand.input_specs[1:]]
         key = Gap, self.options.get("weight"), repr(self.options.get("wvar"))
-        return kept(self.integrand, key, lambda: derive(body, specs))
+        return self.integrand.kept(key, lambda: derive(body, specs))
 
     def _weight(self, x: Array, **traced: Array) -> Any:
         if (weight := self.options.get("weight")) is None:
@@ -288,20 +277,14 @@ class _Integral:
 
     def _compute(self, a: Array, b: Array, *rest: Array) -> Arrays:
         count = self.integrand.arity - 1
-        options = {
-            **self.options,
-            **{key: x.tolist() for key, x in zip(self.traced, rest[count:], strict=True)},
-        }
+        options = {**self.options, **dict(zip(self.traced, [x.tolist() for x in rest[count:]], strict=True))}
         if self.origin:
             with np.errstate(all="ignore"):
                 return [self._derivative(float(a), float(b), rest[:count], options), 0.0, True]
         run = _by_quad if self.name == "quad" else _by_quad_vec
         self.output, success = run(on_numpy(self.integrand, rest[:count]), float(a), float(b), options)
-        return [
-            np.broadcast_to(self.output[0], self.integrand.output_specs[0].shape),
-            self.output[1],
-            success,
-        ]
+        value, error = self.output[:2]
+        return [np.broadcast_to(value, self.integrand.output_specs[0].shape), error, success]
 
     def __call__(self, *args: Array) -> list[Array]:
         """The integral, the estimate of its error, and whether it converged."""
@@ -331,7 +314,11 @@ class _Integral:
     ) -> Derivatives:
         if cotangents[0] is None:
             return [None] * len(wanted)
-        dy, count, parts = vouched(cotangents[0], results[2], self._failure), self.integrand.arity + 1, {}
+        dy, count, parts = (
+            vouched(cotangents[0], self._judge, results[2], *args[:2]),
+            self.integrand.arity + 1,
+            {},
+        )
         if self.options.get("complex_func") and not self.origin and _drops_the_sign():
             dy = np.where(args[1] < args[0], -dy, dy)
         if "wvar" in self.traced and count + list(self.traced).index("wvar") in wanted:
@@ -353,10 +340,12 @@ class _Integral:
 
 
 def _as_field(integrand: Function) -> Function:
-    """The integrand as the right-hand side of an ODE, which ignores its state."""
+    """The integrand as the second output of the right-hand side of an ODE whose state stands still."""
     x, *captured = integrand.input_specs
     specs = [x, FLOAT._replace(shape=(1,)), *captured]
-    return kept(integrand, _as_field, lambda: derive(lambda x, _, *rest: integrand(x, *rest), specs))
+    return integrand.kept(
+        _as_field, lambda: derive(lambda x, _, *rest: [np.zeros(1), *integrand(x, *rest)], specs)
+    )
 
 
 def _pulled(integrand: Function, inputs: Sequence[int]) -> Function:
@@ -366,7 +355,7 @@ def _pulled(integrand: Function, inputs: Sequence[int]) -> Function:
         return [as_vector(pulled(integrand, args[:-1], inputs, args[-1:], masked=True), FLOAT.dtype)]
 
     specs = [*integrand.input_specs, *integrand.output_specs]
-    return kept(integrand, (_pulled, *inputs), lambda: derive(body, specs))
+    return integrand.kept((_pulled, *inputs), lambda: derive(body, specs))
 
 
 def _inside(a: Array, b: Array) -> Array:
@@ -419,21 +408,14 @@ for _name, _key in ("quad", "func"), ("quad_vec", "f"):
     implements(f"integrate.{_name}", always=True)(functools.partial(_integrate, _name, _key))
 
 
-def _iterated(func: Callable[..., Any], limits: Sequence[Any], args: Any, **tolerances: Any) -> Any:
-    """An integral of integrals. The limits come outermost first, and may depend on the outer variables."""
-    quad = override("integrate.quad", scipy.integrate.quad)
-
-    def inner(*outer: Any) -> Any:
-        a, b = (for_traced(end)(*outer) if callable(end) else end for end in limits[2 * len(outer) :][:2])
-        if 2 * len(outer) + 2 == len(limits):
-            return quad(lambda x: for_traced(func)(x, *outer[::-1], *args), a, b, **tolerances)
-        return quad(lambda x: inner(*outer, x)[0], a, b, **tolerances)
-
-    return inner()
-
-
 @implements("integrate.dblquad", always=True)
 def dblquad(
     func: Callable[..., Any], a: Any, b: Any, gfun: Any, hfun: Any, args: Any = (), **tolerances: Any
 ) -> Any:
-    return _iterated(func, [a, b, gfun, hfun], args, **tolerances)
+    quad = override("integrate.quad", scipy.integrate.quad)
+
+    def inner(x: Any) -> Any:
+        low, high = (for_traced(end)(x) if callable(end) else end for end in (gfun, hfun))
+        return quad(lambda y: for_traced(func)(y, x, *args), low, high, **tolerances)[0]
+
+    return quad(inner, a, b, **tolerances)

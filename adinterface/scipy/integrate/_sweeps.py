@@ -15,20 +15,18 @@ from typing import NamedTuple
 import numpy as np
 
 from adinterface._custom.formulas import specs_of
-from adinterface._custom.host_functions import compiled
 from adinterface._custom.linear import Jacobian, pulled, pushed
 from adinterface._ir.building import looped
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, parted
 from adinterface._ir.primitive import zeros
-from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface._passes.licm import scanned
+from adinterface.scipy._solving import evaluated
 from adinterface.scipy.integrate._crossings import Gap
 from adinterface.scipy.integrate._stages import combined, growth, polynomial_at, row, with_row
-from adinterface.scipy.integrate._switches import kept
 from adinterface.scipy.integrate._tableaus import STIFF, Tableau, explicit
-from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
+from adinterface.scipy.integrate._trajectory import Arguments, Trajectory, steps_at_once
 
 
 class _Leg(NamedTuple):
@@ -79,11 +77,8 @@ class Course(NamedTuple):
         stops.sort()
         stops = stops[np.concatenate([[True], stops[1:] != stops[:-1]])]
         places = {int(stops.searchsorted(sign * gap.start)): gap for gap in gaps}
-        return (
-            sign * stops,
-            stops.searchsorted(times),
-            {i: g for i, g in places.items() if i + 1 < len(stops)},
-        )
+        places = {place: gap for place, gap in places.items() if place + 1 < len(stops)}
+        return sign * stops, stops.searchsorted(times), places
 
 
 def _least_sensitivity(rtol: Array, atol: Array) -> Array:
@@ -145,11 +140,8 @@ class Sweep:
                 *(total + h * e * part for total, part in zip(errors, found[1:], strict=True)),
             ]
 
-        start = [
-            zeros(Spec((count, *state.shape), state.dtype)),
-            *gradients,
-            *map(zeros, specs_of(gradients)),
-        ]
+        blank = zeros(Spec((count, *state.shape), state.dtype))
+        start = [blank, *gradients, *map(zeros, specs_of(gradients))]
         items = [np.arange(count), lower, np.diag(tableau.a), tableau.b, tableau.c, tableau.errors[0]]
         (slopes,), sums, errors = parted(scanned(stage, start, items, count), 1, len(gradients))
         errors = [h * combined(tableau.errors[0], slopes), *errors]
@@ -210,10 +202,10 @@ class Sweep:
         return looped(goes_on, step, [none, *place, *first, *(record if self.is_forward else ())])
 
     def _run(
-        self, course: Course, times: Array, jumps: Array, totals: Arrays, limits: Arrays, given: Arrays
+        self, course: Course, given: Arguments, jumps: Array, totals: Arrays, scale: float
     ) -> tuple[Arrays, list[Arrays]] | None:
         """The last totals, and the knots and polynomials of a tangent; `None` if they are not finite."""
-        path, (stops, places, gaps) = course.path, course.stops(times)
+        path, (stops, places, gaps) = course.path, course.stops(given.times)
         added = np.zeros((len(stops), jumps.shape[1]), jumps.dtype)
         np.add.at(added, places, jumps)
         steps, room, last = path.steps_of(stops), steps_at_once(path.polynomials[0].size), len(stops) - 1
@@ -228,10 +220,10 @@ class Sweep:
                 edges = stops[starts], stops[ends], path.knots[step], path.knots[step + 1]
                 legs = _Leg(*edges, path.polynomials.take(step, 0), added.take(ends, 0))
                 count = np.asarray(min(room, abs(barrier - leg)))
-                inputs = [count, *limits, peaks, *place, *totals, *legs, *given]
-                key = self, path.polynomials.shape[1], limits[0].shape, limits[1].shape
-                function = kept(self.field, key, lambda: derive(self._stretch, specs_of(inputs)))  # noqa: B023
-                (count,), place, totals, found = parted(compiled(function)(inputs), 1, 2, len(totals))
+                limits = given.rtol, given.atol, np.asarray(scale, float), peaks
+                inputs = [count, *limits, *place, *totals, *legs, *given.captured]
+                results = evaluated(self.field, self, self._stretch, inputs, at_once=True)
+                (count,), place, totals, found = parted(results, 1, 2, len(totals))
                 if not place[1] > 0:
                     return None
                 leg += way * int(count)
@@ -245,32 +237,25 @@ class Sweep:
     def _constant(self, state: Array) -> Array:
         return np.eye(len(self._tableau.dense) + 1, 1)[None] * state
 
-    def adjoint(
-        self, course: Course, times: Array, cotangents: Array, captured: Arrays, rtol: Array, atol: Array
-    ) -> Arrays | None:
+    def adjoint(self, course: Course, given: Arguments, cotangents: Array) -> Arrays | None:
         """The cotangents of the first state and of the wanted inputs, or `None` if they are not finite."""
-        varied = [cotangents[0], *(captured[position - 2] for position in self.wanted)]
+        varied = [given.y0, *(given.captured[position - 2] for position in self.wanted)]
         totals = [np.zeros(x.shape, np.promote_types(x.dtype, float)) for x in varied]
-        limits = rtol, atol, np.asarray(np.abs(cotangents).max())
-        found = self._run(course, times, cotangents, totals, limits, captured)
+        found = self._run(course, given, cotangents, totals, np.abs(cotangents).max())
         return found and found[0]
 
-    def tangent(
-        self, course: Course, end: Array, dy0: Array, given: Arrays, rtol: Array, atol: Array
-    ) -> Trajectory | None:
-        """The solution followed by its tangent, up to `end`. `given` ends with the inputs' tangents."""
-        path, (captured, tangents) = course.path, parted(given, self.field.arity - 2)
-        moving = zip(
-            [path.polynomials[0, 0], *(captured[i - 2] for i in self.wanted)], [dy0, *tangents], strict=True
-        )
+    def tangent(self, course: Course, given: Arguments) -> Trajectory | None:
+        """The solution followed by its tangent, up to one time. The arguments are those of both together."""
+        path, (y0, dy0) = course.path, np.split(given.y0, 2)
+        captured, tangents = parted(given.captured, self.field.arity - 2)
+        moving = zip([y0, *(captured[i - 2] for i in self.wanted)], [dy0, *tangents], strict=True)
         # The tangents are linear in their seeds, so their tolerance must be too.
         scale = max(np.max(np.abs(dx) / np.maximum(np.abs(x), 1), initial=0) for x, dx in moving)
-        limits = rtol, atol, np.asarray(scale or 1, float)
-        if (found := self._run(course, end[None], 0 * dy0[None], [dy0], limits, given)) is None:
+        if (found := self._run(course, given, 0 * dy0[None], [dy0], scale or 1)) is None:
             return None
         knots, moved = map(np.concatenate, zip(*found[1], strict=True))
         parts = path.between(knots), moved
         terms = max(part.shape[1] for part in parts)
         both = np.concatenate([np.pad(x, [(0, 0), (0, terms - x.shape[1]), (0, 0)]) for x in parts], 2)
-        knots[-1] = end
+        knots[-1:] = given.times
         return Trajectory(knots, both, path.report, path.direction)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -20,8 +19,6 @@ from adinterface._ir.recorder import derive, expanded
 from adinterface._libraries import Array, is_inexact
 from adinterface._primitives.switching import POLYNOMIAL, Kind, switches
 
-_T = TypeVar("_T")
-
 ALL: tuple[Kind, ...] = "jump", "kink", "singular"
 
 
@@ -30,14 +27,6 @@ class Switching(HostCallback):
     """A callback that is smooth in its arguments wherever `probe(*args)` is."""
 
     probe: Callable[..., Arrays] | None = None
-
-
-def kept(function: Function, key: object, make: Callable[[], _T]) -> _T:
-    """`make()`, once for each function and key."""
-    if key not in function.derived:
-        function.derived[key] = make()
-    found: _T = function.derived[key]
-    return found
 
 
 def _vector(arrays: Arrays) -> Array:
@@ -128,7 +117,7 @@ def switches_of(field: Function, kinds: tuple[Kind, ...] = ALL, inputs: tuple[in
     """The pieces and the levels, as two vectors, of the switches that time or the state reaches."""
     outputs = range(len(field.outputs), len(field.outputs) + 2)
     make = functools.partial(_exposed, field, inputs, kinds)
-    return kept(field, (switches_of, kinds, inputs), lambda: make().selected(range(field.arity), outputs))
+    return field.kept((switches_of, kinds, inputs), lambda: make().selected(range(field.arity), outputs))
 
 
 def has_switches(field: Function, kinds: tuple[Kind, ...], inputs: tuple[int, ...] = (0, 1)) -> bool:
@@ -151,4 +140,4 @@ def is_polynomial(field: Function) -> bool:
                 return False
         return all(is_inexact(field.specs[slot].dtype) for slot in varying)
 
-    return kept(field, is_polynomial, test)
+    return field.kept(is_polynomial, test)

@@ -9,40 +9,28 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._custom.host_functions import compiled, host_function
+from adinterface._custom.host_functions import host_function
 from adinterface._custom.linear import pulled, pushed
 from adinterface._ir.building import looped
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, parted, specs_of
+from adinterface._ir.operation import Arrays, parted
 from adinterface._ir.primitive import zeros
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface._transforms.vmap import vmap
-from adinterface.scipy._solving import INTEGER
+from adinterface.scipy._solving import INTEGER, evaluated
 from adinterface.scipy.integrate._crossings import Crossing, Gap, Survey, inset
 from adinterface.scipy.integrate._stages import row, with_row
 from adinterface.scipy.integrate._sweeps import Course
-from adinterface.scipy.integrate._switches import ALL, has_switches, is_polynomial, kept, switches_of
-from adinterface.scipy.integrate._trajectory import Trajectory, steps_at_once
+from adinterface.scipy.integrate._switches import ALL, has_switches, is_polynomial, switches_of
+from adinterface.scipy.integrate._trajectory import Arguments, Trajectory, steps_at_once
 
 # A function of a crossing takes so many arguments between the state and what the right-hand side captured.
 _OF_CROSSING = 3
-
-
-class Start(NamedTuple):
-    """A flow's first arguments. Then come what the right-hand side captured, and then the traced options."""
-
-    t0: Array
-    times: Array
-    y0: Array
-    end: Array
-    rtol: Array
-    atol: Array
 
 
 def _rows(function: Function, count: Array, times: Array, states: Array, *captured: Array) -> Arrays:
@@ -82,7 +70,7 @@ class System:
             return [p.concat(*pushed(self.field, point, [1, *wanted], tangents), axis=0)]
 
         specs = [time, Spec((2 * size,), state.dtype), *captured, *(self.field.specs[i] for i in wanted)]
-        return kept(self.field, (System, wanted), lambda: System(derive(both, specs), self, wanted))
+        return self.field.kept((System, wanted), lambda: System(derive(both, specs), self, wanted))
 
     def slopes(self, times: Array, states: Array, captured: Arrays, towards: Array) -> Array:
         """The slope at each time, read on the side that has the sign of `towards` if it may jump there."""
@@ -146,8 +134,7 @@ class System:
             return pulled(across, args[:-1], inputs, args[-1:], masked=True)
 
         for point in points[::-1]:
-            back = kept(across, pulled, lambda: derive(body, [*across.input_specs, *across.output_specs]))
-            first, *parts = host_function(back)([*point, np.concatenate([0 * totals[0], totals[0]])])
+            first, *parts = evaluated(across, pulled, body, [*point, np.pad(totals[0], (len(state), 0))])
             sums = [np.asarray(total + part) for total, part in zip(totals[1:], parts, strict=True)]
             totals = [np.split(first, 2)[1].copy(), *sums]
         return totals
@@ -159,51 +146,41 @@ class System:
         def both(t: Array, y: Array, *rest: Array) -> Arrays:
             return [*self.field(t, y, *rest), np.append(pieces(t, y[:size], *rest[: pieces.arity - 2])[0], 0)]
 
-        one, found = kept(self.field, Survey, lambda: derive(both, self.field.input_specs)), []
+        one, found = self.field.kept(Survey, lambda: derive(both, self.field.input_specs)), []
         room = steps_at_once(8 * sum(spec.shape[0] for spec in one.output_specs))
         for start in range(0, len(times), room):
-            chosen, count = (
-                times.take(np.arange(start, start + room), mode="clip"),
-                min(room, len(times) - start),
-            )
-            args = [np.asarray(count), chosen, path(chosen), *captured]
-            many = kept(one, _rows, lambda: derive(functools.partial(_rows, one), specs_of(args)))  # noqa: B023
-            found.append([part[:count] for part in compiled(many)(args)])
-        return [*map(np.concatenate, zip(*found, strict=True))]
+            chosen = times.take(np.arange(start, start + room), mode="clip")
+            args = [np.asarray(min(room, len(times) - start)), chosen, path(chosen), *captured]
+            found.append(evaluated(one, _rows, functools.partial(_rows, one), args, at_once=True))
+        return [np.concatenate(parts)[: len(times)] for parts in zip(*found, strict=True)]
 
-    def course(
-        self, what: str, path: Trajectory, last: Array, start: Start, given: Arrays, *, is_forward: bool
-    ) -> Course:
-        """For a sweep of these tangents along their parent's path, up to a last time.
+    def course(self, what: str, path: Trajectory, given: Arguments, *, is_forward: bool) -> Course:
+        """For a sweep of these tangents along their parent's path, as far as the given times go.
 
-        `start` is the flow's. `given` has what the parent captured, and going forwards, the tangents too.
+        Going forwards the arguments are this system's, and going backwards its parent's.
         """
         assert self.parent is not None
-        parent, base, first = self.parent, self.base, path.knots[0]
-        captured, span, rtol, atol = (
-            given[: parent.field.arity - 2],
-            start.end - first,
-            start.rtol,
-            start.atol,
-        )
-        cross = functools.partial(self._forwards if is_forward else self._backwards, path, given)
+        parent, base, first, span = self.parent, self.base, path.knots[0], given.end - given.t0
+        cross = functools.partial(self._forwards if is_forward else self._backwards, path, given.captured)
+        if is_polynomial(base):
+            return Course(path, np.zeros(0), [], cross)
+        captured, last = given.captured[: parent.field.arity - 2], path.furthest(given.times)
         ends = first + inset(first, span), last - inset(last, span)
-        if is_polynomial(base) or path.direction * (ends[1] - ends[0]) <= 0:
+        if path.direction * (ends[1] - ends[0]) <= 0:
             return Course(path, np.zeros(0), [], cross)
         knots = np.array([ends[0], *path.knots[(path.knots - ends[0]) * (path.knots - ends[1]) < 0], ends[1]])
         (size,), peaks = base.specs[1].shape, np.abs(path.polynomials[:, 0]).max(0)
         survey = Survey(
             what,
             base,
-            base,
             captured[: base.arity - 2],
             sorted(i for i in self._all_wanted if i < base.arity),
             functools.partial(parent._sample, path, captured),
             lambda t: [part[:size] for part in path.with_slope(t)],
-            peaks[:size] + atol,
-            lambda y: atol + rtol * np.abs(y),
+            peaks[:size] + given.atol,
+            lambda y: given.atol + given.rtol * np.abs(y),
         )
-        floor = 0.01 * (np.min(atol) + np.min(rtol) * peaks) / abs(last - first)
+        floor = 0.01 * (np.min(given.atol) + np.min(given.rtol) * peaks) / abs(last - first)
         return Course(path, *survey(knots, floor), cross)
 
     @property

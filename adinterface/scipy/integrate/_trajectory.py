@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
 
 # A compiled loop takes so many steps between two returns to Python, or as many as fill so many elements.
@@ -18,6 +19,38 @@ _MOST_STEPS, _MOST_ELEMENTS = 256, 2**18
 def steps_at_once(elements: int) -> int:
     """How many polynomials with so many coefficients a compiled loop holds."""
     return max(1, min(_MOST_STEPS, _MOST_ELEMENTS // max(1, elements)))
+
+
+class Arguments(NamedTuple):
+    """Those of a solve of `y' = field(t, y, *captured)`. `settings` are the options that are traced."""
+
+    t0: Array
+    y0: Array
+    captured: Arrays
+    times: Array
+    end: Array
+    rtol: Array
+    atol: Array
+    settings: Arrays
+
+    def flat(self) -> list[Array]:
+        """The first are in the places of the field's inputs, and `times` comes next."""
+        return [self.t0, self.y0, *self.captured, self.times, self.end, self.rtol, self.atol, *self.settings]
+
+
+class Stretch(NamedTuple):
+    """Some consecutive steps of a solver, as in `Trajectory`, and the time and the state after them."""
+
+    knots: Array
+    polynomials: Array
+    t: Array
+    y: Array
+    report: dict[str, Any]
+
+
+def report_of(failure: str | None, nfev: int, njev: int = 0, nlu: int = 0) -> dict[str, Any]:
+    message = failure or "The solver successfully reached the end of the integration interval."
+    return {"status": -bool(failure), "message": message, "nfev": nfev, "njev": njev, "nlu": nlu}
 
 
 @dataclass
@@ -37,26 +70,22 @@ class Trajectory:
     polynomials: Array
     report: Mapping[str, Any]
     direction: float
-    events: Sequence[Array] = ()
+    events: Sequence[list[float]] = ()
 
     @classmethod
-    def sampled(cls, result: Any, y0: Array, degree: int, direction: float) -> Trajectory:
-        """From a result of SciPy's with dense output, whose interpolants have at most this degree."""
-        knots, states = result.t, result.y.T
-        fractions = (1 - np.cos(np.linspace(0, np.pi, degree + 1)[1:])) / 2
-        polynomials = np.zeros((len(knots), degree + 1, len(y0)), y0.dtype)
-        polynomials[:, 0] = states
-        if len(knots) > 1:
-            times = knots[:-1, None] + np.diff(knots)[:, None] * fractions
-            samples = np.array([at(t).T for at, t in zip(result.sol.interpolants, times, strict=True)])
-            powers = fractions[:, None] ** np.arange(1, degree + 1)
-            polynomials[:-1, 1:] = np.linalg.solve(powers, samples - states[:-1, None])
-        report = {key: result[key] for key in ("status", "message", "nfev", "njev", "nlu")}
-        return cls(knots, polynomials, report, direction, result.t_events or ())
+    def of(cls, stretches: Iterable[Stretch], direction: float, events: Sequence[list[float]]) -> Trajectory:
+        knots, polynomials, times, states, reports = zip(*stretches, strict=True)
+        last = np.zeros((1, *polynomials[-1].shape[1:]), states[-1].dtype)
+        last[0, 0] = states[-1]
+        steps = np.concatenate([*knots, times[-1:]]), np.concatenate([*polynomials, last])
+        return cls(*steps, reports[-1], direction, events)
 
     def steps_of(self, times: Array) -> Array:
         """The knot at or before each time."""
         return (self.direction * self.knots).searchsorted(self.direction * times, "right") - 1
+
+    def furthest(self, times: Array) -> Array:
+        return self.direction * np.max(self.direction * times)
 
     def reaches(self, times: Array) -> Array:
         first, last = sorted(self.knots[[0, -1]])

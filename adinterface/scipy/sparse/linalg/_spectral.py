@@ -46,37 +46,43 @@ def eigsh(A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, *
     M = _square(M if has_mass else scipy.sparse.eye_array(size, dtype=A.dtype))
     if is_traced(options) or "c" in (A.dtype.kind, M.dtype.kind) or not 0 < k < size:
         raise NoRule("a complex matrix, a traced option, or a k that is not between 0 and the size")
+    if options.get("mode") == "buckling":
+        raise NoRule("mode='buckling'")
     patterns, dtype = [with_data(X, np.zeros(X.data.shape)) for X in (A, M)], np.result_type(A.dtype, M.dtype)
     # The same call gives the same signs.
     options = options | ({"v0": np.cos(np.arange(size) ** 1.5)} if options.get("v0") is None else {})
 
     def compute(*values: Array) -> Arrays:
         a, m = (with_data(X, x).tocsc() for X, x in zip(patterns, values, strict=True))
-        w, V = scipy.sparse.linalg.eigsh(a, k, m if has_mass else None, **options)
-        gaps = np.abs(w[:, None] - w)[np.triu_indices(k, 1)]
-        return [V, w, np.all(gaps > 1e4 * np.finfo(dtype).eps * np.abs(w).max())]
+        found: Arrays = scipy.sparse.linalg.eigsh(a, k, m if has_mass else None, **options)
+        return found[::-1]
 
     def outer(X: Matrix, left: Array, right: Array) -> Array:
         return np.sum(left[X.row] * right[X.col], axis=1)
 
-    def repeated() -> Exception:
-        return ConvergenceError(
-            f"The eigenvectors of eigsh (at {line}) have no derivative, because an eigenvalue is repeated.\n"
-            "Break the symmetry of the problem, or take only a gradient of the eigenvalues."
-        )
+    def judge(_: Array, w: Array, growth: Array) -> None:
+        for i in np.flatnonzero(~(growth < 1e-4 / np.finfo(dtype).eps)):
+            raise ConvergenceError(
+                f"Eigenvector {i} of eigsh (at {line}) has no derivative, because its eigenvalue {w[i]:.6g} "
+                "is repeated.\nBreak the symmetry of the problem, or take only a gradient of the eigenvalues."
+            )
 
     def pull(given: Derivatives, results: Arrays, values: Arrays, wanted: Sequence[int]) -> Derivatives:
         """Each eigenvector's cotangent takes one solve, with its equations bordered by its norm."""
-        (V, _, is_simple), (a, m) = results, map(with_data, patterns, values)
-        w, MV, dV = np.sum(V * (a @ V), axis=0), m @ V, vouched(given[0], is_simple, repeated)
-        edge, last = np.arange(size), np.full(size, size)
+        (V, _), (a, m) = results, map(with_data, patterns, values)
+        w, MV, edge, last = np.sum(V * (a @ V), axis=0), m @ V, np.arange(size), np.full(size, size)
         coords = [np.concatenate(x) for x in ([a.row, m.row, edge, last], [a.col, m.col, last, edge])]
-        columns = []
+        # Almost any vector grows by the inverse of the gap to the next eigenvalue, found or not. A shift as
+        # small as rounding keeps that finite.
+        scale, columns = p.stop_gradient(np.max(np.abs(a.data), initial=1e-30)), []
+        shifted = w + 4 * np.finfo(dtype).eps * p.stop_gradient(np.abs(w) + scale / np.max(np.abs(m.data)))
         for i in range(k):
-            data = np.concatenate([a.data, -w[i] * m.data, MV[:, i], MV[:, i]])
+            data = np.concatenate([a.data, -shifted[i] * m.data, MV[:, i], MV[:, i]])
             bordered = assembled(Entries(coords, data, (size + 1, size + 1)), _AN_ARRAY, "csc")
-            columns.append(spsolve(bordered, np.append(dV[:, i], 0)))
-        found = np.stack(columns, 1)
+            sides = np.stack([given[0][:, i], scale * np.sin(edge**1.5 + 1).astype(dtype)], 1)
+            columns.append(spsolve(bordered, np.pad(sides, [(0, 1), (0, 0)])))
+        found, grown = np.moveaxis(np.stack(columns, 1), 2, 0)
+        found = vouched(found, judge, w, np.max(np.abs(grown[:-1]), 0))
         parts = -outer(a, found[:-1], V), outer(m, found[:-1] * w - V * found[-1] / 2, V)
         return [p.cast(parts[i], values[i].dtype) for i in wanted]
 
@@ -85,25 +91,16 @@ def eigsh(A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, *
         parts = outer(patterns[0], V * given[0], V), -outer(patterns[1], V * (given[0] * w[0]), V)
         return [p.cast(parts[i], args[i].dtype) if i < 2 else None for i in wanted]
 
-    specs = [Spec((size, k), dtype), Spec((k,), dtype), Spec((), np.dtype(bool))]
-    V, w, _ = callback(A.data, M.data, host=HostCallback("eigsh", specs, compute, pull))
+    specs = [Spec((size, k), dtype), Spec((k,), dtype)]
+    V, w = callback(A.data, M.data, host=HostCallback("eigsh", specs, compute, pull))
     # An eigenvalue is stationary in its vector, so its gradient needs no solve.
-    (w,) = callback(
-        A.data,
-        M.data,
-        V,
-        p.stop_gradient(w),
-        host=HostCallback("eigsh", specs[1:2], lambda *x: x[3:], pull_values),
-    )
+    host = HostCallback("eigsh", specs[1:], lambda *args: args[3:], pull_values)
+    (w,) = callback(A.data, M.data, V, p.stop_gradient(w), host=host)
     if return_eigenvectors:
         return w, V
-    return w[_order_without_vectors(w, options)]
-
-
-def _order_without_vectors(w: Array, options: dict[str, Any]) -> Array:
-    """ARPACK then gives the most wanted last, unless it has a shift."""
+    # ARPACK then gives the most wanted last, unless it has a shift.
     keys: dict[str, Array] = {"LM": np.abs(w), "SM": -np.abs(w), "SA": -w}
-    return np.argsort(keys.get(options.get("which", "LM"), w) if options.get("sigma") is None else w)
+    return w[np.argsort(keys.get(options.get("which", "LM"), w) if options.get("sigma") is None else w)]
 
 
 def _exponential(A: Matrix, shift: Array, norm: Array, t: Array, B: Array, length: int) -> Array:
@@ -116,11 +113,8 @@ def _exponential(A: Matrix, shift: Array, norm: Array, t: Array, B: Array, lengt
         return [total + latest, latest]
 
     def short(x: Array) -> Arrays:
-        return [
-            (
-                np.exp(shift * t / count) * scanned(term, [x, x], [np.arange(1.0, _TERMS + 1)], _TERMS)[0]
-            ).astype(B.dtype)
-        ]
+        total = scanned(term, [x, x], [np.arange(1.0, _TERMS + 1)], _TERMS)[0]
+        return [(np.exp(shift * t / count) * total).astype(B.dtype)]
 
     return scanned(lambda x: scanned(short, [x], [], count) * 2, [B], [], length)[1]
 
