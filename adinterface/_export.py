@@ -31,7 +31,7 @@ _TAKEN = re.compile(
     "int|long|mutable|namespace|new|noexcept|not|nullptr|operator|or|private|protected|public|register|"
     "requires|restrict|return|short|signed|sizeof|static|struct|switch|template|this|throw|true|try|typedef|"
     "typeid|typename|typeof|union|unsigned|using|virtual|void|volatile|while|xor|main|linux|unix|complex|I|NAN|"
-    r"NULL|INFINITY|abs|div|exit|free|index|malloc|printf|rand|time|mem(cpy|move|set|cmp)|_.*|\w+_t|"
+    r"NULL|INFINITY|std|abs|div|exit|free|index|malloc|printf|rand|time|mem(cpy|move|set|cmp)|_.*|\w+_t|"
     "is(finite|inf|nan|normal)|signbit|(c?(a?(sin|cos|tan)h?|exp|log|pow|sqrt)|c(abs|arg|imag|real|proj)|conj|"
     "atan2|cbrt|ceil|copysign|erfc?|exp(2|m1)|f(abs|dim|loor|ma|max|min|mod|rexp)|[lt]?gamma|hypot|[jy][01n]|"
     "ldexp|log(10|1p|2|b)|l?l?(rint|round)|modf|nan|nearbyint|nextafter|remainder|remquo|scalbl?n|trunc)[fl]?"

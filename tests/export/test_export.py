@@ -12,6 +12,7 @@ import pytest
 import scipy.sparse
 
 import adinterface as ad
+from adinterface.extend import Primitive
 from exported import COMPILERS, STRICT, Program, needs_gcc, run
 
 NATIVE = ad.AutoNumPy()
@@ -86,6 +87,47 @@ def test_a_broadcast_constant_and_results_that_never_change(tmp_path):
     program = Program(ad.prepare(ad.gradient, f, NATIVE, X, wide, has_aux=True), tmp_path)
     status, outputs = program(X, wide)
     assert (status, [y.tolist() for y in outputs]) == (0, [(30_000 * X).tolist(), [1, 1], 0.5, 1])
+
+
+@needs_gcc
+def test_branches_and_loops_go_either_way(tmp_path):
+    def f(x):
+        target = ad.cond(x[0] > 0, lambda: x[0] * x[1], lambda: x[1] ** 4)
+        return ad.while_loop(lambda u: np.abs(u * u - target) > 1e-13, lambda u: (u + target / u) / 2, x[1])
+
+    program = Program(ad.prepare(ad.value_and_gradient, f, NATIVE, np.array([2.0, 1.0])), tmp_path)
+    for x, right in ([9, 4], [6, 1 / 3, 3 / 4]), ([-1, 3], [9, 0, 6]):
+        status, outputs = program(x)
+        assert status == 0
+        np.testing.assert_allclose(np.hstack(outputs), right, atol=1e-9)
+
+
+@needs_gcc
+def test_a_hessian_is_right_or_fails_its_check_where_the_gradient_needs_masking(tmp_path):
+    def f(x, c):
+        return np.sum(np.where(x > 0, x * c, x**3)) + np.where(x[0] > -5, np.sqrt(x[0] + 5), 0)
+
+    x, c = np.array([-1.0, -2.0]), np.array([1, np.nan])
+    p = ad.prepare(ad.hessian, f, NATIVE, x, np.ones(2))
+    program = Program(p, tmp_path)
+    status, (hessian,) = program(x, c)
+    assert status == 0 and program([-6, 1], np.ones(2))[0] == 1
+    np.testing.assert_allclose(hessian, np.diag([-6 - 1 / 32, -12]))
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(p(x, c), hessian)
+        np.testing.assert_allclose(p(np.array([-6.0, -2.0]), c), np.diag([-36, -12]))
+
+
+@needs_gcc
+def test_a_primitive_of_the_users_is_exported_by_its_default(tmp_path):
+    def prepared(**ways):
+        cube = Primitive("cube", lambda x: (x.shape, x.dtype), differentiable=False, **ways)
+        return ad.prepare(ad.evaluate, lambda x: cube(x), NATIVE, X)
+
+    program = Program(prepared(default=lambda x: x * x * x), tmp_path)
+    np.testing.assert_array_equal(program([1, 2, 3])[1], [[1, 8, 27]])
+    with pytest.raises(ad.UnsupportedError, match="no C for cube"):
+        ad.export_c(prepared(numpy=lambda x: x**3), tmp_path)
 
 
 def rollout(u):

@@ -29,13 +29,13 @@ def test_solves_and_factorisations(tmp_path, kind):
         positive = np.linalg.cholesky(a @ a.conj().mT)
         return np.linalg.solve(a, a[..., :2] ** 2), *np.linalg.slogdet(a), positive, *np.linalg.qr(a[..., :5])
 
-    call = exported(f, tmp_path, random(kind, 2, 37, 37))
-    for a in random(kind, 2, 37, 37), np.array([np.eye(37), np.eye(37)[::-1]], kind):
+    call = exported(f, tmp_path, random(kind, 2, 19, 19))
+    for a in random(kind, 2, 19, 19), np.array([np.eye(19), np.eye(19)[::-1]], kind):
         status, outputs = call(a)
         assert status == 0
         for found, right in zip(outputs, f(a), strict=True):
             np.testing.assert_allclose(found, right, atol=1e-9)
-    assert call(np.ones((2, 37, 37)))[0] == 1
+    assert call(np.ones((2, 19, 19)))[0] == 1
 
 
 @pytest.mark.parametrize("kind", [float, complex])

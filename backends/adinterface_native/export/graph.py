@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,10 @@ def _widened(x: Array) -> Array:
     return x.astype(np.promote_types(x.dtype, float)) if x.dtype.kind in "fc" else x
 
 
-def _expanded(build: Builder, node: Node) -> Node:
+def _expanded(build: Builder, node: Node, expansion: Callable[..., Array]) -> Node:
     def default(*args: Array, **params: Any) -> Array:
         wide = args if node.name == "matmul" else map(_widened, args)
-        return EXPANSIONS[node.name](*wide, **params).astype(node.dtype)
+        return expansion(*wide, **params).astype(node.dtype)
 
     primitive = Primitive(node.name, lambda *_, **__: (node.shape, node.dtype), default=default)
     return build.inline(expanded(primitive, node.args, node.params), node.args)[0]
@@ -52,8 +53,8 @@ class _Standalone:
         is_left = node.name == "matmul" or form_of(node, True) is EXTERNAL
         if not is_left or any(real_dtype(x.dtype) not in TYPES for x in (node, *node.args)):
             return None
-        if node.name in EXPANSIONS:
-            return _expanded(build, node)
+        if expansion := EXPANSIONS.get(node.name, node.primitive.default):
+            return _expanded(build, node, expansion)
         if node.dtype.kind == "c" and (node.primitive.linear or node.name == "round"):
             return build("complex", *separately(build, node))
         return None

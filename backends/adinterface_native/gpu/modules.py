@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import cupy
-import numpy as np
 
 from adinterface_native.cpu import cache
 from adinterface_native.cpu.sizes import Sizing
@@ -52,7 +51,7 @@ def load(unit: KernelModule, sizing: Sizing) -> dict[str, Any]:
     if text not in sizing.kernels:
         sizing.kernels[text] = _loaded(text, unit.names)
     kernels: dict[str, Any] = sizing.kernels[text]
-    if not sizes:
+    if sizes is None:
         return kernels
-    table = cupy.asarray(np.array(sizes, np.int64 if "long long *const sizes" in text else np.int32))
+    table = cupy.asarray(sizes)
     return {name: functools.partial(_launch, kernel, table) for name, kernel in kernels.items()}
