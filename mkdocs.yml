@@ -70,6 +70,7 @@ nav:
       - Mixing and custom rules: mixing.md
       - Inside PyTorch and JAX: frameworks.md
       - On a GPU: gpu.md
+      - Exporting to C: export.md
       - Limits and errors: limits.md
   - Extend:
       - Writing a backend: writing-a-backend.md
@@ -84,6 +85,8 @@ nav:
       - The layer library: reference/layers.md
       - Coming from elsewhere: reference/coming-from.md
       - Under JAX's and PyTorch's transforms: reference/transforms.md
+      - Data of many lengths: reference/sizes.md
+      - Exported C: reference/export.md
       - Performance: reference/performance.md
       - What each backend passes: reference/support.md
       - The suite's checks: reference/checks.md

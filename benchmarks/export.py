@@ -7,6 +7,7 @@ import functools
 import re
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,9 @@ def _casadi(f: Callable[[Any], Any], is_hessian: bool, x: Any, folder: Path) -> 
     symbols, elements = casadi.SX.sym("x", len(x)), np.empty(len(x), object)
     for i, element in enumerate(casadi.vertsplit(symbols)):
         elements[i] = element
-    y = casadi.hessian(f(elements), symbols)[0] if is_hessian else casadi.gradient(f(elements), symbols)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # About np.sin of a symbol.
+        value = f(elements)
+    y = casadi.hessian(value, symbols)[0] if is_hessian else casadi.gradient(value, symbols)
     generator = casadi.CodeGenerator("model.c")
     generator.add(casadi.Function("model", [symbols], [y]))
     (folder / "model.c").write_text(generator.dump())

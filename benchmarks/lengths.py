@@ -9,7 +9,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import tracemalloc
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,6 +20,7 @@ import numpy as np
 import adinterface as ad
 from adinterface_native.cpu import sizes, toolchain
 from benchmarks.figures import Figure, duration, ratio
+from benchmarks.plain_loops import _peak_megabytes
 from benchmarks.timing import race, seconds
 
 _GROUP = "Many lengths"
@@ -46,19 +46,17 @@ def _arguments(length: int) -> tuple[Any, ...]:
 
 
 def _sweep(lengths: Sequence[int], calls: int, what: str) -> None:
-    """Print the runs of the compiler, and each length's seconds or bytes. It needs a new process."""
+    """Print the runs of the compiler, and each length's seconds or megabytes. It needs a new process."""
     warnings.simplefilter("ignore", ad.PerformanceWarning)
     step: Any = functools.partial(ad.gradient, _fit, ad.AutoNumPy())
     step(*_arguments(5))  # Imports are not counted.
     step = step if what == "unprepared" else ad.prepare(ad.gradient, _fit, ad.AutoNumPy())
     found, runs, compile_ = [], [], toolchain._compile
-    if what == "memory":
-        tracemalloc.start()
     with mock.patch.object(toolchain, "_compile", lambda *args: (runs.append(1), compile_(*args))[1]):
         for length in lengths:
             call = functools.partial(step, *_arguments(length))
             time = sum(seconds(call) for _ in range(calls))
-            found.append(tracemalloc.get_traced_memory()[0] if what == "memory" else time)
+            found.append(_peak_megabytes() if what == "memory" else time)
     print(json.dumps([len(runs), found]))
 
 
@@ -102,9 +100,9 @@ def lengths() -> Iterator[Figure]:
 
 
 def bounded(count: int = 10_000) -> Iterator[Figure]:
-    """Apart from the rest, since it takes minutes."""
+    """What the process and the cache hold after many lengths."""
     _, held, entries = _cold(range(10, 10 + count), what="memory")
-    early, late = max(held[: count // 10]), max(held)
-    detail = f"{early / 1e6:.1f} MB after a tenth of them"
-    yield Figure(_GROUP, f"megabytes held over {count:,} lengths", late / 1e6, 20, detail)
+    early, late = held[count // 10], held[-1]
+    detail = f"{early:.0f} MB after a tenth of them, and {late:.0f} MB at the end"
+    yield Figure(_GROUP, f"megabytes gained over {count:,} lengths", late - early, 20, detail)
     yield Figure(_GROUP, f"entries in the cache after {count:,} lengths", entries, 6)

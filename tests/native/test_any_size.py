@@ -1,14 +1,14 @@
 """From a program's second size on, a new length runs no compiler."""
 
+import multiprocessing
 import os
-import subprocess
-import sys
+import threading
 
 import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface_native.cpu import sizes, tables
+from adinterface_native.cpu import cache, sizes, tables, toolchain
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*prepared again and again")
 
@@ -44,6 +44,20 @@ def test_all_lengths_to_a_million_take_a_few_builds(builds):
         np.testing.assert_allclose(p(X, *data(n)), fit_gradient(X, *data(n)), 1e-10)
         assert p.info.compiled
     assert len(builds) <= 5
+
+
+def features(x, t, y):
+    return np.sum((np.tanh(t[:, None] * x).sum(axis=1) - y) ** 2) + np.max(x[0] * t)
+
+
+def test_lengths_past_a_short_one_share_their_kernels(builds):
+    p = ad.prepare(ad.gradient, features, ad.AutoNumPy())
+    for n in 200, 250, 65, 66, 129, 300:
+        t, y = data(n)
+        hidden = np.tanh(t[:, None] * X)
+        right = 2 * (t * (hidden.sum(axis=1) - y)) @ (1 - hidden**2) + [t.max(), 0, 0]
+        np.testing.assert_allclose(p(X, t, y), right, 1e-10)
+    assert len(builds) == 2
 
 
 def gathered(x, t, y):
@@ -82,32 +96,47 @@ def test_a_size_that_never_changes_stays_in_the_text(builds):
 
 def test_what_is_kept_does_not_grow_with_the_lengths(builds):
     p, kept = ad.prepare(ad.evaluate, fit, ad.AutoNumPy()), []
-    for n in range(10, 10_010 if os.environ.get("ADINTERFACE_TEST_LENGTHS") else 60):
+    for n in range(100, 10_000, 199):
         p(X, *data(n))
         (history,) = sizes._HISTORIES.values()
         kept.append((len(builds), len(history.kernels), sum(map(len, history.templates.values()))))
     assert kept[3] == kept[-1]
 
 
-WORKER = """
-import sys, time, pathlib
-from adinterface_native.cpu import toolchain
-folder = pathlib.Path(sys.argv[1])
-def slowly(*args, compile_=toolchain._compile):
-    (folder / f"compiled {sys.argv[2]}").touch()
-    time.sleep(0.3)
-    return compile_(*args)
-toolchain._compile = slowly
-(folder / f"ready {sys.argv[2]}").touch()
-for _ in range(3000):
-    time.sleep(0.01 * (len(list(folder.glob("ready *"))) < 2))
-assert toolchain.build("int seven(void) { return 7; }", []).seven() == 7
-"""
+def slope(x):
+    p = ad.prepare(ad.gradient, lambda x: np.sum(np.cosh(x)) * 1.0625, ad.AutoNumPy(), np.zeros(5))
+    return p.info.compiled and p(np.full(5, x))[0]
 
 
-def test_workers_compile_once_between_them(tmp_path):
-    environment = {**os.environ, "ADINTERFACE_CACHE_DIR": str(tmp_path / "cache")}
-    workers = [subprocess.Popen([sys.executable, "-c", WORKER, tmp_path, i], env=environment) for i in "ab"]
-    assert [worker.wait() for worker in workers] == [0, 0]
-    assert len(list(tmp_path.glob("compiled *"))) == 1
-    assert [path.suffix for path in (tmp_path / "cache").iterdir()] == [".kernels"]
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the workers inherit the count")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_pools_workers_compile_once_between_them(builds, tmp_path, monkeypatch):
+    ad.prepare(ad.gradient, np.sin, ad.AutoNumPy(), 1.0)  # Builds the runtime.
+    context, compile_ = multiprocessing.get_context("fork"), toolchain._compile
+    runs, all_ready, fetch = context.SimpleQueue(), context.Barrier(3), cache.fetch
+    monkeypatch.setenv("ADINTERFACE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "fetch", lambda *args: (all_ready.wait(60), fetch(*args))[1])
+    monkeypatch.setattr(toolchain, "_compile", lambda *args: runs.put(os.getpid()) or compile_(*args))
+    with context.Pool(3) as pool:
+        np.testing.assert_allclose(pool.map(slope, [1.0, 2.0, 3.0], 1), 1.0625 * np.sinh([1, 2, 3]))
+    assert not runs.empty() and runs.get() and runs.empty()
+    assert [path.suffix for path in tmp_path.iterdir()] == [".kernels"]
+
+
+def test_a_failed_or_stuck_compilation_holds_nobody_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("ADINTERFACE_CACHE_DIR", str(tmp_path))
+    with pytest.raises(ZeroDivisionError):
+        cache.fetch("key", lambda: 1 / 0)
+    assert not list(tmp_path.iterdir())
+    started, may_end = threading.Event(), threading.Event()
+    stuck = threading.Thread(
+        target=cache.fetch, args=["key", lambda: started.set() or may_end.wait() * b"late"]
+    )
+    stuck.start()
+    started.wait()
+    monkeypatch.setattr(cache, "_POLLS", 3)
+    try:
+        assert cache.fetch("key", lambda: b"own") == b"own"
+    finally:
+        may_end.set()
+        stuck.join()
