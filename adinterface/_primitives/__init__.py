@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from adinterface._ir.primitive import PRIMITIVES, Primitive, rule
 from adinterface._ir.region import Region
-from adinterface._primitives import (
+from adinterface._primitives import (  # noqa: F401
     activations,
     elementwise,
     fourier,
@@ -22,24 +22,7 @@ from adinterface._primitives import (
 from adinterface._primitives.elementwise import cast
 from adinterface._primitives.shapes import full
 
-__all__ = [
-    "PRIMITIVES",
-    "Primitive",
-    "Region",
-    "activations",
-    "cast",
-    "elementwise",
-    "fourier",
-    "full",
-    "indexed",
-    "linalg",
-    "reductions",
-    "rule",
-    "shapes",
-    "special",
-    "spectral",
-    "windows",
-]
+__all__ = ["PRIMITIVES", "Primitive", "Region", "cast", "full", "rule"]
 
 globals().update(PRIMITIVES)
 

@@ -37,11 +37,6 @@ def correlated(x: Array, taps: Array) -> Array:
     return functools.reduce(operator.add, terms)
 
 
-def along(taps: Array, axis: int, rank: int) -> Array:
-    """A vector as an array that is long in one axis."""
-    return taps.reshape([len(taps) if i == axis % rank else 1 for i in range(rank)])
-
-
 def padded(x: Array, widths: Sequence[tuple[int, int]], mode: Any, fill: Any) -> Array:
     """`np.pad`, with a constant that may be traced."""
     return np.pad(x, widths, mode, **({"constant_values": fill} if mode == "constant" else {}))

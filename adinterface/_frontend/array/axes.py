@@ -16,6 +16,15 @@ def part(x: Array, axis: int, start: int, stop: int) -> Array:
     return p.slice(x, region=p.Region.along(x.shape, axis % x.ndim, range(start, max(start, stop))))
 
 
+def to_length(x: Array, length: int, axis: int = -1) -> Array:
+    """One axis cut, or filled up with zeros."""
+    axis %= x.ndim
+    if length <= x.shape[axis]:
+        return x if length == x.shape[axis] else part(x, axis, 0, length)
+    region = p.Region.along(x.shape, axis, range(x.shape[axis]))
+    return p.embed(x, region=region, shape=(*x.shape[:axis], length, *x.shape[axis + 1 :]))
+
+
 def permute(x: Array, order: Shape) -> Array:
     return x if order == tuple(range(len(order))) else p.permute_dims(x, axes=order)
 

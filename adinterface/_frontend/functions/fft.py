@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from adinterface import _primitives as p
+from adinterface._frontend.array.axes import to_length
 from adinterface._frontend.array.operands import as_inexact, fresh
 from adinterface._frontend.array.registry import borrow, implements
 from adinterface._libraries import Array, complex_dtype, real_dtype
@@ -43,16 +44,6 @@ def _steps(x: Array, sizes: Sequence[Any] | None, axes: Sequence[int] | None, *,
     return steps
 
 
-def _cut_or_padded(x: Array, axis: int, size: int) -> Array:
-    axis += x.ndim
-    if size == x.shape[axis]:
-        return x
-    region = p.Region.along(x.shape, axis, range(min(size, x.shape[axis])))
-    if size < x.shape[axis]:
-        return p.slice(x, region=region)
-    return p.embed(x, region=region, shape=(*x.shape[:axis], size, *x.shape[axis + 1 :]))
-
-
 def _apply(primitive: p.Primitive, x: Array, **params: Any) -> Array:
     if x.size:
         return primitive(x, **params)
@@ -67,8 +58,8 @@ def _complex(x: Array, steps: Steps, inverse: bool, norm: str) -> Array:
         # The frameworks transform at most three axes at once, and none twice.
         axes: list[int] = []
         while steps and len(axes) < 3 and steps[0][0] not in axes:
-            x = _cut_or_padded(x, *steps[0])
-            axes.append(steps.pop(0)[0])
+            axis, size = steps.pop(0)
+            x, axes = to_length(x, size, axis), [*axes, axis]
         x = _apply(p.fft, x, axes=tuple(sorted(axes)), inverse=inverse, norm=norm)
     return x
 
@@ -94,14 +85,14 @@ def _to_half(a: Any, s: Any, axes: Any, norm: str | None) -> Array:
             f"A real FFT takes real numbers, not {x.dtype}. Use np.fft.fft, or pass the real part."
         )
     *others, (axis, size) = _steps(x, s, axes)
-    x = _cut_or_padded(p.cast(x, real_dtype(complex_dtype(x.dtype))), axis, size)
+    x = to_length(p.cast(x, real_dtype(complex_dtype(x.dtype))), size, axis)
     return _complex(_apply(p.rfft, x, axis=axis, norm=_norm(norm)), others[::-1], False, _norm(norm))
 
 
 def _from_half(a: Any, s: Any, axes: Any, norm: str | None) -> Array:
     x = as_inexact(a)
     *others, (axis, size) = _steps(x, s, axes, half=True)
-    half = _cut_or_padded(_complex(x, others, True, _norm(norm)), axis, size // 2 + 1)
+    half = to_length(_complex(x, others, True, _norm(norm)), size // 2 + 1, axis)
     return _apply(p.irfft, half, n=size, axis=axis, norm=_norm(norm))
 
 

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from adinterface._frontend.array.axes import along, to_length
 from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._frontend.functions.host_callbacks import linear
 from adinterface._libraries import Array
 from adinterface.scipy._registry import implements
-from adinterface.scipy._sliding import along
+
+_IN_NUMPY = "fft fft2 fftn ifft ifft2 ifftn rfft rfft2 rfftn irfft irfft2 irfftn hfft ihfft"
 
 
 def _as_numpy(name: str) -> None:
@@ -30,16 +32,11 @@ def _as_numpy(name: str) -> None:
 
 def _sizes_and_axes(rank: int, s: Any, axes: Any) -> tuple[list[int] | None, list[int]]:
     sizes = None if s is None else np.atleast_1d(s).tolist()
-    return sizes, [*range(-(rank if sizes is None else len(sizes)), 0)] if axes is None else np.atleast_1d(
-        axes
-    ).tolist()
+    last = range(-(rank if sizes is None else len(sizes)), 0)
+    return sizes, [*last] if axes is None else np.atleast_1d(axes).tolist()
 
 
-for _name in (
-    "hfft",
-    "ihfft",
-    *(way + "fft" + rank for way in ("", "i", "r", "ir") for rank in ("", "2", "n")),
-):
+for _name in _IN_NUMPY.split():
     _as_numpy(_name)
 implements("fft.fftfreq")(lambda n, d=1.0: np.fft.fftfreq(n) / d)
 implements("fft.rfftfreq")(lambda n, d=1.0: np.fft.rfftfreq(n) / d)
@@ -86,7 +83,7 @@ def _real_transform(kind: str, is_inverse: bool) -> None:
         size = y.shape[-1] if n in (None, -1) else n
         if size < 1 + ((kind, type) == ("dct", 1)):
             raise ValueError(f"invalid number of data points ({size}) specified")
-        y = np.pad(y[..., :size], [(0, 0)] * (y.ndim - 1) + [(0, max(size - y.shape[-1], 0))])
+        y = to_length(y, size)
         is_orthogonal = norm == "ortho" if orthogonalize is None else orthogonalize
         before, after = ([], []) if is_orthogonal else _ENDS.get((kind, type), ([], []))
         y = _ends_scaled(y.astype(np.promote_types(y.dtype, np.float32)), -1, before, math.sqrt(0.5))

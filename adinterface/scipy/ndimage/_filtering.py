@@ -11,10 +11,11 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.checks import decide
+from adinterface._frontend.array.axes import along
 from adinterface._frontend.array.operands import as_array
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements
-from adinterface.scipy._sliding import along, correlated, padded
+from adinterface.scipy._sliding import correlated, padded
 
 _MODES = {
     "reflect": "symmetric",
@@ -85,13 +86,10 @@ def _on_a_line(function: Any) -> Any:
     ) -> Array:
         x = image(input)
         (axis,) = _axes(x, axis)
-        return function(
-            x,
-            along(as_array(weights), axis, x.ndim),
-            mode,
-            cval,
-            [origin * (i == axis) for i in range(x.ndim)],
-        )
+        if (taps := as_array(weights)).size != len(taps):
+            raise RuntimeError("no filter weights given")
+        origins = [origin * (i == axis) for i in range(x.ndim)]
+        return function(x, along(taps, axis, x.ndim), mode, cval, origins)
 
     return implements(f"ndimage.{function.__name__}1d")(filtered)
 

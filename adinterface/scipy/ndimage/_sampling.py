@@ -12,12 +12,13 @@ import scipy.ndimage
 
 from adinterface import _primitives as p
 from adinterface._core.checks import decide
+from adinterface._frontend.array.axes import along
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.functions.host_callbacks import linear
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements
-from adinterface.scipy._sliding import along, padded
+from adinterface.scipy._sliding import padded
 from adinterface.scipy.ndimage._filtering import each, image, padding_mode
 
 # SciPy's prefilter knows no edge like these, so it works on an image with this margin.

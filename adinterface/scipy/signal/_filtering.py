@@ -9,17 +9,13 @@ import numpy as np
 import scipy.signal
 
 from adinterface._core.checks import check, decide
+from adinterface._frontend.array.axes import along, to_length
 from adinterface._frontend.array.operands import as_array, as_inexact, promote
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._registry import NoRule, implements, is_traced
-from adinterface.scipy._sliding import along, correlated, padded
-
-
-def to_length(x: Array, length: int) -> Array:
-    """The last axis cut, or filled up with zeros."""
-    return np.pad(x[..., :length], [(0, 0)] * (x.ndim - 1) + [(0, max(length - x.shape[-1], 0))])
+from adinterface.scipy._sliding import correlated, padded
 
 
 def _lagged(g: Array, x: Array, count: int) -> Array:

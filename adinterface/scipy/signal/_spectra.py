@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
+from adinterface._frontend.array.axes import along, to_length
 from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements
-from adinterface.scipy._sliding import along
 from adinterface.scipy.signal import _filtering
 
 
@@ -75,7 +75,7 @@ def csd(
     taper = _window(window, nperseg, length)
     one_sided = return_onesided and all(signal.dtype.kind != "c" for signal in signals)
     options = taper, _step(len(taper), noverlap), nfft, detrend, one_sided, fs
-    found = [_spectra(_filtering.to_length(signal, length), *options) for signal in signals]
+    found = [_spectra(to_length(signal, length), *options) for signal in signals]
     frequencies, power = found[0][0], np.mean(np.conj(found[0][1]) * found[-1][1], -2)
     places = np.arange(len(frequencies))
     is_doubled = one_sided & (places > 0) & (2 * places != (nfft or len(taper)))
@@ -129,7 +129,7 @@ def stft(
     size, step = len(taper), _step(len(taper), noverlap)
     signal = _filtering.extended(signal, size // 2, boundary) if boundary else signal
     if padded:
-        signal = _filtering.to_length(signal, signal.shape[-1] + (size - signal.shape[-1]) % step % size)
+        signal = to_length(signal, signal.shape[-1] + (size - signal.shape[-1]) % step % size)
     one_sided = return_onesided and signal.dtype.kind != "c"
     frequencies, spectra = _spectra(signal, taper, step, nfft, detrend, one_sided, fs)
     times = (np.arange(spectra.shape[-2]) * step + (0 if boundary else size / 2)) / fs
@@ -170,7 +170,7 @@ def _overlapped(segments: Array, step: int) -> Array:
     """The sum of the rows of each matrix, each `step` further along than the last."""
     *lead, count, size = segments.shape
     blocks = -(-size // step)
-    pieces = _filtering.to_length(segments, blocks * step).reshape(*lead, count, blocks, step)
+    pieces = to_length(segments, blocks * step).reshape(*lead, count, blocks, step)
     before = [(0, 0)] * len(lead)
     total = sum(np.pad(pieces[..., k, :], [*before, (k, blocks - 1 - k), (0, 0)]) for k in range(blocks))
     return np.reshape(total, (*lead, -1))[..., : size + (count - 1) * step]
