@@ -85,6 +85,7 @@ nav:
       - The layer library: reference/layers.md
       - Coming from elsewhere: reference/coming-from.md
       - Under JAX's and PyTorch's transforms: reference/transforms.md
+      - What a prepared operator guards: reference/guards.md
       - Data of many lengths: reference/sizes.md
       - Exported C: reference/export.md
       - Performance: reference/performance.md
