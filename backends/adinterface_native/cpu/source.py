@@ -11,11 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from adinterface.extend import Shape
-from adinterface_native.compile.loops import Access, Loop
+from adinterface_native.compile.loops import Access, Loop, ancestors
 from adinterface_native.compile.scalars import (
     COMBINERS,
     COSTLY,
     TYPES,
+    literal,
     operation,
     position,
     statements,
@@ -78,16 +79,31 @@ def steps_in_vectors(loop: Loop) -> bool:
     return loop.recurs and len(loop.extents) > 1 and not any(abs(w.strides[-1]) == 1 for w in loop.writes)
 
 
+def _skipping(loop: Loop, axis: int) -> list[int]:
+    """If a sum has only terms `where(test, 0, x)`, with one test all along an axis, the statements of that."""
+    body, tests = loop.body, set[int]()
+    for access, value in loop.results:
+        name, dtype, operands, _ = body[body[value].operands[0] if body[value].name == "astype" else value]
+        if loop.combine != "sum" or access not in loop.totals or name != "where":
+            return []
+        if body[operands[1]].detail != literal(0, dtype):
+            return []
+        tests.add(operands[0])
+    needed = sorted(ancestors(body, tests))
+    moves = any(loop.reads[body[i].detail[0]].strides[axis] for i in needed if body[i].is_load)
+    return [] if moves or len(tests) > 1 else needed
+
+
 def _row_strides(loop: Loop) -> list[int]:
     """How far apart the rows lie among which a load or a scatter chooses, where they are not neighbours."""
-    strides = [s.detail[1] for s in loop.body if s.name in ("load", "load_if")]
+    strides = [s.detail[1] for s in loop.body if s.is_load]
     return [stride for stride in (*strides, loop.scatter.stride if loop.scatter else 0) if abs(stride) > 1]
 
 
 def _with_row_strides(loop: Loop, strides: Iterator[int]) -> Loop:
     body = tuple(
         s._replace(detail=(s.detail[0], next(strides)))
-        if s.name in ("load", "load_if") and abs(s.detail[1]) > 1
+        if s.is_load and abs(s.detail[1]) > 1
         else s
         for s in loop.body
     )
@@ -155,6 +171,7 @@ class _Kernel:
             f" + v{loop.scatter[0]} * {self.loop.scatter[1]}" if loop.scatter and self.loop.scatter else ""
         )
         self.body = statements(self.loop.body, lambda number, extra: self._current(loop.reads[number], extra))
+        self._lines = dict(zip((i for i, s in enumerate(loop.body) if s.name != "store"), self.body, strict=True))
         for access, value in loop.results:
             target, text = self._current(access, shift), f"v{value}"
             if loop.scatter and loop.scatter.mode == "add":
@@ -222,6 +239,11 @@ class _Kernel:
         """The lines for each total in turn, with its `{n}`, its `{term}` and its `{target}` filled in."""
         totals = enumerate(self.totals)
         return [line.format(n=n, target=target, term=term) for n, (target, term) in totals for line in lines]
+
+    def _unless_skipped(self, lines: list[str]) -> list[str]:
+        """A pass of a sum along the inner axis, which is left out where all its terms are selected away."""
+        test = _skipping(self.fixed, self.inner)
+        return ["{", *(self._lines[i] for i in test), f"if (!v{test[-1]}) {{", *lines, "}}"] if test else lines
 
     def _map(self) -> list[str]:
         if self.loop.is_serial or not self.loop.extents:
@@ -293,7 +315,7 @@ class _Kernel:
             ]
         else:
             lines = self._for(self.inner, [*self.body, *each(self._combined("total{n}", "{term}"))])
-        lines = [*each(f"{kind} total{{n}} = {self._start()};"), *self._nest(loop.reduced[:-1], lines)]
+        lines = [*each(f"{kind} total{{n}} = {self._start()};"), *self._nest(loop.reduced[:-1], self._unless_skipped(lines))]
         return self._nest(loop.kept, [*lines, *each(f"{{target}} = ({self.type})total{{n}};")])
 
     def _reduction_outside(self) -> list[str]:
@@ -317,7 +339,8 @@ class _Kernel:
             flush = across(each(added, f"{total} = sum{{n}}, {lost} = rest{{n}}, {block} = 0;"))
             terms += [f"if (++rows == {_BLOCK}) {{ rows = 0;", *flush, "}"]
             end = [added, "{target} = sum{n} - sum{n} == 0 ? sum{n} + rest{n} : sum{n};"]
-        lines = [*head, *across(each(*start)), *self._nest(loop.reduced, terms), *across(each(*end))]
+        terms = self._nest(loop.reduced, self._unless_skipped(terms))
+        lines = [*head, *across(each(*start)), *terms, *across(each(*end))]
         return self._nest(loop.kept[:-1], self._in_blocks(_TILE, lines)[0])
 
     def text(self, name: str, sizes: int) -> str:
