@@ -30,6 +30,11 @@ class Region:
         """A selection on one axis, and all of the others."""
         return cls([selection if i == axis else range(size) for i, size in enumerate(shape)])
 
+    @property
+    def spans(self) -> list[range]:
+        """`axes`, with a range of one in the place of a position."""
+        return [axis if isinstance(axis, range) else range(axis, axis + 1) for axis in self.axes]
+
     def _batched(self, size: int) -> Region:
         return Region((range(size), *self.axes))
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 import adinterface as ad
+from adinterface import ops
 
 SHAPE = 34, 36
 ROWS, COLUMNS = SHAPE
@@ -114,6 +115,52 @@ def recurrent(rng):
     return f
 
 
+def extreme(rng):
+    """The distance of each row of one array from the nearest or the farthest row of another."""
+    choose, axis, finish = (
+        [np.min, np.max][rng.integers(2)],
+        int(rng.integers(2)),
+        [np.sqrt, np.sin][rng.integers(2)],
+    )
+
+    def f(a, b):
+        distances = finish(np.mean((a[:, None] - np.cos(b[::-1])) ** 2, axis=2))
+        return a * choose(distances, axis)[:, None]
+
+    return f
+
+
+def ordered(rng):
+    axis = int(rng.integers(2))
+    return lambda a, b: np.sort(a + np.sin(b), axis) * b
+
+
+def pieces(rng):
+    """Two to four pieces of an array, which leave out a part of it, or overlap, or neither."""
+    count, axis, shift = int(rng.integers(2, 5)), int(rng.integers(2)), int(rng.choice([0, 0, 0, -1, 1]))
+    edges = np.linspace(0, SHAPE[axis], count + 1).astype(int)
+    spans = [slice(max(edges[i] + shift, 0), edges[i + 1]) for i in rng.permutation(count)]
+
+    def f(a, b):
+        c = np.sin(a * b)
+        return b * sum(np.mean(c[(slice(None),) * axis + (span,)] ** (2 + i)) for i, span in enumerate(spans))
+
+    return f
+
+
+def convolved(rng):
+    dilation = int(rng.integers(1, 3))
+
+    def f(a, b):
+        filters = b[:8].reshape(8, 4, 3, 3) / 6
+        maps = ops.conv(
+            np.stack([a, a * b, np.sin(a), b])[None], filters, padding=dilation, dilation=dilation
+        )
+        return np.mean(np.tanh(maps[0]), axis=0)
+
+    return f
+
+
 STAGES = [
     pointwise,
     normalised,
@@ -126,6 +173,10 @@ STAGES = [
     powers,
     lanes,
     recurrent,
+    extreme,
+    ordered,
+    pieces,
+    convolved,
 ]
 
 

@@ -8,19 +8,32 @@ import pytest
 
 import adinterface as ad
 from adinterface import ops
-from adinterface_native.compile.loops import External, For, Loop, Product, all_steps
+from adinterface_native.compile import fusion, merging
+from adinterface_native.compile.loops import External, For, Loop, Product, all_steps, expanded
+from adinterface_native.compile.lowering import lower
+from adinterface_native.cpu import products, sorting, source
+from adinterface_native.cpu.schedule import scheduled
 from adinterface_native.cpu.toolchain import has_features
+from adinterface_native.graph import extremes, increments, operations
+from adinterface_native.graph.builder import Builder
+from adinterface_native.graph.complex_parts import simplify_into_parts
+from benchmarks.schedules import staged
 from native import fusible
 from native.plans import NATIVE
 from support import assert_close
 
 SEEDS = range(*map(int, os.environ.get("ADINTERFACE_FUSION_SEEDS", f"0:{len(fusible.STAGES)}").split(":")))
-THRESHOLDS = [
-    "compile.merging.WIDE",
-    "compile.fusion.LARGE",
-    "graph.deferred_products._LARGE_TOTAL",
-    "graph.increments._LARGE",
-]
+PASSES_OFF = {
+    "compile.merging.WIDE": math.inf,
+    "compile.fusion.LARGE": math.inf,
+    "graph.deferred_products._LARGE_TOTAL": math.inf,
+    "graph.increments._LARGE": math.inf,
+    "graph.extremes._LARGE": math.inf,
+    "graph.simplify._LARGEST_IN_A_TABLE": -1,
+    "graph.simplify._LARGEST_EXPONENT": -1,
+    "cpu.program.spare_patches": lambda plan: None,
+    "cpu.sorting.is_merged": lambda step: False,
+}
 
 
 def prepared(f, *args, op=ad.value_and_gradient):
@@ -41,10 +54,44 @@ def test_a_random_program_agrees_with_plain_f_and_with_the_passes_off(seed, plan
     assert any(len(loop.results) > 1 for loop in steps_of(plans, Loop))
     assert_close(value, f(x), rtol=1e-10)
     assert_close(np.sum(gradient * direction), fusible.slope(f, x, direction), rtol=1e-5)
-    for name in THRESHOLDS:
-        monkeypatch.setattr(f"adinterface_native.{name}", math.inf)
+    for name, value in PASSES_OFF.items():
+        monkeypatch.setattr(f"adinterface_native.{name}", value)
     assert_close(gradient, prepared(f, x)[1], rtol=1e-9, atol=1e-11)
     assert all(len(loop.results) == 1 or loop.recurs for loop in steps_of(plans, Loop))
+
+
+def test_the_usual_random_programs_reach_every_pass(monkeypatch):
+    passes = {
+        merging._Merger: ["_merged"],
+        merging: ["_by_lanes"],
+        fusion: ["_recomputed_nodes"],
+        operations: ["defer_products"],
+        increments: ["_joined"],
+        extremes: ["_losers"],
+        sorting: ["with_keys"],
+        products: ["_on_windows"] * has_features("avx2", "fma"),
+    }
+    unreached = {name for names in passes.values() for name in names}
+
+    def watch(owner, name):
+        run = getattr(owner, name)
+
+        def watched(*args):
+            if found := run(*args):
+                unreached.discard(name)
+            return found
+
+        monkeypatch.setattr(owner, name, watched)
+
+    for owner, names in passes.items():
+        for name in names:
+            watch(owner, name)
+    monkeypatch.setattr(fusion, "LARGE", 1024)
+    for seed in range(len(fusible.STAGES)):
+        graph = Builder(simplify_into_parts).graph_of(staged(*fusible.program(seed)[:2]))
+        products.spare_patches(plan := lower(graph, on_cpu=True))
+        expanded(plan.steps, scheduled)
+    assert not unreached
 
 
 def test_independent_lanes_take_all_their_steps_in_one_loop(plans):
@@ -132,16 +179,73 @@ def test_a_table_of_whole_powers_is_made_by_multiplying(plans, dtype, tolerance)
     assert all(statement.name != "pow" for loop in steps_of(plans, Loop) for statement in loop.body)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
-def test_short_rows_are_sorted_stably_with_no_call_to_numpy(plans, dtype):
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "u4", "i8"])
+def test_rows_are_sorted_stably_with_no_call_to_python(dtype, monkeypatch):
     def f(x):
-        return [np.argsort(part, kind="stable") for part in (x, x[0], x[:, :1], x.T[:, :5])]
+        parts = x, x[0], x[:, :1], x.T[::-1, :5], x.ravel()
+        in_a_loop = ad.scan(lambda _, row: (None, np.argsort(row, stable=True)), None, x[:3])[1]
+        return [in_a_loop, *(np.argsort(part, stable=True) for part in parts)]
 
-    choices = [0, -0.0, 1, 1, -2, 7, *[np.nan, np.inf, -np.inf] * (dtype != "i2")]
-    x = np.random.default_rng(0).choice(choices, (50, 32)).astype(dtype)
+    if dtype[0] == "f":
+        choices = [0, -0.0, 1, -2, 1e-40, -1e-40, np.nan, -np.nan, np.inf, -np.inf]
+    else:
+        choices = [0, 1, 7, np.iinfo(dtype).min, np.iinfo(dtype).max - 1, np.iinfo(dtype).max]
+    x = np.random.default_rng(0).choice(np.array(choices, dtype), (150, 77))
+    monkeypatch.delattr("adinterface_native.cpu.externals.python_call")
     for found, right in zip(prepared(f, x, op=ad.evaluate), f(x), strict=True):
         np.testing.assert_array_equal(found, right, strict=True)
-    assert not steps_of(plans, External)
+
+
+def nearest(centres, points):
+    return np.min(np.sum((points[:, None] - centres) ** 2, axis=2), axis=1)
+
+
+def test_a_sum_skips_the_pairs_that_a_minimum_rejects_and_ties_still_share(monkeypatch):
+    skipped, skipping = [], source._skipping
+    monkeypatch.setattr(source, "_skipping", lambda *args: skipped.append(skipping(*args)) or skipped[-1])
+    rng = np.random.default_rng(0)
+    centres, points = rng.normal(size=(7, 12)), rng.normal(size=(300, 12))
+    step = ad.prepare(ad.gradient, lambda c, points: np.sum(nearest(c, points)), NATIVE, centres, points)
+    assert any(skipped)
+    for twin in 3, 5:
+        centres[3] = centres[twin]
+        squares = np.sum((centres - points[:, None]) ** 2, axis=2)
+        wins = squares == squares.min(axis=1, keepdims=True)
+        right = 2 * np.einsum("ik,ikd->kd", wins / wins.sum(axis=1, keepdims=True), centres - points[:, None])
+        assert_close(step(centres, points), right, rtol=1e-12, atol=1e-12)
+    points[4, 2] = np.nan
+    assert np.isnan(step(centres, points)).all()
+
+
+def test_a_mask_that_the_user_multiplies_by_keeps_nan():
+    def f(x, w):
+        return np.sum((x == x.min(axis=1, keepdims=True))[..., None] * w, axis=0)
+
+    x, w = np.arange(600.0).reshape(100, 6), np.ones((100, 6, 8))
+    w[:, 1] = np.inf
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(prepared(f, x, w, op=ad.evaluate), f(x, w))
+
+
+def test_the_cotangents_of_a_split_are_joined_and_not_added_to_zeros(plans):
+    x = np.random.default_rng(0).normal(size=(3, 700))
+    gradient = prepared(lambda x: np.sum(np.sin(x[2]) * x[0] + np.exp(x[1])), x)[1]
+    assert_close(gradient, [np.sin(x[2]), np.exp(x[1]), np.cos(x[2]) * x[0]], rtol=1e-12)
+    assert all(loop.loads for loop in steps_of(plans, Loop))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_the_cotangent_of_a_large_cholesky_factor_is_taken_by_blocks(dtype, monkeypatch):
+    def f(a):
+        return np.sum(np.linalg.cholesky(a @ a.mT.conj() + np.eye(11)) * weights).real
+
+    rng = np.random.default_rng(0)
+    a, direction, weights = rng.normal(size=(3, 2, 11, 11 * (1 + (dtype == "c16")))).view(dtype)
+    whole = ad.gradient(f, NATIVE, a)
+    monkeypatch.setattr("adinterface._primitives.linalg._HALVED", 6)
+    for gradient in ad.gradient(f, NATIVE, a), prepared(f, a)[1]:
+        assert_close(np.vdot(gradient, direction).real, fusible.slope(f, a, direction), rtol=1e-6)
+        assert_close(gradient, whole, rtol=1e-10, atol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adinterface.extend import Node, Region, Shape
+from adinterface.extend import Node, Shape
 from adinterface_native.compile import indices
 from adinterface_native.compile.indices import Affine, Index
 from adinterface_native.compile.loops import Access, Statement
@@ -104,12 +104,10 @@ class LoopBody:
 
     def shift(self, node: Node, place: Access) -> int:
         """How many elements a node's offsets move its region, in its first argument at `place`."""
-        region: Region = node.params["region"]
         axes, total = node.params["axes"], None
         for axis, offset in zip(axes, node.args[len(node.args) - len(axes) :], strict=True):
-            span = region.axes[axis]
-            first, last = (span[0], span[-1]) if isinstance(span, range) else (span, span)
-            term = self.bounded(offset, (), -first, node.args[0].shape[axis] - 1 - last)
+            span = node.params["region"].spans[axis]
+            term = self.bounded(offset, (), -span[0], node.args[0].shape[axis] - 1 - span[-1])
             term = self.emit("multiply", _INDEX, (term, self.number(place.strides[axis], _INDEX)))
             total = term if total is None else self.emit("add", _INDEX, (total, term))
         return self.number(0, _INDEX) if total is None else total
@@ -168,13 +166,9 @@ def summed(body: LoopBody, node: Node, index: Index) -> int:
     return functools.reduce(lambda total, term: body.emit("add", node.dtype, (total, term)), terms)
 
 
-def _spans(node: Node) -> list[range]:
-    return [span if isinstance(span, range) else range(span, span + 1) for span in node.params["region"].axes]
-
-
 def _edges(node: Node) -> set[tuple[int, int]]:
     """The axis and the position of each edge of a node's region that is not an edge of the whole."""
-    pairs = enumerate(zip(_spans(node), node.shape, strict=True))
+    pairs = enumerate(zip(node.params["region"].spans, node.shape, strict=True))
     return {(axis, at) for axis, (span, n) in pairs for at in (span.start, span.stop) if 0 < at < n}
 
 
@@ -193,7 +187,7 @@ def _is_masked(node: Node) -> bool:
 
 
 def embedded_cuts(node: Node) -> set[tuple[int, int]] | None:
-    if any(span.step != 1 for span in _spans(node)):
+    if any(span.step != 1 for span in node.params["region"].spans):
         return None
     return set() if _is_masked(node) else _edges(node)
 
@@ -205,7 +199,7 @@ def embedded(body: LoopBody, node: Node, index: Index) -> int:
         return body.value(node.args[0], index) if len(node.args) > 1 else body.number(0, node.dtype)
 
     inner, masks, is_masked = [], [], _is_masked(node)
-    for axis, (span, affine) in enumerate(zip(_spans(node), index, strict=True)):
+    for axis, (span, affine) in enumerate(zip(node.params["region"].spans, index, strict=True)):
         low, high = body.span(affine)
         if high < span.start or low >= span.stop:
             return outside()
@@ -226,14 +220,18 @@ def joined_cuts(node: Node) -> set[tuple[int, int]]:
     return {(axis, at) for at in itertools.accumulate(part.shape[axis] for part in node.args[:-1])}
 
 
+def _from(index: Index, axis: int, start: int) -> Index:
+    """The index into a part that begins at `start` along an axis."""
+    return *index[:axis], (index[axis][0] - start, *index[axis][1:]), *index[axis + 1 :]
+
+
 def joined(body: LoopBody, node: Node, index: Index) -> int:
     axis, start = node.params["axis"], 0
-    affine = index[axis]
     for part in node.args:
-        if body.is_below(affine, start + part.shape[axis]):
+        if body.is_below(index[axis], start + part.shape[axis]):
             break
         start += part.shape[axis]
-    return body.value(part, (*index[:axis], (affine[0] - start, *affine[1:]), *index[axis + 1 :]))
+    return body.value(part, _from(index, axis, start))
 
 
 def joined_by_masks(body: LoopBody, node: Node, index: Index) -> int:
@@ -241,10 +239,7 @@ def joined_by_masks(body: LoopBody, node: Node, index: Index) -> int:
     axis, start, value = node.params["axis"], 0, body.number(0, node.dtype)
     affine, (low, high) = index[axis], body.span(index[axis])
     for part in node.args:
-        span, inner = (
-            range(start, start + part.shape[axis]),
-            (*index[:axis], (affine[0] - start, *affine[1:]), *index[axis + 1 :]),
-        )
+        span, inner = range(start, start + part.shape[axis]), _from(index, axis, start)
         if low in span and high in span:
             return body.value(part, inner)
         if low < span.stop and high >= span.start:

@@ -22,11 +22,13 @@ _MASKED_OPERATIONS = 6
 # is cheaper than a pass over it.
 LARGE = 2**18
 _OPERATIONS_FOR_A_PASS = 64
+_COSTLY_ON_A_GPU = 16
 # Longer bodies are slow to compile, and rarely recur.
 _FUSED_OPERATIONS = 40
 _FUSED_VIEWS = 24
 # A loop over padded or joined arrays is cut into boxes, in each of which an element has one source.
 _BOXES = 16
+_SCATTERS = "add_rows", "put_rows", "scatter_add"
 
 
 class _Use(NamedTuple):
@@ -46,22 +48,26 @@ def _depth(path: Any) -> int:
     return 0 if path is None else 1 + _depth(path[0])
 
 
+def _cost(node: Node, on_cpu: bool = True) -> float:
+    """The operations in an element of an elementwise node. A GPU has far more arithmetic for each byte."""
+    if node.name in COSTLY:
+        return math.inf if on_cpu else _COSTLY_ON_A_GPU
+    return 6 if node.name in DIVISIONS and on_cpu else 1
+
+
 def _cheap_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> set[Node]:
     """The operations that cost less to compute again than to store and load."""
-    costs: dict[Node, tuple[int, frozenset[Node]]] = {}
+    costs: dict[Node, tuple[float, set[Node]]] = {}
     for node in nodes:
         form = forms.get(node)
+        is_masked = node.name == "embed" and form is not None and form.cuts and form.cuts(node) == set()
         if form is not None and form.through is not None:
-            costs[node] = costs.get(node.args[0], (0, frozenset(node.args)))
-        elif node.name == "embed" and form is not None and form.cuts and form.cuts(node) == set():
-            cost, sources = costs.get(node.args[0], (0, frozenset(node.args)))
-            if cost + _MASKED_OPERATIONS <= _RECOMPUTED_OPERATIONS:
-                costs[node] = cost + _MASKED_OPERATIONS, sources
-        elif form is SCALAR and node.name not in COSTLY:
-            cost, sources = 6 if node.name in DIVISIONS else 1, frozenset[Node]()
+            costs[node] = costs.get(node.args[0], (0, set(node.args)))
+        elif is_masked or form is SCALAR:
+            cost, sources = _MASKED_OPERATIONS if is_masked else _cost(node), set[Node]()
             for arg in set(node.args):
-                if arg.size == node.size:
-                    more, arrays = costs.get(arg, (0, frozenset((arg,))))
+                if is_masked or arg.size == node.size:
+                    more, arrays = costs.get(arg, (0, {arg}))
                     cost, sources = cost + more, sources | arrays
             large = [source for source in sources if 4 * source.size > node.size]
             if cost <= _RECOMPUTED_OPERATIONS and len(large) <= _RECOMPUTED_ARRAYS:
@@ -69,37 +75,32 @@ def _cheap_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> set[No
     return set(costs)
 
 
-def _recomputed_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> set[Node]:
+def _recomputed_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered], on_cpu: bool) -> set[Node]:
     """The large operations that are cheaper to compute again, even for each element of a short axis."""
-    found: dict[
-        Node, tuple[dict[Node, int], set[Node]]
-    ] = {}  # The work of all that one takes, and its sources.
+    # For each, the work of all that it takes, and its sources.
+    found: dict[Node, tuple[dict[Node, float], set[Node]]] = {}
     for node in nodes:
         # A node that is made of pieces fuses only into a single reader.
-        if (
-            node.size < LARGE
-            or (form := forms.get(node)) is None
-            or any(a in forms and forms[a].cuts for a in node.args)
-        ):
+        form = forms.get(node)
+        if node.size < LARGE or form is None or any(a in forms and forms[a].cuts for a in node.args):
             continue
         if form.through is not None and node.size >= node.args[0].size:
-            operations = 0
+            work = {node: 0.0}
         elif form is SHORT_SUM or (node.name == "take" and form.element):
-            operations = node.args[0].size if form is SHORT_SUM else 2 * node.size
-        elif form is SCALAR and node.name not in COSTLY:
-            operations = node.size * (6 if node.name in DIVISIONS else 1)
+            work = {node: node.args[0].size if form is SHORT_SUM else 2 * node.size}
+        elif form is SCALAR:
+            work = {node: node.size * _cost(node, on_cpu)}
         else:
             continue
-        work, sources = {node: operations}, set[Node]()
+        sources, table = set[Node](), node.args[0] if node.name == "take" else None
         for arg in node.args:
-            is_inside = (
-                arg in found and SHORT * arg.size >= node.size and (node.name, arg) != ("take", node.args[0])
-            )
+            is_inside = arg in found and SHORT * arg.size >= node.size and arg is not table
             more, arrays = found[arg] if is_inside else ({}, {arg})
             work, sources = work | more, sources | arrays
         cost, read = sum(work.values()) / node.size, sum(source.size for source in sources) / node.size
+        is_light = 8 * read <= 1 or (not on_cpu and read < 1.5)
         if (
-            cost <= (_OPERATIONS_FOR_A_PASS if 8 * read <= 1 else _RECOMPUTED_OPERATIONS)
+            cost <= (_OPERATIONS_FOR_A_PASS if is_light else _RECOMPUTED_OPERATIONS)
             and read <= _RECOMPUTED_ARRAYS
         ):
             found[node] = work, sources
@@ -112,15 +113,8 @@ def _passed_on(node: Node, form: Lowered | None, use: _Use) -> Iterator[tuple[No
     if form is not None and form.through is not None:
         (arg,) = node.args
         spread = node.size / arg.size if node.name == "broadcast_to" else math.inf
-        yield (
-            arg,
-            _Use(
-                root,
-                (path, node),
-                times * spread if node.size > arg.size else times,
-                can_cut and form.keeps_axes,
-            ),
-        )
+        times *= spread if node.size > arg.size else 1
+        yield arg, _Use(root, (path, node), times, can_cut and form.keeps_axes)
         return
     reads = (Read.MEMORY,) if form is None else form.reads
     for position, arg in enumerate(node.args):
@@ -149,9 +143,9 @@ class Fusion:
         readers: For each node that has memory, the stored nodes whose steps read it.
     """
 
-    def __init__(self, nodes: Sequence[Node], forms: Mapping[Node, Lowered]) -> None:
-        self._forms = forms
-        self._cheap, self._recomputed = _cheap_nodes(nodes, forms), _recomputed_nodes(nodes, forms)
+    def __init__(self, nodes: Sequence[Node], forms: Mapping[Node, Lowered], on_cpu: bool) -> None:
+        self._forms, self._on_cpu = forms, on_cpu
+        self._cheap, self._recomputed = _cheap_nodes(nodes, forms), _recomputed_nodes(nodes, forms, on_cpu)
         self._operations: Counter[Node] = Counter()
         self._cuts: defaultdict[Node, set[tuple[int, int]]] = defaultdict(set)
         self.position = {node: position for position, node in enumerate(nodes)}
@@ -212,6 +206,9 @@ class Fusion:
         if form.through is not None:
             return all(_depth(use.path) < _FUSED_VIEWS for use in readers)
         if form.element is None:
+            return False
+        # On the CPU a scatter goes in order, and so could not call the vector form of a function.
+        if node.name in COSTLY and self._on_cpu and any(use.root.name in _SCATTERS for use in readers):
             return False
         is_recomputed = node in self._recomputed
         times, operations = (SHORT, 4 * _FUSED_OPERATIONS) if is_recomputed else (1, _FUSED_OPERATIONS)

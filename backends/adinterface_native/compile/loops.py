@@ -95,6 +95,18 @@ class Statement(NamedTuple):
     operands: tuple[int, ...] = ()
     detail: Any = None
 
+    @property
+    def is_load(self) -> bool:
+        return self.name in ("load", "load_if")
+
+
+def ancestors(body: Sequence[Statement], roots: Iterable[int]) -> set[int]:
+    """Some statements, and all that they are computed from."""
+    found = set(roots)
+    for number in reversed(range(len(body))):
+        found.update(body[number].operands if number in found else ())
+    return found
+
 
 class Scatter(NamedTuple):
     """A write that lies the value of a statement times `stride` further on.
@@ -142,13 +154,13 @@ class Loop:
 
     @property
     def loads(self) -> list[Access]:
-        return [self.reads[s.detail[0]] for s in self.body if s.name in ("load", "load_if")]
+        return [self.reads[s.detail[0]] for s in self.body if s.is_load]
 
     @property
     def gathered(self) -> set[Buffer]:
         """The buffers that it loads at positions which it computes."""
-        loads = (s for s in self.body if s.name in ("load", "load_if"))
-        return {self.reads[s.detail[0]].buffer for s in loads if len(s.operands) > (s.name == "load_if")}
+        loads = (s for s in self.body if s.is_load and len(s.operands) > (s.name == "load_if"))
+        return {self.reads[s.detail[0]].buffer for s in loads}
 
     @property
     def pointers(self) -> dict[Access, str]:

@@ -60,7 +60,7 @@ class Lowering:
 
     def __init__(self, graph: Graph, on_cpu: bool) -> None:
         self.steps: list[Step] = []
-        self.level = 0
+        self.level, self._on_cpu = 0, on_cpu
         self.constants: list[Any] = []
         self.literals: set[Node] = set()
         self.forms = {node: form_of(node, on_cpu) for node in graph.all_nodes() if node.primitive is not None}
@@ -242,7 +242,7 @@ class Lowering:
         nodes = [*_as_soon_as_known(graph.nodes, list(copies)), end]
         numbers = Counter(arg for node in graph.nodes for arg in node.args if _is_finite_number(arg))
         self.literals.update(node for node, _ in numbers.most_common(_LITERALS))
-        block = _Block(Fusion(nodes, self.forms), end)
+        block = _Block(Fusion(nodes, self.forms, self._on_cpu), end)
         block.rows, block.waiting = copies, {place.buffer: set() for place in owned}
         block.successors = {node: place.buffer for node, place in zip(outputs, state or (), strict=False)}
         self._blocks.append(block)

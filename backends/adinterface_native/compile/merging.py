@@ -22,6 +22,7 @@ from adinterface_native.compile.loops import (
     Product,
     Statement,
     Step,
+    ancestors,
     blocks,
     c_strides,
     copied,
@@ -80,9 +81,8 @@ def _joined(loops: Sequence[Loop], is_needed: Callable[[Buffer], bool] = lambda 
             values[access] = value
     order = sorted(values, key=lambda access: access not in totals)
     kept = [access for access in order if access in totals or is_needed(access.buffer)] or order
-    statements, live = list(known), {values[access] for access in kept}
-    for number in reversed(range(len(statements))):
-        live.update(statements[number].operands if number in live else ())
+    statements = list(known)
+    live = ancestors(statements, (values[access] for access in kept))
     renumbered, body, reads = {old: new for new, old in enumerate(sorted(live))}, [], dict[Access, int]()
     for name, dtype, operands, detail in map(statements.__getitem__, renumbered):
         if name in ("load", "load_if"):

@@ -103,7 +103,7 @@ _TEMPLATES = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
 COSTLY = frozenset(
     {*UNARY_FUNCTIONS, *BINARY_FUNCTIONS, "sigmoid", "sech_squared", "logaddexp", "floor_divide", "remainder"}
 )
-"""Never computed twice: they are slow, and a vector and a scalar version may round differently."""
+"""Never computed twice on the CPU: they are slow, and a vector and a scalar version may round differently."""
 
 DIVISIONS = frozenset({"divide", "sqrt"})
 """Several times slower than a product."""

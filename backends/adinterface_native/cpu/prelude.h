@@ -68,7 +68,8 @@ INLINE float reduced_expm1f(float x, float k) {
     return FMAF(FMAF(a, r2, FMAF(r, 1.0f / 6, 1.0f / 2)), r2, r);
 }
 
-/* The scale is applied in two halves, so that overflow and gradual underflow come out right. */
+/* The scale is applied in two halves, so that overflow and gradual underflow come out right. At `lowest`
+   each half is exactly zero, since a product that underflows is slow. */
 #define DEFINE_EXP(T, f, F, lowest, highest)                                                    \
     INLINE T ad_exp##f(T x) {                                                                   \
         x = x < lowest ? lowest : x;                                                            \
@@ -89,7 +90,7 @@ INLINE float reduced_expm1f(float x, float k) {
         return __builtin_copysign##f(e / (e + 2), x);                                           \
     }
 
-DEFINE_EXP(double, , , -746.0, 710.0)
-DEFINE_EXP(float, f, F, -105.0f, 89.0f)
+DEFINE_EXP(double, , , -1418.2, 710.0)
+DEFINE_EXP(float, f, F, -176.0f, 89.0f)
 DEFINE_TANH(double, , )
 DEFINE_TANH(float, f, F)

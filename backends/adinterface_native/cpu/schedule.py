@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from adinterface.extend import PRIMITIVES
 from adinterface_native.compile.loops import Access, External, Loop, Product, Step, split_reduction
-from adinterface_native.cpu import source
+from adinterface_native.cpu import sorting, source
 from adinterface_native.cpu.runtime import blas
 
 # Threads share a loop of more operations than this, in chunks of about half as many.
@@ -18,7 +18,7 @@ _CACHED_BYTES = 2**19
 _THREADED_BY_BLAS = 2**18
 
 
-def _chunks(work: int) -> int:
+def chunks_for(work: int) -> int:
     return 1 if work < _SHARED_WORK else min(2 * work // _SHARED_WORK, _MAX_CHUNKS)
 
 
@@ -28,11 +28,14 @@ def scheduled(step: Step) -> Iterator[Step]:
         shapes = [(*step.batch, step.rows, step.inner), (*step.batch, step.inner, step.columns)]
         shape = (*step.batch, step.rows, step.columns)
         yield External(PRIMITIVES["matmul"], {}, shapes, shape, step.reads, step.write)
+    elif isinstance(step, External) and sorting.is_merged(step):
+        copy, sort = sorting.with_keys(step)
+        yield from (source.ordered(copy), sort)
     elif isinstance(step, Loop):
         loop = source.ordered(step)
         longest = max((loop.extents[axis] for axis in loop.reduced), default=0) // 16
         is_cut = longest and (not source.is_divisible(loop) or _outruns_cache(loop))
-        pieces = min(_chunks(source.work(loop)), longest) if is_cut else 1
+        pieces = min(chunks_for(source.work(loop)), longest) if is_cut else 1
         # A remainder of one would lose its axis, and so need a kernel of its own.
         while 1 < pieces < longest and max(loop.extents[axis] for axis in loop.reduced) % pieces == 1:
             pieces += 1
@@ -63,10 +66,10 @@ def sharing(loop: Loop) -> int:
         return 1
     most = -(-math.prod(loop.extents[:-1]) // source.LANES) if source.steps_in_vectors(loop) else _MAX_CHUNKS
     # A power of two leaves no thread of the usual numbers idle while another takes a last chunk.
-    return min(1 << (_chunks(source.work(loop)) - 1).bit_length(), loop.extents[0], most)
+    return min(1 << (chunks_for(source.work(loop)) - 1).bit_length(), loop.extents[0], most)
 
 
 def product_sharing(product: Product) -> tuple[int, int]:
     """The number of matrices, and of chunks."""
     count, each = math.prod(product.batch), product.rows * product.inner * product.columns
-    return count, 1 if each > _THREADED_BY_BLAS else min(_chunks(count * each // 2), count)
+    return count, 1 if each > _THREADED_BY_BLAS else min(chunks_for(count * each // 2), count)

@@ -80,7 +80,7 @@ def steps_in_vectors(loop: Loop) -> bool:
 
 
 def _skipping(loop: Loop, axis: int) -> list[int]:
-    """If a sum has only terms `where(test, 0, x)`, with one test all along an axis, the statements of that."""
+    """The statements of `test`, if a sum's terms are `where(test, 0, x)` and it is fixed along an axis."""
     body, tests = loop.body, set[int]()
     for access, value in loop.results:
         name, dtype, operands, _ = body[body[value].operands[0] if body[value].name == "astype" else value]
@@ -102,9 +102,7 @@ def _row_strides(loop: Loop) -> list[int]:
 
 def _with_row_strides(loop: Loop, strides: Iterator[int]) -> Loop:
     body = tuple(
-        s._replace(detail=(s.detail[0], next(strides)))
-        if s.is_load and abs(s.detail[1]) > 1
-        else s
+        s._replace(detail=(s.detail[0], next(strides))) if s.is_load and abs(s.detail[1]) > 1 else s
         for s in loop.body
     )
     scatter = loop.scatter and loop.scatter._replace(stride=next(strides, loop.scatter.stride))
@@ -171,7 +169,9 @@ class _Kernel:
             f" + v{loop.scatter[0]} * {self.loop.scatter[1]}" if loop.scatter and self.loop.scatter else ""
         )
         self.body = statements(self.loop.body, lambda number, extra: self._current(loop.reads[number], extra))
-        self._lines = dict(zip((i for i, s in enumerate(loop.body) if s.name != "store"), self.body, strict=True))
+        self._lines = dict(
+            zip((i for i, s in enumerate(loop.body) if s.name != "store"), self.body, strict=True)
+        )
         for access, value in loop.results:
             target, text = self._current(access, shift), f"v{value}"
             if loop.scatter and loop.scatter.mode == "add":
@@ -243,7 +243,9 @@ class _Kernel:
     def _unless_skipped(self, lines: list[str]) -> list[str]:
         """A pass of a sum along the inner axis, which is left out where all its terms are selected away."""
         test = _skipping(self.fixed, self.inner)
-        return ["{", *(self._lines[i] for i in test), f"if (!v{test[-1]}) {{", *lines, "}}"] if test else lines
+        return (
+            ["{", *(self._lines[i] for i in test), f"if (!v{test[-1]}) {{", *lines, "}}"] if test else lines
+        )
 
     def _map(self) -> list[str]:
         if self.loop.is_serial or not self.loop.extents:
@@ -315,7 +317,10 @@ class _Kernel:
             ]
         else:
             lines = self._for(self.inner, [*self.body, *each(self._combined("total{n}", "{term}"))])
-        lines = [*each(f"{kind} total{{n}} = {self._start()};"), *self._nest(loop.reduced[:-1], self._unless_skipped(lines))]
+        lines = [
+            *each(f"{kind} total{{n}} = {self._start()};"),
+            *self._nest(loop.reduced[:-1], self._unless_skipped(lines)),
+        ]
         return self._nest(loop.kept, [*lines, *each(f"{{target}} = ({self.type})total{{n}};")])
 
     def _reduction_outside(self) -> list[str]:

@@ -29,7 +29,7 @@ from adinterface_native.compile.loops import (
 )
 from adinterface_native.compile.memory import touched
 from adinterface_native.compile.writes import leading_dimension
-from adinterface_native.cpu import externals, prelude, products, schedule, small_matrices, source
+from adinterface_native.cpu import externals, prelude, products, schedule, small_matrices, sorting, source
 from adinterface_native.cpu.flow import FlowKernel, worth_inlining
 from adinterface_native.cpu.runtime import blas, runtime
 from adinterface_native.cpu.sizes import Sizing
@@ -151,6 +151,9 @@ class Tables:
         elif isinstance(step, Flow):
             kernel = FlowKernel(step, self, self._shared, self._inlined)
             head, args = (self.unit.function(kernel.text), 1, 1, 0), kernel.args
+        elif isinstance(step, External) and sorting.is_merged(step):
+            rows, work, args = sorting.table_row(step, self._pointer)
+            head = self._aside.submit(sorting.function), rows, min(schedule.chunks_for(work), rows), work
         elif isinstance(step, External) and (found := small_matrices.table_row(step, self._pointer)):
             head, args = found
         else:

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable
 from typing import TypeAlias
 
-from adinterface.extend import Node, Region
+from adinterface.extend import Node, Region, Shape
 from adinterface_native.graph.builder import Builder
 from adinterface_native.graph.nodes import is_number
 
@@ -17,7 +17,7 @@ Increment: TypeAlias = Callable[[Node], Node]
 """Adds an array to the one that it is given."""
 
 # A sum of more parts than this is treated as any other array.
-_MOST_PARTS = 24
+_MOST_PARTS, _MOST_JOINED = 24, 3
 _LARGE = 1024
 _READS = {"update": "slice", "embed": "slice", "update_at": "slice_at"}
 
@@ -75,16 +75,33 @@ def increment(build: Builder, node: Node, budget: int = _MOST_PARTS) -> Incremen
     return None
 
 
+def _parts(node: Node, budget: int = _MOST_JOINED) -> list[tuple[Region, Node]]:
+    """If a node is a sum of a few parts among zeros, each of them after its region."""
+    if node.name == "embed":
+        return [(node.params["region"], node.args[0])]
+    part = _added_part(node) if node.name == "update" and budget else None
+    earlier = part and _parts(node.args[0], budget - 1)
+    return [*earlier, (node.params["region"], part)] if part and earlier else []
+
+
+def _joined(build: Builder, shape: Shape, parts: list[tuple[Region, Node]]) -> Node | None:
+    """The parts side by side, if they fill one axis in turn and all of the others."""
+    for axis, size in enumerate(shape):
+        pieces = sorted(parts, key=lambda pair: pair[0].spans[axis].start)
+        edges = [0, *(region.spans[axis].stop for region, _ in pieces)]
+        filling = [Region.along(shape, axis, range(*edge)) for edge in itertools.pairwise(edges)]
+        if edges[-1] == size and [region.spans for region, _ in pieces] == [box.spans for box in filling]:
+            pairs = zip(pieces, filling, strict=True)
+            return build(
+                "concat", *(build("reshape", p, shape=box.shape) for (_, p), box in pairs), axis=axis
+            )
+    return None
+
+
 def _filled(build: Builder, total: Node, region: Region, part: Node, budget: int) -> Node | None:
     """A sum with `part` in the place of the zeros of one of its terms, if those are just at `region`."""
-    if total.name == "embed" and len(total.args[0].shape) == len(part.shape) == len(total.shape):
-        pairs = (total.params["region"], total.args[0]), (region, part)
-        for (axis, size), ((first, low), (second, high)) in itertools.product(
-            enumerate(total.shape), (pairs, pairs[::-1])
-        ):
-            spans = range(low.shape[axis]), range(low.shape[axis], size)
-            if [first, second] == [Region.along(total.shape, axis, span) for span in spans]:
-                return build("concat", low, high, axis=axis)
+    if parts := _parts(total):
+        return _joined(build, total.shape, [*parts, (region, part)])
     if budget and total.name == "add" and total.args[0].shape == total.args[1].shape:
         earlier, later = total.args
         if later.name == "embed" and (found := _filled(build, later, region, part, 0)):
@@ -95,7 +112,7 @@ def _filled(build: Builder, total: Node, region: Region, part: Node, budget: int
 
 
 def join_parts(build: Builder, node: Node) -> Node | None:
-    """A rewrite of an `update`: the two parts of the cotangent of a rotation are a rotation again."""
+    """A rewrite of an `update`: the cotangents of the pieces of a rotation or a split are joined again."""
     part = _added_part(node) if node.size > _LARGE else None
     return part and _filled(build, node.args[0], node.params["region"], part, _MOST_PARTS)
 

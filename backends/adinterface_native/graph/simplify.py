@@ -8,6 +8,7 @@ import numpy as np
 
 from adinterface.extend import Node
 from adinterface_native.graph.builder import Builder, Rewrite
+from adinterface_native.graph.extremes import skip_losers
 from adinterface_native.graph.increments import join_parts, sum_in_place
 from adinterface_native.graph.nodes import is_host_constant, is_number, unbroadcast
 
@@ -129,7 +130,7 @@ def _(build: Builder, node: Node) -> Node | None:
 
 @_rewrites("multiply")
 def _(build: Builder, node: Node) -> Node | None:
-    # A complex product with one iterations an infinite part into NaN.
+    # A complex product with one turns an infinite part into NaN.
     for one, other in node.args, node.args[::-1]:
         if node.dtype.kind != "c" and is_number(one, 1):
             return build("broadcast_to", other, shape=node.shape)
@@ -154,8 +155,6 @@ _rewrites("add")(sum_in_place)
 
 # Below this many multiplications, a call to BLAS costs more than a loop.
 _SMALL_PRODUCT = 1024
-# Up to this length, comparing all pairs of a row is faster than a call to a library's sort.
-_SHORT_ROW = 32
 # A power by multiplication may be wrong by about this many units in the last place. A table of powers, which
 # has much more to gain, may go further, and is computed in float64.
 _LARGEST_EXPONENT, _LARGEST_IN_A_TABLE = 16, 256
@@ -196,33 +195,14 @@ def _product_as_a_sum(build: Builder, node: Node) -> Node | None:
     return build("reshape", build("sum", terms, axes=(len(terms.shape) - 2,)), shape=node.shape)
 
 
-def _order_by_counting(build: Builder, node: Node) -> Node | None:
-    """The stable order of short rows, from how many elements come before each. NaN comes last."""
-    (x,), (*batch, size) = node.args, node.shape
-    if size > _SHORT_ROW or x.dtype.char not in "fd" + np.typecodes["AllInteger"]:
-        return None
-    down, across, places = (*batch, size, 1), (*batch, 1, size), np.arange(size)
-    own, other = build("reshape", x, shape=down), build("reshape", x, shape=across)
-    # An earlier element stays ahead unless it is greater, and a later one overtakes if it is less.
-    stays = build("bitwise_or", build("less_equal", other, own), build("not_equal", own, own))
-    falls = build("bitwise_or", build("less_equal", own, other), build("not_equal", other, other))
-    is_ahead = build("where", build.constant(places < places[:, None]), stays, build("bitwise_invert", falls))
-    ranks = build("sum", build("astype", is_ahead, dtype=node.dtype), axes=(len(batch) + 1,))
-    is_there = build("equal", ranks, build.constant(places))
-    sources = build(
-        "where", is_there, build.constant(places[:, None]), build.constant(np.zeros((), node.dtype))
-    )
-    return build("reshape", build("sum", sources, axes=(len(batch),)), shape=node.shape)
-
-
 _FOR_LOOPS: dict[str, Rewrite] = {
     "pow": _whole_power,
     "matmul": _product_as_a_sum,
-    "argsort": _order_by_counting,
+    "sum": skip_losers,
 }
 
 
 def simplify_for_loops(build: Builder, node: Node) -> Node | None:
-    """`simplify`, with whole powers, short sorts, and small, dot and integer products in forms that fuse."""
+    """`simplify`, with whole powers, and small, dot and integer products, in forms that fuse."""
     simpler, rewrite = simplify(build, node), _FOR_LOOPS.get(node.name)
     return rewrite(build, node) if simpler is None and rewrite is not None else simpler

@@ -17,6 +17,8 @@ nvrtc.getVersion()  # Loads the library, which needs the real CuPy in sys.module
 _ROOTS = {"cupy": cupy, "cupyx": cupyx}
 # These import cuBLAS, which is not installed, so they are read from their source.
 _IN_SOURCE = {"cupyx.scipy.linalg.solve_triangular": "scipy/linalg/_solve_triangular.py"}
+# The installed wheel may take these keywords, and CuPy 14.0 does not.
+_AFTER_THE_FLOOR = {"cupy.reshape": {"shape"}}
 _C_TYPE = re.compile(r"\b(?:str|bytes|int|bool|tuple|bint|intptr_t|Py_ssize_t) (?=\w)")
 
 
@@ -63,6 +65,8 @@ def _signature(path):
 
 @functools.cache
 def _bind(path, count, names):
+    if late := _AFTER_THE_FLOOR.get(path, set()).intersection(names):
+        raise TypeError(f"The {path} of CuPy 14.0 does not take {late}")
     try:
         _signature(path).bind(*range(count), **dict.fromkeys(names))
     except TypeError as error:
