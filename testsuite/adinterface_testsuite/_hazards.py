@@ -24,10 +24,8 @@ class HazardTrial(Trial):
         place, selector, check = self.subject.place, self.subject.selector, "result"
         try:
             here = self.here
-            f, arguments = (
-                here.f if place == Place() else ad.portable(here.f),
-                place.put([here.x, *here.constants]),
-            )
+            f = here.f if place == Place() else ad.portable(here.f)
+            arguments = place.put([here.x, *here.constants])
             self._judge(ad.gradient(f, selector, *arguments))
             check = "prepared"
             self._judge(ad.prepare(ad.gradient, f, selector, *arguments)(*arguments))

@@ -170,10 +170,8 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
         count = int(plan.positions)
         if len(args) > len(plan.numpy_order):
             raise TypeError(f"{name_of(function)} takes at most {len(plan.numpy_order)} positional arguments")
-        leading, given = (
-            args[:count],
-            {**dict(zip(plan.numpy_order[count:], args[count:], strict=False)), **given},
-        )
+        leading = args[:count]
+        given = {**dict(zip(plan.numpy_order[count:], args[count:], strict=False)), **given}
     accepted = {}
     for key, value in given.items():
         if value is NO_VALUE or key == "out":

@@ -62,11 +62,9 @@ def _beta_in_shape(side: int) -> Callable[..., Array]:
     def slope(a: Array, b: Array, x: Array) -> Array:
         is_end = (x == 0) | (x == 1)
         a, b, x = _wide(a, b, np.where(is_end, 0.5, x))
-        norm, centre, left = (
-            S.betaln(a, b),
-            S.psi(a if side > 0 else b) - S.psi(a + b),
-            x * (a + b + 2) < a + 1,
-        )
+        norm = S.betaln(a, b)
+        centre = S.psi(a if side > 0 else b) - S.psi(a + b)
+        left = x * (a + b + 2) < a + 1
 
         def integrand(u: Array) -> Array:
             logs = S.log_expit(u), S.log_expit(-u)

@@ -119,10 +119,8 @@ def map_coordinates(
     c = x
     if prefilter and order > 1:
         margin = _MARGINS.get(mode, 0)
-        c, at = (
-            spline_filter(padded(x, [(margin, margin)] * x.ndim, way, cval), order, mode=mode),
-            at + margin,
-        )
+        c = spline_filter(padded(x, [(margin, margin)] * x.ndim, way, cval), order, mode=mode)
+        at = at + margin
     total: Array = 0.0
     for corner in itertools.product(
         *(_taps(line, size, order, mode) for line, size in zip(at, c.shape, strict=True))

@@ -237,12 +237,10 @@ class _AtPoints:
     """A method of one of SciPy's frozen distributions, which also takes traced points."""
 
     def __init__(self, plain: Callable[..., Any], name: str, method: str, parameters: dict[str, Any]) -> None:
-        self._plain, self._name, self._method, self._parameters = (
-            plain,
-            name,
-            method,
-            copy.deepcopy(parameters),
-        )
+        self._plain = plain
+        self._name = name
+        self._method = method
+        self._parameters = copy.deepcopy(parameters)
 
     def __call__(self, x: Any) -> Any:
         return (

@@ -100,11 +100,9 @@ class MultiHeadAttention(Layer):
                 "MultiHeadAttention needs inputs that all have two or three axes, and a value for each key, "
                 f"but their shapes are {query.shape}, {key.shape} and {value.shape}."
             )
-        q, k, v = (
-            self._heads(self.q_proj(query)),
-            self._heads(self.k_proj(key)),
-            self._heads(self.v_proj(value)),
-        )
+        q = self._heads(self.q_proj(query))
+        k = self._heads(self.k_proj(key))
+        v = self._heads(self.v_proj(value))
         scores = (q * q.shape[-1] ** -0.5) @ np.swapaxes(k, -1, -2)
         if biases := self._biases(scores, key_padding_mask, attn_mask, is_causal):
             bias = sum(biases[1:], biases[0])

@@ -153,11 +153,9 @@ class Traced(Composite):
         sign = (i - j) * (j - k) * (k - i) // 2
         a, b, c, d = q[..., 3], q[..., i], q[..., j], sign * q[..., k]
         a, b, c, d = (a, b, c, d) if is_proper else (a - c, b + d, c + a, d - b)
-        middle, plus, minus = (
-            2 * np.arctan2(np.hypot(c, d), np.hypot(a, b)),
-            np.arctan2(b, a),
-            np.arctan2(d, c),
-        )
+        middle = 2 * np.arctan2(np.hypot(c, d), np.hypot(a, b))
+        plus = np.arctan2(b, a)
+        minus = np.arctan2(d, c)
         is_shut, is_locked = middle <= 1e-7, (middle <= 1e-7) | (middle >= math.pi - 1e-7)
         # SciPy then makes the angle that comes last in `seq` zero.
         way = 1 if seq.isupper() else -1
