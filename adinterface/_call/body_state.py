@@ -10,6 +10,7 @@ import numpy as np
 from adinterface._call.closures import Walk
 from adinterface._call.rng import hidden_sources, rng_key
 from adinterface._call.slots import Slot, contents_of
+from adinterface._compat.code_names import read_in
 from adinterface._compat.frames import stack
 from adinterface._core.errors import TraceError, trace_error
 from adinterface._core.reruns import RNGState
@@ -46,8 +47,10 @@ def recorded_once(
     For code that stands for many runs, `functions` finds what was traced. A caller that `runs_in_python`
     what is refused loses only time, so it is also refused any draw, and any count that the code reads.
     """
-    walk = Walk([code], next((frame.package for frame in stack() if frame.is_users), ""))
+    caller = next((frame for frame in stack() if frame.is_users), None)
+    walk = Walk([code], caller.package if caller else "")
     names, slots = walk.names_read, list(walk.slots)
+    names.reads |= read_in(caller) if caller else set()  # A count of the steps may be used after them.
     streams = RNGState(sources := [*hidden_sources(walk), *random_sources()])
     before = rng_key(sources)
     for label, array in walk.arrays:

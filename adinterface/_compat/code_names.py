@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from adinterface._compat.bytecode import instructions_of
+from adinterface._compat.frames import Frame
 
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"})
 _STORES = frozenset({"STORE_GLOBAL", "STORE_NAME", "STORE_DEREF", "STORE_ATTR"})
@@ -75,6 +76,11 @@ class CodeNames:
 def names_in(function: types.FunctionType) -> CodeNames:
     """The names in a function, and in the functions that it defines."""
     return _names_in(function.__code__)
+
+
+def read_in(frame: Frame) -> set[str]:
+    """The `reads` of the code that a call is running."""
+    return _names_in(frame._frame.f_code).reads
 
 
 def code_key(f: Any) -> Any:

@@ -49,7 +49,18 @@ def in_lanes(x):
     return np.sum(ad.vmap(lane)(np.ones(10)))
 
 
-@pytest.mark.parametrize("f", [in_an_array, past_a_threshold, in_a_list, in_lanes])
+def read_afterwards(x):
+    terms = []
+
+    def step(total, _):
+        terms.append(total + x)
+        return total + x, None
+
+    ad.scan(step, 0.0, length=10)
+    return sum(terms)
+
+
+@pytest.mark.parametrize("f", [in_an_array, past_a_threshold, in_a_list, in_lanes, read_afterwards])
 def test_a_body_with_state_runs_in_python(run, f):
     assert run(ad.value_and_gradient, f, 2.0) == (110, 55)
 

@@ -103,3 +103,15 @@ def test_each_error_state_raises_only_its_own(run, kind, g, bad):
     assert np.allclose(run(ad.evaluate, f, x, others), f(x, {}), equal_nan=True)
     with pytest.raises(FloatingPointError, match=kind):
         run(ad.evaluate, f, x, {kind: "raise"})
+
+
+@pytest.mark.parametrize("g", [np.prod, lambda x: x @ x, lambda x: np.add(x, x, out=x)[0], lambda x: x.sum()])
+def test_functions_and_products_raise_too(engine, g):
+    def f(x):
+        with np.errstate(over="raise"):
+            return g(x)
+
+    p = ad.prepare(ad.evaluate, f, engine)
+    assert p(np.full(2, 2.0)) == g(np.full(2, 2.0)) and p(np.full(2, np.inf)) == np.inf
+    with pytest.raises(FloatingPointError, match="overflow"):
+        p(np.full(2, 1e308))

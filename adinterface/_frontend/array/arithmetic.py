@@ -114,7 +114,7 @@ def _binary(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
             return ufunc(x, other)
     if ufunc is np.matmul:
         found = selections.inner(x, other) if selections.OPEN else None
-        return products.matmul(x, other) if found is None else found
+        return dispatch.heeding(ufunc, products.matmul)(x, other) if found is None else found
     return (
         _on_numbers(ufunc, x, other)
         if x._form == "number" and _is_number(other)
@@ -127,7 +127,7 @@ def _reflected(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
     if type(other) not in FAMILIAR and takes_over(type(other), "__array_ufunc__"):
         return ufunc(other, x)
     if ufunc is np.matmul:
-        return products.matmul(other, x)
+        return dispatch.heeding(ufunc, products.matmul)(other, x)
     return (
         _on_numbers(ufunc, other, x)
         if x._form == "number" and _is_number(other)

@@ -18,6 +18,7 @@ from adinterface._core.members import serves
 from adinterface._core.scope import known, require_alive, to_host
 from adinterface._core.traced import TracedArray, bare
 from adinterface._frontend.array import selections
+from adinterface._frontend.array.error_states import is_raising, may_raise
 from adinterface._frontend.array.operands import FAMILIAR, as_array, cross_check_foreign, operand, takes_over
 from adinterface._frontend.array.registry import FUNCTIONS, TAKE_LIKE, name_of
 from adinterface._frontend.array.views import assign
@@ -70,6 +71,20 @@ def on_host(
         return array
 
     return function(*_lowered(tuple(args), lower), **_lowered(dict(keywords), lower))
+
+
+def heeding(function: Callable[..., Any], implementation: Callable[..., Any]) -> Callable[..., Any]:
+    """Our form of a function, which raises the `FloatingPointError` that NumPy is set to."""
+    if not is_raising():
+        return implementation
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        if may_raise(function, args, y := implementation(*args, **keywords)):
+            args, keywords = _lowered((args, keywords), lambda x: to_host(x, "np.errstate"))
+            function(*args, **keywords)
+        return y
+
+    return call
 
 
 def _numpy_accepts(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
@@ -162,7 +177,7 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
             return TAKE_LIKE[function](*args, **keywords)
         name = name_of(function)
         return on_host(function, args, keywords, name, lambda: no_rule(name))
-    plan, args = _plan(function), [*map(bare, args)]
+    plan, args, implementation = _plan(function), [*map(bare, args)], heeding(function, implementation)
     if not keywords and len(args) <= plan.positions:
         return implementation(*args)
     leading, given = args, keywords

@@ -16,13 +16,14 @@ from adinterface._core.traced import C_ORDER, TracedArray, bare
 from adinterface._frontend.array import selections, ufunc_methods
 from adinterface._frontend.array.dispatch import (
     call_function,
+    heeding,
     no_rule,
     on_host,
     store,
     store_exactly,
     unsupported,
 )
-from adinterface._frontend.array.error_states import is_raising, raise_as_numpy
+from adinterface._frontend.array.error_states import is_raising
 from adinterface._frontend.array.operands import (
     FAMILIAR,
     NUMBERS,
@@ -101,11 +102,11 @@ def call_ufunc(ufunc: Any, *inputs: Any) -> Array:
 
 def call_in_full(ufunc: Any, *inputs: Any) -> Array:
     """`call_ufunc`, which keeps selections at full size and heeds `np.errstate`."""
-    if error_state() is not USUAL_ERROR_STATE and is_raising():
-        raise_as_numpy(ufunc, inputs, result := call_ufunc(ufunc, *inputs))
-        return result
-    found = selections.elementwise(functools.partial(call_ufunc, ufunc), inputs) if OPEN else None
-    return call_ufunc(ufunc, *inputs) if found is None else found
+    call = functools.partial(call_ufunc, ufunc)
+    if is_raising():
+        return heeding(ufunc, call)(*inputs)
+    found = selections.elementwise(call, inputs) if OPEN else None
+    return call(*inputs) if found is None else found
 
 
 def call_binary(ufunc: Any, x: TracedArray, other: Any, *, reflected: bool = False) -> Array:
@@ -143,7 +144,7 @@ def _with_keywords(ufunc: Any, inputs: Sequence[Any], keywords: dict[str, Any]) 
         # An output that is not given still has the shape of one that is.
         shape = np.broadcast_shapes(*shapes, *(value.shape for value in operands))
         operands = [np.broadcast_to(value, shape) for value in operands]
-    computed = implementation(*operands)
+    computed = heeding(ufunc, implementation)(*operands)
     results = []
     for result, out in zip(computed if ufunc.nout > 1 else (computed,), outs, strict=True):
         if mask is not True:
@@ -186,7 +187,9 @@ def array_ufunc(self: TracedArray, ufunc: Any, method: str, *inputs: Any, **keyw
     }
     if method == "__call__" and ufunc in FUNCTIONS:
         (out,) = keywords.pop("out", (None,))
-        result = call_function(ufunc, inputs, keywords) if keywords else FUNCTIONS[ufunc](*inputs)
+        result = (
+            call_function(ufunc, inputs, keywords) if keywords else heeding(ufunc, FUNCTIONS[ufunc])(*inputs)
+        )
         return result if out is None else store(out, result, name)
     if not _has_rule(ufunc):
         return on_host(getattr(ufunc, method), inputs, keywords, name, functools.partial(no_rule, name))
