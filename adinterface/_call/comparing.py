@@ -108,19 +108,20 @@ class Reference:
         except Exception:  # f may need traced arrays, and then there is no reference.
             return None
 
-    def difference(self, first: Numbers, second: Numbers) -> Difference | None:
-        """A difference that rounding does not explain."""
+    def difference(self, first: Numbers, second: Numbers, *, closely: bool = False) -> Difference | None:
+        """A difference that rounding does not explain. `closely` allows only for the order of a sum."""
         if len(first.arrays) != len(second.arrays):
             return Difference("y", *(f"a structure of {len(each.arrays)} arrays" for each in (first, second)))
         for (path, a), b in zip(first.arrays.items(), second.arrays.values(), strict=True):
             if a.shape != b.shape:
                 return Difference(path, f"of shape {a.shape}", f"of shape {b.shape}")
-            if self.is_coarse or is_half(a.dtype) or is_half(b.dtype):
+            if not closely and (self.is_coarse or is_half(a.dtype) or is_half(b.dtype)):
                 continue
             if is_inexact(a.dtype) or is_inexact(b.dtype):
                 epsilon = max(self._epsilon, *(epsilon_of(x.dtype) for x in (a, b) if is_inexact(x.dtype)))
-                # The second term is for a result that should be zero, and is only what rounding left.
-                tolerance = epsilon**0.4 * max(_size(a), _size(b)) + epsilon**0.7
+                # The last term is for a result that should be zero, and is only what rounding left.
+                size = max(_size(a), _size(b))
+                tolerance = 16 * epsilon * size if closely else epsilon**0.4 * size + epsilon**0.7
                 a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (a, b))
                 with np.errstate(all="ignore"):
                     # A complex infinity has no direction to compare, and its other part may be any size.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -13,15 +14,14 @@ from adinterface._call.packages import package_of
 from adinterface._compat.code_names import code_key
 from adinterface._core.reruns import GLOBAL_SOURCES, RNGState
 from adinterface._frontend.random import TracedGenerator
-from adinterface._pytree.keys import value_key
 
 _DRAWS: dict[Hashable, bool] = {}
 _REMEMBERED = 1024
 
 
-def rng_key(sources: Iterable[Any]) -> Any:
+def rng_key(sources: Iterable[Any]) -> bytes:
     """A value that stays equal as long as nothing is drawn from these."""
-    return [state if type(state) is tuple else value_key(state) for state in RNGState(sources).states]
+    return pickle.dumps(RNGState(sources).states)
 
 
 def generators_in(leaves: Iterable[Any]) -> list[np.random.Generator]:

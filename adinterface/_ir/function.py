@@ -232,6 +232,17 @@ def functions_in(params: Params) -> Iterator[Function]:
         yield from (item for item in (value if type(value) is tuple else [value]) if type(item) is Function)
 
 
+def with_functions(params: Params, change: Callable[[Function], Function]) -> dict[str, Any]:
+    """The parameters of a step, with `change` applied to each function among them."""
+
+    def changed(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(changed, value))
+        return change(value) if type(value) is Function else value
+
+    return {name: changed(value) for name, value in params.items()}
+
+
 def _name(operation: Primitive | Operation) -> object:
     is_built_in = isinstance(operation, Operation) or PRIMITIVES.get(operation.name) is operation
     return operation.name if is_built_in else id(operation)

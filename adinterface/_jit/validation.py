@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from adinterface._call.comparing import Numbers, Reference, epsilon_of, ordinary, warn_inconsistent
+from adinterface._call.comparing import Numbers, Reference, ordinary, warn_inconsistent
 from adinterface._core.reruns import Rerun
 from adinterface._jit.signature import Signature
 from adinterface._jit.snapshot import Snapshot
@@ -43,22 +43,6 @@ def _is_zeros(leaf: Any) -> bool:
     return not np.any(leaf) and np.size(leaf) > 0 and is_inexact(np.asarray(leaf).dtype)
 
 
-def _are_apart(first: Numbers | None, second: Numbers | None) -> bool:
-    """Whether two results differ by more than the last digits, which threads that share a sum may change."""
-    if first is None or second is None:
-        return False
-    pairs = list(zip(first.arrays.values(), second.arrays.values(), strict=False))
-    if len(first.arrays) != len(second.arrays) or any(a.shape != b.shape for a, b in pairs):
-        return True
-    for a, b in pairs:
-        relative = 16 * epsilon_of(a.dtype) if is_inexact(a.dtype) else 0
-        a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (a, b))
-        size = np.abs(a).max(initial=0, where=np.isfinite(a))
-        if not np.allclose(a, b, rtol=0, atol=relative * size, equal_nan=True):
-            return True
-    return False
-
-
 class Check:
     """The plain runs for one preparation."""
 
@@ -75,6 +59,9 @@ class Check:
                 return on_copies(self._signature, copy, lambda x: self._reference.plain(self._task.for_f(x)))
 
         return self._reference.bounded(run, _MOST_STEPS)
+
+    def _are_apart(self, a: Numbers | None, b: Numbers | None) -> bool:
+        return a is not None and b is not None and self._reference.difference(a, b, closely=True) is not None
 
     def _cut_value(self) -> Any:
         with contextlib.suppress(Exception):
@@ -100,7 +87,7 @@ class Check:
         traced = None if result is None else Numbers.of(result)
         if traced is not None and (difference := self._reference.difference(traced, first)) is not None:
             # Two runs of a random f may agree by chance, but three are less likely to.
-            varies = _are_apart(first, plain()) or _are_apart(first, plain())
+            varies = self._are_apart(first, plain()) or self._are_apart(first, plain())
             if not varies and floats and "consistency" not in self._task.warned:
                 raise Uncompilable(
                     f"{self._task.f_at} gives another value once {self._signature.describe(floats[0])}, "
@@ -119,9 +106,9 @@ class Check:
                 return steps.astype(leaf.dtype) if type(leaf) is np.ndarray else leaf + 0.125
 
             if zeros:
-                varies = _are_apart(plain(moved), plain(moved))
+                varies = self._are_apart(plain(moved), plain(moved))
             else:  # Faint noise passes for rounding, until a second run differs too.
-                varies = is_frozen and _are_apart(traced, first) and _are_apart(first, plain())
+                varies = is_frozen and self._are_apart(traced, first) and self._are_apart(first, plain())
         if varies and is_frozen:
             raise unrepeatable(self._task)
 

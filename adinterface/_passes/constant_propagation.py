@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from adinterface import _primitives as p
 from adinterface._core.backend import Value, Values
 from adinterface._ir import control
-from adinterface._ir.function import Function, Step, functions_in
+from adinterface._ir.function import Function, Step, functions_in, with_functions
 from adinterface._ir.nodes import Node, applied
 from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params
@@ -22,22 +22,12 @@ _NESTING = frozenset({control.scan, control.cond})
 
 def mapped(function: Function, bodies: Bodies, change: Callable[[Function], Function]) -> Function:
     """A function with `change` applied to each of its bodies, or itself if that changes none."""
-
-    def changed(value: Any) -> Any:
-        return (
-            tuple(map(changed, value))
-            if type(value) is tuple
-            else change(value)
-            if type(value) is Function
-            else value
-        )
-
     steps, has_changed = list(function.steps), False
     for position, step in enumerate(steps):
         if isinstance(step.operation, Operation):
             params = bodies.params(step.params)
             has_changed |= any(change(body) is not body for body in functions_in(params))
-            steps[position] = step._replace(params={name: changed(value) for name, value in params.items()})
+            steps[position] = step._replace(params=with_functions(params, change))
     if not has_changed:
         return function
     return Function(function.arity, function.specs, function.constants, steps, function.outputs)

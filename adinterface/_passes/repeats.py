@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adinterface._ir.function import Function, Step, functions_in
+from adinterface._ir.function import Function, Step, functions_in, with_functions
 from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params, Primitive
 from adinterface._libraries import Array, Spec
@@ -63,12 +63,7 @@ class Bodies:
         self._first: dict[bytes, Function] = {}
 
     def params(self, params: Params) -> dict[str, Any]:
-        return {name: self._shared(value) for name, value in params.items()}
-
-    def _shared(self, value: Any) -> Any:
-        if type(value) is tuple:
-            return tuple(map(self._shared, value))
-        return self._first.setdefault(value.fingerprint, value) if type(value) is Function else value
+        return with_functions(params, lambda body: self._first.setdefault(body.fingerprint, body))
 
 
 def _weight(step: Step) -> int:

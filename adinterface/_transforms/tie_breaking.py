@@ -15,7 +15,7 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.backend import Value, Values
-from adinterface._ir.function import Function
+from adinterface._ir.function import Function, with_functions
 from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params, Primitive
 from adinterface._ir.rules import on_values
@@ -69,13 +69,12 @@ _CHOICES: dict[Primitive, Callable[..., Array]] = {
 """As `_ORDERS`, for the mask by which a kink chooses."""
 
 
-def _marked(value: Any) -> Any:
-    """A parameter, in which each body breaks its ties when it gets tangents."""
-    if type(value) is not Function:
-        return tuple(map(_marked, value)) if type(value) is tuple else value
+def _marked(value: Function) -> Function:
+    """A body that breaks its ties when it gets tangents."""
     if TieBreaking not in value.derived:
         value.derived[TieBreaking] = dataclasses.replace(value, derived={JVP: TieBreaking})
-    return value.derived[TieBreaking]
+    marked: Function = value.derived[TieBreaking]
+    return marked
 
 
 class TieBreaking(JVP):
@@ -132,4 +131,4 @@ class TieBreaking(JVP):
     def operate(self, operation: Operation, args: Values, params: Params) -> Values:
         if operation.name == "callback" and not params["host"].elementwise:  # A solver's tangent is costly.
             return self.interpreter.operate(operation, [*map(self.lower, args)], params)
-        return super().operate(operation, args, {key: _marked(value) for key, value in params.items()})
+        return super().operate(operation, args, with_functions(params, _marked))
