@@ -114,7 +114,7 @@ def test_a_generator_in_the_state_of_training(engine):
     ts = TrainState.create(None, np.zeros(2), {"rng": rng}, SGD(1.0))
     for _ in range(4):
         ts = train_step(objective, engine, ts, None)[2]
-    assert ts.state["rng"] is rng
+    assert rng.random() == np.random.default_rng(0).random()
     assert_close(ts.params, -np.random.default_rng(0).random((4, 2)).sum(0))
 
 
