@@ -12,10 +12,8 @@ from adinterface._compat.frames import stack
 from adinterface._compat.numpy import USUAL_ERROR_STATE, error_state
 from adinterface._core.checks import assume
 from adinterface._core.traced import TracedArray
-from adinterface._frontend.array.operands import NUMBERS
-from adinterface._libraries import Array
-from adinterface._pytree.parameters import is_numeric_array
-from adinterface._pytree.walk import Flat
+from adinterface._frontend.array.operands import operand
+from adinterface._libraries import Array, is_inexact
 
 _DISPATCHING = "adinterface._frontend.array.", "adinterface._core.members"
 _DIVIDING = np.floor_divide, np.remainder, np.fmod
@@ -55,5 +53,10 @@ def may_raise(function: Any, args: Sequence[Any], y: Any) -> bool:
     """Whether NumPy may raise for a call that gives `y`. Compiled code fails a check instead."""
     if type(y) is not TracedArray or (y.dtype.kind not in "fc" and function not in _DIVIDING):
         return False
-    operands = [x for x in Flat(tuple(args)).leaves if type(x) in NUMBERS or is_numeric_array(x)]
+    if type(function) is np.ufunc:
+        return not assume(~_suspect(function, [*map(operand, args)], y))
+    items = (x for arg in args for x in (arg if type(arg) in (list, tuple) else [arg]))
+    operands = [
+        x for x in items if type(x) in (float, TracedArray) or (type(x) is np.ndarray and is_inexact(x.dtype))
+    ]
     return not assume(~_suspect(function, operands, y))
