@@ -38,7 +38,7 @@ _NAMESPACES = type, types.SimpleNamespace, argparse.Namespace, threading.local
 _BY_STRING = frozenset({"getattr", "hasattr", "attrgetter"})
 _ALL_AT_ONCE = frozenset({"vars", "__dict__", "asdict", "astuple", "fields", "tree", "tree_util", "tree_map"})
 _DYNAMIC = frozenset({"eval", "exec", "globals"})
-_VIEWS = type({}.keys()), type({}.values()), type({}.items())
+_VIEWS: Any = type({}.keys()), type({}.values()), type({}.items())
 # The objects of these packages keep only what code names, or books of their own that always change.
 _BY_NAME = frozenset(
     {"argparse", "asyncio", "concurrent", "enum", "functools", "logging", "pathlib", "tempfile", "threading"}

@@ -209,6 +209,7 @@ def test_a_change_is_seen(engine, case, monkeypatch):
     assert [p(1.0, *constants) for _ in range(2)] == [1, 1] and p.info.preparations == 1
     change()
     assert [p(1.0, *constants) for _ in range(3)] == [5] * 3
+    assert ad.gradient(f, engine, 1.0, *constants) == 5
     assert p.info.preparations <= 2 and p.info.compiled == (engine.name in ("numpy", "jax"))
 
 

@@ -187,7 +187,8 @@ def elementwise(function: Callable[..., Any], args: Sequence[Any]) -> Any:
         return None
     rows, operands = first.rows, []
     for given in args:
-        if (arg := None if given is None else aligned(given, rows, len(first))) is None and given is not None:
+        arg: Any = None if given is None else aligned(given, rows, len(first))
+        if arg is None and given is not None:
             return None
         if selection_of(given) is not None and arg.dtype.kind in "iu":
             arg = rows.filled(arg, 1)  # What is left out must fail no check, as a negative exponent would.
