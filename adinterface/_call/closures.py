@@ -220,8 +220,9 @@ class Walk:
                 self.unfollowed = f"{name} (of type {cls.__name__}), whose contents may change unseen"
             return
         elif hasattr(cls, "__next__") and not self._is_users(cls.__module__):
-            is_log = hasattr(cls, "write") and getattr(value, "mode", None) not in ("r", "rb")
-            self._iterators += [] if is_log else [name]
+            if hasattr(cls, "write") and getattr(value, "mode", None) not in ("r", "rb"):
+                return  # A stream that is written to, whose buffers always change.
+            self._iterators.append(name)
         if (module := str(cls.__module__)) != "builtins":
             self._pending.append((name, cls))
             self._instance(name, value, module)
@@ -255,7 +256,7 @@ class Walk:
     def _is_store(self, value: Any) -> bool:
         """Whether a library's object has items to assign, and need not keep them in its attributes."""
         cls: Any = type(value)
-        if not hasattr(cls, "__setitem__"):
+        if not hasattr(cls, "__setitem__") or cls is np.poly1d:
             return False
         keeper = next(base for base in cls.__mro__ if "__setitem__" in vars(base))
         is_hidden = hasattr(keeper, "__array__") or not (_own(value) or _members(cls))

@@ -153,6 +153,11 @@ def also_attribute_caught(patch):
     return f, (), lambda: setattr(options, "gain", 5.0)
 
 
+def also_poly1d(patch):
+    fit = np.poly1d([1.0])
+    return (lambda x: fit(2.0) * x), (), lambda: fit.coeffs.fill(5)
+
+
 def also_weak_reference(patch):
     w = np.ones(1)
     weak = weakref.ref(w)
