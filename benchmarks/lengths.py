@@ -32,6 +32,10 @@ def _fit(x: Any, t: Any, y: Any) -> Any:
     return np.mean((x[0] * np.exp(-(((t - x[1]) / x[2]) ** 2)) + x[3] * np.exp(-x[4] * t) - y) ** 2)
 
 
+def _line(x: Any, t: Any, y: Any) -> Any:
+    return np.mean((x[0] * t - y) ** 2)
+
+
 def _features(x: Any, t: Any, y: Any) -> Any:
     return np.sum((np.tanh(t[:, None] * x).sum(axis=1) - y) ** 2)
 
@@ -48,9 +52,10 @@ def _arguments(length: int) -> tuple[Any, ...]:
 def _sweep(lengths: Sequence[int], calls: int, what: str) -> None:
     """Print the runs of the compiler, and each length's seconds or megabytes. It needs a new process."""
     warnings.simplefilter("ignore", ad.PerformanceWarning)
-    step: Any = functools.partial(ad.gradient, _fit, ad.AutoNumPy())
+    f = _line if what == "memory" else _fit
+    step: Any = functools.partial(ad.gradient, f, ad.AutoNumPy())
     step(*_arguments(5))  # Imports are not counted.
-    step = step if what == "unprepared" else ad.prepare(ad.gradient, _fit, ad.AutoNumPy())
+    step = step if what == "unprepared" else ad.prepare(ad.gradient, f, ad.AutoNumPy())
     found, runs, compile_ = [], [], toolchain._compile
     with mock.patch.object(toolchain, "_compile", lambda *args: (runs.append(1), compile_(*args))[1]):
         for length in lengths:

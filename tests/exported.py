@@ -28,6 +28,17 @@ def run(*command, **options):
     return done.stdout
 
 
+def require_no_warning(source, is_thorough=False):
+    for compiler in COMPILERS:
+        is_optimised = is_thorough and compiler == "gcc"
+        run(
+            compiler,
+            *STRICT,
+            *(("-O2", "-S", "-o", os.devnull) if is_optimised else ["-fsyntax-only"]),
+            source,
+        )
+
+
 class Program:
     """Each array has memory of exactly its size, so that the sanitizers see any access outside it."""
 
@@ -40,6 +51,7 @@ class Program:
         self.inputs = [(path, like) for way, path, like in found if way == "in "]
         self.outputs = [(path, like) for way, path, like in found if way == "out"]
         (folder / "main.c").write_text(f"""
+            #include "model.c"
             #include <stdio.h>
             #include <stdlib.h>
             #include <string.h>
@@ -56,7 +68,7 @@ class Program:
                 for (int i = {len(self.inputs)}; i < {len(found)}; i++) fwrite(a[i], 1, sizes[i], stdout);
                 return 0;
             }}\n""")
-        run(*compiler, *STRICT, folder / "model.c", folder / "main.c", "-o", folder / "main", "-lm")
+        run(*compiler, *STRICT, folder / "main.c", "-o", folder / "main", "-lm")
 
     def __call__(self, *arrays):
         """The status and the outputs, for the inputs in their order."""

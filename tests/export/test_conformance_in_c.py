@@ -1,6 +1,6 @@
 """The conformance scenarios as C programs under the sanitizers, against NumPy's kernels at a second point.
 
-`ADINTERFACE_EXPORT_ALL=1` takes every scenario, and also has each optimised by gcc and read by clang.
+`ADINTERFACE_EXPORT_ALL=1` takes every scenario, and also looks for the warnings of gcc's optimiser.
 """
 
 import os
@@ -12,18 +12,19 @@ import pytest
 import adinterface as ad
 from adinterface_testsuite import scenarios
 from adinterface_testsuite._reference import other_point
-from exported import COMPILERS, STRICT, Program, needs_gcc, run
+from exported import Program, needs_gcc, require_no_warning
 
 pytestmark = needs_gcc
 
 EVERY = bool(os.environ.get("ADINTERFACE_EXPORT_ALL"))
 NATIVE = ad.AutoNumPy()
-REFUSALS = "calls Python", "random numbers", "did not compile", "float16"
+REFUSALS = "calls Python", "random numbers", "float16"
 
 
 def sample():
-    found = [scenario for scenario in scenarios() if not scenario.name.startswith("each ")]
-    return found if EVERY else [s for s in found if s.family != "primitives"][::45]
+    return (
+        scenarios() if EVERY else [s for s in scenarios() if s.family not in ("primitives", "models")][::40]
+    )
 
 
 @pytest.mark.parametrize("scenario", sample(), ids=lambda scenario: scenario.id)
@@ -51,6 +52,4 @@ def test_a_scenario_matches_at_a_second_point(scenario, tmp_path):
                 break
     assert status == 0
     program.require_equal(outputs, right)
-    for compiler in COMPILERS if EVERY else ():
-        depth = ("-O2", "-S", "-o", os.devnull) if compiler == "gcc" else ("-fsyntax-only",)
-        run(compiler, *STRICT, *depth, tmp_path / "model.c")
+    require_no_warning(tmp_path / "model.c", is_thorough=EVERY)

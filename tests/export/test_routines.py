@@ -6,7 +6,7 @@ import scipy.special
 
 import adinterface as ad
 from adinterface.extend import PRIMITIVES
-from exported import Program, needs_gcc
+from exported import Program, needs_gcc, require_no_warning
 
 pytestmark = needs_gcc
 
@@ -53,6 +53,31 @@ def test_spectral_decompositions(tmp_path, kind):
         np.testing.assert_allclose(v * w @ v.conj().T, a[:, :20] + a[:, :20].conj().T, **close)
         for vectors in u, vh, v:
             np.testing.assert_allclose(vectors @ vectors.conj().T, np.eye(len(vectors)), atol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64", "float32"])
+def test_arithmetic_at_the_limits_is_defined_and_draws_no_warning(tmp_path, dtype):
+    functions = [np.add, np.multiply, np.maximum, np.minimum, np.less, np.less_equal, np.equal, np.not_equal]
+    if dtype != "float32":
+        functions += [np.bitwise_and, np.bitwise_or, np.bitwise_xor, lambda a, b: ~a]
+    if dtype != "bool":
+        functions += [np.subtract, np.floor_divide, np.remainder, lambda a, b: -np.abs(a) * np.sign(b)]
+    if "int" in dtype:
+        functions += [np.left_shift, np.right_shift]
+        numbers = np.array([np.iinfo(dtype).min, -1, 0, 3, np.iinfo(dtype).max]).astype(dtype)
+    else:
+        numbers = np.array([-np.inf, -1, 0, 3, np.nan], dtype)
+
+    def f(a, b):
+        return *(g(a, other) for g in functions for other in (a, b)), a.max(0), b.min(1), np.argmax(b)
+
+    a, b = np.meshgrid(numbers, numbers)
+    with np.errstate(all="ignore"):
+        for number, (found, right) in enumerate(
+            zip(exported(f, tmp_path, a, b)(a, b)[1], f(a, b), strict=True)
+        ):
+            np.testing.assert_array_equal(found, right, err_msg=str(number))
+    require_no_warning(tmp_path / "model.c")
 
 
 def test_sorts_transforms_and_special_functions(tmp_path):

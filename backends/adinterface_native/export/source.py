@@ -39,6 +39,8 @@ _STANDARD = {
     r'__builtin_nan\(""\)': "NAN",
     # With no more than SSE2, a comparison of doubles vectorises only if a double is what it selects.
     r"(?s)(long count = 0;.*?count \|= )(.*?);": r"\1((union { double d; uint64_t u; }){\2}).u;",
+    # Compilers warn of an integer that is compared with itself.
+    r"(?<=[ =] )(v\d+) ([=!<>]=?) \1\b": r"\1 \2 1 * \1",
     "unsigned long long": "uint64_t",
     "long long": "int64_t",
     r"word low, word high, |(?<=\d\()0, 0, ": "",
