@@ -87,6 +87,7 @@ nav:
       - Under JAX's and PyTorch's transforms: reference/transforms.md
       - What a prepared operator guards: reference/guards.md
       - Data of many lengths: reference/sizes.md
+      - What a solver refuses: reference/solver-errors.md
       - Exported C: reference/export.md
       - Performance: reference/performance.md
       - What each backend passes: reference/support.md

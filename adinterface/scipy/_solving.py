@@ -29,9 +29,16 @@ from adinterface._ir.recorder import derive
 from adinterface._libraries import NUMBER, NUMPY_ARRAY, NUMPY_SCALAR, Array, Shape, Spec
 from adinterface._pytree.walk import Flat
 from adinterface.scipy._overrides.callables import copying
-from adinterface.scipy._registry import is_traced
+from adinterface.scipy._registry import implements, is_traced
 
 FLOAT, INTEGER, FLAG = (Spec((), np.dtype(kind)) for kind in (np.float64, np.int64, np.bool_))
+Options = dict[str, Any]
+DERIVATIVES = "fprime", "fprime2", "jac", "hess", "hessp"
+_CALLABLES = {"f", "fun", "func", "Dfun", "events", "constraints", *DERIVATIVES}
+
+
+class NothingTraced(Exception):
+    """The call is SciPy's own."""
 
 
 class Unrecorded(Exception):
@@ -222,20 +229,8 @@ def _opened(options: Mapping[str, Any]) -> tuple[HostArrays, list[Array]]:
     return layout, [flat.leaves[place] for place in layout.places]
 
 
-def _not_portable(name: str, refusal: Unrecorded) -> TraceError:
-    cause = refusal.__cause__
-    assert cause is not None
-    reason = str(cause) if isinstance(cause, ADError) else f"{cause!r} (at {user_line_of(cause)})."
-    return TraceError(
-        f"The function given to scipy.{name} (at {user_line()}) must be portable code in all its "
-        f"arguments, and is not. {reason}"
-    )
-
-
-def unrecorded(
-    name: str, refusal: Unrecorded, keys: Sequence[str], options: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Options with which SciPy can run a callable that cannot be traced, unless it meets a derivative."""
+def _unrecorded(name: str, cause: Any, varied: Sequence[str], args: Sequence[Any], options: Options) -> Any:
+    """SciPy's result for a callable that cannot be traced, unless that meets a derivative."""
 
     def lowered(value: Any) -> Any:
         if isinstance(value, tuple):
@@ -244,7 +239,11 @@ def unrecorded(
             return value
         if not activity(array := operand(value)):
             return np.array(to_host(array, name))[()]
-        raise _not_portable(name, refusal) from refusal.__cause__
+        reason = str(cause) if isinstance(cause, ADError) else f"{cause!r} (at {user_line_of(cause)})."
+        raise TraceError(
+            f"The function given to scipy.{name} (at {user_line()}) must be portable code in all its "
+            f"arguments, and is not. {reason}"
+        ) from cause
 
     def guarded(fn: Any) -> Any:
         if isinstance(fn, list | tuple):
@@ -253,24 +252,38 @@ def unrecorded(
             return {key: guarded(value) if callable(value) else value for key, value in fn.items()}
         if not callable(fn):
             return fn
-        wrapper = functools.partial(lambda *args, **keywords: lowered(fn(*args, **keywords)))
+        wrapper = functools.wraps(fn)(lambda *args, **keywords: lowered(fn(*args, **keywords)))
         vars(wrapper).update({key: getattr(fn, key) for key in ("terminal", "direction") if hasattr(fn, key)})
         return wrapper
 
-    layout, arrays = _opened({key: value for key, value in options.items() if key not in ("args", "kwargs")})
-    plain = {**options, **layout.value([np.array(to_host(array, name)) for array in arrays])}
-    return plain | {key: guarded(options[key]) for key in keys if key in options}
-
-
-def run_unrecorded(
-    name: str, refusal: Unrecorded, keys: Sequence[str], options: Mapping[str, Any], varied: Sequence[str]
-) -> Any:
-    """SciPy's result for a callable that cannot be traced. It depends on the options `varied` too."""
+    given = {"": args[1:]} | {key: value for key, value in options.items() if key not in ("args", "kwargs")}
+    layout, arrays = _opened(given)
+    plain = options | given | layout.value([np.array(to_host(array, name)) for array in arrays])
+    plain |= {key: guarded(options[key]) for key in _CALLABLES.intersection(options)}
     # A fault that has nothing to do with tracing is raised first.
-    result = original(name)(**unrecorded(name, refusal, keys, options))
-    if any(map(activity, _opened({key: options[key] for key in varied})[1])):
-        raise _not_portable(name, refusal) from refusal.__cause__
+    result = original(name)(*guarded(args[:1]), *plain.pop(""), **plain)
+    lowered(tuple(_opened({key: options.get(key) for key in varied})[1]))
     return result
+
+
+def solver(*names: str, varied: Sequence[str] = ()) -> Callable[[Callable[..., Any]], None]:
+    """Declare `rule(name, **options)` for some solvers, whose results depend on their callables and on the
+    options `varied`. If it raises `NothingTraced` or `Unrecorded`, SciPy serves the call."""
+
+    def serve(rule: Callable[..., Any], name: str, /, *args: Any, **options: Any) -> Any:
+        try:
+            return rule(name, *args, **options)
+        except NothingTraced:
+            return original(name)(*args, **options)
+        except Unrecorded as refusal:
+            cause = refusal.__cause__
+        return _unrecorded(name, cause, varied, args, options)
+
+    def declare(rule: Callable[..., Any]) -> None:
+        for name in names:
+            implements(name, always=True)(functools.partial(serve, rule, name))
+
+    return declare
 
 
 def on_numpy(function: Function, captured: Arrays) -> Callable[..., Any]:

@@ -61,6 +61,13 @@ def test_curve_fit(example, engine):
         assert number(printed[name]) == pytest.approx(true, abs=0.02)
 
 
+def test_dosing(example):
+    printed = example("dosing", "--plot plot.png")
+    for i, (start, size) in enumerate([(2, 5), (9.5, 3), (15, 4)], 1):
+        assert number(printed[f"start {i}"]) == pytest.approx(start, abs=0.1)
+        assert number(printed[f"size {i}"]) == pytest.approx(size, abs=0.15)
+
+
 def test_kalman(example):
     printed = example("kalman", "--steps 2000")
     for name, true in {"frequency": 0.3, "damping": 0.05, "forcing": 0.2, "noise": 0.5}.items():

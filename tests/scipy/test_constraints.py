@@ -139,6 +139,18 @@ def test_dependent_constraints_are_refused_and_the_remedy_works():
     assert_close(ad.gradient(lambda p: nearest(p, constraints=floor).sum(), NATIVE, P), [1, 0, 1])
 
 
+def test_a_minimum_that_did_not_converge_names_its_element_and_the_remedy_works():
+    def f(p, maxiter):
+        def cost(u):
+            return u[0] ** 2 + np.cosh(u[1] - p)
+
+        return optimize.minimize(cost, np.zeros(2), options={"maxiter": maxiter}).x[1]
+
+    with pytest.raises(ad.ConvergenceError, match=r"did not converge.*element 1 "):
+        ad.gradient(f, NATIVE, 9.0, 1)
+    assert_close(ad.gradient(f, NATIVE, 9.0, 99), 1)
+
+
 @pytest.mark.parametrize("small", [0.3, 0.4999])
 def test_a_coefficient_held_at_a_kink_is_refused(run, small):
     def lasso(p):

@@ -1,5 +1,6 @@
 """What modellers write, against SciPy's values and differences of them."""
 
+import dataclasses
 import math
 from math import cos
 
@@ -42,18 +43,48 @@ def test_math_and_tables_in_a_right_hand_side(run):
     assert_close(gradient, slopes, rtol=1e-4)
 
 
+@dataclasses.dataclass
+class Lake:
+    rate: float
+    settings: dict
+
+    def inflow(self, t):
+        return self.settings["rows"][int(t)][1] * math.exp(-t)
+
+    def __call__(self, t, y):
+        return [self.rate * self.inflow(t)]
+
+
+def test_tables_in_an_object_a_dict_and_a_list_of_traced_values():
+    def f(x):
+        lake = Lake(x[0], {"rows": [[0, x[1]], [0, 3.0]]})
+        return integrate.solve_ivp(lake, (0, 1.5), [0.0], rtol=1e-9, atol=1e-12).y[0, -1]
+
+    first, second = 1 - math.exp(-1), math.exp(-1) - math.exp(-1.5)
+    assert_close(ad.gradient(f, NATIVE, X[:2]), [X[1] * first + 3 * second, X[0] * first], rtol=1e-6)
+
+
 def test_math_in_an_integrand_and_a_root():
     assert_close(ad.gradient(lambda p: integrate.quad(math.exp, 0, p)[0], NATIVE, 1.0), math.e)
     assert_close(ad.gradient(lambda p: optimize.brentq(lambda u: math.exp(u) - p, 0, 5), NATIVE, 2.0), 0.5)
 
 
-def test_a_copy_does_not_hide_a_write():
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda lake: lake.settings["calls"].__iadd__(1),
+        lambda lake: lake.settings.pop("spare", None),
+        lambda lake: setattr(lake, "rate", lake.rate + 1),
+    ],
+)
+def test_a_copy_does_not_hide_a_write(write):
     def f(p):
-        calls = np.zeros(1)
+        lake = Lake(1.0, {"calls": np.zeros(1), "spare": 0})
 
         def slope(t, y):
-            calls[0] += 1
-            return p * math.sin(t) + calls
+            level = p * math.sin(t) + lake.settings["calls"] + lake.rate + len(lake.settings)
+            write(lake)
+            return level
 
         return integrate.solve_ivp(slope, (0, 1e-3), [1.0]).y[0, -1]
 
@@ -180,13 +211,15 @@ def test_assembly_eigenpairs_and_exponentials_on_every_engine(run):
 
 
 def test_a_repeated_eigenvalue_has_a_gradient_and_its_vectors_do_not():
-    def pairs(d):
-        return sparse.linalg.eigsh(sparse.diags_array(d), 2)
+    def pairs(d, k=2):
+        return sparse.linalg.eigsh(sparse.diags_array([d, np.zeros(3)], offsets=[0, 1]), k)
 
     d = np.array([1.0, 2, 5, 5])
     assert_close(ad.gradient(lambda d: pairs(d)[0].sum(), NATIVE, d), [0, 0, 1, 1])
-    with pytest.raises(ad.ConvergenceError, match="repeated"):
-        ad.gradient(lambda d: pairs(d)[1].sum(), NATIVE, d)
+    for k in 1, 2:  # With one pair, its twin is not among the results.
+        with pytest.raises(ad.ConvergenceError, match="eigenvalue 5 is repeated"):
+            ad.gradient(lambda d, k: pairs(d, k)[1].sum(), NATIVE, d, k)
+    assert_close(ad.gradient(lambda d: pairs(d)[1].sum(), NATIVE, d + np.arange(4)), np.zeros(4), atol=1e-9)
 
 
 ROTATIONS = {

@@ -9,10 +9,11 @@ from scipy.special import expit
 
 import adinterface as ad
 from adinterface._ir.primitive import PRIMITIVES
-from adinterface._primitives.switching import is_declared
+from adinterface._primitives import switching
+from adinterface._primitives.switching import _SWITCHES, is_declared
 from adinterface.scipy.integrate import dblquad, odeint, quad, quad_vec, solve_ivp
 from scipy_turns import EVERYTHING, in_turn
-from support import assert_close
+from support import assert_close, numerical_gradient
 
 NATIVE = ad.AutoNumPy()
 METHODS = ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"]
@@ -127,7 +128,7 @@ def test_each_slope_on_every_engine(run, name):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", SLOPES)
+@pytest.mark.parametrize("name", in_turn(SLOPES, 3))
 def test_each_slope_forwards(name):
     f, x, slope, rtol = SLOPES[name]
     assert_close(ad.derivative(f, NATIVE, x), slope, rtol=rtol)
@@ -164,8 +165,13 @@ def both_orders(f, x):
 
 @pytest.mark.parametrize("method", [*METHODS, "odeint"])
 def test_a_switch_in_the_state_with_each_method(method):
-    found = both_orders(lambda p: rubbing(p, np.sign, method), 2.0)
-    assert_close(found, both_orders(rubbing_by_hand, 2.0), rtol=1e-5)
+    def f(p):
+        return rubbing(p, np.sign, method)
+
+    expected = both_orders(rubbing_by_hand, 2.0)
+    assert_close(ad.gradient(f, NATIVE, 2.0), expected[0], rtol=1e-5)
+    if method in in_turn([*METHODS, "odeint"], 7):
+        assert_close(both_orders(f, 2.0), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -209,6 +215,34 @@ def test_events_are_scipys():
     prepared = ad.prepare(ad.gradient, lambda w: (f(w)[2].sum(), f(w)), NATIVE, 3.0, has_aux=True)
     for ours, theirs in zip(prepared(1.3)[1], expected, strict=True):
         assert_close(ours, theirs, rtol=1e-9, atol=1e-11)
+
+
+def test_times_events_and_dense_output_together():
+    def f(x):
+        events = [event(lambda t, y: y[0] - x[1], 2), event(lambda t, y: y[1], False, 1)]
+        times = x[2] * np.arange(20)
+        found = solve_ivp(
+            lambda t, y: [y[1], -x[0] * y[0]], (0, 20), [1.0, 0], "RK45", times, True, events, **TIGHT
+        )
+        return found.y[0].sum() + found.t_events[0].sum() + found.t_events[1][0] + found.sol(x[1])[0]
+
+    def exact(x):
+        w, count = np.sqrt(x[0]), np.floor((2 * np.pi - np.arccos(x[1])) / np.sqrt(x[0]) / x[2])
+        return np.cos(w * x[2] * np.arange(int(count) + 1)).sum() + 3 * np.pi / w + np.cos(w * x[1])
+
+    prepared = ad.prepare(ad.gradient, f, NATIVE, np.array([1.0, 0.3, 0.9]))
+    for x in np.array([[1, 0.3, 0.9], [1, 0.3, 0.6]]):  # They differ in how many of the times are reached.
+        assert_close(prepared(x), numerical_gradient(exact, x), rtol=1e-5)
+    assert_close(ad.pushforward(f, NATIVE, x, x), numerical_gradient(exact, x) @ x, rtol=1e-5)
+
+
+@pytest.mark.parametrize("op", [ad.gradient, ad.derivative])
+def test_an_event_that_jumps_across_zero_is_at_its_switch(op):
+    def end(function):
+        return solve_ivp(lambda t, y: -y, (0, 9), [1.0], events=event(function), **TIGHT).t[-1]
+
+    assert_close(op(lambda c: end(lambda t, y: 1.0 if y[0] > c else -1.0), NATIVE, 0.4), -2.5, rtol=1e-7)
+    assert_close(op(lambda c: end(lambda t, y: y[0] if t < c else -y[0]), NATIVE, 0.4), 1, rtol=1e-7)
 
 
 def bounces(x, solve=solve_ivp):
@@ -263,6 +297,13 @@ NOT_SMOOTH = {
     "slogdet": lambda t, p: np.linalg.slogdet(np.diag(np.stack([t - p, p])))[0],
     "log": lambda t, p: np.log(-1 + 1j * (t - p)).imag,
     "sqrt": lambda t, p: np.sqrt(-1 + 1j * (t - p)).imag,
+    **{
+        name: lambda t, p, name=name: getattr(np, name.replace("a", "arc", 1))(-2 + 1j * (t - p)).imag
+        for name in ["log1p", "asin", "acos", "acosh", "atanh"]
+    },
+    "atan": lambda t, p: np.arctan(t - p + 2j).real,
+    "asinh": lambda t, p: np.arcsinh(t - p + 2j).real,
+    "pow": lambda t, p: ((-1 + 1j * (t - p)) ** 0.3).imag,
     "abs": lambda t, p: abs(t - p),
     "relu": lambda t, p: ad.ops.relu(t - p),
     "maximum": np.maximum,
@@ -270,6 +311,9 @@ NOT_SMOOTH = {
     "max": lambda t, p: np.max(np.stack([t, p, 0 * p])),
     "min": lambda t, p: np.min(np.stack([t, p, 9 * p])),
     "equal": lambda t, p: np.maximum(t, p) == p,
+    "not_equal": lambda t, p: np.maximum(t, p) != p,
+    "multiply": lambda t, p: (d := t - p) / np.sqrt(d * d),
+    "matmul": lambda t, p: (d := (t - p) * np.ones(2))[0] / np.sqrt(d @ d),
     "divide": lambda t, p: np.arctan(1 / (t - p)),
     "square": lambda t, p: (t - p) / np.sqrt(np.square(t - p)),
     "hypot": lambda t, p: (t - p) / np.hypot(t - p, 0),
@@ -304,16 +348,60 @@ def test_each_primitive_that_is_not_smooth(name):
         # The switch is in the state, whose second element is the time.
         return final(lambda t, y: [integrand(y[1], p), 1], 0.5, [0.0, 0.5])
 
-    # Each ODE runs the C compiler, so those take turns.
-    for f in [lambda p: quad(integrand, 0.5, 1, args=(p,))[0], *[solved] * (name in in_turn(NOT_SMOOTH, 8))]:
+    def integral(p):
+        return quad(integrand, 0.5, 1, args=(p,))[0]
+
+    # Each ODE runs the C compiler, so those take turns, and so do the second derivatives.
+    for f in [integral, solved][: 1 + (name in in_turn(NOT_SMOOTH, 14))]:
         assert_close(ad.gradient(f, NATIVE, p), slope, rtol=1e-6, atol=1e-7)
         # The second derivative of v / |v| is rounding error divided by v**2.
-        if (f is not solved or EVERYTHING) and name not in ("square", "hypot", "norm"):
+        is_due = EVERYTHING or (f is integral and name in in_turn(NOT_SMOOTH, 7))
+        if is_due and name not in ("square", "hypot", "norm", "multiply", "matmul"):
             assert_close(ad.hessian(f, NATIVE, p), curvature, rtol=1e-4, atol=1e-5)
 
 
 def test_every_primitive_says_where_it_is_smooth():
     assert [name for name, primitive in PRIMITIVES.items() if not is_declared(primitive)] == []
+    assert _SWITCHES.keys() <= NOT_SMOOTH.keys()
+
+
+def test_a_primitive_that_does_not_say_is_refused_and_the_remedy_works(monkeypatch):
+    monkeypatch.setattr(switching, "_SMOOTH", switching._SMOOTH - {"tan"})
+    with pytest.raises(ad.TraceError, match="uses tan, which does not say"):
+        ad.gradient(lambda p: quad(lambda t: p * np.tan(t), 0, 1)[0], NATIVE, 1.0)
+    slope = ad.gradient(lambda p: quad(lambda t: p * np.sin(t) / np.cos(t), 0, 1)[0], NATIVE, 1.0)
+    assert_close(slope, -math.log(math.cos(1)))
+
+
+@pytest.mark.parametrize("op", [ad.gradient, ad.derivative])
+def test_a_dose_of_zero_is_seen(op):
+    def f(size):
+        return final(lambda t, y: (size if 1 < t < 1.5 else 0.0) - y, 3, [0.0], rtol=1e-3)
+
+    assert_close(op(f, NATIVE, 0.0), math.exp(-1.5) - math.exp(-2), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("integral", "slope"),
+    [
+        (lambda p: quad(lambda t: np.sqrt(t - p) if t > p else 0.0, 0, 1), -math.sqrt(0.4)),
+        (lambda p: quad(lambda t: p / np.sqrt(1 - t * t), -1, 1), math.pi),
+        (
+            lambda p: quad(lambda t: abs(t - 0.5) ** (-p / 2), 0, 1, points=[0.5]),
+            0.5**0.7 * (math.log(2) / 0.7 + 1 / 0.49),
+        ),
+        (lambda p: quad(lambda t: np.sqrt(p - t), 0, p), math.sqrt(0.6)),
+        (lambda p: quad(lambda t: np.sqrt(np.maximum(p * p - t * t, 0)), -1, 1), 0.6 * math.pi),
+    ],
+)
+def test_an_infinite_slope_at_an_edge(integral, slope):
+    assert_close(ad.gradient(lambda p: integral(p)[0], NATIVE, 0.6), slope, rtol=1e-5)
+
+
+def test_jumps_that_defeat_scipy_leave_the_derivative_sound():
+    with pytest.warns(scipy.integrate.IntegrationWarning):
+        slope = ad.gradient(lambda p: quad(lambda t: np.floor(t / p), 0, 1, limit=9)[0], NATIVE, 0.13)
+    assert_close(slope, -sum(range(8)))
 
 
 def test_switches_that_coincide():
@@ -346,10 +434,10 @@ def test_vectors_double_integrals_and_reversed_ranges():
         return quad_vec(lambda t: t * (t < p * np.array([1, 2.0])), 1, 0)[0].sum()
 
     def area(p):
-        return dblquad(lambda y, x: 1.0 * (y < p) * (x < 2 * p), 0, 1, 0, 1, epsabs=1e-4)[0]
+        return dblquad(lambda y, x: x * (y < p * x), 0.5, 1, 0, 1, epsabs=0.1, epsrel=1e-3)[0]
 
     assert_close(both_orders(vector, 0.3), [-1.5, -1.5, -5, -5], rtol=1e-7)
-    assert_close(ad.gradient(area, NATIVE, 0.25), 1, rtol=1e-3)
+    assert_close(ad.gradient(area, NATIVE, 0.6), 7 / 24, rtol=1e-6)
     assert_close(
         ad.gradient(lambda p: final(lambda t, y: step(t, p) + 0 * y, -1, [0.0], t0=1), NATIVE, 0.3), -1
     )
@@ -361,6 +449,18 @@ def test_odeints_derivative_sees_what_tcrit_showed_it():
         return odeint(pulse, [0.0], [0, 5, 10], tcrit=[5.0, 10.0])[-1, 0]
 
     assert_close(ad.value_and_gradient(f, NATIVE, 1.0), [0.01 * math.sqrt(math.pi)] * 2, rtol=1e-4)
+
+
+def test_odeints_derivative_sees_each_pulse_that_its_steps_happened_on():
+    def f(p, centre):
+        return odeint(lambda y, t: p * np.exp(-(((t - centre) / 0.03) ** 2)), [0.0], np.arange(101) / 10)[
+            -1, 0
+        ]
+
+    found = np.array([ad.value_and_gradient(f, NATIVE, 1.0, centre) for centre in np.arange(0.3, 4, 0.21)])
+    seen = found[found[:, 0] > 0.05]
+    assert 0 < len(seen) < len(found)
+    assert_close(seen[:, 1], seen[:, 0], rtol=1e-4)
 
 
 @pytest.mark.parametrize("op", [ad.gradient, ad.derivative])
@@ -397,6 +497,59 @@ def test_a_jump_that_no_switch_shows_is_refused():
     root = ad.implicit(lambda u, s: u * u - 1 + 0 * s, lambda s: math.copysign(1, s))
     with pytest.raises(ad.TraceError, match=r"test_switches.* jumps at 0\.39,"):
         ad.gradient(lambda p: quad(lambda t: root(t - p), 0, 1)[0], NATIVE, 0.39)
+    slope = ad.gradient(lambda p: quad(lambda t: np.where(t < p, -1, 1) * root(p), 0, 1)[0], NATIVE, 0.39)
+    assert_close(slope, -2)
+
+
+def stiff(p, method):
+    return solve_ivp(lambda t, y: 1e17 * (p * t - y), (1, 2), [p], method).y[0, -1]
+
+
+# What fails, the words of its error, what follows the remedy, and the slope of that at 1.
+REMEDIES = {
+    "end the interval": (
+        lambda p: final(lambda t, y: y * y, 2, [p], rtol=1e-6),
+        r"failed at t = (1|0\.999)",
+        lambda p: final(lambda t, y: y * y, 0.5, [p], rtol=1e-6),
+        4,
+    ),
+    "Radau": (lambda p: stiff(p, "RK45"), "failed at t = 1", lambda p: stiff(p, "Radau"), 2),
+    "mxstep": (
+        lambda p: odeint(lambda y, t: -y, p, [0, 1e-9, 1], mxstep=9)[-1, 0],
+        r"failed at t = \d\.\d+e-0",
+        lambda p: odeint(lambda y, t: -y, p, [0, 1e-9, 1], mxstep=999)[-1, 0],
+        1 / math.e,
+    ),
+    "limit": (
+        lambda p: quad(lambda t: p * np.cos(99 * t), 0, 1, limit=2)[0],
+        "between 0 and 1",
+        lambda p: quad(lambda t: p * np.cos(99 * t), 0, 1, limit=99)[0],
+        math.sin(99) / 99,
+    ),
+    "points": (
+        lambda p: quad(lambda t: p * abs(t - 0.37129) ** -0.5, 0, 1)[0],
+        "between 0 and 1",
+        lambda p: quad(lambda t: p * abs(t - 0.37129) ** -0.5, 0, 1, points=[0.37129])[0],
+        2 * (0.37129**0.5 + 0.62871**0.5),
+    ),
+    "the variable": (
+        lambda p: quad(lambda t: p / t / np.log(t) ** 2, 0, 0.5)[0],
+        "between 0 and 0.5",
+        lambda p: quad(lambda u: p / u**2, math.log(2), np.inf)[0],
+        1 / math.log(2),
+    ),
+}
+
+
+@pytest.mark.filterwarnings(
+    "ignore::scipy.integrate.ODEintWarning", "ignore::scipy.integrate.IntegrationWarning"
+)
+@pytest.mark.parametrize("name", REMEDIES)
+def test_each_remedy_for_a_failed_solve(name):
+    failing, words, mended, slope = REMEDIES[name]
+    with pytest.raises(ad.ConvergenceError, match=f"(?s){words}.*(?i:{name})"):
+        ad.gradient(failing, NATIVE, 1.0)
+    assert_close(ad.gradient(mended, NATIVE, 1.0), slope, rtol=1e-4)
 
 
 def test_the_dense_output_has_scipys_attributes():

@@ -73,7 +73,7 @@ class _Copies:
         return self._made[id(value)][1]
 
     def _copy(self, value: Any) -> Any:
-        cls, scope = type(value), current()
+        cls: Any = type(value)
         if cls is MethodType:
             return MethodType(self(value.__func__), self(value.__self__))
         if cls is functools.partial:
@@ -85,11 +85,10 @@ class _Copies:
             return _Table(map(self, value))
         if cls is dict and any(self(x) is not x for x in value.values()):
             return self._unwritten({key: self(x) for key, x in value.items()})
-        if cls is SimpleNamespace or (
-            type(cls) is type and cls.__new__ is object.__new__ and is_users(cls.__module__, "")
-        ):
+        is_plain = type(cls) is type and cls.__new__ is object.__new__
+        if cls is SimpleNamespace or (is_plain and is_users(cls.__module__, "")):
             return self._view(value)
-        if cls is np.ndarray and value.dtype.kind in "fciu" and value.ndim and scope is not None:
+        if cls is np.ndarray and value.dtype.kind in "fciu" and value.ndim and (scope := current()):
             first = value_of(table := scope.constant(value))
             self.tests.append(lambda: value_of(table) is first)
             return table
@@ -101,17 +100,17 @@ class _Copies:
         return type(x) in NUMBERS or isinstance(self(x), np.number | _Table | TracedArray)
 
     def _unwritten(self, names: dict[Any, Any]) -> dict[Any, Any]:
-        before = dict(names)
-        # Python itself adds such names to a module's.
-        self.tests.append(
-            lambda: all(before.get(key) is x for key, x in names.items() if str(key)[:2] != "__")
-        )
+        def own() -> list[tuple[Any, int]]:
+            return [(key, id(x)) for key, x in names.items() if key != "__warningregistry__"]
+
+        before = own()
+        self.tests.append(lambda: own() == before)
         return names
 
     def _view(self, value: Any) -> Any:
         """An instance of a subclass, whose attributes are copies of the object's."""
-        cls = type(value)
-        members = {
+        cls: Any = type(value)
+        members: dict[str, Any] = {
             "__getattribute__": lambda _, name: self(getattr(value, name)),
             "__setattr__": _refuse_a_write,
         }
@@ -130,9 +129,8 @@ class _Copies:
                     cells[i] = own = CellType(new)
                     self.tests.append(lambda own=own, new=new: own.cell_contents is new)  # type: ignore[misc]
         code, defaults = rewritten(function, _IN_BYTECODE) or function.__code__, function.__defaults__ or ()
-        made = FunctionType(
-            code, self._unwritten(names), function.__name__, (*map(self, defaults),), (*cells,)
-        )
+        made = FunctionType(code, names, function.__name__, tuple(map(self, defaults)), tuple(cells))
+        self._unwritten(names)
         made.__kwdefaults__ = function.__kwdefaults__
         return made
 

@@ -26,6 +26,8 @@ _QUARTERS, _FOURTH_DIFFERENCE = np.linspace(0, 1, 5), np.array([1, -4, 6, -4, 1]
 # As fractions of the local scale of time: how closely a switch is located, how far from it the function is
 # read, how near two must be to count as one, and a distance over which a jump still outweighs any slope.
 _LOCATED, _BESIDE, _TOGETHER, _WIDE = 2.0**-44, 2.0**-36, 2.0**-32, 2.0**-24
+NEAR = 2.0**-16
+"""A step or a panel of this relative size sees what lies at its end."""
 # The stages of a step see a feature that so many halvings reveal.
 _SEEN = 3
 
@@ -109,14 +111,17 @@ class Survey:
     error: Callable[[Array], Array]
 
     def __call__(self, knots: Array, floor: Array) -> tuple[Array, list[Gap]]:
-        """More knots, which close in on each narrow slope, and the gaps. A change below `floor` is noise."""
+        """More knots, around each narrow slope and switch, and the gaps. A change below `floor` is noise."""
         with np.errstate(all="ignore"):
             more, brackets = self._narrowed(knots, floor)
-            gaps: list[Gap] = []
-            for low, high, scale in self._jumping(brackets, knots):
-                self._add(gaps, low, high, scale)
-                more = more[np.abs(more - low) > 2**8 * _WIDE * scale]  # Those only led here.
-        return more, gaps
+            gaps, sides = list[Gap](), []
+            for low, high, scale, is_jump in self._merged(brackets, knots):
+                more = more[np.abs(more - low) > NEAR * scale]  # Those only led here.
+                if is_jump:
+                    self._add(gaps, low, high, scale)
+                else:  # A derivative may jump where the value does not, as at a dose of zero.
+                    sides += [low, high]
+        return np.append(more, sides), gaps
 
     def _narrowed(self, knots: Array, floor: Array) -> tuple[Array, Array]:
         """Those knots, and the two ends and the scale of each sliver in which something changes."""
@@ -150,8 +155,8 @@ class Survey:
             scales, least, depth = scales[rows], least[rows], depth + 1
         return np.concatenate(more), np.concatenate(slivers)
 
-    def _jumping(self, slivers: Array, knots: Array) -> Array:
-        """The slivers, in order and with neighbours merged, across which the values jump."""
+    def _merged(self, slivers: Array, knots: Array) -> Array:
+        """The slivers, in order and with neighbours merged, each with whether the values jump across it."""
         if not len(slivers):
             return slivers
         sign = np.sign(knots[-1] - knots[0])
@@ -167,7 +172,7 @@ class Survey:
         is_jump = rise > beside + 1e-13 * np.abs(values[:, 1])
         # A cusp keeps rising on one side, and so does the slope of the curve itself.
         is_jump &= rise > np.abs(values[:, 1::2] - values[:, ::2]).max(1) / 8
-        return np.stack([times[:, 1], times[:, 2], scales], 1)[is_jump.any(1)]
+        return np.stack([times[:, 1], times[:, 2], scales, is_jump.any(1)], 1)
 
     def _slopes(self, point: Arrays, tangents: Arrays) -> Arrays:
         """The pieces, the levels, and the tangents of those."""

@@ -11,7 +11,9 @@ import scipy.optimize
 from adinterface._custom.host_functions import compiled
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays
+from adinterface._ir.recorder import derive
 from adinterface._libraries import Array
+from adinterface.scipy.integrate._switches import switches_of
 from adinterface.scipy.integrate._trajectory import Stretch
 
 _CLOSE = 4 * np.finfo(float).eps
@@ -37,6 +39,15 @@ class Events(NamedTuple):
             raise ValueError("The `terminal` attribute of each event must be a boolean or positive integer.")
         directions = tuple(float(getattr(event, "direction", 0)) for event in events)
         return cls(function, directions, tuple(map(int, limits)))
+
+    @property
+    def levels(self) -> Function:
+        """Their values, followed by the levels of their switches, at which a value may jump across zero."""
+
+        def body(*args: Array) -> Arrays:
+            return [np.concatenate([*self.function(*args), switches_of(self.function)(*args)[1]])]
+
+        return self.function.kept(Events, lambda: derive(body, self.function.input_specs))
 
     def happen(self, old: Array, new: Array) -> Array:
         """Whether each does in a step, given their values at its two ends."""

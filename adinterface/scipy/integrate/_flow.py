@@ -11,7 +11,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class Flow:
         at = self.field.arity
         return Arguments._make([*args[:2], args[2:at], *args[at : at + 4], args[at + 4 :]])
 
-    def failure(self, reason: str) -> ConvergenceError:
+    def _failure(self, reason: str) -> ConvergenceError:
         return ConvergenceError(
             f"{self.result} has no derivative, because {reason}\n"
             "End the interval before the trouble, or if the equations are stiff, use method='Radau'."
@@ -104,7 +104,7 @@ class Flow:
     def _finished(self, given: Arguments) -> Trajectory:
         path = self.trajectory(given)
         if path.report["status"] < 0:
-            raise self.failure(f"the solver failed at t = {path.knots[-1]:.6g}: {path.report['message']}")
+            raise self._failure(f"the solver failed at t = {path.knots[-1]:.6g}: {path.report['message']}")
         return path
 
     def _swept(self, wanted: tuple[int, ...], is_forward: bool, run: Callable[[Sweep], _T | None]) -> _T:
@@ -112,7 +112,7 @@ class Flow:
             found = run(Sweep(self.field, wanted, self.method not in EXPLICIT, is_forward, is_masked))
             if found is not None:
                 return found
-        raise self.failure("the slopes of the right-hand side are not finite along the solution.")
+        raise self._failure("the slopes of the right-hand side are not finite along the solution.")
 
     def _with_tangents(self, origin: Flow, given: Arguments) -> Trajectory:
         own = given._replace(y0=np.split(given.y0, 2)[0], captured=given.captured[: origin.field.arity - 2])
@@ -141,8 +141,15 @@ class Flow:
             Spec((len(COUNTS) + (len(self.events.limits) if self.events else 0),), INTEGER.dtype),
             Spec((len(which),), FLOAT.dtype),
         ]
-        rules = _AtEvents(self, np.array(which)) if len(which) else self
-        return callback(*given.flat(), host=HostCallback(self.name, specs, compute, rules.pull, rules.push))
+        host = HostCallback(self.name, specs, compute, self.pull, self.push)
+        if which:
+            at = functools.partial(_AtEvents, self, np.array(which))
+            host = dataclasses.replace(
+                host,
+                pull=lambda dy, y, x, wanted: at(y, x).pull(dy, wanted),
+                push=lambda dx, y, x: at(y, x).push(dx),
+            )
+        return callback(*given.flat(), host=host)
 
     def slopes(self, given: Arguments, states: Array) -> Array:
         """The slope with which the solution arrives at each of its times, or leaves the first."""
@@ -236,61 +243,67 @@ def _present(derivatives: Derivatives) -> dict[int, Array]:
     return {position: dx for position, dx in enumerate(derivatives) if dx is not None}
 
 
-class _AtEvents(NamedTuple):
-    """The derivatives of a flow that is also read at events, which move to keep their functions zero."""
+class _AtEvents:
+    """The derivatives of a flow that is also read at events, which move to keep their levels zero.
 
-    flow: Flow
-    which: Array
+    Attributes:
+        timed: The flow's arguments, with the events' times after the others.
+        own: Gives those levels at `point`, which begins with the events' times and states.
+        slopes: Those of the states there.
+    """
 
-    def _local(
-        self, results: Arrays, args: Arrays
-    ) -> tuple[Arguments, Function, Arrays, Array, Callable[..., Array]]:
-        """The flow's arguments with all the times; the events' values, as a function and its point; the
-        slopes of the states there; and what divides by the rates of those values."""
-        (flow, which), given, times = self, self.flow.parted(args), results[2]
+    def __init__(self, flow: Flow, which: Array, results: Arrays, args: Arrays) -> None:
         assert flow.events is not None
-        levels, states = flow.events.function, results[0][-len(which) :]
-        point, is_own = [times, states, *given.captured], which[:, None] == np.arange(len(flow.events.limits))
-        batched, slopes = (
-            [True, True] + [False] * len(given.captured),
+        given, times, states = flow.parted(args), results[2], results[0][-len(which) :]
+        self.flow, self.results, self.count, self.levels = flow, results, len(which), flow.events.levels
+        self.timed = given._replace(times=np.concatenate([given.times, times]))
+        self.slopes, point = (
             flow.slopes(given._replace(times=times), states),
+            [times, states, *given.captured],
         )
-        own = derive(lambda *x: [np.where(is_own, vmap(levels, x, batched)[0], 0).sum(1)], specs_of(point))
-        rates = pushed(own, point, [0, 1], [np.ones(len(which)), slopes])[1]
+        batched = [True, True] + [False] * len(given.captured)
+        every = derive(lambda *args: vmap(self.levels, args, batched), specs_of(point))
+        values, rates = pushed(every, point, [0, 1], [np.ones(len(which)), self.slopes])
+        # The level that is zero is the event's own, or else that of the switch that made it jump.
+        places, is_moving = np.arange(values.shape[1]), np.abs(rates) > 0
+        offsets = np.abs(values / np.where(is_moving, rates, 1)) / (1 + np.abs(times))[:, None]
+        is_first, is_switch = places == which[:, None], places >= len(flow.events.limits)
+        offsets = np.where(is_moving & (is_first | is_switch), offsets + 1e-9 * is_switch, np.inf)
+        is_own = places == np.argmin(offsets, 1)[:, None]
+        self.point, self._rates = [*point, is_own], np.where(is_own, rates, 0).sum(1)
+        self.own = derive(lambda *x: [np.where(x[-1], every(*x[:-1])[0], 0).sum(1)], specs_of(self.point))
+        self._evidence = offsets, given.atol + given.rtol * np.abs(states), *point
 
-        def judge(shifts: Array, rtol: Array, atol: Array, times: Array, states: Array, *rest: Array) -> None:
-            for i in np.flatnonzero(shifts.reshape(-1, len(which)).any(0)):
-                t, y = times[i], states[i]
-                if not motion_of(levels, flow.field, t, y, atol + rtol * np.abs(y), rest, at_once=True)[1][
-                    which[i]
-                ]:
+    def _delays(self, shifts: Array) -> Array:
+        """From the shifts of the levels."""
+        flow, levels, count = self.flow, self.levels, self.count
+
+        def judge(shifts: Array, offsets: Array, errors: Array, t: Array, y: Array, *rest: Array) -> None:
+            for i in shifts.reshape(-1, count).any(0).nonzero()[0]:
+                _, is_clear = motion_of(levels, flow.field, t[i], y[i], errors[i], rest, at_once=True)
+                if not (offsets[i].min() < 1e-6 and is_clear[offsets[i].argmin()]):
                     raise ConvergenceError(
-                        f"{flow.result} has no derivative, because at {t:.6g} the function of an event meets "
-                        "zero at a tangent, to within the tolerances.\nTighten them, if it does cross there."
+                        f"{flow.result} has no derivative, because at {t[i]:.6g} an event's function "
+                        "meets zero at a tangent, to within the tolerances.\nTighten them, if it does cross."
                     )
 
-        def delays(shifts: Array) -> Array:
-            return -vouched(shifts, judge, given.rtol, given.atol, *point) / np.where(rates == 0, 1, rates)
+        return -vouched(shifts, judge, *self._evidence) / np.where(self._rates == 0, 1, self._rates)
 
-        return given._replace(times=np.concatenate([given.times, times])), own, point, slopes, delays
-
-    def push(self, given: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
-        timed, own, point, slopes, delays = self._local(results, args)
-        tangents, count, at_times = _present(given), len(self.which), self.flow.field.arity
+    def push(self, given: Derivatives) -> Derivatives:
+        tangents, count, at_times = _present(given), self.count, self.flow.field.arity
         if at_times in tangents:
             tangents[at_times] = np.pad(tangents[at_times], (0, count))
-        moved, wanted = self.flow.moved(timed, tangents)[1], self.flow.varied(tangents)
-        dt = delays(pushed(own, point, [1, *wanted], [moved[-count:], *(tangents[i] for i in wanted)])[1])
-        return [np.concatenate([moved[:-count], moved[-count:] + slopes * dt[:, None]]), None, dt]
+        moved, wanted = self.flow.moved(self.timed, tangents)[1], self.flow.varied(tangents)
+        seeds = [moved[-count:], *(tangents[i] for i in wanted)]
+        dt = self._delays(pushed(self.own, self.point, [1, *wanted], seeds)[1])
+        return [np.concatenate([moved[:-count], moved[-count:] + self.slopes * dt[:, None]]), None, dt]
 
-    def pull(self, given: Derivatives, results: Arrays, args: Arrays, wanted: Sequence[int]) -> Derivatives:
-        timed, own, point, slopes, delays = self._local(results, args)
-        (dy, dt), varied, count = filled(given[::2], results[::2]), self.flow.varied(wanted), len(self.which)
-        weights = delays(dt + np.sum(np.real(dy[-count:] * slopes), axis=1))
-        through, *direct = pulled(own, point, [1, *varied], [weights], masked=True)
+    def pull(self, given: Derivatives, wanted: Sequence[int]) -> Derivatives:
+        (dy, dt), varied, count = filled(given[::2], self.results[::2]), self.flow.varied(wanted), self.count
+        weights = self._delays(dt + np.sum(np.real(dy[-count:] * self.slopes), axis=1))
+        through, *direct = pulled(self.own, self.point, [1, *varied], [weights], masked=True)
         dy = np.concatenate([dy[:-count], dy[-count:] + through])
-        parts: dict[int, Any] = dict(
-            zip(wanted, self.flow.pull([dy], results, timed.flat(), wanted), strict=True)
-        )
+        found: Any = self.flow.pull([dy], self.results, self.timed.flat(), wanted)
+        parts = dict(zip(wanted, found, strict=True))
         parts |= {i: parts[i] + part for i, part in zip(varied, direct, strict=True)}
         return [parts[i][:-count] if i == self.flow.field.arity else parts[i] for i in wanted]

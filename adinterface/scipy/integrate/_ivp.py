@@ -14,6 +14,7 @@ from adinterface import _primitives as p
 from adinterface._compat.frames import user_line
 from adinterface._compat.scipy import ode_result
 from adinterface._core.checks import assume, at_example, check, decide, peek
+from adinterface._core.errors import ConvergenceError
 from adinterface._core.scope import suspended
 from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.host_functions import interned
@@ -25,20 +26,19 @@ from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array
 from adinterface.scipy._overrides.callables import for_traced
-from adinterface.scipy._registry import NoRule, implements, is_traced
+from adinterface.scipy._registry import NoRule, is_traced
 from adinterface.scipy._solving import (
     FLOAT,
     Fields,
     Message,
     TracedCallable,
-    Unrecorded,
     are_known,
     as_scalar,
     in_double,
     like,
     needs_values,
     record_callable,
-    run_unrecorded,
+    solver,
     values_of,
     vouched,
 )
@@ -88,16 +88,12 @@ def _flow(
     rtol, atol, *settings = (p.stop_gradient(in_double(rest.pop(key))).copy() for key in keys)
     outputs = range(len(both.outputs))
     slope, *levels = both.kept(_flow, lambda: [both.selected(range(both.arity), [i]) for i in outputs])
-    system, watched = (
-        slope.kept(System, lambda: System(slope)),
-        Events.of(levels[0], events) if events else None,
-    )
+    watched = Events.of(levels[0], events) if events else None
+    system = slope.kept(System, lambda: System(slope))
     flow = Flow(f"scipy.integrate.{name}", user_line(), system, method, rest, keys[2:], watched)
     # The solution may be asked for more times after the caller has written into these.
-    t0, end, y0, *captured = (
-        x.copy() for x in (times[0, ...], p.stop_gradient(times[-1, ...]), y0, *captured)
-    )
-    return flow, Arguments(t0, y0, captured, times, end, rtol, atol, settings)
+    t0, end, y0, *captured = (x.copy() for x in (times[0, ...], times[-1, ...], y0, *captured))
+    return flow, Arguments(t0, y0, captured, times, p.stop_gradient(end), rtol, atol, settings)
 
 
 class _Ends:
@@ -239,11 +235,7 @@ def _result(flow: Flow, given: Arguments, end: Array, has_times: bool, is_dense:
         knots = np.concatenate([given.t0[None], inner, *([] if status < 0 else [end[None]])])
         return knots if is_known else _Ends(knots, 0)
 
-    fields |= {
-        "t": times.copy(),
-        "y": states.T,
-        "sol": _Solution(flow, given, end, steps) if is_dense else None,
-    }
+    fields.update(t=times.copy(), y=states.T, sol=_Solution(flow, given, end, steps) if is_dense else None)
     if path and is_known:
         return ode_result()(fields, success=status >= 0, **path.report)
     fields |= {} if has_times else {"t": _Ends(times, 0), "y": _Ends(states.T, 1)}
@@ -251,8 +243,9 @@ def _result(flow: Flow, given: Arguments, end: Array, has_times: bool, is_dense:
     return Fields(fields, status=max(status, 0), success=True, message=Message())
 
 
-@implements("integrate.solve_ivp", always=True)
-def solve_ivp(
+@solver("integrate.solve_ivp", varied=["t_span", "y0", "t_eval"])
+def _(
+    _: str,
     fun: Callable[..., Any],
     t_span: Sequence[Any],
     y0: Any,
@@ -276,14 +269,7 @@ def solve_ivp(
     def slope(t: Any, y: Array) -> Any:
         return for_traced(fun)(t, y[:, None] if vectorized else y, *extra)
 
-    try:
-        field = _record(slope, t0, state, [lambda t, y, e=e: for_traced(e)(t, y, *extra) for e in watched])
-    except Unrecorded as refusal:
-        given = {"fun": fun, "t_span": t_span, "y0": y0, "method": method, "t_eval": t_eval, "args": args}
-        given |= {"dense_output": dense_output, "events": events, "vectorized": vectorized, **options}
-        return run_unrecorded(
-            "integrate.solve_ivp", refusal, ["fun", "jac", "events"], given, ["t_span", "y0", "t_eval"]
-        )
+    field = _record(slope, t0, state, [lambda t, y, e=e: for_traced(e)(t, y, *extra) for e in watched])
     if not is_traced([span, state, t_eval, field.captured, options]):
         return NotImplemented
     names = {getattr(scipy.integrate, name): name for name in (*EXPLICIT, *_stiff.DEGREES)}
@@ -296,9 +282,8 @@ def solve_ivp(
         is_active = any(type(x) is TracedArray and activity(x) for x in (*span, state, *field.captured))
         raise unsupported("scipy.integrate.solve_ivp", problem) if is_active else NoRule(problem)
     # The Jacobian is compiled, and knows its own pattern.
-    rest = {"rtol": 1e-3, "atol": 1e-6} | {
-        key: options[key] for key in options if key not in ("jac", "jac_sparsity")
-    }
+    rest = {key: value for key, value in options.items() if key not in ("jac", "jac_sparsity")}
+    rest = {"rtol": 1e-3, "atol": 1e-6} | rest
     flow, arguments = _flow("solve_ivp", field, name, rest, np.stack(span), state, watched)
     arguments = arguments if t_eval is None else arguments._replace(times=_checked(t_eval, t0, end))
     return _result(flow, arguments, end.copy(), t_eval is not None, dense_output)
@@ -326,7 +311,10 @@ def _by_odeint(flow: Flow, given: Arguments, options: Mapping[str, Any]) -> tupl
 
     def judge(_: Array, stop: Array) -> None:
         if not np.isnan(stop):
-            raise flow.failure(f"the solver failed at t = {stop:.6g}: {info['message']}")
+            raise ConvergenceError(
+                f"{flow.result} has no derivative, because the solver failed at t = {stop:.6g}: "
+                f"{info['message']}\nRaise mxstep=, or end the interval before the trouble."
+            )
 
     def pull(dy: Derivatives, results: Arrays, args: Arrays, wanted: Sequence[int]) -> Derivatives:
         return flow.pull([vouched(dy[0], judge, results[1])], results, args, wanted)
@@ -338,8 +326,8 @@ def _by_odeint(flow: Flow, given: Arguments, options: Mapping[str, Any]) -> tupl
     return callback(*given.flat(), host=HostCallback(flow.name, specs, compute, pull, push))[0], info
 
 
-@implements("integrate.odeint", always=True)
-def odeint(func: Callable[..., Any], y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
+@solver("integrate.odeint", varied=["y0", "t"])
+def _(_: str, func: Callable[..., Any], y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
     state, times = np.atleast_1d(in_double(y0)), np.atleast_1d(in_double(t)).copy()
     if not isinstance(args, tuple) or state.ndim > 1 or times.ndim > 1 or state.dtype.kind == "c":
         # SciPy has its own words for each.
@@ -348,11 +336,7 @@ def odeint(func: Callable[..., Any], y0: Any, t: Any, args: Any = (), **options:
     def slope(t: Any, y: Array) -> Any:
         return for_traced(func)(*((t, y) if options.get("tfirst") else (y, t)), *args)
 
-    try:
-        field = _record(slope, times[0], state)
-    except Unrecorded as refusal:
-        given = {"func": func, "y0": y0, "t": t, "args": args, **options}
-        return run_unrecorded("integrate.odeint", refusal, ["func", "Dfun"], given, ["y0", "t"])
+    field = _record(slope, times[0], state)
     if not is_traced([state, times, field.captured, options]):
         return NotImplemented
     own = {key: value for key, value in options.items() if key not in ("Dfun", "col_deriv")}

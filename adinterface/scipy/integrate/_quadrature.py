@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 import functools
 import itertools
@@ -9,7 +10,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.integrate
@@ -35,17 +36,16 @@ from adinterface.scipy._solving import (
     FLAG,
     FLOAT,
     INTEGER,
-    Unrecorded,
     are_known,
     as_scalar,
     in_double,
     needs_values,
     on_numpy,
     record_callable,
-    run_unrecorded,
+    solver,
     vouched,
 )
-from adinterface.scipy.integrate._crossings import Gap, Survey, inset
+from adinterface.scipy.integrate._crossings import NEAR, Gap, Survey, inset
 from adinterface.scipy.integrate._stages import row
 from adinterface.scipy.integrate._switches import ALL, Switching, has_switches, is_polynomial, switches_of
 
@@ -53,6 +53,8 @@ from adinterface.scipy.integrate._switches import ALL, Switching, has_switches, 
 _FEW = 8
 # A panel of a derivative spans so many of the value's points, of which its own panels have 15 or 21.
 _POINTS = 10
+_SPLITS = contextvars.ContextVar("adinterface_splits", default=False)
+"""Whether this runs for a derivative. Then an inner integral is split at its jumps, so it has no noise."""
 _PASSED_ON = {"weight", "wvar", "wopts", "limit", "limlst", "maxp1"}
 _WEIGHTS: dict[str, Callable[[Array, Any], Array]] = {
     "cos": lambda x, w: np.cos(w * x),
@@ -107,10 +109,33 @@ def _over_panel(
     return total, error
 
 
+@np.errstate(all="ignore")
+def _splitting(function: Callable[..., Any], *args: Any) -> Any:
+    (context := contextvars.copy_context()).run(_SPLITS.set, True)
+    return context.run(function, *args)
+
+
 @functools.cache
 def _drops_the_sign() -> bool:
     """Whether this SciPy ignores the order of the limits of a complex integral."""
     return bool(scipy.integrate.quad(lambda x: 1.0, 1, 0, complex_func=True)[0].real > 0)
+
+
+class _Call(NamedTuple):
+    """The arguments of an integral, once they are known."""
+
+    a: float
+    b: float
+    captured: Arrays
+    options: dict[str, Any]
+
+    @property
+    def named(self) -> Any:
+        return () if self.options.get("points") is None else self.options["points"]
+
+    def bound(self, integrand: Function) -> Callable[[float], Any]:
+        """Its integrand, or one that this is a derivative of, as SciPy calls it."""
+        return on_numpy(integrand, self.captured[: integrand.arity - 1])
 
 
 @dataclass(eq=False)
@@ -148,79 +173,93 @@ class _Integral:
     def _first(self) -> _Integral:
         return self.origin[0]._first if self.origin else self
 
-    def _points(
-        self, a: float, b: float, captured: Arrays, options: Mapping[str, Any]
-    ) -> tuple[Array, Array]:
-        """Where SciPy reads the integrand, which is most where it is hard, and its sizes there."""
-        f, seen = on_numpy(self.integrand, captured), {}
+    @property
+    def _field(self) -> Function:
+        """The user's integrand, as the second output of the slope of an ODE whose state stands still."""
+        f = self._first.integrand
+        specs = [FLOAT, FLOAT._replace(shape=(1,)), *f.input_specs[1:]]
+        return f.kept(Survey, lambda: derive(lambda x, _, *rest: [np.zeros(1), *f(x, *rest)], specs))
+
+    def _by_scipy(self, f: Callable[[float], Any], call: _Call, **more: Any) -> tuple[Any, bool]:
+        return (_by_quad if self.name == "quad" else _by_quad_vec)(f, call.a, call.b, call.options | more)
+
+    def _points(self, call: _Call) -> Array:
+        """Where SciPy reads the integrand, which is most where it is hard; and in a second row, its sizes."""
+        f, seen = call.bound(self.integrand), {}
 
         def noted(x: float) -> Any:
             seen[x] = np.max(np.abs(value := f(x)), initial=0)
             return value
 
-        key = a, b, [x.tobytes() for x in captured], repr(options)
+        key = call[:2], [x.tobytes() for x in call.captured[: self.integrand.arity - 1]], repr(call.options)
         if self._read is None or self._read[0] != key:
-            (_by_quad if self.name == "quad" else _by_quad_vec)(noted, a, b, {**options, "full_output": True})
+            self._by_scipy(noted, call, full_output=True)
             self._read = key, np.array(sorted(seen.items())).reshape(-1, 2).T
-        return self._read[1][0], self._read[1][1]
+        return self._read[1]
 
-    def _surveyed(self, knots: Array, captured: Arrays) -> tuple[Array, list[Gap]]:
-        """Where the integrands of which this is a derivative are steep, and where they jump."""
-        assert self.origin is not None
-        parent, field, link, wanted = self.origin[0], _as_field(self._first.integrand), self, set[int]()
-        if is_polynomial(field) or len(knots) < 2:
-            return np.zeros(0), []
-        earlier = []
+    def _surveyed(self, call: _Call, points: Array) -> tuple[Array, list[Gap]]:
+        """Knots among the value's points, and where this integrand or those that it is a derivative of are
+        steep or switch; and where they jump."""
+        ends, span, field = np.sort(call[:2]), abs(call.b - call.a), self._field
+        ends = np.where(np.isfinite(ends), ends + inset(ends, np.array([span, -span])), points[[0, -1]])
+        knots = points[_POINTS::_POINTS][: (len(points) - _POINTS // 2) // _POINTS]
+        knots = np.union1d(knots, call.named)
+        knots = knots[(knots > ends[0]) & (knots < ends[1])]
+        if is_polynomial(field):
+            return knots, []
+        link, wanted, earlier = self, set[int](), []
         while link.origin:
             link, inputs = link.origin
-            earlier.append(on_numpy(link.integrand, captured[: link.integrand.arity - 1]))
+            earlier.append(link.integrand)
             wanted.update(i + 1 for i in inputs if i + 1 < field.arity)
-        none, own = np.zeros(1), captured[: field.arity - 2]
-        pieces = on_numpy(switches_of(field, ALL[: 2 if parent.origin else 1], (0,)), own)
+        watched = [*map(call.bound, earlier or [self.integrand])]
+        y, own = np.zeros(1), call.captured[: field.arity - 2]
+        pieces = on_numpy(switches_of(field, ALL[: 2 if len(earlier) > 1 else 1]), own)
 
         def sample(points: Array) -> Arrays:
-            values = [np.concatenate([np.ravel(f(x)) for f in earlier]) for x in points]
-            return [np.array(values), np.array([pieces(x, none)[0] for x in points])]
+            values = [np.concatenate([np.ravel(f(x)) for f in watched]) for x in points]
+            return [np.array(values), np.array([pieces(x, y)[0] for x in points])]
 
-        survey = Survey(
-            self._result, field, own, sorted(wanted), sample, lambda _: [none, none], none, np.abs
-        )
-        return survey(knots, np.zeros(()))
+        survey = Survey(self._result, field, own, sorted(wanted), sample, lambda _: [y, y], y, np.abs)
+        more, gaps = survey(np.array([ends[0], *knots, ends[1]]), np.zeros(()))
+        for x in filter(math.isfinite, [call.a, call.b, *call.named]):
+            more = more[np.abs(more - x) > NEAR * abs(x)]  # Nearer to a singular end, rounding shows.
+        return np.union1d(knots, more), gaps
 
-    def _derivative(self, a: float, b: float, captured: Arrays, options: Mapping[str, Any]) -> Array:
+    def _split(self, call: _Call) -> tuple[Any, bool]:
+        """SciPy's output and its success, when it is told of the jumps."""
+        more: dict[str, Any] = {}
+        if 0 < abs(call.b - call.a) < math.inf and not call.options.get("weight"):
+            jumps = [gap.start for gap in self._surveyed(call, self._points(call)[0])[1]]
+            more["points"] = np.union1d(jumps, call.named)
+            more["limit"] = call.options.get("limit", 50) + len(more["points"])
+        return self._by_scipy(call.bound(self.integrand), call, full_output=True, **more)
+
+    def _derivative(self, call: _Call) -> Array:
         """The integral over panels that lie within the value's, and the term of each switch that moves."""
-        first, (size,), (low, high) = self._first, self.integrand.output_specs[0].shape, sorted([a, b])
-        own = captured[: first.integrand.arity - 1]
-        points, heights = first._points(a, b, own, options)
+        (a, b, captured, options), (low, high) = call, sorted(call[:2])
+        (points, heights), total = self._first._points(call), np.zeros(self.integrand.output_specs[0].shape)
         if a == b or not len(points):
-            return np.zeros(size)
-        slopes, value = on_numpy(self.integrand, captured), on_numpy(first.integrand, own)
-        negligible = 1e-100 * np.fmax.reduce(heights)
+            return total
+        slopes, value = call.bound(self.integrand), call.bound(self._first.integrand)
+        knots, gaps = self._surveyed(call, points)
+        for t, _, which, dt, _, moved in (crossing for gap in gaps for crossing in gap.crossings):
+            total += host_function(self._at_switch)([t, which, dt, *moved, *captured[len(moved) :]])[0]
+        edges = np.unique([low, *knots, *((gap.start + gap.end) / 2 for gap in gaps), high])
+        # The two sides of a switch are one edge.
+        is_apart = ~(np.diff(edges) < 16 * np.abs(inset(edges[:-1], high - low))) | (edges[:-1] == low)
+        edges, negligible = np.append(edges[:-1][is_apart], high), 1e-100 * np.fmax.reduce(heights)
 
         @functools.cache
         def f(x: float) -> Array:
-            found = slopes(x)
-            # Far out, what overflows on the way to a value of nothing leaves NaN in its slope. So may a jump.
-            is_lost = np.isnan(found).any() and (
-                np.max(np.abs(value(x))) < negligible or any(gap.start <= x <= gap.end for gap in gaps)
-            )
-            return np.where(np.isnan(found), 0, found) if is_lost else found
+            if np.isfinite(found := slopes(x)).all():
+                return found
+            # A slope may be infinite at an edge. Far out, what overflows on the way to nothing leaves NaN.
+            is_edge = np.abs(edges - x).min() <= 16 * inset(x, high - low)
+            is_lost = is_edge or np.max(np.abs(value(x))) < negligible
+            return np.where(np.isfinite(found), found, 0) if is_lost else found
 
-        inner = [
-            x + inset(x, other - x) if math.isfinite(x) else np.nan for x, other in [(low, high), (high, low)]
-        ]
-        named = [] if options.get("points") is None else list(options["points"])
-        knots = np.unique([*points[_POINTS::_POINTS][: (len(points) - _POINTS // 2) // _POINTS], *named])
-        ends = np.where(np.isnan(inner), points[[0, -1]], inner)
-        knots = knots[(knots > ends[0]) & (knots < ends[1])]
-        more, gaps = self._surveyed(np.array([ends[0], *knots, ends[1]]), captured)
-        total = np.zeros(size)
-        for crossing in (crossing for gap in gaps for crossing in gap.crossings):
-            t, _, which, dt, _, moved = crossing
-            (term,) = host_function(self._at_switch)([t, which, dt, *moved, *captured[len(moved) :]])
-            total += term
-        edges = np.unique([low, *knots, *more, *((gap.start + gap.end) / 2 for gap in gaps), high])
-        probes = np.unique([*points[1::3], *more])
+        probes = np.union1d(points[1::3], (edges[1:-2] + edges[2:-1]) / 2)
         weights = np.gradient([*probes, probes[-1]])[:-1]
         sizes = np.maximum(weights @ np.nan_to_num(np.abs([f(x) for x in probes]), posinf=0), 1e-200)
         relative = max(options.get("epsrel") or 1.49e-8, 1e-13)
@@ -241,22 +280,18 @@ class _Integral:
         That is the jump in the parent's integrand times the switch's move, and the slope of its own term.
         """
         assert self.origin is not None
-        (parent, inputs), levels = self.origin, switches_of(_as_field(self._first.integrand))
+        (parent, inputs), levels = self.origin, switches_of(self._field)
 
         def body(x: Array, which: Array, dx: Array, *rest: Array) -> Arrays:
             *captured, dy = rest
             point = [x, np.zeros(1), *captured[: levels.arity - 2]]
             level = derive(lambda i, *args: [row(levels(*args)[1], i)], [INTEGER, *levels.input_specs])
             rise = parent.integrand(x, *captured)[0] - parent.integrand(x + dx, *captured)[0]
-            weight, parts = (
-                np.sum(np.real(dy * rise)) * parent._weight(x),
-                [0 * captured[i - 1] for i in inputs],
-            )
+            weight = np.sum(np.real(dy * rise)) * parent._weight(x)
+            parts = [0 * captured[i - 1] for i in inputs]
             if parent.origin:
-                wanted = [0, *(i + 2 for i in inputs)]
-                slope, *parts = pulled(
-                    parent._at_switch, [x, which, dx, *captured], wanted, [dy], masked=True
-                )
+                wanted, earlier = [0, *(i + 2 for i in inputs)], [x, which, dx, *captured]
+                slope, *parts = pulled(parent._at_switch, earlier, wanted, [dy], masked=True)
                 weight = weight + slope
             weight = -weight / pushed(level, [which, *point], [1], [np.ones(())])[1]
             own = [i for i in inputs if i + 1 < levels.arity]
@@ -278,11 +313,15 @@ class _Integral:
     def _compute(self, a: Array, b: Array, *rest: Array) -> Arrays:
         count = self.integrand.arity - 1
         options = {**self.options, **dict(zip(self.traced, [x.tolist() for x in rest[count:]], strict=True))}
+        call, has_jumps = _Call(float(a), float(b), rest[:count], options), has_switches(self._field, ALL[:1])
         if self.origin:
-            with np.errstate(all="ignore"):
-                return [self._derivative(float(a), float(b), rest[:count], options), 0.0, True]
-        run = _by_quad if self.name == "quad" else _by_quad_vec
-        self.output, success = run(on_numpy(self.integrand, rest[:count]), float(a), float(b), options)
+            return [_splitting(self._derivative, call), 0.0, True]
+        if has_jumps and _SPLITS.get():
+            self.output, success = self._split(call)
+        else:
+            self.output, success = self._by_scipy(call.bound(self.integrand), call)
+            # If only its jumps defeated SciPy, the derivative is sound.
+            success = success or (has_jumps and _splitting(self._split, call)[1])
         value, error = self.output[:2]
         return [np.broadcast_to(value, self.integrand.output_specs[0].shape), error, success]
 
@@ -303,7 +342,7 @@ class _Integral:
         """The cotangent of an upper limit, which is zero if that is infinite."""
         is_finite, count = np.isfinite(limit), self.integrand.arity + 1
         x = np.where(is_finite, limit, _inside(limit, other))
-        if has_switches(_as_field(self._first.integrand), ALL[:2]):
+        if has_switches(self._field, ALL[:2]):
             x = x + p.stop_gradient(inset(x, other - x))
         (height,) = self.integrand(x, *args[2:count])
         height = height * self._weight(x, **dict(zip(self.traced, args[count:], strict=True)))
@@ -314,38 +353,21 @@ class _Integral:
     ) -> Derivatives:
         if cotangents[0] is None:
             return [None] * len(wanted)
-        dy, count, parts = (
-            vouched(cotangents[0], self._judge, results[2], *args[:2]),
-            self.integrand.arity + 1,
-            {},
-        )
+        dy, count = vouched(cotangents[0], self._judge, results[2], *args[:2]), self.integrand.arity + 1
         if self.options.get("complex_func") and not self.origin and _drops_the_sign():
             dy = np.where(args[1] < args[0], -dy, dy)
         if "wvar" in self.traced and count + list(self.traced).index("wvar") in wanted:
             raise unsupported("scipy.integrate.quad", "a wvar= that varies")
-        for position in {0, 1}.intersection(wanted):
-            parts[position] = (2 * position - 1) * self._at_limit(
-                args[position], args[1 - position], args, dy
-            )
+        parts = {i: (2 * i - 1) * self._at_limit(args[i], args[1 - i], args, dy) for i in wanted if i < 2}
         if chosen := [position for position in wanted if 2 <= position < count]:
             inputs = [position - 1 for position in chosen]
-            derivative = dataclasses.replace(
-                self, integrand=_pulled(self.integrand, inputs), origin=(self, inputs)
-            )
+            integrand = _pulled(self.integrand, inputs)
+            derivative = dataclasses.replace(self, integrand=integrand, origin=(self, inputs))
             vector = derivative(*args[:count], dy, *args[count:])[0]
             specs = specs_of([args[position] for position in chosen])
             found = zip(from_vector(vector, specs), specs, strict=True)
             parts.update(zip(chosen, (p.cast(part, spec.dtype) for part, spec in found), strict=True))
         return list(map(parts.get, wanted))
-
-
-def _as_field(integrand: Function) -> Function:
-    """The integrand as the second output of the right-hand side of an ODE whose state stands still."""
-    x, *captured = integrand.input_specs
-    specs = [x, FLOAT._replace(shape=(1,)), *captured]
-    return integrand.kept(
-        _as_field, lambda: derive(lambda x, _, *rest: [np.zeros(1), *integrand(x, *rest)], specs)
-    )
 
 
 def _pulled(integrand: Function, inputs: Sequence[int]) -> Function:
@@ -360,15 +382,14 @@ def _pulled(integrand: Function, inputs: Sequence[int]) -> Function:
 
 def _inside(a: Array, b: Array) -> Array:
     """A point between two limits."""
-    near = [np.where(np.isfinite(x), x, 0) for x in (a, b)]
-    ends = [
-        np.where(np.isfinite(x), x, other + np.sign(x)) for x, other in zip((a, b), near[::-1], strict=True)
-    ]
-    return (ends[0] + ends[1]) / 2
+    x, y = (np.where(np.isfinite(end), end, 0) for end in (a, b))
+    return (np.where(np.isfinite(a), a, y + np.sign(a)) + np.where(np.isfinite(b), b, x + np.sign(b))) / 2
 
 
-def _integrate(name: str, key: str, /, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
-    function, limits = options.pop(key), [in_double(limit).reshape(()) for limit in (a, b)]
+@solver("integrate.quad", "integrate.quad_vec", varied=["a", "b", "wvar"])
+def _(name: str, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
+    name, limits = name.partition(".")[2], [in_double(limit).reshape(()) for limit in (a, b)]
+    function = options.pop("func" if name == "quad" else "f")
 
     def integrand(x: Any) -> Arrays:
         value = in_double(for_traced(function)(x, *(args if isinstance(args, tuple) else (args,))))
@@ -378,22 +399,13 @@ def _integrate(name: str, key: str, /, a: Any, b: Any, args: Any = (), **options
             raise TypeError("The integrand of quad must give one number. For an array, use quad_vec.")
         return [value.reshape(()).astype(complex if options.get("complex_func") else float)]
 
-    try:
-        recorded, captured = record_callable(integrand, [FLOAT], [_inside(*limits)])
-    except Unrecorded as refusal:
-        given = {key: function, "a": a, "b": b, "args": args, **options}
-        return run_unrecorded(
-            f"integrate.{name}", refusal, [key], given, ["a", "b", *options.keys() & {"wvar"}]
-        )
+    recorded, captured = record_callable(integrand, [FLOAT], [_inside(*limits)])
     if not is_traced([limits, captured, options]):
         return NotImplemented
     recorded, captured = interned(recorded, captured)
     traced = {key: in_double(value) for key, value in options.items() if is_traced(value)}
-    operands = [
-        *limits,
-        *captured,
-        *(x if key == "wvar" else p.stop_gradient(x) for key, x in traced.items()),
-    ]
+    settings = [x if key == "wvar" else p.stop_gradient(x) for key, x in traced.items()]
+    operands = [*limits, *captured, *settings]
     plain = {key: value for key, value in options.items() if key not in traced}
     integral = _Integral(name, user_line(), recorded, plain, list(traced))
     if options.get("full_output") and not are_known(operands):
@@ -402,10 +414,6 @@ def _integrate(name: str, key: str, /, a: Any, b: Any, args: Any = (), **options
     error = as_object(p.stop_gradient(error), NUMBER)
     rest = integral.output[2:] if options.get("full_output") else ()
     return as_object(value, NUMBER) if name == "quad" else as_scalar(value), error, *rest
-
-
-for _name, _key in ("quad", "func"), ("quad_vec", "f"):
-    implements(f"integrate.{_name}", always=True)(functools.partial(_integrate, _name, _key))
 
 
 @implements("integrate.dblquad", always=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -37,6 +36,10 @@ def _count(exposed: Function) -> int:
     return exposed.output_specs[-1].shape[0]
 
 
+def _applied(step: Primitive | Operation, args: Arrays, params: Params) -> list[Array]:
+    return list(step(*args, **params)) if isinstance(step, Operation) else [step(*args, **params)]
+
+
 def _in_step(
     step: Primitive | Operation,
     args: Arrays,
@@ -47,8 +50,7 @@ def _in_step(
     """The results of a step, and then its pieces and its levels."""
 
     def plain(*pair: Array) -> list[Array]:
-        made = step(*args, **params)
-        return [*(made if isinstance(step, Operation) else [made]), *(pair or [np.zeros(0)] * 2)]
+        return [*_applied(step, args, params), *(pair or [np.zeros(0)] * 2)]
 
     if isinstance(step, Primitive):
         if (found := switches(step, *args, **params)) is not None:
@@ -101,27 +103,21 @@ def _exposed(function: Function, inputs: Collection[int], kinds: tuple[Kind, ...
                 found += [(pieces, levels)] if pieces.size else []
                 varying.update(results)
             else:
-                made = (
-                    step(*operands, **params) if isinstance(step, Operation) else [step(*operands, **params)]
-                )
+                made = _applied(step, operands, params)
             values[results[0] : results[-1] + 1] = made
-        return [
-            *(values[slot] for slot in function.outputs),
-            *(_vector([x[i] for x in found]) for i in (0, 1)),
-        ]
+        return [*(values[i] for i in function.outputs), *(_vector([x[i] for x in found]) for i in (0, 1))]
 
     return derive(body, function.input_specs)
 
 
-def switches_of(field: Function, kinds: tuple[Kind, ...] = ALL, inputs: tuple[int, ...] = (0, 1)) -> Function:
+def switches_of(field: Function, kinds: tuple[Kind, ...] = ALL) -> Function:
     """The pieces and the levels, as two vectors, of the switches that time or the state reaches."""
-    outputs = range(len(field.outputs), len(field.outputs) + 2)
-    make = functools.partial(_exposed, field, inputs, kinds)
-    return field.kept((switches_of, kinds, inputs), lambda: make().selected(range(field.arity), outputs))
+    inputs = range(field.arity)
+    return field.kept((switches_of, kinds), lambda: _exposed(field, (0, 1), kinds).selected(inputs, [-2, -1]))
 
 
-def has_switches(field: Function, kinds: tuple[Kind, ...], inputs: tuple[int, ...] = (0, 1)) -> bool:
-    return bool(_count(switches_of(field, kinds, inputs)))
+def has_switches(field: Function, kinds: tuple[Kind, ...]) -> bool:
+    return bool(_count(switches_of(field, kinds)))
 
 
 def is_polynomial(field: Function) -> bool:

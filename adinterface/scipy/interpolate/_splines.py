@@ -202,7 +202,7 @@ class Line(Composite):
         """At a repeated knot SciPy has the first value, or where it can call `np.interp`, the last."""
         x, rows = self.x, self._rows
         takes_last = rows.ndim == 1 and rows.dtype == float and not self._extrapolates
-        first, after = (np.searchsorted(x, points, side) for side in ("left", "right"))
+        first, after = np.searchsorted(x, points), np.searchsorted(x, points, "right")
         low = np.clip(np.where(takes_last | (after - first < 2), after, first) - 1, 0, len(x) - 2)
         start, stop = getitem(x, low), getitem(x, low + 1)
         is_last = takes_last & (start == stop)
@@ -217,7 +217,7 @@ class Line(Composite):
         if kind == "linear":
             return self._linear(points)
         if kind.startswith("nearest"):
-            side = "left" if kind == "nearest" else "right"
+            side: Any = "left" if kind == "nearest" else "right"
             return self._rows[np.searchsorted(x[1:] / 2 + x[:-1] / 2, points, side)]
         places = np.searchsorted(x, points) if kind == "next" else np.searchsorted(x, points, "right") - 1
         values = getitem(self._rows, np.clip(places, 0, last))

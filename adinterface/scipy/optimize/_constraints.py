@@ -22,9 +22,7 @@ from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._overrides.callables import for_traced
 from adinterface.scipy._registry import is_traced
-from adinterface.scipy._solving import INTEGER, TracedCallable, in_double, record_callable
-
-Options = dict[str, Any]
+from adinterface.scipy._solving import INTEGER, Options, TracedCallable, in_double, record_callable
 
 _SOUND, _WEAK, _DEPENDENT, _UNSETTLED = range(4)
 # The weakest of so many active constraints are tested.

@@ -10,9 +10,8 @@ import numpy as np
 
 from adinterface._frontend.array.operands import as_array
 from adinterface._libraries import Array, Spec
-from adinterface.scipy._registry import implements
-from adinterface.scipy._solving import FLOAT, Unrecorded, original, unrecorded
-from adinterface.scipy.optimize._problem import NothingTraced, Options, Problem, attributes, stationary
+from adinterface.scipy._solving import FLOAT, Options, original, solver
+from adinterface.scipy.optimize._problem import Problem, attributes, stationary
 
 
 def _on_subsets(name: str, spec: Spec, options: Options) -> Any:
@@ -27,24 +26,14 @@ def _on_subsets(name: str, spec: Spec, options: Options) -> Any:
     return original(name)(subset, init, args=(np.arange(whole.size).reshape(spec.shape),), **options)
 
 
-def _solve(name: str, f: Callable[..., Any], init: Sequence[Any], /, *, args: Any = (), **others: Any) -> Any:
+@solver("optimize.elementwise.find_root", "optimize.elementwise.find_minimum")
+def _(name: str, f: Callable[..., Any], init: Sequence[Any], /, *, args: Any = (), **others: Any) -> Any:
     arrays = [as_array(arg) for arg in (args if np.iterable(args) else (args,))]
     spec = Spec(np.broadcast_shapes(*(as_array(array).shape for array in (*init, *arrays))), FLOAT.dtype)
     args = tuple(np.broadcast_to(array, spec.shape) for array in arrays)
-    options = {"f": f, "init": tuple(init), "args": args, **others}
-    try:
-        problem = Problem(name, "f", options, spec, init[0])
-    except NothingTraced:
-        return NotImplemented
-    except Unrecorded as refusal:
-        plain = unrecorded(name, refusal, ["f"], options)
-        return original(name)(plain.pop("f"), plain.pop("init"), **plain)
+    problem = Problem(name, "f", {"f": f, "init": tuple(init), "args": args, **others}, spec, init[0])
     counts = "status", "nfev", "nit"
     call = functools.partial(_on_subsets, name, spec)
     problem.run(attributes("x", "success", *counts), counts, call=call, each=True)
     x = problem.solution(None if name.endswith("root") else stationary(problem.function), is_diagonal=True)
     return problem.finished({"x": x, "f_x": problem.at(x)})
-
-
-for _name in "optimize.elementwise.find_root", "optimize.elementwise.find_minimum":
-    implements(_name, always=True)(functools.partial(_solve, _name))

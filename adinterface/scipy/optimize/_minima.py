@@ -19,9 +19,18 @@ from adinterface._libraries import Array, Spec
 from adinterface._primitives.elementwise import stop_gradient
 from adinterface._transforms.vmap import vmap
 from adinterface.scipy._overrides.callables import for_traced
-from adinterface.scipy._solving import FLOAT, as_scalar, in_double, needs_values, original, without_derivative
+from adinterface.scipy._solving import (
+    FLOAT,
+    Options,
+    as_scalar,
+    in_double,
+    needs_values,
+    original,
+    solver,
+    without_derivative,
+)
 from adinterface.scipy.optimize._constraints import Constraints
-from adinterface.scipy.optimize._problem import Options, Problem, attributes, solver
+from adinterface.scipy.optimize._problem import Problem, attributes
 
 _BOUNDED = "nelder-mead", "powell", "l-bfgs-b", "tnc"
 _UNCONSTRAINED = "cg", "bfgs", "newton-cg", "dogleg", "trust-ncg", "trust-exact", "trust-krylov"
@@ -71,8 +80,8 @@ def _minimum(problem: Problem) -> Any:
     return problem.finished({"x": x, "fun": as_scalar(np.reshape(problem.at(x), ()))})
 
 
-@solver("minimize", key="fun")
-def _(name: str, options: Options) -> Any:
+@solver("optimize.minimize")
+def _(name: str, **options: Any) -> Any:
     # SciPy warns that these methods take no constraints, or no bounds either, and goes on without.
     method, given = str(options.get("method")).lower(), dict(options)
     for key in ["constraints", "bounds"][: 2 if method in _UNCONSTRAINED else method in _BOUNDED]:
@@ -81,8 +90,8 @@ def _(name: str, options: Options) -> Any:
     return _minimum(_vector(name, given, _pairs(given)))
 
 
-@solver("minimize_scalar", key="fun")
-def _(name: str, options: Options) -> Any:
+@solver("optimize.minimize_scalar")
+def _(name: str, **options: Any) -> Any:
     ends = next((options[key] for key in ("bounds", "bracket") if options.get(key) is not None), (0.0, 1.0))
     return _minimum(_problem(name, options, FLOAT, (ends[0] + ends[1]) / 2, _two_sides(options)))
 
@@ -104,8 +113,8 @@ def _fit(problem: Problem, options: Options) -> tuple[Array, Array, Array]:
     return x, residuals, cost(residuals, scale)
 
 
-@solver("least_squares", key="fun")
-def _(name: str, options: Options) -> Any:
+@solver("optimize.least_squares")
+def _(name: str, **options: Any) -> Any:
     problem, counts = _vector(name, options, _two_sides(options)), ("status", "nfev")
     problem.run(attributes("x", "success", *counts), counts)
     return problem.finished(dict(zip(("x", "fun", "cost"), _fit(problem, options), strict=True)))
@@ -119,8 +128,8 @@ def _feasible(count: int, lower: Any, upper: Any) -> Array:
     return np.where(has_both, (np.where(has_both, low, 0) + np.where(has_both, high, 0)) / 2, start)
 
 
-@solver("curve_fit", key="f")
-def _(name: str, options: Options) -> Any:
+@solver("optimize.curve_fit")
+def _(name: str, **options: Any) -> Any:
     rest = dict(options)
     f, xdata, ydata, start, sigma = (rest.pop(key, None) for key in ("f", "xdata", "ydata", "p0", "sigma"))
     xdata = in_double(xdata) if isinstance(xdata, list | tuple | np.ndarray) else xdata

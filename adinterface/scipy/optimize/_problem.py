@@ -20,12 +20,15 @@ from adinterface._ir.operation import Arrays
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._overrides.callables import for_traced
-from adinterface.scipy._registry import implements, is_traced
+from adinterface.scipy._registry import is_traced
 from adinterface.scipy._solving import (
+    DERIVATIVES,
     FLAG,
     INTEGER,
     Fields,
     Message,
+    NothingTraced,
+    Options,
     TracedCallable,
     Unrecorded,
     as_scalar,
@@ -34,18 +37,9 @@ from adinterface.scipy._solving import (
     record_callable,
     record_locally,
     solve,
-    unrecorded,
     without_derivative,
 )
 from adinterface.scipy.optimize._constraints import Constraints, require_sound
-
-Options = dict[str, Any]
-
-_DERIVATIVES = "fprime", "fprime2", "jac", "hess", "hessp"
-
-
-class NothingTraced(Exception):
-    """The call is SciPy's own."""
 
 
 def _judge(name: str, line: str, size: int, step: Array, success: Array, *conditions: Array) -> None:
@@ -86,13 +80,13 @@ class Problem:
         # SciPy takes anything but a tuple for one argument, except where it unpacks any sequence.
         if not isinstance(args, tuple):
             args = tuple(args) if name.endswith(("newton", "fixed_point", "least_squares")) else (args,)
-        has_more = any(not callable(options.get(d)) and options.get(d) in (True,) for d in _DERIVATIVES[:3])
+        has_more = any(not callable(options.get(d)) and options.get(d) in (True,) for d in DERIVATIVES[:3])
 
         def body(role: str, *x: Any) -> Sequence[Any]:
             result = for_traced(options[role])(*x, *args, **keywords)
             return result if has_more and role == key else [result]
 
-        roles = [key, *(role for role in _DERIVATIVES if callable(options.get(role)))]
+        roles = [key, *(role for role in DERIVATIVES if callable(options.get(role)))]
         bodies = {role: (functools.partial(body, role), [spec] * (1 + (role == "hessp"))) for role in roles}
         self._options = {name: value for name, value in options.items() if name not in ("args", "kwargs")}
         self._callables: dict[str, TracedCallable] = {}
@@ -188,25 +182,6 @@ class Problem:
                 result[key] = as_scalar(without_derivative(what, np.asarray(value), source))
         result.update(fields)
         return result
-
-
-def solver(*names: str, key: str) -> Callable[[Callable[[str, Options], Any]], None]:
-    """Declare `rule(name, options)` for solvers whose main callable is the option `key`."""
-
-    def declare(rule: Callable[[str, Options], Any]) -> None:
-        def serve(name: str, /, **options: Any) -> Any:
-            try:
-                return rule(name, options)
-            except NothingTraced:
-                return original(name)(**options)
-            except Unrecorded as refusal:
-                plain = unrecorded(name, refusal, [key, "constraints", *_DERIVATIVES], options)
-            return original(name)(**plain)
-
-        for name in names:
-            implements(f"optimize.{name}", always=True)(functools.partial(serve, f"optimize.{name}"))
-
-    return declare
 
 
 def attributes(*names: str) -> Callable[[Any], Arrays]:

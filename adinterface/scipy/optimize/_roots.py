@@ -12,8 +12,8 @@ from adinterface._custom.layout import as_object
 from adinterface._frontend.array.operands import as_array
 from adinterface._ir.recorder import derive
 from adinterface._libraries import NUMBER, Spec
-from adinterface.scipy._solving import FLOAT, Fields, Message, in_double, like, original
-from adinterface.scipy.optimize._problem import Options, Problem, attributes, solver, stationary
+from adinterface.scipy._solving import FLOAT, Fields, Message, Options, in_double, like, original, solver
+from adinterface.scipy.optimize._problem import Problem, attributes, stationary
 
 _COUNTS = "iterations", "function_calls"
 _read_scalar = attributes("root", "converged", *_COUNTS)
@@ -38,8 +38,8 @@ def _with_report(problem: Problem, options: Options, form: Any = None) -> Any:
     return (x, _scalar_result(problem, problem.result, x)) if options.get("full_output") else x
 
 
-@solver("brentq", "brenth", "bisect", "ridder", "toms748", key="f")
-def _(name: str, options: Options) -> Any:
+@solver("optimize.brentq", "optimize.brenth", "optimize.bisect", "optimize.ridder", "optimize.toms748")
+def _(name: str, **options: Any) -> Any:
     return _with_report(Problem(name, "f", options, FLOAT, options["a"]), options, NUMBER)
 
 
@@ -50,8 +50,8 @@ def _in_its_field(name: str, key: str, options: Options, spec: Spec, start: Any)
     return problem if found == spec else Problem(name, key, options, found, start)
 
 
-@solver("newton", key="func")
-def _(name: str, options: Options) -> Any:
+@solver("optimize.newton")
+def _(name: str, **options: Any) -> Any:
     start = as_array(options["x0"])
     problem = _in_its_field(name, "func", options, like(start), start)
     if start.size == 1:
@@ -63,8 +63,8 @@ def _(name: str, options: Options) -> Any:
     return _Roots(x, problem.success, problem.result.zero_der != 0) if options.get("full_output") else x
 
 
-@solver("root_scalar", key="f")
-def _(name: str, options: Options) -> Any:
+@solver("optimize.root_scalar")
+def _(name: str, **options: Any) -> Any:
     if (bracket := options.get("bracket")) is not None:
         problem = Problem(name, "f", options, FLOAT, bracket[0])
     else:
@@ -74,8 +74,8 @@ def _(name: str, options: Options) -> Any:
     return _scalar_result(problem, problem.result, problem.solution())
 
 
-@solver("fixed_point", key="func")
-def _(name: str, options: Options) -> Any:
+@solver("optimize.fixed_point")
+def _(name: str, **options: Any) -> Any:
     problem = _in_its_field(name, "func", options, like(options["x0"]), options["x0"])
     shape = np.broadcast_shapes(problem.function.output_specs[0].shape, problem.spec.shape)
     if shape != problem.spec.shape:
@@ -86,8 +86,8 @@ def _(name: str, options: Options) -> Any:
     return problem.solution(derive(lambda x, *args: [step(x, *args)[0] - x], step.input_specs))
 
 
-@solver("fsolve", key="func")
-def _(name: str, options: Options) -> Any:
+@solver("optimize.fsolve")
+def _(name: str, **options: Any) -> Any:
     start, is_full = as_array(options["x0"]), options.get("full_output")
     problem = Problem(name, "func", options, Spec((start.size,), FLOAT.dtype), start)
 
@@ -105,8 +105,8 @@ def _(name: str, options: Options) -> Any:
     return x, problem.finished({"fvec": problem.at(x)}, info), *rest
 
 
-@solver("root", key="fun")
-def _(name: str, options: Options) -> Any:
+@solver("optimize.root")
+def _(name: str, **options: Any) -> Any:
     start = as_array(options["x0"])
     is_flat = str(options.get("method", "hybr")).lower() in ("hybr", "lm")
     problem = Problem(

@@ -42,7 +42,7 @@ def giving_proxies(get: Callable[[str], Any], namespace: dict[str, Any]) -> Call
     return attribute
 
 
-def _finished(matrix: Matrix, format: str | None, dtype: Any) -> Matrix:
+def _finished(matrix: Matrix, format: str | None = None, dtype: Any = None) -> Matrix:
     matrix = matrix.asformat(format)
     return matrix if dtype is None or dtype is NO_VALUE else matrix.astype(dtype)
 
@@ -53,26 +53,17 @@ def _label_diagonals(labels: Labels, diagonals: Any) -> Any:
     return labels.of_array(diagonals)[()]
 
 
-def _from_diagonals(name: str) -> None:
-    @implements(f"sparse.{name}")
-    def build(
-        diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
-    ) -> Matrix:
-        labels = Labels()
-        labelled = _label_diagonals(labels, diagonals)
-        made = getattr(scipy.sparse, name)(labelled, offsets=fixed(offsets), shape=fixed(shape))
-        return _finished(labels.values(made), format, dtype)
-
-
-_from_diagonals("diags")
-_from_diagonals("diags_array")
+def _diagonals(name: str, diagonals: Any, offsets: Any = 0, shape: Any = None, **form: Any) -> Matrix:
+    labelled = _label_diagonals(labels := Labels(), diagonals)
+    made = getattr(scipy.sparse, name)(labelled, offsets=fixed(offsets), shape=fixed(shape))
+    return _finished(labels.values(made), **form)
 
 
 @implements("sparse.spdiags")
 def _spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Matrix:
     labels = Labels()
     made = scipy.sparse.spdiags(labels.of_array(data), *fixed((diags, m, n)))
-    return _finished(labels.values(made), format, None)
+    return _finished(labels.values(made), format)
 
 
 def _label_block(labels: Labels, block: Any) -> Any:
@@ -84,37 +75,31 @@ def _label_block(labels: Labels, block: Any) -> Any:
     return dense
 
 
-def _joined(name: str, blocks: Any, format: Any, dtype: Any) -> Matrix:
-    labels = Labels()
+def _joined(name: str, blocks: Any = None, mats: Any = None, **form: Any) -> Matrix:
+    labels, blocks = Labels(), mats if blocks is None else blocks
+    labelled: Any
     if name in ("bmat", "block_array"):
         labelled = np.empty((len(blocks), len(blocks[0])), object)
         for i, row in enumerate(blocks):
             for j, block in zip(range(labelled.shape[1]), row, strict=True):
                 labelled[i, j] = _label_block(labels, block)
-        return _finished(labels.values(getattr(scipy.sparse, name)(labelled)), format, dtype)
-    made = getattr(scipy.sparse, name)([_label_block(labels, block) for block in blocks])
-    return _finished(labels.values(made), format, dtype)
+    else:
+        labelled = [_label_block(labels, block) for block in blocks]
+    return _finished(labels.values(getattr(scipy.sparse, name)(labelled)), **form)
 
 
-for _name in "bmat", "block_array", "hstack", "vstack":
-    implements(f"sparse.{_name}")(
-        lambda blocks, format=None, dtype=None, name=_name: _joined(name, blocks, format, dtype)
-    )
+def _triangle(name: str, A: Any, k: int = 0, format: Any = None) -> Matrix:
+    made = getattr(scipy.sparse, name)(_label_block(labels := Labels(), A), fixed(k))
+    return _finished(labels.values(made), format)
 
 
-@implements("sparse.block_diag")
-def _block_diagonal(mats: Any, format: Any = None, dtype: Any = None) -> Matrix:
-    return _joined("block_diag", mats, format, dtype)
-
-
-def _triangle(name: str, A: Any, k: int, format: Any) -> Matrix:
-    labels = Labels()
-    made = getattr(scipy.sparse, name)(_label_block(labels, A), fixed(k))
-    return _finished(labels.values(made), format, None)
-
-
-for _name in "tril", "triu":
-    implements(f"sparse.{_name}")(lambda A, k=0, format=None, name=_name: _triangle(name, A, k, format))
+_BUILDERS: dict[str, Callable[..., Matrix]] = {
+    **dict.fromkeys(["diags", "diags_array"], _diagonals),
+    **dict.fromkeys(["bmat", "block_array", "hstack", "vstack", "block_diag"], _joined),
+    **dict.fromkeys(["tril", "triu"], _triangle),
+}
+for _name, _build in _BUILDERS.items():
+    implements(f"sparse.{_name}")(functools.partial(_build, _name))
 
 
 def _kind_of(*operands: Any) -> Matrix:
@@ -131,7 +116,7 @@ def _kron(A: Any, B: Any, format: Any = None) -> Matrix:
     coords = [np.add.outer(outer.astype(np.int64) * size, inner).ravel() for outer, inner, size in axes]
     shape = left.shape[0] * right.shape[0], left.shape[1] * right.shape[1]
     parts = Entries(coords, np.outer(left.values, right.values).reshape(-1), shape)
-    return _finished(assembled(parts, _kind_of(A, B), "csr"), format, None)
+    return _finished(assembled(parts, _kind_of(A, B), "csr"), format)
 
 
 @implements("sparse.kronsum")
@@ -140,4 +125,4 @@ def _kronsum(A: Any, B: Any, format: Any = None) -> Matrix:
         raise ValueError("kronsum takes two square matrices")
     eye = scipy.sparse.eye_array if isinstance(_kind_of(A, B), sparray) else scipy.sparse.eye
     small, large = (eye(np.shape(M)[0], dtype=np.int8) for M in (A, B))
-    return _finished(_kron(large, A) + _kron(B, small), format, None)
+    return _finished(_kron(large, A) + _kron(B, small), format)

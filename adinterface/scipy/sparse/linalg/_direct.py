@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -93,13 +94,19 @@ class _Factoriser:
         return latest[1]
 
 
-def _factors(name: str, A: Any, options: dict[str, Any], least: DType) -> _Factors:
+def square(A: Any, format: str) -> Matrix:
+    """A matrix of any kind, as a sparse array of floats."""
+    if isinstance(A, scipy.sparse.linalg.LinearOperator):
+        raise NoRule("a LinearOperator in place of a matrix")
     parts = entries(A)
     if len(parts.shape) != 2 or parts.shape[0] != parts.shape[1]:
         raise ValueError(f"matrix must be square (has shape {parts.shape})")
-    matrix = assembled(parts, _AN_ARRAY, "csc")
-    values = as_inexact(matrix.data)
-    values = values.astype(np.result_type(np.float32, values.dtype, least))
+    return assembled(parts._replace(values=as_inexact(parts.values)), _AN_ARRAY, format)
+
+
+def _factors(name: str, A: Any, options: dict[str, Any], least: DType) -> _Factors:
+    matrix = square(A, "csc")
+    values = matrix.data.astype(np.result_type(np.float32, matrix.dtype, least))
     factoriser = _Factoriser(with_data(matrix, np.zeros(values.shape, values.dtype)), options)
     return _Factors(name, Spec(matrix.shape, values.dtype), factoriser, [values], factoriser.product)
 
@@ -116,22 +123,10 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
 
 
 @replaces("sparse.linalg.splu")
-def splu(
-    A: Any,
-    permc_spec: str | None = None,
-    diag_pivot_thresh: float | None = None,
-    relax: int | None = None,
-    panel_size: int | None = None,
-    options: dict[str, Any] | None = None,
-) -> _Factors:
+def splu(A: Any, *args: Any, **keywords: Any) -> _Factors:
     """See `scipy.sparse.linalg.splu`."""
-    given = {
-        "permc_spec": permc_spec,
-        "diag_pivot_thresh": diag_pivot_thresh,
-        "relax": relax,
-        "panel_size": panel_size,
-        "options": options,
-    }
+    given = dict(inspect.signature(scipy.sparse.linalg.splu).bind(A, *args, **keywords).arguments)
+    del given["A"]
     if is_traced(A):
         return _factors("splu", A, given, A.dtype)
     factors = scipy.sparse.linalg.splu(A, **given)

@@ -14,36 +14,28 @@ from adinterface import _primitives as p
 from adinterface._compat.frames import user_line
 from adinterface._core.checks import decide
 from adinterface._core.errors import ConvergenceError
+from adinterface._custom.formulas import filled
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.sparse.classes import Matrix, with_data
-from adinterface._frontend.sparse.patterns import Entries, assembled, entries
+from adinterface._frontend.sparse.patterns import Entries, assembled
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
 from adinterface._passes.licm import scanned
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy._solving import vouched
-from adinterface.scipy.sparse.linalg._direct import spsolve
+from adinterface.scipy.sparse.linalg._direct import spsolve, square
 
 _AN_ARRAY = scipy.sparse.coo_array((1, 1))
 # So many terms of Taylor's series leave only rounding, for a matrix of this norm.
 _TERMS, _REACH = 30, 3.0
 
 
-def _square(A: Any) -> Matrix:
-    if isinstance(A, scipy.sparse.linalg.LinearOperator):
-        raise NoRule("a LinearOperator in place of a matrix")
-    parts = entries(A)
-    if len(parts.shape) != 2 or parts.shape[0] != parts.shape[1]:
-        raise ValueError(f"expected square matrix (shape={parts.shape})")
-    return assembled(parts._replace(values=parts.values * 1.0), _AN_ARRAY, "coo")
-
-
 @implements("sparse.linalg.eigsh")
 def eigsh(A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, **options: Any) -> Any:
-    A, line = _square(A), user_line()
+    A, line = square(A, "coo"), user_line()
     size, has_mass = A.shape[0], M is not None
-    M = _square(M if has_mass else scipy.sparse.eye_array(size, dtype=A.dtype))
+    M = square(M if has_mass else scipy.sparse.eye_array(size, dtype=A.dtype), "coo")
     if is_traced(options) or "c" in (A.dtype.kind, M.dtype.kind) or not 0 < k < size:
         raise NoRule("a complex matrix, a traced option, or a k that is not between 0 and the size")
     if options.get("mode") == "buckling":
@@ -69,7 +61,7 @@ def eigsh(A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, *
 
     def pull(given: Derivatives, results: Arrays, values: Arrays, wanted: Sequence[int]) -> Derivatives:
         """Each eigenvector's cotangent takes one solve, with its equations bordered by its norm."""
-        (V, _), (a, m) = results, map(with_data, patterns, values)
+        (V, _), (a, m), dV = results, map(with_data, patterns, values), filled(given, results)[0]
         w, MV, edge, last = np.sum(V * (a @ V), axis=0), m @ V, np.arange(size), np.full(size, size)
         coords = [np.concatenate(x) for x in ([a.row, m.row, edge, last], [a.col, m.col, last, edge])]
         # Almost any vector grows by the inverse of the gap to the next eigenvalue, found or not. A shift as
@@ -79,7 +71,7 @@ def eigsh(A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, *
         for i in range(k):
             data = np.concatenate([a.data, -shifted[i] * m.data, MV[:, i], MV[:, i]])
             bordered = assembled(Entries(coords, data, (size + 1, size + 1)), _AN_ARRAY, "csc")
-            sides = np.stack([given[0][:, i], scale * np.sin(edge**1.5 + 1).astype(dtype)], 1)
+            sides = np.stack([dV[:, i], scale * np.sin(edge**1.5 + 1).astype(dtype)], 1)
             columns.append(spsolve(bordered, np.pad(sides, [(0, 1), (0, 0)])))
         found, grown = np.moveaxis(np.stack(columns, 1), 2, 0)
         found = vouched(found, judge, w, np.max(np.abs(grown[:-1]), 0))
@@ -99,8 +91,9 @@ def eigsh(A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, *
     if return_eigenvectors:
         return w, V
     # ARPACK then gives the most wanted last, unless it has a shift.
-    keys: dict[str, Array] = {"LM": np.abs(w), "SM": -np.abs(w), "SA": -w}
-    return w[np.argsort(keys.get(options.get("which", "LM"), w) if options.get("sigma") is None else w)]
+    which = options.get("which", "LM") if options.get("sigma") is None else "LA"
+    keys: dict[str, Array] = {"LM": np.abs(w), "SM": -np.abs(w), "SA": -w, "LA": w, "BE": w}
+    return w[np.argsort(keys[which])]
 
 
 def _exponential(A: Matrix, shift: Array, norm: Array, t: Array, B: Array, length: int) -> Array:
@@ -131,7 +124,7 @@ def expm_multiply(
 ) -> Array:
     if scipy.sparse.issparse(B):
         raise NoRule("a sparse B")
-    A, B = _square(A), as_array(B)
+    A, B = square(A, "coo"), as_array(B)
     if B.ndim not in (1, 2) or len(B) != A.shape[1]:
         raise ValueError(f"shapes of matrices A {A.shape} and B {B.shape} are incompatible")
     fixed = with_data(A, p.stop_gradient(A.data))
