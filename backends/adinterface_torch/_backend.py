@@ -53,21 +53,22 @@ _NOTHING = contextlib.nullcontext()
 
 
 class _Running(threading.local):
-    """How many of each transformation this thread is inside, and the tensors that reverse mode watches."""
+    """The transformations that this thread is inside, and the tensors that reverse mode watches."""
 
     watched: tuple[Values, ...] = ()
     attachment: Any = None
     reverse = 0
-    forward = 0
-    compiling = 0
+    forward = compiling = False
 
     @contextlib.contextmanager
-    def inside(self, transformation: str) -> Iterator[None]:
-        setattr(self, transformation, getattr(self, transformation) + 1)
+    def having(self, **changes: Any) -> Iterator[None]:
+        before = vars(self).copy()
+        vars(self).update(changes)
         try:
             yield
         finally:
-            setattr(self, transformation, getattr(self, transformation) - 1)
+            vars(self).clear()
+            vars(self).update(before)
 
 
 _RUNNING = _Running()
@@ -80,17 +81,6 @@ after_fork(lambda: globals().update(_ONE_AT_A_TIME=threading.RLock()))
 def _recording() -> Iterator[None]:
     with torch.inference_mode(False), torch.enable_grad():
         yield
-
-
-class _Attached:
-    def __init__(self, attachment: Any) -> None:
-        self._attachment = attachment
-
-    def __enter__(self) -> None:
-        self._before, _RUNNING.attachment = _RUNNING.attachment, self._attachment
-
-    def __exit__(self, *exception: object) -> None:
-        _RUNNING.attachment = self._before
 
 
 def _watched(inputs: Values) -> tuple[Tensor, ...]:
@@ -106,12 +96,8 @@ def _keeps() -> bool:
 
 @contextlib.contextmanager
 def _pausing() -> Iterator[None]:
-    reverse, _RUNNING.reverse = _RUNNING.reverse, 0
-    try:
-        with without_transformations(), _Attached(None):
-            yield
-    finally:
-        _RUNNING.reverse = reverse
+    with without_transformations(), _RUNNING.having(reverse=0, attachment=None):
+        yield
 
 
 def _on_tuples(function: FlatFunction) -> Any:
@@ -196,7 +182,7 @@ class TorchBackend(Backend):
         return frugally(run)
 
     def _attached(self, attachment: Any) -> AbstractContextManager[object]:
-        return _Attached(attachment)
+        return _RUNNING.having(attachment=attachment)
 
     def _outside(self, outputs: Values, inputs: Values) -> list[Tensor]:
         return outside(outputs, inputs)
@@ -284,7 +270,7 @@ class TorchBackend(Backend):
     def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
         # A dual number needs memory of its own, which an expanded tensor lacks, and raw code may write to it.
         points, directions = (tuple(map(self.copy, values)) for values in (inputs, tangents))
-        with _ONE_AT_A_TIME, _RUNNING.inside("forward"), HonouringNoGrad(), plain_attention():
+        with _ONE_AT_A_TIME, _RUNNING.having(forward=True), HonouringNoGrad(), plain_attention():
             outputs, pushed, aux = torch.func.jvp(_on_tuples(function), points, directions, has_aux=True)
         # Forward mode may promote a tangent that meets a scalar.
         return outputs[:-1], aux, [dy.to(y.dtype) for y, dy in zip(outputs[:-1], pushed, strict=False)]
@@ -319,7 +305,7 @@ class TorchBackend(Backend):
             return [value.detach() for value in function(inputs)]
 
         with _ONE_AT_A_TIME:
-            with _RUNNING.inside("compiling"):
+            with _RUNNING.having(compiling=True):
                 graph = make_fx(detached)(*(example.detach().clone() for example in examples))
             graph.graph.eliminate_dead_code()
             graph.recompile()

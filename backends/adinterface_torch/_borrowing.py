@@ -1,4 +1,4 @@
-"""The shared rules, in place of PyTorch's own where those differ."""
+"""The shared rules, where PyTorch has none or its own differ."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adinterface.extend import Backend, Kernel, Primitive
-from adinterface_torch._compat import is_transforming, may_be_in_forward_mode
+from adinterface.extend import PRIMITIVES, Backend, Kernel, Primitive
+from adinterface_torch._compat import is_transforming, may_be_in_forward_mode, will_execute
 from adinterface_torch._slopes import SLOPES
 
 BORROWED = frozenset(
@@ -24,7 +24,9 @@ BORROWED = frozenset(
 
 
 @dataclass(frozen=True)
-class _Step:
+class Step:
+    """A primitive with the kernel that computes it."""
+
     backend: Backend
     primitive: Primitive
     kernel: Kernel
@@ -37,9 +39,11 @@ def _is_last_order() -> bool:
     return not (is_dual or torch.is_grad_enabled() or is_transforming())
 
 
-class _Borrowed(torch.autograd.Function):  # type: ignore[misc]
+class Borrowed(torch.autograd.Function):  # type: ignore[misc]
+    """`apply(step, *args)`, with the shared rules of the primitive."""
+
     @staticmethod
-    def forward(step: _Step, *args: Tensor) -> Tensor:
+    def forward(step: Step, *args: Tensor) -> Tensor:
         return step.kernel(*args, **step.params)
 
     @staticmethod
@@ -55,6 +59,10 @@ class _Borrowed(torch.autograd.Function):  # type: ignore[misc]
         if step.primitive.name in SLOPES and dy is not None and y.is_floating_point() and _is_last_order():
             return None, dy * SLOPES[step.primitive.name](y, *args, **step.params)
         wanted = [i for i, needed in enumerate(context.needs_input_grad[1:]) if needed and dy is not None]
+        if step.primitive.name not in PRIMITIVES:
+            # That includes what only another differentiation wants, which a user's rule may refuse.
+            wanted = [i for i in wanted if will_execute(context.next_functions[i][0])]
+        # The rule applies the transpose, and PyTorch wants the adjoint.
         parts = step.primitive.pull(step.backend, dy.conj(), y, args, wanted, step.params) if wanted else []
         found = {i: dx.conj().resolve_conj() for i, dx in zip(wanted, parts, strict=True)}
         return None, *map(found.get, range(len(args)))
@@ -62,15 +70,20 @@ class _Borrowed(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def jvp(context: Any, _: None, *tangents: Tensor) -> Tensor:
         step, (y, *args) = context.step, context.saved_tensors
+        if all(tangent is None for tangent in tangents):
+            return torch.zeros_like(y)
         with torch.enable_grad():
             return step.primitive.push(step.backend, tangents, y, args, step.params)
 
     @staticmethod
-    def vmap(info: Any, axes: Any, step: _Step, *args: Tensor) -> tuple[Tensor, int]:
-        pairs = zip(args, axes[1:], strict=True)
-        stacks = [x[None] if axis is None else x.movedim(axis, 0) for x, axis in pairs]
+    def vmap(info: Any, axes: Any, step: Step, *args: Tensor) -> tuple[Tensor, int]:
+        batches = [x if axis is None else x.movedim(axis, 0) for x, axis in zip(args, axes[1:], strict=True)]
+        batched = [axis is not None for axis in axes[1:]]
+        if step.primitive.name not in PRIMITIVES:
+            return step.primitive.batch(step.backend, batches, batched, step.params), 0
+        stacks = [x if flag else x[None] for x, flag in zip(batches, batched, strict=True)]
         rank = max(x.ndim for x in stacks)
-        return _Borrowed.apply(step, *(x[:, *[None] * (rank - x.ndim)] for x in stacks)), 0
+        return Borrowed.apply(step, *(x[:, *[None] * (rank - x.ndim)] for x in stacks)), 0
 
 
 def _is_long_and_thin(a: Tensor, b: Tensor) -> bool:
@@ -90,6 +103,6 @@ def with_right_rule(backend: Backend, primitive: Primitive, kernel: Kernel | Non
             args[0].is_floating_point() or args[0].is_complex()
         ):
             return kernel(*args, **params)
-        return _Borrowed.apply(_Step(backend, primitive, kernel, params), *args)
+        return Borrowed.apply(Step(backend, primitive, kernel, params), *args)
 
     return borrowing

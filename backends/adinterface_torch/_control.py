@@ -10,12 +10,7 @@ import torch
 import torch.utils.checkpoint
 from torch import Tensor
 
-from adinterface.extend import (
-    Backend,
-    Function,
-    Operation,
-    Values,
-)
+from adinterface.extend import Backend, Function, Operation, Values
 from adinterface_torch._compat import is_transforming
 
 
@@ -41,11 +36,8 @@ class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, *cotangents: Tensor) -> tuple[Tensor, ...]:
-        args, wanted = (
-            context.saved_tensors,
-            [i for i, flag in enumerate(context.needs_input_grad[3:]) if flag],
-        )
-        params = {"body": context.body}
+        args, params = context.saved_tensors, {"body": context.body}
+        wanted = [i for i, flag in enumerate(context.needs_input_grad[3:]) if flag]
         pulled = context.operation.pull(context.backend, _conjugated(cotangents), args, wanted, params)
         found = dict(zip(wanted, _conjugated(pulled), strict=True))
         return None, None, None, *map(found.get, range(len(args)))

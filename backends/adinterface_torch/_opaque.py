@@ -1,4 +1,4 @@
-"""Primitives that only have a NumPy kernel and a rule, as one `torch.autograd.Function`."""
+"""Primitives that only have a NumPy kernel and a rule, eagerly and in a compiled graph."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from adinterface.extend import Backend, Kernel, Primitive, Spec, Values
-from adinterface_torch._compat import is_recording_graph, will_execute, without_dispatch_modes
+from adinterface_torch._borrowing import Borrowed, Step
+from adinterface_torch._compat import is_recording_graph, without_dispatch_modes
 
 _IN_GRAPHS: dict[int, tuple[Backend, Primitive]] = {}
 _KEYS = itertools.count()
@@ -48,51 +49,12 @@ def _record(backend: Backend, primitive: Primitive, args: Values) -> Tensor:
     return result
 
 
-class _Opaque(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(backend: Backend, primitive: Primitive, *args: Tensor) -> Tensor:
-        is_traced = is_recording_graph()
-        return (_record if is_traced else _compute)(backend, primitive, args)
-
-    @staticmethod
-    def setup_context(context: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        context.backend, context.primitive, *args = inputs
-        context.set_materialize_grads(False)
-        context.save_for_backward(output, *args)
-        context.save_for_forward(output, *args)
-
-    @staticmethod
-    def backward(context: Any, dy: Tensor) -> tuple[Tensor, ...]:
-        y, *args = context.saved_tensors
-        # needs_input_grad is also true for what only another differentiation wants, which a rule may refuse.
-        wanted = [
-            position
-            for position, (node, _) in enumerate(context.next_functions)
-            if dy is not None and node is not None and will_execute(node)
-        ]
-        # The rule applies the transpose, and PyTorch wants the adjoint.
-        pulled = context.primitive.pull(context.backend, dy.conj(), y, args, wanted, {}) if wanted else []
-        found = {position: dx.conj() for position, dx in zip(wanted, pulled, strict=True)}
-        return None, None, *map(found.get, range(len(args)))
-
-    @staticmethod
-    def jvp(context: Any, _backend: None, _primitive: None, *tangents: Tensor) -> Tensor:
-        y, *args = context.saved_tensors
-        if all(tangent is None for tangent in tangents):
-            return torch.zeros_like(y)
-        return context.primitive.push(context.backend, tangents, y, args, {})
-
-    @staticmethod
-    def vmap(
-        info: Any, axes: Any, backend: Backend, primitive: Primitive, *args: Tensor
-    ) -> tuple[Tensor, int]:
-        pairs = zip(args, axes[2:], strict=True)
-        batches = [arg if axis is None else arg.movedim(axis, 0) for arg, axis in pairs]
-        return primitive.batch(backend, batches, [axis is not None for axis in axes[2:]], {}), 0
-
-
 def opaque_kernel(backend: Backend, primitive: Primitive) -> Kernel:
+    def kernel(*args: Tensor) -> Tensor:
+        return (_record if is_recording_graph() else _compute)(backend, primitive, args)
+
+    step = Step(backend, primitive, kernel, {})
     if not primitive.differentiable:
-        return lambda *args: _Opaque.apply(backend, primitive, *(arg.detach() for arg in args))
+        return lambda *args: Borrowed.apply(step, *(arg.detach() for arg in args))
     # PyTorch will not say whether it needs the gradient of a leaf, so each argument becomes a view.
-    return lambda *args: _Opaque.apply(backend, primitive, *(arg.view_as(arg) for arg in args))
+    return lambda *args: Borrowed.apply(step, *(arg.view_as(arg) for arg in args))
