@@ -1,4 +1,4 @@
-"""A NumPy loop called from JAX's and PyTorch's own programs, and what attached results cost raw PyTorch code."""
+"""A NumPy loop called from JAX's and PyTorch's own programs, and the cost of attached results."""
 
 from __future__ import annotations
 

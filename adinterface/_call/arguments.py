@@ -10,10 +10,10 @@ import numpy as np
 from adinterface._compat.frames import user_line
 from adinterface._core.backend import Backend
 from adinterface._core.errors import NotConcreteError, StructureError, UnsupportedError
-from adinterface._core.scope import Style, current
+from adinterface._core.scope import Style, current, is_transformed
 from adinterface._core.selectors import SecondOrder, Selector, resolve
 from adinterface._core.traced import TracedArray, scope_of
-from adinterface._libraries import NUMBER, NUMPY_SCALAR, Like, library_of
+from adinterface._libraries import NUMBER, NUMPY_SCALAR, Like, library_of, like_of
 from adinterface._pytree.parameters import Parameters, dtype_of
 from adinterface._pytree.walk import Flat, describe
 
@@ -75,6 +75,16 @@ def require_own_tracers(backend: Backend, leaves: Iterable[Any]) -> None:
                 "Use that framework's own backend, or let it differentiate ad.differentiate_with(f, "
                 f"ad.{backend.selector!r})."
             )
+
+
+def name_transform(error: NotConcreteError, args: Sequence[Any]) -> None:
+    """Say which transform of a framework has hidden the values of the outermost operator's arguments."""
+    leaves = [leaf for flat in map(open_constant, args) if flat is not None for leaf in flat.leaves]
+    if (tracer := next(filter(is_transformed, leaves), None)) is not None:
+        error.args = (
+            f"{error}\nThe operator runs under {like_of(tracer).library.transform_of(tracer)}. Use np.where "
+            "or ad.cond, or let the framework differentiate ad.differentiate_with(f, ad.AutoNumPy()).",
+        )
 
 
 def result_like(likes: Sequence[Like]) -> Like:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -18,10 +18,11 @@ from adinterface._call.arguments import open_constant
 from adinterface._call.attachment import ATTACHMENT, Attachment
 from adinterface._call.call import Call
 from adinterface._call.closures import Walk
-from adinterface._call.rng import generators_in
+from adinterface._call.rng import generators_in, named_sources
 from adinterface._call.styles import Styled, forced_style, in_style_of
 from adinterface._compat.bytecode import with_names_frozen
-from adinterface._compat.torch import hooks_of, is_transforming
+from adinterface._compat.frames import user_line
+from adinterface._compat.torch import has_dual_level, hooks_of, is_transforming
 from adinterface._core.errors import UnsupportedError, trace_error
 from adinterface._core.reruns import Rerun, RNGState
 from adinterface._core.scope import current
@@ -35,6 +36,7 @@ from adinterface._pytree.walk import Flat
 _DETACHED: ContextVar[bool] = ContextVar("adinterface_detached", default=False)
 # The operators whose result is what a hook on a parameter expects.
 _PULLBACKS = frozenset({"gradient", "value_and_gradient", "pullback", "value_and_pullback"})
+_DEVICES = "cpu", "cuda", "mps"
 
 
 @contextmanager
@@ -51,6 +53,10 @@ def _tensors(leaves: Sequence[Any]) -> list[Array]:
     return list({id(leaf): leaf for leaf in leaves if library_of(leaf) is TORCH}.values())
 
 
+def _is_parameter(leaf: Any) -> bool:
+    return isinstance(leaf, TORCH.module.nn.Parameter)
+
+
 def holds_tensors(x: Any) -> bool:
     flat = open_constant(x) if "torch" in sys.modules else None
     return flat is not None and TORCH in map(library_of, flat.leaves)
@@ -63,7 +69,8 @@ def named_tensors(f: Callable[..., Any]) -> list[Array]:
     return _tensors([*reached, *(p for module in modules for p in module.parameters())])
 
 
-def _replaced(flat: Flat, new: Mapping[int, Any]) -> Any:
+def replaced(flat: Flat, new: Mapping[int, Any]) -> Any:
+    """A structure with other leaves for those whose `id` is in `new`."""
     return flat.build([new.get(id(leaf), leaf) for leaf in flat.leaves])
 
 
@@ -98,11 +105,16 @@ class _Repeat:
 
     def __init__(self, call: Invocation, flats: Sequence[Flat | None]) -> None:
         self.call = call._replace(f=in_style_of(call.f, with_names_frozen(forced_style(call.f)[0])))
-        self.given = _sources(flats)
+        self.given = sources_in(flats)
         self._flats = flats
         leaves = [leaf for flat in flats if flat is not None for leaf in flat.leaves]
-        self._streams = [*random_sources(), *generators_in(leaves)]
+        self._streams = [*random_sources(leaves), *generators_in(leaves), *named_sources(call.f)]
         self._start = RNGState(self._streams)
+        torch, with_modules = TORCH.module, [flat for flat in flats if flat is not None and flat.modules]
+        # The call will update a module's buffers in place.
+        state = _tensors([leaf for flat in with_modules for leaf in flat.leaves if not _is_parameter(leaf)])
+        self._buffers = {id(buffer): buffer.clone() for buffer in state if not buffer.requires_grad}
+        self._casts = {d: torch.get_autocast_dtype(d) for d in _DEVICES if torch.is_autocast_enabled(d)}
 
     def on_torch(self) -> Invocation:
         """The call on `AutoTorch`, where `f` must see what it saw before."""
@@ -112,12 +124,14 @@ class _Repeat:
 
     def __call__(self, call: Invocation, places: Sequence[int], tensors: Sequence[Array]) -> list[Array]:
         """The leaves of the result at `places`."""
-        new = dict(zip(map(id, self.given), tensors, strict=True))
+        new = self._buffers | dict(zip(map(id, self.given), tensors, strict=True))
         args = [
-            _replaced(flat, new) if flat is not None and new.keys() & map(id, flat.leaves) else arg
+            replaced(flat, new) if flat is not None and new.keys() & map(id, flat.leaves) else arg
             for arg, flat in zip(self.call.args, self._flats, strict=True)
         ]
-        with Rerun.BACKWARD.aside(self._streams, self._start):
+        with Rerun.BACKWARD.aside(self._streams, self._start), ExitStack() as casts:
+            for device, dtype in self._casts.items():
+                casts.enter_context(TORCH.module.autocast(device, dtype))
             leaves = Flat(call._replace(args=args)()).leaves
         return [leaves[place] for place in places]
 
@@ -127,13 +141,13 @@ class _Backward:
 
     def __init__(self, repeat: _Repeat, results: Mapping[int, Array]) -> None:
         self._again, self._call = repeat, repeat.call
-        self.results = {place: result.detach() for place, result in results.items()}
+        self._results = {place: result.detach() for place, result in results.items()}
         self._versions = {place: version_of(result) for place, result in results.items()}
 
     def _require_repeated(self, places: Sequence[int], values: Sequence[Array]) -> None:
         torch = TORCH.module
         for place, value in zip(places, values, strict=True):
-            old = self.results[place]
+            old = self._results[place]
             if version_of(old) == self._versions[place] and old.numel():
                 size = float(old.abs().nan_to_num(0, 0, 0).max()) * torch.finfo(old.dtype).eps ** 0.5
                 if old.shape != value.shape or not torch.allclose(value, old, 0, size, equal_nan=True):
@@ -168,7 +182,7 @@ class _Backward:
         return list(found)
 
     def __call__(self, sources: Sequence[Array], cotangents: Sequence[Array | None]) -> list[Array | None]:
-        seeds = {place: dy for place, dy in zip(self.results, cotangents, strict=True) if dy is not None}
+        seeds = {place: dy for place, dy in zip(self._results, cotangents, strict=True) if dy is not None}
         if not seeds:
             return [None] * len(sources)
         count, selector = len(self._again.given), self._call.selector
@@ -190,12 +204,12 @@ def _node() -> Any:
         generate_vmap_rule = True
 
         @staticmethod
-        def forward(backward: _Backward, *sources: Array) -> tuple[Array, ...]:
-            return tuple(result.detach() for result in backward.results.values())
+        def forward(step: tuple[Callable[[], Sequence[Array]], Any], *sources: Array) -> tuple[Array, ...]:
+            return tuple(result.detach() for result in step[0]())
 
         @staticmethod
         def setup_context(context: Any, inputs: Sequence[Any], outputs: object) -> None:
-            context.pull = inputs[0]
+            context.pull = inputs[0][1]
             context.set_materialize_grads(False)
             context.save_for_backward(*inputs[1:])
 
@@ -206,7 +220,14 @@ def _node() -> Any:
     return Operator
 
 
-def _sources(flats: Sequence[Flat | None]) -> list[Array]:
+def in_graph(results: Sequence[Array], pull: Callable[..., Any], sources: Sequence[Array]) -> Sequence[Array]:
+    """`results`, as a function of `sources` whose backward pass is `pull(sources, cotangents)`."""
+    attached: Sequence[Array] = _node().apply((lambda: results, pull), *sources)
+    return attached
+
+
+def sources_in(flats: Sequence[Flat | None]) -> list[Array]:
+    """The tensors in some structures that require gradients."""
     leaves = [leaf for flat in flats if flat is not None for leaf in flat.leaves]
     return [tensor for tensor in _tensors(leaves) if tensor.requires_grad]
 
@@ -220,8 +241,8 @@ def _deferred(repeat: _Repeat, result: Any, named: Sequence[Array]) -> Any:
     for is_number in True, False:
         if group := [t for t in tensors if (t.numel() == 1) is is_number and not TORCH.is_tracer(t)]:
             backward = _Backward(repeat, {first[id(t)]: t for t in group})
-            new.update(zip(map(id, group), _node().apply(backward, *repeat.given, *named), strict=True))
-    return _replaced(flat, new) if new else result
+            new.update(zip(map(id, group), in_graph(group, backward, [*repeat.given, *named]), strict=True))
+    return replaced(flat, new) if new else result
 
 
 def _through_hooks(call: Invocation, result: Any, is_out: bool) -> Any:
@@ -236,7 +257,7 @@ def _through_hooks(call: Invocation, result: Any, is_out: bool) -> Any:
             TORCH.write(gradient, hooked)
         else:
             new[id(gradient)] = hooked
-    return _replaced(Flat(result, "result"), new)
+    return replaced(Flat(result, "result"), new)
 
 
 def _attached_pull(call: Invocation, attachment: Attachment, pull: Callable[..., Any], default: Any) -> Any:
@@ -254,10 +275,19 @@ def _attached_pull(call: Invocation, attachment: Attachment, pull: Callable[...,
             return attached(same, out, lambda out: pull(dy, out=out), is_compiled=True, named=named)
         flat = Flat(pull(dy, out=out), "dx")
         is_kept = out is not None or TORCH.module.is_grad_enabled()
-        return _replaced(flat, {} if is_kept else {id(t): t.detach() for t in _tensors(flat.leaves)})
+        return replaced(flat, {} if is_kept else {id(t): t.detach() for t in _tensors(flat.leaves)})
 
     named = () if attachment.is_followed else None
     return attaching
+
+
+def _require_no_duals(call: Invocation) -> None:
+    leaves = [leaf for flat in map(open_constant, call.args) if flat is not None for leaf in flat.leaves]
+    if any(map(TORCH.is_dual, _tensors([*leaves, *named_tensors(call.f)]))):
+        raise UnsupportedError(
+            f"{call.op.__name__} would drop the tangents of torch.autograd.forward_ad (at {user_line()}).\n"
+            "Use torch.func.jvp, or ad.pushforward."
+        )
 
 
 def attached(
@@ -277,11 +307,13 @@ def attached(
         return compute(out)
     torch, name = TORCH.module, call.op.__name__
     is_enabled = torch.is_grad_enabled() and not _DETACHED.get() and (out is None or name == "vjp")
+    if has_dual_level() and not is_transforming():
+        _require_no_duals(call)
     is_quiet = inputs is not None and not any(getattr(array, "requires_grad", False) for array in inputs)
     is_quiet = is_quiet and named is not None and not any(tensor.requires_grad for tensor in named)
     flats = [] if is_quiet else [Flat(call.args[0]), *map(open_constant, call.args[1:])]
-    given, others = _sources(flats), {id(tensor) for tensor in _sources(flats[1:])}
-    own = [] if name == "evaluate" else _sources(flats[:1])
+    given, others = sources_in(flats), {id(tensor) for tensor in sources_in(flats[1:])}
+    own = [] if name == "evaluate" else sources_in(flats[:1])
     if (is_hooked := any(map(hooks_of, own))) and name not in _PULLBACKS:
         raise UnsupportedError(
             f"A parameter in x has a hook on its gradient, which has no meaning for {name}.\n"
@@ -289,7 +321,7 @@ def attached(
         )
     # With parameters alone, a backward pass is unlikely. Anything else is in a graph under way.
     is_needed = len(own) < len(given) or bool(others) or not all(t.is_leaf for t in own) or is_transforming()
-    parameters = {id(t) for t in own if isinstance(t, torch.nn.Parameter)} - others
+    parameters = {id(t) for t in own if _is_parameter(t)} - others
     attachment = Attachment(is_enabled, is_needed, is_compiled, flats[0] if parameters else None, parameters)
     repeat = _Repeat(call, flats) if is_enabled and not is_quiet else None
     token = ATTACHMENT.set(attachment)

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from adinterface._call.arguments import name_transform
 from adinterface._call.deferred import Invocation, attached, holds_tensors
-from adinterface._core.errors import StructureError
+from adinterface._core.errors import NotConcreteError, StructureError
 from adinterface._core.scope import current, kind_of
 from adinterface._core.selectors import check_arguments
 from adinterface._core.traced import TracedArray
@@ -74,7 +75,16 @@ def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) ->
                     "Keywords do not reach f: pass it by position as a constant, or bind it with "
                     f"functools.partial(f, {name}=...)."
                 )
-            if current() is not None or not holds_tensors(args[2] if len(args) > 2 else keywords.get("x")):
+            if current() is not None:
+                return function(*args, **keywords)
+            try:
+                return outermost(args, keywords)
+            except NotConcreteError as error:
+                name_transform(error, [*args[2:], *keywords.values()])
+                raise
+
+        def outermost(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            if not holds_tensors(args[2] if len(args) > 2 else keywords.get("x")):
                 return function(*args, **keywords)
             if len(args) < 3 + tangents:
                 bound = signature.bind(*args, **keywords)

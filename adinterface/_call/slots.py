@@ -48,7 +48,8 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _contiguous(array: Array) -> Array:
-    array = (library_of(array) or NUMPY).to_numpy(array)
+    library = library_of(array) or NUMPY
+    array = library.to_numpy(library.detach(array))
     return np.ascontiguousarray(array.T if array.flags.f_contiguous else array)
 
 

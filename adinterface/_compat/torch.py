@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -31,6 +32,11 @@ def wrapped_test() -> Callable[[Any], bool]:
 def is_transforming() -> bool:
     """Whether a transformation of `torch.func` is running."""
     return bool(functorch("_are_functorch_transforms_active")())
+
+
+def has_dual_level() -> bool:
+    """Whether any thread is in forward mode."""
+    return bool(getattr(sys.modules["torch"].autograd.forward_ad, "_current_level", 0) >= 0)
 
 
 def untransformed() -> AbstractContextManager[object]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import warnings
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -28,6 +29,13 @@ class ADError(Exception):
         super().__init__(*args)
         if type(self) in (TraceError, UnsupportedError) and (refusals := REFUSALS.get()) is not None:
             refusals.append(parts or Refused(str(self), user_line(), ""))
+
+    def __init_subclass__(cls) -> None:
+        """A private class only steers our own recovery, so tracebacks and pickles show its public base."""
+        if cls.__module__.startswith("adinterface.") and cls.__module__ != __name__:
+            name = next(base.__name__ for base in cls.__mro__[1:] if issubclass(base, ADError))
+            cls.__module__, cls.__name__, cls.__qualname__ = "adinterface", name, name
+            copyreg.pickle(cls, lambda error: (globals()[name], error.args))
 
 
 class BackendUnavailableError(ADError):

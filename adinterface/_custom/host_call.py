@@ -15,6 +15,7 @@ from adinterface._call import arguments
 from adinterface._call.styles import call_portably, own_backend
 from adinterface._compat.bytecode import with_closure_frozen
 from adinterface._compat.frames import user_line
+from adinterface._compat.torch import is_transforming
 from adinterface._core.backend import Backend
 from adinterface._core.checks import OtherPath, at_example, peek
 from adinterface._core.errors import (
@@ -53,7 +54,7 @@ Rule = Callable[[HostArrays, Compute, Sequence[Spec]], HostCallback]
 """Makes the host callback, given the layout of `y`, what computes its arrays, and their shapes and dtypes."""
 
 Latest = dict[int, Array]
-"""The arrays of `x`, by position, at the latest call of a function on ordinary arrays."""
+"""The arrays of `x`, by position, at the latest call that had values."""
 
 
 class _OtherResult(OtherPath, StructureError):
@@ -146,8 +147,8 @@ class HostCall:
         if type(leaf) is TracedArray:
             return bool(activity(leaf))
         backend = own_backend(leaf) if (library_of(leaf) or NUMPY).is_tracer(leaf) else None
-        # With no operator running, the caller's own backward pass may want any parameter.
-        return backend is not None and (backend.follows(leaf) or (current() is None and backend is self._own))
+        # A backward pass around `torch.func` may want any parameter.
+        return backend is not None and (backend.follows(leaf) or (current() is None and is_transforming()))
 
     def _may_be_data(self, leaf: Any) -> bool:
         if type(leaf) is TracedArray:
@@ -238,13 +239,17 @@ class HostCall:
                 return self._run_now(run, values)[1]
         except (ADError, Warning):
             raise
-        except Exception as error:
+        except BaseException as error:
             tracer = value_of(self._traced(unknown[0]))
-            raise UnsupportedError(
+            message = (
                 f"Under {like_of(tracer).library.transform_of(tracer)}, {self.name} runs {self.where} at a "
                 f"made-up point for the shapes of its results, and that raised {type(error).__name__}: "
                 f"{error}\nCall it once outside the transform, on arrays of these shapes, to use that point."
-            ) from error
+            )
+            if isinstance(error, Exception):
+                raise UnsupportedError(message) from error
+            error.add_note(message)  # A loop may never end there, and be interrupted.
+            raise
 
     def _key(self) -> Hashable:
         code: object = getattr(self.fn, "__code__", type(self.fn))
@@ -295,8 +300,8 @@ class HostCall:
         ready: list[Arrays] = []
         if self.is_eager:
             result, flat = self._run_now(run, values := self._values(known) or [])
-            if scope is None and self.backend is None:
-                self._latest.update(enumerate(np.array(on_host(x)) for x in values[: len(self.x.places)]))
+            for position, value in enumerate(values[: len(self.x.places)] if scope is None else ()):
+                self._latest[position] = np.array(on_host(value))
             if known_shapes() is not None:
                 self._discovered(flat)
             if self._own is None or rule is None:

@@ -13,7 +13,7 @@ from adinterface import _primitives as p
 from adinterface._call.tangents import fitting
 from adinterface._core.traced import TracedArray, form_of, in_form, scope_of
 from adinterface._frontend.array.operands import as_array, fresh
-from adinterface._libraries import CUPY, NUMPY, NUMPY_ARRAY, Array, Like, convert, like_of
+from adinterface._libraries import CUPY, NUMPY, NUMPY_ARRAY, Array, Like, convert, is_floating, like_of
 from adinterface._pytree.parameters import is_differentiated, is_numeric_array, spec_of
 from adinterface._pytree.partition import Partition
 from adinterface._pytree.walk import Flat
@@ -61,6 +61,7 @@ class HostArrays(Partition):
     Attributes:
         count: How many of them are differentiated.
         specs: The shape and dtype of each.
+        is_loss: Whether the structure is just one real number.
     """
 
     def __init__(self, flat: Flat, passes: Callable[[Any], bool], *, constant: bool = False) -> None:
@@ -74,6 +75,7 @@ class HostArrays(Partition):
         super().__init__(shell, places, ties=False)
         self.specs, self._likes = [*map(spec_of, self.leaves)], [*map(_like, self.leaves)]
         self._is_bare = flat.treedef is None and bool(places)
+        self.is_loss = self._is_bare and not self.specs[0].shape and is_floating(self.specs[0].dtype)
         self._others = [place for place, slot in enumerate(self.slots) if slot is None]
         self.release()
         shell.leaves = [*map(_copy, shell.leaves)]

@@ -16,15 +16,22 @@ from adinterface._jit.prepared import Prepared
 from adinterface._operators import forward, reverse
 from adinterface._operators.static_types import Function
 
+_OPERATORS = (
+    reverse.evaluate,
+    reverse.value_and_gradient,
+    reverse.value_and_pullback,
+    forward.value_and_pushforward,
+)
+
 
 class Programs:
     """A function with the values that it closes over now, and its operators, each prepared at first use."""
 
     def __init__(self, fn: Function, selector: Selector) -> None:
         self._frozen = with_closure_frozen(forced_style(fn)[0])
-        self.value, self.pullback, self.pushforward = (
+        self.value, self.gradient, self.pullback, self.pushforward = (
             Prepared[Any](op, in_style_of(fn, self._frozen), selector, False, "differentiate_with")
-            for op in (reverse.evaluate, reverse.value_and_pullback, forward.value_and_pushforward)
+            for op in _OPERATORS
         )
 
     def is_compiled(self, args: Sequence[Any]) -> bool:

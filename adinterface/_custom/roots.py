@@ -148,8 +148,8 @@ class _Implicit(Wrapper):
         super().__init__(solve)
         self._residual = residual
 
-    def __call__(self, p: Any, *constants: Any) -> Any:
-        host_call = HostCall("implicit", self.__wrapped__, p, constants)
+    def _apply(self, p: Any, *constants: Any) -> Any:
+        host_call = HostCall("implicit", self.__wrapped__, p, constants, self._latest)
         u, scope = host_call.apply(host_call.run, None), current()
         if host_call.backend is None and (scope is None or scope.style != "portable"):
             return u

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -9,16 +10,17 @@ from typing import Any
 import numpy as np
 
 from adinterface._call import arguments
-from adinterface._call.deferred import detached
+from adinterface._call.deferred import detached, holds_tensors
 from adinterface._call.rng import generators_in
 from adinterface._call.styles import Styled, choose_style, forced_style
 from adinterface._core.errors import StructureError, UnsupportedError
 from adinterface._core.scope import Scope, current, kind_of, scope_for
-from adinterface._core.selectors import SecondOrder, Selector, check_arguments, orders, resolve
+from adinterface._core.selectors import AutoTorch, SecondOrder, Selector, check_arguments, orders, resolve
 from adinterface._core.traced import activity, value_of
 from adinterface._custom.formulas import Compute, Formula, as_host_callback, conjugated, filled
 from adinterface._custom.host_call import HostCall, Latest
-from adinterface._custom.layout import HostArrays
+from adinterface._custom.in_torch import by_gradient, guarded, is_loss, is_recorded
+from adinterface._custom.layout import HostArrays, on_host
 from adinterface._custom.programs import Programs, require_repeated
 from adinterface._ir.callback import HostCallback
 from adinterface._ir.operation import Arrays, Derivatives
@@ -28,6 +30,8 @@ from adinterface._operators import forward, reverse
 from adinterface._operators.static_types import Function
 from adinterface._pytree.parameters import Parameters
 from adinterface._pytree.walk import node_of
+
+_OF_EARLIER_CALLS = "_latest", "_reached", "_programs", "_gave_loss"
 
 
 class Wrapper:
@@ -50,8 +54,12 @@ class Wrapper:
     def _latest(self) -> Latest:
         return {}
 
+    @functools.cached_property
+    def _reached(self) -> set[int]:
+        return set()
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_latest", "_programs")}
+        return {name: value for name, value in vars(self).items() if name not in _OF_EARLIER_CALLS}
 
 
 def require_functions(name: str, **parts: object) -> None:
@@ -91,7 +99,8 @@ class _CustomRule(Wrapper):
     def _apply(self, x: Any, *constants: Any) -> Any:
         host_call = HostCall("custom_rule", self.__wrapped__, x, constants, self._latest)
         rule = self._portable if self._traceable else self._opaque
-        return host_call.apply(host_call.run, functools.partial(rule, host_call))
+        call = functools.partial(host_call.apply, host_call.run, functools.partial(rule, host_call))
+        return guarded(call, self.__wrapped__, x, constants, self._reached) if is_recorded(x) else call()
 
     def _product(
         self, host_call: HostCall, y: HostArrays, is_pull: bool, arity: int, *arrays: Array
@@ -221,6 +230,7 @@ def _differentiable(function: Compute, varied: Sequence[int], moving: int, selec
 
 class _Elsewhere(Wrapper):
     _programs: Programs | None = None
+    _gave_loss = False
 
     def __init__(self, fn: Function, selector: Selector) -> None:
         super().__init__(fn)
@@ -230,12 +240,27 @@ class _Elsewhere(Wrapper):
         self._fn = Styled(fn, "raw") if is_module else fn
 
     def _apply(self, x: Any, *constants: Any) -> Any:
-        host_call = HostCall("differentiate_with", self._fn, x, constants, self._latest)
-        scope, backend = current(), host_call.backend
-        if backend is not None and (backend if scope is None else scope.backend).selector == self._selector:
+        if isinstance(self._selector, AutoTorch) and current() is None and holds_tensors(x):
             return reverse.evaluate(self._fn, self._selector, x, *constants)
-        is_inside = scope is None and backend is not None
-        visit = _Visit(host_call, self._selector, self._prepared(host_call, constants) if is_inside else None)
+        if not is_recorded(x):
+            return self._visited(x, *constants)
+        return guarded(lambda: self._recorded(x, constants), self._fn, x, constants, self._reached)
+
+    def _recorded(self, x: Any, constants: Sequence[Any]) -> Any:
+        programs, result = self._programs, None
+        if programs is not None and self._gave_loss and programs.serves(self._fn):
+            result = by_gradient(programs.gradient, self._visited, x, constants)
+        result = self._visited(x, *constants) if result is None else result
+        self._gave_loss = is_loss(result)
+        return result
+
+    def _visited(self, x: Any, *constants: Any) -> Any:
+        host_call = HostCall("differentiate_with", self._fn, x, constants, self._latest)
+        scope, backend, selector = current(), host_call.backend, self._selector
+        if backend is not None and (backend if scope is None else scope.backend).selector == selector:
+            return reverse.evaluate(self._fn, selector, x, *constants)
+        is_inside = scope is None and (backend is not None or holds_tensors(x))
+        visit = _Visit(host_call, selector, self._prepared(host_call, constants) if is_inside else None)
         return host_call.apply(visit.run, visit.rule)
 
     def _prepared(self, host_call: HostCall, constants: Sequence[Any]) -> Programs | None:
@@ -260,76 +285,99 @@ class _Visit:
     """One call of a function on another backend. It keeps the pullback of its latest run."""
 
     def __init__(self, host_call: HostCall, selector: Selector, programs: Programs | None) -> None:
-        self._crossing, self._selector, self._fn = host_call, selector, host_call.fn
+        self._call, self._selector, self._fn = host_call, selector, host_call.fn
         self._programs = programs
         self._latest: tuple[Arrays, Function] | None = None
+        self._y: HostArrays | None = None
+        # Whether the framework's program pulls back a loss, whose gradient then comes with its value.
+        self._with_gradient = False
 
     @detached()
     def run(self, arrays: Arrays) -> Any:
-        selector, outer = self._selector, self._crossing.backend
-        x, *constants = self._crossing.arguments(arrays)
-        if self._programs is not None:
-            if not self._crossing.is_eager or self._programs.is_compiled((x, *constants)):
-                return self._programs.value(x, *constants)
-            self._programs = None
+        selector, call, programs = self._selector, self._call, self._programs
+        x, *constants = call.arguments(arrays)
+        if programs is not None:
+            if self._with_gradient:
+                value, pull = self._by_gradient(programs, x, constants)
+                self._latest = [*arrays, np.asarray(value)], pull
+                return value
+            # A run at a made-up point is not worth compiling.
+            if programs.is_compiled((x, *constants)) if call.is_eager else self._y is not None:
+                return programs.value(x, *constants)
+            self._programs = None if call.is_eager else programs
         parameters = Parameters.of(x)
         backend = arguments.choose_backend(selector, parameters, list(map(kind_of, parameters.leaves)))
         if backend.traces and forced_style(self._fn)[1] is None:
             self._fn = Styled(self._fn, choose_style(self._fn, backend, parameters.leaves))
         is_forward = getattr(backend.selector, "mode", None) == "forward"
-        if outer is None or outer.engine == backend.engine or is_forward or not parameters.leaves:
+        is_plain = call.backend is None or call.backend.engine == backend.engine or is_forward
+        if is_plain or self._programs is not None or not parameters.leaves:
             return reverse.evaluate(self._fn, selector, x, *constants)
         point = [np.array(array) for array in arrays]
         result, pull = reverse.vjp(self._fn, selector, x, *constants)
         self._latest = point, pull
         return result
 
-    def _pull(self, arrays: Arrays, dy: Any) -> Any:
-        point, pull = self._latest or ((), None)
-        if pull is not None and all(map(np.array_equal, point, arrays)):
-            return pull(dy)
-        x, *constants = self._crossing.arguments(arrays)
-        return reverse.pullback(self._fn, self._selector, x, dy, *constants)
+    def _by_gradient(self, programs: Programs, x: Any, constants: Sequence[Any]) -> tuple[Any, Function]:
+        value, gradient = programs.gradient(x, *constants)
+        parts = self._call.x.read(gradient, "dx")
+        return value, lambda dy: self._call.x.derivative([np.asarray(on_host(dy) * part) for part in parts])
+
+    def _product(self, is_pull: bool, arrays: Arrays, arity: int, end: int) -> Any:
+        """The pullback or the pushforward, given the arguments, the results, and then its own vector."""
+        y, programs, (point, pull) = self._y, self._programs, self._latest or ((), None)
+        assert y is not None
+        vector = (y if is_pull else self._call.x).derivative(arrays[end:])
+        pairs = zip(point, arrays, strict=False)
+        if is_pull and pull and all(np.array_equal(old.astype(new.dtype), new, True) for old, new in pairs):
+            return pull(vector)
+        x, *constants = self._call.arguments(arrays)
+        if programs is None:
+            op: Function = reverse.pullback if is_pull else forward.pushforward
+            return op(self._fn, self._selector, x, vector, *constants)
+        if is_pull and y.is_loss:
+            self._with_gradient = False  # A loop or a batch computes all its values first.
+            value, pull = self._by_gradient(programs, x, constants)
+            product = pull(vector)
+        else:
+            value, product = (programs.pullback if is_pull else programs.pushforward)(x, vector, *constants)
+        require_repeated(self._call.where, arrays[arity:end], y.read(value, "y"))
+        return product
 
     def rule(self, y: HostArrays, compute: Compute, specs: Sequence[Spec]) -> HostCallback:
-        host_call, selector, layout = self._crossing, self._selector, self._crossing.x
+        call, selector, layout, self._y = self._call, self._selector, self._call.x, y
 
         def on_arrays(*arrays: Array) -> Arrays:
-            return y.read(reverse.evaluate(self._fn, selector, *host_call.arguments(arrays)), "y")
+            return y.read(reverse.evaluate(self._fn, selector, *call.arguments(arrays)), "y")
 
         general = _differentiable(on_arrays, range(layout.count), y.count, selector)
 
         def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
-            def compiled(product: Function, arrays: Arrays, vector: Any) -> Any:
-                x, *constants = host_call.arguments(arrays)
-                value, derivative = product(x, vector, *constants)
-                require_repeated(host_call.where, arrays[arity:end], y.read(value, "y"))
-                return derivative
-
             @detached()
             def push(*arrays: Array) -> Arrays:
-                dx = layout.derivative(_spread(arrays[end:], wanted, arrays[: layout.count]))
-                if self._programs is not None:
-                    return y.read(compiled(self._programs.pushforward, arrays, dx), "dy")
-                x, *constants = host_call.arguments(arrays)
-                return y.read(forward.pushforward(self._fn, selector, x, dx, *constants), "dy")
+                dx = _spread(arrays[end:], wanted, arrays[: layout.count])
+                return y.read(self._product(False, [*arrays[:end], *dx], arity, end), "dy")
 
             @detached()
             def pull(*arrays: Array) -> Arrays:
-                dy, programs = y.derivative(arrays[end:]), self._programs
-                found = (
-                    self._pull(arrays, dy) if programs is None else compiled(programs.pullback, arrays, dy)
-                )
-                dx = layout.read(found, "dx")
+                dx = layout.read(self._product(True, arrays, arity, end), "dx")
                 return [dx[position] for position in wanted]
 
             pushforward, pullback = general.derive(wanted, arity, end)
             return (
-                pushforward._replace(compute=host_call.outside(push)),
-                pullback._replace(compute=host_call.outside(pull)),
+                pushforward._replace(compute=call.outside(push)),
+                pullback._replace(compute=call.outside(pull)),
             )
 
-        return as_host_callback(host_call.name, general._replace(compute=compute, derive=derive), specs)
+        host = as_host_callback(call.name, general._replace(compute=compute, derive=derive), specs)
+        if (pull := host.pull) is None or self._programs is None or not y.is_loss:
+            return host
+
+        def noting(*lists: Any) -> Derivatives:
+            self._with_gradient = True
+            return pull(*lists)
+
+        return dataclasses.replace(host, pull=noting)
 
 
 def differentiate_with(fn: Function, backend: Selector) -> Function:

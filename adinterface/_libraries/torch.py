@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from adinterface._compat.torch import is_transforming, untransformed, wrapped_test
+from adinterface._compat.torch import has_dual_level, is_transforming, untransformed, wrapped_test
 from adinterface._core.errors import StructureError
 from adinterface._libraries.numpy import Library, canonical
 from adinterface._libraries.specs import Array, DType
+
+CONVERTED: ContextVar[list[Array] | None] = ContextVar("adinterface_converted", default=None)
+"""If it is set, each tensor that requires gradients and has been given to another library."""
+
+
+def _noted(tensor: Array) -> Array:
+    if tensor.requires_grad and (converted := CONVERTED.get()) is not None:
+        converted.append(tensor)
+    return tensor
 
 
 @functools.cache
@@ -45,7 +55,11 @@ class _Torch(Library):
         return self.module.device(device.replace("gpu", "cuda"))  # type: ignore[no-any-return]
 
     def is_tracer(self, array: Array) -> bool:
-        return bool(array.requires_grad or self.is_transformed(array))
+        return bool(array.requires_grad or self.is_transformed(array) or self.is_dual(array))
+
+    def is_dual(self, array: Array) -> bool:
+        """Whether a tensor has a tangent of `torch.autograd.forward_ad`."""
+        return has_dual_level() and self.module.autograd.forward_ad.unpack_dual(array).tangent is not None
 
     def is_transformed(self, array: Array) -> bool:
         return wrapped_test()(array)
@@ -60,7 +74,7 @@ class _Torch(Library):
         return all(stride or size <= 1 for stride, size in zip(array.stride(), array.shape, strict=True))
 
     def to_numpy(self, array: Array) -> Array:
-        torch = self.module
+        torch, array = self.module, _noted(array)
         if array.dtype is not torch.bfloat16 and not is_transforming():
             return array.numpy(force=True)
         # Inside torch.func, even detaching an ordinary tensor would give one that has no memory.
@@ -85,7 +99,7 @@ class _Torch(Library):
         return array.detach().resolve_conj().resolve_neg()
 
     def exportable(self, array: Array) -> Array:
-        return self.detach(array).contiguous()
+        return self.detach(_noted(array)).contiguous()
 
     def move(self, array: Array, placement: Any) -> Array:
         return array if array.device == placement else array.to(placement)
@@ -125,10 +139,15 @@ class _RandomSource:
             self._generator.set_state(TORCH.module.from_numpy(state))
 
 
-def random_sources() -> list[Any]:
-    """The global generators, if PyTorch is in use."""
+def is_generator(leaf: object) -> bool:
+    return "torch" in sys.modules and isinstance(leaf, TORCH.module.Generator)
+
+
+def random_sources(leaves: Iterable[object] = ()) -> list[Any]:
+    """The global generators, if PyTorch is in use, and those among some leaves."""
     torch = sys.modules.get("torch")
-    return [*map(_RandomSource, (torch.default_generator, *torch.cuda.default_generators) if torch else ())]
+    shared = (torch.default_generator, *torch.cuda.default_generators) if torch else ()
+    return [*map(_RandomSource, (*shared, *filter(is_generator, leaves)))]
 
 
 def is_being_compiled() -> bool:

@@ -13,11 +13,12 @@ from adinterface._core.scope import current, kind_of
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import fresh
 from adinterface._libraries import library_of
+from adinterface._libraries.torch import is_generator
 from adinterface._pytree.parameters import as_kind, is_numeric_array, spec_of
 from adinterface._pytree.walk import Flat
 from adinterface.training._gradients import array_like
 
-_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+_GENERATORS = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
 
 
 def own_copy(leaf: Any) -> Any:
@@ -30,7 +31,8 @@ def own_copy(leaf: Any) -> Any:
 def with_own_streams(state: Any) -> Any:
     """A state whose random generators are copies, so that a step advances only those that it returns."""
     flat = Flat(state, "state")
-    copies = {id(leaf): copy.deepcopy(leaf) for leaf in flat.leaves if isinstance(leaf, _GENERATORS)}
+    streams = [leaf for leaf in flat.leaves if isinstance(leaf, _GENERATORS) or is_generator(leaf)]
+    copies = dict(zip(map(id, streams), copy.deepcopy(streams), strict=True)) if streams else {}
     return flat.build([copies.get(id(leaf), leaf) for leaf in flat.leaves]) if copies else state
 
 
@@ -53,7 +55,6 @@ def with_exact_integers(state: Any, old: Any, paths: set[str]) -> Any:
     new, exact = Flat(state, "state"), {}
     for place, (path, leaf) in enumerate(zip(new.paths(), new.leaves, strict=True)):
         if path in paths and all(map(_is_integer, (leaf, values.get(path)))) and type(leaf) is not int:
-            # JAX computes in 32 bits, unless it is told otherwise.
             limit = np.iinfo(spec_of(leaf).dtype).max // 2
             if not _has_room(int(leaf), int(values[path]), limit):
                 exact[place] = int(leaf)

@@ -129,6 +129,8 @@ def _require_apart(parameters: Parameters, slots: Iterable[int], held: set[int])
     for slot in slots:
         leaf = parameters.leaves[slot]
         is_viewable = library_of(leaf) is TORCH and leaf.is_cpu and not TORCH.is_transformed(leaf)
+        if is_viewable and leaf.element_size() == 2:  # NumPy would get a copy of bfloat16.
+            leaf = leaf.detach().view(TORCH.module.int16)
         view = convert(leaf, NUMPY, None) if is_viewable else leaf
         views[slot] = view, -1 if slot in held else slot, parameters.places[slot]
     if (shared := overlap(views)) is not None:

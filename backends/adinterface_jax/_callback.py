@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import collections
-import contextlib
-import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 

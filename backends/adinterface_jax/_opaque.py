@@ -34,7 +34,9 @@ def in_width(arrays: Values) -> AbstractContextManager[object]:
 
 def _varied(values: Values, tangents: Values) -> tuple[int, ...]:
     pairs = enumerate(zip(values, tangents, strict=True))
-    return tuple(i for i, (x, dx) in pairs if type(dx) is not ad.Zero and jnp.issubdtype(x.dtype, jnp.inexact))
+    return tuple(
+        i for i, (x, dx) in pairs if type(dx) is not ad.Zero and jnp.issubdtype(x.dtype, jnp.inexact)
+    )
 
 
 def _placed(values: Values, positions: Sequence[int], count: int) -> list[Array]:
@@ -127,7 +129,7 @@ def _batch_of_tangents(operands: Values, axes: Any, *, linear: _Tangents) -> tup
 
 
 def define(name: str, run: Any, abstract: Any, batch: Any, lower: Callable[..., Any] | None = None) -> Any:
-    """A primitive whose parameters are `backend`, `operation` and that one's own. `run` is its lowering too."""
+    """A primitive with the parameters `backend`, `operation` and its own. By default, `run` lowers it."""
 
     def traced(context: Any, *operands: Any, **params: Any) -> Any:
         with in_width(context.avals_in):

@@ -1,5 +1,6 @@
 """An operator's results stay attached to PyTorch's graph, as those of `torch.func` do."""
 
+import copy
 import gc
 import weakref
 
@@ -95,6 +96,46 @@ def test_a_backward_pass_sees_the_random_numbers_and_the_variables_of_the_call()
     sum(gradients).sum().backward()
     assert_close(x.grad, sum(gradients).detach())
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_backward_pass_sees_the_generators_of_the_call():
+    x, closed = leaf(), np.random.default_rng(0)
+
+    def f(x, generator):
+        return (x**2 * torch.randn(3, generator=generator)).sum() * closed.normal()
+
+    gradient = ad.gradient(f, TORCH, x, torch.Generator().manual_seed(0))
+    gradient.sum().backward()
+    assert_close(x.grad, (gradient / x).detach())
+
+
+@pytest.mark.parametrize("casts", [False, True])
+def test_a_backward_pass_sees_the_buffers_and_the_precision_of_the_call(casts):
+    torch.manual_seed(0)
+    net, t = nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4)), torch.randn(5, 4)
+    nn.init.normal_(net.parametrizations.weight.original)  # Its power iteration is now far from its end.
+    reference = copy.deepcopy(net)
+
+    def loss(net):
+        return net(t).float().square().sum()
+
+    with torch.autocast("cpu", torch.bfloat16, casts):
+        ours, theirs = ad.value_and_gradient(loss, TORCH, net)[0], loss(reference)
+    (ours + theirs).backward()
+    assert_close(net.bias.grad, reference.bias.grad, rtol=1e-5)
+    assert all(map(torch.equal, net.buffers(), reference.buffers()))
+
+
+def test_the_tangents_of_dual_tensors_are_not_dropped(call):
+    x, v = torch.tensor(X), torch.ones(3, dtype=torch.float64)
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(x, v)
+        for f, point in (sines, dual), (lambda x: sines(x * dual), x):
+            with pytest.raises(ad.UnsupportedError, match=r"forward_ad.*\nUse torch\.func\.jvp"):
+                call(ad.gradient, f, TORCH, point)
+    assert_close(
+        torch.func.jvp(lambda x: call(ad.gradient, sines, TORCH, x), (x,), (v,))[1], 2 * np.cos(2 * X)
+    )
 
 
 def test_a_function_that_has_changed_since_the_call_is_refused():

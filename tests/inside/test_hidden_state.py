@@ -7,6 +7,7 @@ import types
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import adinterface as ad
@@ -176,3 +177,12 @@ def test_nnx_streams_and_metrics_as_constants(gradient):
     for _ in range(3):
         assert_close(slope(w, *ours), nnx.grad(loss)(w, *theirs), rtol=1e-6)
     assert_close(ours[1].compute(), theirs[1].compute(), rtol=1e-6)
+
+
+def test_a_prepared_operator_follows_an_nnx_model_that_it_closes_over():
+    model, x = nnx.Linear(3, 1, rngs=nnx.Rngs(0)), jnp.ones(3)
+    slope = ad.prepare(ad.gradient, lambda x: model(x).sum(), JAX, x)
+    nnx.Optimizer(model, optax.sgd(1.0), wrt=nnx.Param).update(model, nnx.grad(lambda m: m(x).sum())(model))
+    assert_close(slope(x), model.kernel[...][:, 0])
+    model.kernel[...] = jnp.full((3, 1), 7.0)
+    assert_close(slope(x), [7, 7, 7])

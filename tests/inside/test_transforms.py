@@ -2,6 +2,7 @@
 
 import functools
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -163,3 +164,23 @@ def test_a_prepared_operator_under_disable_jit():
     with jax.disable_jit():
         for f in ad.portable(lambda x: np.sum(x**3)), lambda x: jnp.sum(x**3):
             assert_close(ad.prepare(ad.gradient, f, ad.AutoJAX(), x)(x), [3, 12])
+
+
+def test_a_branch_that_a_transform_hides_is_refused_by_its_name():
+    def f(x):
+        return x**2 if x > 0 else -x
+
+    with pytest.raises(ad.NotConcreteError, match=r"under jax\.jit.*ad\.differentiate_with"):
+        jax.jit(lambda x: ad.gradient(ad.portable(f), ad.AutoJAX(), x))(1.0)
+    slope = jax.jit(jax.grad(ad.differentiate_with(f, ad.AutoNumPy())))
+    assert (slope(1.0), slope(-1.0)) == (2, -1)
+
+
+def test_every_error_shows_and_pickles_as_an_exported_class():
+    kinds = [ad.ADError]
+    for kind in kinds:
+        kinds += [each for each in kind.__subclasses__() if each.__module__.startswith("adinterface")]
+        public = getattr(ad, kind.__name__)
+        assert kind.__module__ == "adinterface" and issubclass(kind, public)
+        assert type(pickle.loads(pickle.dumps(kind.__new__(kind, "text")))) is public
+    assert len(kinds) > len({kind.__name__ for kind in kinds})

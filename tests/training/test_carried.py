@@ -104,9 +104,9 @@ def test_a_stored_state_of_optax_resumes(version, name, way):
     assert type(optax.tree.get(opt._outside[1], "mu")) is (dict if name == "chain" else list)
 
 
-@pytest.mark.parametrize("make", [np.array, lambda values: torch.tensor(values)], ids=["numpy", "torch"])
-def test_arrays_that_share_memory_are_refused(make):
-    w = make([[1.0, 2.0], [3.0, 4.0]])
+@pytest.mark.parametrize("dtype", [None, "float32", "bfloat16"])
+def test_arrays_that_share_memory_are_refused(dtype):
+    w = np.ones((2, 2)) if dtype is None else torch.ones(2, 2, dtype=getattr(torch, dtype))
     with pytest.raises(ad.StructureError, match=r"model\.a and model\.b .* share memory"):
         setup(SGD(0.1), {"a": w, "b": w.T})
     with pytest.raises(ad.StructureError, match="share memory"):
@@ -147,3 +147,13 @@ def test_a_step_leaves_the_generator_of_its_argument(engine, step):
     expected = np.random.default_rng(0).normal(size=(2, 2)).sum(axis=1)
     assert_close([loss, again[-3], step(objective, engine, second, None)[-3]], expected[[0, 0, 1]])
     assert first.state["rng"].normal() == np.random.default_rng(0).normal()
+
+
+def test_a_step_leaves_a_generator_of_pytorchs():
+    def objective(model, params, state, data):
+        return (params * torch.randn(2, generator=state)).sum(), state, None
+
+    first = TrainState.create(None, torch.ones(2), torch.Generator().manual_seed(0), SGD(0.0))
+    loss, _, second = train_step(objective, ad.AutoTorch(), first, None)
+    losses = [loss, train_step(objective, ad.AutoTorch(), second, None)[0]]
+    assert losses == [torch.randn(2, generator=first.state).sum() for _ in range(2)]
