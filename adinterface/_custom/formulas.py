@@ -35,6 +35,10 @@ class Formula(NamedTuple):
     missing: str | None = None
 
 
+_Products = tuple[Sequence[int], Arrays, Formula, Formula]
+"""Some positions, the arguments that come before a vector, and the pushforward from there and its adjoint."""
+
+
 def specs_of(arrays: Arrays) -> list[Spec]:
     return [Spec(tuple(array.shape), array.dtype) for array in arrays]
 
@@ -61,13 +65,11 @@ def as_host_callback(
         raise NoPushforwardError(formula.missing)
 
     def products(args: Arrays, y: Arrays, wanted: Sequence[int]) -> list[_Products]:
-        found, end = [], len(args) - linear
+        found, end = list[_Products](), len(args) - linear
         if chosen := [i for i in wanted if i < end and i in formula.varied]:
-            found.append(
-                _Products(chosen, [*args, *y], *formula.derive(chosen, len(args), len(args) + len(y)))
-            )
+            found.append((chosen, [*args, *y], *formula.derive(chosen, len(args), len(args) + len(y))))
         if adjoint is not None and max(wanted) >= end:
-            found.append(_Products(range(end, len(args)), args[:end], formula, adjoint))
+            found.append((range(end, len(args)), args[:end], formula, adjoint))
         return found
 
     def pull(cotangents: Derivatives, y: Arrays, args: Arrays, wanted: Sequence[int]) -> Derivatives:
@@ -89,12 +91,3 @@ def as_host_callback(
         return [*totals, *[None] * (len(y) - len(totals))]
 
     return HostCallback(name, results, formula.compute, pull if formula.moving else None, push)
-
-
-class _Products(NamedTuple):
-    """The pushforward from some positions and its adjoint, and the arguments that come before their own."""
-
-    positions: Sequence[int]
-    point: Arrays
-    forward: Formula
-    backward: Formula

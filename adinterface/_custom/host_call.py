@@ -40,8 +40,7 @@ from adinterface._core.scope import (
 from adinterface._core.shape_discovery import known_shapes
 from adinterface._core.traced import TracedArray, activity, scope_of, value_of
 from adinterface._custom.formulas import Compute
-from adinterface._custom.layout import HostArrays, on_host
-from adinterface._custom.probing import made_up
+from adinterface._custom.layout import HostArrays, made_up, on_host
 from adinterface._frontend.array.operands import operand
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.operation import Arrays, Derivatives

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,18 @@ from adinterface import _primitives as p
 from adinterface._call.tangents import fitting
 from adinterface._core.traced import TracedArray, form_of, in_form, scope_of
 from adinterface._frontend.array.operands import as_array, fresh
-from adinterface._libraries import CUPY, NUMPY, NUMPY_ARRAY, Array, Like, convert, is_floating, like_of
+from adinterface._libraries import (
+    CUPY,
+    NUMPY,
+    NUMPY_ARRAY,
+    Array,
+    Like,
+    Spec,
+    convert,
+    is_floating,
+    is_inexact,
+    like_of,
+)
 from adinterface._pytree.parameters import is_differentiated, is_numeric_array, spec_of
 from adinterface._pytree.partition import Partition
 from adinterface._pytree.walk import Flat
@@ -50,6 +62,21 @@ def as_object(array: Array, like: Like) -> Any:
 def on_host(leaf: Any) -> Array:
     """An ordinary array or a number as a NumPy array. A traced array stays."""
     return leaf if type(leaf) in (np.ndarray, TracedArray) else convert(leaf, NUMPY, None)
+
+
+def made_up(spec: Spec) -> Array:
+    """An array at which to run an opaque function for the shapes of its results, where there are no values.
+
+    Most functions accept its distinct, rising numbers between 0 and 1, or index 0. A square matrix is
+    symmetric and positive definite.
+    """
+    shape, dtype = spec
+    if not is_inexact(dtype):
+        return np.full(shape, dtype.kind == "b", dtype)
+    values = np.linspace(0.25, 0.75, math.prod(shape)).reshape(shape)
+    if len(shape) > 1 and shape[-1] == shape[-2] > 1:
+        values = (values + np.swapaxes(values, -1, -2)) / (8 * shape[-1]) + np.eye(shape[-1]) / 2
+    return values.astype(dtype)
 
 
 class HostArrays(Partition):

@@ -9,7 +9,7 @@ import numpy as np
 from adinterface._core.errors import UnsupportedError
 from adinterface._core.scope import current
 from adinterface._core.traced import TracedArray
-from adinterface._libraries import Array
+from adinterface._libraries import Array, like_of
 from adinterface._pytree.nodes import Children, NodeType
 from adinterface._pytree.walk import register_node
 from adinterface._transforms.sparsity.patterns import Pattern
@@ -46,8 +46,9 @@ class MatrixMaker:
             return _Pending(self, data)
         if type(data) is not TracedArray:
             raise UnsupportedError(
-                "AutoSparse gives a SciPy matrix, which cannot hold the tracers of a framework.\n"
-                "Call it outside raw code and jit, and compile it with ad.prepare."
+                "AutoSparse gives a SciPy matrix, which cannot hold the tracers of "
+                f"{like_of(data).library.transform_of(data)}.\nLeave AutoSparse out, or call it outside raw "
+                "code and transforms, and compile it with ad.prepare."
             )
         from adinterface._frontend.sparse import proxy  # It imports SciPy.
 

@@ -46,7 +46,7 @@ def _placed(values: Values, positions: Sequence[int], count: int) -> list[Array]
 class _Tangents(NamedTuple):
     """The linear map from the tangents of the arguments at `wanted` to those of the results at `moving`.
 
-    Its operands are the operation's `arity` arguments, its `count` results if it has a `host`, and tangents.
+    Its operands are the operation's `arity` arguments, its `width` results if it has a `host`, and tangents.
     """
 
     backend: Backend
@@ -54,7 +54,7 @@ class _Tangents(NamedTuple):
     host: HostCallback | None
     body: Function | None
     arity: int
-    count: int
+    width: int
     wanted: tuple[int, ...]
     moving: tuple[int, ...]
 
@@ -82,7 +82,7 @@ class _Tangents(NamedTuple):
 
     def pull(self, cotangents: Values, *operands: Array) -> Values:
         args, results, tangents = self._parts(operands)
-        seeds = _placed([None if type(dy) is ad.Zero else dy for dy in cotangents], self.moving, self.count)
+        seeds = _placed([None if type(dy) is ad.Zero else dy for dy in cotangents], self.moving, self.width)
         linear = [i for i, dx in zip(self.wanted, tangents, strict=True) if ad.is_undefined_primal(dx)]
         if all(dy is None for dy in seeds):
             return [None] * len(operands)

@@ -193,7 +193,7 @@ class TorchBackend(Backend):
     def _spare(self, cotangents: Values, others: Values) -> list[bool]:
         if _RUNNING.reverse or _RUNNING.compiling or is_transforming():
             return [False] * len(cotangents)
-        seen = {tensor.untyped_storage().data_ptr() for tensor in others}
+        seen = _addresses(others)
         # One element may be the seed itself.
         return [dx.numel() > 1 and not dx.requires_grad and _is_own(dx, seen) for dx in cotangents]
 
@@ -316,7 +316,8 @@ class TorchBackend(Backend):
                     given = [
                         x.detach().clone() if x.is_inference() else x.detach().contiguous() for x in inputs
                     ]
-                    return _unshared(compiled(*given), [*given, *graph.buffers(), *graph.parameters()])
+                    seen = _addresses([*given, *graph.buffers(), *graph.parameters()])
+                    return [y if _is_own(y, seen) else self.copy(y) for y in compiled(*given)]
 
             call(examples)
         return call
@@ -332,25 +333,15 @@ def _mapped(function: ValuesMap, batches: Values, randomness: str) -> Values:
     return stacked
 
 
-def _is_own(gradient: Tensor, seen: set[int]) -> bool:
-    """Whether a gradient is an ordinary tensor in memory that nothing else holds."""
-    if gradient.is_sparse or not gradient.is_contiguous() or gradient.is_conj() or gradient.is_neg():
+def _addresses(tensors: Values) -> set[int]:
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors}
+
+
+def _is_own(result: Tensor, seen: set[int]) -> bool:
+    """Whether a result is an ordinary tensor in memory that nothing else holds."""
+    if result.is_sparse or not result.is_contiguous() or result.is_conj() or result.is_neg():
         return False
-    address = gradient.untyped_storage().data_ptr()
-    is_new = address not in seen and is_sole_handle(gradient)
+    address = result.untyped_storage().data_ptr()
+    is_new = address not in seen and is_sole_handle(result)
     seen.add(address)
     return bool(is_new)
-
-
-def _unshared(results: Values, others: Values) -> list[Tensor]:
-    seen = {tensor.untyped_storage().data_ptr() for tensor in others}
-    own = []
-    for result in results:
-        address = result.untyped_storage().data_ptr()
-        own.append(
-            result.clone(memory_format=torch.contiguous_format)
-            if address in seen or not result.is_contiguous()
-            else result
-        )
-        seen.add(address)
-    return own

@@ -72,6 +72,10 @@ def rows(xp, func, backend, style):
         "prepare": (ad.prepare(ad.gradient, ours_f, backend), func.grad(f)),
         "custom_rule": (rule, g),
         "differentiate_with": (ad.differentiate_with(in_numpy, ad.AutoNumPy()), g),
+        "AutoSparse": (
+            lambda x: xp.asarray(ad.jacobian(ad.portable(in_numpy), ad.AutoSparse(backend), x).toarray()),
+            lambda x: func.jacrev(g)(x.detach()),
+        ),
         "An operator on another engine": (
             lambda x: ad.gradient(functools.partial(number, xp=np), ad.AutoNumPy(), x),
             func.grad(f),
@@ -135,7 +139,7 @@ def test_each_cell_of_the_table_in_the_manual(transform, style):
         table, manual = rows(xp, func, backend, style), documented()
         assert list(manual) == list(table)
         for name in (name for name in table if not manual[name][transform]):
-            with pytest.raises(ad.UnsupportedError, match=f"{re.escape(transform)}.*\n.*differentiate_with"):
+            with pytest.raises(ad.UnsupportedError, match=f"{re.escape(transform)}.*\n.*(AutoSparse|_with)"):
                 TRANSFORMS[transform](table[name][0])
 
         # They are joined so that there is one program to compile.

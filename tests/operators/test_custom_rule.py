@@ -369,4 +369,4 @@ def test_a_parameter_is_a_constant(backend):
     weight = torch.nn.Parameter(torch.tensor(2.0))
     assert_close(ad.jacobian(lambda x: scale(x, weight), backend, X), 2 * np.eye(3))
     with pytest.raises(ad.TraceError, match="constant"):
-        scale(torch.ones(2, requires_grad=True), weight)
+        scale(torch.ones(2, requires_grad=True), weight).sum().backward()
