@@ -10,8 +10,10 @@ import contextvars
 import ctypes
 import functools
 import inspect
+import operator
 import os
 import random
+import re
 import sys
 import threading
 import types
@@ -28,16 +30,23 @@ from adinterface._call.slots import MISSING, VALUES, Slot
 from adinterface._compat.bytecode import cells_of
 from adinterface._compat.code_names import CodeNames, names_in
 from adinterface._compat.frames import LIBRARIES
+from adinterface._compat.referents import held_by
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import NUMPY, library_of
 
-_ATOMS = VALUES | {np.ufunc, TracedArray}
+_ATOMS = VALUES | {TracedArray}
 _CONTAINERS = list, dict, set, collections.deque
 _GENERATORS = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
 _NAMESPACES = type, types.SimpleNamespace, argparse.Namespace, threading.local
 _BY_STRING = frozenset({"getattr", "hasattr", "attrgetter"})
 _ALL_AT_ONCE = frozenset({"vars", "__dict__", "asdict", "astuple", "fields", "tree", "tree_util", "tree_map"})
 _DYNAMIC = frozenset({"eval", "exec", "globals"})
+# The libraries' functions that read a file, the terminal or the clock, and the methods that do.
+_READS_OUTSIDE = re.compile(
+    r"open|input|load(txt|mat)?|genfromtxt|fromfile|memmap|imread|read_\w+|open_data\w+|urandom"
+    r"|(time|perf_counter|monotonic|process_time)(_ns)?|now|today|getvalue"
+).fullmatch
+_READING_METHODS = frozenset({"read_text", "read_bytes", "getvalue"})
 _VIEWS: Any = type({}.keys()), type({}.values()), type({}.items())
 # The objects of these packages keep only what code names, or books of their own that always change.
 _BY_NAME = frozenset(
@@ -88,6 +97,7 @@ class Walk:
             for name, mapping, keys in self._indexed:
                 self._items(name, mapping, keys)
         self._absences()
+        self._reads_outside(_READING_METHODS & (self.names_read.methods | self.names_read.words))
         for value in self._compiled:
             self._fields(value)
         used = self._iterators if "next" in self.names_read.globals else self.names_read.reads
@@ -124,12 +134,18 @@ class Walk:
             return
         if self._seen.setdefault(id(value), mark := (value,)) is not mark:
             return
+        if cls in (types.FunctionType, types.BuiltinFunctionType) and name in self.names_read.globals:
+            self._reads_outside(() if self._is_users(value.__module__ or "builtins") else [value.__name__])
         if isinstance(value, _GENERATORS):
             self.generators += [] if isinstance(value, random.SystemRandom) else [value]
         elif cls is types.FunctionType:
             self._function(value)
         elif cls is types.ModuleType or isinstance(value, type):
             self._namespace(value)
+        elif cls is np.ufunc:  # One that `frompyfunc` made holds a function.
+            self._follow(name, filter(inspect.isfunction, held_by(value)) if value.ntypes == 1 else ())
+        elif cls in (operator.attrgetter, operator.methodcaller):
+            self.names_read.words.update(re.findall(r"\w+", repr(value)))
         elif cls is contextvars.ContextVar:
             self._watch(name, slots.CONTEXT, value, None, value.get(MISSING))
         elif (library := NUMPY if isinstance(value, np.ndarray) else library_of(value)) is None:
@@ -140,6 +156,10 @@ class Walk:
                 self._follow(name, value.flat if value.dtype.kind == "O" else ())
                 if own := _own(value):  # Such as a mask.
                     self._contents(name, own)
+
+    def _reads_outside(self, names: Iterable[str]) -> None:
+        for name in sorted(filter(_READS_OUTSIDE, names)):
+            self.unfollowed = f"{name}, whose answer may change unseen"
 
     def _function(self, function: types.FunctionType) -> None:
         is_own = self._is_users(module := function.__globals__.get("__name__"))
@@ -166,7 +186,10 @@ class Walk:
             for name, words in names_read.under.items():
                 # The mean of `np.mean` is no reason to follow `self.mean`, which may change at every call.
                 owner = function.__globals__.get(name)
+                if type(owner) is type and not self._is_users(owner.__module__):
+                    self._reads_outside(words)
                 if type(owner) is types.ModuleType and not self._is_users(owner.__name__):
+                    self._reads_outside(words)
                     self._of_libraries |= words
                     self.names_read.words |= words & {"random", *_ALL_AT_ONCE}
                 else:
@@ -178,6 +201,8 @@ class Walk:
                 if name in function.__globals__ or not hasattr(builtins, name):
                     value = function.__globals__.get(name, MISSING)
                     self._watch(name, slots.ITEM, function.__globals__, name, value)
+                else:
+                    self._reads_outside([name])
             for part in "__defaults__", "__kwdefaults__":
                 if defaults := getattr(function, part):
                     self._watch("a default argument", slots.MEMBER, function, part, defaults)
@@ -234,6 +259,8 @@ class Walk:
         if package == "adinterface" and (module == package or "._" in module):
             return
         if self._is_users(module) or package in _BY_NAME or "__name__" in own:
+            if name in self.names_read.compared:
+                self._pending.append((name, type(value).__eq__))
             self._holders.append((value, set()))
             return
         # A library's methods are not read, so they may use any attribute.

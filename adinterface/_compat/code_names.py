@@ -33,6 +33,7 @@ class CodeNames:
         updates: The variables, attributes and keys that it changes from what they were, as by `+=`.
         resets: Those that it assigns whatever they were.
         reads: Those that it uses for anything else.
+        compared: Those on a line that tests for equality.
     """
 
     globals: set[str] = field(default_factory=set)
@@ -45,6 +46,7 @@ class CodeNames:
     updates: set[str] = field(default_factory=set)
     resets: set[str] = field(default_factory=set)
     reads: set[str] = field(default_factory=set)
+    compared: set[str] = field(default_factory=set)
 
     def only_updates(self, name: str) -> bool:
         """Whether something is a log or a tally, on which nothing else depends."""
@@ -58,6 +60,7 @@ class CodeNames:
         self.updates |= other.updates
         self.resets |= other.resets
         self.reads |= other.reads
+        self.compared |= other.compared
         self.globals |= other.globals
         self.words |= other.words
         self.methods |= other.methods
@@ -114,6 +117,8 @@ def _note_uses(found: CodeNames, line: Sequence[dis.Instruction]) -> None:
     found.updates |= updated | (loaded & stored)
     found.resets |= stored - loaded
     found.reads |= loaded - stored
+    if any(each.opname == "CONTAINS_OP" or each.argval in ("==", "!=") for each in line):
+        found.compared |= loaded
 
 
 @functools.lru_cache(maxsize=4096)

@@ -103,7 +103,7 @@ class Planner:
         self._require_known(self._signature.opaque)
         if self._names.unfollowed:
             raise Uncompilable(
-                f"{self._task.f_at} names {self._names.unfollowed}; pass its arrays as constants"
+                f"{self._task.f_at} names {self._names.unfollowed}; pass what it gives as constants"
             )
 
     def _recorded(self) -> Recorded | None:

@@ -4,9 +4,12 @@ import array
 import configparser
 import ctypes
 import dataclasses
+import io
 import itertools
+import operator
 import os
 import sys
+import time
 import types
 import weakref
 
@@ -207,6 +210,27 @@ def also_attributes_of_a_table(patch):
     return (lambda x: table.attrs.get("k", 1.0) * x), (), lambda: table.attrs.update(k=5.0)
 
 
+def also_getter_made_before(patch):
+    cfg, getter = types.SimpleNamespace(gain=1.0), operator.attrgetter("gain")
+    return (lambda x: getter(cfg) * x), (), lambda: setattr(cfg, "gain", 5.0)
+
+
+def also_python_ufunc(patch):
+    w = np.ones(1)
+    scaled = np.frompyfunc(lambda t: w[0] * t, 1, 1)
+    return (lambda x: scaled(1.0) * x), (), lambda: w.fill(5)
+
+
+@dataclasses.dataclass
+class Options:
+    gain: float = 1.0
+
+
+def also_equality_of_dataclasses(patch):
+    chosen, usual = Options(), Options()
+    return (lambda x: x if chosen == usual else 5 * x), (), lambda: setattr(chosen, "gain", 2.0)
+
+
 @pytest.mark.parametrize("case", _tables("row_"))
 def test_a_change_is_seen(engine, case, monkeypatch):
     f, constants, change = case(monkeypatch)
@@ -280,6 +304,35 @@ def test_what_cannot_be_followed_runs_uncompiled(cause):
         p = ad.prepare(ad.gradient, f, ad.AutoNumPy(), 1.0)
     w[0] = 5
     assert p(1.0) == 5
+
+
+@pytest.mark.parametrize("reader", ["open", "loadtxt", "read_text", "getvalue", "time"])
+def test_what_reads_a_file_or_the_clock_runs_uncompiled(reader, tmp_path, monkeypatch):
+    path, text = tmp_path / "gain.txt", io.StringIO("1")
+    path.write_text("1")
+
+    def opening(x):
+        with open(path) as file:
+            return float(file.read()) * x
+
+    f = {
+        "open": opening,
+        "loadtxt": lambda x: np.loadtxt(path) * x,
+        "read_text": lambda x: float(path.read_text()) * x,
+        "getvalue": lambda x: float(text.getvalue()) * x,
+        "time": lambda x: x if time.time() > 0 else 5 * x,
+    }[reader]
+    with pytest.warns(ad.PerformanceWarning, match=f"names {reader}"):
+        p = ad.prepare(ad.gradient, f, ad.AutoNumPy(), 1.0)
+    path.write_text("5")
+    text.write("5")
+    monkeypatch.setattr(time, "time", lambda: -1.0)
+    assert p(1.0) == 5
+
+
+def test_a_variable_may_have_the_name_of_a_reader():
+    load, beam = np.ones(1), types.SimpleNamespace(time=2.0)
+    assert ad.prepare(ad.gradient, lambda x: load[0] * beam.time * x, ad.AutoNumPy(), 1.0).info.compiled
 
 
 @pytest.mark.parametrize("kind", ["own", "installed", "large"])
