@@ -3,9 +3,9 @@
 import blackjax
 import command_line
 import jax
-import numpy as np
 
 import adinterface as ad
+import adinterface.numpy as np
 
 TRUE = {"growth": 0.25, "capacity": 3.0}
 NOISE = 0.05
