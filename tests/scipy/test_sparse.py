@@ -64,6 +64,13 @@ CASES = {
     "scaling": lambda sp, A, F, x: [x[0] * A, F * x[1], x[2] * F, A / x[3], 2 * A, scaled_in_place(F, x[0])],
     "each": lambda sp, A, F, x: [A.multiply(F), A.multiply(x[:4]), F.multiply(x[:4, None]), A / (2 + DENSE)],
     "functions": lambda sp, A, F, x: [abs(A), A.sin(), A.power(3), A.expm1(), (A * 1j).conj().imag],
+    "parts": lambda sp, A, F, x: [sp.diags_array(x * (1 + 2j)).real, (A * 1j).tolil().imag, F.real],
+    "kron's formats": lambda sp, A, F, x: [
+        sp.kron(sp.eye_array(2), x.reshape(2, 4)).data,
+        sp.kron(x[:2, None], sp.eye(3)).col,
+        sp.kron(A, DENSE) @ np.arange(16.0),
+        sp.kron(A, DENSE).T + sp.kron(A, sp.eye(4)),
+    ],
     "turning": lambda sp, A, F, x: [A.T, A.transpose(copy=True), A.reshape(2, 8)],
     "reducing": lambda sp, A, F, x: [A.sum(), A.sum(0), A.sum(axis=-1), A.mean(), A.mean(1), A.trace()],
     "diagonal": lambda sp, A, F, x: [A.diagonal(), A.diagonal(1), A.diagonal(-2), with_diagonal(F, x[:4])],

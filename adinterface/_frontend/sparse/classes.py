@@ -101,6 +101,13 @@ def _method(base: type, name: str) -> Callable[..., Any]:
     return method
 
 
+def _part(base: type, name: str, matrix: Matrix) -> Matrix:
+    if not is_traced_sparse(matrix):
+        return proxy(getattr(base, name).fget(matrix))
+    copy = matrix.copy() if matrix.format in IN_ONE_ARRAY else matrix.tocsr()
+    return with_data(copy, getattr(copy.data, name)).asformat(matrix.format)
+
+
 def _subclass(base: type) -> type:
     class Including(type(base)):  # type: ignore[misc]
         def __instancecheck__(cls, value: object) -> bool:
@@ -108,7 +115,9 @@ def _subclass(base: type) -> type:
 
     public = {name for name, _ in inspect.getmembers(base, inspect.isfunction) if not name.startswith("_")}
     names = {*public, *(f"__{name}__" for name in ["init", *_OPERATORS.split()])} - _OF_THE_PATTERN
-    methods = {name: _method(base, name) for name in names if hasattr(base, name)}
+    methods: dict[str, Any] = {name: _method(base, name) for name in names if hasattr(base, name)}
+    for name in "real", "imag":
+        methods[name] = property(functools.partial(_part, base, name))
     about = {"__module__": "adinterface.scipy.sparse", "__doc__": f"See `scipy.sparse.{base.__name__}`."}
     made: type = Including(base.__name__, (base,), methods | about)
     return made

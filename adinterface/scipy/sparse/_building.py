@@ -13,16 +13,9 @@ from scipy.sparse import issparse, sparray
 
 from adinterface._compat.numpy import NO_VALUE
 from adinterface._frontend.array.operands import as_array
-from adinterface._frontend.sparse.classes import PROXIES, Matrix, proxy
-from adinterface._frontend.sparse.patterns import (
-    Entries,
-    Labels,
-    assembled,
-    entries,
-    fixed,
-    without_duplicates,
-)
-from adinterface.scipy._registry import NoRule, implements, replaces
+from adinterface._frontend.sparse.classes import PROXIES, Matrix, proxy, with_data
+from adinterface._frontend.sparse.patterns import Labels, entries, fixed, without_duplicates
+from adinterface.scipy._registry import implements, replaces
 
 for _base, _override in PROXIES.items():
     replaces(f"sparse.{_base.__name__}")(_override)
@@ -102,27 +95,21 @@ for _name, _build in _BUILDERS.items():
     implements(f"sparse.{_name}")(functools.partial(_build, _name))
 
 
-def _kind_of(*operands: Any) -> Matrix:
-    is_array = any(isinstance(operand, sparray) for operand in operands)
-    return (scipy.sparse.coo_array if is_array else scipy.sparse.coo_matrix)((1, 1))
-
-
 @implements("sparse.kron")
 def _kron(A: Any, B: Any, format: Any = None) -> Matrix:
-    left, right = (entries(M if issparse(M) else np.atleast_2d(as_array(M))) for M in (A, B))
-    if len(left.shape) != 2 or len(right.shape) != 2:
-        raise NoRule("an operand that does not have two axes")
-    axes = zip(left.coords, right.coords, right.shape, strict=True)
-    coords = [np.add.outer(outer.astype(np.int64) * size, inner).ravel() for outer, inner, size in axes]
-    shape = left.shape[0] * right.shape[0], left.shape[1] * right.shape[1]
-    parts = Entries(coords, np.outer(left.values, right.values).reshape(-1), shape)
-    return _finished(assembled(parts, _kind_of(A, B), "csr"), format)
+    """SciPy's own product, of the labels of each side with the pattern of the other."""
+    first, second = Labels(), Labels()
+    a, b = _label_block(first, A), _label_block(second, B)
+    stored = format if format in (None, "bsr") else "coo"
+    left = first.values(scipy.sparse.kron(a, b.astype(bool), stored))
+    right = second.values(scipy.sparse.kron(a.astype(bool), b, stored))
+    return _finished(with_data(left, left.data * right.data), format)
 
 
 @implements("sparse.kronsum")
 def _kronsum(A: Any, B: Any, format: Any = None) -> Matrix:
     if any(len(shape := np.shape(M)) != 2 or shape[0] != shape[1] for M in (A, B)):
         raise ValueError("kronsum takes two square matrices")
-    eye = scipy.sparse.eye_array if isinstance(_kind_of(A, B), sparray) else scipy.sparse.eye
+    eye = scipy.sparse.eye_array if isinstance(A, sparray) or isinstance(B, sparray) else scipy.sparse.eye
     small, large = (eye(np.shape(M)[0], dtype=np.int8) for M in (A, B))
-    return _finished(_kron(large, A) + _kron(B, small), format)
+    return _finished(_kron(large, A, "coo") + _kron(B, small, "coo"), format)

@@ -10,6 +10,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 from scipy.sparse.linalg import LinearOperator as Base
 
+from adinterface._frontend.array.dispatch import no_rule
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.sparse.classes import proxy
 from adinterface._libraries import Array
@@ -139,6 +140,11 @@ class _Given(LinearOperator):
         if dtype is None:
             self.dtype = self.matvec(np.zeros(shape[1], np.int8)).dtype
 
+    def __getattr__(self, name: str) -> Any:
+        if name == "args":
+            raise no_rule("scipy.sparse.linalg.LinearOperator.args")
+        raise AttributeError(f"'LinearOperator' object has no attribute {name!r}")
+
     def _matvec(self, x: Array) -> Any:
         return self._forward(x)
 
@@ -170,4 +176,6 @@ def aslinearoperator(A: Any) -> Any:
     def backward(x: Array) -> Array:
         return np.conj(matrix.T @ np.conj(x))
 
-    return _Given(matrix.shape, forward, backward, forward, matrix.dtype, backward)
+    made = _Given(matrix.shape, forward, backward, forward, matrix.dtype, backward)
+    vars(made).update(A=matrix, args=(matrix,))
+    return made
