@@ -62,9 +62,14 @@ def holds_tensors(x: Any) -> bool:
     return flat is not None and TORCH in map(library_of, flat.leaves)
 
 
-def named_tensors(f: Callable[..., Any]) -> list[Array]:
-    """The tensors that a function names, with the parameters of the modules that it names."""
-    reached = Walk([forced_style(f)[0]]).reached
+def is_attaching() -> bool:
+    """Whether a result that is computed now may be attached."""
+    return bool(TORCH.module.is_grad_enabled()) and not _DETACHED.get() and ATTACHMENT.get() is None
+
+
+def named_tensors(f: Any, *constants: Any) -> list[Array]:
+    """The tensors that a function and its constants name, with the parameters of the modules among them."""
+    reached = Walk([forced_style(f)[0], *constants]).reached
     modules = [value for value in reached if isinstance(value, TORCH.module.nn.Module)]
     return _tensors([*reached, *(p for module in modules for p in module.parameters())])
 
@@ -199,30 +204,34 @@ class _Backward:
 
 
 @functools.cache
-def _node() -> Any:
-    class Operator(TORCH.module.autograd.Function):  # type: ignore[misc, name-defined]
-        generate_vmap_rule = True
+def _node(is_transformed: bool) -> Any:
+    """Inside `torch.func` a function needs a `setup_context`, with which each call takes twice as long."""
 
-        @staticmethod
-        def forward(step: tuple[Callable[[], Sequence[Array]], Any], *sources: Array) -> tuple[Array, ...]:
-            return tuple(result.detach() for result in step[0]())
+    def outputs(step: tuple[Callable[[], Sequence[Array]], Any], *sources: Array) -> tuple[Array, ...]:
+        return tuple(result.detach() for result in step[0]())
 
-        @staticmethod
-        def setup_context(context: Any, inputs: Sequence[Any], outputs: object) -> None:
-            context.pull = inputs[0][1]
-            context.set_materialize_grads(False)
-            context.save_for_backward(*inputs[1:])
+    def setup_context(context: Any, inputs: Sequence[Any], outputs: object) -> None:
+        context.pull = inputs[0][1]
+        context.set_materialize_grads(False)
+        context.save_for_backward(*inputs[1:])
 
-        @staticmethod
-        def backward(context: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
-            return None, *context.pull(context.saved_tensors, cotangents)
+    def forward(context: Any, *inputs: Any) -> tuple[Array, ...]:
+        setup_context(context, inputs, None)
+        return outputs(*inputs)
 
-    return Operator
+    def backward(context: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
+        return None, *context.pull(context.saved_tensors, cotangents)
+
+    parts: dict[str, Any] = {"forward": forward, "backward": backward}
+    if is_transformed:
+        parts |= {"forward": outputs, "setup_context": setup_context}
+    members = {name: staticmethod(part) for name, part in parts.items()}
+    return type("Operator", (TORCH.module.autograd.Function,), members | {"generate_vmap_rule": True})
 
 
 def in_graph(results: Sequence[Array], pull: Callable[..., Any], sources: Sequence[Array]) -> Sequence[Array]:
     """`results`, as a function of `sources` whose backward pass is `pull(sources, cotangents)`."""
-    attached: Sequence[Array] = _node().apply((lambda: results, pull), *sources)
+    attached: Sequence[Array] = _node(is_transforming()).apply((lambda: results, pull), *sources)
     return attached
 
 
@@ -297,21 +306,18 @@ def attached(
     *,
     is_compiled: bool = False,
     named: Sequence[Array] | None = None,
-    inputs: Sequence[Any] | None = None,
 ) -> Any:
     """`compute(out)`, the result of a call whose `x` holds tensors, as a part of PyTorch's graph.
 
-    `named` are the tensors that `f` names, and `inputs` the arrays among the arguments, if they are known.
+    `named` are the tensors that `f` names, if they are known.
     """
     if current() is not None or ATTACHMENT.get() is not None:
         return compute(out)
-    torch, name = TORCH.module, call.op.__name__
-    is_enabled = torch.is_grad_enabled() and not _DETACHED.get() and (out is None or name == "vjp")
+    name = call.op.__name__
+    is_enabled = is_attaching() and (out is None or name == "vjp")
     if has_dual_level() and not is_transforming():
         _require_no_duals(call)
-    is_quiet = inputs is not None and not any(getattr(array, "requires_grad", False) for array in inputs)
-    is_quiet = is_quiet and named is not None and not any(tensor.requires_grad for tensor in named)
-    flats = [] if is_quiet else [Flat(call.args[0]), *map(open_constant, call.args[1:])]
+    flats = [Flat(call.args[0]), *map(open_constant, call.args[1:])]
     given, others = sources_in(flats), {id(tensor) for tensor in sources_in(flats[1:])}
     own = [] if name == "evaluate" else sources_in(flats[:1])
     if (is_hooked := any(map(hooks_of, own))) and name not in _PULLBACKS:
@@ -323,7 +329,7 @@ def attached(
     is_needed = len(own) < len(given) or bool(others) or not all(t.is_leaf for t in own) or is_transforming()
     parameters = {id(t) for t in own if _is_parameter(t)} - others
     attachment = Attachment(is_enabled, is_needed, is_compiled, flats[0] if parameters else None, parameters)
-    repeat = _Repeat(call, flats) if is_enabled and not is_quiet else None
+    repeat = _Repeat(call, flats) if is_enabled and (given or named != ()) else None
     token = ATTACHMENT.set(attachment)
     try:
         result = compute(out)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from adinterface._call.arguments import name_transform
+from adinterface._call.attachment import ATTACHMENT
 from adinterface._call.deferred import Invocation, attached, holds_tensors
 from adinterface._core.errors import NotConcreteError, StructureError
 from adinterface._core.scope import current, kind_of
@@ -75,7 +76,7 @@ def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) ->
                     "Keywords do not reach f: pass it by position as a constant, or bind it with "
                     f"functools.partial(f, {name}=...)."
                 )
-            if current() is not None:
+            if current() is not None or ATTACHMENT.get() is not None:
                 return function(*args, **keywords)
             try:
                 return outermost(args, keywords)

@@ -17,7 +17,8 @@ from adinterface._jit.codegen import Source
 _MOST_GENERATED = 2000
 
 
-def _compiled(slots: Sequence[Slot]) -> Callable[[], bool]:
+def all_hold(slots: Sequence[Slot]) -> Callable[[], bool]:
+    """The quickest test of some slots."""
     if len(slots) > _MOST_GENERATED:
         return lambda: all(map(Slot.holds, slots))
     source = Source(HELPERS)
@@ -71,7 +72,7 @@ class ClosureGuards:
         if (walk := self._walk) is not None:
             slots = [*walk.slots, *(contents_of(*pair) for pair in walk.arrays)]
             self._slots = list({slot.place: slot for slot in self._without_own(slots)}.values())
-            self.unchanged, self._walk = _compiled(self._slots), None
+            self.unchanged, self._walk = all_hold(self._slots), None
 
     def _without_own(self, slots: Iterable[Slot]) -> Iterator[Slot]:
         for slot in slots:

@@ -6,17 +6,18 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Never, TypeVar
 
-from adinterface._call.deferred import Invocation, attached, holds_tensors, named_tensors
+from adinterface._call.deferred import holds_tensors
 from adinterface._call.results import FORMS
 from adinterface._core.checks import LOOPS_ARE_CUT
 from adinterface._core.errors import StructureError
-from adinterface._core.reruns import Rerun
 from adinterface._core.scope import current
-from adinterface._core.selectors import AutoTorch, Selector, check_arguments
+from adinterface._core.selectors import Selector, check_arguments
+from adinterface._jit.attaching import Attaching
 from adinterface._jit.cache_entries import CacheEntry, make_entry
 from adinterface._jit.closure_guards import ClosureGuards, OwnState
 from adinterface._jit.program import GuardFailure
@@ -24,7 +25,7 @@ from adinterface._jit.signature import Signature
 from adinterface._jit.signature_guards import Guard, make_guard
 from adinterface._jit.static_types import Prepare
 from adinterface._jit.task import Task
-from adinterface._libraries.torch import is_being_compiled, outside_the_graph, random_sources
+from adinterface._libraries.torch import is_being_compiled, outside_the_graph
 from adinterface._operators.static_types import typed
 from adinterface._pytree.keys import value_key
 from adinterface._pytree.walk import register_node
@@ -59,8 +60,7 @@ class _Entry:
     guard: Guard
     server: CacheEntry
     fixed: dict[int, Any]
-    has_tensors: bool = True
-    named: Sequence[Any] | None = None
+    attaching: Attaching | None = None
 
     def is_current(self) -> bool:
         return self.server.names is None or self.server.names.unchanged()
@@ -98,7 +98,7 @@ class Prepared(Generic[_R_co]):
         self._f = f  # For a prepared function that names this one, and so follows what f names.
         self._task = Task(op, f, backend, has_aux, name or f"The prepared {op.__name__}", own)
         self._entries: list[_Entry] = []
-        self._latest = _Entry(lambda args, exact: None, CacheEntry(self._task, None), {})
+        self._latest = self._first = _Entry(lambda args, exact: None, CacheEntry(self._task, None), {})
         self._reason: str | None = "it has not been called yet, or only inside another transformation"
         # The floats that have changed, each as (the number of leaves, its place).
         self._moving: set[tuple[int, int]] = set()
@@ -124,7 +124,7 @@ class Prepared(Generic[_R_co]):
         if current() is not None or LOOPS_ARE_CUT.get():  # No program may be made from loops that are cut.
             return self._task.operate(args, out)
         entry = self._latest
-        if entry.has_tensors and is_being_compiled():
+        if (entry.attaching or entry is self._first) and is_being_compiled():
             return outside_the_graph(self.__call__, *args, out=out)
         found, server = entry.guard(args, True), entry.server
         is_usual = found is not None and (server.names is None or server.names.unchanged())
@@ -132,28 +132,10 @@ class Prepared(Generic[_R_co]):
             if (chosen := self._entry_for(args)) is None or (found := chosen.guard(args, False)) is None:
                 return self._task.operate(args, out)
             self._latest = entry = chosen
-        if entry.has_tensors:
-            return self._attached(entry, found, is_usual, args, out)
-        return self._served(entry.server, found, is_usual, args, out)
-
-    def _attached(self, entry: _Entry, found: Any, is_usual: bool, args: Sequence[Any], out: Any) -> Any:
-        """A call whose `x` holds PyTorch's tensors."""
-        task, is_compiled = self._task, entry.server.names is not None
-        if is_compiled and entry.named is None:
-            named = named_tensors(task.f)
-            if set(map(id, named)) & set(map(id, found[0])):
-                # Only an uncompiled call can tell whether f reaches a parameter of x by that name.
-                with Rerun.PREPARATION.aside(random_sources()):
-                    task.operate(args)
-            entry.named = named
-        return attached(
-            Invocation(task.op, task.f, task.selector, args, task.has_aux),
-            out,
-            lambda out: self._served(entry.server, found, is_usual, args, out),
-            is_compiled=is_compiled,
-            named=entry.named if is_compiled else () if type(task.selector) is AutoTorch else None,
-            inputs=found[0],
-        )
+        server, attaching, given = entry.server, entry.attaching, found
+        if attaching is None or attaching.is_needless(given[0]):
+            return self._served(server, given, is_usual, args, out)
+        return attaching(functools.partial(self._served, server, given, is_usual, args), given[0], args, out)
 
     def _served(
         self, server: CacheEntry, found: tuple[Any, Any], is_usual: bool, args: Sequence[Any], out: Any
@@ -242,10 +224,11 @@ class Prepared(Generic[_R_co]):
             reason = server.reason or "an argument has static data that does not equal itself"
             if server.reason is None:
                 task.warn_once("uncompiled", f"runs uncompiled, because {reason}")
-            return _Entry(lambda args, exact: ([], []), CacheEntry(task, reason), {}, False)
+            return _Entry(lambda args, exact: ([], []), CacheEntry(task, reason), {})
         fixed = {*signature.floats, *signature.values} - set(inputs)
         keys = {place: value_key(signature.leaves[place]) for place in fixed}
-        return _Entry(guard, server, keys, holds_tensors(signature.args[0]))
+        attaching = Attaching(task, server.names is not None) if holds_tensors(signature.args[0]) else None
+        return _Entry(guard, server, keys, attaching)
 
 
 register_node(Prepared, None)

@@ -68,6 +68,27 @@ def test_a_physics_informed_loss(call, order, requires_grad):
         assert_close(a, b)
 
 
+@pytest.mark.parametrize("change", ["flag", "name", "item", "x", "constant"])
+def test_a_prepared_operator_notices_a_tensor_that_comes_to_require_gradients(change):
+    x, c, w, held = torch.ones(3), torch.ones(3), torch.ones(3), {"v": torch.ones(3)}
+    slope = ad.prepare(ad.gradient, lambda x, c: (x**2 * c * w * held["v"]).sum(), TORCH)
+    assert not any(slope(x, c).requires_grad for _ in range(3))
+    if change == "name":
+        w = torch.ones(3)
+    elif change == "item":
+        held["v"] = torch.ones(3)
+    source = {"flag": w, "name": w, "item": held["v"], "x": x, "constant": c}[change].requires_grad_()
+    slope(x, c).sum().backward()
+    assert_close(source.grad, [2, 2, 2])
+
+
+def test_a_compiled_operator_inside_torch_func_stays_attached_to_a_parameter():
+    w, slope = leaf(), ad.prepare(ad.gradient, lambda x: np.sum(x**3), ad.AutoNumPy())
+    slope(w)
+    torch.func.vmap(lambda scale: scale * slope(w))(torch.ones(2)).sum().backward()
+    assert_close(w.grad, 12 * X)
+
+
 def test_constants_tangents_and_closures(run):
     x, c, v, w = leaf(), leaf(X + 1), leaf(2 * X), leaf(X - 1)
     run(ad.hvp, ad.portable(lambda x, c: np.sum(x**3 * c * w)), x, v, c).sum().backward()
