@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from adinterface._compat.frames import user_line
 from adinterface._compat.scipy import public_keywords
+from adinterface._core.errors import TraceError
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.dispatch import no_rule, on_host, unsupported
 from adinterface._frontend.array.operands import NUMBERS, is_traced_sparse
@@ -38,6 +40,10 @@ class NoRule(Exception):
     """Raised by a rule, with words that finish "cannot be differentiated with", such as `"method='x'"`."""
 
 
+class _NoAttributeError(TraceError, AttributeError):
+    """Only an instance of SciPy's class could tell whether it has the attribute."""
+
+
 class Composite:
     """The base of an object, such as a spline, that holds traced arrays and counts as one.
 
@@ -47,10 +53,15 @@ class Composite:
     original: type
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and hasattr(self.original, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if hasattr(self.original, name):
             module = self.original.__module__.partition("._")[0]
             raise no_rule(f"{module}.{self.original.__name__}.{name}")
-        raise AttributeError(f"A traced {self.original.__name__} has no attribute {name!r}")
+        raise _NoAttributeError(
+            f"A traced {self.original.__name__} has no attribute {name!r} (at {user_line()}).\n"
+            "If SciPy's has, read it from one that is made of ad.stop_gradient(x)."
+        )
 
 
 def implements(*names: str, always: bool = False) -> Callable[[_F], _F]:

@@ -22,6 +22,8 @@ from adinterface._transforms.vjp import transposed
 
 Formula: TypeAlias = Callable[..., Any]
 
+_MISSING = {"b": False, "i": 0, "u": 0, "c": complex(math.nan, math.nan)}
+
 # The same host callback for the same shapes lets the compiler see that two calls are alike.
 _remembered = functools.lru_cache(64)
 
@@ -131,7 +133,7 @@ def on_stacks(
         specs = [Spec(lead + shape, dtype) for shape, dtype in results(*cores, **options)]
 
         def run(*args: Array) -> Arrays:
-            found = [np.full(shape, math.nan if is_inexact(dtype) else 0, dtype) for shape, dtype in specs]
+            found = [np.full(shape, _MISSING.get(dtype.kind, math.nan), dtype) for shape, dtype in specs]
             for index in np.ndindex(lead):
                 if all(np.isfinite(arg[index]).all() for arg in args):
                     try:

@@ -20,7 +20,7 @@ from adinterface._frontend.functions.linalg_solving import inv, matrices
 from adinterface._frontend.functions.linalg_spectral import svdvals
 from adinterface._frontend.functions.ufuncs import squared_magnitude
 from adinterface._libraries import Array, real_dtype
-from adinterface._primitives.elementwise import cast
+from adinterface._primitives.elementwise import cast, stop_gradient
 from adinterface._primitives.half import in_single
 
 
@@ -122,7 +122,9 @@ def cond(x: Any, p: Any = None) -> Array:
     if not math.prod(x.shape[-2:]):
         raise LinAlgError("cond is not defined on empty arrays")
     if p not in (None, 2, -2):
-        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+        is_singular = np.linalg.slogdet(stop_gradient(x)).sign == 0
+        inverse = inv(np.where(is_singular[..., None, None], np.eye(x.shape[-1], dtype=x.dtype), x))
+        return np.where(is_singular, math.inf, matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p))[()]
     s = svdvals(x)
     high, low = s.max(axis=-1), s.min(axis=-1)
     above, below = (low, high) if p == -2 else (high, low)

@@ -82,7 +82,9 @@ def polydiv(u: Any, v: Any) -> tuple[Array, Array]:
             )
             break
         rest = rest[1:]
-    return np.stack(quotient) if quotient else zero, rest if len(rest) else zero
+    return np.stack(quotient) if quotient else zero, rest if len(rest) else 0 * np.sum(
+        np.stack(quotient), keepdims=True
+    )
 
 
 @computes(np.polyder)

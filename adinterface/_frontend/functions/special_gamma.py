@@ -121,8 +121,12 @@ real_only("gdtr")(lambda a, b, x: S.gammainc(b, a * x))
 real_only("gdtrc")(lambda a, b, x: S.gammaincc(b, a * x))
 real_only("pdtr")(lambda k, m: S.gammaincc(np.floor(k) + np.where(k < 0, math.nan, 1), m))
 real_only("pdtrc")(lambda k, m: S.gammainc(np.floor(k) + np.where(k < 0, math.nan, 1), m))
-real_only("fdtr")(lambda m, n, x: S.betainc(m / 2, n / 2, 1 / (1 + n / (m * x))))
-real_only("fdtrc")(lambda m, n, x: S.betainc(n / 2, m / 2, n / (n + m * x)))
+real_only("fdtr")(lambda m, n, x: S.betainc(_halved(m), _halved(n), 1 / (1 + n / (m * x))))
+real_only("fdtrc")(lambda m, n, x: S.betainc(_halved(n), _halved(m), n / (n + m * x)))
+
+
+def _halved(freedom: Array) -> Array:
+    return np.where(freedom == 0, math.nan, freedom / 2)
 
 
 def _rgamma_slope(y: Array, x: Array) -> Array:

@@ -315,7 +315,7 @@ def eigh_tridiagonal(
         return found
     options = {
         "select": kind,
-        "select_range": select_range and tuple(select_range),
+        "select_range": None if select_range is None else tuple(select_range),
         "lapack_driver": lapack_driver,
     }
     return found[0], _like_scipys(found[1], _tridiagonal_vectors(d, e, size=len(found[0]), **options))

@@ -35,13 +35,18 @@ def _frechet(function: Formula, a: Array, e: Array, **options: Any) -> Array:
     return function(block, **options)[..., :size, size:] * scale
 
 
-def _analytic(name: str, compute: Formula) -> Formula:
+def _frechet_in_parts(function: Formula, a: Array, e: Array, **options: Any) -> Array:
+    """With a complex direction, rounding would move a real eigenvalue to either side of a branch cut."""
+    return _frechet(function, a, e.real, **options) + 1j * _frechet(function, a, e.imag, **options)
+
+
+def _analytic(name: str, compute: Formula, slope: Formula = _frechet) -> Formula:
     function = on_stacks(
         name,
         compute,
         [2],
-        pull=lambda dy, y, a, **options: _frechet(function, a.mT, dy, **options),
-        push=lambda da, y, a, **options: _frechet(function, a, da, **options),
+        pull=lambda dy, y, a, **options: slope(function, a.mT, dy, **options),
+        push=lambda da, y, a, **options: slope(function, a, da, **options),
     )
     return function
 
@@ -58,8 +63,8 @@ def _principal(name: str) -> Formula:
 
 
 _exponential = _analytic("expm", scipy.linalg.expm)
-_logarithm = _analytic("logm", _principal("logm"))
-_power = _analytic("fractional_matrix_power", _principal("fractional_matrix_power"))
+_logarithm = _analytic("logm", _principal("logm"), _frechet_in_parts)
+_power = _analytic("fractional_matrix_power", _principal("fractional_matrix_power"), _frechet_in_parts)
 _root = on_stacks(
     "sqrtm",
     _principal("sqrtm"),

@@ -132,10 +132,9 @@ def map_coordinates(
             else c[places]
         )
         total = total + math.prod(weights) * pixel
-    if mode == "constant":
-        ends = along(np.array(c.shape) - 1, 0, at.ndim)
-        total = np.where(np.all((at >= 0) & (at <= ends), 0), total, cval)
-    return p.cast(total, x.dtype)
+    ends = along(np.array(c.shape) - 1, 0, at.ndim)
+    is_inside = (at >= 0) & (at <= ends) if mode == "constant" else ~np.isnan(at)
+    return p.cast(np.where(np.all(is_inside, 0), total, cval), x.dtype)
 
 
 @implements("ndimage.affine_transform")

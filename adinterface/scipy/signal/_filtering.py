@@ -11,6 +11,7 @@ import scipy.signal
 from adinterface._core.checks import check, decide
 from adinterface._frontend.array.axes import along, to_length
 from adinterface._frontend.array.operands import as_array, as_inexact, promote
+from adinterface._frontend.functions.polynomials import trimmed
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
@@ -101,6 +102,19 @@ def lfilter_zi(b: Any, a: Any) -> Array:
     b, a = _coefficients(b, a)
     b, a = (to_length(taps / a[0], max(len(a), len(b))) for taps in (b, a))
     return np.cumsum((b - a * (np.sum(b) / np.sum(a)))[:0:-1])[::-1]
+
+
+@implements("signal.bilinear")
+def bilinear(b: Any, a: Any, fs: Any = 1.0) -> tuple[Array, Array]:
+    b, a = (np.atleast_1d(as_inexact(taps)) for taps in (b, a))
+    if b.ndim != 1 or a.ndim != 1:
+        raise ValueError(f"b {b.shape} and a {a.shape} must be vectors.")
+    b, a = (trimmed(taps, "signal.bilinear")[::-1] for taps in (b, a))
+    # Each power of s becomes that of 2 fs (z - 1) / (z + 1), and all get one denominator.
+    size = max(len(a), len(b))
+    terms = np.array([np.atleast_1d(np.poly([1] * k + [-1] * (size - 1 - k))) for k in range(size)])
+    b, a = ((taps * np.sqrt(2.0 * fs) ** (2 * np.arange(len(taps)))) @ terms[: len(taps)] for taps in (b, a))
+    return trimmed(b / a[0], "signal.bilinear"), a / a[0]
 
 
 @implements("signal.lfiltic")

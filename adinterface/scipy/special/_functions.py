@@ -121,7 +121,8 @@ def _harmonic_in_theta(y: Array, n: Array, m: Array, theta: Array, phi: Array) -
         weight = np.sqrt(np.maximum((n - way * m) * (n + way * m + 1), 0)) * (np.abs(m) <= n)
         return weight * np.exp(-1j * way * phi) * _harmonic(n, m + way, theta, phi)
 
-    return (neighbour(1) - neighbour(-1)) / 2
+    # SciPy's is even in theta.
+    return (neighbour(1) - neighbour(-1)) * np.where(np.sin(theta) < 0, -0.5, 0.5).astype(theta.dtype)
 
 
 _harmonic: Formula = elementwise(

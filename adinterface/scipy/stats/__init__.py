@@ -8,8 +8,8 @@ from adinterface.scipy.stats._univariate import distributions as _overrides
 globals().update(_overrides(_distributions.FORMULAS))
 _borrow(
     "stats",
-    "boxcox_llf circmean circstd circvar describe differential_entropy energy_distance gstd iqr "
+    "circmean circstd circvar describe differential_entropy energy_distance gstd iqr "
     "jarque_bera linregress median_abs_deviation pearsonr pmean trim_mean ttest_1samp ttest_ind ttest_rel "
-    "wasserstein_distance yeojohnson",
+    "wasserstein_distance",
 )
 __getattr__ = _stand_in(globals())

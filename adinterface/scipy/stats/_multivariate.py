@@ -15,7 +15,7 @@ import scipy.stats
 from adinterface import ops
 from adinterface._compat.scipy import mends_chances
 from adinterface._core.checks import check
-from adinterface._frontend.array.dispatch import no_rule
+from adinterface._core.errors import trace_error
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.functions.special import S, log_rising
 from adinterface._libraries import Array
@@ -24,6 +24,7 @@ from adinterface._primitives.matrices import diagonal
 from adinterface.numpy._classes import StandIn
 from adinterface.scipy._registry import (
     RULES,
+    Composite,
     NoRule,
     implements,
     is_traced,
@@ -46,8 +47,8 @@ def _exponentiated(name: str, log: Callable[..., Array]) -> None:
     )
 
 
-def _ellipsoid(centre: Any, spread: Any) -> tuple[Array, Array]:
-    """The centre, and the Cholesky factor of a spread that may be a number, a diagonal or a matrix."""
+def _in_full(centre: Any, spread: Any) -> tuple[Array, Array]:
+    """The centre, and the matrix of a spread that may be a number, a diagonal or a matrix."""
     if isinstance(spread, scipy.stats.Covariance):
         spread = spread.covariance
     matrix = double(1 if spread is None else spread)
@@ -57,7 +58,22 @@ def _ellipsoid(centre: Any, spread: Any) -> tuple[Array, Array]:
         mean, matrix = mean.reshape(1), matrix.reshape(1, 1)
     if mean.ndim != 1 or matrix.shape not in ((), (size,), (size, size)):
         raise ValueError(f"A centre of shape {mean.shape} does not go with a spread of shape {matrix.shape}.")
-    return mean, np.linalg.cholesky(matrix if matrix.ndim == 2 else matrix * np.eye(size))
+    return mean, matrix if matrix.ndim == 2 else matrix * np.eye(size)
+
+
+def _ellipsoid(centre: Any, spread: Any, allow_singular: bool = False) -> tuple[Array, Array]:
+    """The centre, and the Cholesky factor of the spread."""
+    mean, matrix = _in_full(centre, spread)
+    if allow_singular:  # SciPy then leaves out each direction whose variance is below this share.
+        variances = np.linalg.eigvalsh(stop_gradient(matrix))
+        check(
+            ~(np.abs(variances) <= 1e6 * np.finfo(float).eps * variances[-1]),
+            lambda: trace_error(
+                "A distribution with a singular covariance has no derivative rule",
+                "Add a small multiple of the identity, such as 1e-8 of its largest entry.",
+            ),
+        )
+    return mean, np.linalg.cholesky(matrix)
 
 
 def _half_log_det(factor: Array) -> Array:
@@ -73,25 +89,20 @@ def _distances(x: Any, mean: Array, factor: Array) -> Array:
 
 
 def _normal_log(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
-    try:
-        centre, factor = _ellipsoid(mean, cov)
-    except np.linalg.LinAlgError:
-        if allow_singular:
-            raise NoRule("a singular covariance") from None
-        raise
+    centre, factor = _ellipsoid(mean, cov, allow_singular)
     return -0.5 * (_distances(x, centre, factor) + len(centre) * _LOG_2PI) - _half_log_det(factor)
 
 
 @implements("stats.multivariate_normal.entropy")
 def _normal_entropy(mean: Any = None, cov: Any = 1) -> Array:
-    centre, factor = _ellipsoid(mean, cov)
+    centre, factor = _ellipsoid(mean, cov, True)
     return 0.5 * len(centre) * (1 + _LOG_2PI) + _half_log_det(factor)
 
 
 def _student_log(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Array:
     if type(df) is float and df == math.inf:
-        return _normal_log(x, loc, shape)
-    (centre, factor), freedom = _ellipsoid(loc, shape), double(1 if df is None else df)
+        return _normal_log(x, loc, shape, True)
+    (centre, factor), freedom = _ellipsoid(loc, shape, True), double(1 if df is None else df)
     check(freedom > 0, lambda: ValueError("'df' must be greater than zero."))
     half = np.float64(len(centre) / 2)
     norm = log_rising(freedom / 2, half) - half * np.log(freedom * math.pi) - _half_log_det(factor)
@@ -102,7 +113,7 @@ def _concentrations(alpha: Any) -> Array:
     a = double(alpha)
     if a.ndim != 1:
         raise ValueError(f"Parameter vector 'a' must be one dimensional, but a.shape = {a.shape}.")
-    check(a > 0, lambda: ValueError("All parameters must be greater than 0"))
+    check(~(a <= 0), lambda: ValueError("All parameters must be greater than 0"))
     return a
 
 
@@ -150,7 +161,9 @@ def _multinomial_log(x: Any, n: Any, p: Any) -> Array:
     rest, last = 1 - np.sum(chances[..., :-1], -1, keepdims=True), chances[..., -1:]
     adds_up = np.abs(rest - last) <= 10 * np.finfo(np.result_type(as_array(p).dtype, np.float32)).eps
     # The last chance moves with the others, since SciPy has no other value for chances that do not add up.
-    rest = np.where(adds_up, rest + stop_gradient(last - rest), rest if mends_chances() else math.nan)
+    rest = np.where(
+        adds_up, rest + stop_gradient(last - rest), rest + 0 * last if mends_chances() else math.nan
+    )
     chances = np.concatenate([chances[..., :-1], rest], -1)
     is_possible, orders = _log_arrangements(counts, double(n))
     found = np.where(is_possible, orders + np.sum(S.xlogy(counts, chances), -1), -math.inf)
@@ -160,7 +173,7 @@ def _multinomial_log(x: Any, n: Any, p: Any) -> Array:
 
 def _dirichlet_multinomial_log(x: Any, alpha: Any, n: Any) -> Array:
     counts, a, trials = double(x), double(alpha), double(n)
-    check(a > 0, lambda: ValueError("`alpha` must contain only positive values."))
+    check(~(a <= 0), lambda: ValueError("`alpha` must contain only positive values."))
     is_possible, orders = _log_arrangements(counts, trials)
     found = orders + np.sum(log_rising(a, counts), -1) - log_rising(np.sum(a, -1), trials)
     return np.where(is_possible, found, -math.inf)[()]
@@ -174,10 +187,13 @@ def _wishart_log(is_inverse: bool, /, x: Any, df: Any, scale: Any) -> Array:
         raise NoRule(
             f"an x of shape {points.shape}, which is not a matrix of the scale's size or a stack of them"
         )
-    roots = np.linalg.cholesky(np.moveaxis(points.reshape(size, size, -1), -1, 0))
+    roots = np.linalg.cholesky(matrices := np.moveaxis(points.reshape(size, size, -1), -1, 0))
     logs = np.sum(np.log(diagonal(roots)), -1)
-    below, above = np.broadcast_arrays(*((roots, factor) if is_inverse else (factor, roots)))
-    trace = np.sum(ops.solve_triangular(below, above, lower=True) ** 2, (-2, -1))
+    if is_inverse:
+        trace = np.sum(ops.solve_triangular(*np.broadcast_arrays(roots, factor), lower=True) ** 2, (-2, -1))
+    else:  # Here SciPy reads both triangles of x.
+        whitening = ops.solve_triangular(factor, np.eye(size), lower=True)
+        trace = np.sum(whitening.T @ whitening * matrices, (-2, -1))
     norm = freedom * size / 2 * math.log(2) + multigammaln(freedom / 2, size)
     gap = (-1 if is_inverse else 1) * freedom * (logs - _half_log_det(factor))
     return np.squeeze(gap - (size + 1) * logs - trace / 2 - norm)[()]
@@ -192,22 +208,31 @@ _exponentiated("multinomial.pmf", _multinomial_log)
 _exponentiated("dirichlet_multinomial.pmf", _dirichlet_multinomial_log)
 
 
-class _Frozen:
+_CENTRE_AND_SPREAD = {
+    "multivariate_normal": ("mean", "cov"),
+    "multivariate_t": ("loc", "shape"),
+    "wishart": ("", "scale"),
+    "invwishart": ("", "scale"),
+}
+
+
+class _Frozen(Composite):
     """A distribution whose parameters are traced. They are its attributes, and its methods pass them on."""
 
     def __init__(self, name: str, parameters: dict[str, Any]) -> None:
-        self._name, self._parameters = name, parameters
+        self.original, given = type(getattr(scipy.stats, name)), dict(parameters)
+        given.pop("seed", None)
+        if name in _CENTRE_AND_SPREAD:
+            centre, spread = _CENTRE_AND_SPREAD[name]
+            given[centre], given[spread] = _in_full(given.get(centre), given.get(spread))
+            given["dim"] = len(given[spread])
+        vars(self).update(given, _name=name)
 
     def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("_"):
-            raise AttributeError(attribute)
-        if attribute in self._parameters:
-            return self._parameters[attribute]
-        if (rule := RULES.get(name := f"stats.{self._name}.{attribute}")) is None:
-            getattr(getattr(scipy.stats, self._name), attribute)
-            raise no_rule(f"scipy.{name}")
-        wanted = inspect.signature(rule.function).parameters.keys() & self._parameters.keys()
-        return functools.partial(rule.function, **{key: self._parameters[key] for key in wanted})
+        if attribute.startswith("_") or (rule := RULES.get(f"stats.{self._name}.{attribute}")) is None:
+            return super().__getattr__(attribute)
+        wanted = inspect.signature(rule.function).parameters.keys() & vars(self).keys()
+        return functools.partial(rule.function, **{key: vars(self)[key] for key in wanted})
 
 
 def _declare(name: str) -> None:
@@ -286,6 +311,12 @@ class gaussian_kde(scipy.stats.gaussian_kde, metaclass=StandIn):  # type: ignore
             self.factor = bw_method(self) if callable(bw_method) else bw_method
         offsets = self.dataset - (self.dataset @ self._weights)[:, None]
         self.covariance = (offsets * self._weights) @ offsets.T * (self.factor**2 / (1 - 1 / self._neff))
+        self.cho_cov = np.linalg.cholesky(self.covariance)
+        self.log_det = 2 * _half_log_det(self.cho_cov) + self.d * _LOG_2PI
+
+    @property
+    def inv_cov(self) -> Array:
+        return np.linalg.inv(self.covariance) if is_traced(self.covariance) else super().inv_cov
 
     def _is_traced(self, points: Any) -> bool:
         return is_traced((points, self.covariance))
@@ -297,10 +328,9 @@ class gaussian_kde(scipy.stats.gaussian_kde, metaclass=StandIn):  # type: ignore
         points = points.T if len(points) != self.d and points.shape == (1, self.d) else points
         if len(points) != self.d:
             raise ValueError(f"points have dimension {len(points)}, dataset has dimension {self.d}")
-        factor = np.linalg.cholesky(self.covariance)
-        here, there = (ops.solve_triangular(factor, y, lower=True) for y in (points, self.dataset))
+        here, there = (ops.solve_triangular(self.cho_cov, y, lower=True) for y in (points, self.dataset))
         exponents = -0.5 * np.sum((here[:, :, None] - there[:, None, :]) ** 2, 0)
-        return logsumexp(exponents, 1, self.weights) - _half_log_det(factor) - 0.5 * self.d * _LOG_2PI
+        return logsumexp(exponents, 1, self.weights) - self.log_det / 2
 
     def evaluate(self, points: Any) -> Array:
         return np.exp(self.logpdf(points)) if self._is_traced(points) else super().evaluate(points)

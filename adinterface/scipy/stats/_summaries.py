@@ -12,6 +12,7 @@ from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._frontend.functions.host_callbacks import on_stacks
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array, Spec
+from adinterface._primitives.elementwise import stop_gradient
 from adinterface.scipy._registry import NoRule, implements
 
 
@@ -103,6 +104,30 @@ def boxcox(x: Any, lmbda: Any = None) -> Array:
     if lmbda is None:
         raise NoRule("lmbda=None")
     return S.boxcox(as_inexact(x), lmbda)
+
+
+@implements("stats.yeojohnson")
+def yeojohnson(x: Any, lmbda: Any = None) -> Array:
+    if lmbda is None:
+        raise NoRule("lmbda=None")
+    is_negative = (x := as_inexact(x)) < 0
+    sign = np.where(is_negative, -1, 1).astype(x.dtype)
+    return sign * S.boxcox1p(sign * x, 1 + sign * (lmbda - 1))
+
+
+@implements("stats.boxcox_llf")
+def boxcox_llf(
+    lmb: Any, data: Any, axis: Any = 0, keepdims: bool = False, nan_policy: str = "propagate"
+) -> Array:
+    if nan_policy not in ("propagate", "omit"):
+        raise NoRule(f"nan_policy={nan_policy!r}")
+    is_kept = ~np.isnan(x := as_inexact(data)) | (nan_policy == "propagate")
+    logs, over = np.log(np.where(is_kept, x, 1)), {"axis": axis, "keepdims": True, "where": is_kept}
+    # In units of the sample with the largest power, nothing overflows.
+    sign = np.copysign(1, stop_gradient(as_inexact(lmb))).astype(x.dtype)
+    unit = sign * np.max(sign * stop_gradient(logs), initial=-math.inf, **over)
+    spread = np.log(np.var(S.boxcox(np.exp(logs - unit), lmb), **over)) / 2 + lmb * unit
+    return np.sum((lmb - 1) * logs - spread, axis, keepdims=keepdims, where=is_kept)
 
 
 _ranks = on_stacks(

@@ -19,7 +19,7 @@ from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.functions.host_callbacks import Formula
 from adinterface._libraries import Array
-from adinterface.scipy._registry import NoRule, implements, is_traced, method_override, replaces
+from adinterface.scipy._registry import RULES, NoRule, implements, is_traced, method_override, replaces
 
 INF = math.inf
 _CIRCULAR = "vonmises", "wrapcauchy"
@@ -121,7 +121,12 @@ class _Placed:
 
     def _checked(self, result: Array, is_usable: Array = True) -> Array:
         """A result that is NaN, with its derivatives, wherever an argument is not allowed."""
-        is_valid = self._law.valid(*self._shapes) & (self._scale > 0) & is_usable
+        is_valid = (
+            self._law.valid(*self._shapes)
+            & (self._scale > 0)
+            & ~np.isnan(p.stop_gradient(self._loc))
+            & is_usable
+        )
         if type(is_valid) is TracedArray or not np.all(is_valid):
             result = result * np.where(is_valid, 1, math.nan)
         arrays = (result, self._loc, self._scale, *self._shapes)
@@ -173,7 +178,7 @@ class _Placed:
         is_before = (z < self._low) | (z == -INF) if self._is_discrete else z <= self._low
         is_after = z >= self._high
         found = self._formula(method)(np.where(is_before | is_after, self._inner(), z), *self._shapes)
-        return self._checked(np.where(is_before, before, np.where(is_after, after, found)))
+        return self._checked(np.where(is_before, before, np.where(is_after, after, found)), ~np.isnan(z))
 
     def cdf(self, x: Any) -> Array:
         return self._tail("cdf", x, 0, 1)
@@ -262,8 +267,11 @@ def _moments(formulas: Formulas, original: Any, /, *args: Any, **keywords: Any) 
 def _negative_log_likelihood(formulas: Formulas, original: Any, /, theta: Any, x: Any) -> Array:
     is_discrete = isinstance(original, scipy.stats.rv_discrete)
     *shapes, loc, scale = [*theta, 1] if is_discrete else theta
-    total = -np.sum(_Placed(formulas, is_discrete, shapes, loc, scale).logpdf(x), 0)
-    return np.where(formulas.valid(*map(double, shapes)) & (double(scale) > 0), total, INF)[()]
+    if original.name == "bernoulli":  # Between 0 and 1, the number of orders is not one.
+        return RULES["stats.binom.nnlf"].function([1, *theta], x)
+    # SciPy does not ask here whether counts are whole, and calls a NaN impossible.
+    total = -np.sum(_Placed(formulas, False, shapes, loc, scale).logpdf(x), 0)
+    return np.where(np.isnan(total), INF, total)[()]
 
 
 def _draws(original: Any, /, *args: Any, random_state: Any = None, **keywords: Any) -> Array:

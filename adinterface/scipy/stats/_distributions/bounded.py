@@ -11,7 +11,7 @@ from adinterface.scipy.stats._distributions.building import (
     PI,
     UNIT,
 )
-from adinterface.scipy.stats._univariate import Formulas, positive
+from adinterface.scipy.stats._univariate import INF, Formulas, positive
 
 
 def _triangle(z: Array, c: Array, rising: Formula, falling: Formula) -> Array:
@@ -40,7 +40,7 @@ loguniform = reciprocal = Formulas(
     valid=lambda a, b: positive(a, b - a),
 )
 powerlaw = Formulas(
-    lambda z, a: np.log(a) + S.xlogy(a - 1, z),
+    lambda z, a: np.where((z == 0) & (a < 1), -INF, np.log(a) + S.xlogy(a - 1, z)),
     UNIT,
     cdf=lambda z, a: z**a,
     ppf=lambda q, a: q ** (1 / a),

@@ -92,7 +92,7 @@ johnsonsu = carried(
     lambda z, a, b: a + b * np.arcsinh(z),
     lambda x, a, b: np.sinh((x - a) / b),
     log=lambda z, a, b: np.log(b / np.hypot(1, z)) + log_normal(a + b * np.arcsinh(z)),
-    valid=lambda a, b: b > 0,
+    valid=lambda a, b: (b > 0) & ~np.isnan(a),
 )
 halfnorm = Formulas(
     lambda z: log_normal(z) + LOG_2,
