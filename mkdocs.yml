@@ -86,6 +86,7 @@ nav:
       - Coming from elsewhere: reference/coming-from.md
       - Under JAX's and PyTorch's transforms: reference/transforms.md
       - What a prepared operator guards: reference/guards.md
+      - Routes that are checked: reference/routes.md
       - Data of many lengths: reference/sizes.md
       - What a solver refuses: reference/solver-errors.md
       - Exported C: reference/export.md

@@ -51,6 +51,7 @@ def main() -> None:
         "preparing": preparing.preparing,
         "kernels": kernels.kernels,
         "edges": edges.edges,
+        "routes": edges.routes,
         "sparse": sparse.sparse,
         "gathers": gathers.gathers,
         "large": large.timed,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from adinterface._call.rng import generators_in, named_sources
 from adinterface._call.ties import PieceBackend, on_one_piece, spliced
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume
+from adinterface._core.decisions import ties_apart
 from adinterface._core.errors import REFUSALS, ADError, NotConcreteError, UnsupportedError
 from adinterface._core.reruns import Rerun, RNGState
 from adinterface._core.scope import current, differentiating_bits, enclosing
@@ -45,6 +46,7 @@ class Derived(NamedTuple):
     derivatives: Values
 
 
+_T = TypeVar("_T")
 _DECISION: ContextVar[bool | None] = ContextVar("adinterface_masked", default=None)
 _SEEN: ContextVar[tuple[Seen, ...]] = ContextVar("adinterface_masked_seen", default=())
 _INNER: ContextVar[object] = ContextVar("adinterface_masked_inner", default=None)
@@ -130,30 +132,25 @@ def derive(call: Call, again: Callable[[], Call], compute: Callable[[Call], Deri
 
     Where the masked VJP cannot run, as when a part of `f` is raw code, the first result stands.
     """
-    scope = current()
-    start = None if scope is None else RNGState(_sources(call))
-    call, derived = _masked_if_needed(call, again, compute)
-    call.receive(derived.outputs, derived.aux)
-    is_at_tie = scope is not None and scope.trace_state.has_tie and differentiating_bits(call.backend)
-    if not is_at_tie or call.style != "portable":
+    (call, derived), tie = noting_tie(call, lambda: _masked_if_needed(call, again, compute))
+    if tie is None:
         return call, derived
-    with Rerun.DIRECTION.aside(_sources(call), start):
-        piece = _of_one_piece(again, compute)
-    if piece is None or call.calculus().specs(piece.outputs) != call.calculus().specs(derived.outputs):
-        return call, derived
-    both = on_values(
-        call.backend,
-        functools.partial(spliced, is_masked=is_inside_tape()),
-        derived.outputs,
-        piece.outputs,
-        derived.derivatives,
-        piece.derivatives,
-    )
-    return call, derived._replace(derivatives=both)
+    return call, derived._replace(derivatives=_at_tie(call, again, compute, derived, tie))
 
 
-def _of_one_piece(again: Callable[[], Call], compute: Callable[[Call], Derived]) -> Derived | None:
-    """The derivatives with every tie broken, if `f` can run so."""
+def noting_tie(call: Call, run: Callable[[], _T]) -> tuple[_T, RNGState | None]:
+    """`run()`, and if `f` was at a tie and is differentiated twice, where its draws began."""
+    if call.style != "portable" or not differentiating_bits(call.backend):
+        return run(), None
+    start = RNGState(_sources(call))
+    with ties_apart(carried_on=True) as state:
+        return run(), start if state.has_tie else None
+
+
+def _at_tie(
+    call: Call, again: Callable[[], Call], compute: Callable[[Call], Derived], first: Derived, start: RNGState
+) -> Values:
+    """The derivatives in `first`, made to change as they do with every tie broken, if `f` can run so."""
 
     def broken(call: Call) -> Derived:
         base, call.backend = call.backend, on_one_piece(call.backend)
@@ -162,16 +159,29 @@ def _of_one_piece(again: Callable[[], Call], compute: Callable[[Call], Derived])
         finally:
             call.backend = base
 
-    count = len(REFUSALS.get() or ())
+    count, specs = len(REFUSALS.get() or ()), call.calculus().specs
     try:
-        with np.errstate(all="ignore"), refusals():
-            call, derived = _masked_if_needed(again(), again, broken)
+        with Rerun.TIE.aside(_sources(call), start), np.errstate(all="ignore"), refusals():
+            if not call.backend._records and not _moves_a_tie(again(), start):
+                return first.derivatives
+            piece = _masked_if_needed(again(), again, broken)[1]
     except (Refusal, ADError, ValueError, ArithmeticError):
         # The move may leave the domain of f, or f may hold raw code or another operator.
         del (REFUSALS.get() or [])[count:]
-        return None
-    call.receive(derived.outputs, derived.aux)
-    return derived
+        return first.derivatives
+    if specs(piece.outputs) != specs(first.outputs):
+        return first.derivatives
+    join = functools.partial(spliced, is_masked=is_inside_tape())
+    return on_values(call.backend, join, first.outputs, piece.outputs, first.derivatives, piece.derivatives)
+
+
+def _moves_a_tie(call: Call, start: RNGState) -> bool:
+    """Most ties, as among dead units, last when `x` moves. A run with no derivatives shows that sooner."""
+    inputs, call.backend = call.inputs(), (backend := on_one_piece(call.backend))
+    try:
+        return backend.parts_a_tie(call.function, inputs)
+    finally:
+        start.restore()
 
 
 def _masked_if_needed(
@@ -186,6 +196,7 @@ def _masked_if_needed(
         if may_mask(call) and not is_spared and not are_finite(call.backend, found[1].derivatives):
             Rerun.MASKED.instead(start)
             found = with_masking(again, compute) or found
+    found[0].receive(found[1].outputs, found[1].aux)
     return found
 
 
@@ -214,20 +225,24 @@ def with_masking(
 
 
 def pulled_again(
-    call: Call, again: Callable[[], Call], inputs: Values, seeds: Values, first: Derived
+    call: Call, again: Callable[[], Call], inputs: Values, seeds: Values, first: Derived, tie: RNGState | None
 ) -> Values:
-    """The cotangents from a kept pullback, by the masked VJP if they are not finite.
-
-    The arguments of `f` may have changed since. So a second run counts only if it repeats the first's values.
-    """
-    if not may_mask(call) or are_finite(call.backend, first.derivatives):
-        return first.derivatives
+    """The cotangents from a kept pullback, mended as `derive` would. `tie` is from `noting_tie`."""
 
     def compute(new: Call) -> Derived:
         outputs, aux, pull = new.calculus().reverse(new.function, inputs)
         fits = new.calculus().specs(outputs) == call.calculus().specs(first.outputs)
         return Derived(outputs, aux, pull(seeds) if fits else [])
 
+    if may_mask(call) and not are_finite(call.backend, first.derivatives):
+        first = first._replace(derivatives=_masked_again(call, again, compute, first))
+    return first.derivatives if tie is None else _at_tie(call, again, compute, first, tie)
+
+
+def _masked_again(
+    call: Call, again: Callable[[], Call], compute: Callable[[Call], Derived], first: Derived
+) -> Values:
+    """The arguments may have changed since. So this run counts only if it repeats the first's values."""
     with Rerun.MASKED.aside(_sources(call)):
         found = with_masking(again, compute)
     if found is None or not found[1].derivatives:

@@ -13,17 +13,30 @@ from adinterface._call.comparing import epsilon_of
 from adinterface._call.slopes import direction_at
 from adinterface._call.wrapper_backend import WrapperBackend
 from adinterface._core.backend import Backend, FlatFunction, Values, ValuesMap
-from adinterface._ir.recorder import Recorder
+from adinterface._ir.function import Function
+from adinterface._ir.recorder import Recorder, derive
 from adinterface._ir.rules import on_values
 from adinterface._ir.tracing import ON_ARRAYS, Interpreter
 from adinterface._libraries import Array
-from adinterface._transforms.tie_breaking import TieBreaking
+from adinterface._transforms.tie_breaking import TieBreaking, TieParted, TieSearch
 
 
-def _broken(interpreter: Interpreter, function: ValuesMap, inputs: Values, moves: Values) -> Values:
-    outer, inner = TieBreaking(interpreter), TieBreaking(interpreter)
-    results = function([inner.paired(outer.paired(x, dx), dx) for x, dx in zip(inputs, moves, strict=True)])
-    return [outer.lower(inner.lower(y)) for y in results]
+def _broken(
+    interpreter: Interpreter, function: ValuesMap, moves: Values, kind: type[TieBreaking] = TieBreaking
+) -> ValuesMap:
+    """`function`, with its ties broken by moves of its first arguments."""
+
+    def run(inputs: Values) -> Values:
+        trace = kind(interpreter)
+        results = function([*map(trace.paired, inputs, moves), *inputs[len(moves) :]])
+        return [*map(trace.lower, results)]
+
+    return run
+
+
+def _broken_in(body: Function, moves: Values) -> Function:
+    run = _broken(ON_ARRAYS, functools.partial(ON_ARRAYS.run, body, differentiates=True), moves)
+    return derive(lambda *arrays: run(arrays), body.input_specs)
 
 
 class PieceBackend(WrapperBackend):
@@ -36,7 +49,7 @@ class PieceBackend(WrapperBackend):
         super().__init__(base)
         vars(self)["cotangents"] = base.cotangents
 
-    def _on_one_piece(self, function: FlatFunction) -> FlatFunction:
+    def _on_one_piece(self, function: FlatFunction, kind: type[TieBreaking] = TieBreaking) -> FlatFunction:
         def run(inputs: Values) -> tuple[Values, Values]:
             ones, counts = [np.ones(x.shape, self.dtype(x)) for x in inputs], []
             moves = [np.asarray(dx, x.dtype) for x, dx in zip(ones, direction_at(ones), strict=True)]
@@ -46,23 +59,28 @@ class PieceBackend(WrapperBackend):
                 counts.append(len(outputs))
                 return [*outputs, *aux]
 
+            # Twice, so that equal tangents are ordered by their own.
             if not self._records:
-                results = _broken(self, joined, inputs, [*map(self.constant, moves)])
+                moves = [*map(self.constant, moves)]
+                results = _broken(self, _broken(self, joined, moves, kind), moves, kind)(inputs)
                 return results[: counts[0]], results[counts[0] :]
             recorder = self.base  # Every value in a recording must stay a node.
             while not isinstance(recorder, Recorder):
                 recorder = vars(recorder)["base"]
             body, args, count = recorder.stage(function, inputs)
-
-            def replay(arrays: Values) -> Values:
-                given, captured = arrays[: len(inputs)], arrays[len(inputs) :]
-                step = lambda x: ON_ARRAYS.run(body, [*x, *captured], differentiates=True)  # noqa: E731
-                return _broken(ON_ARRAYS, step, given, moves)
-
-            results = on_values(recorder, replay, args)
+            body = _broken_in(_broken_in(body, moves), moves)
+            results = on_values(recorder, lambda arrays: body(*arrays), args)
             return results[:count], results[count:]
 
         return run
+
+    def parts_a_tie(self, function: FlatFunction, inputs: Values) -> bool:
+        """Whether the move may break any tie."""
+        try:
+            self._on_one_piece(function, TieSearch)([self.apply(p.stop_gradient, [x], {}) for x in inputs])
+        except TieParted:
+            return True
+        return False
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         return self.base.vjp(self._on_one_piece(function), inputs)
@@ -94,9 +112,8 @@ def spliced(
     is_continuous: Array = np.True_
     found = []
     for y, other in zip(map(p.stop_gradient, values), map(p.stop_gradient, moved), strict=True):
-        is_continuous = is_continuous & ~np.any(
-            np.abs(y - other) > epsilon_of(y.dtype) ** 0.5 * (1 + np.abs(y))
-        )
+        is_near = np.abs(y - other) <= epsilon_of(y.dtype) ** 0.5 * (1 + np.abs(y))
+        is_continuous = is_continuous & np.all(is_near | ~np.isfinite(y))
     # A masked tape sees that a convention's zero does not depend on `x`, so there the value of `f` helps.
     whole = sum(np.sum(y - p.stop_gradient(y)).real for y in moved) if is_masked else 0
     for convention, piece in zip(conventions, pieces, strict=True):

@@ -27,6 +27,7 @@ from adinterface._control.bodies import (
 )
 from adinterface._control.layouts import Kind, Operands, Wording
 from adinterface._core.checks import LOOPS_ARE_CUT, STEPS_IF_CUT, assume, check, count_steps
+from adinterface._core.decisions import ties_apart
 from adinterface._core.errors import ConvergenceError, StructureError, warn_slow
 from adinterface._core.scope import current, known
 from adinterface._core.traced import TracedArray
@@ -340,7 +341,8 @@ def _record_turn(
         return stage.record(lambda *arrays: body(state.build(arrays)), examples, kinds)
 
     iteration = _settled(state, lambda: record(lambda before: _received(state, step(before))))
-    return record(lambda now: [truth(condition(now), "The condition of while_loop")]), iteration
+    with ties_apart(carried_on=False):  # A condition has no derivative.
+        return record(lambda now: [truth(condition(now), "The condition of while_loop")]), iteration
 
 
 def while_loop(

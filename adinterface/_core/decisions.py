@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from adinterface._compat.frames import user_line
 from adinterface._core.checks import example, guard
-from adinterface._core.scope import known
+from adinterface._core.scope import current, known
 from adinterface._core.trace_state import TraceState
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array
@@ -28,6 +29,8 @@ def note_comparison(a: Array, b: Array, result: Array, if_equal: bool | None) ->
         # A bound on a magnitude, as in `abs(p) < 1e-12`, is another way to ask whether it is zero.
         if a._radicand is not None and scope.bit:
             scope.equality = a, False
+        if not scope.body_bit:  # There it would count as a tie in every loop that has a condition.
+            note_kink(a, a, b)
     elif a is not b and scope.bit:
         scope.equality = result, if_equal
 
@@ -70,12 +73,25 @@ def is_shared(x: Array, extremes: Array) -> Array:
     return np.sum(x == extremes) > extremes.size
 
 
+@contextmanager
+def ties_apart(*, carried_on: bool) -> Iterator[TraceState]:
+    """Inside, `has_tie` tells only of this part of the run. Unless `carried_on`, that is then forgotten."""
+    state = TraceState() if (scope := current()) is None else scope.trace_state
+    had_tie, state.has_tie = state.has_tie, False
+    try:
+        yield state
+    finally:
+        state.has_tie = had_tie or (carried_on and state.has_tie)
+
+
+def decided(flag: TracedArray) -> bool | None:
+    """The truth of a boolean, if it can be had. A prepared operator has a path for each answer."""
+    if (found := example(flag)) is not None:
+        return bool(guard(flag, found))
+    return None if (found := known(flag)) is None else bool(found)
+
+
 def decide_ties(state: TraceState) -> None:
-    """As a run ends, find out whether it had a tie. A prepared operator has a path for each answer."""
+    """As a run ends, find out whether it had a tie."""
     ties, state.ties = state.ties, None
-    if state.has_tie or not ties._scope.alive:
-        state.has_tie = True
-    elif (found := example(ties)) is not None:
-        state.has_tie = bool(guard(ties, found))
-    else:
-        state.has_tie = (found := known(ties)) is None or bool(found)
+    state.has_tie = state.has_tie or not ties._scope.alive or decided(ties) is not False

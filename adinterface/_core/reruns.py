@@ -58,6 +58,7 @@ class Rerun(enum.Enum):
     MEMBER = "it used a member of an array on a Python number"
     MASKED = "a derivative was not finite"
     CROSS_CHECK = "it took a route that is wrong for a few programs"
+    TIE = "a value that is differentiated twice is at a kink"
     DIRECTION = "the backend runs it for each direction"
     SPARSITY = "its sparsity pattern is needed"
     SHAPES = "the shapes of a custom rule's results are needed"

@@ -38,6 +38,7 @@ from adinterface._operators.reverse import (
     value_and_pullback,
     vjp,
 )
+from adinterface._operators.second_order import SECOND_ORDER
 from adinterface._pytree.parameters import Parameters, is_numeric_array
 
 _ONE_PULLBACK = gradient, value_and_gradient, pullback, value_and_pullback
@@ -111,10 +112,11 @@ class Planner:
         if self._target.style != "portable":
             return None
         record = functools.partial(Recorded, self._task, self._signature, self._inputs, self._target)
+        state = functools.partial(TraceState, is_second_order=self._task.op in SECOND_ORDER)
         try:
-            recorded = record(TraceState())
+            recorded = record(state())
             if recorded.assumed.trace_state.needs_members and recorded.assumed.draws:
-                return record(TraceState(needs_members=True))  # f was started twice, and drew twice.
+                return record(state(needs_members=True))  # f was started twice, and drew twice.
             return recorded
         except TracingFailed as failure:
             if self.no_compiler is not None:

@@ -124,7 +124,7 @@ class Recorded:
         draws = rng_recorder.finished(
             lambda at: function.selected(every, [end + i for i in at]), drawn, self._positions
         )
-        self.assumed = Assumptions(observer.path, draws, trace_state)
+        self.assumed, self._has_tie = Assumptions(observer.path, draws, trace_state), trace_state.has_tie
 
     @property
     def may_need_masking(self) -> bool:
@@ -173,6 +173,7 @@ class Recorded:
         def replayed(*args: Any) -> Any:
             scope, leaves = current(), list(leaves_of(self._treedef, args))
             assert scope is not None
+            scope.trace_state.has_tie |= self._has_tie
             results, origins = (
                 self._staged(*[leaves[p] for p in self._places], *drawn),
                 self._output.extra_origins,

@@ -168,7 +168,7 @@ def vjp(
     """`(y, pull)`, where `pull(dy)` is the pullback at `x`.
 
     `pull` can be called many times. On a backend with a reverse mode, whatever the selector's `mode`, it runs
-    `f` again only for a result that is not finite. With `out=`, here or in `pull`, it writes
+    `f` again only for a result that is not finite, or at a tie. With `out=`, here or in `pull`, it writes
     into the arrays of `out`.
 
     >>> y, pull = ad.vjp(lambda x: x**2, ad.AutoNumPy(), 3.0)
@@ -180,7 +180,7 @@ def vjp(
     with call.context():
         calculus, inputs = call.calculus(), call.inputs(keeps=True)
         linearise = calculus.reverse if calculus.has_reverse else calculus.vjp
-        outputs, aux, pull_values = linearise(call.function, inputs)
+        (outputs, aux, pull_values), tie = masking.noting_tie(call, lambda: linearise(call.function, inputs))
         call.receive(outputs, aux)
         value = call.value()
 
@@ -189,7 +189,7 @@ def vjp(
         with call.context():
             seeds = call.tangents(dy, "dy", outputs, of_y=True)
             found = masking.Derived(outputs, aux, pull_values(seeds))
-            cotangent = call.like_x(masking.pulled_again(call, new_call, inputs, seeds, found))
+            cotangent = call.like_x(masking.pulled_again(call, new_call, inputs, seeds, found, tie))
         return cotangent if out is None else fill(cotangent, out)
 
     return value, pull

@@ -132,3 +132,13 @@ def value_derivative_and_second_derivative(
     """
     op, args = value_derivative_and_second_derivative, (x, *constants)
     return _compose(op, value_and_derivative, value_and_derivative, f, backend, args, has_aux, out)
+
+
+SECOND_ORDER = (
+    hvp,
+    gradient_and_hvp,
+    hessian,
+    value_gradient_and_hessian,
+    second_derivative,
+    value_derivative_and_second_derivative,
+)

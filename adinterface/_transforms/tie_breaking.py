@@ -15,7 +15,8 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.backend import Value, Values
-from adinterface._ir.function import Function, with_functions
+from adinterface._core.scope import known
+from adinterface._ir.function import Function, functions_in, with_functions
 from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params, Primitive
 from adinterface._ir.rules import on_values
@@ -43,6 +44,15 @@ def _is_top(x: Array, dx: Array, axes: Shape) -> Array:
     return (is_tied & ~(rises < p.max(rises, axes=axes))) | (x != x)
 
 
+def _winner(x: Array, dx: Array, axes: Shape) -> Array:
+    """The first of them. A mean of their tangents would be rounded, and so part from each."""
+    ends = range(-len(axes), 0)
+    tops = np.moveaxis(_is_top(x, dx, axes), axes, ends)
+    rows = tops.reshape(*tops.shape[: -len(axes)], math.prod(x.shape[axis] for axis in axes))
+    is_first = np.arange(rows.shape[-1]) == np.argmax(rows, -1, keepdims=True)
+    return np.moveaxis(is_first.reshape(tops.shape), ends, axes) | (x != x)
+
+
 def _argmax(x: Array, dx: Array, axis: int) -> Array:
     return p.argmax(np.where(_is_top(x, dx, (axis,)), x, -math.inf), axis=axis)
 
@@ -62,8 +72,8 @@ _CHOICES: dict[Primitive, Callable[..., Array]] = {
     p.abs: lambda x, dx: _less(x, 0, dx, 0),
     p.maximum: lambda a, b, da, db: _less(a, b, da, db) | (b != b),
     p.minimum: lambda a, b, da, db: _less(b, a, db, da) | (b != b),
-    p.max: _is_top,
-    p.min: lambda x, dx, axes: _is_top(-x, -dx, axes),
+    p.max: _winner,
+    p.min: lambda x, dx, axes: _winner(-x, -dx, axes),
     p.hypot: lambda a, b, da, db: (a == 0) & (b == 0) & ((da != 0) | (db != 0)),
 }
 """As `_ORDERS`, for the mask by which a kink chooses."""
@@ -132,3 +142,26 @@ class TieBreaking(JVP):
         if operation.name == "callback" and not params["host"].elementwise:  # A solver's tangent is costly.
             return self.interpreter.operate(operation, [*map(self.lower, args)], params)
         return super().operate(operation, args, with_functions(params, _marked))
+
+
+class TieParted(BaseException):
+    """Ends a run of `f` under `TieSearch`."""
+
+
+class TieSearch(TieBreaking):
+    """It raises `TieParted` at the first tie that the opposite move would break the other way, or may."""
+
+    def _on_both(self, rule: Callable[..., Array], args: Values, params: Params) -> Value:
+        def tested(*both: Array, **params: Any) -> Array:
+            found, arrays, moves = rule(*both, **params), both[: len(args)], both[len(args) :]
+            back = rule is not _CHOICES[p.hypot] and rule(*arrays, *(-dx for dx in moves), **params)
+            if (differs := known(np.any(found != back))) is None or differs:
+                raise TieParted
+            return found
+
+        return super()._on_both(tested, args, params)
+
+    def operate(self, operation: Operation, args: Values, params: Params) -> Values:
+        if any(functions_in(params)):
+            raise TieParted
+        return super().operate(operation, args, params)

@@ -15,6 +15,7 @@ ROWS = np.zeros(COUNT, int)
 # Each is a function of `b`, two ones, and of `x`, 5,000 rows of two ones.
 SUMS = {
     "a broadcast sum": lambda b, x: x + b,
+    "softmax": lambda b, x: ops.softmax(x * b, 0) * b,
     "a broadcast product": lambda b, x: x * b,
     "a broadcast quotient": lambda b, x: x / b,
     "a broadcast choice": lambda b, x: np.where(x > 0, b, x),
@@ -32,7 +33,6 @@ SUMS = {
     "einsum": lambda b, x: np.einsum("ij,j,ij->j", x, b, x),
     "take": lambda b, x: b[ROWS],
     "max": lambda b, x: np.max(x * b, 0),
-    "softmax": lambda b, x: ops.softmax(x * b, 0) * b,
     "log_softmax": lambda b, x: ops.log_softmax(x * b, 1),
     "logsumexp": lambda b, x: ops.logsumexp(x * b, 0),
     "conv": lambda b, x: ops.conv(x.T[None], b.reshape(1, 2, 1)),
@@ -52,8 +52,8 @@ def all_sums(point, x):
 
 @HALVES
 def test_sums_forward_and_backward(request, run, dtype):
-    # Unprepared, JAX compiles each primitive apart, so it gets the first case only.
-    sums = [*SUMS.items()][: 1 if "unprepared-jax" in request.node.name else None]
+    # JAX takes long to compile them, so it gets the first two only.
+    sums = [*SUMS.items()][: 2 if "jax" in request.node.name else None]
     b, x = np.ones(2), np.ones((COUNT, 2))
     (_, results), slopes = run(
         ad.value_and_gradient, all_sums, [b.astype(dtype) for _ in sums], x.astype(dtype), has_aux=True
@@ -63,6 +63,7 @@ def test_sums_forward_and_backward(request, run, dtype):
         differences = [np.sum(f(b + h, x) - f(b - h, x)) / 2e-6 for h in 1e-6 * np.eye(2)]
         try:
             assert_rounded(y, f(b, x), dtype)
+            assert np.sum(y.astype(float)) == pytest.approx(np.sum(f(b, x)), 0.02)
             assert_rounded(slope, differences, dtype)
         except AssertionError:
             wrong[name] = y.dtype, y.flat[0], slope, differences

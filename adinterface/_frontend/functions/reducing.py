@@ -119,6 +119,8 @@ def _position(primitive: p.Primitive, a: Any, axis: int | None, keepdims: bool) 
     if x.dtype.kind == "c":
         best = (max if primitive is p.argmax else min)(x, axis, keepdims=True)
         x, primitive = (x == best) | np.isnan(x), p.argmax
+    extreme = p.max if primitive is p.argmax else p.min
+    note_kink(x, x, x, lambda x, _: is_shared(x, extreme(x, axes=(axis,))))
     return with_shape(primitive(p.cast(x, np.dtype(np.int8)) if x.dtype == BOOL else x, axis=axis), shape)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from adinterface import _primitives as p
 from adinterface._core.checks import check
+from adinterface._core.decisions import decided, note_kink
+from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.axes import flat, permute, pick, pick_along, unpermute
 from adinterface._frontend.array.operands import as_array, fresh, promote
 from adinterface._frontend.array.registry import computes, implements, where_offered
 from adinterface._frontend.array.views import laid_out_as
-from adinterface._libraries import Array, complex_dtype
+from adinterface._ir.callback import HostCallback, callback
+from adinterface._libraries import Array, Shape, Spec, complex_dtype
 from adinterface._primitives.elementwise import BOOL
 from adinterface._primitives.reductions import INDEX
 
@@ -29,7 +33,26 @@ def _order(x: Array, axis: int, descending: bool | None = False) -> Array:
     if x.dtype.kind == "c":
         return lexsort((p.imag(x), p.real(x), np.isnan(x)), axis)
     moved = (*(i for i in range(x.ndim) if i != axis), axis)
-    return unpermute(p.argsort(permute(p.cast(x, np.dtype(np.int8)) if x.dtype == BOOL else x, moved)), moved)
+    lines = permute(p.cast(x, np.dtype(np.int8)) if x.dtype == BOOL else x, moved)
+    note_kink(lines, lines, order := p.argsort(lines), _has_ties)
+    return unpermute(order, moved)
+
+
+def _has_ties(x: Array, order: Array, axis: int = -1) -> Array:
+    lines = np.moveaxis(pick_along(x, order, axis % x.ndim), axis, 0)
+    return np.any(lines[1:] == lines[:-1])
+
+
+@functools.lru_cache(64)
+def _numpys_order(shape: Shape, axis: int) -> HostCallback:
+    def batch(args: Any, _: Any) -> Any:
+        return callback(*args, host=_numpys_order(args[0].shape, axis))
+
+    return HostCallback("argsort", [Spec(shape, INDEX)], lambda x: [np.argsort(x, axis)], None, None, batch)
+
+
+def _may_be_constant(x: Array) -> bool:
+    return type(x) is TracedArray and not x._active and x._scope.backend.device == "cpu"
 
 
 def _require_kind(kind: str | None, stable: bool | None) -> None:
@@ -47,7 +70,13 @@ def argsort(
     descending: bool | None = None,
 ) -> Array:
     _require_kind(kind, stable)
-    return _order(*_on_axis(np.atleast_1d(as_array(a)), axis), descending)
+    x, axis = _on_axis(np.atleast_1d(as_array(a)), axis)
+    order = _order(x, axis, descending)
+    # A constant is traced only when it is prepared, so it needs the order that NumPy gives it otherwise.
+    is_open = kind in (None, "quicksort") and not stable and not descending
+    if is_open and _may_be_constant(x) and decided(_has_ties(x, order, axis)):
+        return callback(x, host=_numpys_order(x.shape, axis - x.ndim))[0]
+    return order
 
 
 @implements(np.sort)

@@ -218,7 +218,7 @@ def _absolute(x: Array) -> Array:
 @ufunc("sign")
 def _sign(x: Array) -> Array:
     if x.dtype.kind != "c":
-        return p.sign(x)
+        return p.sign(note_kink(x, x, 0))
     radius = _absolute(x)
     return np.where(radius == 0, 0, x / np.where(radius == 0, 1, radius))
 

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from adinterface import stop_gradient
 from adinterface._libraries import Array, Shape
 from adinterface.extend import PRIMITIVES
 from adinterface_testsuite._scenario import generator_for
@@ -44,7 +45,9 @@ class Case:
     after: Callable[[Array], Array] | None = None
 
     def __call__(self, *args: Array) -> Array:
-        y = PRIMITIVES[self.primitive](*(self.before(*args) if self.before else args), **self.params)
+        # Through its public name, the slope check knows that the zero is meant.
+        function = stop_gradient if self.primitive == "stop_gradient" else PRIMITIVES[self.primitive]
+        y = function(*(self.before(*args) if self.before else args), **self.params)
         return self.after(y) if self.after else y
 
     def __str__(self) -> str:
