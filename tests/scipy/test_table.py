@@ -120,7 +120,10 @@ def names_in(family):
 def test_on_each_engine(family, engine):
     """JAX compiles each primitive at each shape, so it gets a sample."""
     names = in_turn(names_in(family), 100) if engine.name == "jax" else names_in(family)
-    assert not names or [*faults(names, engine, forward=engine.name == "numpy")] == [], f"on turn {turn()}"
+    # One call that meets a tie makes its whole program run again.
+    for start in range(0, len(names), 8):
+        found = faults(names[start : start + 8], engine, forward=engine.name == "numpy")
+        assert [*found] == [], f"on turn {turn()}"
 
 
 @pytest.mark.parametrize("family", FAMILIES)
