@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,6 +60,36 @@ def _attached(width: int, rounds: int | None) -> Iterator[Figure]:
     yield ratio(_GROUP, name, times["attached"], "no_grad", times["detached"], 1.05)
 
 
+def _peak(step: Step) -> float:
+    """The most megabytes of tensors that a step holds at once, beyond those that it began with."""
+    step()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        step()
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    return max(itertools.accumulate(changes)) / 1e6
+
+
+def _gpt2(width: int) -> Iterator[Figure]:
+    nn, tokens = torch.nn, torch.randint(8 * width, (2, 64))
+    options = {"activation": "gelu", "batch_first": True, "norm_first": True}
+    blocks = [nn.TransformerEncoderLayer(width, 4, 4 * width, **options) for _ in range(4)]
+    model = nn.Sequential(nn.Embedding(8 * width, width), *blocks, nn.Linear(width, 8 * width, bias=False))
+    model[-1].weight = model[0].weight
+
+    def loss(model: Any, tokens: Any) -> Any:
+        return nn.functional.cross_entropy(model(tokens).mT, tokens)
+
+    step = ad.prepare(ad.value_and_gradient, loss, ad.AutoTorch())
+    attached, detached = (
+        _peak(lambda: step(model, tokens)),
+        _peak(torch.no_grad()(lambda: step(model, tokens))),
+    )
+    name = "peak memory of a gradient through GPT-2's layers, attached, to the same under no_grad"
+    yield Figure(_GROUP, name, attached / detached, 1.01, f"{attached:.3f} MB; no_grad {detached:.3f} MB")
+
+
 def inside(steps: int = 5000, width: int = 128, rounds: int | None = None) -> Iterator[Figure]:
     yield from _kalman(steps, rounds)
     yield from _attached(width, rounds)
+    yield from _gpt2(width)

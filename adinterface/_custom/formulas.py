@@ -11,7 +11,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._core.errors import NoPushforwardError
 from adinterface._ir.callback import HostCallback, callback
-from adinterface._ir.operation import Arrays, Derivatives
+from adinterface._ir.operation import Arrays, Derivatives, specs_of
 from adinterface._libraries import Array, Spec
 
 Compute = Callable[..., Arrays]
@@ -37,10 +37,6 @@ class Formula(NamedTuple):
 
 _Products = tuple[Sequence[int], Arrays, Formula, Formula]
 """Some positions, the arguments that come before a vector, and the pushforward from there and its adjoint."""
-
-
-def specs_of(arrays: Arrays) -> list[Spec]:
-    return [Spec(tuple(array.shape), array.dtype) for array in arrays]
 
 
 def filled(derivatives: Derivatives, like: Arrays) -> list[Array]:

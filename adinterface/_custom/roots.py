@@ -16,7 +16,6 @@ from adinterface._compat.frames import user_line
 from adinterface._core.errors import ConvergenceError, NotConcreteError, StructureError
 from adinterface._core.scope import current, recording
 from adinterface._core.traced import TracedArray
-from adinterface._custom.formulas import specs_of
 from adinterface._custom.host_call import HostCall
 from adinterface._custom.host_functions import host_function
 from adinterface._custom.layout import HostArrays, on_host
@@ -26,7 +25,7 @@ from adinterface._custom.rules import Wrapper, require_functions
 from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, Derivatives, parted
+from adinterface._ir.operation import Arrays, Derivatives, parted, specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, DType, Spec
 from adinterface._pytree.parameters import is_numeric_array

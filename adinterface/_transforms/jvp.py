@@ -26,7 +26,9 @@ def tangent_of(
             if tangents[0] is None or tangents[1] is None:
                 tangents = on_values(
                     interpreter.backend,
-                    lambda dx: [zeros(interpreter.spec_of(args[i]), *dx) if dx[i] is None else dx[i] for i in (0, 1)],
+                    lambda dx: [
+                        zeros(interpreter.spec_of(args[i]), *dx) if dx[i] is None else dx[i] for i in (0, 1)
+                    ],
                     tangents,
                 )
             return interpreter.apply(primitive, [*tangents[:2], *args[2:]], params)

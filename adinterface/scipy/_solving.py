@@ -17,14 +17,13 @@ from adinterface._core.checks import peek
 from adinterface._core.errors import REFUSALS, ADError, NotConcreteError, TraceError, trace_error
 from adinterface._core.scope import current, known, recording, suspended, to_host
 from adinterface._core.traced import TracedArray, activity
-from adinterface._custom.formulas import specs_of
 from adinterface._custom.host_functions import host_function
 from adinterface._custom.layout import HostArrays, as_object
 from adinterface._custom.paths import record_at, record_paths
 from adinterface._frontend.array.operands import as_array, operand
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, Derivatives
+from adinterface._ir.operation import Arrays, Derivatives, specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import NUMBER, NUMPY_ARRAY, NUMPY_SCALAR, Array, Shape, Spec
 from adinterface._pytree.walk import Flat

@@ -17,11 +17,11 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.errors import ConvergenceError
-from adinterface._custom.formulas import filled, specs_of
+from adinterface._custom.formulas import filled
 from adinterface._custom.linear import pulled, pushed
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, Derivatives
+from adinterface._ir.operation import Arrays, Derivatives, specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface._transforms.vjp import vjp

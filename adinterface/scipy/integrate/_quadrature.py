@@ -19,7 +19,6 @@ from adinterface import _primitives as p
 from adinterface._call.calculus import from_vector
 from adinterface._compat.frames import user_line
 from adinterface._core.errors import ConvergenceError
-from adinterface._custom.formulas import specs_of
 from adinterface._custom.host_functions import host_function, interned
 from adinterface._custom.layout import as_object
 from adinterface._custom.linear import pulled, pushed
@@ -27,7 +26,7 @@ from adinterface._custom.roots import as_vector
 from adinterface._frontend.array.dispatch import unsupported
 from adinterface._ir.callback import callback
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, Derivatives
+from adinterface._ir.operation import Arrays, Derivatives, specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import NUMBER, Array
 from adinterface.scipy._overrides.callables import for_traced

@@ -14,11 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adinterface._custom.formulas import specs_of
 from adinterface._custom.linear import Jacobian, pulled, pushed
 from adinterface._ir.building import looped
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, parted
+from adinterface._ir.operation import Arrays, parted, specs_of
 from adinterface._ir.primitive import zeros
 from adinterface._libraries import Array, Spec
 from adinterface._passes.licm import scanned

@@ -10,10 +10,10 @@ import numpy as np
 
 from adinterface._core.checks import check, decide
 from adinterface._core.errors import warn
-from adinterface._custom.formulas import specs_of
 from adinterface._custom.linear import pushed
 from adinterface._frontend.array.dispatch import unsupported
 from adinterface._frontend.array.operands import as_array
+from adinterface._ir.operation import specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface._primitives.elementwise import stop_gradient
