@@ -22,11 +22,11 @@ def run_pytest(*arguments, **environment):
 @pytest.mark.parametrize(
     "files",
     [
-        "test_kernels.py test_fusion.py test_any_size.py",
-        "test_engine.py test_programs.py on_standin/traffic.py",
-        "on_standin/devices.py on_standin/exchange.py on_standin/faults.py",
+        "test_kernels.py test_fusion.py test_any_size.py test_engine.py test_programs.py"
+        " on_standin/traffic.py on_standin/devices.py on_standin/exchange.py on_standin/faults.py",
         "on_standin/conformance.py",
     ],
+    ids=["the engine", "conformance"],
 )
 def test_on_the_stand_in(files):
     done = run_pytest("-p", "gpu.standin.plugin", *files.split())

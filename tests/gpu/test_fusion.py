@@ -42,3 +42,13 @@ def test_loops_over_the_same_rows_share_a_kernel(cp, monkeypatch):
     prepared = ad.prepare(ad.evaluate, f, ad.AutoCuPy(), other, bias[0])
     assert_close(prepared(x, bias[0]), f(x, bias[0]), rtol=1e-9, atol=1e-11)
     assert [grid.blocks for grid in grids] == [2 * 130]
+
+
+def test_one_kernel_with_many_reductions_fits_in_shared_memory(cp):
+    def f(x):
+        return [np.sum(x[:size]) for size in range(20, 50)]
+
+    x = np.sin(np.arange(50.0))
+    prepared = ad.prepare(ad.evaluate, f, ad.AutoCuPy(), x + 1)
+    assert prepared.info.compiled
+    assert_close(prepared(x), f(x), rtol=1e-12, atol=1e-13)

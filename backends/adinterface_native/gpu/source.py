@@ -20,12 +20,16 @@ OPTIONS = ("--fmad=false",)
 # A function that is called more often than this is not inlined, which keeps compilation short.
 _INLINED_CALLS = 4
 
-PRELUDE = """static __device__ __forceinline__ bool holds(const char *test) {
+PRELUDE = f"""__shared__ long long exchange[{BLOCK}];
+static __device__ __forceinline__ bool holds(const char *test) {{
 const bool found = *test;
 __syncthreads();
 return found;
-}"""
-"""`holds` lets every thread of a block read a test before any of them goes on to overwrite it."""
+}}"""
+"""All reductions pass their totals through `exchange`, since a kernel has room for only a few such arrays.
+
+`holds` lets every thread of a block read a test before any of them goes on to overwrite it.
+"""
 
 
 def _index_type(loop: Loop, tiling: Tiling) -> str:
@@ -49,7 +53,8 @@ def _tree(kind: str, tiling: Tiling, n: int, combined: str) -> list[str]:
     """Combine the lanes' totals number `n`, in halves. Every thread of the block must come here."""
     apart = 1 if tiling.lanes_adjoin else BLOCK // tiling.lanes
     return [
-        f"__shared__ {kind} totals{n}[{BLOCK}];",
+        *["__syncthreads();"] * (n > 0),
+        f"{kind} *const totals{n} = ({kind} *)exchange;",
         f"for (int half = {tiling.lanes // 2}; half; half /= 2) {{",
         f"if (lane >= half && lane < 2 * half) totals{n}[threadIdx.x] = total{n};",
         "__syncthreads();",

@@ -1,4 +1,11 @@
-"""The conformance suite through the CuPy code path, with no needless traffic in a prepared replay."""
+"""The conformance suite through the CuPy code path, with no needless traffic in a prepared replay.
+
+`ADINTERFACE_WHOLE_SWEEP=1` adds the Lux twin of each Flux scenario, takes each operator to each family, and
+assembles the kernels, which otherwise stop at PTX.
+"""
+
+import os
+import re
 
 import pytest
 
@@ -6,13 +13,24 @@ import adinterface as ad
 import adinterface_testsuite as suite
 from adinterface_native.gpu.launches import Decision, LibraryCall
 from adinterface_native.gpu.program import GPUProgram
+from adinterface_testsuite._operators import OPERATORS
 from adinterface_testsuite._scenario import select
-from gpu.standin import machine
+from gpu.standin import kernels, machine
 
+IS_WHOLE = bool(os.environ.get("ADINTERFACE_WHOLE_SWEEP"))
 FIRST_OF_FAMILY = list({scenario.family: scenario for scenario in reversed(suite.scenarios())}.values())
-SCENARIOS = [scenario for scenario in suite.scenarios() if scenario.family != "primitives"]
+SCENARIOS = [
+    scenario
+    for scenario in suite.scenarios()
+    if scenario.family != "primitives" and (IS_WHOLE or not re.search(r"\b[Ll]ux\b", scenario.id))
+]
 QUICK = select(SCENARIOS, quick=True)
 PRIMITIVES = select(suite.scenarios(), "primitives/", quick=True)
+
+
+@pytest.fixture(autouse=True)
+def choose_the_target():
+    kernels.target = "sm_90" if IS_WHOLE else "compute_90"
 
 
 def needs_the_host(actions):
@@ -62,4 +80,8 @@ def test_a_case_of_every_primitive(scenario):
 
 @pytest.mark.parametrize("scenario", FIRST_OF_FAMILY, ids=lambda scenario: scenario.id)
 def test_every_operator(scenario):
-    require_conformance(scenario)
+    """The families take turns at a third of the operators. The sparse one has checks of its own."""
+    is_crossed = IS_WHOLE or scenario.family == "sparse"
+    require_conformance(
+        scenario, None if is_crossed else [*OPERATORS][FIRST_OF_FAMILY.index(scenario) % 3 :: 3]
+    )

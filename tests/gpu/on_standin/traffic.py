@@ -7,7 +7,7 @@ import pytest
 import adinterface as ad
 from adinterface import training
 from adinterface_native.gpu import source
-from benchmarks import toolkits
+from benchmarks import large, toolkits
 from benchmarks.workloads import WORKLOADS
 from gpu import test_programs as programs
 from gpu.standin import kernels, machine
@@ -33,9 +33,11 @@ ONE_FLAG = {"download": 1, "sync": 1}
 
 
 def test_an_unprepared_call_on_cupy_arrays_moves_only_a_flag_for_each_order():
-    x, data = cupy.ones(40), cupy.asarray(A)
+    x, data = cupy.asarray(A[0]), cupy.asarray(A)
     assert traffic(lambda: ad.value_and_gradient(loss, GPU, x, data)) == ONE_FLAG
-    assert traffic(lambda: ad.hvp(loss, GPU, x, x, data)) == {"download": 2, "sync": 2}
+    assert traffic(lambda: ad.hvp(lambda x: np.sum(np.tanh(x)), GPU, x, x)) == {"download": 2, "sync": 2}
+    # And one for whether the maximum is tied.
+    assert traffic(lambda: ad.hvp(loss, GPU, x, x, data)) == {"download": 3, "sync": 3}
 
 
 def test_numpy_arrays_go_up_once_a_call_and_the_result_comes_down_once():
@@ -103,17 +105,6 @@ def test_scratch_memory_is_kept_for_each_stream_and_never_shared(monkeypatch):
     assert scratch[0] == scratch[2] != scratch[1]
 
 
-@pytest.mark.parametrize("name", ["mlp", "conv"])
-def test_a_float32_model_is_fused_and_has_no_float64_value(name, monkeypatch):
-    workload, texts, write = WORKLOADS[name](), [], source.KernelModule.text
-    monkeypatch.setattr(source.KernelModule, "text", lambda unit: texts.append(write(unit)) or texts[-1])
-    f, args = workload.function(toolkits.portable()), (workload.x, *workload.constants)
-    value = ad.prepare(ad.value_and_gradient, f, GPU, *args)(*args)[0]
-    assert_close(value, f(*args), rtol=1e-4)
-    (text,) = texts
-    assert "double" not in text
-
-
 def test_a_chain_of_elementwise_operations_is_one_launch():
     x = cupy.ones(100)
     prepared = ad.prepare(ad.gradient, lambda x: np.sum(np.sin(x) * np.exp(-x * x)), GPU, x)
@@ -148,14 +139,22 @@ def test_a_row_softmax_fills_the_device(monkeypatch):
     ("name", "most"),
     [("mlp", 21), ("conv", 77), ("ode", 20), ("rosenbrock", 5), ("tiny", 1), ("mixture", 29), ("nbody", 12)],
 )
-def test_a_workload_takes_no_more_launches_than_it_did(name, most):
-    workload = WORKLOADS[name]()
+def test_a_workload_takes_no_more_launches_than_it_did_and_no_wider_floats(name, most, monkeypatch):
+    workload, texts, write = WORKLOADS[name](), [], source.KernelModule.text
+    monkeypatch.setattr(source.KernelModule, "text", lambda unit: texts.append(write(unit)) or texts[-1])
     f, args = workload.function(toolkits.portable()), (workload.x, *workload.constants)
     prepared = ad.prepare(ad.value_and_gradient, f, GPU, *args)
     with machine.counting() as events:
         value, _ = prepared(*args)
     assert_close(value, f(*args), rtol=1e-4)
     assert events["launch"] <= most
+    (text,) = texts
+    assert ("double" in text) == (name not in ("mlp", "conv"))
+
+
+def test_the_schedules_of_the_large_workloads_meet_their_targets():
+    figures = large.counted([*large.GPU_TARGETS])
+    assert [figure for figure in figures if figure.is_missed] == []
 
 
 @pytest.mark.parametrize("size", programs.SIZES)

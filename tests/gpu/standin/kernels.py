@@ -29,6 +29,9 @@ loaded = weakref.WeakSet()
 options = set()
 """Every option that a module has asked for."""
 
+target = "sm_90"
+"""What NVRTC compiles for. With "compute_90" it stops at PTX, which takes a quarter of the time."""
+
 listeners = []
 """For each launch while a test listens here: its stream, its blocks and its arguments."""
 
@@ -140,13 +143,13 @@ def _merged(texts):
     return functions, [part.replace("KERNEL", f"k{number}") for number, part in enumerate(others)]
 
 
-def _in_double_precision(functions, *swaps):
+def _in_double_precision(prelude, functions, *swaps):
     """Those of some functions that compile to a float64 instruction, each as a kernel of its own."""
     text = "\n".join(f'extern "C" __global__ void {name}{body}' for body, name in functions.items())
     entries = dict(
         re.findall(
             r"\.entry (f\d+)\((.*?)^\}$(?=\s*(?://|\.|\Z|\x00))",
-            _ptx(text, "-arch=compute_90", *swaps),
+            _ptx(f"{prelude}\n{text}", "-arch=compute_90", *swaps),
             re.S | re.M,
         )
     )
@@ -155,15 +158,16 @@ def _in_double_precision(functions, *swaps):
 
 
 def check_with_nvrtc(texts):
-    """Compile modules for sm_90. A loop that is given no float64 value must hold no float64 instruction."""
+    """Compile modules. A loop that is given no float64 value must hold no float64 instruction."""
     functions, (prelude, *kernels) = _merged(texts) if texts else ({}, [""])
     defined = [f"static __device__ __noinline__ void {name}{body}" for body, name in functions.items()]
-    _ptx("\n\n".join([prelude, *defined, *kernels]), "-arch=sm_90")
+    # Optimising would take three times as long, and find no further error.
+    _ptx("\n\n".join([prelude, *defined, *kernels]), f"-arch={target}", "--Ofast-compile=max")
     narrow = {
         body: name for body, name in functions.items() if not re.search(r"double \*|const double v", body)
     }
     # CUDA's own sinf, cosf and tanf reduce huge arguments with one float64 product, so they are swapped out.
     wide = narrow and _in_double_precision(
-        narrow, *(f"-D{name}=__{name}" for name in ("sinf", "cosf", "tanf"))
+        prelude, narrow, *(f"-D{name}=__{name}" for name in ("sinf", "cosf", "tanf"))
     )
     assert not wide, f"A float32 kernel holds float64 arithmetic:\n{wide[0]}"

@@ -1,7 +1,5 @@
 // CUDA's threads on a CPU. Each thread of a block is a coroutine, and a barrier hands over to the next one.
 
-#include <ucontext.h>
-
 #define __global__
 #define __device__
 #define __forceinline__
@@ -19,6 +17,8 @@ struct Block {
 };
 
 #ifdef RUNTIME
+
+#include <ucontext.h>
 
 Block running;
 static void *scheduler[5], *resumes[MOST_THREADS][5];
