@@ -91,6 +91,7 @@ nav:
       - What a solver refuses: reference/solver-errors.md
       - Exported C: reference/export.md
       - Performance: reference/performance.md
+      - Fusion: reference/fusion.md
       - What each backend passes: reference/support.md
       - The suite's checks: reference/checks.md
       - Primitives: reference/primitives.md

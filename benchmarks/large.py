@@ -25,7 +25,7 @@ _CPU_TARGETS = {"dense": 1.0, "transformer": 0.75, "convnet": 0.65, "process": 0
 _CPU_TARGETS |= {"waves": 0.2, "ensemble": 0.13, "bodies": 0.12}
 _MEAN_TARGET = 0.28
 _COUNTED = {"launches": 1, "library calls": 1, "GB of traffic": 1e9, "MB of scratch": 1e6}
-_GPU_TARGETS: dict[str, dict[str, float]] = {
+GPU_TARGETS: dict[str, dict[str, float]] = {
     "ensemble": {"launches": 10},
     "waves": {"launches": 1600, "GB of traffic": 25},
     "recurrent": {"launches": 1100, "library calls": 1100},
@@ -177,7 +177,7 @@ def counted(names: Sequence[str] = (*LARGE,), shrink: int = 1) -> Iterator[Figur
         workload = LARGE[name](shrink)
         found = schedules.counts(schedules.staged(portable(workload), workload.x, *workload.constants))
         for (what, unit), count in zip(_COUNTED.items(), found, strict=True):
-            target = _GPU_TARGETS.get(name, {}).get(what) if shrink == 1 else None
+            target = GPU_TARGETS.get(name, {}).get(what) if shrink == 1 else None
             yield Figure("The GPU's schedule, counted and not run", f"{name}: {what}", count / unit, target)
 
 

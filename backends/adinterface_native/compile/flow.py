@@ -57,8 +57,9 @@ def _row(place: Access, level: int, node: Compound, first: int, period: int) -> 
     (step, *strides), offset = place.strides, place.offset
     if node.params["reverse"]:
         step, offset = -step, offset + step * (node.params["length"] - 1)
-    advance = (*place.advance, *(0,) * (level - len(place.advance)), step * period) if step else place.advance
-    return Access(place.buffer, offset + first * step, tuple(strides), advance)
+    return place._replace(offset=offset + first * step, strides=tuple(strides)).advancing(
+        level, step * period
+    )
 
 
 def _period(lowering: Lowering, node: Compound) -> int:

@@ -135,15 +135,10 @@ def form_of(node: Node, on_cpu: bool) -> Lowered:
         return MERGED if groups is None else _SPLIT if any(len(group) > 1 for group in groups) else form
     if not form.serves(node, on_cpu):
         return EXTERNAL
-    if node.size > merging.WIDE:
-        if node.name == "sum" and node.args[0].size <= merging.SHORT * node.size:
-            return SHORT_SUM
-        # On a GPU, each box of a loop that is cut would be a launch.
-        if (
-            node.name == "concat"
-            and not on_cpu
-            and len(node.args) <= merging.SHORT
-            and node.dtype.kind == "f"
-        ):
-            return _MASKED_CONCAT
+    if node.name == "sum" and node.size > merging.WIDE and node.args[0].size <= merging.SHORT * node.size:
+        return SHORT_SUM
+    # On a GPU, each box of a loop that is cut would be a launch.
+    is_wide_on_gpu = node.size > merging.WIDE and node.dtype.kind == "f" and not on_cpu
+    if node.name == "concat" and is_wide_on_gpu and len(node.args) <= merging.SHORT:
+        return _MASKED_CONCAT
     return _LARGE_UPDATE if node.name == "update" and elements.has_large_part(node) else form

@@ -99,10 +99,8 @@ def _recomputed_nodes(nodes: Sequence[Node], forms: Mapping[Node, Lowered], on_c
             work, sources = work | more, sources | arrays
         cost, read = sum(work.values()) / node.size, sum(source.size for source in sources) / node.size
         is_light = 8 * read <= 1 or (not on_cpu and read < 1.5)
-        if (
-            cost <= (_OPERATIONS_FOR_A_PASS if is_light else _RECOMPUTED_OPERATIONS)
-            and read <= _RECOMPUTED_ARRAYS
-        ):
+        most = _OPERATIONS_FOR_A_PASS if is_light else _RECOMPUTED_OPERATIONS
+        if cost <= most and read <= _RECOMPUTED_ARRAYS:
             found[node] = work, sources
     return set(found)
 
@@ -123,11 +121,8 @@ def _passed_on(node: Node, form: Lowered | None, use: _Use) -> Iterator[tuple[No
             spread = math.prod(node.shape[1:])
         elif read is Read.BROADCAST and arg.size != node.size:
             spread = node.size / arg.size
-        if (
-            read is Read.MEMORY
-            or (read is Read.SPREAD and arg.size != node.size)
-            or (spread > 1 and arg.size < LARGE)
-        ):
+        needs_memory = read is Read.MEMORY or (read is Read.SPREAD and arg.size != node.size)
+        if needs_memory or (spread > 1 and arg.size < LARGE):
             yield arg, _Use(root, None, math.inf, False)
         elif read is Read.BROADCAST and spread == 1:
             yield arg, use

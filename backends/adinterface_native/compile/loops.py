@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -47,6 +47,13 @@ class Access(NamedTuple):
     def scalar_dtype(self) -> np.dtype[Any]:
         """The dtype of an element, as a loop sees it."""
         return real_dtype(self.buffer.dtype)
+
+    def advancing(self, level: int, *steps: int) -> Access:
+        """The same, moved by `steps` at each iteration of the `For` at `level` and of those inside it."""
+        advance = [*self.advance[:level], *(0,) * (level - len(self.advance)), *steps]
+        while advance and not advance[-1]:
+            advance.pop()
+        return self._replace(advance=tuple(advance))
 
     def half(self, is_imaginary: bool) -> Access:
         """A loop's access to one part of the complex numbers that this one reaches."""
@@ -211,6 +218,11 @@ class Loop:
         strides = self.write.strides[: len(self.extents) - self.recurs]
         return [axis for axis, stride in enumerate(strides) if stride or not self.combine]
 
+    @property
+    def terms(self) -> int:
+        """How many values are combined into each total."""
+        return math.prod(self.extents[axis] for axis in self.reduced)
+
     def moved(self, move: Callable[[Access], Access]) -> Loop:
         """The loop with another access in the place of each."""
         write, *reads = map(move, (self.write, *self.reads))
@@ -222,9 +234,7 @@ class Loop:
 
     def with_axes(self, axes: Sequence[int], extents: Sequence[int]) -> Loop:
         """The loop over some of its axes, in another order and with other extents."""
-        loop = self.moved(
-            lambda a: Access(a.buffer, a.offset, tuple([a.strides[i] for i in axes]), a.advance)
-        )
+        loop = self.moved(lambda a: Access(*a[:2], tuple([a.strides[i] for i in axes]), a.advance))
         loop.extents = tuple(extents)
         return loop
 
@@ -409,7 +419,7 @@ class Plan:
     steps: list[Step]
     constants: list[Any]
     outputs: list[tuple[Shape, np.dtype[Any]]]
-    scratch_bytes: int = field(default=0)
+    scratch_bytes: int = 0
 
 
 def in_pieces(loop: Loop, pieces: int) -> tuple[dict[Access, Access], Loop]:

@@ -104,14 +104,8 @@ def flows(steps: Sequence[Step], outer: Container[Buffer]) -> Iterator[tuple[Ste
     held = [(number, step) for number, step in enumerate(steps) if blocks(step)]
     first, last = _lifetimes(steps if held else ())
     for number, step in held:
-        yield (
-            step,
-            {
-                b
-                for b in touched(step)
-                if first[b] < number or last[b] > number or b in outer or b.role != "scratch"
-            },
-        )
+        inside = {b for b in touched(step) if first[b] == number == last[b] and b.role == "scratch"}
+        yield step, {buffer for buffer in touched(step) if buffer not in inside or buffer in outer}
 
 
 def work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
@@ -128,18 +122,12 @@ def work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
         changed = [write.buffer for write in step.writes]
         for write in step.writes:
             new = write.buffer
-            if (
-                first[new] != number
-                or new in outer
-                or math.prod(step.extents) != new.size
-                or changed.count(new) > 1
-            ):
+            is_made_here = first[new] == number and new not in outer and changed.count(new) == 1
+            if not is_made_here or math.prod(step.extents) != new.size:
                 continue
             for old in [read.buffer for read in step.reads if read[1:] == write[1:]]:
                 is_like = old.role == "scratch" and old.size == new.size and old.dtype == new.dtype
-                is_free = (
-                    last[old] == number and old not in outer and old not in merged and old not in changed
-                )
+                is_free = last[old] == number and not (old in outer or old in merged or old in changed)
                 if is_like and is_free and step.can_overwrite(old, write):
                     merged[old] = new
                     if step.is_copy:

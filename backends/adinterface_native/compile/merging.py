@@ -75,9 +75,8 @@ def _joined(loops: Sequence[Loop], is_needed: Callable[[Buffer], bool] = lambda 
         for access, number in loop.results:
             value = numbers[number]
             if access in totals and access in values:
-                value = known.setdefault(
-                    Statement("add", access.scalar_dtype, (values[access], value)), len(known)
-                )
+                both = Statement("add", access.scalar_dtype, (values[access], value))
+                value = known.setdefault(both, len(known))
             values[access] = value
     order = sorted(values, key=lambda access: access not in totals)
     kept = [access for access in order if access in totals or is_needed(access.buffer)] or order
@@ -157,11 +156,8 @@ def _aligned(first: Loop, second: Loop) -> tuple[Loop, Loop] | None:
         reduced = a.reduced + b.reduced
         fits = 0 not in reduced or max(extents[axis] for axis in reduced) >= _VECTOR
     is_alike = (first.extents, first.combine) == (second.extents, second.combine)
-    return (
-        (a, b)
-        if fits and (is_alike or extents[-1] >= _VECTOR) and not (_spoils(a, b) or _spoils(b, a))
-        else None
-    )
+    is_worthwhile = fits and (is_alike or extents[-1] >= _VECTOR)
+    return (a, b) if is_worthwhile and not (_spoils(a, b) or _spoils(b, a)) else None
 
 
 class _Effects:
@@ -247,21 +243,15 @@ def _by_lanes(flow: For, outer: Container[Buffer], wide: int) -> list[Step] | No
             continue
         tables = {}
         for buffer in shared.intersection(touched(step)):
-            if (
-                buffer.size > SHORT**2
-                or buffer.dtype.kind == "c"
-                or any(a.advance for a in step.reads if a.buffer is buffer)
-            ):
+            is_stack = any(read.advance for read in step.reads if read.buffer is buffer)
+            if is_stack or buffer.size > SHORT**2 or buffer.dtype.kind == "c":
                 return None
-            row = Access(
-                Buffer(flow.count * buffer.size, buffer.dtype), 0, (1,), (*(0,) * level, buffer.size)
+            size = (buffer.size,)
+            tables[buffer] = whole(Buffer(flow.count * buffer.size, buffer.dtype), size).advancing(
+                level, *size
             )
-            ahead.append(copied(whole(buffer, (buffer.size,)), (buffer.size,), row))
-            tables[buffer] = row
-        reads = [
-            tables[a.buffer]._replace(offset=a.offset, strides=a.strides) if a.buffer in tables else a
-            for a in step.reads
-        ]
+            ahead.append(copied(whole(buffer, size), size, tables[buffer]))
+        reads = [tables.get(a.buffer, a)._replace(offset=a.offset, strides=a.strides) for a in step.reads]
         lanes.append(replace(step, reads=reads))
     if not lanes or not written(lanes).isdisjoint(buffer for step in ahead for buffer in touched(step)):
         return None
@@ -279,10 +269,7 @@ def _by_lanes(flow: For, outer: Container[Buffer], wide: int) -> list[Step] | No
     loop = _joined([loop], lambda buffer: buffer in outer or buffer in loaded)
 
     def in_time(access: Access) -> Access:
-        *advance, step = (*access.advance, *(0,) * (level + 1 - len(access.advance)))
-        while advance and not advance[-1]:
-            advance.pop()
-        return Access(access.buffer, access.offset, (*access.strides, step), tuple(advance))
+        return access._replace(strides=(*access.strides, sum(access.advance[level:]))).advancing(level)
 
     loop = replace(loop.moved(in_time), extents=(*loop.extents, flow.count), recurs=True)
     return [For(flow.count, level, ahead), loop] if ahead else [loop]
@@ -296,14 +283,9 @@ def merge_loops(steps: list[Step], outer: Container[Buffer], wide: int) -> None:
     for flow, shared in flows(steps, outer):
         for block in blocks(flow):
             merge_loops(block, shared, wide)
-        replaced[flow] = (
-            _by_lanes(flow, shared, wide)
-            if type(flow) is For and any(_is_wide(s, wide) for s in flow.steps)
-            else None
-        )
+        if type(flow) is For and any(_is_wide(step, wide) for step in flow.steps):
+            replaced[flow] = _by_lanes(flow, shared, wide)
     steps[:] = [new for step in steps for new in replaced.get(step) or [step]]
     if any(_is_wide(step, wide) for step in steps):
-        unrolled = [
-            _unrolled(step) if type(step) is Loop and _is_wide(step, wide) else step for step in steps
-        ]
+        unrolled = [_unrolled(s) if type(s) is Loop and _is_wide(s, wide) else s for s in steps]
         steps[:] = _Merger(unrolled, outer, wide).run()

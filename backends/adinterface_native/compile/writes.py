@@ -25,9 +25,9 @@ def _in_region(place: Access, region: Region) -> Access:
     return indices.access(place, indices.within(region, indices.identity((0,) * rank), rank), rank)
 
 
-def _cleared(lowering: Lowering, node: Node) -> Access:
+def _cleared(lowering: Lowering, node: Node, zero: float = 0) -> Access:
     place = lowering.fresh(node)
-    lowering.loops(node.shape, lambda body, _: body.number(0, node.dtype), place)
+    lowering.loops(node.shape, lambda body, _: body.number(zero, node.dtype), place)
     return place
 
 
@@ -56,31 +56,27 @@ def merged(lowering: Lowering, node: Node) -> Access:
     return place._replace(strides=c_strides(node.shape))
 
 
+def _totals(place: Access, shape: Shape) -> Access:
+    """The place of an array of `shape`, repeated along each of its axes of length one."""
+    return place._replace(strides=tuple(s * (n != 1) for n, s in zip(shape, place.strides, strict=True)))
+
+
 def reduced(lowering: Lowering, node: Node) -> Access:
     (x,), place = node.args, lowering.fresh(node)
-    strides = tuple(
-        0 if size == 1 else stride for size, stride in zip(node.shape, place.strides, strict=True)
-    )
-    lowering.loops(x.shape, lambda body, i: body.value(x, i), place._replace(strides=strides), node.name)
+    lowering.loops(x.shape, lambda body, i: body.value(x, i), _totals(place, node.shape), node.name)
     return place
 
 
 def accumulated(lowering: Lowering, node: Node) -> Access:
     """A cumulative sum, as a loop that recurs along its axis."""
     (x,), axis, place = node.args, node.params["axis"], lowering.fresh(node)
-    lanes = Node("total", (*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype)
-    state, rank = lowering.fresh(lanes), len(x.shape)
-    lowering.loops(lanes.shape, lambda body, _: body.number(-0.0, x.dtype), state)
-    state, body = (
-        state._replace(strides=(*state.strides[:axis], 0, *state.strides[axis + 1 :])),
-        LoopBody(lowering, x.shape),
-    )
-    total = body.emit("add", x.dtype, (body.load(state), body.value(x, indices.identity((0,) * rank))))
+    lanes, body = (*x.shape[:axis], 1, *x.shape[axis + 1 :]), LoopBody(lowering, x.shape)
+    state = _totals(_cleared(lowering, Node("total", lanes, x.dtype), -0.0), lanes)
+    total = body.emit("add", x.dtype, (body.load(state), body.value(x, indices.identity((0,) * body.rank))))
     loop = loop_of(x.shape, list(body.statements), list(body.reads), [(place, total), (state, total)])
-    order = [*range(axis), *range(axis + 1, rank), axis]
-    lowering.steps.append(
-        replace(loop.with_axes(order, [x.shape[i] for i in order]), recurs=True).normalised()
-    )
+    order = [*range(axis), *range(axis + 1, body.rank), axis]
+    loop = loop.with_axes(order, [x.shape[i] for i in order])
+    lowering.steps.append(replace(loop, recurs=True).normalised())
     return place
 
 
@@ -174,12 +170,10 @@ def renewed(lowering: Lowering, node: Node) -> Access:
     if not 0 < len(embedded_cuts(node) or ()) <= 2:
         return updated(lowering, node)
     place = lowering.reusable(node.args[0], node)
-    if place is not None and (loop := _update(lowering, node, place).normalised()).can_overwrite(
-        place.buffer
-    ):
-        lowering.steps.append(loop)
-        return place
-    return computed(lowering, node)
+    if place is None or not (loop := _update(lowering, node, place).normalised()).can_overwrite(place.buffer):
+        return computed(lowering, node)
+    lowering.steps.append(loop)
+    return place
 
 
 def external(lowering: Lowering, node: Node) -> Access:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,10 +71,8 @@ def _tile(step: Product, itemsize: int) -> tuple[int, int]:
     panel = _PANEL_BYTES // itemsize
     while threads() > 1 and rows * columns * step.inner >= 2 * _LEAST_TILE:
         whole_tiles = math.prod(step.batch) * step.rows * step.columns / (rows * columns)
-        if (
-            whole_tiles >= 4 * threads()
-            or whole_tiles / threads() / -(-_count(step, rows, columns) // threads()) > 0.95
-        ):
+        rounds = -(-_count(step, rows, columns) // threads())
+        if whole_tiles >= 4 * threads() or whole_tiles / threads() / rounds > 0.95:
             break
         # Each tile copies its own columns, so those are cut first unless the rows are far more.
         if columns > panel and rows < 4 * columns:
@@ -89,12 +87,8 @@ def _tile(step: Product, itemsize: int) -> tuple[int, int]:
 def is_tiled(step: Product) -> bool:
     each = step.rows * step.inner * step.columns
     fits = min(step.rows, step.columns) > 1 and step.inner * step.columns >= _LEAST_ELEMENTS
-    return (
-        fits
-        and math.prod(step.batch) * each >= _LEAST_WORK
-        and each <= _MOST_WORK
-        and has_features("avx2", "fma")
-    )
+    is_middling = math.prod(step.batch) * each >= _LEAST_WORK and each <= _MOST_WORK
+    return fits and is_middling and has_features("avx2", "fma")
 
 
 def function(dtype: np.dtype[Any]) -> int:
@@ -125,17 +119,11 @@ def _on_windows(step: Step, copy: Loop, constants: list[Any]) -> Product | None:
         a, b, write = (x._replace(strides=(*x.strides[:-2], *x.strides[:-3:-1])) for x in (b, a, write))
         rows, columns = columns, rows
     (source,), shape = copy.reads, (*step.batch, rows, step.inner)
-    axes = sorted(
-        (stride, size) for stride, size in zip(a.strides, shape, strict=True) if stride and size > 1
-    )
-    if a.offset or not a.covers(
-        tuple(n if stride else 1 for stride, n in zip(a.strides, shape, strict=True))
-    ):
+    own = tuple(size if stride else 1 for stride, size in zip(a.strides, shape, strict=True))
+    if a.offset or not a.covers(own) or columns * a.buffer.dtype.itemsize < _NARROWEST:
         return None
-    if (
-        refined(copy.extents, tuple(size for _, size in axes)[::-1]) is None
-        or columns * a.buffer.dtype.itemsize < _NARROWEST
-    ):
+    in_memory = sorted(zip(a.strides, own, strict=True), reverse=True)
+    if refined(copy.extents, tuple(size for _, size in in_memory)) is None:
         return None
     *batch, down, across = (
         np.dot(source.strides, np.unravel_index(stride * np.arange(size), copy.extents))
@@ -150,31 +138,29 @@ def _on_windows(step: Step, copy: Loop, constants: list[Any]) -> Product | None:
     return product if is_tiled(product) else None
 
 
+def _copies_windows(loop: Loop) -> bool:
+    """Whether a loop fills a large buffer, in order, from far fewer elements."""
+    if not loop.is_copy or loop.write != whole(patches := loop.write.buffer, loop.extents):
+        return False
+    first, last = loop.reads[0].span(loop.extents)
+    is_large = math.prod(loop.extents) == patches.size > max(2 * (last - first), _LEAST_WORK)
+    return is_large and patches.role == "scratch"
+
+
 def spare_patches(plan: Plan) -> None:
     """Where only products read a copy of overlapping windows, as in a convolution, drop the copy."""
-    steps, replaced = [step for step in all_steps(plan.steps) if not blocks(step)], dict[Step, list[Step]]()
-    for copy in steps:
-        if type(copy) is not Loop or not copy.is_copy or copy.write.buffer.role != "scratch":
-            continue
-        (source,), patches = copy.reads, copy.write.buffer
-        first, last = source.span(copy.extents)
-        if copy.write != whole(patches, copy.extents) or not math.prod(copy.extents) == patches.size > max(
-            2 * (last - first), _LEAST_WORK
-        ):
-            continue
-        body = next(
-            b for b in (plan.steps, *(b for s in all_steps(plan.steps) for b in blocks(s))) if copy in b
-        )
-        users, later = (
-            [s for s in steps if s is not copy and patches in touched(s)],
-            body[body.index(copy) + 1 :],
-        )
-        if users and all(user in later and user not in replaced for user in users):
-            products = {
-                user: list[Step]([p]) for user in users if (p := _on_windows(user, copy, plan.constants))
-            }
-            if len(products) == len(users) and source.buffer not in written(
-                later[: later.index(users[-1]) + 1]
-            ):
+    steps, replaced = (
+        [step for step in all_steps(plan.steps) if not blocks(step)],
+        dict[Step, Sequence[Step]](),
+    )
+    for body in plan.steps, *(block for step in all_steps(plan.steps) for block in blocks(step)):
+        for copy in [step for step in body if type(step) is Loop and _copies_windows(step)]:
+            users = [step for step in steps if step is not copy and copy.write.buffer in touched(step)]
+            later = body[body.index(copy) + 1 :]
+            if not users or any(user in replaced or user not in later for user in users):
+                continue
+            products = {user: [new] for user in users if (new := _on_windows(user, copy, plan.constants))}
+            is_spoilt = copy.reads[0].buffer in written(later[: later.index(users[-1]) + 1])
+            if len(products) == len(users) and not is_spoilt:
                 replaced |= {**products, copy: []}
     plan.steps = expanded(plan.steps, lambda step: replaced.get(step, [step]))

@@ -278,11 +278,7 @@ class _Kernel:
     def _reduction_inside(self) -> list[str]:
         """One running total for each result, for a reduction along the innermost axis."""
         loop, kind, each = self.loop, self.type, self._each_total
-        if (
-            loop.combine == "sum"
-            and self.dtype.kind == "f"
-            and math.prod(loop.extents[i] for i in loop.reduced) > 16
-        ):
+        if loop.combine == "sum" and self.dtype.kind == "f" and loop.terms > 16:
             is_one_block = len(loop.reduced) == 1 and loop.extents[self.inner] <= _BLOCK
             kind = kind if is_one_block else _WIDER[self.dtype]
             bounds, clause = self._in_blocks(_BLOCK, [])[1], " ".join(each("reduction(+:block{n})"))
@@ -334,8 +330,7 @@ class _Kernel:
 
         head, start = each(f"{self.type} block{{n}}[{size}];"), [f"{block} = {self._start()};"]
         terms, end = across([*self.body, *each(self._combined(block, "{term}"))]), [f"{{target}} = {block};"]
-        rows = math.prod(loop.extents[axis] for axis in loop.reduced)
-        if loop.combine == "sum" and self.dtype.kind == "f" and rows > _BLOCK:
+        if loop.combine == "sum" and self.dtype.kind == "f" and loop.terms > _BLOCK:
             # No vector is wider than float64, so what each addition to the total loses is kept beside it.
             head += [*each(f"double total{{n}}[{size}], lost{{n}}[{size}];"), "int rows = 0;"]
             start += [f"{total} = {lost} = 0;"]

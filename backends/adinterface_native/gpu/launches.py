@@ -137,12 +137,8 @@ class Schedule:
         work_in_place(plan.steps, set())
         join_rows(plan.steps)
         plan.steps = expanded(plan.steps, self._tiled)
-        plan.scratch_bytes = place_scratch(plan.steps, _ALIGNMENT)
-        self.layout, self.unit, self.scratch_bytes = (
-            ArrayTable(plan, inputs),
-            source.KernelModule(),
-            plan.scratch_bytes,
-        )
+        self.scratch_bytes = place_scratch(plan.steps, _ALIGNMENT)
+        self.layout, self.unit = ArrayTable(plan, inputs), source.KernelModule()
         self.actions = self._actions(plan.steps, 0, None)
 
     def _tiled(self, step: Step) -> Iterable[Step]:
@@ -157,11 +153,8 @@ class Schedule:
         if isinstance(step, Loop):
             return self.tilings[step].results * self.tilings[step].terms <= _NARROW
         held = [inner for block in blocks(step) for inner in block]
-        if (
-            not blocks(step)
-            or (type(step) is For and step.is_parallel)
-            or not all(map(self._is_narrow, held))
-        ):
+        is_serial_flow = blocks(step) and not (type(step) is For and step.is_parallel)
+        if not is_serial_flow or not all(map(self._is_narrow, held)):
             return False
         places = [self.layout.place(access) for inner in all_steps(held) for access in accesses(inner)]
         return len({(place.array, place.advance) for place in places}) < _MOST_ARRAYS
@@ -181,11 +174,8 @@ class Schedule:
                     actions += self._wide(step, level, flag)
                     continue
                 kernel.add(step)
-                if (
-                    step is run[-1]
-                    or len(kernel.parameters) >= _MOST_ARRAYS
-                    or len(kernel.lines) >= _MOST_CALLS
-                ):
+                is_full = len(kernel.parameters) >= _MOST_ARRAYS or len(kernel.lines) >= _MOST_CALLS
+                if is_full or step is run[-1]:
                     actions.append(kernel.launch(flag))
                     kernel = _OneBlock(self, level)
         return actions
@@ -227,13 +217,10 @@ class Schedule:
         return LibraryCall(lambda out, a, b: cupy.matmul(a, b, out=out), [out, a, b])
 
     def _external(self, step: External) -> LibraryCall:
-        kernel, params = (
-            on_device if step.primitive is None else self._array_kernel(step.primitive),
-            step.params,
-        )
+        kernel = on_device if step.primitive is None else self._array_kernel(step.primitive)
 
         def call(out: Array, *args: Array) -> None:
-            cupy.copyto(out, kernel(*args, **params))
+            cupy.copyto(out, kernel(*args, **step.params))
 
         reads = map(self.layout.view, step.reads, step.shapes)
         return LibraryCall(call, [self.layout.view(step.write, step.shape), *reads])

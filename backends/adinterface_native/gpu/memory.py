@@ -55,9 +55,5 @@ class ArrayTable:
 
     def view(self, access: Access, shape: Shape) -> ArrayPart:
         dtype = access.buffer.dtype
-        return ArrayPart(
-            self.place(access, dtype.itemsize),
-            dtype,
-            shape,
-            tuple(step * dtype.itemsize for step in access.strides),
-        )
+        strides = tuple(step * dtype.itemsize for step in access.strides)
+        return ArrayPart(self.place(access, dtype.itemsize), dtype, shape, strides)

@@ -30,15 +30,13 @@ def _nest(loops: Sequence[Step], count: int, level: int) -> For | None:
     lengths = [math.prod(loop.extents) / count for loop in plain]
     if len(plain) < len(loops) or any(length % 1 or length > _LONGEST_ROW for length in lengths):
         return None
-    if (rows := refined(*(_leading(loop.extents, count) for loop in plain))) is None or math.prod(
-        rows
-    ) != count:
+    rows = refined(*(_leading(loop.extents, count) for loop in plain))
+    if rows is None or math.prod(rows) != count:
         return None
     changed, steps, rank = written(loops), list[Step](), len(rows)
 
     def in_row(access: Access) -> Access:
-        advance = (*access.advance, *(0,) * (level - len(access.advance)), *access.strides[:rank])
-        return Access(access.buffer, access.offset, access.strides[rank:], advance)
+        return access._replace(strides=access.strides[rank:]).advancing(level, *access.strides[:rank])
 
     for loop, length in zip(plain, lengths, strict=True):
         if (extents := refined(loop.extents, (*rows, int(length)))) is None or loop.gathered & changed:
@@ -61,14 +59,9 @@ def join_rows(steps: list[Step], level: int = 0) -> None:
         for block in blocks(step):
             join_rows(block, level + (type(step) is For))
     for start, step in enumerate(steps):
-        if type(step) is not Loop or not step.reduced:
+        if type(step) is not Loop or step.terms < BLOCK:
             continue
-        count = math.prod(step.extents[axis] for axis in step.kept)
-        if count < _FEWEST_ROWS or math.prod(step.extents) < count * BLOCK:
-            continue
-        tried = (
-            _nest(steps[start:end], count, level)
-            for end in range(start + 2, min(start + _MOST_LOOPS, len(steps)) + 1)
-        )
+        count, run = math.prod(step.extents) // step.terms, steps[start : start + _MOST_LOOPS]
+        tried = (_nest(run[:end], count, level) for end in range(2, len(run) + 1) if count >= _FEWEST_ROWS)
         if nests := [*itertools.takewhile(bool, tried)]:
             steps[start : start + len(nests) + 1] = filter(None, nests[-1:])

@@ -70,17 +70,10 @@ def defer_products(
             if (product := _as_product(build, _flat(total.args[1]))) is None:
                 break
             total, products = total.args[0], [*products, product]
-        new = [
-            f
-            for f in dict.fromkeys(f for p in products for f in p[:2])
-            if f not in (*items, *outputs[states:])
-        ]
-        if (
-            products
-            and total is inputs[i]
-            and readers[total] == 1
-            and (size := sum(f.size for f in new)) <= room
-        ):
+        factors = dict.fromkeys(factor for product in products for factor in product[:2])
+        new = [factor for factor in factors if factor not in (*items, *outputs[states:])]
+        size = sum(factor.size for factor in new)
+        if products and total is inputs[i] and readers[total] == 1 and size <= room:
             found[i], outputs[i], room = products, total, room - size
             outputs += new
     return found

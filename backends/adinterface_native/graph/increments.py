@@ -66,11 +66,7 @@ def increment(build: Builder, node: Node, budget: int = _MOST_PARTS) -> Incremen
         return _after(increment(build, args[0], budget - 1), _in_region(build, node, part))
     if name in ("reshape", "permute_dims") and (inner := increment(build, args[0], budget - 1)):
         order = node.params.get("axes")
-        back = (
-            {"shape": args[0].shape}
-            if order is None
-            else {"axes": tuple(map(order.index, range(len(order))))}
-        )
+        back = {"axes": tuple(map(order.index, range(len(order))))} if order else {"shape": args[0].shape}
         return lambda whole: build(name, inner(build(name, whole, **back)), **node.params)
     return None
 

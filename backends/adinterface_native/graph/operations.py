@@ -58,13 +58,8 @@ def _loop(name: str, build: Builder, args: Nodes, params: Params) -> list[Node]:
     ys = [Spec((params["length"], *y.shape), y.dtype) for y in body.outputs[len(state) :]]
     own = {key: params[key] for key in ("length", "reverse") if key in params}
     results = build.results(Compound(name, [*state, *xs], [body], own, states=len(state)), [*state, *ys])
-    stacks = dict(
-        zip(
-            [*body.outputs[len(state) :], *body.inputs[len(state) :]],
-            [*results[len(state) :], *xs],
-            strict=True,
-        )
-    )
+    rows = [*body.outputs[len(state) :], *body.inputs[len(state) :]]
+    stacks = dict(zip(rows, [*results[len(state) :], *xs], strict=True))
     for position, products in deferred.items():
         results[position] = with_products(build, state[position], products, stacks)
     return _together(build, results, function.output_specs)

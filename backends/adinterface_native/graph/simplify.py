@@ -165,10 +165,8 @@ def _whole_power(build: Builder, node: Node) -> Node | None:
     base, exponent = node.args
     if node.dtype.char not in "fd" or not is_host_constant(exponent):
         return None
-    counts = np.abs(exponent.value)
-    if not np.all(
-        (counts <= (_LARGEST_IN_A_TABLE if exponent.shape else _LARGEST_EXPONENT)) & (counts % 1 == 0)
-    ):
+    counts, largest = np.abs(exponent.value), _LARGEST_IN_A_TABLE if exponent.shape else _LARGEST_EXPONENT
+    if not np.all((counts <= largest) & (counts % 1 == 0)):
         return None
     if counts.max() > _LARGEST_EXPONENT and node.dtype != np.float64:
         base = build("astype", base, dtype=np.dtype(np.float64))
