@@ -141,7 +141,7 @@ class Jacobian:
     ) -> Jacobian:
         """The same, made once for each function."""
         make = functools.partial(cls, function, position, is_diagonal=is_diagonal, is_masked=is_masked)
-        return function.kept((cls, position, is_diagonal, is_masked), make)
+        return function.kept((Jacobian.of, position, is_diagonal, is_masked), make)
 
     def matrix(self, entries: Array) -> Any:
         """A NumPy array, or one of SciPy's sparse matrices."""

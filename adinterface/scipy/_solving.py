@@ -157,7 +157,7 @@ def evaluated(
     owner: Function, key: Hashable, body: Callable[..., Arrays], args: Arrays, *, at_once: bool = False
 ) -> Arrays:
     """`body(*args)` for NumPy arrays, by a `host_function` that `owner` keeps for the key and the shapes."""
-    signature = key, *[(arg.shape, arg.dtype) for arg in args]
+    signature = key, *[arg.shape for arg in args]
     return host_function(owner.kept(signature, lambda: derive(body, specs_of(args))), at_once=at_once)(args)
 
 

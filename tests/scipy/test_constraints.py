@@ -139,6 +139,16 @@ def test_dependent_constraints_are_refused_and_the_remedy_works():
     assert_close(ad.gradient(lambda p: nearest(p, constraints=floor).sum(), NATIVE, P), [1, 0, 1])
 
 
+def test_a_bound_that_cannot_be_told_active_is_refused_and_the_remedy_works():
+    def f(p, tol):
+        # Newton's step goes uphill, to the wrong bound.
+        return optimize.minimize(lambda u: -((u[0] + 1) ** 2), [0.5], bounds=[(0, p)], tol=tol).x[0]
+
+    with pytest.raises(ad.ConvergenceError, match=r"whether the bound on x\[0\] is active"):
+        ad.gradient(f, NATIVE, 1.0, 10.0)
+    assert_close(ad.gradient(f, NATIVE, 1.0, 1e-9), 1)
+
+
 def test_a_minimum_that_did_not_converge_names_its_element_and_the_remedy_works():
     def f(p, maxiter):
         def cost(u):

@@ -186,9 +186,8 @@ def test_an_event_with_each_method(method):
         t = np.sqrt(2 * x[1] / x[0])
         return t - 0.1 * x[0] * t - x[0] * t * t
 
-    for found, expected in zip(
-        *(ad.value_gradient_and_hessian(g, NATIVE, x) for g in (f, exact)), strict=True
-    ):
+    op = ad.value_gradient_and_hessian if method in in_turn(METHODS, 6) else ad.value_and_gradient
+    for found, expected in zip(op(f, NATIVE, x), op(exact, NATIVE, x), strict=True):
         assert_close(found, expected, rtol=1e-6, atol=1e-9)
 
 

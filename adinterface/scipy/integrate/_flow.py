@@ -134,7 +134,7 @@ class Flow:
             counts = [*map(path.report.get, COUNTS), *map(len, path.events)]
             # If other events happened, a guard on the counts fails.
             times = [*itertools.chain(*path.events), *[given.t0] * len(which)][: len(which)]
-            return [path(np.append(given.times, times)), counts, times]
+            return [path(np.concatenate([given.times, times])), counts, times]
 
         specs = [
             Spec((len(given.times) + len(which), len(given.y0)), given.y0.dtype),

@@ -62,6 +62,9 @@ class System:
         return self.parent.base if self.parent else self.field
 
     def lifted(self, wanted: tuple[int, ...]) -> System:
+        return self.field.kept((System, wanted), lambda: System(self._with_tangent(wanted), self, wanted))
+
+    def _with_tangent(self, wanted: tuple[int, ...]) -> Function:
         time, state, *captured = self.field.input_specs
         (size,) = state.shape
 
@@ -70,7 +73,7 @@ class System:
             return [p.concat(*pushed(self.field, point, [1, *wanted], tangents), axis=0)]
 
         specs = [time, Spec((2 * size,), state.dtype), *captured, *(self.field.specs[i] for i in wanted)]
-        return self.field.kept((System, wanted), lambda: System(derive(both, specs), self, wanted))
+        return derive(both, specs)
 
     def slopes(self, times: Array, states: Array, captured: Arrays, towards: Array) -> Array:
         """The slope at each time, read on the side that has the sign of `towards` if it may jump there."""

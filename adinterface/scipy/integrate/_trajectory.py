@@ -88,7 +88,7 @@ class Trajectory:
         return self.direction * np.max(self.direction * times)
 
     def reaches(self, times: Array) -> Array:
-        first, last = sorted(self.knots[[0, -1]])
+        first, last = sorted([self.knots[0], self.knots[-1]])
         return (first <= times) & (times <= last)
 
     def __call__(self, times: Array) -> Array:

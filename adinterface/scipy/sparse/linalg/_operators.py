@@ -176,6 +176,6 @@ def aslinearoperator(A: Any) -> Any:
     def backward(x: Array) -> Array:
         return np.conj(matrix.T @ np.conj(x))
 
-    made = _Given(matrix.shape, forward, backward, forward, matrix.dtype, backward)
-    vars(made).update(A=matrix, args=(matrix,))
+    made: Any = _Given(matrix.shape, forward, backward, forward, matrix.dtype, backward)
+    made.A, made.args = matrix, (matrix,)
     return made
