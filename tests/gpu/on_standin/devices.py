@@ -10,6 +10,7 @@ import adinterface as ad
 from adinterface_native.compile.loops import Access, Buffer, Loop, Statement
 from adinterface_native.gpu import source, tiling
 from gpu.standin import kernels, machine
+from gpu.standin.machine import getDevice
 
 
 def on(device, values):
@@ -19,7 +20,7 @@ def on(device, values):
 
 def test_a_call_runs_where_x_lives_and_restores_the_current_device(on_gpu):
     def f(x, weights):
-        assert cupy.cuda.runtime.getDevice() == 1
+        assert getDevice() == 1
         return np.sum(x * x * weights * np.array([1.0, 2.0]))
 
     gradient = on_gpu(ad.gradient, f, on(1, [1.0, 2.0]), on(0, [3.0, 3.0]))
@@ -36,7 +37,7 @@ def test_a_pullback_and_out_work_on_the_other_device():
 
 def device_used(backend, x):
     used = []
-    gradient = ad.gradient(lambda x: used.append(cupy.cuda.runtime.getDevice()) or np.sum(x), backend, x)
+    gradient = ad.gradient(lambda x: used.append(getDevice()) or np.sum(x), backend, x)
     assert type(gradient) is type(x)
     assert gradient.device == x.device
     return used[0]
