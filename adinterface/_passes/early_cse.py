@@ -12,7 +12,7 @@ from adinterface._passes.repeats import first_copies
 _LONG, _SHORTENING = 1000, 4
 
 
-def without_recomputation(function: Function) -> Function:
+def early_cse(function: Function) -> Function:
     """The function with each value computed once, or itself if that would leave most of its steps."""
     if len(function.steps) < _LONG:
         return function
