@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import adinterface as ad
 from adinterface._jit.signature import Signature
@@ -87,6 +88,17 @@ class Program:
         signature = Signature(args, self.p._task.varying)
         leaves = {signature.path(place): leaf for place, leaf in enumerate(signature.leaves)}
         return self(*(leaves[path] for path, _ in self.inputs))
+
+    def matrix(self, name, values):
+        """An output's values, with the pattern that the header gives."""
+        indices, indptr = (
+            np.array(re.search(rf"model_{name}_{what}\[\] = {{(.*?)}}", self.header, re.S)[1].split(","), int)
+            for what in ("indices", "indptr")
+        )
+        shape = [
+            int(re.search(rf"{name.upper()}_{what} (\d+)", self.header)[1]) for what in ("ROWS", "COLUMNS")
+        ]
+        return scipy.sparse.csr_array((values, indices, indptr), shape=tuple(shape))
 
     def require_equal(self, outputs, result, tolerance=1e-9):
         flat = Flat(result, "result")

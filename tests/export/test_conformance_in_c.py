@@ -52,4 +52,18 @@ def test_a_scenario_matches_at_a_second_point(scenario, tmp_path):
                 break
     assert status == 0
     program.require_equal(outputs, right)
-    require_no_warning(tmp_path / "model.c", is_thorough=EVERY)
+    # Some scenarios pack dozens of programs, which would take the optimiser a minute.
+    require_no_warning(source := tmp_path / "model.c", is_thorough=EVERY and source.stat().st_size < 60_000)
+
+
+@pytest.mark.parametrize(
+    "scenario", [s for s in scenarios() if s.family == "sparse"][: None if EVERY else 1], ids=lambda s: s.id
+)
+def test_a_sparse_jacobian_matches_the_dense_one_at_a_second_point(scenario, tmp_path):
+    p = ad.prepare(ad.jacobian, scenario.f, ad.AutoSparse(NATIVE), scenario.x, *scenario.constants)
+    program, x = Program(p, tmp_path), other_point(scenario)[0]
+    status, (values,) = program.at(x, *scenario.constants)
+    right = ad.jacobian(scenario.f, NATIVE, x, *scenario.constants)
+    found = program.matrix("y0", values).toarray()
+    assert status == 0
+    np.testing.assert_allclose(found, np.reshape(right, found.shape), 1e-10, 1e-12)

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import scipy.sparse
 
 import adinterface as ad
 from adinterface.extend import Primitive
@@ -67,11 +66,7 @@ def test_each_guard_has_a_code_with_its_line(tmp_path):
 def test_a_sparse_matrix_has_its_pattern_in_the_header(tmp_path):
     p = ad.prepare(ad.value_and_jacobian, lambda x: x[1:] * x[:-1], ad.AutoSparse(NATIVE), np.ones(5))
     program, x = Program(p, tmp_path), np.arange(5.0)
-    indptr, indices = (
-        np.array(re.search(rf"model_y1_{what}\[\] = {{(.*?)}}", program.header, re.S)[1].split(","), int)
-        for what in ("indptr", "indices")
-    )
-    found = scipy.sparse.csr_array((program(x)[1][1], indices, indptr), shape=(4, 5))
+    found = program.matrix("y1", program(x)[1][1])
     np.testing.assert_array_equal(
         found.toarray(), np.eye(4, 5) * x[1:, None] + np.eye(4, 5, 1) * x[:-1, None]
     )
