@@ -66,4 +66,5 @@ def test_a_sparse_jacobian_matches_the_dense_one_at_a_second_point(scenario, tmp
     right = ad.jacobian(scenario.f, NATIVE, x, *scenario.constants)
     found = program.matrix("y0", values).toarray()
     assert status == 0
-    np.testing.assert_allclose(found, np.reshape(right, found.shape), 1e-10, 1e-12)
+    dense = np.hstack([np.reshape(block, (len(found), -1)) for block in ad.tree.leaves(right)])
+    np.testing.assert_allclose(found, dense, 1e-10, 1e-12)
