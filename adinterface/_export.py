@@ -74,12 +74,6 @@ def _results(interface: Interface) -> list[_Result]:
     return list(found.values())
 
 
-def _callbacks(function: Function) -> Iterator[str]:
-    yield from (step.params["host"].name for step in function.steps if step.operation.name == "callback")
-    for body in function.bodies():
-        yield from _callbacks(body)
-
-
 def _interface(p: Prepared[Any]) -> Interface:
     """That of the latest program, if C can stand for it. An error completes "because"."""
     if not p._entries:
@@ -100,7 +94,7 @@ def _interface(p: Prepared[Any]) -> Interface:
         raise UnsupportedError(
             f"it draws random numbers (at {line}).\nPass them as an array among the constants."
         )
-    for name in _callbacks(staged):
+    for name in (s.params["host"].name for f in staged.nested() for s in f.steps if "host" in s.params):
         where = f" (at {line})" if (line := interface.python_lines.get(name)) else ""
         raise UnsupportedError(
             f"it calls Python for {name}{where}.\n"

@@ -99,6 +99,12 @@ class Function:
         """The functions that its own steps run, as those of loops and branches."""
         return (body for step in self.steps for body in functions_in(step.params))
 
+    def nested(self) -> Iterator[Function]:
+        """Itself, and the bodies at any depth."""
+        yield self
+        for body in dict.fromkeys(self.bodies()):
+            yield from body.nested()
+
     @functools.cached_property
     def calls_back(self) -> bool:
         """Whether it runs Python code of the user's, itself or in one of its bodies."""

@@ -24,6 +24,7 @@ from adinterface.extend import (
 from adinterface_native.compile.forms import FORMS
 from adinterface_native.cpu.program import program_for
 from adinterface_native.cpu.toolchain import CompilerError, find_compilers
+from adinterface_native.export.source import exported
 from adinterface_native.graph.builder import Builder
 from adinterface_native.graph.complex_parts import simplify_into_parts
 from adinterface_native.graph.operations import ENTRIES, OPERATIONS
@@ -92,6 +93,8 @@ class NumPyBackend(Engine):
         staged = self.stage(function, examples)
         try:
             find_compilers()
-            return program_for(Builder(simplify_into_parts).graph_of(staged), examples, staged)
+            program = program_for(Builder(simplify_into_parts).graph_of(staged), examples, staged)
         except CompilerError as error:
             return Uncompiled(staged.on(None), np, str(error))
+        vars(program).update(staged=staged, to_c=exported)  # For `ad.export_c`.
+        return program

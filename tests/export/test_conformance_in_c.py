@@ -66,5 +66,7 @@ def test_a_sparse_jacobian_matches_the_dense_one_at_a_second_point(scenario, tmp
     right = ad.jacobian(scenario.f, NATIVE, x, *scenario.constants)
     found = program.matrix("y0", values).toarray()
     assert status == 0
-    dense = np.hstack([np.reshape(block, (len(found), -1)) for block in ad.tree.leaves(right)])
+    sizes, blocks = [np.size(leaf) for leaf in ad.tree.leaves(x)], ad.tree.leaves(right)
+    rows = (blocks[i : i + len(sizes)] for i in range(0, len(blocks), len(sizes)))
+    dense = np.block([[np.reshape(b, (-1, n)) for b, n in zip(row, sizes, strict=True)] for row in rows])
     np.testing.assert_allclose(found, dense, 1e-10, 1e-12)

@@ -80,6 +80,12 @@ def test_arithmetic_at_the_limits_is_defined_and_draws_no_warning(tmp_path, dtyp
     require_no_warning(tmp_path / "model.c")
 
 
+def test_a_long_sort_is_stable(tmp_path):
+    x = np.where(RNG.random((2, 3001)) < 0.1, np.nan, RNG.integers(0, 50, (2, 3001)))
+    order = exported(lambda x: np.argsort(x, stable=True), tmp_path, x)(x)[1][0]
+    np.testing.assert_array_equal(order, np.argsort(x, stable=True))
+
+
 def test_sorts_transforms_and_special_functions(tmp_path):
     def f(x, i, p, z, special=None):
         special = special or {name: PRIMITIVES[name] for name in ("gammaln", "ndtri", "polygamma")}

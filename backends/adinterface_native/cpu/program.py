@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -26,19 +26,10 @@ _LARGE_VIEW = 2**12
 
 
 class CPUProgram:
-    """A compiled graph. Each call takes scratch memory from a pool, so threads can share a program.
-
-    `ad.export_c` reads `staged`, the function that the graph was built from, and calls `to_c`.
-    """
-
-    @staticmethod
-    def to_c(function: Function, name: str, parameters: Sequence[str]) -> tuple[str, str, int]:
-        from adinterface_native.export.source import exported
-
-        return exported(function, name, parameters)
+    """A compiled graph. Each call takes scratch memory from a pool, so threads can share a program."""
 
     def __init__(self, graph: Graph, staged: Function, repeated: Mapping[int, Shape] | None = None) -> None:
-        self.staged, sizing = staged, Sizing(staged)
+        sizing = Sizing(staged)
         plan = lower(graph, on_cpu=True, repeated=repeated, wide=sizing.wide)
         spare_patches(plan)
         load_varying_literals(plan, sizing.is_steady)
@@ -85,5 +76,4 @@ def program_for(graph: Graph, examples: Values, staged: Function) -> ValuesMap:
         return for_layout(*layout)(cores)
 
     for_layout(*(broadcast_axes(examples[i]) for i in large))
-    vars(call).update(staged=staged, to_c=CPUProgram.to_c)
     return call

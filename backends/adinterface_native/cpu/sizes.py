@@ -7,7 +7,7 @@ that all its sizes have shared stay there, such as the 3 of `(n, 3)`. The rest a
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -37,28 +37,17 @@ class _History:
 _HISTORIES: dict[int, _History] = {}
 
 
-def _functions(function: Function) -> Iterator[Function]:
-    yield function
-    for body in dict.fromkeys(function.bodies()):
-        yield from _functions(body)
-
-
-def _lengths(function: Function) -> list[int]:
-    return [length for spec in function.input_specs for length in spec.shape]
-
-
-def _history_of(function: Function, device: str) -> tuple[_History, bool]:
+def _history_of(function: Function, device: str, lengths: list[int]) -> tuple[_History, bool]:
     """The history of the programs that differ from this one only in size, and whether it is their first."""
-    functions = list(_functions(function))
+    functions, specs = list(function.nested()), (*function.input_specs, *function.output_specs)
     steps = [step for inner in functions for step in inner.steps]
     names = [step.operation.name for step in steps if step.operation.name not in _BY_LENGTH]
-    specs = *function.input_specs, *function.output_specs
     key = hash((device, *names, *[(spec.dtype, len(spec.shape)) for spec in specs]))
     shapes = [spec.shape for inner in functions for spec in inner.specs]
     size = hash((*shapes, *[step.params.get("length") for step in steps]))
     history = _HISTORIES.pop(key, None)
     if history is None or len(history.kernels) + len(history.templates) > _MOST_KERNELS:
-        history = _History(size, _lengths(function))
+        history = _History(size, lengths)
     _HISTORIES[key] = history
     for oldest in list(_HISTORIES)[:-_MOST_PROGRAMS]:
         _HISTORIES.pop(oldest, None)
@@ -69,19 +58,18 @@ class Sizing:
     """The choices for one size of a program.
 
     Attributes:
-        is_first: Whether it is the first size, in which every number is steady.
         kernels: Compiled code by its text, which the later sizes share.
         wide: The size from which loops are merged, or `None` for the usual one.
     """
 
     def __init__(self, function: Function, device: str = "cpu") -> None:
-        history, is_first = _history_of(function, device)
-        self._history = history
-        self._steady = None if is_first else self._history.steady
-        self.is_first = self._steady is None
-        self.kernels = {} if self.is_first else self._history.kernels
-        moving = {now for now, then in zip(_lengths(function), history.lengths, strict=False) if now != then}
-        self.wide = _LONG // 4 if not self.is_first and max(moving, default=0) > _LONG else None
+        lengths = [length for spec in function.input_specs for length in spec.shape]
+        history, is_first = _history_of(function, device, lengths)
+        # At the first size it is `None`, and every number is steady.
+        self._history, self._steady = history, None if is_first else history.steady
+        self.kernels = {} if self._steady is None else history.kernels
+        moving = {now for now, then in zip(lengths, history.lengths, strict=False) if now != then}
+        self.wide = _LONG // 4 if self._steady is not None and max(moving, default=0) > _LONG else None
         # The second size has made the kernels for the steady numbers, so a length that equals one is chance.
         self._moving = moving if history.templates else set()
         self._met: set[Hashable] = set()
@@ -98,7 +86,7 @@ class Sizing:
         An earlier kernel of its family is preferred, lest a length that equals a steady number cost another.
         """
         own = {place: n for place, n in enumerate(numbers) if self.is_steady(n) and n not in self._moving}
-        if self.is_first:
+        if self._steady is None:
             return []
         own |= {place: n for place, n in enumerate(numbers) if n in (0, 1, -1)}
         own = {place: n for place, n in own.items() if place not in loose}
@@ -110,28 +98,21 @@ class Sizing:
         return [place for place in range(len(numbers)) if place not in fixed]
 
     def generalised(self, step: Step) -> Iterable[Step]:
-        """A step in the form that serves every size."""
-        if self.is_first or type(step) is not Loop:
-            return [step]
-        steady = (self._steady or set()) - self._moving
-        return (
-            replace(loop, extents=tuple(n if n in steady else AnyLength(n) for n in loop.extents))
-            for loop in self._in_pieces(step)
-        )
+        """A step in the form that serves every size.
 
-    def _in_pieces(self, step: Loop) -> Sequence[Loop]:
-        """A long reduction to few results, cut as threads will need it at some length.
-
-        Every length gets the same kernels: there is always a rest, and no new extent is a steady number.
+        A long reduction to few results is cut, as threads will need it at some length. There is always a
+        rest, and no new extent is a steady number.
         """
-        if self.wide is None or not step.reduced:
+        if self._steady is None or type(step) is not Loop:
             return [step]
-        length = max(step.extents[axis] for axis in step.reduced)
-        if length < _LONG // 2 or math.prod(step.extents[axis] for axis in step.kept) > _PIECES:
-            return [step]
-        counts = range(min(length // _SHORTEST_PIECE, _PIECES) + 1, length // 2)
-        taken = {0, 1, *(self._steady or ())}
-        return split_reduction(step, next((n for n in counts if taken.isdisjoint((n, n + 1, length % n))), 2))
+        loops, steady, taken = [step], self._steady - self._moving, self._steady | {0, 1}
+        length = max((step.extents[axis] for axis in step.reduced), default=0)
+        if self.wide and 2 * length >= _LONG and math.prod(step.extents[i] for i in step.kept) <= _PIECES:
+            counts = range(min(length // _SHORTEST_PIECE, _PIECES) + 1, length // 2)
+            loops = split_reduction(step, next((n for n in counts if not taken & {n, n + 1, length % n}), 2))
+        return (
+            replace(s, extents=tuple(n if n in steady else AnyLength(n) for n in s.extents)) for s in loops
+        )
 
     def finish(self) -> None:
         """Note what this size has shown, for the next."""

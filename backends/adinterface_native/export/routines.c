@@ -88,26 +88,17 @@ static void rotate_T(T *m, word rows, word columns, word k) {
     }
 }
 
-/* The order of a stable sort, with NaN last. A key's first position lies k further on. */
-static int precedes_T(const T *a, const T *b, word k) {
-    const int late = !!isnan((double)*a) - !!isnan((double)*b);
-    return late ? late < 0 : *a < *b || (!(*b < *a) && a[k] < b[k]);
-}
-
-/* Heapsort of the first row's k keys, with their positions in the second row. */
+/* Shell's sort of the first row's k keys, with NaN last. Their positions, in the second row, break ties. */
 static void sort_T(T *m, word rows, word columns, word k) {
-    for (word start = k / 2, end = k; end > 1;) {
-        const word from = start ? --start : --end;
-        const T held[2] = {m[from], m[from + k]};
-        word hole = end < k ? 0 : from;
-        m[from] = m[hole], m[from + k] = m[hole + k];
-        m[hole] = held[0], m[hole + k] = held[1];
-        for (word child; (child = 2 * hole + 1) < end; hole = child) {
-            child += child + 1 < end && precedes_T(m + child, m + child + 1, k);
-            if (!precedes_T(m + hole, m + child, k)) break;
-            m[hole] = m[child], m[hole + k] = m[child + k];
-            m[child] = held[0], m[child + k] = held[1];
-        }
+    for (word gap = k; gap > 1;) {
+        gap = gap < 12 ? 1 : gap * 4 / 9 | 1;
+        for (word i = gap; i < k; i++)
+            for (word j = i; j >= gap; j -= gap) {
+                const T left = m[j - gap], right = m[j], from = m[j - gap + k];
+                const int late = !!isnan((double)left) - !!isnan((double)right);
+                if (late ? late < 0 : left < right || (!(right < left) && from < m[j + k])) break;
+                m[j - gap] = right, m[j] = left, m[j - gap + k] = m[j + k], m[j + k] = from;
+            }
     }
 }
 
