@@ -39,8 +39,9 @@ def run_watched(
         trace_state.hides_members = scope.style == "portable" and not trace_state.needs_members
         try:
             y = run(f, args := arguments(), scope)
-        except HiddenMemberError:
-            if not trace_state.hides_members:
+        except (AttributeError, TypeError) as error:
+            # A library may raise an error of its own from ours.
+            if not trace_state.hides_members or HiddenMemberError not in map(type, (error, error.__cause__)):
                 raise
             # `x.sum()` on a Python float fails on ordinary numbers, but every framework allows it.
             trace_state.hides_members, trace_state.needs_members = False, True

@@ -142,7 +142,7 @@ def test_a_result_follows_its_argument_exactly_where_numpy_makes_a_view(row):
         for x in inputs:
             x[...] = 1
         contiguous = [
-            is_contiguous(y, "C") if type(y) is TracedArray else np.asarray(y).flags.c_contiguous
+            is_contiguous(y, "C") if isinstance(y, TracedArray) else np.asarray(y).flags.c_contiguous
             for y in results
         ]
         return results, contiguous, list(map(anp.isscalar, results))
