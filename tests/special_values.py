@@ -42,6 +42,12 @@ ARBITRARY = {
     "stats.b*.logcdf | argument 0 at [-2]*": "SciPy gives 0 past the support, even for an impossible chance",
     "integrate.solve_ivp | * at nan": "SciPy never gets to the end",
     "optimize.* | argument 0 at nan": "the solver fails, and gives back its start",
+    "np.argsort__* | * at a[l ]*": "NumPy leaves the order of equal elements open",
+    "np.floor_divide__3 | *": "its steps are finer than the differences",
+    "signal.s[tp][fe]* | argument 1 at [-0]*": "a rate of sampling is positive",
+    "numpy.polynomial.[PC]* | argument 5 at all 0": "every number is a root",
+    "ndimage.uniform_filter* | * at nan": "SciPy's running sum carries the NaN to the end of the line",
+    "np.geomspace__* | * at nan": "NumPy spoils the end that it was given, too",
     "spatial.distance* | argument 2 at [-0]*": "SciPy asks for a positive order, and does not check",
 }
 """The cases in which the library's own result means nothing."""
@@ -84,7 +90,8 @@ class Spy:
         args, keywords = self._caller.substituted((args, keywords))
         self._caller.results.append(result := self._target(*args, **keywords))
         is_object = "scipy" in type(result).__module__ or isinstance(result, scipy.sparse.linalg.SuperLU)
-        return Spy(result, self._caller) if is_object and not hasattr(result, "__getitem__") else result
+        is_data = hasattr(result, "__getitem__") or scipy.sparse.issparse(result)
+        return Spy(result, self._caller) if is_object and not is_data else result
 
 
 def _is_double(value):
@@ -106,8 +113,7 @@ def _row_of_numpy(row):
 
     def call(function, caller):
         args, keywords = caller.substituted((row.args, row.keywords))
-        if function is ours and caller.place is not None and type(caller.replacement) is not np.ndarray:
-            args = [anp.asarray(a) if type(a) is np.ndarray else a for a in args]
+        args = [anp.asarray(a) if isinstance(a, np.ndarray) else a for a in args]
         caller.results.append(
             (function if row.via is None else functools.partial(row.via, function))(*args, **keywords)
         )
@@ -230,12 +236,12 @@ def judge(row, place, point, rng, second=False):
         return "invalid", ""
     usable = [np.isfinite(y) for y in expected]
     centre, has_nan = summary(expected, usable), np.isnan(point).any()
-    slope, bend = along(move)
+    (slope, bend), is_ordinary = along(move), not has_nan and all(map(np.all, usable))
     try:
         gradient, found = ad.gradient(traced, NATIVE, point, has_aux=True)
         if len(found) != len(expected) or not all(map(are_alike, found, expected, [has_nan] * len(found))):
             return "value", f"{found}, not {expected}"
-        if slope is None:
+        if slope is None or np.isnan(summary(found, usable)):
             return "kink", ""
         size, mine = 1 + abs(centre) + abs(slope), np.vdot(gradient, move).real
         if not np.isfinite(mine):
@@ -257,10 +263,10 @@ def judge(row, place, point, rng, second=False):
                 return "curvature", f"{mine}, not {bend}"
     except Exception as error:
         # The slope check refuses a wrong number, which in a function of ours is still a fault.
-        is_caught = "on ordinary arrays" in str(error) and slope is not None and not has_nan
+        is_caught = "on ordinary arrays" in str(error) and slope is not None and is_ordinary
         is_caught &= "leading coefficient" not in str(error)  # There NumPy's result has another length.
         is_clear = isinstance(error, ad.ADError) or hasattr(error, "__notes__")
-        is_fair = isinstance(error, ValueError) and (slope is None or has_nan or not all(map(np.all, usable)))
+        is_fair = isinstance(error, ValueError) and (slope is None or not is_ordinary)
         verdict = "caught" if is_caught else "refused" if is_clear or is_fair else "error"
         return verdict, f"{type(error).__name__}: {error}"
     return "right", ""

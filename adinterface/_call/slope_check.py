@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
@@ -23,15 +22,7 @@ from adinterface._call.comparing import (
 from adinterface._call.masked_backend import MaskedBackend
 from adinterface._call.outputs import Origin
 from adinterface._call.rng import generators_in, named_sources
-from adinterface._call.slopes import (
-    Slopes,
-    direction_at,
-    gathered,
-    moved,
-    slope_difference,
-    traced_run,
-    writable,
-)
+from adinterface._call.slopes import Slopes, direction_at, gathered, moved, slope_difference, traced_run
 from adinterface._compat.frames import user_line
 from adinterface._compat.type_calls import line_calling_type
 from adinterface._core.errors import TraceError
@@ -262,8 +253,4 @@ class _Comparison:
 
 
 def _nudged(x: Any) -> Any:
-    parameters = Parameters.of(x)
-    leaves = [*map(writable, parameters.leaves)]
-    # In place, an array keeps its layout, the order of its bytes and any memory that it shares.
-    factors = [1 + 4 * epsilon_of(spec_of(leaf).dtype) for leaf in parameters.leaves]
-    return parameters.replace(list(map(operator.imul, leaves, factors)))
+    return moved(x, [epsilon_of(spec_of(leaf).dtype) * leaf for leaf in Parameters.of(x).leaves], 4)

@@ -11,15 +11,17 @@ from adinterface._call.comparing import Difference, Numbers, epsilon_of
 from adinterface._call.outputs import is_foreign_array
 from adinterface._call.running import run_watched
 from adinterface._call.wrapping import wrap_x
-from adinterface._core.backend import Values
+from adinterface._core.backend import Value, Values
 from adinterface._core.scope import Scope, known, value_for
 from adinterface._core.selectors import AutoNumPy, resolve
 from adinterface._core.traced import TracedArray, scope_of, value_of
 from adinterface._frontend.array.operands import operand
 from adinterface._ir.function import functions_in
 from adinterface._ir.operation import Operation
-from adinterface._ir.primitive import Params
+from adinterface._ir.primitive import Params, Primitive
+from adinterface._ir.tracing import beneath
 from adinterface._libraries import Array, is_half, is_inexact, like_of
+from adinterface._primitives.reductions import argsort
 from adinterface._pytree.parameters import Parameters, spec_of
 from adinterface._pytree.walk import Flat
 from adinterface._transforms.jvp import JVP
@@ -51,6 +53,12 @@ class _Probe(JVP):
     """Forward mode that gives up at a custom rule or a solver, whose slope need not be that of its value."""
 
     has_given_up = False
+
+    def process(self, primitive: Primitive, args: Values, params: Params) -> Value:
+        # The median of equal elements is straight along each line, so differences miss that it has a kink.
+        if primitive is argsort and type(x := beneath(args[0])) is np.ndarray:
+            self.has_given_up |= bool((np.diff(np.sort(x)) == 0).any())
+        return super().process(primitive, args, params)
 
     def operate(self, operation: Operation, args: Values, params: Params) -> Values:
         is_own = operation.name == "callback" and not params["host"].elementwise
@@ -102,15 +110,12 @@ def traced_run(
     return flat.build(flat.leaves), slopes if is_exact else None
 
 
-def writable(leaf: Any) -> Any:
-    return leaf.copy() if type(leaf) is np.ndarray and not leaf.flags.writeable else leaf
-
-
 def moved(x: Any, direction: Sequence[Array], step: float) -> Any:
-    """`x`, whose arrays are changed in place, a step further along a direction."""
+    """`x` a step further along a direction. An array moves in place, to keep its layout and memory."""
     parameters, leaves = Parameters.of(x), []
-    for leaf, move in zip(map(writable, parameters.leaves), direction, strict=True):
+    for leaf, move in zip(parameters.leaves, direction, strict=True):
         if type(leaf) is np.ndarray:
+            leaf = leaf if leaf.flags.writeable else leaf.copy()
             leaf[...] = leaf + step * move
         leaves.append(leaf if type(leaf) is np.ndarray else type(leaf)(leaf + step * move))
     return parameters.replace(leaves)

@@ -61,8 +61,8 @@ class PieceBackend(WrapperBackend):
 
             # Twice, so that equal tangents are ordered by their own.
             if not self._records:
-                moves = [*map(self.constant, moves)]
-                results = _broken(self, _broken(self, joined, moves, kind), moves, kind)(inputs)
+                own = [*map(self.constant, moves)]
+                results = _broken(self, _broken(self, joined, own, kind), own, kind)(inputs)
                 return results[: counts[0]], results[counts[0] :]
             recorder = self.base  # Every value in a recording must stay a node.
             while not isinstance(recorder, Recorder):

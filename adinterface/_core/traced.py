@@ -13,6 +13,7 @@ import numpy as np
 from adinterface._compat.frames import calling_module
 from adinterface._core.errors import trace_error
 from adinterface._core.members import (
+    SERVED,
     Attribute,
     Convertible,
     Disguised,
@@ -123,6 +124,8 @@ class TracedArray(metaclass=Disguised):
             self._scope.trace_state.hides_members
             and not (name in _OF_CUPYS_SCALARS and self._stands_for_cupy())
         ):
+            if name == "__complex__":  # `complex` takes a real number that lacks it, so f may catch this.
+                SERVED["asked"](name)
             raise HiddenMemberError(f"{cls.__name__!r} object has no attribute {name!r}")
 
     @property

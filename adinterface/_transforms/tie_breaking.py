@@ -155,7 +155,8 @@ class TieSearch(TieBreaking):
         def tested(*both: Array, **params: Any) -> Array:
             found, arrays, moves = rule(*both, **params), both[: len(args)], both[len(args) :]
             back = rule is not _CHOICES[p.hypot] and rule(*arrays, *(-dx for dx in moves), **params)
-            if (differs := known(np.any(found != back))) is None or differs:
+            differs: Array = np.any(found != back)
+            if (differs := known(differs)) is None or differs:
                 raise TieParted
             return found
 

@@ -57,6 +57,13 @@ def caught(x):
         return 0 * x
 
 
+def caught_as_complex(x):
+    try:
+        return complex(x).real - 1.5
+    except Exception:
+        return 0 * x
+
+
 def by_type(x):
     return x**2 if type(x) is float else x
 
@@ -77,6 +84,7 @@ ALIKE = {
     "a norm": (lambda w: rotated(w) if np.linalg.norm(w) > 0 else V, np.zeros(3), "only at this point"),
     "float32": (special, np.float32(0), "only at this point"),
     "a start at the solution": (lambda p: 1.5 if abs(p - 1.5) < 1e-9 else p, 1.5, "only at this point"),
+    "a caught conversion": (caught_as_complex, 1.5, "__complex__"),
     "bisection in a loop": (bisected_in_a_loop, 2.0, "only through comparisons"),
     "type in a helper, with equal values": (lambda x: by_type(x), 1.0, "calls type"),
 }
@@ -146,6 +154,7 @@ doubled = ad.custom_rule(lambda x: x + 0.0, lambda x, y, dy: 2 * dy)
 
 RIGHT = {
     "a kink": (lambda p: 0 * p if p == 0 else abs(p), 0.0, 0),
+    "a median": (lambda p: series(p) + np.median(np.stack([p, 0 * p, 3 * p, -p, 5 * p])), 0.0, 3.5),
     "a jump": (lambda p: 5 + 0 * p if p == 0 else p, 0.0, 0),
     "a step": (lambda p: 1.0 if p > 1 else 0.0, 1.00001, 0),
     "a flat point": (lambda p: 0 * p if p == 0 else p**3, 0.0, 0),

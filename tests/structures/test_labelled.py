@@ -92,6 +92,12 @@ def test_a_series_as_x_and_a_frame_as_a_constant(run):
     pd.testing.assert_series_equal(run(ad.gradient, squares, START, table), expected)
 
 
+def test_what_pandas_cannot_compute_names_a_remedy():
+    with pytest.raises(ad.TraceError, match="to_numpy"):
+        ad.gradient(lambda p: p.std(), NATIVE, START)
+    assert_close(ad.gradient(lambda p: p.std(ddof=1), NATIVE, START.to_numpy()), [0.5**0.5, -(0.5**0.5)])
+
+
 def test_second_derivatives_in_a_series(run):
     product = run(ad.hvp, lambda p: (p**3).sum(), START, START)
     pd.testing.assert_series_equal(product, 6 * START**2)

@@ -40,15 +40,9 @@ def _euclidean(x: Array, axis: Any, keepdims: bool) -> Array:
     return as_root(_root(total, 2), lambda _: total, x, kind=("norm", axis, keepdims))
 
 
-def _of_moving_order(x: Array, order: Array, axis: Any, keepdims: bool) -> Array:
-    """A norm that is differentiated in its order too, so that no order is special."""
-    check(
-        np.isfinite(order) & (order != 0),
-        lambda: trace_error(
-            "A norm of order 0 or infinity has no derivative in its order", "Pass ad.stop_gradient(ord)."
-        ),
-    )
-    order, is_zero = cast(as_array(order), real_dtype(x.dtype)), x == 0
+def _of_any_order(x: Array, order: Array, axis: Any, keepdims: bool) -> Array:
+    """A power below one has an infinite slope at zero, and a negative one makes the norm zero."""
+    is_zero = x == 0
     total = np.where(is_zero, 0, np.where(is_zero, 1, np.abs(x)) ** order).sum(axis=axis, keepdims=keepdims)
     return _root(np.where((order < 0) & is_zero.any(axis=axis, keepdims=keepdims), 0, total), order)
 
@@ -60,7 +54,9 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
     if type(ord) is TracedArray and activity(ord):
-        return _of_moving_order(x, ord, axis, keepdims)
+        what = "A norm of order 0 or infinity has no derivative in its order"
+        check(np.isfinite(ord) & (ord != 0), lambda: trace_error(what, "Pass ad.stop_gradient(ord)."))
+        return _of_any_order(x, cast(as_array(ord), real_dtype(x.dtype)), axis, keepdims)
     if ord is None or ord == 2:
         return _euclidean(x, axis, keepdims)
     order, sizes = float(ord), np.abs(x)
@@ -72,11 +68,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
         return (sizes if order else (x != 0).astype(sizes.dtype)).sum(axis=axis, keepdims=keepdims)
     if order > 1:
         return _root((sizes**order).sum(axis=axis, keepdims=keepdims), order)
-    # A lower power has an infinite slope at zero, and a negative one makes the norm zero.
-    total = np.where(x == 0, 0, np.where(x == 0, 1, sizes) ** order).sum(axis=axis, keepdims=keepdims)
-    return _root(
-        total if order > 0 else np.where((x == 0).any(axis=axis, keepdims=keepdims), 0, total), order
-    )
+    return _of_any_order(x, order, axis, keepdims)
 
 
 @implements(np.linalg.matrix_norm)

@@ -66,6 +66,11 @@ def trailing(x: Array, rank: int) -> Array:
     return x.reshape(x.shape + (1,) * (rank - x.ndim))
 
 
+def nan_at_nan(values: Array, points: Array, degree: int) -> Array:
+    """A piece that is constant never reads its point."""
+    return values if degree > 0 else np.where(trailing(np.isnan(points), values.ndim), np.nan, values)
+
+
 def placed(values: Array, count: int, axis: int) -> Array:
     """Values whose first `count` axes are the points', with those put in the place of the data's `axis`."""
     return np.moveaxis(values, range(count), range(axis, axis + count)) if axis else values

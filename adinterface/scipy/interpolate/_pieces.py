@@ -18,6 +18,7 @@ from adinterface.scipy.interpolate._objects import (
     between,
     interpolator,
     interval_of,
+    nan_at_nan,
     placed,
     samples,
     trailing,
@@ -53,7 +54,7 @@ class Pieces(Composite):
         if not extrapolate:
             is_inside = (sign * points >= sign * knots[0]) & (sign * points <= sign * knots[-1])
             values = np.where(trailing(is_inside, values.ndim), values, math.nan)
-        return placed(values, points.ndim, self.axis)
+        return placed(nan_at_nan(values, points, len(self.c) - 1 - nu), points.ndim, self.axis)
 
     def derivative(self, nu: int = 1) -> Pieces:
         if nu < 0:

@@ -22,6 +22,7 @@ from adinterface.scipy.interpolate._objects import (
     between,
     interpolator,
     interval_of,
+    nan_at_nan,
     placed,
     samples,
     trailing,
@@ -95,7 +96,7 @@ class Spline(Composite):
         values = combined(spline.c, [spline.t], [spline.k], [points]) * float(nu <= self.k)
         if not extrapolate:
             values = np.where(trailing((points >= start) & (points <= stop), values.ndim), values, math.nan)
-        return placed(values, points.ndim, self.axis)
+        return placed(nan_at_nan(values, points, self.k - nu), points.ndim, self.axis)
 
     def derivative(self, nu: int = 1) -> Spline:
         if not 0 <= nu <= self.k:
@@ -213,7 +214,7 @@ class Line(Composite):
     def _inside(self, points: Array) -> Array:
         x, kind, last = self.x, self._kind, len(self.x) - 1
         if isinstance(kind, int):
-            return combined(self._rows, [self._knots], [kind], [points])
+            return nan_at_nan(combined(self._rows, [self._knots], [kind], [points]), points, kind)
         if kind == "linear":
             return self._linear(points)
         if kind.startswith("nearest"):

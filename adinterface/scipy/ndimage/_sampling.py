@@ -132,9 +132,12 @@ def map_coordinates(
             else c[places]
         )
         total = total + math.prod(weights) * pixel
-    ends = along(np.array(c.shape) - 1, 0, at.ndim)
-    is_inside = (at >= 0) & (at <= ends) if mode == "constant" else ~np.isnan(at)
-    return p.cast(np.where(np.all(is_inside, 0), total, cval), x.dtype)
+    if mode == "constant":
+        ends = along(np.array(c.shape) - 1, 0, at.ndim)
+        total = np.where(np.all((at >= 0) & (at <= ends), 0), total, cval)
+    elif order == 0:  # Otherwise a NaN comes through the weights.
+        total = np.where(np.isnan(at).any(0), math.nan, total)
+    return p.cast(total, x.dtype)
 
 
 @implements("ndimage.affine_transform")

@@ -9,7 +9,7 @@ globals().update(_overrides(_distributions.FORMULAS))
 _borrow(
     "stats",
     "circmean circstd circvar describe differential_entropy energy_distance gstd iqr "
-    "jarque_bera linregress median_abs_deviation pearsonr pmean trim_mean ttest_1samp ttest_ind ttest_rel "
+    "jarque_bera linregress median_abs_deviation pearsonr trim_mean ttest_1samp ttest_ind ttest_rel "
     "wasserstein_distance",
 )
 __getattr__ = _stand_in(globals())

@@ -9,11 +9,12 @@ import numpy as np
 import scipy.stats
 
 from adinterface._frontend.array.operands import as_array, as_inexact
-from adinterface._frontend.functions.host_callbacks import on_stacks
+from adinterface._frontend.functions.host_callbacks import is_active, on_stacks
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array, Spec
 from adinterface._primitives.elementwise import stop_gradient
-from adinterface.scipy._registry import NoRule, implements
+from adinterface.scipy._overrides.borrowing import borrow
+from adinterface.scipy._registry import RULES, NoRule, implements
 
 
 def _count(x: Array, axis: Any) -> int:
@@ -85,6 +86,19 @@ def gmean(a: Any, axis: Any = 0, weights: Any = None, keepdims: bool = False) ->
 def hmean(a: Any, axis: Any = 0, weights: Any = None, keepdims: bool = False) -> Array:
     x = as_inexact(a)
     return 1 / _average(np.where(x < 0, math.nan, 1) / x, axis, weights, keepdims)
+
+
+borrow("stats", "pmean")
+_scipys_pmean = RULES["stats.pmean"].function
+
+
+@implements("stats.pmean")
+def pmean(a: Any, p: Any, **options: Any) -> Array:
+    # At a power of zero SciPy takes a branch that has no slope in it.
+    if not is_active(p) or not -0.01 < p < 0.01 or options.keys() - {"axis", "weights", "keepdims"}:
+        return _scipys_pmean(a, p, **options)
+    how = options.get("axis", 0), options.get("weights"), options.get("keepdims", False)
+    return S.inv_boxcox(_average(S.boxcox(as_inexact(a), p), *how), p)
 
 
 @implements("stats.entropy")
