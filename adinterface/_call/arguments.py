@@ -118,11 +118,11 @@ def require_modules_fit(flat: Flat, backend: Backend, style: Style) -> None:
         )
 
 
-def open_constant(constant: Any) -> Flat | None:
+def open_constant(constant: Any, is_x: bool = False) -> Flat | None:
     """A constant taken apart, or `None` if it is a bare NumPy array or has no end."""
     if type(constant) is np.ndarray:
         return None
     try:
-        return Flat(constant, "a constant")
+        return Flat(constant, "x" if is_x else "a constant", varies=is_x)
     except StructureError:
         return None

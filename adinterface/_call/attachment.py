@@ -29,13 +29,13 @@ class Attachment:
         is_enabled: bool,
         is_needed: bool,
         is_compiled: bool,
-        x: Flat | None,
+        x: tuple[object, Flat],
         parameters: Collection[int],
     ) -> None:
-        """`parameters` are the `torch.nn.Parameter`s that `f` must reach only through `x`, by their `id`."""
+        """`x` is whole and flat. `f` must reach `parameters`, which are given by `id`, only through it."""
         self.is_enabled, self.is_followed = is_enabled, False
         self.keeps = self._is_needed = is_enabled and is_needed
-        self._x, self._parameters, self._is_inspected = x, parameters, False
+        (self._whole, self._x), self._parameters, self._is_inspected = x, parameters, False
         self._owner: object = self if is_compiled else None
 
     def inspect(self, backend: Backend, outputs: Values, inputs: Values) -> None:
@@ -47,7 +47,7 @@ class Attachment:
         outside = backend._outside(outputs, inputs) if is_open else ()
         self.keeps = self._is_needed or (self.is_enabled and bool(outside))
         for tensor in outside:
-            if id(tensor) in self._parameters and self._x is not None:
+            if id(tensor) in self._parameters:
                 path = self._x.path([*map(id, self._x.leaves)].index(id(tensor)))
                 raise trace_error(
                     f"f reaches {path} by another way than its argument, and would get no derivative there",
@@ -62,6 +62,13 @@ class Attachment:
 
 
 ATTACHMENT: ContextVar[Attachment | None] = ContextVar("adinterface_attachment", default=None)
+
+
+def flatten(x: object) -> Flat:
+    """`x` taken apart. For the first call, that has just been done."""
+    attachment = ATTACHMENT.get()
+    is_first = attachment is not None and attachment._owner is None and attachment._whole is x
+    return attachment._x if attachment is not None and is_first else Flat(x, varies=True)
 
 
 def claim(f: object, backend: Backend) -> Attachment | None:

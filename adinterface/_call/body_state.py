@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from adinterface._call.closures import Walk
-from adinterface._call.rng import hidden_sources, rng_key
+from adinterface._call.rng import hidden_sources
 from adinterface._call.slots import Slot, contents_of
 from adinterface._compat.code_names import read_in
 from adinterface._compat.frames import stack
@@ -52,7 +52,6 @@ def recorded_once(
     names, slots = walk.names_read, list(walk.slots)
     names.reads |= read_in(caller) if caller else set()  # A count of the steps may be used after them.
     streams = RNGState(sources := [*hidden_sources(walk), *random_sources()])
-    before = rng_key(sources)
     for label, array in walk.arrays:
         if type(array) is np.ndarray and (array.size <= _WORTH_COPYING or label in names.updates):
             slots.append(contents_of(label, array))
@@ -67,7 +66,7 @@ def recorded_once(
 
     try:
         found = record()
-        if rng_key(sources) != before and (runs_in_python or not repeats(found)):
+        if RNGState(sources).key() != streams.key() and (runs_in_python or not repeats(found)):
             raise trace_error(
                 "A function that is traced once draws random numbers, which would be the same at each run",
                 "Draw them outside it. A scan takes them as xs.",

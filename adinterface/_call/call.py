@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from adinterface._call import arguments
-from adinterface._call.attachment import Attachment, claim
+from adinterface._call.attachment import Attachment, claim, flatten
 from adinterface._call.calculus import Calculus
 from adinterface._call.constant_proxies import with_proxies
 from adinterface._call.outputs import Output
@@ -65,7 +65,7 @@ class Call:
         differentiates: bool = True,
     ) -> None:
         check_arguments(f, selector)
-        self.x = Parameters.of(x)
+        self.x = Parameters(flatten(x))
         if differentiates:
             arguments.require_parameters(self.x, x)
         leaves = self.x.leaves or [leaf for leaf in self.x.flat.leaves if is_numeric_array(leaf)]

@@ -80,7 +80,7 @@ class Walk:
         self.arrays: list[tuple[str, Any]] = []
         self.unfollowed = ""
         self.names_read = CodeNames()
-        self._is_users = functools.cache(functools.partial(is_users, own=package))
+        self._package, self._users = package, dict[object, bool]()
         self._seen: dict[int, Any] = {}
         self._holders: list[tuple[Any, set[str]]] = []
         self._indexed: list[tuple[str, Any, set[Hashable]]] = []
@@ -112,6 +112,11 @@ class Walk:
     def says_random(self) -> bool:
         """Whether the code has anything to do with a module of random numbers."""
         return "random" in self.names_read.words or "random" in self.names_read.methods
+
+    def _is_users(self, module: object) -> bool:
+        if module not in self._users:
+            self._users[module] = is_users(module, self._package)
+        return self._users[module]
 
     def _watch(self, label: str, test: str, owner: Any, key: Any, value: Any) -> None:
         self.slots.append(Slot(label, test, owner, key, value))
@@ -362,7 +367,7 @@ class Walk:
     def _absences(self) -> None:
         """An attribute that is added later would hide its class's, or a default, or end an error."""
         named = frozenset(self.names_read.words | self.names_read.methods | self._asked())
-        lacking = functools.cache(named.difference)
+        lacking: dict[frozenset[str], frozenset[str]] = {}
         for holder, _ in self._holders:
             module = holder.__name__ if type(holder) is types.ModuleType else type(holder).__module__
             is_open = self._is_users(module) or isinstance(holder, _NAMESPACES)
@@ -371,9 +376,9 @@ class Walk:
                 if self._reads_all(holder):
                     self.slots.append(Slot(label, slots.NAMES, holder, None, list(own)))
                 else:
-                    self.slots.append(
-                        Slot(label, slots.LACKS, holder, lacking(named.intersection(own)), MISSING)
-                    )
+                    if (present := named.intersection(own)) not in lacking:
+                        lacking[present] = named - present
+                    self.slots.append(Slot(label, slots.LACKS, holder, lacking[present], MISSING))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -57,9 +57,10 @@ def _is_parameter(leaf: Any) -> bool:
     return isinstance(leaf, TORCH.module.nn.Parameter)
 
 
-def holds_tensors(x: Any) -> bool:
-    flat = open_constant(x) if "torch" in sys.modules else None
-    return flat is not None and TORCH in map(library_of, flat.leaves)
+def with_tensors(x: Any) -> Flat | None:
+    """`x` taken apart, if it holds a tensor."""
+    flat = open_constant(x, is_x=True) if "torch" in sys.modules else None
+    return flat if flat is not None and TORCH in map(library_of, flat.leaves) else None
 
 
 def is_attaching() -> bool:
@@ -108,17 +109,18 @@ def _pullback(f: Callable[..., Any], selector: Selector, x: Any, dy: Any, *rest:
 class _Repeat:
     """A call as it is about to be made, which can be made again with other tensors in its arguments."""
 
-    def __init__(self, call: Invocation, flats: Sequence[Flat | None]) -> None:
+    def __init__(self, call: Invocation, flats: Sequence[Flat | None], given: Sequence[Array]) -> None:
         self.call = call._replace(f=in_style_of(call.f, with_names_frozen(forced_style(call.f)[0])))
-        self.given = sources_in(flats)
-        self._flats = flats
+        self.given, self._flats = given, flats
         leaves = [leaf for flat in flats if flat is not None for leaf in flat.leaves]
         self._streams = [*random_sources(leaves), *generators_in(leaves), *named_sources(call.f)]
         self._start = RNGState(self._streams)
-        torch, with_modules = TORCH.module, [flat for flat in flats if flat is not None and flat.modules]
+        torch = TORCH.module
         # The call will update a module's buffers in place.
-        state = _tensors([leaf for flat in with_modules for leaf in flat.leaves if not _is_parameter(leaf)])
-        self._buffers = {id(buffer): buffer.clone() for buffer in state if not buffer.requires_grad}
+        state = _tensors(
+            [leaf for flat in flats if flat is not None and flat.modules for leaf in flat.leaves]
+        )
+        self._buffers = {id(t): t.clone() for t in state if not (t.requires_grad or _is_parameter(t))}
         self._casts = {d: torch.get_autocast_dtype(d) for d in _DEVICES if torch.is_autocast_enabled(d)}
 
     def on_torch(self) -> Invocation:
@@ -145,8 +147,7 @@ class _Backward:
     """The backward pass from some results of a call, by their places, to its tensors and those `f` names."""
 
     def __init__(self, repeat: _Repeat, results: Mapping[int, Array]) -> None:
-        self._again, self._call = repeat, repeat.call
-        self._results = {place: result.detach() for place, result in results.items()}
+        self._again, self._call, self._results = repeat, repeat.call, results
         self._versions = {place: version_of(result) for place, result in results.items()}
 
     def _require_repeated(self, places: Sequence[int], values: Sequence[Array]) -> None:
@@ -237,20 +238,27 @@ def in_graph(results: Sequence[Array], pull: Callable[..., Any], sources: Sequen
 
 def sources_in(flats: Sequence[Flat | None]) -> list[Array]:
     """The tensors in some structures that require gradients."""
-    leaves = [leaf for flat in flats if flat is not None for leaf in flat.leaves]
-    return [tensor for tensor in _tensors(leaves) if tensor.requires_grad]
+    found = {
+        id(t): t for flat in flats if flat for t in flat.leaves if library_of(t) is TORCH and t.requires_grad
+    }
+    return list(found.values())
 
 
 def _deferred(repeat: _Repeat, result: Any, named: Sequence[Array]) -> Any:
     """A result whose tensors have a node. A loss has its own, so that keeping it keeps no gradient alive."""
-    flat = Flat(result, "result")
-    new: dict[int, Array] = {}
-    first = {id(leaf): place for place, leaf in reversed(list(enumerate(flat.leaves)))}
-    tensors = [t for t in _tensors(flat.leaves) if t.is_floating_point() or t.is_complex()]
-    for is_number in True, False:
-        if group := [t for t in tensors if (t.numel() == 1) is is_number and not TORCH.is_tracer(t)]:
-            backward = _Backward(repeat, {first[id(t)]: t for t in group})
-            new.update(zip(map(id, group), in_graph(group, backward, [*repeat.given, *named]), strict=True))
+    flat, new, groups = Flat(result, "result"), dict[int, Array](), dict[bool, dict[int, Array]]()
+    for place, t in enumerate(flat.leaves):
+        if (
+            library_of(t) is TORCH
+            and (t.is_floating_point() or t.is_complex())
+            and id(t) not in new
+            and not TORCH.is_tracer(t)
+        ):
+            new[id(t)] = groups.setdefault(t.numel() == 1, {})[place] = t
+    for group in groups.values():
+        tensors = list(group.values())
+        nodes = in_graph(tensors, _Backward(repeat, group), [*repeat.given, *named])
+        new.update(zip(map(id, tensors), nodes, strict=True))
     return replaced(flat, new) if new else result
 
 
@@ -306,10 +314,11 @@ def attached(
     *,
     is_compiled: bool = False,
     named: Sequence[Array] | None = None,
+    x: Flat | None = None,
 ) -> Any:
     """`compute(out)`, the result of a call whose `x` holds tensors, as a part of PyTorch's graph.
 
-    `named` are the tensors that `f` names, if they are known.
+    `named` are the tensors that `f` names, and `x` is that argument taken apart, if they are known.
     """
     if current() is not None or ATTACHMENT.get() is not None:
         return compute(out)
@@ -317,9 +326,9 @@ def attached(
     is_enabled = is_attaching() and (out is None or name == "vjp")
     if has_dual_level() and not is_transforming():
         _require_no_duals(call)
-    flats = [Flat(call.args[0]), *map(open_constant, call.args[1:])]
-    given, others = sources_in(flats), {id(tensor) for tensor in sources_in(flats[1:])}
-    own = [] if name == "evaluate" else sources_in(flats[:1])
+    flats = [x := x or Flat(call.args[0], varies=True), *map(open_constant, call.args[1:])]
+    given, others = sources_in(flats), set(map(id, sources_in(flats[1:])))
+    own = [] if name == "evaluate" else sources_in(flats[:1]) if others else given
     if (is_hooked := any(map(hooks_of, own))) and name not in _PULLBACKS:
         raise UnsupportedError(
             f"A parameter in x has a hook on its gradient, which has no meaning for {name}.\n"
@@ -328,8 +337,11 @@ def attached(
     # With parameters alone, a backward pass is unlikely. Anything else is in a graph under way.
     is_needed = len(own) < len(given) or bool(others) or not all(t.is_leaf for t in own) or is_transforming()
     parameters = {id(t) for t in own if _is_parameter(t)} - others
-    attachment = Attachment(is_enabled, is_needed, is_compiled, flats[0] if parameters else None, parameters)
-    repeat = _Repeat(call, flats) if is_enabled and (given or named != ()) else None
+    attachment = Attachment(is_enabled, is_needed, is_compiled, (call.args[0], x), parameters)
+    # PyTorch itself follows what f names, and keeps its graph if that is needed.
+    is_followed = type(call.selector) is AutoTorch and not is_compiled
+    may_defer = (given and not is_needed) if is_followed else (given or named != ())
+    repeat = _Repeat(call, flats, given) if is_enabled and may_defer else None
     token = ATTACHMENT.set(attachment)
     try:
         result = compute(out)

@@ -51,7 +51,11 @@ def _as_one_array(leaf: Any, flat: Flat, place: int) -> Any:
     if type(leaf) is np.ndarray:
         is_traced = leaf.dtype.kind == "O" and TracedArray in map(type, leaf.flat)
         return operand(leaf) if is_traced else leaf
-    if not (is_foreign_array(leaf) or is_traced_sparse(leaf)):
+    if (
+        type(leaf) is TracedArray
+        or library_of(leaf)
+        or not (is_foreign_array(leaf) or is_traced_sparse(leaf))
+    ):
         return leaf
     if TracedArray in map(type, getattr(leaf, "__dict__", {}).values()):
         raise StructureError(

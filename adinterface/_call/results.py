@@ -11,7 +11,7 @@ import numpy as np
 
 from adinterface._call.arguments import name_transform
 from adinterface._call.attachment import ATTACHMENT
-from adinterface._call.deferred import Invocation, attached, holds_tensors
+from adinterface._call.deferred import Invocation, attached, with_tensors
 from adinterface._core.errors import NotConcreteError, StructureError
 from adinterface._core.scope import current, kind_of
 from adinterface._core.selectors import check_arguments
@@ -85,7 +85,7 @@ def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) ->
                 raise
 
         def outermost(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-            if not holds_tensors(args[2] if len(args) > 2 else keywords.get("x")):
+            if (x := with_tensors(args[2] if len(args) > 2 else keywords.get("x"))) is None:
                 return function(*args, **keywords)
             if len(args) < 3 + tangents:
                 bound = signature.bind(*args, **keywords)
@@ -95,6 +95,7 @@ def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) ->
                 Invocation(checked, args[0], args[1], args[2:], has_aux),
                 keywords.get("out"),
                 lambda out: function(*args, has_aux=has_aux, out=out),
+                x=x,
             )
 
         FORMS[checked] = ResultForm(tangents, value, derivatives)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -12,16 +11,11 @@ import numpy as np
 from adinterface._call.closures import Walk
 from adinterface._call.packages import package_of
 from adinterface._compat.code_names import code_key
-from adinterface._core.reruns import GLOBAL_SOURCES, RNGState
+from adinterface._core.reruns import GLOBAL_SOURCES
 from adinterface._frontend.random import TracedGenerator
 
 _DRAWS: dict[Hashable, bool] = {}
 _REMEMBERED = 1024
-
-
-def rng_key(sources: Iterable[Any]) -> bytes:
-    """A value that stays equal as long as nothing is drawn from these."""
-    return pickle.dumps(RNGState(sources).states)
 
 
 def generators_in(leaves: Iterable[Any]) -> list[np.random.Generator]:

@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._libraries import library_of
+
 _LOG = logging.getLogger("adinterface")
 
 GLOBAL_SOURCES = np.random, random
@@ -26,6 +28,10 @@ class RNGState:
     def __init__(self, sources: Iterable[Any] = ()) -> None:
         self._sources = [s.bit_generator if isinstance(s, np.random.Generator) else s for s in sources]
         self.states = [*map(_state, self._sources)]
+
+    def key(self) -> list[Any]:
+        """A value that is equal for equal states."""
+        return [*map(_comparable, self.states)]
 
     def restore(self) -> None:
         for source, state in zip(self._sources, self.states, strict=True):
@@ -40,6 +46,13 @@ def _state(source: Any) -> Any:
         return source.state
     is_pythons = source is random or isinstance(source, random.Random)
     return source.getstate() if is_pythons else source.get_state(legacy=False)
+
+
+def _comparable(state: Any) -> Any:
+    if type(state) is dict:
+        return {name: _comparable(part) for name, part in state.items()}
+    library = library_of(state)
+    return state if library is None else library.to_numpy(state).tobytes()
 
 
 @contextmanager

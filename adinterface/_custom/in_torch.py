@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from adinterface._call.arguments import open_constant
-from adinterface._call.deferred import detached, holds_tensors, in_graph, named_tensors, replaced, sources_in
+from adinterface._call.deferred import detached, in_graph, named_tensors, replaced, sources_in, with_tensors
 from adinterface._call.styles import own_backend
 from adinterface._compat.torch import has_dual_level, is_transforming
 from adinterface._core.errors import StructureError, trace_error
@@ -22,7 +22,10 @@ from adinterface._pytree.walk import Flat
 
 def is_recorded(x: Any) -> bool:
     """Whether a call on `x` becomes a part of the caller's own graph."""
-    return current() is None and holds_tensors(x) and TORCH.module.is_grad_enabled() and not is_transforming()
+    return (
+        bool(current() is None and with_tensors(x) and TORCH.module.is_grad_enabled())
+        and not is_transforming()
+    )
 
 
 def is_loss(y: Any) -> bool:

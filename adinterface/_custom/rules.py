@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._call import arguments
-from adinterface._call.deferred import detached, holds_tensors
+from adinterface._call.deferred import detached, with_tensors
 from adinterface._call.rng import generators_in
 from adinterface._call.styles import Styled, choose_style, forced_style
 from adinterface._core.errors import StructureError, UnsupportedError
@@ -240,7 +240,7 @@ class _Elsewhere(Wrapper):
         self._fn = Styled(fn, "raw") if is_module else fn
 
     def _apply(self, x: Any, *constants: Any) -> Any:
-        if isinstance(self._selector, AutoTorch) and current() is None and holds_tensors(x):
+        if isinstance(self._selector, AutoTorch) and current() is None and with_tensors(x):
             return reverse.evaluate(self._fn, self._selector, x, *constants)
         if not is_recorded(x):
             return self._visited(x, *constants)
@@ -259,7 +259,7 @@ class _Elsewhere(Wrapper):
         scope, backend, selector = current(), host_call.backend, self._selector
         if backend is not None and (backend if scope is None else scope.backend).selector == selector:
             return reverse.evaluate(self._fn, selector, x, *constants)
-        is_inside = scope is None and (backend is not None or holds_tensors(x))
+        is_inside = scope is None and (backend is not None or with_tensors(x) is not None)
         visit = _Visit(host_call, selector, self._prepared(host_call, constants) if is_inside else None)
         return host_call.apply(visit.run, visit.rule)
 

@@ -9,7 +9,6 @@ from adinterface._call.closures import Walk
 from adinterface._call.deferred import Invocation, attached, is_attaching, named_tensors, sources_in
 from adinterface._compat.torch import has_dual_level
 from adinterface._core.reruns import Rerun
-from adinterface._core.selectors import AutoTorch
 from adinterface._jit.closure_guards import all_hold
 from adinterface._jit.signature import Signature
 from adinterface._jit.task import Task
@@ -47,8 +46,9 @@ class Attaching:
                     task.operate(args)
             self._named = named
         call = Invocation(task.op, task.f, task.selector, args, task.has_aux)
-        known = self._named if is_compiled else () if type(task.selector) is AutoTorch else None
-        result = attached(call, out, compute, is_compiled=is_compiled, named=known)
+        result = attached(
+            call, out, compute, is_compiled=is_compiled, named=self._named if is_compiled else None
+        )
         if self._is_same is None and out is None and is_attaching() and not _require_gradients(inputs):
             self._is_same = self._watch(args) if not sources_in([Flat(result)]) else lambda: False
         return result

@@ -11,11 +11,10 @@ import numpy as np
 
 from adinterface._call import arguments, masking
 from adinterface._call.comparing import ordinary
-from adinterface._call.rng import rng_key
 from adinterface._call.styles import choose_style
 from adinterface._compat.collector import collector_paused
 from adinterface._core.checks import Path
-from adinterface._core.reruns import Rerun, rewound
+from adinterface._core.reruns import Rerun, RNGState, rewound
 from adinterface._core.scope import kind_of
 from adinterface._core.selectors import Compressing, orders, resolve
 from adinterface._core.shape_discovery import with_shape_discovery
@@ -171,7 +170,7 @@ class Planner:
                 self._run_uncompiled()
             is_masked = seen.needed
         task, signature, streams = self._task, self._signature, self._streams
-        check, before = Check(task, signature, self._uncompiled_value), rng_key(streams)
+        check, before = Check(task, signature, self._uncompiled_value), RNGState(streams).key()
         with rewound(streams), progress(task.name):
             with collector_paused(), masking.decided(True) if is_masked else contextlib.nullcontext():
                 program, recorded, assumed = with_shape_discovery(
@@ -184,11 +183,11 @@ class Planner:
             if assumed.trace_state.cross_checks or has_pattern:
                 self._run_uncompiled()
             # If f drew by itself, it is repeatable only if it also seeds the stream.
-            if (after := rng_key(streams)) != before:
+            if (after := RNGState(streams).key()) != before:
                 check.plain() if self._target.style == "portable" else on_copies(
                     signature, _private, task.operate
                 )
-                if rng_key(streams) != after:
+                if RNGState(streams).key() != after:
                     raise unrepeatable(task)
             elif self._target.style == "portable":
                 inputs = [*(signature.leaves[place] for place in self._inputs), *self._generators]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Never, TypeVar
 
-from adinterface._call.deferred import holds_tensors
+from adinterface._call.deferred import with_tensors
 from adinterface._call.results import FORMS
 from adinterface._core.checks import LOOPS_ARE_CUT
 from adinterface._core.errors import StructureError
@@ -227,7 +227,7 @@ class Prepared(Generic[_R_co]):
             return _Entry(lambda args, exact: ([], []), CacheEntry(task, reason), {})
         fixed = {*signature.floats, *signature.values} - set(inputs)
         keys = {place: value_key(signature.leaves[place]) for place in fixed}
-        attaching = Attaching(task, server.names is not None) if holds_tensors(signature.args[0]) else None
+        attaching = Attaching(task, server.names is not None) if with_tensors(signature.args[0]) else None
         return _Entry(guard, server, keys, attaching)
 
 

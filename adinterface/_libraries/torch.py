@@ -132,15 +132,15 @@ class _RandomSource:
 
     def get_state(self, legacy: bool) -> Array:
         with untransformed():
-            return self._generator.get_state().numpy()
+            return self._generator.get_state()
 
     def set_state(self, state: Array) -> None:
         with untransformed():
-            self._generator.set_state(TORCH.module.from_numpy(state))
+            self._generator.set_state(state)
 
 
 def is_generator(leaf: object) -> bool:
-    return "torch" in sys.modules and isinstance(leaf, TORCH.module.Generator)
+    return "torch" in sys.modules and issubclass(type(leaf), TORCH.module.Generator)
 
 
 def random_sources(leaves: Iterable[object] = ()) -> list[Any]:

@@ -14,6 +14,7 @@ from adinterface._compat.torch import TABLES, own_buffers, own_parameters, separ
 from adinterface._pytree.nodes import Instance, has_plain_state
 
 _ATOMS = frozenset({bool, int, float, str, type(None)})
+_STANDARD = sys.stdlib_module_names - {"__main__"}
 _CONTAINERS: dict[type, Instance] = {
     cls: Instance(cls)
     for cls in (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.deque)
@@ -43,12 +44,13 @@ class ModuleCopier:
                 if old is not None:
                     self._copies.setdefault(id(old), tensors[f"{prefix}.{name}" if prefix else name])
         self._holders = self._leading_to_parts(
-            value for module in modules.values() for name, value in vars(module).items() if name not in TABLES
+            [part for module in modules.values() for name, part in vars(module).items() if name not in TABLES]
         )
+        moved = self._holders | self._copies.keys()
         for module in modules.values():
             attributes = vars(self._copies[id(module)])
             for name, value in vars(module).items():
-                attributes[name] = self._remap(value)
+                attributes[name] = self._remap(value) if id(value) in moved else value
                 # A hook that is later added to one module must not appear on the other.
                 if is_kept and attributes[name] is value and isinstance(value, dict | set):
                     attributes[name] = value.copy()
@@ -58,7 +60,7 @@ class ModuleCopier:
     def _node(self, cls: type) -> Instance | None:
         if cls not in self._nodes:
             # A logger or a queue leads to much of the process, and to no parameter.
-            is_standard = str(cls.__module__).partition(".")[0] in sys.stdlib_module_names - {"__main__"}
+            is_standard = str(cls.__module__).partition(".")[0] in _STANDARD
             is_open = cls is types.SimpleNamespace or (has_plain_state(cls) and not is_standard)
             self._nodes[cls] = Instance(cls) if is_open else None
         return self._nodes[cls]

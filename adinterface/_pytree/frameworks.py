@@ -247,14 +247,14 @@ class _TorchModule(NodeType):
     def commit(self, container: Any, state: Sequence[Any]) -> None:
         # An enclosing operator may have saved the old buffers for its backward pass.
         in_place = current() is None
-        names = [name for name, _ in container.named_buffers(remove_duplicate=False)]
-        for name, old, new in zip(names, self.state(container), state, strict=False):
+        buffers = list(container.named_buffers(remove_duplicate=False)) if state else []
+        for (name, old), new in zip(buffers, state, strict=False):
             if in_place and old.shape == new.shape and TORCH.is_writable(old):
                 TORCH.write(old, new)
             else:
                 owner, _, attribute = name.rpartition(".")
                 own_buffers(container.get_submodule(owner))[attribute] = new
-        for old, new in zip(_keras_state(container), state[len(names) :], strict=True):
+        for old, new in zip(_keras_state(container), state[len(buffers) :], strict=True):
             TORCH.write(old, new)
 
 

@@ -44,8 +44,8 @@ def watched_leaf(x: Tensor) -> Tensor:
 
 def outside(outputs: Values, inputs: Values) -> list[Tensor]:
     """`Backend._outside`. It runs at every call, so it is kept quicker than `_nodes`."""
-    outputs, inputs = ([*map(_innermost, values)] for values in (outputs, inputs))
-    seen = {None, *(x.grad_fn for x in inputs)}
+    outputs, inputs = [*map(_innermost, outputs)], [*map(_innermost, inputs)]
+    seen = {None, *[x.grad_fn for x in inputs]}
     nodes = list({y.grad_fn for y in outputs} - seen)
     seen.update(nodes)
     leaves = [y for y in outputs if y.is_leaf and y.requires_grad]
