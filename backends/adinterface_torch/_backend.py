@@ -39,12 +39,13 @@ from adinterface_torch._compat import (
     is_sole_handle,
     is_transforming,
     is_wrapped,
+    made_from_now,
     untransformed,
     unwrapped,
     without_transformations,
 )
 from adinterface_torch._control import checkpoint_kernel, frugally
-from adinterface_torch._graphs import differentiable_backward, outside, reaches, watched_leaf
+from adinterface_torch._graphs import differentiable_backward, guard_attention, outside, reaches, watched_leaf
 from adinterface_torch._kernels import KERNELS
 from adinterface_torch._no_grad import HonouringNoGrad
 from adinterface_torch._opaque import opaque_kernel
@@ -227,7 +228,7 @@ class TorchBackend(Backend):
             with plain_attention():
                 outputs, pull_tuple, aux = torch.func.vjp(_on_tuples(function), *inputs, has_aux=True)
             return outputs[:-1], aux, lambda dy: pull_tuple((*dy, torch.zeros_like(outputs[-1])))
-        nested, watched = _RUNNING.reverse > 0, _watched(inputs)
+        nested, watched, is_new = _RUNNING.reverse > 0, _watched(inputs), made_from_now()
         with plain_attention() if nested else _NOTHING:
             outputs, aux = _watching(function, watched)
 
@@ -243,6 +244,7 @@ class TorchBackend(Backend):
             return [dx.to_dense() if dx is not None and dx.is_sparse else dx for dx in pulled]
 
         if nested or _keeps():
+            guard_attention(() if nested else outputs, is_new)
             return outputs, aux, pull
         return [y.detach() for y in outputs], [value.detach() for value in aux], pull
 
@@ -251,11 +253,12 @@ class TorchBackend(Backend):
             return None
         if torch.is_inference_mode_enabled() or any(map(torch.Tensor.is_inference, inputs)):
             return None
-        watched = _watched(inputs)
+        watched, is_new = _watched(inputs), made_from_now()
         y = _watching(function, watched)
         if not (isinstance(y, torch.Tensor) and y.requires_grad and y.numel() == 1 and y.is_floating_point()):
             return None
-        keeps = _keeps()
+        if keeps := _keeps():
+            guard_attention([y], is_new)
         pulled = backward((y,), (torch.ones_like(y),), watched, retain=keeps, create=keeps)
         gradients = []
         seen: set[int] = set()

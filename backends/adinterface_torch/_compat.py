@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ set_forward_mode = private("torch.autograd.forward_ad:_set_fwd_grad_enabled", "t
 _get_dispatch_mode = private("torch:_C._get_dispatch_mode", "custom rules")
 _MODES = private("torch:_C._TorchDispatchModeKey", "custom rules")
 _run_backward = private("torch.autograd.graph:_engine_run_backward", "speed")
+_is_legacy_batched = private("torch:_C._functorch.is_legacy_batchedtensor", "a message")
+_sequence_number = private("torch:_C._autograd._get_sequence_nr", "a message")
 _use_count = private("torch:Tensor._use_count", "speed")
 
 
@@ -34,6 +37,17 @@ def is_recording_graph() -> bool:
 
 def may_be_in_forward_mode() -> bool:
     return bool(getattr(torch.autograd.forward_ad, "_current_level", 0) >= 0)
+
+
+def is_vectorized(tensor: Value) -> bool:
+    """Whether a tensor is a batch of the older `vmap`, which `torch.autograd` still uses."""
+    return bool(_is_legacy_batched and _is_legacy_batched(tensor))
+
+
+def made_from_now() -> Callable[[Any], bool]:
+    """A test of whether this thread has made a node of the graph since this call."""
+    start = _sequence_number() if _sequence_number else None
+    return lambda node: start is not None and node._sequence_nr() >= start
 
 
 def is_sole_handle(tensor: Value) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -16,14 +16,14 @@ from adinterface_torch._compat import function_of, is_once_differentiable, is_wr
 _OWN = "_adinterface_watched"
 
 
-def _nodes(tensors: Values, ends: Collection[Any]) -> Iterator[Any]:
-    """The nodes that some tensors were computed by, going no further back than `ends`."""
+def _nodes(tensors: Values, is_end: Callable[[Any], bool]) -> Iterator[Any]:
+    """The nodes that some tensors were computed by, going no further back than an end."""
     seen, pending = {None}, [tensor.grad_fn for tensor in tensors]
     while pending:
         if (node := pending.pop()) not in seen:
             seen.add(node)
             yield node
-            if node not in ends:
+            if not is_end(node):
                 pending += [parent for parent, _ in node.next_functions]
 
 
@@ -31,7 +31,8 @@ def reaches(tensor: Tensor, sources: Values) -> bool:
     """Whether a tensor was computed from one of `sources`, and not merely from a parameter."""
     leaves, ends = set(map(id, sources)), {source.grad_fn for source in sources}
     return id(tensor) in leaves or any(
-        node in ends or id(getattr(node, "variable", None)) in leaves for node in _nodes([tensor], ends)
+        node in ends or id(getattr(node, "variable", None)) in leaves
+        for node in _nodes([tensor], ends.__contains__)
     )
 
 
@@ -66,6 +67,27 @@ def _innermost(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _refuse_attention(cotangents: Values) -> None:
+    raise UnsupportedError(
+        "This .backward() or torch.autograd.grad goes through an operator's derivative of fused attention, "
+        "which PyTorch cannot differentiate.\nCall the operator under "
+        "torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH), or detach its result."
+    )
+
+
+def _guard_cotangents(results: Values, cotangents: Values) -> None:
+    for node in {dx.grad_fn for dx in results if dx is not None} - {None}:
+        if "NotImplemented" in node.name():
+            node.register_prehook(_refuse_attention)
+
+
+def guard_attention(outputs: Values, is_new: Callable[[Any], bool]) -> None:
+    """Before a backward pass that is kept: explain the failure of a later one through fused attention."""
+    for node in _nodes(outputs, lambda node: not is_new(node)):
+        if type(node).__name__.startswith("ScaledDotProduct") and is_new(node):
+            node.register_hook(_guard_cotangents)
+
+
 def _require_recorded(function: Any, results: Values, cotangents: Values) -> None:
     is_declared = is_once_differentiable(function)
     is_followed = any(dy is not None and dy.requires_grad for dy in cotangents)
@@ -81,7 +103,7 @@ def _require_recorded(function: Any, results: Values, cotangents: Values) -> Non
 def differentiable_backward(outputs: Values, inputs: Values) -> Iterator[None]:
     """Around a backward pass that will be differentiated: refuse a `Function` whose part is not recorded."""
     with contextlib.ExitStack() as hooks:
-        for node in _nodes(outputs, {x.grad_fn for x in inputs}):
+        for node in _nodes(outputs, {x.grad_fn for x in inputs}.__contains__):
             if isinstance(node, torch.autograd.function.BackwardCFunction):
                 hooks.enter_context(
                     node.register_hook(functools.partial(_require_recorded, function_of(node)))

@@ -10,15 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adinterface.extend import Backend, Kernel, Primitive, Spec, Values
+from adinterface.extend import Backend, Kernel, Primitive, Spec, UnsupportedError, Values
 from adinterface_torch._borrowing import Borrowed, Step
-from adinterface_torch._compat import is_recording_graph, without_dispatch_modes
+from adinterface_torch._compat import is_recording_graph, is_vectorized, without_dispatch_modes
 
 _IN_GRAPHS: dict[int, tuple[Backend, Primitive]] = {}
 _KEYS = itertools.count()
 
 
 def _compute(backend: Backend, primitive: Primitive, args: Values) -> Tensor:
+    if any(map(is_vectorized, args)):
+        raise UnsupportedError(
+            "torch.autograd's vectorize=True or is_grads_batched=True cannot batch a rule that runs on "
+            "ordinary arrays.\nLeave that option out, or use torch.func.jacrev."
+        )
     with backend.paused():
         return backend.asarray(primitive.numpy(*(backend.to_numpy(backend.to_array(x)) for x in args)))
 

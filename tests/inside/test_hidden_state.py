@@ -1,6 +1,7 @@
 """Modules whose parameters, state or random numbers are not where a simple one has them."""
 
 import copy
+import functools
 import os
 import types
 
@@ -186,3 +187,31 @@ def test_a_prepared_operator_follows_an_nnx_model_that_it_closes_over():
     assert_close(slope(x), model.kernel[...][:, 0])
     model.kernel[...] = jnp.full((3, 1), 7.0)
     assert_close(slope(x), [7, 7, 7])
+
+
+@pytest.mark.parametrize("is_prepared", [False, True])
+def test_a_backward_pass_through_a_gradient_of_fused_attention(is_prepared):
+    q, k = torch.randn(2, 1, 2, 4, 8, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    k.requires_grad_()
+
+    def loss(q):
+        return nn.functional.scaled_dot_product_attention(q, k, k).sin().sum()
+
+    both = functools.partial(ad.value_and_gradient, loss, TORCH)
+    both = ad.prepare(ad.value_and_gradient, loss, TORCH) if is_prepared else both
+    assert_close(torch.autograd.grad(both(q)[0], k), torch.autograd.grad(loss(q), k))
+    with pytest.raises(ad.UnsupportedError, match=r"(?s)\.backward\(\).*fused attention.*sdpa_kernel"):
+        both(q)[1].sum().backward()
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+        slope = both(q)[1]
+    formula = torch.func.grad(lambda q: ((q @ k.mT / 8**0.5).softmax(-1) @ k).sin().sum())(q)
+    assert_close(torch.autograd.grad(slope.sum(), k), torch.autograd.grad(formula.sum(), k))
+
+
+def test_a_vectorized_jacobian_through_a_rule_names_its_remedies():
+    x, jacobian = torch.tensor([1.0, 2.0], dtype=torch.float64), torch.autograd.functional.jacobian
+    sine = ad.custom_rule(torch.sin, lambda x, y, dy: dy * x.cos())
+    with pytest.raises(ad.UnsupportedError, match=r"(?s)vectorize=True.*torch\.func\.jacrev"):
+        jacobian(sine, x, vectorize=True)
+    assert_close(jacobian(sine, x), x.cos().diag())
+    assert_close(torch.func.jacrev(sine)(x), x.cos().diag())
