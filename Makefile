@@ -12,7 +12,7 @@ GPU_PARTS := test-gpu-cupy test-gpu-conformance test-gpu-frameworks test-gpu-ben
 REPORTS ?= gpu-reports
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: demo test test-clang lint conformance mutants docs bench test-gpu $(GPU_PARTS)
+.PHONY: demo test test-whole test-scipy test-clang lint conformance mutants docs bench test-gpu $(GPU_PARTS)
 
 # Packages are installed uncompiled, and each of the many processes would compile them again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -28,6 +28,13 @@ PYTEST := -m pytest -n auto --dist worksteal -q -m "not gpu and not platforms"
 
 test: $(VENV)/.dev
 	$(BIN)/python $(PYTEST) $(ARGS)
+
+# Where `make test` takes a sample of a table, these take every row.
+test-whole:
+	ADINTERFACE_WHOLE_SWEEP=1 $(MAKE) test
+
+test-scipy:
+	$(MAKE) test-whole ARGS="tests/scipy $(ARGS)"
 
 include tests/platforms/environments.mk
 

@@ -19,7 +19,6 @@ from adinterface._core.scope import Scope, value_for
 from adinterface._core.trace_state import CrossCheck
 from adinterface._libraries import Array, is_inexact
 from adinterface._pytree.nodes import NodeType
-from adinterface._pytree.walk import Flat
 
 Modules = Sequence[tuple[NodeType, Any]]
 
@@ -82,13 +81,8 @@ def _masked_refusal(error: Exception) -> ADError | None:
     return cause if isinstance(cause, ADError) else _masked_refusal(cause)
 
 
-def module_state(arguments: Sequence[Any]) -> list[list[Any]]:
-    """The arrays that a call may have changed, for each module in some arguments."""
-    return [node.state(module) for tree in arguments for node, module in Flat(tree).modules]
-
-
 def commit_state(modules: Modules, counts: Sequence[int], arrays: Sequence[Any]) -> None:
-    """Store the concatenated results of `module_state` in the caller's modules."""
+    """Store the arrays that a call may have changed in the caller's modules, so many in each."""
     rest = iter(arrays)
     for (node, module), count in zip(modules, counts, strict=True):
         node.commit(module, [next(rest) for _ in range(count)])

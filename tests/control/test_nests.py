@@ -1,6 +1,5 @@
 """Random nests of the five constructs, against the Python code that they mean and its differences."""
 
-import os
 import random
 
 import numpy as np
@@ -8,9 +7,9 @@ import pytest
 
 import adinterface as ad
 from control.meanings import PYTHON
+from sampling import seeds
 from support import ENGINES, assert_close, numerical_gradient
 
-SEEDS = range(*map(int, os.environ.get("ADINTERFACE_SEEDS", "12").split(":")))
 DATA = np.random.default_rng(0).normal(size=(5, 3))
 V = np.array([0.3, 0.7, -0.2])
 
@@ -77,7 +76,7 @@ def nest(choose, depth):
     return choose([scan, counted, while_loop, cond, vmap, checkpoint])
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(12))
 @np.errstate(invalid="ignore")
 def test_a_random_nest(seed):
     choose = random.Random(seed).choice

@@ -1,6 +1,5 @@
 """Plain loops become scans, and compute what they did before."""
 
-import os
 import random
 
 import numpy as np
@@ -12,10 +11,10 @@ from adinterface._ir.recorder import derive
 from adinterface._libraries import Spec
 from adinterface._passes.reroll import reroll
 from control import kernels
+from sampling import seeds
 from support import assert_close
 
 NATIVE = ad.AutoNumPy()
-SEEDS = int(os.environ.get("ADINTERFACE_SEEDS", "15"))
 ALWAYS = 10**12
 NESTS = [kernels.cholesky, kernels.gramschmidt, kernels.syrk, kernels.seidel, kernels.trmm, kernels.symm]
 
@@ -136,7 +135,7 @@ def random_loop(seed):
     return "\n    ".join(["def f(A):", first, *lines, last])
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", seeds(15))
 def test_random_loops(seed):
     exec(text := random_loop(seed), names := {"np": np})
     print(text)

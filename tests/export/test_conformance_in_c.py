@@ -1,9 +1,8 @@
 """The conformance scenarios as C programs under the sanitizers, against NumPy's kernels at a second point.
 
-`ADINTERFACE_EXPORT_ALL=1` takes every scenario, and also looks for the warnings of gcc's optimiser.
+`ADINTERFACE_WHOLE_SWEEP=1` takes every scenario, and also looks for the warnings of gcc's optimiser.
 """
 
-import os
 import warnings
 
 import numpy as np
@@ -13,17 +12,19 @@ import adinterface as ad
 from adinterface_testsuite import scenarios
 from adinterface_testsuite._reference import other_point
 from exported import Program, needs_gcc, require_no_warning
+from sampling import IS_WHOLE
 
 pytestmark = needs_gcc
 
-EVERY = bool(os.environ.get("ADINTERFACE_EXPORT_ALL"))
 NATIVE = ad.AutoNumPy()
 REFUSALS = "calls Python", "random numbers", "float16"
 
 
 def sample():
     return (
-        scenarios() if EVERY else [s for s in scenarios() if s.family not in ("primitives", "models")][::40]
+        scenarios()
+        if IS_WHOLE
+        else [s for s in scenarios() if s.family not in ("primitives", "models")][::40]
     )
 
 
@@ -53,11 +54,15 @@ def test_a_scenario_matches_at_a_second_point(scenario, tmp_path):
     assert status == 0
     program.require_equal(outputs, right)
     # Some scenarios pack dozens of programs, which would take the optimiser a minute.
-    require_no_warning(source := tmp_path / "model.c", is_thorough=EVERY and source.stat().st_size < 60_000)
+    require_no_warning(
+        source := tmp_path / "model.c", is_thorough=IS_WHOLE and source.stat().st_size < 60_000
+    )
 
 
 @pytest.mark.parametrize(
-    "scenario", [s for s in scenarios() if s.family == "sparse"][: None if EVERY else 1], ids=lambda s: s.id
+    "scenario",
+    [s for s in scenarios() if s.family == "sparse"][: None if IS_WHOLE else 1],
+    ids=lambda s: s.id,
 )
 def test_a_sparse_jacobian_matches_the_dense_one_at_a_second_point(scenario, tmp_path):
     p = ad.prepare(ad.jacobian, scenario.f, ad.AutoSparse(NATIVE), scenario.x, *scenario.constants)

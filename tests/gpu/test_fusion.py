@@ -1,6 +1,5 @@
 """Kernels with several results, lanes, masks, scatters and complex parts, against plain `f`."""
 
-import os
 
 import numpy as np
 import pytest
@@ -8,14 +7,13 @@ import pytest
 import adinterface as ad
 from adinterface import ops
 from native import fusible
+from sampling import seeds
 from support import assert_close
 
 pytestmark = pytest.mark.gpu
 
-SEEDS = range(*map(int, os.environ.get("ADINTERFACE_FUSION_SEEDS", f"0:{len(fusible.STAGES)}").split(":")))
 
-
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(len(fusible.STAGES)))
 def test_a_random_program_agrees_with_plain_f(cp, seed, monkeypatch):
     f, x, direction = fusible.program(seed)
     monkeypatch.setattr("adinterface_native.compile.fusion.LARGE", 1024)

@@ -1,7 +1,6 @@
 """Each operator under each of the frameworks' own transforms, against the framework alone."""
 
 import functools
-import os
 import pickle
 import re
 import subprocess
@@ -15,6 +14,7 @@ import pytest
 
 import adinterface as ad
 from frameworks import torch
+from sampling import IS_WHOLE
 from support import assert_close
 
 X = np.array([[0.3, -1.2], [0.8, 0.5]])
@@ -122,12 +122,12 @@ def documented():
     }
 
 
-# The two styles take turns, unless ADINTERFACE_ALL_CELLS is set.
+# The two styles take turns, except in a whole sweep.
 CASES = [
     (transform, style)
     for column, transform in enumerate(TRANSFORMS)
     for turn, style in enumerate(["raw", "portable"])
-    if column % 2 == turn or os.environ.get("ADINTERFACE_ALL_CELLS")
+    if column % 2 == turn or IS_WHOLE
 ]
 
 

@@ -1,7 +1,6 @@
 """The passes that merge loops and spare memory: they are reached, and change no result."""
 
 import math
-import os
 
 import numpy as np
 import pytest
@@ -20,9 +19,9 @@ from adinterface_native.graph.complex_parts import simplify_into_parts
 from benchmarks.schedules import staged
 from native import fusible
 from native.plans import NATIVE
+from sampling import seeds
 from support import assert_close
 
-SEEDS = range(*map(int, os.environ.get("ADINTERFACE_FUSION_SEEDS", f"0:{len(fusible.STAGES)}").split(":")))
 PASSES_OFF = {
     "compile.merging.WIDE": math.inf,
     "compile.fusion.LARGE": math.inf,
@@ -46,7 +45,7 @@ def steps_of(plans, kind):
     return [step for step in all_steps(plans[-1].steps) if type(step) is kind]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(len(fusible.STAGES)))
 def test_a_random_program_agrees_with_plain_f_and_with_the_passes_off(seed, plans, monkeypatch):
     f, x, direction = fusible.program(seed)
     monkeypatch.setattr("adinterface_native.compile.fusion.LARGE", 1024)

@@ -3,13 +3,13 @@
 Each is right by construction, so a refusal is a failure. ADINTERFACE_SEEDS=0:500 makes a longer run.
 """
 
-import os
 import types
 
 import numpy as np
 import pytest
 
 import adinterface as ad
+import sampling
 
 # These stay smooth at their ties, and have the right slope and curvature where an equality holds.
 SMOOTH = [
@@ -93,8 +93,8 @@ def test_at_other_sizes_masks_and_states(engine):
     assert sum(check_program(seed, engine, sizes) for seed in seeds) > len(seeds) * len(sizes) / 2
 
 
-if "ADINTERFACE_SEEDS" in os.environ:
+if sampling.seeds(0):
 
-    @pytest.mark.parametrize("seed", range(*map(int, os.environ["ADINTERFACE_SEEDS"].split(":"))))
+    @pytest.mark.parametrize("seed", sampling.seeds(0))
     def test_many_seeds(engine, seed):
         check_program(seed, engine, [5, 5, 2, 0, 1, 5, 9])

@@ -3,12 +3,12 @@
 Set ADINTERFACE_SEEDS to a range such as 0:500 for a longer run.
 """
 
-import os
 
 import numpy as np
 import pytest
 
 import adinterface as ad
+import sampling
 from support import numerical_gradient
 
 SIZE = 12
@@ -105,8 +105,8 @@ def test_at_points_that_take_other_paths(engine):
     assert paths > len(seeds) or engine.name == "autograd"
 
 
-if "ADINTERFACE_SEEDS" in os.environ:
+if sampling.seeds(0):
 
-    @pytest.mark.parametrize("seed", range(*map(int, os.environ["ADINTERFACE_SEEDS"].split(":"))))
+    @pytest.mark.parametrize("seed", sampling.seeds(0))
     def test_many_seeds(engine, seed):
         check_program(seed, engine)

@@ -1,9 +1,8 @@
 """The value and two derivatives of every elementwise function, against mpmath, over the whole range.
 
-With ADINTERFACE_TEST_RANGES=all there are more points, and every function meets every engine in every mode.
+With ADINTERFACE_WHOLE_SWEEP=1 there are more points, and every function meets every engine in every mode.
 """
 
-import os
 
 import numpy as np
 import pytest
@@ -13,12 +12,12 @@ from adinterface._call.masking import decided
 from adinterface.extend import PRIMITIVES
 from adinterface_testsuite import Scenario
 from adinterface_testsuite._causes import reached_by
+from sampling import IS_WHOLE
 from science.ranges import FUNCTIONS, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-IS_LONG = os.environ.get("ADINTERFACE_TEST_RANGES") == "all"
-COUNT = 40 if IS_LONG else 8
+COUNT = 40 if IS_WHOLE else 8
 BOUNDS = {"f4": 1e-4, "f8": 1e-11}
 # Their digits go, as in SciPy, where the value or the slope crosses zero, and beside a pole.
 CONDITIONED = "gammaln", "gamma", "digamma", "logaddexp", "logaddexp2"
@@ -28,7 +27,7 @@ ON_JAX = ["tanh", "sigmoid", "arcsin", "arctan", "arctan2 in y", "hypot"]
 RUNS = [(ad.AutoNumPy(), False), (ad.AutoNumPy(), True), (ad.AutoJAX(), True)]
 RUNS += [(ad.AutoTorch(), False), (ad.AutoAutograd(), False)]
 RUNS += [
-    (ad.backend(name, mode="forward"), name == "jax") for name in ("jax", "torch", "autograd") if IS_LONG
+    (ad.backend(name, mode="forward"), name == "jax") for name in ("jax", "torch", "autograd") if IS_WHOLE
 ]
 
 
@@ -68,7 +67,7 @@ def test_within_the_bound_of_the_manual(engine, prepares, dtype):
             name: [g(*points[name]) for g in (f, slope(f), slope(slope(f)))] for name, f in functions.items()
         }
 
-    names = ON_JAX if engine.name == "jax" and not IS_LONG else FUNCTIONS
+    names = ON_JAX if engine.name == "jax" and not IS_WHOLE else FUNCTIONS
     points = {name: sample(name, dtype, COUNT)[0] for name in names}
     # A slope that overflows must not send the others down another route.
     with decided(False):

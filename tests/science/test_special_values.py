@@ -1,6 +1,5 @@
 """Our NumPy and SciPy functions at special values, and the attributes of their objects."""
 
-import random
 import runpy
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import special_values
 from adinterface import ops
 from adinterface._frontend.array.registry import FUNCTIONS, UFUNCS
 from adinterface.scipy import linalg, signal, stats
-from scipy_turns import turn
+from sampling import IS_WHOLE, in_turn, turn
 from support import assert_close, numerical_gradient
 
 NATIVE = ad.AutoNumPy()
@@ -126,10 +125,10 @@ def test_the_functions_that_have_been_wrong():
     assert faults(KNOWN.split()) == []
 
 
-def test_a_sample_of_the_sweep():
-    """`make special-values` runs all of it."""
-    names = random.Random(seed := turn()).sample(list(special_values.rows()), 150)
-    assert faults(names, seed=0, share=0.1) == [], f"on turn {seed}"
+@pytest.mark.parametrize("part", range(4))
+def test_the_sweep(part):
+    names = in_turn(special_values.rows(), 14)[part::4]
+    assert faults(names, seed=0, share=1 if IS_WHOLE else 0.1) == [], f"on turn {turn()}"
 
 
 def test_the_sweep_calls_every_listed_function():

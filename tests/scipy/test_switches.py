@@ -12,7 +12,7 @@ from adinterface._ir.primitive import PRIMITIVES
 from adinterface._primitives import switching
 from adinterface._primitives.switching import _SWITCHES, is_declared
 from adinterface.scipy.integrate import dblquad, odeint, quad, quad_vec, solve_ivp
-from scipy_turns import EVERYTHING, in_turn
+from sampling import IS_WHOLE, in_turn
 from support import assert_close, numerical_gradient
 
 NATIVE = ad.AutoNumPy()
@@ -354,7 +354,7 @@ def test_each_primitive_that_is_not_smooth(name):
     for f in [integral, solved][: 1 + (name in in_turn(NOT_SMOOTH, 14))]:
         assert_close(ad.gradient(f, NATIVE, p), slope, rtol=1e-6, atol=1e-7)
         # The second derivative of v / |v| is rounding error divided by v**2.
-        is_due = EVERYTHING or (f is integral and name in in_turn(NOT_SMOOTH, 7))
+        is_due = IS_WHOLE or (f is integral and name in in_turn(NOT_SMOOTH, 7))
         if is_due and name not in ("square", "hypot", "norm", "multiply", "matmul"):
             assert_close(ad.hessian(f, NATIVE, p), curvature, rtol=1e-4, atol=1e-5)
 

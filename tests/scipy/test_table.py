@@ -13,8 +13,8 @@ import pytest
 
 import adinterface as ad
 from adinterface.scipy._registry import RULES
+from sampling import in_turn, turn
 from scipy_calls import FAMILIES, POINT, find
-from scipy_turns import in_turn, turn
 
 DIRECTION = np.array([0.7, -0.4, 0.5, 0.9])
 

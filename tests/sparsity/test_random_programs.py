@@ -1,14 +1,13 @@
-"""The sparse result is the dense one. Set ADINTERFACE_SPARSE_PROGRAMS for a longer run."""
+"""The sparse result is the dense one. Set ADINTERFACE_SEEDS for a longer run."""
 
-import os
 
 import numpy as np
 import pytest
 
 import adinterface as ad
+from sampling import seeds
 from sparsity.programs import STEPS, arguments, program
 
-COUNT = int(os.environ.get("ADINTERFACE_SPARSE_PROGRAMS", len(STEPS)))
 DENSE = ad.AutoNumPy()
 SPARSE = ad.AutoSparse(DENSE)
 
@@ -26,7 +25,7 @@ def assert_same(sparse, dense, seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+@pytest.mark.parametrize("seed", seeds(len(STEPS)))
 def test_unprepared(seed):
     random = np.random.default_rng(seed)
     for op, f in cases(seed):
@@ -36,7 +35,7 @@ def test_unprepared(seed):
         assert np.array_equal(found.indptr, pattern.indptr) and np.array_equal(found.indices, pattern.indices)
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+@pytest.mark.parametrize("seed", seeds(len(STEPS)))
 def test_prepared_at_zeros_and_called_with_other_indices(seed, monkeypatch):
     if seed % 2:  # The native compiler then treats these small products as it would large ones.
         monkeypatch.setattr("adinterface_native.graph.entries._Expansion._spend", lambda *_: None)

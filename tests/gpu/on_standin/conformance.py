@@ -4,7 +4,6 @@
 assembles the kernels, which otherwise stop at PTX.
 """
 
-import os
 import re
 
 import pytest
@@ -16,8 +15,8 @@ from adinterface_native.gpu.program import GPUProgram
 from adinterface_testsuite._operators import OPERATORS
 from adinterface_testsuite._scenario import select
 from gpu.standin import kernels, machine
+from sampling import IS_WHOLE
 
-IS_WHOLE = bool(os.environ.get("ADINTERFACE_WHOLE_SWEEP"))
 FIRST_OF_FAMILY = list({scenario.family: scenario for scenario in reversed(suite.scenarios())}.values())
 SCENARIOS = [
     scenario
