@@ -170,7 +170,7 @@ def _ball(count: int = 20) -> Iterator[Figure]:
     yield Figure(
         _GROUP, f"{name}: the gradient's relative error, in millionths", error, 10, "against diffrax"
     )
-    # A solve with events is remembered, so each call has another point than the last.
+    # A solve with events that calls Python is remembered, so each call has another point than the last.
     points = itertools.cycle([x, 1.001 * x])
     steps["ours"] = lambda: prepared(next(points))
     times = race(steps | {"SciPy's solves alone": lambda: _bounces(x, count, scipy.integrate.solve_ivp)})

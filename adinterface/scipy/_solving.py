@@ -136,7 +136,7 @@ def values_of(arrays: Iterable[Array]) -> list[Array]:
     return [np.array(to_host(a, "A solver") if type(a) is TracedArray else a) for a in arrays]
 
 
-def vouched(derivative: Array, judge: Callable[..., None], *evidence: Array) -> Array:
+def vouched(derivative: Array, judge: Callable[..., None], *evidence: Array, fast_path: Any = None) -> Array:
     """A tangent or a cotangent. When it is computed, `judge(derivative, *evidence)` may raise."""
 
     def compute(*args: Array) -> Arrays:
@@ -149,7 +149,7 @@ def vouched(derivative: Array, judge: Callable[..., None], *evidence: Array) -> 
     def batch(args: Arrays, batched: Sequence[bool]) -> Arrays | None:
         return None if any(batched[1:]) else again(args, (), args)
 
-    host = HostCallback("a solver", specs_of([derivative]), compute, again, again, batch)
+    host = HostCallback("a solver", specs_of([derivative]), compute, again, again, batch, fast_path=fast_path)
     return callback(derivative, *map(p.stop_gradient, evidence), host=host)[0]
 
 

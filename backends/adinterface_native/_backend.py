@@ -93,7 +93,8 @@ class NumPyBackend(Engine):
         staged = self.stage(function, examples)
         try:
             find_compilers()
-            program = program_for(Builder(simplify_into_parts).graph_of(staged), examples, staged)
+            graph = Builder(simplify_into_parts, has_fast_paths=True).graph_of(staged)
+            program = program_for(graph, examples, staged)
         except CompilerError as error:
             return Uncompiled(staged.on(None), np, str(error))
         vars(program).update(staged=staged, to_c=exported)  # For `ad.export_c`.

@@ -8,6 +8,7 @@ import scipy.integrate
 from scipy.special import expit
 
 import adinterface as ad
+from adinterface._ir.callback import HostCallback
 from adinterface._ir.primitive import PRIMITIVES
 from adinterface._primitives import switching
 from adinterface._primitives.switching import _SWITCHES, is_declared
@@ -270,6 +271,76 @@ def test_a_prepared_loop_follows_the_number_of_events():
     prepared, v = ad.prepare(ad.hvp, bounces, NATIVE, np.array([0.8, 9.0]), np.ones(2)), np.array([1.0, 2.0])
     for x in np.array([[0.8, 9.0], [0.8, 4.0], [0.81, 9.1]]):
         assert_close(prepared(x, v), ad.hvp(bounces_by_hand, NATIVE, x, v), rtol=1e-6)
+
+
+def swing(x, method="RK45", solve=solve_ivp, **options):
+    """From the time x[2] towards x[3], until the position falls to x[1]. Passing 1.5 is noted."""
+    events = [event(lambda t, y: y[0] - 1.5, False), event(lambda t, y: y[0] - x[1])]
+    found = solve(lambda t, y: [y[1], -x[0] * y[0]], x[2:4], [1.0, x[4]], method, events=events, **options)
+    # DOP853 makes its interpolant at every step, where SciPy's saves those evaluations until it needs one.
+    counts = [found.status, found.nfev][: 1 if method == "DOP853" else 2]
+    return found.t[-1] + 0.3 * found.y[1, -1], [*found.t_events, *found.y_events, *counts]
+
+
+@pytest.mark.parametrize("method", in_turn(METHODS[:3], 3))
+def test_a_brief_solve_with_events_needs_no_python_until_it_grows(method, monkeypatch):
+    options = {"rtol": 1e-7, "atol": 1e-9, "max_step": 0.1}
+    x, names, run = np.array([1.3, 0.2, 0, 5, 0]), [], HostCallback.run
+    monkeypatch.setattr(HostCallback, "run", lambda host, args: names.append(host.name) or run(host, args))
+    prepared = ad.prepare(
+        ad.value_and_gradient, lambda x: swing(x, method, **options), NATIVE, x, has_aux=True
+    )
+    points = {
+        (1.1, 0.3, 0.5, 5, 0.1): False,
+        (1.1, 0.3, 0.5, -5, 0.1): False,  # Backwards.
+        (1e-3, 0.3, 0, 90, 0): True,  # Too many steps.
+        (1.1, 0.3, 0, 9, 2): True,  # The other event comes first.
+    }
+    for x, calls_python in points.items():
+        names.clear()
+        (value, rest), gradient = prepared(x := np.array(x, float))
+        assert bool(names) == calls_python
+        exact, expected = swing(x, method, scipy.integrate.solve_ivp, **options)
+        for ours, theirs in zip([value, *rest], [exact, *expected], strict=True):
+            assert_close(ours, theirs, rtol=1e-9, atol=1e-12)
+        assert_close(gradient, ad.gradient(swung, NATIVE, x), rtol=1e-5, atol=1e-6)
+
+
+def swung(x):
+    w, way = np.sqrt(x[0]), np.sign(x[3] - x[2])
+    radius = np.hypot(1, x[4] / w)
+    angle = way * np.arccos(x[1] / radius)
+    return x[2] + (np.arctan(x[4] / w) + angle) / w - 0.3 * w * radius * np.sin(angle)
+
+
+def test_a_brief_solve_still_refuses_a_tangent():
+    def f(p):
+        top = event(lambda t, y: y[0] - p)
+        return solve_ivp(lambda t, y: [y[1], -2], (0, 2), [0, 2.0], events=top, max_step=1e-2).t[-1]
+
+    prepared = ad.prepare(ad.gradient, f, NATIVE, 0.75)
+    assert_close(prepared(0.84), 1.25)
+    with pytest.raises(ad.ConvergenceError, match="at a tangent"):
+        prepared(1 - 2e-4)
+
+
+def test_of_many_roots_in_a_step_it_finds_scipys():
+    def roots(w, solve):
+        events = [lambda t, y: np.sin(w * y[0]), lambda t, y: np.floor(y[0] - w) + 0.5, lambda t, y: y[0]]
+        return solve(lambda t, y: [1.0], (0, 90), [0.0], events=events).t_events
+
+    for w in np.linspace(1, 9, 12):
+        ours = ad.gradient(lambda w: (w, roots(w, solve_ivp)), NATIVE, w, has_aux=True)[1]
+        assert_close(np.hstack(ours), np.hstack(roots(w, scipy.integrate.solve_ivp)), rtol=1e-12)
+
+
+def test_an_event_that_is_nan_within_a_step_is_refused():
+    def f(p):
+        hole = event(lambda t, y: np.sign(t - p) * np.sqrt(abs(t - p) - 0.1))
+        return solve_ivp(lambda t, y: [0 * p], (0, 1), [0.0], events=hole, first_step=1).t[-1]
+
+    with pytest.raises(ValueError, match="NaN in the step"):
+        ad.gradient(f, NATIVE, 0.5)
 
 
 def looped(t, p):

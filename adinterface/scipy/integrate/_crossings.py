@@ -6,6 +6,7 @@ it moves. Only values tell a jump from a kink, and they also show a narrow slope
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -62,30 +63,17 @@ def _spread(like: Array, first: int) -> Array:
     return numbers * np.exp(1j * numbers) if like.dtype.kind == "c" else numbers
 
 
-def motion_of(
-    levels: Function,
-    field: Function,
-    t: Array,
-    y: Array,
-    error: Array,
-    captured: Arrays,
-    *,
-    at_once: bool = False,
-) -> Arrays:
+def motion_of(levels: Function, field: Function, error: Array, *point: Array) -> Arrays:
     """The rates of a function's last output along a solution, and whether each would still pass through its
     present value despite an error in `y`. The first output of `field` is the slope of `y`."""
 
     def along(function: Function, *point: Array) -> Array:
         return pushed(function, point, [0, 1], [np.ones(()), field(*point)[0]])[-1]
 
-    def motion(error: Array, *point: Array) -> Arrays:
-        rates = derive(lambda *point: [along(levels, *point)], levels.input_specs)
-        doubt = np.abs(pushed(levels, point, [1], [error * _spread(y, 0)])[-1]) + 1e-15 * np.abs(point[0])
-        (rate,) = rates(*point)
-        return [rate, (rate != 0) & ~(rate * rate <= 2 * np.abs(along(rates, *point)) * doubt)]
-
-    args = [error.astype(y.dtype), np.asarray(t), y, *captured]
-    return evaluated(levels, (motion_of, field), motion, args, at_once=at_once)
+    rates, y = derive(lambda *point: [along(levels, *point)], levels.input_specs), point[1]
+    shift = error.astype(y.dtype) * _spread(y, 0)
+    doubt, (rate,) = np.abs(pushed(levels, point, [1], [shift])[-1]) + 1e-15 * np.abs(point[0]), rates(*point)
+    return [rate, (rate != 0) & ~(rate * rate <= 2 * np.abs(along(rates, *point)) * doubt)]
 
 
 @dataclass
@@ -236,8 +224,9 @@ class Survey:
     ) -> bool:
         """Whether the equations go through a switch as the curve does. If not, it undoes or raises."""
         levels = switches_of(self.function)
+        motion = functools.partial(motion_of, levels, self.function)
         (arriving, is_clear), (leaving, _) = (
-            [x[which] for x in motion_of(levels, self.function, t, y, self.error(y), captured)]
+            [x[which] for x in evaluated(levels, motion_of, motion, [self.error(y), t, y, *captured])]
             for t, y in points
         )
         where = f"{self.what} has no derivative, because at {points[0][0]:.6g}"

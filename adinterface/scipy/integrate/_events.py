@@ -2,22 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.optimize
 
-from adinterface._custom.host_functions import compiled
+from adinterface._ir.building import looped
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array
+from adinterface._passes.licm import scanned
+from adinterface.scipy._solving import evaluated
+from adinterface.scipy.integrate._stages import polynomial_at, row
 from adinterface.scipy.integrate._switches import switches_of
 from adinterface.scipy.integrate._trajectory import Stretch
 
 _CLOSE = 4 * np.finfo(float).eps
 _ENDED = {"status": 1, "message": "A termination event occurred."}
+
+
+def _brent(value: Callable[[Array], Array], first: Array, second: Array) -> Array:
+    """The root that `brentq` finds between two points, each a time and a value; or infinity at a NaN."""
+
+    def ordered(last: Array, best: Array, other: Array, steps: Array) -> Arrays:
+        """The root lies between `best` and `other`. `steps` are the latest two."""
+        has_crossed = np.sign(last[1]) != np.sign(best[1])
+        other, steps = np.where(has_crossed, last, other), np.where(has_crossed, best[0] - last[0], steps)
+        is_worse = np.abs(other[1]) < np.abs(best[1])
+        return [*(np.where(is_worse, *pair) for pair in [(best, last), (other, best), (best, other)]), steps]
+
+    def goes_on(last: Array, best: Array, other: Array, steps: Array) -> Array:
+        return (np.abs(best[1]) > 0) & (np.abs(other[0] - best[0]) >= _CLOSE * (1 + np.abs(best[0])))
+
+    def step(last: Array, best: Array, other: Array, steps: Array) -> Arrays:
+        (t, f), half, least = best, (other[0] - best[0]) / 2, _CLOSE * (1 + np.abs(best[0])) / 2
+        near, far = ((point[1] - f) / (point[0] - t) for point in (last, other))
+        curved = (other[1] / near - last[1] / far) / (other[1] - last[1])
+        guess = -f * np.where(last[0] == other[0], 1 / near, curved)
+        is_short = 2 * np.abs(guess) < np.minimum(np.abs(steps[0]), 3 * np.abs(half) - least)
+        is_trusted = is_short & (np.abs(steps[0]) > least) & (np.abs(f) < np.abs(last[1]))
+        steps = np.where(is_trusted, np.stack([steps[1], guess]), half)
+        t = t + np.where(np.abs(steps[1]) > least, steps[1], np.sign(half) * least)
+        return ordered(best, np.stack([t, value(t)]), other, steps)
+
+    root, left = looped(goes_on, step, ordered(first, second, first, np.zeros(2)))[1]
+    return np.where(first[1] == 0, first[0], np.where(np.isnan(left), np.inf, root))
 
 
 class Events(NamedTuple):
@@ -54,35 +84,48 @@ class Events(NamedTuple):
         way = np.array(self.directions)
         return ((old <= 0) & (new >= 0) & (way >= 0)) | ((old >= 0) & (new <= 0) & (way <= 0))
 
+    def located(self, are_final: Array, start: Array, end: Array, polynomial: Array, *rest: Array) -> Arrays:
+        """When each happens in a step, or NaN; and that step's end, polynomial and last state.
+
+        The first to happen of those that `are_final` cuts it short. `rest` is that state and the captured.
+        """
+
+        def root(i: Array, old: Array, new: Array, happens: Array) -> Arrays:
+            def value(t: Array) -> Array:
+                state = polynomial_at(polynomial, (t - start) / (end - start))
+                return row(self.function(t, state, *rest[1:])[0], i)
+
+            found = _brent(value, np.stack([start, old]), np.stack([end, np.where(happens, new, 0)]))
+            return [np.where(happens, found, np.nan)]
+
+        (old,), (new,) = self.function(start, polynomial[0], *rest[1:]), self.function(end, *rest)
+        each, sign = np.arange(len(old)), np.sign(end - start)
+        (roots,) = scanned(root, [], [each, old, new, self.happen(old, new)], len(old))
+        stops = np.where(are_final & np.isfinite(roots), sign * roots, np.inf)
+        stop, is_cut = stops.min(), stops.min() < np.inf
+        is_late = np.isfinite(roots) & np.where(
+            each > stops.argmin(), sign * roots >= stop, sign * roots > stop
+        )
+        t = np.where(is_cut, sign * stop, end)
+        cut = polynomial * ((t - start) / (end - start)) ** np.arange(len(polynomial))[:, None]
+        return [np.where(is_late, np.nan, roots), t, cut, np.where(is_cut, cut.sum(0), rest[0])]
+
     def watched(
         self, stretches: Iterable[Stretch], captured: Arrays, times: Sequence[list[float]]
     ) -> Iterator[Stretch]:
         """A solver's stretches, cut short at a terminal event. Each event's list in `times` is filled."""
-        for stretch in stretches:
-            for root, i in self._roots(stretch, captured) if len(stretch.knots) else ():
-                times[i].append(root)
-                if len(times[i]) == self.limits[i]:
-                    start, polynomial = stretch.knots[-1], stretch.polynomials[-1]
-                    polynomial *= ((root - start) / (stretch.t - start)) ** np.arange(len(polynomial))[
-                        :, None
-                    ]
-                    yield stretch._replace(t=root, y=polynomial.sum(0), report=stretch.report | _ENDED)
-                    return
-            yield stretch
-
-    def _roots(self, stretch: Stretch, captured: Arrays) -> list[tuple[float, int]]:
-        """The time and the number of each event in the last step, in order. The earlier steps have none."""
-        start, end, polynomial = float(stretch.knots[-1]), float(stretch.t), stretch.polynomials[-1]
-        run, powers = compiled(self.function), np.arange(len(polynomial))
-
-        def value(t: float, i: int) -> Any:
-            if t in ends:
-                return ends[t][i]
-            return run([np.asarray(t), ((t - start) / (end - start)) ** powers @ polynomial, *captured])[0][i]
-
-        ends = {
-            t: run([np.asarray(t), y, *captured])[0] for t, y in [(start, polynomial[0]), (end, stretch.y)]
-        }
-        found = self.happen(ends[start], ends[end]).nonzero()[0].tolist()
-        roots = [(scipy.optimize.brentq(value, start, end, (i,), _CLOSE, _CLOSE), i) for i in found]
-        return sorted(roots, key=lambda pair: pair[0] * (end - start))
+        for knots, polynomials, t, y, report in stretches:
+            if len(knots):  # Only the last step can have an event.
+                are_final = np.subtract(self.limits, [*map(len, times)]) == 1
+                step = [are_final, knots[-1, ...], np.asarray(t), polynomials[-1], y, *captured]
+                roots, t, polynomials[-1], y = evaluated(
+                    self.function, self, self.located, step, at_once=True
+                )
+                if np.isinf(roots).any():
+                    raise ValueError(f"An event's function is NaN in the step from t = {knots[-1]:.6g}.")
+                for i in np.isfinite(roots).nonzero()[0]:
+                    times[i].append(roots[i])
+                    report = report | _ENDED if are_final[i] else report
+            yield Stretch(knots, polynomials, t, y, report)
+            if report["status"] == 1:
+                return

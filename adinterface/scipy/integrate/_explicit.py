@@ -19,7 +19,7 @@ from adinterface.scipy._solving import evaluated
 from adinterface.scipy.integrate._events import Events
 from adinterface.scipy.integrate._stages import combined, growth, row, with_row
 from adinterface.scipy.integrate._tableaus import Tableau, explicit
-from adinterface.scipy.integrate._trajectory import Arguments, Stretch, report_of, steps_at_once
+from adinterface.scipy.integrate._trajectory import Arguments, Stretch, Trajectory, report_of, steps_at_once
 
 
 class _State(NamedTuple):
@@ -92,18 +92,17 @@ def _first_size(field: Function, order: int, t: Array, y: Array, slope: Array, g
     return functools.reduce(np.minimum, [100 * short, guess, span, longest])
 
 
-def _stretch(
-    field: Function, method: str, events: Events | None, t: Array, y: Array, size: Array, *given: Array
-) -> Arrays:
+def _stretch(field: Function, method: str, events: Events | None, most: int, *inputs: Array) -> Arrays:
     """Steps until the end, a failure or a full buffer: their count, starts and polynomials, and the state.
 
-    A `size` of zero leaves the choice open. It also stops after a step with an event in it.
+    A `size` or a `most` of zero leaves the choice open. It also stops after a step with an event in it.
     """
+    t, y, size, *given = inputs
     tableau, (slope,), no = explicit(method), field(t, y, *given[5:]), np.zeros((), bool)
     size = np.where(size == 0, _first_size(field, tableau.order, t, y, slope, given), size)
     state = _State(t, y, slope, size, np.zeros((), np.int64), no, no)
     shape = len(tableau.dense) + 1, len(state.y)
-    room = steps_at_once(shape[0] * shape[1])
+    room = most or steps_at_once(shape[0] * shape[1])
 
     def goes_on(count: Array, knots: Array, polynomials: Array, *rest: Array) -> Array:
         now = _State(*rest)
@@ -146,7 +145,7 @@ def steps(
     if not np.isfinite(y).all():
         raise ValueError("All components of the initial state `y0` must be finite.")
     size, *limits = _settings(field, method, options, span)
-    stretch = functools.partial(_stretch, field, method, events)
+    stretch = functools.partial(_stretch, field, method, events, 0)
     fixed = [given.end, np.asarray(-1.0 if span < 0 else 1.0), *limits, *given.captured]
     while True:
         found = evaluated(field, (method, events), stretch, [t, y, size, *fixed], at_once=True)
@@ -156,3 +155,27 @@ def steps(
         yield Stretch(knots[:count], polynomials[:count], t, y, report)
         if has_failed or t == given.end:
             return
+
+
+def at_once(
+    field: Function, method: str, events: Events, most: int, first: float, longest: float, given: Arguments
+) -> tuple[Array, Trajectory, Array]:
+    """In primitives: whether one stretch is the whole solve, its trajectory, and the counts of a flow."""
+    (t0, y0, captured, _, end, rtol, atol, _), sign = given, np.where(given.end < given.t0, -1.0, 1.0)
+    size, limits = np.asarray(first), (rtol, atol, np.asarray(longest))
+    found = _stretch(field, method, events, most, t0, y0, size, end, sign, *limits, *captured)
+    count, knots, polynomials, t, y, _, _, attempts, _, has_failed = found
+    last, are_final = np.maximum(count - 1, 0), np.equal(events.limits, 1)
+    roots, t, cut, y = events.located(are_final, row(knots, last), t, row(polynomials, last), y, *captured)
+    # The last knot is repeated to fill the arrays.
+    is_past, happened = np.arange(len(knots)) >= count, ~np.isnan(roots)
+    polynomials = np.where(is_past[:, None, None], np.eye(len(cut), 1) * y, with_row(polynomials, cut, last))
+    is_ended = np.any(np.isfinite(roots) & are_final)
+    is_whole = (
+        (happened.sum() == is_ended) & (is_ended | (t == end)) & (count > 0) & is_past[-1] & ~has_failed
+    )
+    # SciPy refuses or changes any other settings.
+    is_valid = np.all(rtol >= 100 * np.finfo(float).eps) & np.all(atol >= 0) & (first <= np.abs(end - t0))
+    counts = np.hstack([is_ended, 2 + attempts * (len(explicit(method).c) - 1), 0, 0, happened])
+    path = Trajectory(np.where(is_past, t, knots), polynomials, {}, sign)
+    return is_whole & is_valid & np.isfinite(y).all(), path, counts

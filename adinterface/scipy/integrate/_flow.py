@@ -9,7 +9,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -26,20 +27,24 @@ from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface._transforms.vjp import vjp
 from adinterface._transforms.vmap import vmap
-from adinterface.scipy._solving import FLOAT, INTEGER, vouched
+from adinterface.scipy._solving import FLOAT, INTEGER, evaluated, vouched
 from adinterface.scipy.integrate import _explicit, _stiff
 from adinterface.scipy.integrate._crossings import motion_of
 from adinterface.scipy.integrate._events import Events
+from adinterface.scipy.integrate._stages import row
 from adinterface.scipy.integrate._sweeps import Sweep
+from adinterface.scipy.integrate._switches import is_polynomial
 from adinterface.scipy.integrate._systems import System
 from adinterface.scipy.integrate._tableaus import EXPLICIT
-from adinterface.scipy.integrate._trajectory import Arguments, Trajectory
+from adinterface.scipy.integrate._trajectory import Arguments, Trajectory, steps_at_once
 
 _T = TypeVar("_T")
 
 COUNTS = "status", "nfev", "njev", "nlu"
 
 _T0, _Y0 = 0, 1
+# Computing so many elements takes about as long as calling Python.
+_BRIEF = 100_000
 
 
 @dataclass(eq=False)
@@ -61,6 +66,7 @@ class Flow:
     traced: Sequence[str] = ()
     events: Events | None = None
     origin: Flow | None = None
+    _at_once: Any = dataclasses.field(default=None, init=False)
     _latest: tuple[list[bytes], Trajectory] | None = dataclasses.field(default=None, init=False)
 
     @property
@@ -101,6 +107,24 @@ class Flow:
         steps = events.watched(steps, given.captured, times) if events else steps
         return Trajectory.of(steps, -1.0 if given.end < given.t0 else 1.0, times)
 
+    def expect(self, path: Trajectory, events: Events) -> None:
+        """Note a typical solution. If it is brief, a loop that restarts from it would mostly call Python."""
+        functions, report = (self.field, events.function), path.report
+        work = report["nfev"] * sum(math.prod(spec.shape) for f in functions for spec in f.specs)
+        is_compiled = self.method in EXPLICIT and not self.traced and not any(f.calls_back for f in functions)
+        room = min(steps_at_once(path.polynomials[0].size), 2 ** (len(path.knots).bit_length() + 1))
+        is_simple = 1 < len(path.knots) <= room and sum(map(len, path.events)) == report["status"]
+        if is_compiled and is_simple and work < _BRIEF:
+            sizes = float(self.options.get("first_step") or 0), float(self.options.get("max_step", np.inf))
+            self._at_once = functools.partial(
+                _explicit.at_once, self.field, self.method, events, room, *sizes
+            )
+
+    def fast_path(self, body: Callable[..., Arrays], *key: Hashable) -> Callable[..., Function] | None:
+        """For a `HostCallback` of a brief solve. Those that are alike share it, given the `key`."""
+        key = body.__qualname__, self._at_once and self._at_once.args[1:], *key
+        return self._at_once and (lambda specs: self.field.kept((*key, *specs), lambda: derive(body, specs)))
+
     def _finished(self, given: Arguments) -> Trajectory:
         path = self.trajectory(given)
         if path.report["status"] < 0:
@@ -117,9 +141,8 @@ class Flow:
     def _with_tangents(self, origin: Flow, given: Arguments) -> Trajectory:
         own = given._replace(y0=np.split(given.y0, 2)[0], captured=given.captured[: origin.field.arity - 2])
         path = origin._finished(own)
-        given = given._replace(
-            times=path.furthest(np.append(given.times[path.reaches(given.times)], given.t0))[None]
-        )
+        times = path.snapped(given.times)
+        given = given._replace(times=path.furthest(np.append(times[path.reaches(times)], given.t0))[None])
         course = self.system.course(self.result, path, given, is_forward=True)
         return origin._swept(self.system.wanted, True, lambda sweep: sweep.tangent(course, given))
 
@@ -134,14 +157,20 @@ class Flow:
             counts = [*map(path.report.get, COUNTS), *map(len, path.events)]
             # If other events happened, a guard on the counts fails.
             times = [*itertools.chain(*path.events), *[given.t0] * len(which)][: len(which)]
-            return [path(np.concatenate([given.times, times])), counts, times]
+            return [path(path.snapped(np.concatenate([given.times, times]))), counts, times]
+
+        def at_once(*args: Array) -> Arrays:
+            holds, path, counts = self._at_once(given := self.parted(args))
+            times = np.repeat(path.knots[-1], len(which))
+            return [holds, path(path.snapped(np.concatenate([given.times, times]))), counts, times]
 
         specs = [
             Spec((len(given.times) + len(which), len(given.y0)), given.y0.dtype),
             Spec((len(COUNTS) + (len(self.events.limits) if self.events else 0),), INTEGER.dtype),
             Spec((len(which),), FLOAT.dtype),
         ]
-        host = HostCallback(self.name, specs, compute, self.pull, self.push)
+        fast_path = self.fast_path(at_once, len(which))
+        host = HostCallback(self.name, specs, compute, self.pull, self.push, fast_path=fast_path)
         if which:
             at = functools.partial(_AtEvents, self, np.array(which))
             host = dataclasses.replace(
@@ -198,7 +227,7 @@ class Flow:
         *args, cotangents = operands
         path, used = self._finished(given := self.parted(args)), cotangents.any(axis=1)
         given, cotangents, wanted = (
-            given._replace(times=given.times[used]),
+            given._replace(times=path.snapped(given.times[used])),
             cotangents[used],
             self.varied(positions),
         )
@@ -234,8 +263,19 @@ class Flow:
             point = [*operands[:count], *tangents.values()]
             return pulled(moved(tangents), point, positions, [given[count], operands[count]])
 
-        compute = functools.partial(self._backwards, positions)
-        host = HostCallback(self.name, [specs[i] for i in positions], compute, pull, push)
+        def at_once(*operands: Array) -> Arrays:
+            (holds, path, _), dy = self._at_once(given := self.parted(operands[:count])), operands[count]
+            times = np.where(dy.any(axis=1), path.snapped(given.times), given.t0)
+            holds = holds & np.isfinite(dy).all() & path.reaches(times).all()
+            given = given._replace(times=np.where(holds, times, given.t0))
+            sweep = Sweep(self.field, self.varied(positions), is_stiff=False, is_forward=False)
+            is_finite, *totals = sweep.adjoint_at_once(path, given, dy)
+            return [holds & is_finite, *(p.cast(x, s.dtype) for x, s in zip(totals, results, strict=True))]
+
+        # Any other right-hand side needs a survey.
+        fast_path = self.fast_path(at_once, *positions) if is_polynomial(self.field) else None
+        compute, results = functools.partial(self._backwards, positions), [specs[i] for i in positions]
+        host = HostCallback(self.name, results, compute, pull, push, fast_path=fast_path)
         return callback(*args, cotangents, host=host)
 
 
@@ -278,16 +318,24 @@ class _AtEvents:
         """From the shifts of the levels."""
         flow, levels, count = self.flow, self.levels, self.count
 
+        def is_clear(offsets: Array, error: Array, *point: Array) -> Arrays:
+            _, passes = motion_of(levels, flow.field, error, *point)
+            return [(offsets.min() < 1e-6) & row(passes, offsets.argmin())]
+
+        def at_once(shifts: Array, *evidence: Array) -> Arrays:
+            return [*is_clear(*(rows[0] for rows in evidence[:4]), *evidence[4:]), shifts]
+
         def judge(shifts: Array, offsets: Array, errors: Array, t: Array, y: Array, *rest: Array) -> None:
             for i in shifts.reshape(-1, count).any(0).nonzero()[0]:
-                _, is_clear = motion_of(levels, flow.field, t[i], y[i], errors[i], rest, at_once=True)
-                if not (offsets[i].min() < 1e-6 and is_clear[offsets[i].argmin()]):
+                args = [offsets[i], errors[i], t[i, ...], y[i], *rest]
+                if not evaluated(levels, (motion_of, flow.field), is_clear, args, at_once=True)[0]:
                     raise ConvergenceError(
                         f"{flow.result} has no derivative, because at {t[i]:.6g} an event's function "
                         "meets zero at a tangent, to within the tolerances.\nTighten them, if it does cross."
                     )
 
-        return -vouched(shifts, judge, *self._evidence) / np.where(self._rates == 0, 1, self._rates)
+        shifts = vouched(shifts, judge, *self._evidence, fast_path=flow.fast_path(at_once))
+        return -shifts / np.where(self._rates == 0, 1, self._rates)
 
     def push(self, given: Derivatives) -> Derivatives:
         tangents, count, at_times = _present(given), self.count, self.flow.field.arity

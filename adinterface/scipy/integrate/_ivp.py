@@ -202,6 +202,8 @@ def _result(flow: Flow, given: Arguments, end: Array, has_times: bool, is_dense:
     """
     is_known, events, times = are_known(given.flat()), flow.events, given.times
     path, values = _path(flow, given) if is_known or events else (None, None)
+    if path and events and not is_known:
+        flow.expect(path, events)
     status, numbers = (path.report["status"], [*map(len, path.events)]) if path else (0, [])
     inner = path.knots[1 : None if status < 0 else -1] if path and is_known else np.zeros(0)
     if not has_times:

@@ -200,6 +200,12 @@ class Sweep:
         record = [none, zeros(Spec((room,), rtol.dtype)), zeros(Spec(shape, first[0].dtype))]
         return looped(goes_on, step, [none, *place, *first, *(record if self.is_forward else ())])
 
+    def _legs(self, path: Trajectory, stops: Array, added: Array, own: Array) -> _Leg:
+        """Those that follow the stops at the places `own`."""
+        (starts, ends), step = (own, own + 1)[:: 1 if self.is_forward else -1], path.steps_of(stops[own])
+        edges = stops[starts], stops[ends], path.knots[step], path.knots.take(step + 1, mode="clip")
+        return _Leg(*edges, path.polynomials.take(step, 0), added.take(ends, 0))
+
     def _run(
         self, course: Course, given: Arguments, jumps: Array, totals: Arrays, scale: float
     ) -> tuple[Arrays, list[Arrays]] | None:
@@ -207,17 +213,14 @@ class Sweep:
         path, (stops, places, gaps) = course.path, course.stops(given.times)
         added = np.zeros((len(stops), jumps.shape[1]), jumps.dtype)
         np.add.at(added, places, jumps)
-        steps, room, last = path.steps_of(stops), steps_at_once(path.polynomials[0].size), len(stops) - 1
+        room, last = steps_at_once(path.polynomials[0].size), len(stops) - 1
         way, at, final = (1, 0, last) if self.is_forward else (-1, last, -1)
         leg, place, record = min(at, at + way), [np.zeros(()), np.asarray(np.inf)], []
         totals, peaks = [totals[0] + added[at], *totals[1:]], np.abs(path.polynomials[:, 0]).max(0)
         for barrier in [*sorted(gaps)[::way], final]:
             while leg != barrier:
                 # The rows after the last leg are not read.
-                own = np.arange(leg, leg + way * room, way).clip(0, last - 1)
-                (starts, ends), step = (own, own + 1)[::way], steps[own]
-                edges = stops[starts], stops[ends], path.knots[step], path.knots[step + 1]
-                legs = _Leg(*edges, path.polynomials.take(step, 0), added.take(ends, 0))
+                legs = self._legs(path, stops, added, np.arange(leg, leg + way * room, way).clip(0, last - 1))
                 count = np.asarray(min(room, abs(barrier - leg)))
                 limits = given.rtol, given.atol, np.asarray(scale, float), peaks
                 inputs = [count, *limits, *place, *totals, *legs, *given.captured]
@@ -236,12 +239,27 @@ class Sweep:
     def _constant(self, state: Array) -> Array:
         return np.eye(len(self._tableau.dense) + 1, 1)[None] * state
 
+    def _zeros(self, given: Arguments) -> Arrays:
+        varied = [given.y0, *(given.captured[position - 2] for position in self.wanted)]
+        return [np.zeros(x.shape, np.promote_types(x.dtype, float)) for x in varied]
+
     def adjoint(self, course: Course, given: Arguments, cotangents: Array) -> Arrays | None:
         """The cotangents of the first state and of the wanted inputs, or `None` if they are not finite."""
-        varied = [given.y0, *(given.captured[position - 2] for position in self.wanted)]
-        totals = [np.zeros(x.shape, np.promote_types(x.dtype, float)) for x in varied]
-        found = self._run(course, given, cotangents, totals, np.abs(cotangents).max())
+        found = self._run(course, given, cotangents, self._zeros(given), np.abs(cotangents).max())
         return found and found[0]
+
+    def adjoint_at_once(self, path: Trajectory, given: Arguments, cotangents: Array) -> Arrays:
+        """In primitives, along a path with no switches: whether `adjoint` is finite, and then its results."""
+        sign, times = path.direction, path.direction * given.times
+        stops = np.sort(np.concatenate([np.minimum(sign * path.knots, times.max()), times]))
+        places, added = stops.searchsorted(times), np.zeros_like(cotangents[0] * stops[:, None])
+        np.add.at(added, places, cotangents)
+        legs = self._legs(path, sign * stops, added, np.maximum(places.max() - 1 - np.arange(len(stops)), 0))
+        totals = [row(added, places.max()), *self._zeros(given)[1:]]
+        limits = given.rtol, given.atol, np.abs(cotangents).max(), np.abs(path.polynomials[:, 0]).max(0)
+        place = np.zeros(()), np.asarray(np.inf)
+        _, _, size, *totals = self._stretch(places.max(), *limits, *place, *totals, *legs, *given.captured)
+        return [size > 0, *totals]
 
     def tangent(self, course: Course, given: Arguments) -> Trajectory | None:
         """The solution followed by its tangent, up to one time. The arguments are those of both together."""

@@ -88,8 +88,19 @@ class Trajectory:
         return self.direction * np.max(self.direction * times)
 
     def reaches(self, times: Array) -> Array:
-        first, last = sorted([self.knots[0], self.knots[-1]])
-        return (first <= times) & (times <= last)
+        way = self.direction
+        return (way * (times - self.knots[0]) >= 0) & (way * (times - self.knots[-1]) <= 0)
+
+    def snapped(self, times: Array) -> Array:
+        """The times, with any that only rounding puts after a terminal event moved onto it.
+
+        Two compilations of one solve may place the event a little apart.
+        """
+        if self.report.get("status") == 0:
+            return times
+        first, last = self.knots[0], self.knots[-1]
+        excess = self.direction * (times - last)
+        return np.where((excess > 0) & (excess <= 1e-9 * (abs(first) + abs(last))), last, times)
 
     def __call__(self, times: Array) -> Array:
         """A row for each time, which is NaN if the solver did not reach it."""

@@ -30,9 +30,9 @@ class Builder(Hoisting):
 
     largest = 2**16  # In its loop, a larger result may need no memory.
 
-    def __init__(self, rewrite: Rewrite) -> None:
+    def __init__(self, rewrite: Rewrite, *, has_fast_paths: bool = False) -> None:
         super().__init__()
-        self._rewrite = rewrite
+        self._rewrite, self.has_fast_paths = rewrite, has_fast_paths
         self._levels: list[list[Node]] = [[]]
         self._needs: dict[Node, list[Node]] = {}
         self._lifted: list[Any] = []

@@ -95,7 +95,15 @@ def _checkpoint(name: str, build: Builder, args: Nodes, params: Params) -> list[
 
 
 def _callback(name: str, build: Builder, args: Nodes, params: Params) -> list[Node]:
-    return build.results(Compound(name, args, [], params), params["host"].results)
+    def call() -> list[Node]:
+        return build.results(Compound(name, args, [], params), params["host"].results)
+
+    if not build.has_fast_paths or (fast_path := params["host"].fast_path) is None:
+        return call()
+    holds, *found = build.inline(fast_path([Spec(arg.shape, arg.dtype) for arg in args]), args)
+    bodies = [build.body([], lambda _: _apart(build, call())), build.body([], lambda _: _apart(build, found))]
+    results = build.results(Compound("cond", [], bodies, args=(holds,)), bodies[0].outputs)
+    return _together(build, results, found)
 
 
 def _entries(name: str, build: Builder, args: Nodes, params: Params) -> list[Node]:
