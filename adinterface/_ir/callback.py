@@ -15,7 +15,6 @@ from adinterface._core.checks import note_python
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current, suspended
 from adinterface._core.traced import TracedArray
-from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, Derivatives, Operation, Pull
 from adinterface._ir.primitive import PRIMITIVES, Params, Primitive
 from adinterface._ir.rules import REGISTERED, on_values
@@ -35,7 +34,7 @@ class HostCallback:
         push: `push(tangents, results, args)` gives the results' tangents. By default, `pull` transposed.
         batch: `batch(args, batched)`, the results with a new first axis, or `None` to go row by row.
         elementwise: All its arrays have one shape, and a result depends on the same element of each argument.
-        fast_path: For the arguments' specs, a function that gives a flag and then the results, which are
+        fast_path: For the arguments' specs, a `Function` that gives a flag and then the results, which are
             right if the flag is true. A compiler may inline it, and call `compute` only otherwise.
     """
 
@@ -46,7 +45,7 @@ class HostCallback:
     push: Callable[[Derivatives, Arrays, Arrays], Derivatives] | None = None
     batch: Callable[[Arrays, Sequence[bool]], Arrays | None] | None = None
     elementwise: bool = False
-    fast_path: Callable[[Sequence[Spec]], Function] | None = None
+    fast_path: Callable[[Sequence[Spec]], Any] | None = None
 
     def run(self, args: Arrays) -> list[Array]:
         """`compute` on copies, as if no operator were running. Nothing else holds the results' memory."""

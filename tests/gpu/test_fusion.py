@@ -1,6 +1,5 @@
 """Kernels with several results, lanes, masks, scatters and complex parts, against plain `f`."""
 
-
 import numpy as np
 import pytest
 

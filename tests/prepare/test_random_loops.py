@@ -3,7 +3,6 @@
 Set ADINTERFACE_SEEDS to a range such as 0:500 for a longer run.
 """
 
-
 import numpy as np
 import pytest
 

@@ -3,7 +3,6 @@
 With ADINTERFACE_WHOLE_SWEEP=1 there are more points, and every function meets every engine in every mode.
 """
 
-
 import numpy as np
 import pytest
 

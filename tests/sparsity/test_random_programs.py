@@ -1,6 +1,5 @@
 """The sparse result is the dense one. Set ADINTERFACE_SEEDS for a longer run."""
 
-
 import numpy as np
 import pytest
 

@@ -202,9 +202,10 @@ class Sweep:
 
     def _legs(self, path: Trajectory, stops: Array, added: Array, own: Array) -> _Leg:
         """Those that follow the stops at the places `own`."""
-        (starts, ends), step = (own, own + 1)[:: 1 if self.is_forward else -1], path.steps_of(stops[own])
-        edges = stops[starts], stops[ends], path.knots[step], path.knots.take(step + 1, mode="clip")
-        return _Leg(*edges, path.polynomials.take(step, 0), added.take(ends, 0))
+        step, ends = path.steps_of(low := stops[own]), own + 1 if self.is_forward else own
+        edges = (low, stops[own + 1])[:: 1 if self.is_forward else -1]
+        knots = path.knots[step], path.knots.take(step + 1, mode="clip")
+        return _Leg(*edges, *knots, path.polynomials.take(step, 0), added.take(ends, 0))
 
     def _run(
         self, course: Course, given: Arguments, jumps: Array, totals: Arrays, scale: float

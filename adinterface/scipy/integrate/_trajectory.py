@@ -69,7 +69,7 @@ class Trajectory:
     knots: Array
     polynomials: Array
     report: Mapping[str, Any]
-    direction: float
+    direction: Array
     events: Sequence[list[float]] = ()
 
     @classmethod
@@ -88,8 +88,8 @@ class Trajectory:
         return self.direction * np.max(self.direction * times)
 
     def reaches(self, times: Array) -> Array:
-        way = self.direction
-        return (way * (times - self.knots[0]) >= 0) & (way * (times - self.knots[-1]) <= 0)
+        ends = self.knots[0], self.knots[-1]
+        return (np.minimum(*ends) <= times) & (times <= np.maximum(*ends))
 
     def snapped(self, times: Array) -> Array:
         """The times, with any that only rounding puts after a terminal event moved onto it.
