@@ -200,12 +200,11 @@ class Sweep:
         record = [none, zeros(Spec((room,), rtol.dtype)), zeros(Spec(shape, first[0].dtype))]
         return looped(goes_on, step, [none, *place, *first, *(record if self.is_forward else ())])
 
-    def _legs(self, path: Trajectory, stops: Array, added: Array, own: Array) -> _Leg:
-        """Those that follow the stops at the places `own`."""
-        step, ends = path.steps_of(low := stops[own]), own + 1 if self.is_forward else own
-        edges = (low, stops[own + 1])[:: 1 if self.is_forward else -1]
-        knots = path.knots[step], path.knots.take(step + 1, mode="clip")
-        return _Leg(*edges, *knots, path.polynomials.take(step, 0), added.take(ends, 0))
+    def _legs(self, path: Trajectory, stops: Array, steps: Array, added: Array, own: Array) -> _Leg:
+        """Those that follow the stops at the places `own`. `steps` has the path's step for each stop."""
+        (starts, ends), step = (own, own + 1)[:: 1 if self.is_forward else -1], steps[own]
+        edges = stops[starts], stops[ends], path.knots[step], path.knots.take(step + 1, mode="clip")
+        return _Leg(*edges, path.polynomials.take(step, 0), added.take(ends, 0))
 
     def _run(
         self, course: Course, given: Arguments, jumps: Array, totals: Arrays, scale: float
@@ -214,14 +213,15 @@ class Sweep:
         path, (stops, places, gaps) = course.path, course.stops(given.times)
         added = np.zeros((len(stops), jumps.shape[1]), jumps.dtype)
         np.add.at(added, places, jumps)
-        room, last = steps_at_once(path.polynomials[0].size), len(stops) - 1
+        steps, room, last = path.steps_of(stops), steps_at_once(path.polynomials[0].size), len(stops) - 1
         way, at, final = (1, 0, last) if self.is_forward else (-1, last, -1)
         leg, place, record = min(at, at + way), [np.zeros(()), np.asarray(np.inf)], []
         totals, peaks = [totals[0] + added[at], *totals[1:]], np.abs(path.polynomials[:, 0]).max(0)
         for barrier in [*sorted(gaps)[::way], final]:
             while leg != barrier:
                 # The rows after the last leg are not read.
-                legs = self._legs(path, stops, added, np.arange(leg, leg + way * room, way).clip(0, last - 1))
+                own = np.minimum(np.maximum(np.arange(leg, leg + way * room, way), 0), last - 1)
+                legs = self._legs(path, stops, steps, added, own)
                 count = np.asarray(min(room, abs(barrier - leg)))
                 limits = given.rtol, given.atol, np.asarray(scale, float), peaks
                 inputs = [count, *limits, *place, *totals, *legs, *given.captured]
@@ -255,7 +255,8 @@ class Sweep:
         stops = np.sort(np.concatenate([np.minimum(sign * path.knots, times.max()), times]))
         places, added = stops.searchsorted(times), np.zeros_like(cotangents[0] * stops[:, None])
         np.add.at(added, places, cotangents)
-        legs = self._legs(path, sign * stops, added, np.maximum(places.max() - 1 - np.arange(len(stops)), 0))
+        own = np.maximum(places.max() - 1 - np.arange(len(stops)), 0)
+        legs = self._legs(path, sign * stops, path.steps_of(sign * stops), added, own)
         totals = [row(added, places.max()), *self._zeros(given)[1:]]
         limits = given.rtol, given.atol, np.abs(cotangents).max(), np.abs(path.polynomials[:, 0]).max(0)
         place = np.zeros(()), np.asarray(np.inf)
