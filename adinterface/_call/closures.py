@@ -19,13 +19,13 @@ import threading
 import types
 import weakref
 from array import array as PythonArray
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from adinterface._call import slots
-from adinterface._call.packages import is_standard, is_users, package_of
+from adinterface._call.packages import home_of, is_standard, is_users, package_of
 from adinterface._call.slots import MISSING, VALUES, Slot
 from adinterface._compat.bytecode import cells_of
 from adinterface._compat.code_names import CodeNames, names_in
@@ -73,8 +73,9 @@ class Walk:
         unfollowed: Something that it reached and that may change unseen, as words for a message.
     """
 
-    def __init__(self, roots: Iterable[Any], package: str = "") -> None:
-        """`package` is the user's, even if it is installed."""
+    def __init__(self, roots: Sequence[Any], package: str = "") -> None:
+        """`package` is the user's, even if it is installed or large. By default it is the first root's."""
+        package = package or home_of(roots[0])
         self.slots: list[Slot] = []
         self.generators: list[Any] = []
         self.arrays: list[tuple[str, Any]] = []

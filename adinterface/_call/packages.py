@@ -18,6 +18,11 @@ def package_of(module: object) -> str:
     return str(module).partition(".")[0]
 
 
+def home_of(function: object) -> str:
+    """The package that defines a function, a method, a partial application or a callable's class."""
+    return package_of(getattr(getattr(function, "func", function), "__module__", ""))
+
+
 def is_standard(module: object) -> bool:
     return (package := package_of(module)) != "__main__" and package in sys.stdlib_module_names
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from adinterface._call.closures import Walk
-from adinterface._call.packages import package_of
 from adinterface._compat.code_names import code_key
 from adinterface._core.reruns import GLOBAL_SOURCES
 from adinterface._frontend.random import TracedGenerator
@@ -37,6 +36,6 @@ def named_sources(f: Callable[..., Any]) -> list[Any]:
         return []
     if len(_DRAWS) > _REMEMBERED:
         _DRAWS.clear()
-    walk = Walk([f], package_of(getattr(f, "__module__", "")))
+    walk = Walk([f])
     _DRAWS[key] = walk.says_random or bool(walk.generators)
     return hidden_sources(walk) if _DRAWS[key] else []

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from adinterface._call.closures import Walk
-from adinterface._call.packages import package_of
 from adinterface._call.rng import hidden_sources
 from adinterface._call.slots import HELPERS, KEYS, MISSING, Slot, contents_of
 from adinterface._frontend.array.operands import holds_traced
@@ -60,8 +59,7 @@ class ClosureGuards:
 
     def __init__(self, f: Callable[..., Any], constants: Iterable[Any], own: OwnState) -> None:
         self._roots, self._own = [f, *constants], own
-        self._package = package_of(getattr(getattr(f, "func", f), "__module__", ""))
-        self._walk: Walk | None = Walk(self._roots, self._package)
+        self._walk: Walk | None = Walk(self._roots)
         self._names, self.unfollowed = self._walk.names_read, self._walk.unfollowed
         self._slots: list[Slot] = []
         self.sources, self.counter = hidden_sources(self._walk), self._walk.iterator
@@ -102,5 +100,5 @@ class ClosureGuards:
             is_first = was_empty or not (slot.place in own.filled or holds_traced([slot.value]))
             (own.filled if is_first and not (parts or is_unread) else own.assigned)[slot.place] = slot.owner
             pending += parts if parts and not is_unread else ()
-        self._walk = Walk(self._roots, self._package)
+        self._walk = Walk(self._roots)
         self.follow()

@@ -1,5 +1,6 @@
 """Random NumPy programs, as source text, so that a failure can be read and run again."""
 
+import textwrap
 import warnings
 
 import numpy as np
@@ -114,12 +115,21 @@ def starting_point(rng):
     return x, k
 
 
+def as_function(lines):
+    """From `x` and `k` to the variables after the program has run."""
+    body = [
+        "p = x[2][:2]",
+        "v0, v1, v2, v3 = map(anp.array, [*x, k])",
+        *lines,
+        "return [value for name, value in locals().items() if name.startswith('v')]",
+    ]
+    names = {"np": np, "anp": anp, "swapped": SWAPPED}
+    exec("def program(x, k):\n" + textwrap.indent("\n".join(body), "    "), names)
+    return names["program"]
+
+
 def execute(lines, x, k):
-    """The variables after the program has run."""
-    names = {"np": np, "k": k, "p": x[2][:2], "swapped": SWAPPED}
-    names |= {f"v{i}": anp.array(value) for i, value in enumerate([*x, k])}
-    exec("\n".join(lines), names)
-    return [value for name, value in names.items() if name.startswith("v")]
+    return as_function(lines)(x, k)
 
 
 def _overlaps(line, names):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from frontend.programs import execute, random_program, starting_point
+from frontend.programs import as_function, random_program, starting_point
 from support import assert_close, numerical_gradient
 
 SEEDS = 14, 18, 19
@@ -22,16 +22,16 @@ def check_program(seed, run):
     """Whether the program ran; one that depends on a layout which is not known is refused."""
     rng = np.random.default_rng(seed)
     x, k = starting_point(rng)
-    lines = random_program(rng, x, k, 14)
+    program = as_function(lines := random_program(rng, x, k, 14))
 
     def f(x, k):
-        variables = execute(lines, x, k)
+        variables = program(x, k)
         return total(variables), variables
 
     try:
         slopes, variables = run(ad.gradient, f, x, k, has_aux=True)
         tolerance = 1e-4 if x[2].itemsize == 4 else 1e-7
-        for actual, expected in zip(variables, execute(lines, x, k), strict=True):
+        for actual, expected in zip(variables, program(x, k), strict=True):
             assert actual.dtype == expected.dtype.newbyteorder("=")
             assert_close(actual, expected, tolerance, tolerance)
         wide = [item.astype(float) for item in x]

@@ -2,6 +2,8 @@
 
 import copy
 import gc
+import sys
+import types
 import weakref
 
 import numpy as np
@@ -237,3 +239,13 @@ def test_hooks_on_parameters(call):
     assert_close((net[2].bias - ts.params[2].bias).detach(), [7])
     with pytest.raises(ad.UnsupportedError, match="hook"):
         call(ad.hessian, lambda net: net(t).sum(), TORCH, net)
+
+
+def test_a_closure_is_followed_in_a_large_package(monkeypatch):
+    for i in range(60):
+        monkeypatch.setitem(sys.modules, f"large.part{i}", types.ModuleType(f"large.part{i}"))
+    monkeypatch.setitem(sys.modules, "large", package := types.ModuleType("large"))
+    package.__file__, package.w = "large.py", torch.full((1,), 2.0, requires_grad=True)
+    exec("def f(x):\n    return (w * x**2).sum()", vars(package))
+    ad.gradient(package.f, ad.AutoNumPy(), torch.full((1,), 3.0)).sum().backward()
+    assert package.w.grad == 6

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from adinterface import _primitives as p
 from adinterface._core.checks import check
 from adinterface._core.decisions import decided, note_kink
-from adinterface._core.traced import TracedArray
+from adinterface._core.traced import TracedArray, activity, scope_of
 from adinterface._frontend.array.axes import flat, permute, pick, pick_along, unpermute
 from adinterface._frontend.array.operands import as_array, fresh, promote
 from adinterface._frontend.array.registry import computes, implements, where_offered
@@ -52,7 +52,7 @@ def _numpys_order(shape: Shape, axis: int) -> HostCallback:
 
 
 def _may_be_constant(x: Array) -> bool:
-    return type(x) is TracedArray and not x._active and x._scope.backend.device == "cpu"
+    return type(x) is TracedArray and not activity(x) and scope_of(x).backend.device == "cpu"
 
 
 def _require_kind(kind: str | None, stable: bool | None) -> None:

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from adinterface._call.packages import is_users
+from adinterface._call.packages import home_of, is_users
 from adinterface._compat.bytecode import with_names_frozen
 from adinterface._compat.rewriting import rewritten
 from adinterface._core.errors import trace_error
@@ -62,7 +62,8 @@ def _refuse_a_write(*_: object) -> NoReturn:
 class _Copies:
     """The copies for one call. A write to one would be lost, so `tests` says that there was none."""
 
-    def __init__(self) -> None:
+    def __init__(self, package: str) -> None:
+        self._package = package
         self._made: dict[int, tuple[Any, Any]] = {}
         self.tests: list[Callable[[], bool]] = []
 
@@ -86,7 +87,7 @@ class _Copies:
         if cls is dict and any(self(x) is not x for x in value.values()):
             return self._unwritten({key: self(x) for key, x in value.items()})
         is_plain = cls.__new__ is object.__new__ and type(cls) is type
-        if cls is SimpleNamespace or (is_plain and is_users(cls.__module__, "")):
+        if cls is SimpleNamespace or (is_plain and is_users(cls.__module__, self._package)):
             return self._view(value)
         if cls is np.ndarray and value.dtype.kind in "fciu" and value.ndim and (scope := current()):
             first = value_of(table := scope.constant(value))
@@ -149,7 +150,7 @@ def for_traced(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, or within `copying`, a copy of it and of the functions and tables that it names."""
 
     def call(*args: Any, **keywords: Any) -> Any:
-        copy = _Copies()
+        copy = _Copies(home_of(function))
         result = copy(function)(*map(copy, args), **keywords)
         if not all(test() for test in copy.tests):
             _refuse_a_write()
