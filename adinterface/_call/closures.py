@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._call import slots
-from adinterface._call.packages import home_of, is_standard, is_users, package_of
+from adinterface._call.packages import TOO_LARGE, home_of, is_standard, is_users, package_of
 from adinterface._call.slots import MISSING, VALUES, Slot
 from adinterface._compat.bytecode import cells_of
 from adinterface._compat.code_names import CodeNames, names_in
@@ -58,7 +58,7 @@ _HOUSEKEEPING = frozenset(
     {"__init__", "__new__", "__post_init__", "__eq__", "__hash__", "__repr__", "__str__"}
     | {"__setattr__", "__delattr__", "__getstate__", "__setstate__"}
 )
-_MOST_OBJECTS = 100_000
+_MOST_OBJECTS, _MOST_FUNCTIONS = 100_000, 500
 # More numbers than this are compared by ==, which is ten times as quick, but takes 1 for 1.0.
 _FEW_ITEMS = 16
 
@@ -74,14 +74,20 @@ class Walk:
     """
 
     def __init__(self, roots: Sequence[Any], package: str = "") -> None:
-        """`package` is the user's, even if it is installed or large. By default it is the first root's."""
-        package = package or home_of(roots[0])
+        """`package` and that of the first root are the user's, even if they are installed or large."""
+        self._homes = {package, home_of(roots[0]), "__main__"}
+        while large := self._scan(roots):
+            TOO_LARGE.add(large)
+
+    def _scan(self, roots: Sequence[Any]) -> str:
+        """Start afresh, and give up with the name of any other package that has too much to follow."""
         self.slots: list[Slot] = []
         self.generators: list[Any] = []
         self.arrays: list[tuple[str, Any]] = []
         self.unfollowed = ""
         self.names_read = CodeNames()
-        self._package, self._users = package, dict[object, bool]()
+        self._users: dict[object, bool] = {}
+        self._counts, self._large = dict[str, int](), ""
         self._seen: dict[int, Any] = {}
         self._holders: list[tuple[Any, set[str]]] = []
         self._indexed: list[tuple[str, Any, set[Hashable]]] = []
@@ -92,6 +98,8 @@ class Walk:
         while self._pending:
             while self._pending:
                 self._visit(*self._pending.popleft())
+                if self._large:
+                    return self._large
             # The code found since may name more of what was found before.
             for holder, done in self._holders:
                 self._attributes(holder, done)
@@ -103,6 +111,7 @@ class Walk:
             self._fields(value)
         used = self._iterators if "next" in self.names_read.globals else self.names_read.reads
         self.iterator = next((name for name in self._iterators if name in used), "")
+        return ""
 
     @property
     def reached(self) -> list[Any]:
@@ -116,7 +125,7 @@ class Walk:
 
     def _is_users(self, module: object) -> bool:
         if module not in self._users:
-            self._users[module] = is_users(module, self._package)
+            self._users[module] = is_users(module, self._homes)
         return self._users[module]
 
     def _watch(self, label: str, test: str, owner: Any, key: Any, value: Any) -> None:
@@ -169,7 +178,10 @@ class Walk:
 
     def _function(self, function: types.FunctionType) -> None:
         is_own = self._is_users(module := function.__globals__.get("__name__"))
-        is_ours = package_of(module) == "adinterface"
+        is_ours = (package := package_of(module)) == "adinterface"
+        if is_own and package not in self._homes:
+            self._counts[package] = self._counts.get(package, 0) + 1
+            self._large = package if self._counts[package] > _MOST_FUNCTIONS else ""
         for name, cell in cells_of(function).items():
             try:
                 value = cell.cell_contents

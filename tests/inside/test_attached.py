@@ -241,11 +241,9 @@ def test_hooks_on_parameters(call):
         call(ad.hessian, lambda net: net(t).sum(), TORCH, net)
 
 
-def test_a_closure_is_followed_in_a_large_package(monkeypatch):
-    for i in range(60):
-        monkeypatch.setitem(sys.modules, f"large.part{i}", types.ModuleType(f"large.part{i}"))
-    monkeypatch.setitem(sys.modules, "large", package := types.ModuleType("large"))
-    package.__file__, package.w = "large.py", torch.full((1,), 2.0, requires_grad=True)
+def test_a_closure_is_followed_in_an_installed_package(monkeypatch):
+    monkeypatch.setitem(sys.modules, "installed", package := types.ModuleType("installed"))
+    package.__file__, package.w = np.__file__, torch.full((1,), 2.0, requires_grad=True)
     exec("def f(x):\n    return (w * x**2).sum()", vars(package))
     ad.gradient(package.f, ad.AutoNumPy(), torch.full((1,), 3.0)).sum().backward()
     assert package.w.grad == 6

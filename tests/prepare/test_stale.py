@@ -20,7 +20,7 @@ import scipy.interpolate
 import scipy.sparse
 
 import adinterface as ad
-from adinterface.training import SGD, TrainState
+from adinterface.training import SGD, TrainState, train_step
 from frameworks import nnx, torch
 
 
@@ -335,15 +335,17 @@ def test_a_variable_may_have_the_name_of_a_reader():
     assert ad.prepare(ad.gradient, lambda x: load[0] * beam.time * x, ad.AutoNumPy(), 1.0).info.compiled
 
 
-@pytest.mark.parametrize("kind", ["own", "installed", "large"])
+@pytest.mark.parametrize("kind", ["own", "installed", "many_modules", "large"])
 def test_only_the_users_own_package_is_scanned(kind, tmp_path, monkeypatch):
     name = f"{kind}_package"
     (tmp_path / name).mkdir()
-    (tmp_path / name / "__init__.py").write_text("K = J = 1.0\ndef scaled(x):\n    return J * x\n")
+    parts = "[(lambda: i) for i in range(600)]" if kind == "large" else "[]"
+    source = f"K = J = 1.0\nPARTS = {parts}\ndef scaled(x):\n    return J * x + 0 * len(PARTS)\n"
+    (tmp_path / name / "__init__.py").write_text(source)
     if kind == "installed":
         (tmp_path / "a-1.dist-info").mkdir()
         (tmp_path / "a-1.dist-info" / "RECORD").write_text(f"{name}/__init__.py,,\n")
-    for i in range(60 if kind == "large" else 0):
+    for i in range(60 if kind == "many_modules" else 0):
         monkeypatch.setitem(sys.modules, f"{name}.part{i}", types.ModuleType(f"{name}.part{i}"))
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, name, package := __import__(name))
@@ -352,4 +354,18 @@ def test_only_the_users_own_package_is_scanned(kind, tmp_path, monkeypatch):
     assert p(1.0) == 5
     package.J = 2.0
     p(1.0)
-    assert p.info.preparations == (3 if kind == "own" else 2)
+    assert p.info.preparations == (3 if kind in ("own", "many_modules") else 2)
+
+
+def test_the_package_of_an_objective_is_the_users_own(tmp_path, monkeypatch):
+    source = "K = 1.0\ndef objective(model, params, state, data):\n    return K * params[0], state, None\n"
+    (tmp_path / "fitting.py").write_text(source)
+    (tmp_path / "a-1.dist-info").mkdir()
+    (tmp_path / "a-1.dist-info" / "RECORD").write_text("fitting.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "fitting", package := __import__("fitting"))
+    ts = TrainState.create(None, np.zeros(1), None, SGD(1.0))
+    for gain in 1.0, 5.0:
+        package.K = gain
+        ts = train_step(package.objective, ad.AutoNumPy(), ts, None)[2]
+    assert ts.params == -6

@@ -255,7 +255,7 @@ def test_raw_code_needs_a_pattern():
         assert type(J.data) is np.ndarray
         assert_close(J.toarray(), [[2, 1, 0], [0, 3, 2]])
         assert ad.jacobian(ad.portable(np.sin), ad.AutoSparse(backend), x).nnz == 3
-    with pytest.raises(ad.UnsupportedError, match="outside raw code and jit"):
+    with pytest.raises(ad.UnsupportedError, match="outside raw code and transforms"):
         jax.jit(lambda x: ad.jacobian(jnp.sin, ad.AutoSparse(ad.AutoJAX(), pattern=np.eye(3)), x))(np.ones(3))
 
 

@@ -194,7 +194,7 @@ def test_misplaced_arguments_and_misfit_gradients_are_named():
 
 def test_an_objective_that_cannot_be_compiled_still_trains():
     def branches(model, params, state, data):
-        return np.sum(params[params > 0] ** 2) - np.sum(params[params <= 0]), state, None
+        return np.sum(params**2 if float(ad.stop_gradient(params[0])) > 0 else -params), state, None
 
     for backend in ad.AutoNumPy(), ad.AutoJAX():
         with pytest.warns(ad.PerformanceWarning, match="train_step runs uncompiled") as caught:

@@ -87,7 +87,7 @@ class _Copies:
         if cls is dict and any(self(x) is not x for x in value.values()):
             return self._unwritten({key: self(x) for key, x in value.items()})
         is_plain = cls.__new__ is object.__new__ and type(cls) is type
-        if cls is SimpleNamespace or (is_plain and is_users(cls.__module__, self._package)):
+        if cls is SimpleNamespace or (is_plain and is_users(cls.__module__, [self._package])):
             return self._view(value)
         if cls is np.ndarray and value.dtype.kind in "fciu" and value.ndim and (scope := current()):
             first = value_of(table := scope.constant(value))
