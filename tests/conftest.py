@@ -1,3 +1,6 @@
+import os
+from importlib.metadata import version
+
 import pytest
 
 import adinterface as ad
@@ -9,6 +12,10 @@ _ONLY_FOR = {
     "cupy": ["gpu/test_evidence.py"],
 }
 collect_ignore = [path for name in ABSENT for path in _ONLY_FOR.get(name, [])]
+
+# XLA's older emitters compile a third sooner. Later releases lack them, and abort at the flag.
+if os.environ.get("JAX_DISABLE_MOST_OPTIMIZATIONS") and version("jaxlib").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -10,8 +10,9 @@ import numpy as np
 from adinterface._compat.frames import user_line
 from adinterface._core.backend import Backend
 from adinterface._core.errors import NotConcreteError, StructureError, UnsupportedError
-from adinterface._core.scope import Style, current, is_transformed
-from adinterface._core.selectors import SecondOrder, Selector, resolve
+from adinterface._core.reruns import IS_REFERENCE
+from adinterface._core.scope import Style, current, enclosing, is_transformed
+from adinterface._core.selectors import AutoNumPy, SecondOrder, Selector, resolve
 from adinterface._core.traced import TracedArray, scope_of
 from adinterface._libraries import NUMBER, NUMPY_SCALAR, Like, library_of, like_of
 from adinterface._pytree.parameters import Parameters, dtype_of
@@ -63,6 +64,12 @@ def choose_backend(selector: Selector, parameters: Parameters, likes: Sequence[L
     return resolve(
         selector.inner if isinstance(selector, SecondOrder) else selector, next(iter(first), "cpu")
     )
+
+
+def for_a_reference(backend: Backend, leaves: Iterable[Any]) -> Backend:
+    """The backend for portable code. In a run that only checks another, our own spares JAX its compiling."""
+    is_free = IS_REFERENCE.get() and backend.device == "cpu" and enclosing(backend) is None
+    return resolve(AutoNumPy(), "cpu") if is_free and not any(map(is_transformed, leaves)) else backend
 
 
 def require_own_tracers(backend: Backend, leaves: Iterable[Any]) -> None:

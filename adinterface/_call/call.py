@@ -71,8 +71,11 @@ class Call:
         leaves = self.x.leaves or [leaf for leaf in self.x.flat.leaves if is_numeric_array(leaf)]
         self.likes = [kind_of(leaf) for leaf in self.x.leaves]
         self._like = arguments.result_like(self.likes or [kind_of(leaf) for leaf in leaves])
-        self.backend = backend = arguments.choose_backend(selector, self.x, self.likes)
+        backend = arguments.choose_backend(selector, self.x, self.likes)
         self.style = choose_style(f, backend, leaves)
+        self.backend = backend = (
+            arguments.for_a_reference(backend, leaves) if self.style == "portable" else backend
+        )
         self._f = f if self.style == "plain" else forced_style(f)[0]
         arguments.require_modules_fit(self.x.flat, backend, self.style)
         self._has_aux, self._differentiates = has_aux, differentiates

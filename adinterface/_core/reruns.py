@@ -10,6 +10,7 @@ import logging
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ import numpy as np
 from adinterface._libraries import library_of
 
 _LOG = logging.getLogger("adinterface")
+
+IS_REFERENCE: ContextVar[bool] = ContextVar("adinterface_is_reference", default=False)
+"""Whether `f` is running on ordinary arrays, to be compared with."""
 
 GLOBAL_SOURCES = np.random, random
 """Each module stands for its own stream."""
