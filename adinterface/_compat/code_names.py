@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import itertools
@@ -15,6 +16,7 @@ from adinterface._compat.frames import Frame
 
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"})
 _STORES = frozenset({"STORE_GLOBAL", "STORE_NAME", "STORE_DEREF", "STORE_ATTR"})
+_WITH_CODE = types.FunctionType, types.MethodType
 _GROWING = frozenset({"append", "appendleft", "extend", "add"})
 
 
@@ -87,9 +89,12 @@ def read_in(frame: Frame) -> set[str]:
 
 
 def code_key(f: Any) -> Any:
-    """The code of a callable, with that of the function which it wraps, if it shows one."""
-    inner = getattr(f, "__wrapped__", None) or getattr(f, "func", None)
-    return getattr(f, "__code__", type(f)), getattr(inner, "__code__", type(inner))
+    """The code of a callable, with the code or the type of each thing that it wraps or closes over."""
+    parts = [f, getattr(f, "__wrapped__", None) or getattr(f, "func", None)]
+    for cell in f.__closure__ or () if type(f) is types.FunctionType else ():
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            parts.append(cell.cell_contents)
+    return tuple([getattr(x, "__code__", None) if type(x) in _WITH_CODE else type(x) for x in parts])
 
 
 def _is_subscript(instruction: dis.Instruction) -> bool:

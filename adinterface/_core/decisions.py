@@ -29,8 +29,7 @@ def note_comparison(a: Array, b: Array, result: Array, if_equal: bool | None) ->
         # A bound on a magnitude, as in `abs(p) < 1e-12`, is another way to ask whether it is zero.
         if a._radicand is not None and scope.bit:
             scope.equality = a, False
-        if not scope.body_bit:  # There it would count as a tie in every loop that has a condition.
-            note_kink(a, a, b)
+        note_kink(a, a, b)
     elif a is not b and scope.bit:
         scope.equality = result, if_equal
 

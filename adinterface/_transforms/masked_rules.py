@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,9 +42,14 @@ class Cotangent(NamedTuple):
         return _spread(cast(np.True_ if self.used is None else self.used, COUNT), self.value.shape)
 
 
-_Rule: TypeAlias = Callable[
-    [Primitive, Cotangent, Array, Sequence[Array], Sequence[int], Params], list[Cotangent]
-]
+class _Step(NamedTuple):
+    """A primitive as it was applied, and the positions of the arguments that are differentiated."""
+
+    primitive: Primitive
+    y: Array
+    args: Sequence[Array]
+    wanted: Sequence[int]
+    params: Params
 
 
 def _spread(x: Array, shape: Shape) -> Array:
@@ -83,14 +88,8 @@ def _chosen(primitive: Primitive, args: Sequence[Array], position: int) -> Array
     return ~(args[1 - position] < args[position]) if primitive is minimum else None
 
 
-def _elementwise(
-    primitive: Primitive,
-    dy: Cotangent,
-    y: Array,
-    args: Sequence[Array],
-    wanted: Sequence[int],
-    params: Params,
-) -> list[Cotangent]:
+def _elementwise(step: _Step, dy: Cotangent) -> list[Cotangent]:
+    primitive, y, args, wanted, params = step
     parts = []
     for position in wanted:
         whole = [_spread(arg, y.shape) if i == position else arg for i, arg in enumerate(args)]
@@ -127,14 +126,8 @@ def uses_all(primitive: Primitive) -> bool:
     return primitive is matmul or primitive.name in _DROPPING_NONE
 
 
-def _moving(
-    primitive: Primitive,
-    dy: Cotangent,
-    y: Array,
-    args: Sequence[Array],
-    wanted: Sequence[int],
-    params: Params,
-) -> list[Cotangent]:
+def _moving(step: _Step, dy: Cotangent) -> list[Cotangent]:
+    primitive, y, args, wanted, params = step
     values = primitive._cotangents(dy.value, y, args, wanted, params)
     if dy.used is None and primitive.name in _DROPPING_NONE:
         return [Cotangent(value) for value in values]
@@ -153,15 +146,9 @@ def _linked(used: Array, sources: Array, targets: Array) -> Array:
     return (take(totals, np.ravel(sources)).reshape(sources.shape) > 0) & (sources != 0)
 
 
-def _mixing(
-    primitive: Primitive,
-    dy: Cotangent,
-    y: Array,
-    args: Sequence[Array],
-    wanted: Sequence[int],
-    params: Params,
-) -> list[Cotangent]:
+def _mixing(step: _Step, dy: Cotangent) -> list[Cotangent]:
     """Any primitive, by its dependency rule."""
+    primitive, y, args, wanted, params = step
     if primitive in spectral.OF_USED_PAIRS:
         values = [spectral.OF_USED_PAIRS[primitive](dy.value, dy.mask, y, *args, **params)]
     else:
@@ -178,14 +165,8 @@ def _mixing(
     return parts
 
 
-def _extreme(
-    primitive: Primitive,
-    dy: Cotangent,
-    y: Array,
-    args: Sequence[Array],
-    wanted: Sequence[int],
-    params: Params,
-) -> list[Cotangent]:
+def _extreme(step: _Step, dy: Cotangent) -> list[Cotangent]:
+    primitive, y, args, wanted, params = step
     (x,), (value,) = args, primitive._cotangents(dy.value, y, args, wanted, params)
     return [only(value, _both(dy.used, ~(x < y if primitive is reductions.max else y < x)))]
 
@@ -197,14 +178,8 @@ def _times_used(dy: Array, counts: Array, other: Array) -> Array:
     return np.where(is_reached, matmul(dy, other), matmul(dy, np.where(is_finite, other, 0)))
 
 
-def _product(
-    primitive: Primitive,
-    dy: Cotangent,
-    y: Array,
-    args: Sequence[Array],
-    wanted: Sequence[int],
-    params: Params,
-) -> list[Cotangent]:
+def _product(step: _Step, dy: Cotangent) -> list[Cotangent]:
+    primitive, y, args, wanted, params = step
     if dy.used is None:
         return [Cotangent(value) for value in primitive._cotangents(dy.value, y, args, wanted, params)]
     a, b = args
@@ -219,24 +194,18 @@ def _product(
     return parts
 
 
-def _solution(
-    primitive: Primitive,
-    dy: Cotangent,
-    y: Array,
-    args: Sequence[Array],
-    wanted: Sequence[int],
-    params: Params,
-) -> list[Cotangent]:
+def _solution(step: _Step, dy: Cotangent) -> list[Cotangent]:
     """Each column of the right-hand side is a system of its own."""
+    primitive, y, args, wanted, params = step
     if dy.used is None:
-        return _mixing(primitive, dy, y, args, wanted, params)
+        return _mixing(step, dy)
     columns = np.any(dy.mask, -2, keepdims=True)
     values = primitive._cotangents(dy.value, np.where(columns, y, 0), args, wanted, params)
     pairs = zip(wanted, values, strict=True)
     return [only(value, columns if i else np.any(columns, -1, keepdims=True)) for i, value in pairs]
 
 
-_RULES: dict[str, _Rule] = {
+_RULES: dict[str, Callable[[_Step, Cotangent], list[Cotangent]]] = {
     **dict.fromkeys(_DROPPING_NONE | _DROPPING_SOME, _moving),
     reductions.max.name: _extreme,
     reductions.min.name: _extreme,
@@ -256,4 +225,4 @@ def pull_used(
 ) -> list[Cotangent]:
     """The cotangents of the arguments at the positions `wanted`, of a primitive that has a rule."""
     pull = _elementwise if primitive.elementwise else _RULES.get(primitive.name, _mixing)
-    return pull(primitive, dy, y, args, wanted, params)
+    return pull(_Step(primitive, y, args, wanted, params), dy)

@@ -163,3 +163,13 @@ def test_the_masked_pass_draws_the_same(engine, source):
     for slope in lambda x: ad.gradient(f, engine, x), ad.prepare(ad.gradient, f, engine):
         stream.seed(3)
         assert np.allclose(slope(x), [0, drawn[1] / 4]) and stream.normal() == following
+
+
+def test_the_masked_pass_draws_the_same_in_a_wrapper_that_once_drew_nothing():
+    def weighted(weights):
+        return lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0) * weights())
+
+    x, stream = np.array([-1.0, 4.0]), np.random.default_rng(3)
+    assert ad.gradient(weighted(lambda: 1.0), ad.AutoNumPy(), x).tolist() == [0, 0.25]
+    slope = ad.gradient(weighted(lambda: stream.normal()), ad.AutoNumPy(), x)
+    assert slope.tolist() == [0, np.random.default_rng(3).normal() / 4]

@@ -57,6 +57,10 @@ SMOOTH = {
         [[-np.sin(1), 0], [0, 0]],
     ),
     "a loop": (in_a_loop, np.eye(2) / 4),
+    "comparisons in a loop": (
+        lambda z: ad.scan(lambda s, u: (s + (u * (u > 0)) ** 2 + (u * (u < 0)) ** 2, None), 0.0, z)[0],
+        2 * np.eye(2),
+    ),
     "a squared norm": (lambda z: (2 * np.linalg.norm(z)) ** 2, 8 * np.eye(2)),
 }
 
