@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import importlib
-import importlib.util
 import io
 import pickle
 import pkgutil
@@ -16,6 +15,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
+import scipy
 from adinterface_testsuite import layers
 from stored.functions import DATA, cubes, objective
 from support import assert_close
@@ -27,9 +27,8 @@ HERE = Path(__file__).parent
 MODULES = "adinterface", *(f"adinterface.{name}" for name in ("ops", "tree", "training", "extend"))
 
 
-# A spline's state is in SciPy's own format, and SciPy 1.18 cannot read that of the 1.17 which wrote the
-# sample.
-SCIPY_READS_ITS_SPLINE = importlib.util.find_spec("scipy._external") is None
+# A spline's state is in SciPy's own format, which only the release that wrote the sample can read.
+SCIPY_READS_ITS_SPLINE = scipy.__version__.startswith("1.17.")
 
 
 class _Unread:
@@ -44,7 +43,8 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load(release, name):
-    return _Unpickler(io.BytesIO((HERE / release / f"{name}.pickle").read_bytes())).load()
+    reader = _Unpickler if name == "others" else pickle.Unpickler
+    return reader(io.BytesIO((HERE / release / f"{name}.pickle").read_bytes())).load()
 
 
 @pytest.fixture(params=["6b03e40", "885a8c8"])
