@@ -97,7 +97,11 @@ class Walk:
         self._pending = collections.deque(("", root) for root in roots)
         while self._pending:
             while self._pending:
-                self._visit(*self._pending.popleft())
+                name, value = self._pending.popleft()
+                try:
+                    self._visit(name, value)
+                except Exception:  # An object's own methods may refuse to show what it holds.
+                    self.unfollowed = f"{name} (of type {type(value).__name__}), which cannot be read"
                 if self._large:
                     return self._large
             # The code found since may name more of what was found before.
@@ -315,9 +319,9 @@ class Walk:
         ):
             self.slots.append(Slot(name, slots.EQUAL, container, None, container.copy()))
         elif is_mapping:
-            self.slots.append(Slot(name, slots.ENTRIES, container, None, dict(container.items())))
-            self._follow(name, container)
-            for key, item in zip(container, items, strict=True):
+            self.slots.append(Slot(name, slots.ENTRIES, container, None, entries := dict(container.items())))
+            self._follow(name, entries)
+            for key, item in entries.items():
                 self._follow(f"{name}[{key!r}]" if type(key) is str else name, [item])
             return
         else:

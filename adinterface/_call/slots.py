@@ -25,7 +25,7 @@ CODE = "{owner}.__code__ is {value}"
 LACKS = "{owner}.__dict__.keys().isdisjoint({key})"
 CONTENTS = "len({owner}) == len({value}) and (all(map(is_, {owner}, {value})) or alike({owner}, {value}))"
 ENTRIES = (
-    "list({owner}) == list({value}) and "
+    "list({owner}.keys()) == list({value}) and "
     "(all(map(is_, {owner}.values(), {value}.values())) or alike({owner}.values(), {value}.values()))"
 )
 EQUAL = "{owner} == {value}"

@@ -110,6 +110,11 @@ def also_sparse(patch):
     return (lambda x: a.sum() * x), (), lambda: a.data.fill(5)
 
 
+def also_dictionary_of_keys(patch):
+    a = scipy.sparse.dok_array(np.eye(2) / 2)
+    return (lambda x: a.sum() * x), (), lambda: a.__setitem__((0, 1), 4.0)
+
+
 def also_spline(patch):
     line = scipy.interpolate.make_interp_spline([0, 1], [1.0, 1.0], k=1)
     return (lambda x: line(0.5) * x), (), lambda: line.c.fill(5)
@@ -291,11 +296,13 @@ def test_scratch_that_f_overwrites_still_compiles():
     assert p.info.compiled and p.info.preparations == 1
 
 
-@pytest.mark.parametrize("cause", ["names flat", "names eval", "keeps state in batches"])
+@pytest.mark.parametrize("cause", ["names flat", "names eval", "names closed", "keeps state in batches"])
 def test_what_cannot_be_followed_runs_uncompiled(cause):
     w = np.ones(1)
     flat, batches = w.flat, iter(lambda: w[0], None)
+    (closed := memoryview(b"")).release()
     f = {
+        "closed": lambda x: w[0] * x * (closed is not None),
         "flat": lambda x: flat[0] * x,
         "eval": lambda x: eval("w[0]", {"w": w}) * x,
         "batches": lambda x: sum(itertools.islice(batches, 1)) * x,
