@@ -47,7 +47,7 @@ ARBITRARY = {
     "signal.s[tp][fe]* | argument 1 at [-0]*": "a rate of sampling is positive",
     "numpy.polynomial.[PC]* | argument 5 at all 0": "every number is a root",
     "ndimage.uniform_filter* | * at nan": "SciPy's running sum carries the NaN to the end of the line",
-    "ndimage.[asrz][fho]* | argument [1-9] at nan": "SciPy reads out of bounds at a NaN offset, and may crash",
+    "ndimage.[asrz][fho]* | argument [1-9] at nan": "SciPy may crash at a NaN offset",
     "np.geomspace__* | * at nan": "NumPy spoils the end that it was given, too",
     "spatial.distance* | argument 2 at [-0]*": "SciPy asks for a positive order, and does not check",
 }
