@@ -60,6 +60,10 @@ class Path:
 _PATH: ContextVar[Path | None] = ContextVar("adinterface_path", default=None)
 
 
+def is_preparing() -> bool:
+    return _PATH.get() is not None
+
+
 def note_python(name: str) -> None:
     """In a preparation, keep the line at which the program first needs a callback of this name."""
     if (path := _PATH.get()) is not None and name not in path.python_lines:

@@ -17,6 +17,9 @@ FRAGILE := tests/compat tests/scipy/test_adapt.py tests/scipy/test_mirror.py tes
 	tests/prepare/test_checking.py tests/structures tests/operators/test_custom_rule.py
 NATIVE_TABLE := -k "not (test_table and (jax or torch or autograd))"
 
+# These two ask whether a release of something else breaks us, so their samples stay the same.
+test-newest test-oldest: export ADINTERFACE_TURN := 0
+
 .PHONY: test-newest test-oldest test-platforms emulators
 
 test-newest: $(ENVS)/newest/.ready $(ENVS)/cc/.ready
@@ -28,12 +31,12 @@ test-newest: $(ENVS)/newest/.ready $(ENVS)/cc/.ready
 	CC= PATH= $(ENVS)/cc/bin/python tests/platforms/installation.py
 
 test-oldest: $(ENVS)/oldest/.ready
-	$(ENVS)/oldest/bin/python tests/platforms/installation.py
+	$(ENVS)/oldest/bin/python tests/platforms/installation.py example threads
 	CC= PATH= $(ENVS)/oldest/bin/python tests/platforms/installation.py example threads
 	$(ENVS)/oldest/bin/python $(PYTEST) $(FRAGILE) tests/scipy/test_table.py $(NATIVE_TABLE)
 
 test-platforms: $(VENV)/.cc $(ENVS)/windows/.ready $(ENVS)/wine/.ready $(ENVS)/arm/.ready | emulators
-	$(BIN)/python -m pytest -q -rP -m platforms tests/platforms
+	$(BIN)/python -m pytest -n 2 -q -rP -m platforms tests/platforms
 
 emulators:
 	@$(call debian,wine,wine wine64)

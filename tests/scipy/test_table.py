@@ -128,9 +128,12 @@ def test_on_each_engine(family, engine):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_sample_compiles(family):
-    names = in_turn(names_in(family), 80 if family == "stats" else 12)
-    for start in range(0, len(names), 12):
-        assert [*faults(names[start : start + 12], ad.AutoNumPy(), prepared=True)] == [], f"on turn {turn()}"
+    for name in in_turn(names_in(family), 80 if family == "stats" else 20):
+        assert [*faults([name], ad.AutoNumPy(), prepared=True)] == [], f"on turn {turn()}"
+
+
+def test_the_draws_of_scipys_logarithm_are_not_those_of_f():
+    assert [*faults(["linalg.logm"], ad.AutoNumPy(), prepared=True)] == []
 
 
 @pytest.mark.parametrize("name", ["CubicSpline", "PchipInterpolator", "interp1d", "make_interp_spline"])

@@ -9,6 +9,8 @@ import numpy as np
 import scipy.linalg
 
 from adinterface import _primitives as p
+from adinterface._core.checks import is_preparing
+from adinterface._core.reruns import rewound
 from adinterface._frontend.array.operands import fresh
 from adinterface._frontend.functions.eigen import eigenvalues
 from adinterface._frontend.functions.host_callbacks import Formula, on_stacks
@@ -55,7 +57,8 @@ def _principal(name: str) -> Formula:
     """SciPy's function of a complex array that may hold real numbers, without its advice on accuracy."""
 
     def compute(a: Array, **options: Any) -> Array:
-        with warnings.catch_warnings():
+        # SciPy estimates norms with NumPy's global stream, which a preparation would take for a draw of `f`.
+        with warnings.catch_warnings(), rewound([np.random] * is_preparing()):
             warnings.simplefilter("ignore")
             return getattr(scipy.linalg, name)(a if a.imag.any() else a.real, **options)
 
