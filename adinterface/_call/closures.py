@@ -369,7 +369,7 @@ class Walk:
             inherited = [base for base in _bases(holder) if not self._is_users(base.__module__)]
             names |= own.keys() & set[str]().union(*map(_read_by, inherited))
             if not all(is_standard(base.__module__) for base in inherited):
-                names |= {name for name in own if name[0] == "_"}
+                names |= {name for name in own if name[0] == "_" and not name.endswith("__")}
             reads_all = self._reads_all(holder)
             cls: Any = type(holder)
             names |= own.keys() if reads_all else set()
