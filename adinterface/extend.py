@@ -10,6 +10,7 @@ from adinterface._compat.private import private as private
 from adinterface._compat.private import private_member as private_member
 from adinterface._compat.processes import after_fork as after_fork
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
+from adinterface._core.context import setting as setting
 from adinterface._core.errors import (
     BackendUnavailableError,
     NotConcreteError,

@@ -11,6 +11,7 @@ import numpy as np
 from adinterface._call.outputs import is_foreign_array
 from adinterface._call.styles import forced_style
 from adinterface._core.checks import LongLoop, limiting_loops
+from adinterface._core.context import setting
 from adinterface._core.errors import ConsistencyWarning, warn
 from adinterface._core.reruns import IS_REFERENCE
 from adinterface._core.scope import isolated
@@ -103,14 +104,11 @@ class Reference:
 
     def plain(self, args: Sequence[Any]) -> Numbers | None:
         """`f(*args)`, or `None` if that raises."""
-        token = IS_REFERENCE.set(True)
         try:
-            with isolated(), np.errstate(all="ignore"):
+            with setting(IS_REFERENCE, True), isolated(), np.errstate(all="ignore"):
                 return Numbers.of(self._f(*args))
         except Exception:  # f may need traced arrays, and then there is no reference.
             return None
-        finally:
-            IS_REFERENCE.reset(token)
 
     def difference(self, first: Numbers, second: Numbers, *, closely: bool = False) -> Difference | None:
         """A difference that rounding does not explain. `closely` allows only for the order of a sum."""

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from adinterface._call.styles import Styled, forced_style, in_style_of
 from adinterface._compat.bytecode import with_names_frozen
 from adinterface._compat.frames import user_line
 from adinterface._compat.torch import has_dual_level, hooks_of, is_transforming
+from adinterface._core.context import setting
 from adinterface._core.errors import UnsupportedError, trace_error
 from adinterface._core.reruns import Rerun, RNGState
 from adinterface._core.scope import current
@@ -39,14 +40,9 @@ _PULLBACKS = frozenset({"gradient", "value_and_gradient", "pullback", "value_and
 _DEVICES = "cpu", "cuda", "mps"
 
 
-@contextmanager
-def detached() -> Iterator[None]:
+def detached() -> AbstractContextManager[object]:
     """Around operators whose results are attached to nothing."""
-    token = _DETACHED.set(True)
-    try:
-        yield
-    finally:
-        _DETACHED.reset(token)
+    return setting(_DETACHED, True)
 
 
 def _tensors(leaves: Sequence[Any]) -> list[Array]:
@@ -342,11 +338,8 @@ def attached(
     is_followed = type(call.selector) is AutoTorch and not is_compiled
     may_defer = (given and not is_needed) if is_followed else (given or named != ())
     repeat = _Repeat(call, flats, given) if is_enabled and may_defer else None
-    token = ATTACHMENT.set(attachment)
-    try:
+    with setting(ATTACHMENT, attachment):
         result = compute(out)
-    finally:
-        ATTACHMENT.reset(token)
     if repeat is not None and not (attachment.is_followed and attachment.keeps):
         named = () if attachment.is_followed else named_tensors(call.f) if named is None else named
         if (named := [tensor for tensor in named if tensor.requires_grad]) or given:

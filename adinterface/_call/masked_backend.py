@@ -7,6 +7,7 @@ from typing import Any
 
 from adinterface._call.wrapper_backend import WrapperBackend
 from adinterface._core.backend import FlatFunction, Values, ValuesMap
+from adinterface._core.context import setting
 from adinterface._core.scope import current, isolated
 from adinterface._ir.recorder import Recorder
 from adinterface._ir.rules import on_values
@@ -16,17 +17,14 @@ from adinterface._transforms.masked_vjp import MaskedTape, masked_vjp
 _SELECTS: ContextVar[bool] = ContextVar("adinterface_selects", default=False)
 
 
-def _selecting(selects: bool, linear: ValuesMap, seeds: Values) -> Values:
-    token = _SELECTS.set(selects)
-    try:
-        return linear(seeds)
-    finally:
-        _SELECTS.reset(token)
-
-
 def selecting(linear: ValuesMap) -> ValuesMap:
     """A pullback or a pushforward whose seeds select rows or columns, so that their zeros are not used."""
-    return lambda seeds: _selecting(True, linear, seeds)
+
+    def run(seeds: Values) -> Values:
+        with setting(_SELECTS, True):
+            return linear(seeds)
+
+    return run
 
 
 class MaskedBackend(WrapperBackend):
@@ -58,7 +56,8 @@ class MaskedBackend(WrapperBackend):
                 parts = pull([*(Cotangent(dy, dy != 0 if selects else None) for dy in seeds), *rest])
                 return [None if part is None else part.value for part in parts]
 
-            return _selecting(False, lambda seeds: on_values(self, run, seeds), cotangents)
+            with setting(_SELECTS, False):
+                return on_values(self, run, cotangents)
 
         return results[:count], results[count:], pull_values
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -23,6 +23,7 @@ from adinterface._call.rng import generators_in, named_sources
 from adinterface._call.ties import PieceBackend, on_one_piece, spliced
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume
+from adinterface._core.context import setting
 from adinterface._core.decisions import ties_apart
 from adinterface._core.errors import REFUSALS, ADError, NotConcreteError, UnsupportedError
 from adinterface._core.reruns import Rerun, RNGState
@@ -53,34 +54,21 @@ _INNER: ContextVar[object] = ContextVar("adinterface_masked_inner", default=None
 _masked = functools.cache(MaskedBackend)
 
 
-@contextmanager
-def decided(masked: bool) -> Iterator[None]:
+def decided(masked: bool) -> AbstractContextManager[object]:
     """Make operators use the masked VJP, or the engine's own, with no check."""
-    token = _DECISION.set(masked)
-    try:
-        yield
-    finally:
-        _DECISION.reset(token)
+    return setting(_DECISION, masked)
 
 
-@contextmanager
-def only_differentiated() -> Iterator[None]:
+def only_differentiated() -> AbstractContextManager[object]:
     """Around an operator whose derivative nobody reads. Compiled code need only check the one taken of it."""
-    token = _INNER.set(current())
-    try:
-        yield
-    finally:
-        _INNER.reset(token)
+    return setting(_INNER, current())
 
 
 @contextmanager
 def watching() -> Iterator[Seen]:
     """Note whether any operator finds that it needs the masked VJP."""
-    token = _SEEN.set((seen := Seen(), *_SEEN.get()))
-    try:
+    with setting(_SEEN, (seen := Seen(), *_SEEN.get())):
         yield seen
-    finally:
-        _SEEN.reset(token)
 
 
 def are_finite(backend: Backend, values: Values) -> bool:

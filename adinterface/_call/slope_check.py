@@ -25,6 +25,7 @@ from adinterface._call.rng import generators_in, named_sources
 from adinterface._call.slopes import Slopes, direction_at, gathered, moved, slope_difference, traced_run
 from adinterface._compat.frames import user_line
 from adinterface._compat.type_calls import line_calling_type
+from adinterface._core.context import setting
 from adinterface._core.errors import TraceError
 from adinterface._core.reruns import Rerun
 from adinterface._core.scope import Scope, is_transformed, known, suspended
@@ -175,11 +176,8 @@ class _Comparison:
 
     def _plain(self, change: Callable[[Any], Any] | None = None) -> Numbers | None:
         """`f` on plain arrays. With a `change` of `x`, any operator inside it makes no check of its own."""
-        token = _IS_ASIDE.set(change is not None)
-        try:
+        with setting(_IS_ASIDE, change is not None):
             return self._aside(lambda *args: self._reference.plain(args), change or _kept)
-        finally:
-            _IS_ASIDE.reset(token)
 
     def _traced(self, change: Callable[[Any], Any] = _kept) -> tuple[Any, Slopes | None]:
         return self._aside(lambda x, *rest: traced_run(self._run.f, x, rest, self._direction), change)

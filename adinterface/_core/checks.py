@@ -7,7 +7,7 @@ holds and otherwise `FIRST_GUARD` plus its number, so that the least of them all
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +16,7 @@ import numpy as np
 
 from adinterface._compat.frames import user_line
 from adinterface._core.backend import Value
+from adinterface._core.context import setting
 from adinterface._core.errors import NotConcreteError
 from adinterface._core.scope import current, to_host, value_for
 from adinterface._core.traced import TracedArray, value_of
@@ -48,13 +49,8 @@ class Path:
     python_lines: dict[str, str] = field(default_factory=dict)
     has_raised: bool = False
 
-    @contextmanager
-    def followed(self) -> Iterator[None]:
-        token = _PATH.set(self)
-        try:
-            yield
-        finally:
-            _PATH.reset(token)
+    def followed(self) -> AbstractContextManager[object]:
+        return setting(_PATH, self)
 
 
 _PATH: ContextVar[Path | None] = ContextVar("adinterface_path", default=None)
@@ -181,12 +177,8 @@ _STEPS_LEFT: ContextVar[list[float] | None] = ContextVar("adinterface_steps_left
 @contextmanager
 def limiting_loops(steps: int | None, *, cuts: bool) -> Iterator[None]:
     """Around a run of `f` that only checks another, whose loops may take so many steps between them."""
-    left, cut = _STEPS_LEFT.set(None if steps is None else [steps]), LOOPS_ARE_CUT.set(cuts)
-    try:
+    with setting(_STEPS_LEFT, None if steps is None else [steps]), setting(LOOPS_ARE_CUT, cuts):
         yield
-    finally:
-        _STEPS_LEFT.reset(left)
-        LOOPS_ARE_CUT.reset(cut)
 
 
 def count_steps(steps: float) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from adinterface._compat.frames import user_line
+from adinterface._core.context import setting
 from adinterface._core.errors import NotConcreteError, TraceError, UnsupportedError, trace_error
 from adinterface._core.trace_state import CrossCheck, TraceState
 from adinterface._core.traced import UNKNOWN_ORDER, TracedArray, order_of, veiled
@@ -45,14 +46,9 @@ current = _CURRENT.get
 _SUSPENDED: ContextVar[tuple[Scope, ...]] = ContextVar("adinterface_suspended", default=())
 
 
-@contextmanager
-def isolated() -> Iterator[None]:
+def isolated() -> AbstractContextManager[object]:
     """Run code as if no operator were running."""
-    token = _CURRENT.set(None)
-    try:
-        yield
-    finally:
-        _CURRENT.reset(token)
+    return setting(_CURRENT, None)
 
 
 @contextmanager
@@ -60,8 +56,7 @@ def suspended() -> Iterator[None]:
     """`isolated`, for the user's code: it is refused any array that the running operators trace."""
     running = current()
     scopes = () if running is None else tuple(running.chain())
-    with ExitStack() as stack:
-        stack.callback(_SUSPENDED.reset, _SUSPENDED.set(_SUSPENDED.get() + scopes))
+    with setting(_SUSPENDED, _SUSPENDED.get() + scopes), ExitStack() as stack:
         for backend in {scope.backend for scope in scopes}:
             stack.enter_context(backend.paused())
         stack.enter_context(isolated())
@@ -129,14 +124,9 @@ class Scope:
         self.alive, self.equality = False, None
         self._likes, self._snapshots, self._scalars, self.captures, self.roots = {}, {}, {}, {}, {}
 
-    @contextmanager
-    def resumed(self) -> Iterator[None]:
+    def resumed(self) -> AbstractContextManager[object]:
         """Run code as a part of this run, from inside one that it encloses."""
-        token = _CURRENT.set(self)
-        try:
-            yield
-        finally:
-            _CURRENT.reset(token)
+        return setting(_CURRENT, self)
 
     def stands_for(self, array: Array, like: Like) -> None:
         """Note the kind of object that a traced array or a tracer stands for."""

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from adinterface._core.context import setting
 from adinterface._core.errors import NotConcreteError
 from adinterface._core.reruns import Rerun
 
@@ -31,8 +32,8 @@ def with_shape_discovery(trace: Callable[[], _T], dry_run: Callable[[], object])
     If that fails for want of such shapes, `dry_run()` runs the same code on real values first.
     """
     shared = known_shapes() or KnownShapes()
-    token, misses = _KNOWN_SHAPES.set(shared), shared.misses
-    try:
+    misses = shared.misses
+    with setting(_KNOWN_SHAPES, shared):
         try:
             return trace()
         except NotConcreteError:
@@ -41,5 +42,3 @@ def with_shape_discovery(trace: Callable[[], _T], dry_run: Callable[[], object])
         with Rerun.SHAPES.aside():
             dry_run()
         return trace()
-    finally:
-        _KNOWN_SHAPES.reset(token)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
+from adinterface._core.context import setting
 from adinterface._core.errors import trace_error
 from adinterface._core.scope import concrete, current
 from adinterface._core.traced import TracedArray, form_of, in_form, scope_of
@@ -33,11 +34,10 @@ class HeldValues:
 
     @contextmanager
     def run(self) -> Iterator[None]:
-        token = _HOLDING.set((self, *_HOLDING.get()))
         try:
-            yield
+            with setting(_HOLDING, (self, *_HOLDING.get())):
+                yield
         finally:
-            _HOLDING.reset(token)
             self._replay = iter(self._values)
 
     def _hold(self, leaf: Any) -> Any:
