@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -40,9 +40,11 @@ _PULLBACKS = frozenset({"gradient", "value_and_gradient", "pullback", "value_and
 _DEVICES = "cpu", "cuda", "mps"
 
 
-def detached() -> AbstractContextManager[object]:
-    """Around operators whose results are attached to nothing."""
-    return setting(_DETACHED, True)
+@contextmanager
+def detached() -> Iterator[None]:
+    """Around operators, or on a function of them, whose results are attached to nothing."""
+    with setting(_DETACHED, True):
+        yield
 
 
 def _tensors(leaves: Sequence[Any]) -> list[Array]:
