@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import inspect
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -44,9 +44,13 @@ def undispatched(value: Any) -> Any:
 
 
 def body_with(function: Any, **names: Any) -> Callable[..., Any]:
-    """A copy of the `undispatched` body of a function, which sees `names` in place of those globals."""
+    """A copy of the `undispatched` body of a function, which sees `names` in place of NumPy's own."""
     body = undispatched(function)
-    copy = FunctionType(body.__code__, {**body.__globals__, **names}, None, body.__defaults__)
+    seen = body.__globals__ | names
+    for key in body.__code__.co_names:
+        if type(seen.get(key)) is ModuleType:  # It may write `np.asarray` for `asarray`.
+            seen[key] = SimpleNamespace(**vars(seen[key]) | names)
+    copy = FunctionType(body.__code__, seen, None, body.__defaults__)
     copy.__kwdefaults__ = body.__kwdefaults__
     return copy
 

@@ -134,6 +134,8 @@ class _Plan(NamedTuple):
     names: frozenset[str] | None
     numpy_order: list[str]
     defaults: dict[str, Any]
+    arrays: frozenset[int | str]
+    """The positions and the names of the parameters that are annotated `Array`."""
 
 
 def _positional(parameters: Sequence[inspect.Parameter]) -> list[str]:
@@ -154,6 +156,7 @@ def _plan(function: Callable[..., Any]) -> _Plan:
         None if inspect.Parameter.VAR_KEYWORD in kinds else frozenset(item.name for item in ours),
         _positional(theirs),
         {item.name: item.default for item in theirs},
+        frozenset(key for i, item in enumerate(ours) if item.annotation == "Array" for key in (i, item.name)),
     )
 
 
@@ -177,7 +180,8 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
             return TAKE_LIKE[function](*args, **keywords)
         name = name_of(function)
         return on_host(function, args, keywords, name, lambda: no_rule(name))
-    plan, args, implementation = _plan(function), [*map(bare, args)], heeding(function, implementation)
+    plan, implementation = _plan(function), heeding(function, implementation)
+    args = [as_array(arg) if i in plan.arrays else bare(arg) for i, arg in enumerate(args)]
     if not keywords and len(args) <= plan.positions:
         return implementation(*args)
     leading, given = args, keywords
@@ -192,7 +196,7 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
         if value is NO_VALUE or key == "out":
             continue
         if plan.names is None or key in plan.names:
-            accepted[key] = bare(value)
+            accepted[key] = as_array(value) if key in plan.arrays else bare(value)
         elif not _changes_nothing(key, value, plan.defaults.get(key, NO_VALUE)):
             name = name_of(function)
             if key not in plan.defaults and "kwargs" not in plan.defaults:

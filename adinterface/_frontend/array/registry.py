@@ -36,7 +36,10 @@ def where_offered(name: str) -> list[Callable[..., Any]]:
 
 
 def implements(*functions: Callable[..., Any]) -> Callable[[_F], _F]:
-    """Declare a function as the traced form of some NumPy functions."""
+    """Declare a function as the traced form of some NumPy functions.
+
+    Dispatch applies `as_array` to the argument of each parameter that is annotated `Array`.
+    """
 
     def declare(implementation: _F) -> _F:
         FUNCTIONS.update(dict.fromkeys(functions, implementation))

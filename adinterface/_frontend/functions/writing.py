@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -21,6 +21,9 @@ from adinterface._frontend.functions.creation import mutable
 from adinterface._frontend.functions.rearranging import bounded, index_along
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import BOOL
+
+Target: TypeAlias = Array
+"""An array that is written to. Dispatch must not convert it, since that may make a copy."""
 
 
 def _writes(function: Callable[..., None]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -45,14 +48,14 @@ def _writes(function: Callable[..., None]) -> Callable[[Callable[..., None]], Ca
 
 
 @_writes(np.copyto)
-def copyto(dst: Array, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(dst: Target, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = operand(src)
     require_cast(src.dtype if hasattr(src, "dtype") else result_type(dst, src), dst.dtype, casting)
     assign(dst, src if where is True else p.where(as_mask(where), fitted(src, dst, dst.shape), dst))
 
 
 @_writes(np.put)
-def put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
+def put(a: Target, ind: Any, v: Any, mode: str = "raise") -> None:
     if as_array(v).size:
         a.flat[flat(bounded(ind, a.size, mode))] = v
 
@@ -65,14 +68,14 @@ def _mask_for(a: Array, mask: Any) -> Array:
 
 
 @_writes(np.putmask)
-def putmask(a: Array, mask: Any, values: Any) -> None:
+def putmask(a: Target, mask: Any, values: Any) -> None:
     mask, values = _mask_for(a, mask), as_array(values)
     if values.size:
         assign(a, p.where(mask, p.cast(np.resize(values, a.shape), a.dtype), a))
 
 
 @_writes(np.place)
-def place(arr: Array, mask: Any, vals: Any) -> None:
+def place(arr: Target, mask: Any, vals: Any) -> None:
     mask, values = _mask_for(arr, mask), p.cast(flat(as_array(vals)), arr.dtype)
     if not values.size:
         if np.any(mask):
@@ -83,14 +86,14 @@ def place(arr: Array, mask: Any, vals: Any) -> None:
 
 
 @_writes(np.fill_diagonal)
-def fill_diagonal(a: Array, val: Any, wrap: bool = False) -> None:
+def fill_diagonal(a: Target, val: Any, wrap: bool = False) -> None:
     marks = np.zeros(a.shape, bool)
     np.fill_diagonal(marks, True, wrap)
     put(a, np.flatnonzero(marks), val)
 
 
 @_writes(np.put_along_axis)
-def put_along_axis(arr: Array, indices: Any, values: Any, axis: int | None) -> None:
+def put_along_axis(arr: Target, indices: Any, values: Any, axis: int | None) -> None:
     if axis is None:
         arr.flat[index_along(flat(arr), indices, 0)] = values
         return
