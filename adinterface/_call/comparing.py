@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -22,16 +22,8 @@ from adinterface._pytree.walk import Flat
 _T = TypeVar("_T")
 
 
-class Numbers(NamedTuple):
-    """The numbers in a result, by path."""
-
-    arrays: dict[str, Array]
-
-    @classmethod
-    def of(cls, result: Any) -> Numbers:
-        flat = Flat(result, "y")
-        pairs = zip(flat.paths(), map(_unlabelled, flat.leaves), strict=True)
-        return cls({path: np.array(convert(leaf, NUMPY, None)) for path, leaf in pairs if _is_number(leaf)})
+Numbers: TypeAlias = dict[str, Array]
+"""The numbers in a result, by path."""
 
 
 class Difference(NamedTuple):
@@ -54,6 +46,12 @@ def _is_number(leaf: Any) -> bool:
     if library_of(leaf) is None:
         return issubclass(type(leaf), int | float | complex)
     return is_numeric_array(leaf)
+
+
+def numbers_in(result: Any) -> Numbers:
+    flat = Flat(result, "y")
+    pairs = zip(flat.paths(), map(_unlabelled, flat.leaves), strict=True)
+    return {path: np.array(convert(leaf, NUMPY, None)) for path, leaf in pairs if _is_number(leaf)}
 
 
 def ordinary(leaf: Any) -> Any:
@@ -106,15 +104,15 @@ class Reference:
         """`f(*args)`, or `None` if that raises."""
         try:
             with setting(IS_REFERENCE, True), isolated(), np.errstate(all="ignore"):
-                return Numbers.of(self._f(*args))
+                return numbers_in(self._f(*args))
         except Exception:  # f may need traced arrays, and then there is no reference.
             return None
 
     def difference(self, first: Numbers, second: Numbers, *, closely: bool = False) -> Difference | None:
         """A difference that rounding does not explain. `closely` allows only for the order of a sum."""
-        if len(first.arrays) != len(second.arrays):
-            return Difference("y", *(f"a structure of {len(each.arrays)} arrays" for each in (first, second)))
-        for (path, a), b in zip(first.arrays.items(), second.arrays.values(), strict=True):
+        if len(first) != len(second):
+            return Difference("y", *(f"a structure of {len(each)} arrays" for each in (first, second)))
+        for (path, a), b in zip(first.items(), second.values(), strict=True):
             if a.shape != b.shape:
                 return Difference(path, f"of shape {a.shape}", f"of shape {b.shape}")
             if not closely and (self.is_coarse or is_half(a.dtype) or is_half(b.dtype)):

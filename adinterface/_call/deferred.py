@@ -11,13 +11,13 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
-from adinterface._call import masking
 from adinterface._call.arguments import open_constant
 from adinterface._call.attachment import ATTACHMENT, Attachment
-from adinterface._call.call import Call
 from adinterface._call.closures import Walk
+from adinterface._call.invocation import Invocation
+from adinterface._call.results import FORMS
 from adinterface._call.rng import generators_in, named_sources
 from adinterface._call.styles import Styled, forced_style, in_style_of
 from adinterface._compat.bytecode import with_names_frozen
@@ -27,7 +27,7 @@ from adinterface._core.context import setting
 from adinterface._core.errors import UnsupportedError, trace_error
 from adinterface._core.reruns import Rerun, RNGState
 from adinterface._core.scope import current
-from adinterface._core.selectors import AutoTorch, Selector, orders, resolve
+from adinterface._core.selectors import AutoTorch, orders, resolve
 from adinterface._libraries import TORCH, Array, library_of
 from adinterface._libraries.torch import is_being_compiled, outside_the_graph, random_sources
 from adinterface._pytree.keys import version_of
@@ -78,37 +78,16 @@ def replaced(flat: Flat, new: Mapping[int, Any]) -> Any:
     return flat.build([new.get(id(leaf), leaf) for leaf in flat.leaves])
 
 
-class Invocation(NamedTuple):
-    """`op(f, selector, *args, has_aux=has_aux)`."""
-
-    op: Callable[..., Any]
-    f: Callable[..., Any]
-    selector: Selector
-    args: Sequence[Any]
-    has_aux: bool
-
-    def __call__(self) -> Any:
-        return self.op(self.f, self.selector, *self.args, has_aux=self.has_aux)
-
-
-def _pullback(f: Callable[..., Any], selector: Selector, x: Any, dy: Any, *rest: Any, has_aux: bool) -> Any:
-    """`value_and_pullback`, which is defined in a later layer."""
-
-    def compute(call: Call) -> masking.Derived:
-        outputs, aux, pull = call.calculus().vjp(call.function, call.inputs())
-        return masking.Derived(outputs, aux, pull(call.tangents(dy, "dy", outputs, of_y=True)))
-
-    new_call = functools.partial(Call, f, selector, x, rest, has_aux)
-    with (call := new_call()).context():
-        call, derived = masking.derive(call, new_call, compute)
-        return call.value(), call.like_x(derived.derivatives)
+def _operator(name: str) -> Callable[..., Any]:
+    """One of the public operators, which are defined in a later layer."""
+    return next(op for op in FORMS if op.__name__ == name)
 
 
 class _Repeat:
     """A call as it is about to be made, which can be made again with other tensors in its arguments."""
 
     def __init__(self, call: Invocation, flats: Sequence[Flat | None], given: Sequence[Array]) -> None:
-        self.call = call._replace(f=in_style_of(call.f, with_names_frozen(forced_style(call.f)[0])))
+        self.call = call._replace(f=in_style_of(call.f, with_names_frozen(forced_style(call.f)[0])), out=None)
         self.given, self._flats = given, flats
         leaves = [leaf for flat in flats if flat is not None for leaf in flat.leaves]
         self._streams = [*random_sources(leaves), *generators_in(leaves), *named_sources(call.f)]
@@ -137,7 +116,7 @@ class _Repeat:
         with Rerun.BACKWARD.aside(self._streams, self._start), ExitStack() as casts:
             for device, dtype in self._casts.items():
                 casts.enter_context(TORCH.module.autocast(device, dtype))
-            leaves = Flat(call._replace(args=args)()).leaves
+            leaves = Flat(call._replace(args=args).run()).leaves
         return [leaves[place] for place in places]
 
 
@@ -196,8 +175,8 @@ class _Backward:
             again = in_style_of(self._call.f, functools.partial(self._again, self._call, places))
             # A view has no hooks, which the rest of this backward pass will run.
             views = [tensor.view_as(tensor) for tensor in given]
-            call = Invocation(_pullback, again, orders(selector)[0], (views, dy), False)
-            values, found = attached(call, None, lambda out: call(), named=())
+            call = Invocation(_operator("value_and_pullback"), again, orders(selector)[0], (views, dy), False)
+            values, found = attached(call, call.run, named=())
             self._require_repeated(places, values)
         return [*found, *(self._to_named(places, dy, given, named) if named else ())]
 
@@ -260,7 +239,7 @@ def _deferred(repeat: _Repeat, result: Any, named: Sequence[Array]) -> Any:
     return replaced(flat, new) if new else result
 
 
-def _through_hooks(call: Invocation, result: Any, is_out: bool) -> Any:
+def _through_hooks(call: Invocation, result: Any) -> Any:
     """A pullback's result, after the hooks of each parameter, as `.backward()` would leave it."""
     x, name, new = Parameters.of(call.args[0]), call.op.__name__, {}
     cotangent = result[1] if name.startswith("value") else result[0] if call.has_aux else result
@@ -268,26 +247,23 @@ def _through_hooks(call: Invocation, result: Any, is_out: bool) -> Any:
         hooked = gradient
         for hook in hooks_of(leaf) if library_of(leaf) is TORCH else ():
             hooked = hooked if (changed := hook(hooked)) is None else changed
-        if hooked is not gradient and is_out:
+        if hooked is not gradient and call.out is not None:
             TORCH.write(gradient, hooked)
         else:
             new[id(gradient)] = hooked
     return replaced(Flat(result, "result"), new)
 
 
-def _attached_pull(call: Invocation, attachment: Attachment, pull: Callable[..., Any], default: Any) -> Any:
+def _attached_pull(call: Invocation, attachment: Attachment, pull: Callable[..., Any]) -> Any:
     """The function that `vjp` returns, whose results are attached as those of `pullback` are."""
 
-    def pullback(*args: Any, has_aux: bool) -> Any:
-        return _pullback(*args, has_aux=has_aux)[1]
-
-    def attaching(dy: Any, *, out: Any = default) -> Any:
+    def attaching(dy: Any, *, out: Any = call.out) -> Any:
         if is_being_compiled():
             return outside_the_graph(attaching, dy, out=out)
-        x, *constants = call.args
-        same = call._replace(op=pullback, args=(x, dy, *constants))
         if not attachment.keeps:
-            return attached(same, out, lambda out: pull(dy, out=out), is_compiled=True, named=named)
+            # With an aux, the pullback is the first part of this operator's result, so its leaves come first.
+            same = call._replace(op=_operator("pullback"), args=(call.args[0], dy, *call.args[1:]), out=out)
+            return attached(same, lambda: pull(dy, out=out), is_compiled=True, named=named)
         flat = Flat(pull(dy, out=out), "dx")
         is_kept = out is not None or TORCH.module.is_grad_enabled()
         return replaced(flat, {} if is_kept else {id(t): t.detach() for t in _tensors(flat.leaves)})
@@ -307,21 +283,20 @@ def _require_no_duals(call: Invocation) -> None:
 
 def attached(
     call: Invocation,
-    out: Any,
-    compute: Callable[[Any], Any],
+    compute: Callable[[], Any],
     *,
     is_compiled: bool = False,
     named: Sequence[Array] | None = None,
     x: Flat | None = None,
 ) -> Any:
-    """`compute(out)`, the result of a call whose `x` holds tensors, as a part of PyTorch's graph.
+    """`compute()`, the result of a call whose `x` holds tensors, as a part of PyTorch's graph.
 
     `named` are the tensors that `f` names, and `x` is that argument taken apart, if they are known.
     """
     if current() is not None or ATTACHMENT.get() is not None:
-        return compute(out)
+        return compute()
     name = call.op.__name__
-    is_enabled = is_attaching() and (out is None or name == "vjp")
+    is_enabled = is_attaching() and (call.out is None or name == "vjp")
     if has_dual_level() and not is_transforming():
         _require_no_duals(call)
     flats = [x := x or Flat(call.args[0], varies=True), *map(open_constant, call.args[1:])]
@@ -341,11 +316,11 @@ def attached(
     may_defer = (given and not is_needed) if is_followed else (given or named != ())
     repeat = _Repeat(call, flats, given) if is_enabled and may_defer else None
     with setting(ATTACHMENT, attachment):
-        result = compute(out)
+        result = compute()
     if repeat is not None and not (attachment.is_followed and attachment.keeps):
         named = () if attachment.is_followed else named_tensors(call.f) if named is None else named
         if (named := [tensor for tensor in named if tensor.requires_grad]) or given:
             result = _deferred(repeat, result, named)
     if name == "vjp":
-        return result[0], _attached_pull(call, attachment, result[1], out)
-    return _through_hooks(call, result, out is not None) if is_hooked else result
+        return result[0], _attached_pull(call, attachment, result[1])
+    return _through_hooks(call, result) if is_hooked else result

@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from adinterface._call.arguments import name_transform
-from adinterface._call.attachment import ATTACHMENT
-from adinterface._call.deferred import Invocation, attached, with_tensors
-from adinterface._core.errors import NotConcreteError, StructureError
-from adinterface._core.scope import current, kind_of
-from adinterface._core.selectors import check_arguments
+from adinterface._core.errors import StructureError
+from adinterface._core.scope import kind_of
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.views import assign
 from adinterface._libraries import library_of
-from adinterface._libraries.torch import is_being_compiled, outside_the_graph
 from adinterface._pytree.parameters import Parameters, dtype_of, spec_of
 from adinterface._pytree.walk import describe
-
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class ResultForm(NamedTuple):
@@ -53,55 +44,6 @@ class ResultForm(NamedTuple):
 
 FORMS: dict[Callable[..., Any], ResultForm] = {}
 """The form of each operator."""
-
-
-def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) -> Callable[[_F], _F]:
-    """Declare a function as an operator, which `prepare` then accepts."""
-
-    def declare(function: _F) -> _F:
-        signature = inspect.signature(function)
-        accepted = signature.parameters.keys()
-
-        @functools.wraps(function)
-        def checked(*args: Any, **keywords: Any) -> Any:
-            if is_being_compiled():
-                return outside_the_graph(checked, *args, **keywords)
-            # Given (f, x), Python would say that x is missing, when it is the backend.
-            if len(args) == 2:
-                check_arguments(*args)
-            if keywords and (unknown := keywords.keys() - accepted):
-                name = min(unknown)
-                raise TypeError(
-                    f"{function.__name__}() got an unexpected keyword argument {name!r}.\n"
-                    "Keywords do not reach f: pass it by position as a constant, or bind it with "
-                    f"functools.partial(f, {name}=...)."
-                )
-            if current() is not None or ATTACHMENT.get() is not None:
-                return function(*args, **keywords)
-            try:
-                return outermost(args, keywords)
-            except NotConcreteError as error:
-                name_transform(error, [*args[2:], *keywords.values()])
-                raise
-
-        def outermost(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-            if (x := with_tensors(args[2] if len(args) > 2 else keywords.get("x"))) is None:
-                return function(*args, **keywords)
-            if len(args) < 3 + tangents:
-                bound = signature.bind(*args, **keywords)
-                args, keywords = bound.args, bound.kwargs
-            has_aux = keywords.get("has_aux", False)
-            return attached(
-                Invocation(checked, args[0], args[1], args[2:], has_aux),
-                keywords.get("out"),
-                lambda out: function(*args, has_aux=has_aux, out=out),
-                x=x,
-            )
-
-        FORMS[checked] = ResultForm(tangents, value, derivatives)
-        return cast(_F, checked)
-
-    return declare
 
 
 def _misfit(target: Any, leaf: Any) -> str | None:

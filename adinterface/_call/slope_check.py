@@ -16,13 +16,14 @@ from adinterface._call.comparing import (
     Numbers,
     Reference,
     epsilon_of,
+    numbers_in,
     ordinary,
     warn_inconsistent,
 )
 from adinterface._call.masked_backend import MaskedBackend
 from adinterface._call.outputs import Origin
 from adinterface._call.rng import generators_in, named_sources
-from adinterface._call.slopes import Slopes, direction_at, gathered, moved, slope_difference, traced_run
+from adinterface._call.slopes import direction_at, gathered, moved, slope_difference, traced_run
 from adinterface._compat.frames import user_line
 from adinterface._compat.type_calls import line_calling_type
 from adinterface._core.context import setting
@@ -179,7 +180,7 @@ class _Comparison:
         with setting(_IS_ASIDE, change is not None):
             return self._aside(lambda *args: self._reference.plain(args), change or _kept)
 
-    def _traced(self, change: Callable[[Any], Any] = _kept) -> tuple[Any, Slopes | None]:
+    def _traced(self, change: Callable[[Any], Any] = _kept) -> tuple[Any, Numbers | None]:
         return self._aside(lambda x, *rest: traced_run(self._run.f, x, rest, self._direction), change)
 
     def _aside(self, run: Callable[..., _T], change: Callable[[Any], Any]) -> _T:
@@ -204,7 +205,7 @@ class _Comparison:
         y, slopes = self._traced()
         if y is None:
             return
-        if (difference := reference.difference(Numbers.of(y), first)) is None:
+        if (difference := reference.difference(numbers_in(y), first)) is None:
             if slopes is not None and not self._parted:
                 self._compare_slopes(first, slopes)
         elif self._repeats(first, _kept):  # Otherwise f is random or has state, so it has no one value.
@@ -213,7 +214,7 @@ class _Comparison:
             route = self._routes[0]
             warn_inconsistent(f"After f {route.route} (at {self._line(route)}), a comparison", difference)
 
-    def _compare_slopes(self, first: Numbers, slopes: Slopes) -> None:
+    def _compare_slopes(self, first: Numbers, slopes: Numbers) -> None:
         near: list[tuple[Callable[[Any], Any], Numbers | None]] = []
 
         def plain_at(step: float) -> Numbers | None:
@@ -222,11 +223,11 @@ class _Comparison:
             return near[-1][1]
 
         part = "y[0]" if self._run.has_aux else "y"
-        base = Numbers({path: array for path, array in first.arrays.items() if path.startswith(part)})
+        base = {path: array for path, array in first.items() if path.startswith(part)}
         if (difference := slope_difference(plain_at, base, slopes, self._leaves)) is not None:
             # A random factor of zero has not shown in the value.
             again = self._traced()[1] or {}
-            if self._reference.difference(Numbers(slopes), Numbers(again)) is None:
+            if self._reference.difference(slopes, again) is None:
                 raise self._refusal("Then, along one direction, the slope of", difference)
         elif (
             len(near) == 2
@@ -234,7 +235,7 @@ class _Comparison:
             and (y := self._traced(near[0][0])[0]) is not None
         ):
             # At a kink, as at zeros, two programs may agree in all that can be compared, and part beside it.
-            difference = self._reference.difference(Numbers.of(y), plain)
+            difference = self._reference.difference(numbers_in(y), plain)
             if difference is not None and self._repeats(plain, lambda x: _nudged(near[0][0](x))):
                 raise self._refusal("At a point near x,", difference)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +25,6 @@ from adinterface._primitives.reductions import argsort
 from adinterface._pytree.parameters import Parameters, spec_of
 from adinterface._pytree.walk import Flat
 from adinterface._transforms.jvp import JVP
-
-Slopes: TypeAlias = dict[str, Array]
-"""By the path of each traced result."""
 
 # The short step is no power of two of the long one, so that their roundings are unrelated.
 _SHORTER = 0.137
@@ -84,7 +81,7 @@ def gathered(result: Any) -> Flat:
 
 def traced_run(
     f: Callable[..., Any], x: Any, constants: Sequence[Any], direction: Sequence[Array] | None
-) -> tuple[Any, Slopes | None]:
+) -> tuple[Any, Numbers | None]:
     """What `f` gives when it is traced, and the slopes of that by path; `None` for what cannot be had."""
     backend: Any = resolve(AutoNumPy(), "cpu")
     parameters, probe = Parameters.of(x), _Probe(backend)
@@ -122,16 +119,14 @@ def moved(x: Any, direction: Sequence[Array], step: float) -> Any:
 
 
 def slope_difference(
-    plain_at: Callable[[float], Numbers | None], base: Numbers, ours: Slopes, leaves: Sequence[Any]
+    plain_at: Callable[[float], Numbers | None], base: Numbers, ours: Numbers, leaves: Sequence[Any]
 ) -> Difference | None:
     """Where plain `f` is smooth, and has another slope than `ours`. It takes at most four runs.
 
     `plain_at(step)` is the result that far along the direction, and `base` the part of it to compare, at 0.
     """
     arrays = {
-        path: array
-        for path, array in base.arrays.items()
-        if is_inexact(array.dtype) and not is_half(array.dtype)
+        path: array for path, array in base.items() if is_inexact(array.dtype) and not is_half(array.dtype)
     }
     epsilon = max(epsilon_of(spec_of(array).dtype) for array in (*leaves, *arrays.values()))
     long = epsilon**0.25
@@ -142,9 +137,9 @@ def slope_difference(
             return None
         wrong = {}
         for path, array in arrays.items():
-            if path not in found.arrays or found.arrays[path].shape != array.shape:
+            if path not in found or found[path].shape != array.shape:
                 return None
-            quotients[path].append((_wide(found.arrays[path]) - _wide(array)) / step)
+            quotients[path].append((_wide(found[path]) - _wide(array)) / step)
             sides = np.stack(quotients[path])
             slope, claimed = sides[:2].mean(0), _wide(ours.get(path, np.zeros(array.shape)))
             # At a kink or a jump, the sides are as far apart as any convention is from them.

@@ -177,7 +177,8 @@ _STEPS_LEFT: ContextVar[list[float] | None] = ContextVar("adinterface_steps_left
 @contextmanager
 def limiting_loops(steps: int | None, *, cuts: bool) -> Iterator[None]:
     """Around a run of `f` that only checks another, whose loops may take so many steps between them."""
-    with setting(_STEPS_LEFT, None if steps is None else [steps]), setting(LOOPS_ARE_CUT, cuts):
+    left: list[float] | None = None if steps is None else [steps]
+    with setting(_STEPS_LEFT, left), setting(LOOPS_ARE_CUT, cuts):
         yield
 
 

@@ -198,10 +198,10 @@ class Compressing(Selector):
     def why_unavailable(self) -> str | None:
         return self.backend.why_unavailable()
 
-    def _jacobian(self, op: Any, f: Any, x: Any, constants: Any, has_aux: bool, out: Any) -> Any:
+    def _jacobian(self, invocation: Any) -> Any:
         raise NotImplementedError
 
-    def _hessian(self, op: Any, f: Any, x: Any, constants: Any, has_aux: bool, out: Any) -> Any:
+    def _hessian(self, invocation: Any) -> Any:
         raise NotImplementedError
 
 

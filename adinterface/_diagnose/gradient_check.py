@@ -11,7 +11,13 @@ import numpy as np
 
 from adinterface._call import arguments
 from adinterface._call.call import Call
-from adinterface._call.comparing import Numbers, Reference, epsilon_of, ordinary, warn_inconsistent
+from adinterface._call.comparing import (
+    Reference,
+    epsilon_of,
+    numbers_in,
+    ordinary,
+    warn_inconsistent,
+)
 from adinterface._call.constant_proxies import with_proxies
 from adinterface._call.styles import forced_style, in_style_of
 from adinterface._core.scope import suspended
@@ -171,7 +177,7 @@ def _compare(f: Callable[..., Any], backend: Selector, x: Any, constants: Sequen
         return flat.build([copies[id(leaf)] for leaf in flat.leaves])
 
     plain = reference.plain(list(map(copied, (x, *constants), flats)))
-    if plain is not None and (difference := reference.difference(Numbers.of(y), plain)):
+    if plain is not None and (difference := reference.difference(numbers_in(y), plain)):
         warn_inconsistent("check_gradient", difference)
 
 

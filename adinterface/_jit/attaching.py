@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from adinterface._call.closures import Walk
-from adinterface._call.deferred import Invocation, attached, is_attaching, named_tensors, sources_in
+from adinterface._call.deferred import attached, is_attaching, named_tensors, sources_in
+from adinterface._call.invocation import Invocation
 from adinterface._compat.torch import has_dual_level
 from adinterface._core.reruns import Rerun
 from adinterface._jit.closure_guards import all_hold
@@ -45,9 +46,9 @@ class Attaching:
                 with Rerun.PREPARATION.aside(random_sources()):
                     task.operate(args)
             self._named = named
-        call = Invocation(task.op, task.f, task.selector, args, task.has_aux)
+        call = Invocation(task.op, task.f, task.selector, args, task.has_aux, out)
         result = attached(
-            call, out, compute, is_compiled=is_compiled, named=self._named if is_compiled else None
+            call, lambda: compute(out), is_compiled=is_compiled, named=self._named if is_compiled else None
         )
         if self._is_same is None and out is None and is_attaching() and not _require_gradients(inputs):
             self._is_same = self._watch(args) if not sources_in([Flat(result)]) else lambda: False

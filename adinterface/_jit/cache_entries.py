@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adinterface._call import masking
-from adinterface._call.comparing import Numbers
+from adinterface._call.comparing import numbers_in
 from adinterface._call.running import Modules
 from adinterface._core.reruns import Rerun
 from adinterface._jit.closure_guards import ClosureGuards
@@ -24,7 +24,7 @@ _NO_PROGRAM = GuardFailure()
 
 
 def _is_finite(result: Any) -> bool:
-    return all(np.isfinite(array).all() for array in Numbers.of(result).arrays.values())
+    return all(np.isfinite(array).all() for array in numbers_in(result).values())
 
 
 class CacheEntry:

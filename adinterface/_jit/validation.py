@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from adinterface._call.comparing import Numbers, Reference, ordinary, warn_inconsistent
+from adinterface._call.comparing import Numbers, Reference, numbers_in, ordinary, warn_inconsistent
 from adinterface._core.reruns import Rerun
 from adinterface._jit.signature import Signature
 from adinterface._jit.snapshot import Snapshot
@@ -84,7 +84,7 @@ class Check:
             return
         with Rerun.PREPARATION.aside(own):
             result = self._cut_value() if self._reference.is_cut_short else value()
-        traced = None if result is None else Numbers.of(result)
+        traced = None if result is None else numbers_in(result)
         if traced is not None and (difference := self._reference.difference(traced, first)) is not None:
             # Two runs of a random f may agree by chance, but three are less likely to.
             varies = self._are_apart(first, plain()) or self._are_apart(first, plain())

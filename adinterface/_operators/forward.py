@@ -2,51 +2,41 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from adinterface._call import masking
 from adinterface._call.call import Call
-from adinterface._call.results import operator
+from adinterface._call.invocation import Invocation
 from adinterface._core.errors import StructureError
 from adinterface._core.selectors import Selector
-from adinterface._operators.reverse import differentiate
+from adinterface._operators.declaring import operator
 from adinterface._operators.static_types import Function
 from adinterface._pytree.parameters import spec_of
 from adinterface._pytree.walk import describe
 
-_UNIT = object()
 
+def push_forward(invocation: Invocation, name: str = "dx") -> Any:
+    """`name` is what errors call the tangent."""
 
-def _pushforward(
-    op: Function,
-    f: Function,
-    backend: Selector,
-    x: Any,
-    dx: Any,
-    constants: Any,
-    has_aux: bool,
-    out: Any,
-    name: str = "dx",
-) -> Any:
     def compute(call: Call) -> masking.Derived:
-        if dx is _UNIT and (call.x.flat.treedef is not None or spec_of(x).shape):
+        inputs = call.inputs()
+        tangents = call.tangents(invocation.args[1], name, inputs)
+        return masking.Derived(*call.calculus().jvp(call.function, inputs, tangents))
+
+    return invocation.differentiate(compute, Call.like_y)
+
+
+def _derivative(invocation: Invocation) -> Any:
+    def compute(call: Call) -> masking.Derived:
+        if call.x.flat.treedef is not None or spec_of(invocation.args[0]).shape:
             raise StructureError(
-                f"A derivative needs x to be one number, but x is {describe(x)}.\n"
+                f"A derivative needs x to be one number, but x is {describe(invocation.args[0])}.\n"
                 "Use ad.gradient or ad.jacobian, or ad.pushforward along one direction."
             )
         inputs = call.inputs()
-        tangents = call.tangents(1 if dx is _UNIT else dx, name, inputs)
-        return masking.Derived(*call.calculus().jvp(call.function, inputs, tangents))
+        return masking.Derived(*call.calculus().jvp(call.function, inputs, call.tangents(1, "dx", inputs)))
 
-    return differentiate(
-        op, functools.partial(Call, f, backend, x, constants, has_aux), compute, Call.like_y, has_aux, out
-    )
-
-
-def value_and_product(f: Function, backend: Selector, x: Any, v: Any, *constants: Any, has_aux: bool) -> Any:
-    """`value_and_pushforward` for `hvp`, whose errors call the tangent `v`."""
-    return _pushforward(value_and_pushforward, f, backend, x, v, constants, has_aux, None, "v")
+    return invocation.differentiate(compute, Call.like_y)
 
 
 @operator(tangents=1)
@@ -58,7 +48,7 @@ def pushforward(
     >>> ad.pushforward(lambda x: x**2, ad.AutoNumPy(), np.array([1.0, 2.0]), np.array([1.0, 10.0]))
     array([ 2., 40.])
     """
-    return _pushforward(pushforward, f, backend, x, dx, constants, has_aux, out)
+    return push_forward(Invocation(pushforward, f, backend, (x, dx, *constants), has_aux, out))
 
 
 @operator(tangents=1, value=True)
@@ -70,7 +60,7 @@ def value_and_pushforward(
     >>> ad.value_and_pushforward(lambda x: x**2, ad.AutoNumPy(), 3.0, 10.0)
     (9.0, 60.0)
     """
-    return _pushforward(value_and_pushforward, f, backend, x, dx, constants, has_aux, out)
+    return push_forward(Invocation(value_and_pushforward, f, backend, (x, dx, *constants), has_aux, out))
 
 
 @operator()
@@ -82,7 +72,7 @@ def derivative(
     >>> ad.derivative(lambda t: t * np.array([1.0, 2.0]), ad.AutoNumPy(), 3.0)
     array([1., 2.])
     """
-    return _pushforward(derivative, f, backend, x, _UNIT, constants, has_aux, out)
+    return _derivative(Invocation(derivative, f, backend, (x, *constants), has_aux, out))
 
 
 @operator(value=True)
@@ -94,4 +84,4 @@ def value_and_derivative(
     >>> ad.value_and_derivative(lambda t: t**2, ad.AutoNumPy(), 3.0)
     (9.0, 6.0)
     """
-    return _pushforward(value_and_derivative, f, backend, x, _UNIT, constants, has_aux, out)
+    return _derivative(Invocation(value_and_derivative, f, backend, (x, *constants), has_aux, out))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from adinterface import _primitives as p
 from adinterface._call import masking
 from adinterface._call.calculus import Calculus, Refusal, real_specs, refusals, size_of, spans
 from adinterface._call.call import Call
-from adinterface._call.results import operator
+from adinterface._call.invocation import Invocation
 from adinterface._core.backend import Values, ValuesMap
 from adinterface._core.checks import check
 from adinterface._core.errors import TraceError, UnsupportedError
@@ -21,7 +20,7 @@ from adinterface._core.selectors import Compressing, Selector
 from adinterface._frontend.array.views import with_shape
 from adinterface._libraries import Array, Spec, complex_dtype, finfo
 from adinterface._libraries.specs import MAX_ENTRIES
-from adinterface._operators.reverse import differentiate
+from adinterface._operators.declaring import operator
 from adinterface._operators.static_types import Function
 
 
@@ -113,14 +112,10 @@ def _arranged(call: Call, blocks: Values) -> Any:
     return call.y_parameters.derivative(rows)
 
 
-def _jacobian(
-    op: Function, f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, out: Any
-) -> Any:
-    if isinstance(backend, Compressing):
-        return backend._jacobian(op, f, x, constants, has_aux, out)
-    return differentiate(
-        op, functools.partial(Call, f, backend, x, constants, has_aux), _dense, _arranged, has_aux, out
-    )
+def _jacobian(invocation: Invocation) -> Any:
+    if isinstance(invocation.selector, Compressing):
+        return invocation.selector._jacobian(invocation)
+    return invocation.differentiate(_dense, _arranged)
 
 
 @operator()
@@ -135,7 +130,7 @@ def jacobian(
     array([[4., 0.],
            [3., 2.]])
     """
-    return _jacobian(jacobian, f, backend, x, constants, has_aux, out)
+    return _jacobian(Invocation(jacobian, f, backend, (x, *constants), has_aux, out))
 
 
 @operator(value=True)
@@ -147,4 +142,4 @@ def value_and_jacobian(
     >>> ad.value_and_jacobian(lambda x: x**2, ad.AutoNumPy(), np.array([3.0]))
     (array([9.]), array([[6.]]))
     """
-    return _jacobian(value_and_jacobian, f, backend, x, constants, has_aux, out)
+    return _jacobian(Invocation(value_and_jacobian, f, backend, (x, *constants), has_aux, out))

@@ -4,45 +4,23 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from adinterface._call import masking
 from adinterface._call.call import Call
-from adinterface._call.results import FORMS, fill, operator
-from adinterface._core.backend import Values
+from adinterface._call.invocation import Invocation
+from adinterface._call.results import FORMS, fill
 from adinterface._core.errors import StructureError
 from adinterface._core.selectors import Selector
 from adinterface._libraries import Spec
+from adinterface._operators.declaring import operator
 from adinterface._operators.static_types import Function, LikeX, ValueAndLikeX, ValueAndPull, typed
 from adinterface._pytree.labelled import DATA_ARRAY
 from adinterface._pytree.parameters import spec_of
 from adinterface._pytree.walk import TreeDef, describe
-
-
-def first_order(op: Function, call: Call, derivative: Any, has_aux: bool, out: Any) -> Any:
-    """The result of a first-order operator, in the form that `op` has."""
-    form = FORMS[op]
-    if form.value:
-        return form.fill((call.value(), derivative), has_aux, out)
-    return form.fill((derivative, call.aux()) if has_aux else derivative, has_aux, out)
-
-
-def differentiate(
-    op: Function,
-    new_call: Callable[[], Call],
-    compute: Callable[[Call], masking.Derived],
-    arrange: Callable[[Call, Values], Any],
-    has_aux: bool,
-    out: Any,
-) -> Any:
-    """A first-order operator, from how it computes its derivatives and makes the user's objects of them."""
-    call = new_call()
-    with call.context():
-        call, derived = masking.derive(call, new_call, compute)
-        return first_order(op, call, arrange(call, derived.derivatives), has_aux, out)
 
 
 def _is_structure(treedef: TreeDef) -> bool:
@@ -75,22 +53,15 @@ def _require_one_real_number(call: Call, specs: Sequence[Spec]) -> None:
         )
 
 
-def _gradient(
-    op: Function, f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, out: Any
-) -> Any:
-    def compute(call: Call) -> masking.Derived:
-        calculus = call.calculus()
-        outputs, aux, pull = calculus.vjp(call.function, call.inputs())
-        specs = calculus.specs(outputs)
-        if _is_structure(call.y.flat.treedef) or not specs:
-            call.receive(outputs, aux)  # The other leaves of y are known only then.
-        _require_one_real_number(call, specs)
-        seeds = [call.backend.constant(np.array(1, dtype).reshape(shape)) for shape, dtype in specs]
-        return masking.Derived(outputs, aux, pull(seeds))
-
-    return differentiate(
-        op, functools.partial(Call, f, backend, x, constants, has_aux), compute, Call.like_x, has_aux, out
-    )
+def _gradient(call: Call) -> masking.Derived:
+    calculus = call.calculus()
+    outputs, aux, pull = calculus.vjp(call.function, call.inputs())
+    specs = calculus.specs(outputs)
+    if _is_structure(call.y.flat.treedef) or not specs:
+        call.receive(outputs, aux)  # The other leaves of y are known only then.
+    _require_one_real_number(call, specs)
+    seeds = [call.backend.constant(np.array(1, dtype).reshape(shape)) for shape, dtype in specs]
+    return masking.Derived(outputs, aux, pull(seeds))
 
 
 @typed[LikeX]()
@@ -106,7 +77,8 @@ def gradient(
     >>> ad.gradient(lambda p, c: np.sum(c * p["w"] ** 2), ad.AutoNumPy(), {"w": np.array([1.0, 2.0])}, 3.0)
     {'w': array([ 6., 12.])}
     """
-    return _gradient(gradient, f, backend, x, constants, has_aux, out)
+    invocation = Invocation(gradient, f, backend, (x, *constants), has_aux, out)
+    return invocation.differentiate(_gradient, Call.like_x)
 
 
 @typed[ValueAndLikeX]()
@@ -119,19 +91,18 @@ def value_and_gradient(
     >>> ad.value_and_gradient(lambda x: x**3, ad.AutoNumPy(), 2.0)
     (8.0, 12.0)
     """
-    return _gradient(value_and_gradient, f, backend, x, constants, has_aux, out)
+    invocation = Invocation(value_and_gradient, f, backend, (x, *constants), has_aux, out)
+    return invocation.differentiate(_gradient, Call.like_x)
 
 
-def _pullback(
-    op: Function, f: Function, backend: Selector, x: Any, dy: Any, constants: Any, has_aux: bool, out: Any
-) -> Any:
+def _pull_back(invocation: Invocation) -> Any:
     def compute(call: Call) -> masking.Derived:
         outputs, aux, pull = call.calculus().vjp(call.function, call.inputs())
-        return masking.Derived(outputs, aux, pull(call.tangents(dy, "dy", outputs, of_y=True)))
+        return masking.Derived(
+            outputs, aux, pull(call.tangents(invocation.args[1], "dy", outputs, of_y=True))
+        )
 
-    return differentiate(
-        op, functools.partial(Call, f, backend, x, constants, has_aux), compute, Call.like_x, has_aux, out
-    )
+    return invocation.differentiate(compute, Call.like_x)
 
 
 @typed[LikeX]()
@@ -144,7 +115,7 @@ def pullback(
     >>> ad.pullback(lambda x: x**2, ad.AutoNumPy(), np.array([1.0, 2.0]), np.array([1.0, 10.0]))
     array([ 2., 40.])
     """
-    return _pullback(pullback, f, backend, x, dy, constants, has_aux, out)
+    return _pull_back(Invocation(pullback, f, backend, (x, dy, *constants), has_aux, out))
 
 
 @typed[ValueAndLikeX]()
@@ -157,7 +128,7 @@ def value_and_pullback(
     >>> ad.value_and_pullback(lambda x: x**2, ad.AutoNumPy(), 3.0, 10.0)
     (9.0, 60.0)
     """
-    return _pullback(value_and_pullback, f, backend, x, dy, constants, has_aux, out)
+    return _pull_back(Invocation(value_and_pullback, f, backend, (x, dy, *constants), has_aux, out))
 
 
 @typed[ValueAndPull]()

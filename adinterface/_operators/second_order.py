@@ -2,55 +2,62 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
 from adinterface._call.calculus import size_of
+from adinterface._call.invocation import Invocation
 from adinterface._call.masking import only_differentiated
-from adinterface._call.results import FORMS, operator
+from adinterface._call.results import FORMS
 from adinterface._call.styles import in_style_of
 from adinterface._core.selectors import Compressing, Selector, check_arguments, orders
-from adinterface._operators.forward import value_and_derivative, value_and_product
+from adinterface._operators.declaring import operator
+from adinterface._operators.forward import push_forward, value_and_derivative, value_and_pushforward
 from adinterface._operators.jacobian import require_fits, value_and_jacobian
 from adinterface._operators.reverse import value_and_gradient
 from adinterface._operators.static_types import Function, LikeX, TwoLikeX, ValueLikeXAndMatrix, typed
 from adinterface._pytree.parameters import Parameters, spec_of
 
 
-def _compose(
-    op: Function,
+def compose(
+    invocation: Invocation,
     outer: Function,
     inner: Function,
-    f: Function,
-    backend: Selector,
-    args: Any,
-    has_aux: bool,
-    out: Any,
+    run: Callable[[Invocation], Any] = Invocation.run,
 ) -> Any:
-    check_arguments(f, backend)
-    backends, form = orders(backend), FORMS[op]
+    """The operator `outer` applied to the derivative that `inner` takes. `run` makes that outer call."""
+    op, f, selector, args, has_aux, out = invocation
+    check_arguments(f, selector)
+    selectors, form = orders(selector), FORMS[op]
 
     def first_derivative(x: Any, *constants: Any) -> Any:
         with only_differentiated() if form.derivatives == 1 else nullcontext():
-            value, first = inner(f, backends[1], x, *constants, has_aux=has_aux)
+            value, first = inner(f, selectors[1], x, *constants, has_aux=has_aux)
         return first, value
 
-    (first, value), second = outer(in_style_of(f, first_derivative), backends[0], *args, has_aux=True)
+    (first, value), second = run(
+        Invocation(outer, in_style_of(f, first_derivative), selectors[0], args, True)
+    )
     if form.value:
         return form.fill((value, first, second), has_aux, out)
     result = (first, second) if form.derivatives == 2 else second
     return form.fill((result, value[1]) if has_aux else result, has_aux, out)
 
 
-def _hessian(
-    op: Function, f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, out: Any
-) -> Any:
-    check_arguments(f, backend)
-    if isinstance(backend, Compressing):
-        return backend._hessian(op, f, x, constants, has_aux, out)
-    size = size_of([spec_of(leaf) for leaf in Parameters.of(x).leaves])
+def _hvp(invocation: Invocation) -> Any:
+    return compose(
+        invocation, value_and_pushforward, value_and_gradient, lambda call: push_forward(call, "v")
+    )
+
+
+def _hessian(invocation: Invocation) -> Any:
+    check_arguments(invocation.f, invocation.selector)
+    if isinstance(invocation.selector, Compressing):
+        return invocation.selector._hessian(invocation)
+    size = size_of([spec_of(leaf) for leaf in Parameters.of(invocation.args[0]).leaves])
     require_fits(size, size, "Hessian", "ad.hvp")
-    return _compose(op, value_and_jacobian, value_and_gradient, f, backend, (x, *constants), has_aux, out)
+    return compose(invocation, value_and_jacobian, value_and_gradient)
 
 
 @typed[LikeX]()
@@ -63,7 +70,7 @@ def hvp(
     >>> ad.hvp(lambda x: np.sum(x**3), ad.AutoNumPy(), np.array([1.0, 2.0]), np.array([1.0, 1.0]))
     array([ 6., 12.])
     """
-    return _compose(hvp, value_and_product, value_and_gradient, f, backend, (x, v, *constants), has_aux, out)
+    return _hvp(Invocation(hvp, f, backend, (x, v, *constants), has_aux, out))
 
 
 @typed[TwoLikeX]()
@@ -76,8 +83,7 @@ def gradient_and_hvp(
     >>> ad.gradient_and_hvp(lambda x: x**3, ad.AutoNumPy(), 2.0, 10.0)
     (12.0, 120.0)
     """
-    args = x, v, *constants
-    return _compose(gradient_and_hvp, value_and_product, value_and_gradient, f, backend, args, has_aux, out)
+    return _hvp(Invocation(gradient_and_hvp, f, backend, (x, v, *constants), has_aux, out))
 
 
 @operator()
@@ -90,7 +96,7 @@ def hessian(
     array([[0., 4.],
            [4., 2.]])
     """
-    return _hessian(hessian, f, backend, x, constants, has_aux, out)
+    return _hessian(Invocation(hessian, f, backend, (x, *constants), has_aux, out))
 
 
 @typed[ValueLikeXAndMatrix]()
@@ -103,7 +109,7 @@ def value_gradient_and_hessian(
     >>> ad.value_gradient_and_hessian(lambda x: x**3, ad.AutoNumPy(), 3.0)
     (27.0, 27.0, 18.0)
     """
-    return _hessian(value_gradient_and_hessian, f, backend, x, constants, has_aux, out)
+    return _hessian(Invocation(value_gradient_and_hessian, f, backend, (x, *constants), has_aux, out))
 
 
 @operator()
@@ -115,10 +121,8 @@ def second_derivative(
     >>> ad.second_derivative(lambda t: t**3, ad.AutoNumPy(), 3.0)
     18.0
     """
-    args = x, *constants
-    return _compose(
-        second_derivative, value_and_derivative, value_and_derivative, f, backend, args, has_aux, out
-    )
+    invocation = Invocation(second_derivative, f, backend, (x, *constants), has_aux, out)
+    return compose(invocation, value_and_derivative, value_and_derivative)
 
 
 @operator(value=True, derivatives=2)
@@ -130,8 +134,8 @@ def value_derivative_and_second_derivative(
     >>> ad.value_derivative_and_second_derivative(lambda t: t**3, ad.AutoNumPy(), 3.0)
     (27.0, 27.0, 18.0)
     """
-    op, args = value_derivative_and_second_derivative, (x, *constants)
-    return _compose(op, value_and_derivative, value_and_derivative, f, backend, args, has_aux, out)
+    invocation = Invocation(value_derivative_and_second_derivative, f, backend, (x, *constants), has_aux, out)
+    return compose(invocation, value_and_derivative, value_and_derivative)
 
 
 SECOND_ORDER = (

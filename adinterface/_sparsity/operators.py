@@ -13,16 +13,15 @@ import numpy as np
 from adinterface._call import masking
 from adinterface._call.calculus import Calculus, Refusal, refusals, size_of
 from adinterface._call.call import Call
+from adinterface._call.invocation import Invocation
 from adinterface._call.styles import forced_style
 from adinterface._core.backend import FlatFunction, Values
 from adinterface._core.errors import StructureError, TraceError, UnsupportedError, warn_slow
 from adinterface._core.scope import current
-from adinterface._core.selectors import Selector
 from adinterface._libraries import NUMPY_ARRAY, Array, Shape
 from adinterface._operators.jacobian import value_and_jacobian
-from adinterface._operators.reverse import differentiate, value_and_gradient
-from adinterface._operators.second_order import _compose
-from adinterface._operators.static_types import Function
+from adinterface._operators.reverse import value_and_gradient
+from adinterface._operators.second_order import compose
 from adinterface._sparsity.compression import Sweep, compress, compress_symmetric, cost_of
 from adinterface._sparsity.detection import Detected, detect, needs_pattern
 from adinterface._sparsity.gathers import Gathered
@@ -154,35 +153,20 @@ class _Matrix:
                 self._verify(own, data)
         return outputs, aux, data
 
-    def apply(
-        self,
-        op: Function,
-        f: Function,
-        backend: Selector,
-        x: Any,
-        *constants: Any,
-        has_aux: bool,
-        out: Any = None,
-    ) -> Any:
-        """`op`, which is `jacobian` or its variant, with this matrix for its derivative."""
-        return differentiate(
-            op,
-            functools.partial(Call, f, backend, x, constants, has_aux),
+    def apply(self, invocation: Invocation) -> Any:
+        """`jacobian` or its variant, with this matrix for its derivative."""
+        return invocation.differentiate(
             self.compute,
             lambda call, values: MatrixMaker(self.pattern).result(call.export(values[0], NUMPY_ARRAY)),
-            has_aux,
-            out,
         )
 
 
-def _detected(
-    f: Function, backend: Selector, x: Any, constants: Any, has_aux: bool, is_hessian: bool
-) -> Detected:
-    style = Call(f, backend, x, constants, has_aux).style
-    if "raw" in (style, forced_style(f)[1]):
+def _detected(invocation: Invocation, is_hessian: bool) -> Detected:
+    style, (x, *constants) = invocation.new_call().style, invocation.args
+    if "raw" in (style, forced_style(invocation.f)[1]):
         raise needs_pattern()
     try:
-        return detect(f, x, constants, has_aux, is_hessian)
+        return detect(invocation.f, x, constants, invocation.has_aux, is_hessian)
     except Exception as error:
         if style == "plain":
             error.add_note(
@@ -191,37 +175,15 @@ def _detected(
         raise
 
 
-def sparse_jacobian(
-    op: Function,
-    f: Function,
-    backend: Selector,
-    pattern: Pattern | None,
-    x: Any,
-    constants: Any,
-    has_aux: bool,
-    out: Any,
-) -> Any:
-    found = (
-        _detected(f, backend, x, constants, has_aux, False) if pattern is None else Detected(pattern, False)
-    )
-    return _Matrix(*found, pattern is not None, "Jacobian").apply(
-        op, f, backend, x, *constants, has_aux=has_aux, out=out
-    )
+def sparse_jacobian(invocation: Invocation, pattern: Pattern | None) -> Any:
+    found = _detected(invocation, False) if pattern is None else Detected(pattern, False)
+    return _Matrix(*found, pattern is not None, "Jacobian").apply(invocation)
 
 
-def sparse_hessian(
-    op: Function,
-    f: Function,
-    backend: Selector,
-    pattern: Pattern | None,
-    x: Any,
-    constants: Any,
-    has_aux: bool,
-    out: Any,
-) -> Any:
+def sparse_hessian(invocation: Invocation, pattern: Pattern | None) -> Any:
     if pattern is None:
-        found = _detected(f, backend, x, constants, has_aux, True)
+        found = _detected(invocation, True)
     else:
         found = Detected(symmetrised(pattern) if pattern.shape[0] == pattern.shape[1] else pattern, True)
-    outer = functools.partial(_Matrix(*found, pattern is not None, "Hessian").apply, value_and_jacobian)
-    return _compose(op, outer, value_and_gradient, f, backend, (x, *constants), has_aux, out)
+    matrix = _Matrix(*found, pattern is not None, "Hessian")
+    return compose(invocation, value_and_jacobian, value_and_gradient, matrix.apply)

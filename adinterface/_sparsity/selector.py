@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._call.invocation import Invocation
 from adinterface._core.errors import StructureError
 from adinterface._core.selectors import Compressing, Selector
 from adinterface._libraries import NUMPY, convert, library_of
-from adinterface._operators.static_types import Function
 from adinterface._pytree.walk import describe
 from adinterface._sparsity.operators import sparse_hessian, sparse_jacobian
 from adinterface._transforms.sparsity.patterns import Pattern, fingerprint, from_entries
@@ -82,8 +82,8 @@ class AutoSparse(Compressing):
         rows, columns = self.pattern.shape
         return f"AutoSparse({self.backend!r}, pattern=<{self.pattern.nnz:,} of {rows:,} by {columns:,}>)"
 
-    def _jacobian(self, op: Function, f: Function, x: Any, constants: Any, has_aux: bool, out: Any) -> Any:
-        return sparse_jacobian(op, f, self.backend, self.pattern, x, constants, has_aux, out)
+    def _jacobian(self, invocation: Invocation) -> Any:
+        return sparse_jacobian(invocation._replace(selector=self.backend), self.pattern)
 
-    def _hessian(self, op: Function, f: Function, x: Any, constants: Any, has_aux: bool, out: Any) -> Any:
-        return sparse_hessian(op, f, self.backend, self.pattern, x, constants, has_aux, out)
+    def _hessian(self, invocation: Invocation) -> Any:
+        return sparse_hessian(invocation._replace(selector=self.backend), self.pattern)

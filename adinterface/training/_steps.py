@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 from adinterface._call.arguments import choose_backend
 from adinterface._call.deferred import detached
-from adinterface._call.results import operator
 from adinterface._call.styles import forced_style, in_style_of
 from adinterface._compat.torch import hooks_of
 from adinterface._core.errors import StructureError, warn_slow
@@ -19,6 +18,7 @@ from adinterface._core.scope import current, kind_of
 from adinterface._core.selectors import AutoJAX, AutoTorch, Selector, check_arguments
 from adinterface._jit.prepared import Prepared
 from adinterface._libraries import TORCH, Library, Like, library_of
+from adinterface._operators.declaring import operator
 from adinterface._operators.reverse import evaluate, value_and_gradient
 from adinterface._pytree.parameters import Parameters
 from adinterface._pytree.walk import Flat, describe, register_node

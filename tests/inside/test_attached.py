@@ -110,6 +110,15 @@ def test_the_function_that_vjp_returns(backend):
         assert not pull(dy).requires_grad
 
 
+@pytest.mark.parametrize("has_aux", [False, True])
+@pytest.mark.parametrize("backend", [ad.AutoNumPy(), TORCH])
+def test_the_function_that_vjp_returns_reaches_a_closed_over_tensor(backend, has_aux):
+    w = leaf()
+    f = ad.portable(lambda x: (x**2 * w, 3 * x) if has_aux else x**2 * w)
+    ad.vjp(f, backend, torch.tensor(X), has_aux=has_aux)[1](torch.tensor(X)).sum().backward()
+    assert_close(w.grad.numpy(), 2 * X**2)
+
+
 def test_a_backward_pass_sees_the_random_numbers_and_the_variables_of_the_call():
     x, gradients = leaf(np.ones(50)), []
     for scale in 1, 10:
