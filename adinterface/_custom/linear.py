@@ -99,6 +99,45 @@ def _plan(function: Function, position: int, is_diagonal: bool) -> tuple[Places 
     return (places.row[order].astype(int), places.col[order].astype(int)), sweeps
 
 
+@dataclasses.dataclass(eq=False)
+class LinearSystem:
+    """`A x = b`, solved on the host, with derivatives of any order in `b` and in what `A` is made of.
+
+    Attributes:
+        method: `method(transposed, b, *arrays)` gives `x` for NumPy arrays, or raises.
+        outer: `outer(left, right, arrays, wanted)` is the gradient of `sum(left * (A @ right))` in the arrays
+            at `wanted`. It gets the first `arity`, of which `A` is made.
+        takes_stacks: Whether those two take a batch of vectors.
+    """
+
+    name: str
+    method: Callable[..., Array]
+    outer: Callable[[Array, Array, Arrays, Sequence[int]], Derivatives]
+    arity: int
+    takes_stacks: bool = False
+    # The iterations of a loop can be rerolled only if they have the same host callback.
+    _hosts: dict[object, HostCallback] = dataclasses.field(default_factory=dict)
+
+    def solve(self, transposed: bool, b: Array, *arrays: Array) -> Array:
+        def batch(args: Arrays, batched: Sequence[bool]) -> Arrays | None:
+            return [self.solve(transposed, *args)] if self.takes_stacks and not any(batched[1:]) else None
+
+        pull, specs = functools.partial(self.pull, transposed), specs_of([b])
+        host = HostCallback(self.name, specs, lambda *x: [self.method(transposed, *x)], pull, batch=batch)
+        return callback(b, *arrays, host=self._hosts.setdefault((transposed, *specs), host))[0]
+
+    def pull(
+        self, transposed: bool, dy: Derivatives, y: Arrays, args: Arrays, wanted: Sequence[int]
+    ) -> Derivatives:
+        """That of any callback which solves it. Its results after `x` follow the arrays in later solves."""
+        parts = {0: self.solve(not transposed, dy[0], *args[1:], *y[1:])}
+        left, right = (y[0], parts[0]) if transposed else (parts[0], y[0])
+        if moving := [position for position in wanted if 0 < position <= self.arity]:
+            found = self.outer(-left, right, args[1 : self.arity + 1], [i - 1 for i in moving])
+            parts.update(zip(moving, found, strict=True))
+        return list(map(parts.get, wanted))
+
+
 class Jacobian:
     """The square Jacobian of a function's one output in one of its inputs. Both are real vectors.
 
@@ -207,39 +246,16 @@ class Jacobian:
 
         return callback(scale * entries, b, host=HostCallback("a sparse solve", specs_of([b]), compute))[0]
 
-    def _outer(self, left: Array, right: Array) -> Array:
-        """The entries of the sum of the outer products of two stacks of vectors."""
-        left, right = left.reshape(-1, self.size), right.reshape(-1, self.size)
-        if self.pattern is None:
-            return left.T @ right
-        return np.sum(left[:, self.pattern[0]] * right[:, self.pattern[1]], axis=0)
+    def system(self, name: str, invert: Callable[..., Inverse]) -> LinearSystem:
+        """Its arrays are the entries and any others from which `invert` gives the inverse, or raises."""
 
-    def solve(
-        self,
-        name: str,
-        invert: Callable[..., Inverse],
-        transposed: bool,
-        b: Array,
-        entries: Array,
-        *more: Array,
-    ) -> Array:
-        """The solution for each vector in `b`, with derivatives of any order in `b` and in the entries.
+        def method(transposed: bool, b: Array, *arrays: Array) -> Array:
+            return invert(*arrays)(b.reshape(-1, self.size).T, transposed).T.reshape(b.shape)
 
-        `invert(entries, *more)` gives the inverse when it is needed, or raises.
-        """
-        again = functools.partial(self.solve, name, invert)
+        def outer(left: Array, right: Array, *_: object) -> Derivatives:
+            left, right = left.reshape(-1, self.size), right.reshape(-1, self.size)
+            if self.pattern is None:
+                return [left.T @ right]
+            return [np.sum(left[:, self.pattern[0]] * right[:, self.pattern[1]], axis=0)]
 
-        def compute(b: Array, *others: Array) -> Arrays:
-            return [invert(*others)(b.reshape(-1, self.size).T, transposed).T.reshape(b.shape)]
-
-        def pull(dy: Derivatives, y: Arrays, args: Arrays, wanted: Sequence[int]) -> Derivatives:
-            parts = {0: again(not transposed, dy[0], *args[1:])}
-            if 1 in wanted:
-                parts[1] = -(self._outer(y[0], parts[0]) if transposed else self._outer(parts[0], y[0]))
-            return [parts.get(position) for position in wanted]
-
-        def batch(args: Arrays, batched: Sequence[bool]) -> Arrays | None:
-            return None if any(batched[1:]) else [again(transposed, *args)]
-
-        host = HostCallback(name, specs_of([b]), compute, pull, batch=batch)
-        return callback(b, entries, *more, host=host)[0]
+        return LinearSystem(name, method, outer, 1, takes_stacks=True)

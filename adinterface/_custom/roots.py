@@ -121,8 +121,8 @@ class Root:
             jacobian = Jacobian.of(flat, 0, is_diagonal=self.is_diagonal, is_masked=True)
             point, chosen = [*u, *given[1:end]], [position for position in wanted if 0 < position < end]
             held = map(p.stop_gradient, [*point, *given[end:]])
-            invert = functools.partial(self._invert, flat, jacobian)
-            weights = jacobian.solve(self.name, invert, True, du[0], *jacobian.entries(*point), *held)
+            system = jacobian.system(self.name, functools.partial(self._invert, flat, jacobian))
+            weights = system.solve(True, du[0], *jacobian.entries(*point), *held)
             parts = pulled(flat, point, chosen, [-weights], masked=True)
             return list(map(dict(zip(chosen, parts, strict=True)).get, wanted))
 

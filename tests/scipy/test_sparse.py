@@ -229,6 +229,20 @@ def test_solves_to_second_order_on_every_engine(run):
     assert_close(run(ad.pushforward, f, X, v), along(X), rtol=1e-6)
 
 
+def test_a_subclass_of_an_operator_has_the_transpose_that_it_defines():
+    class Rolling(sparse.linalg.LinearOperator):
+        def _matvec(self, v):
+            return np.roll(v, 1, 0)
+
+    class Both(Rolling):
+        def _rmatmat(self, V):
+            return np.roll(V, -1, 0)
+
+    assert_close(ad.gradient(lambda x: (Both(float, (8, 8)).T @ x)[0], ad.AutoNumPy(), X), np.eye(8)[1])
+    with pytest.raises(NotImplementedError):
+        Rolling(float, (8, 8)).T @ X
+
+
 def test_every_function_with_a_rule_is_tried():
     importlib.import_module("adinterface.scipy.sparse.linalg")
     source = Path(__file__).read_text() + Path(__file__).with_name("test_modelling.py").read_text()

@@ -46,19 +46,6 @@ def _label_diagonals(labels: Labels, diagonals: Any) -> Any:
     return labels.of_array(diagonals)[()]
 
 
-def _diagonals(name: str, diagonals: Any, offsets: Any = 0, shape: Any = None, **form: Any) -> Matrix:
-    labelled = _label_diagonals(labels := Labels(), diagonals)
-    made = getattr(scipy.sparse, name)(labelled, offsets=fixed(offsets), shape=fixed(shape))
-    return _finished(labels.values(made), **form)
-
-
-@implements("sparse.spdiags")
-def _spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Matrix:
-    labels = Labels()
-    made = scipy.sparse.spdiags(labels.of_array(data), *fixed((diags, m, n)))
-    return _finished(labels.values(made), format)
-
-
 def _label_block(labels: Labels, block: Any) -> Any:
     if block is None or issparse(block):
         return block if block is None else labels.of_matrix(without_duplicates(block))
@@ -68,31 +55,38 @@ def _label_block(labels: Labels, block: Any) -> Any:
     return dense
 
 
-def _joined(name: str, blocks: Any = None, mats: Any = None, **form: Any) -> Matrix:
-    labels, blocks = Labels(), mats if blocks is None else blocks
-    labelled: Any
-    if name in ("bmat", "block_array"):
-        labelled = np.empty((len(blocks), len(blocks[0])), object)
-        for i, row in enumerate(blocks):
-            for j, block in zip(range(labelled.shape[1]), row, strict=True):
-                labelled[i, j] = _label_block(labels, block)
-    else:
-        labelled = [_label_block(labels, block) for block in blocks]
-    return _finished(labels.values(getattr(scipy.sparse, name)(labelled)), **form)
+def _label_blocks(labels: Labels, blocks: Any) -> Any:
+    return [_label_block(labels, block) for block in blocks]
 
 
-def _triangle(name: str, A: Any, k: int = 0, format: Any = None) -> Matrix:
-    made = getattr(scipy.sparse, name)(_label_block(labels := Labels(), A), fixed(k))
-    return _finished(labels.values(made), format)
+def _label_grid(labels: Labels, blocks: Any) -> Any:
+    labelled = np.empty((len(blocks), len(blocks[0])), object)
+    for i, row in enumerate(blocks):
+        for j, block in zip(range(labelled.shape[1]), row, strict=True):
+            labelled[i, j] = _label_block(labels, block)
+    return labelled
 
 
-_BUILDERS: dict[str, Callable[..., Matrix]] = {
-    **dict.fromkeys(["diags", "diags_array"], _diagonals),
-    **dict.fromkeys(["bmat", "block_array", "hstack", "vstack", "block_diag"], _joined),
-    **dict.fromkeys(["tril", "triu"], _triangle),
+# For each function that only arranges values, the parameter that has them, and how to label that.
+_BUILDERS: dict[str, tuple[str, Callable[[Labels, Any], Any]]] = {
+    **dict.fromkeys(["diags", "diags_array"], ("diagonals", _label_diagonals)),
+    "spdiags": ("data", Labels.of_array),
+    **dict.fromkeys(["bmat", "block_array"], ("blocks", _label_grid)),
+    **dict.fromkeys(["hstack", "vstack"], ("blocks", _label_blocks)),
+    "block_diag": ("mats", _label_blocks),
+    **dict.fromkeys(["tril", "triu"], ("A", _label_block)),
 }
-for _name, _build in _BUILDERS.items():
-    implements(f"sparse.{_name}")(functools.partial(_build, _name))
+
+
+def _built(name: str, *args: Any, format: Any = None, dtype: Any = None, **keywords: Any) -> Matrix:
+    labels, (key, label) = Labels(), _BUILDERS[name]
+    labelled = label(labels, args[0] if args else keywords.pop(key))
+    made = getattr(scipy.sparse, name)(labelled, **{key: fixed(value) for key, value in keywords.items()})
+    return _finished(labels.values(made), format, dtype)
+
+
+for _name in _BUILDERS:
+    implements(f"sparse.{_name}")(functools.partial(_built, _name))
 
 
 @implements("sparse.kron")

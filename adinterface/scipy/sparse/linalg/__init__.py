@@ -7,6 +7,6 @@ array([-1.  , -0.25])
 """
 
 from adinterface.scipy._reexport import reexport as _stand_in
-from adinterface.scipy.sparse.linalg import _direct, _iterative, _operators, _spectral  # noqa: F401
+from adinterface.scipy.sparse.linalg import _operators, _solves, _spectral  # noqa: F401
 
 __getattr__ = _stand_in(globals())

@@ -14,15 +14,11 @@ from adinterface._frontend.array.dispatch import no_rule
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.sparse.classes import proxy
 from adinterface._libraries import Array
+from adinterface.numpy._classes import StandIn
 from adinterface.numpy._forwarding import portable_scope
-from adinterface.scipy._registry import is_traced, replaces
+from adinterface.scipy._registry import is_traced, replaces, stand_in
 
 Product = Callable[[Array], Any]
-
-
-class _Including(type(Base)):  # type: ignore[misc]
-    def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, Base) if cls is LinearOperator else type.__instancecheck__(cls, value)
 
 
 def is_portable(operator: Any) -> bool:
@@ -30,12 +26,22 @@ def is_portable(operator: Any) -> bool:
     return issubclass(type(operator), LinearOperator)
 
 
-def _columns(product: Product, X: Array) -> Array:
-    return np.hstack([product(column[:, None]) for column in X.T])
+def _ours(operator: Any) -> Any:
+    """One of SciPy's sums, products and the like, which then takes traced arrays if its operands do."""
+    if is_portable(operator) or operator is NotImplemented:
+        return operator
+    return _Given(
+        operator.shape,
+        operator._matvec,
+        operator._rmatvec,
+        operator._matmat,
+        operator.dtype,
+        operator._rmatmat,
+    )
 
 
-@replaces("sparse.linalg.LinearOperator")
-class LinearOperator(Base, metaclass=_Including):  # type: ignore[misc]
+@stand_in("sparse.linalg.LinearOperator")
+class LinearOperator(Base, metaclass=StandIn):  # type: ignore[misc]
     """See `scipy.sparse.linalg.LinearOperator`. Its functions may take, and close over, traced arrays."""
 
     def __new__(cls, *args: Any, **keywords: Any) -> LinearOperator:
@@ -61,29 +67,17 @@ class LinearOperator(Base, metaclass=_Including):  # type: ignore[misc]
     def rmatmat(self, X: Any) -> Array:
         return self._applied(X, self._rmatmat, self.shape[::-1], super().rmatmat)
 
-    def _matmat(self, X: Array) -> Array:
-        return _columns(self.matvec, X)
+    def adjoint(self) -> Any:
+        return _ours(super().adjoint())
 
-    def _rmatmat(self, X: Array) -> Array:
-        return _columns(self.rmatvec, X)
+    def transpose(self) -> Any:
+        return _ours(super().transpose())
 
-    def _adjoint(self) -> LinearOperator:
-        return _Given(self.shape[::-1], self.rmatvec, self.matvec, dtype=self.dtype)
-
-    def _transpose(self) -> LinearOperator:
-        def conjugated(product: Product) -> Product:
-            return lambda x: np.conj(product(np.conj(x)))
-
-        return _Given(self.shape[::-1], conjugated(self.rmatvec), conjugated(self.matvec), dtype=self.dtype)
+    H, T = property(adjoint), property(transpose)
 
     def dot(self, x: Any) -> Any:
         if isinstance(x, Base):
-            if self.shape[1] != x.shape[0]:
-                raise ValueError(f"cannot multiply {self} and {x}: shape mismatch")
-            shape, dtype = (self.shape[0], x.shape[1]), np.result_type(self.dtype, x.dtype)
-            return _Given(
-                shape, lambda v: self.matvec(x.matvec(v)), lambda v: x.rmatvec(self.rmatvec(v)), dtype=dtype
-            )
+            return _ours(super().dot(x))
         if np.isscalar(x):
             dtype = np.result_type(self.dtype, as_array(x).dtype if is_traced(x) else x)
             return _Given(
@@ -108,19 +102,7 @@ class LinearOperator(Base, metaclass=_Including):  # type: ignore[misc]
         return self.dot(-1)
 
     def __add__(self, x: Any) -> Any:
-        if not isinstance(x, Base):
-            return NotImplemented
-        if self.shape != x.shape:
-            raise ValueError(f"cannot add {self} and {x}: shape mismatch")
-        return _Given(
-            self.shape,
-            lambda v: self.matvec(v) + x.matvec(v),
-            lambda v: self.rmatvec(v) + x.rmatvec(v),
-            dtype=np.result_type(self.dtype, x.dtype),
-        )
-
-
-LinearOperator.__module__ = "adinterface.scipy.sparse.linalg"
+        return _ours(super().__add__(x))
 
 
 class _Given(LinearOperator):

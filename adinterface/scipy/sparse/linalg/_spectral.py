@@ -24,9 +24,8 @@ from adinterface._libraries import Array, Spec
 from adinterface._passes.licm import scanned
 from adinterface.scipy._registry import NoRule, implements, is_traced
 from adinterface.scipy._solving import vouched
-from adinterface.scipy.sparse.linalg._direct import spsolve, square
+from adinterface.scipy.sparse.linalg._solves import AN_ARRAY, spsolve, square
 
-_AN_ARRAY = scipy.sparse.coo_array((1, 1))
 # So many terms of Taylor's series leave only rounding, for a matrix of this norm.
 _TERMS, _REACH = 30, 3.0
 
@@ -70,7 +69,7 @@ def eigsh(A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, *
         shifted = w + 4 * np.finfo(dtype).eps * p.stop_gradient(np.abs(w) + scale / np.max(np.abs(m.data)))
         for i in range(k):
             data = np.concatenate([a.data, -shifted[i] * m.data, MV[:, i], MV[:, i]])
-            bordered = assembled(Entries(coords, data, (size + 1, size + 1)), _AN_ARRAY, "csc")
+            bordered = assembled(Entries(coords, data, (size + 1, size + 1)), AN_ARRAY, "csc")
             sides = np.stack([dV[:, i], scale * np.sin(edge**1.5 + 1).astype(dtype)], 1)
             columns.append(spsolve(bordered, np.pad(sides, [(0, 1), (0, 0)])))
         found, grown = np.moveaxis(np.stack(columns, 1), 2, 0)
