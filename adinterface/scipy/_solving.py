@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import functools
 import importlib
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -14,8 +14,8 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._compat.frames import user_line, user_line_of
 from adinterface._core.checks import peek
-from adinterface._core.errors import REFUSALS, ADError, NotConcreteError, TraceError, trace_error
-from adinterface._core.scope import current, known, recording, suspended, to_host
+from adinterface._core.errors import REFUSALS, ADError, NotConcreteError, TraceError
+from adinterface._core.scope import current, known, recording, to_host
 from adinterface._core.traced import TracedArray, activity
 from adinterface._custom.host_functions import host_function
 from adinterface._custom.layout import HostArrays, as_object
@@ -26,7 +26,8 @@ from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, Derivatives, specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import NUMBER, NUMPY_ARRAY, NUMPY_SCALAR, Array, Shape, Spec
-from adinterface._pytree.walk import Flat
+from adinterface._pytree.nodes import Registered
+from adinterface._pytree.walk import Flat, register_node
 from adinterface.scipy._overrides.callables import copying
 from adinterface.scipy._registry import implements, is_traced
 
@@ -59,10 +60,8 @@ def in_double(value: Any) -> Array:
 
 def like(value: Any, shape: Shape | None = None) -> Spec:
     """The shape and dtype of `in_double(value)`, or that dtype with another shape."""
-    array = as_array(value)
-    return Spec(
-        array.shape if shape is None else shape, np.dtype(complex if array.dtype.kind == "c" else float)
-    )
+    array = in_double(value)
+    return Spec(array.shape if shape is None else shape, array.dtype)
 
 
 def as_scalar(array: Array) -> Any:
@@ -169,21 +168,6 @@ def needs_values(what: str) -> NoReturn:
     raise NotConcreteError(f"{obstacle}, and they are not known during compilation.")
 
 
-def without_derivative(what: str, value: Array, source: Array) -> Array:
-    """A by-product of a solver that depends on `source`, in a way that must not be taken for constant."""
-
-    def pull(*_: Any) -> Derivatives:
-        raise trace_error(
-            f"{what} has no derivative", "Compute it from the solution, or use ad.stop_gradient."
-        )
-
-    def push(tangents: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
-        # Forward mode also asks for the tangents that nothing will use.
-        return [np.full(value.shape, np.nan, value.dtype)]
-
-    return callback(source, host=HostCallback(what, specs_of([value]), lambda _: [value], pull, push))[0]
-
-
 class Message:
     """Stands for the message of a solver that has not run yet."""
 
@@ -220,12 +204,17 @@ def original(name: str) -> Callable[..., Any]:
     return function
 
 
-def _opened(options: Mapping[str, Any]) -> tuple[HostArrays, list[Array]]:
-    """The layout of the options that hold traced arrays, and those arrays."""
-    flat = Flat({key: value for key, value in options.items() if is_traced(value)}, "options")
+def opened(options: Options, *always: str) -> tuple[Callable[[Arrays], Options], list[Array]]:
+    """A function that gives the options with NumPy arrays in place of the traced ones, and those.
+
+    Objects are looked into only in the options that are named.
+    """
+    plain = {key: value for key, value in options.items() if key not in always and not is_traced(value)}
+    flat = Flat({key: value for key, value in options.items() if key not in plain}, "options")
     flat.leaves = [operand(leaf) if getattr(leaf, "dtype", None) == "O" else leaf for leaf in flat.leaves]
     layout = HostArrays(flat, lambda leaf: type(leaf) is TracedArray, constant=True)
-    return layout, [flat.leaves[place] for place in layout.places]
+    layout.give_numpy()
+    return lambda values: plain | layout.value(values), [flat.leaves[place] for place in layout.places]
 
 
 def _unrecorded(name: str, cause: Any, varied: Sequence[str], args: Sequence[Any], options: Options) -> Any:
@@ -256,12 +245,12 @@ def _unrecorded(name: str, cause: Any, varied: Sequence[str], args: Sequence[Any
         return wrapper
 
     given = {"": args[1:]} | {key: value for key, value in options.items() if key not in ("args", "kwargs")}
-    layout, arrays = _opened(given)
-    plain = options | given | layout.value([np.array(to_host(array, name)) for array in arrays])
+    restored, arrays = opened(given)
+    plain = options | restored([np.array(to_host(array, name)) for array in arrays])
     plain |= {key: guarded(options[key]) for key in _CALLABLES.intersection(options)}
     # A fault that has nothing to do with tracing is raised first.
     result = original(name)(*guarded(args[:1]), *plain.pop(""), **plain)
-    lowered(tuple(_opened({key: options.get(key) for key in varied})[1]))
+    lowered(tuple(opened({key: options.get(key) for key in varied})[1]))
     return result
 
 
@@ -288,6 +277,7 @@ def solver(*names: str, varied: Sequence[str] = ()) -> Callable[[Callable[..., A
 def on_numpy(function: Function, captured: Arrays) -> Callable[..., Any]:
     """A recorded callable as SciPy calls one, given the values of what it captured."""
     run, specs = host_function(function), function.input_specs[: function.arity - len(captured)]
+    captured = list(map(np.asarray, captured))
 
     def call(*args: Any) -> Any:
         given = [
@@ -299,36 +289,5 @@ def on_numpy(function: Function, captured: Arrays) -> Callable[..., Any]:
     return call
 
 
-def solve(
-    name: str,
-    callables: Mapping[str, TracedCallable],
-    options: Mapping[str, Any],
-    run: Callable[[dict[str, Any]], tuple[Any, Sequence[Any]]],
-    specs: Sequence[Spec],
-) -> tuple[Any, list[Array]]:
-    """`run(ordinary options)`, which gives SciPy's result and some arrays like `specs`, with no derivative.
-
-    Where values are not known, the result is `None` and the arrays are traced.
-    """
-    layout, arrays = _opened(options)
-    fixed = {key: value for key, value in options.items() if not is_traced(value) and key not in callables}
-    functions, count = [(key, f, len(captured)) for key, (f, captured) in callables.items()], len(arrays)
-    for _, captured in callables.values():
-        arrays += captured
-
-    def compute(*values: Array) -> tuple[Any, Sequence[Any]]:
-        given, start = fixed | layout.value(values[:count]), count
-        for key, function, size in functions:
-            given[key] = on_numpy(function, values[start : start + size])
-            start += size
-        result, found = run(given)
-        return result, [
-            np.asarray(a, dtype).reshape(shape) for a, (shape, dtype) in zip(found, specs, strict=True)
-        ]
-
-    if not are_known(arrays):
-        return None, callback(*arrays, host=HostCallback(name, specs, lambda *values: compute(*values)[1]))
-    values = values_of(arrays)
-    with suspended():
-        result, found = compute(*values)
-    return result, list(found)
+# Options that are rebuilt around NumPy arrays then hold what SciPy can call.
+register_node(TracedCallable, Registered(TracedCallable, lambda f: (f.captured, f.function), on_numpy))

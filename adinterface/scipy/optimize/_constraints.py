@@ -33,59 +33,40 @@ class Constraints:
     """The bounds of a problem, and then its constraints, as `lower <= values(x) <= upper`.
 
     Attributes:
-        callables: The recorded functions of the constraints, and `data` their arrays, by dotted names.
+        options: Those of SciPy's that take their place, whose functions are recorded.
     """
 
-    def __init__(self, spec: Spec, start: Any, bounds: Sequence[Any], given: Any = None) -> None:
-        self.callables: dict[str, TracedCallable] = {}
-        self.data: Options = {"bounds.lb": bounds[0], "bounds.ub": bounds[1]}
-        self._given = [*given] if isinstance(given, list | tuple) else [] if given is None else [given]
+    def __init__(self, spec: Spec, start: Any, bounds: Sequence[Any], options: Options) -> None:
+        given = options.get("constraints")
+        given = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        self.options: Options = {"constraints": [*map(copy.copy, given)]} if given else {}
+        self.options |= {"bounds": options["bounds"]} if is_traced(bounds) else {}
         self._parts = [(record_callable(lambda x: [x], [spec], [start]), *bounds)]
 
-        def recorded(key: str, f: Callable[..., Any], args: Sequence[Any], *more: Spec) -> TracedCallable:
+        def recorded(f: Callable[..., Any], args: Sequence[Any], *more: Spec) -> TracedCallable:
             near = [start, *(np.zeros(*extra) for extra in more)]
-            self.callables[key] = record_callable(
-                lambda *x: [_dense(for_traced(f)(*x, *args))], [spec, *more], near
-            )
-            return self.callables[key]
+            return record_callable(lambda *x: [_dense(for_traced(f)(*x, *args))], [spec, *more], near)
 
-        for i, item in enumerate(self._given):
+        for i, item in enumerate(self.options.get("constraints", ())):
             fields = item if isinstance(item, dict) else vars(item)
+            args = fields.pop("args", ())
             if "A" in fields:
                 part = record_callable(lambda x, A=item.A: [x @ A.T], [spec], [start])
+                item.A = _dense(item.A) if is_traced(item.A) else item.A
             elif not callable(fields.get("fun")):
                 raise ValueError(f"Constraint {i} has no function defined.")
             else:
-                part = recorded(f"{i}.fun", fields["fun"], fields.get("args", ()))
+                part = fields["fun"] = recorded(fields["fun"], args)
             if callable(fields.get("jac")):
-                recorded(f"{i}.jac", fields["jac"], fields.get("args", ()))
+                fields["jac"] = recorded(fields["jac"], args)
             if callable(fields.get("hess")):
-                recorded(
-                    f"{i}.hess",
-                    item.hess,
-                    (),
-                    Spec((math.prod(part.function.output_specs[0].shape),), spec.dtype),
-                )
-            self.data |= {
-                f"{i}.{key}": _dense(x) for key in ("A", "lb", "ub") if is_traced(x := fields.get(key))
-            }
+                size = math.prod(part.function.output_specs[0].shape)
+                item.hess = recorded(item.hess, (), Spec((size,), spec.dtype))
+            if "lb" in fields:  # An object is a pytree only if it holds an array.
+                fields["lb"] = in_double(fields["lb"])
             is_equality = str(fields.get("type")).lower() == "eq"
-            self._parts.append(
-                (part, fields.get("lb", 0.0), fields.get("ub", 0.0 if is_equality else np.inf))
-            )
-
-    def restored(self, options: Options) -> Options:
-        """SciPy's options, from those that have the ordinary forms of `callables` and `data`."""
-        plain = {key: value for key, value in options.items() if "." not in key}
-        constraints = [copy.copy(item) for item in self._given]
-        for i, item in enumerate(constraints):
-            fields = item if isinstance(item, dict) else vars(item)
-            fields.pop("args", None)
-            fields.update({key.partition(".")[2]: x for key, x in options.items() if key.startswith(f"{i}.")})
-        if hasattr(plain.get("bounds"), "lb"):
-            plain["bounds"] = copy.copy(plain["bounds"])
-            plain["bounds"].lb, plain["bounds"].ub = options["bounds.lb"], options["bounds.ub"]
-        return plain | ({"constraints": constraints} if constraints else {})
+            upper = fields.get("ub", 0.0 if is_equality else np.inf)
+            self._parts.append((part, fields.get("lb", 0.0), upper))
 
     def conditions(
         self, what: str, objective: TracedCallable, x: Array

@@ -19,18 +19,9 @@ from adinterface._libraries import Array, Spec
 from adinterface._primitives.elementwise import stop_gradient
 from adinterface._transforms.vmap import vmap
 from adinterface.scipy._overrides.callables import for_traced
-from adinterface.scipy._solving import (
-    FLOAT,
-    Options,
-    as_scalar,
-    in_double,
-    needs_values,
-    original,
-    solver,
-    without_derivative,
-)
+from adinterface.scipy._solving import FLOAT, Options, as_scalar, in_double, needs_values, original, solver
 from adinterface.scipy.optimize._constraints import Constraints
-from adinterface.scipy.optimize._problem import Problem, attributes
+from adinterface.scipy.optimize._problem import Problem, without_derivative
 
 _BOUNDED = "nelder-mead", "powell", "l-bfgs-b", "tnc"
 _UNCONSTRAINED = "cg", "bfgs", "newton-cg", "dogleg", "trust-ncg", "trust-exact", "trust-krylov"
@@ -62,20 +53,17 @@ def _is_given(limits: Any) -> bool:
     return bool(limits) if isinstance(limits, list | tuple) else limits is not None
 
 
-def _problem(name: str, options: Options, spec: Spec, start: Any, bounds: Sequence[Any]) -> Problem:
+def _problem(name: str, options: Options, bounds: Sequence[Any], near: Any = None) -> Problem:
+    """One for a number that is `near` this one, or else for a vector that starts at `x0`."""
+    start = as_array(options["x0"] if near is None else near)
+    spec = Spec((start.size,), FLOAT.dtype) if near is None else FLOAT
     has_limits = _is_given(options.get("bounds")) or _is_given(options.get("constraints"))
-    limits = Constraints(spec, start, bounds, options.get("constraints")) if has_limits else None
+    limits = Constraints(spec, start, bounds, options) if has_limits else None
     return Problem(name, "fun", options, spec, start, limits)
 
 
-def _vector(name: str, options: Options, bounds: Sequence[Any]) -> Problem:
-    start = as_array(options["x0"])
-    return _problem(name, options, Spec((start.size,), FLOAT.dtype), start, bounds)
-
-
 def _minimum(problem: Problem) -> Any:
-    counts = "status", "nfev", "nit"
-    problem.run(attributes("x", "success", *counts), counts)
+    problem.run("status", "nfev", "nit")
     x = problem.minimum(problem.function)
     return problem.finished({"x": x, "fun": as_scalar(np.reshape(problem.at(x), ()))})
 
@@ -87,13 +75,13 @@ def _(name: str, **options: Any) -> Any:
     for key in ["constraints", "bounds"][: 2 if method in _UNCONSTRAINED else method in _BOUNDED]:
         if _is_given(given.pop(key, None)):
             warn(f"Method {options['method']} cannot handle {key}.", RuntimeWarning)
-    return _minimum(_vector(name, given, _pairs(given)))
+    return _minimum(_problem(name, given, _pairs(given)))
 
 
 @solver("optimize.minimize_scalar")
 def _(name: str, **options: Any) -> Any:
     ends = next((options[key] for key in ("bounds", "bracket") if options.get(key) is not None), (0.0, 1.0))
-    return _minimum(_problem(name, options, FLOAT, (ends[0] + ends[1]) / 2, _two_sides(options)))
+    return _minimum(_problem(name, options, _two_sides(options), (ends[0] + ends[1]) / 2))
 
 
 def _fit(problem: Problem, options: Options) -> tuple[Array, Array, Array]:
@@ -115,8 +103,8 @@ def _fit(problem: Problem, options: Options) -> tuple[Array, Array, Array]:
 
 @solver("optimize.least_squares")
 def _(name: str, **options: Any) -> Any:
-    problem, counts = _vector(name, options, _two_sides(options)), ("status", "nfev")
-    problem.run(attributes("x", "success", *counts), counts)
+    problem = _problem(name, options, _two_sides(options))
+    problem.run("status", "nfev")
     return problem.finished(dict(zip(("x", "fun", "cost"), _fit(problem, options), strict=True)))
 
 
@@ -144,9 +132,8 @@ def _(name: str, **options: Any) -> Any:
     def whitened(rows: Array) -> Array:
         return (rows.T / sigma.reshape(-1)).T if root is None else np.linalg.solve(root, rows)
 
-    def call(given: Options) -> Any:
-        fun, x0, slopes = given.pop("fun"), given.pop("x0"), given.get("jac")
-        given |= {"full_output": True} | ({"jac": lambda _, *x: slopes(x)} if callable(slopes) else {})
+    def call(fun: Callable[..., Any], x0: Array, jac: Any = None, **given: Any) -> Any:
+        given |= {"full_output": True, "jac": (lambda _, *x: jac(x)) if callable(jac) else jac}
         zeros = np.zeros(ydata.size)
         return original(name)(lambda _, *x: fun(x), zeros, zeros, x0, **given)
 
@@ -162,8 +149,8 @@ def _(name: str, **options: Any) -> Any:
     rest["fun"] = lambda x: whitened(in_double(for_traced(f)(xdata, *x)) - ydata)
     rest["x0"] = _feasible(count, *_two_sides(rest)) if start is None else in_double(start).reshape(-1)
     rest |= {"jac": lambda x: whitened(in_double(jac(xdata, *x)))} if callable(jac) else {}
-    problem = _vector(name, rest, _two_sides(rest))
-    problem.run(lambda found: [found[0], True, found[1]], call=call, more=[Spec((count, count), FLOAT.dtype)])
+    problem = _problem(name, rest, _two_sides(rest))
+    problem.run(read=lambda r: [r[0], True, r[1]], call=call, more=[Spec((count, count), FLOAT.dtype)])
     x, residuals, cost = _fit(problem, rest)
     # The covariance has SciPy's value, which comes from differences, and the derivative of its formula.
     fun, loss = problem.function, _LOSSES[rest.get("loss", "linear")]

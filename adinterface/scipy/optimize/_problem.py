@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from adinterface._compat.frames import user_line
-from adinterface._core.errors import ConvergenceError, NotConcreteError
-from adinterface._core.scope import recording
+from adinterface._core.errors import ConvergenceError, NotConcreteError, trace_error
+from adinterface._core.scope import recording, suspended
 from adinterface._core.traced import TracedArray
 from adinterface._custom.linear import pulled
 from adinterface._custom.roots import Root
 from adinterface._frontend.array.dispatch import unsupported
+from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays
+from adinterface._ir.operation import Arrays, Derivatives, parted, specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._overrides.callables import for_traced
@@ -31,15 +32,31 @@ from adinterface.scipy._solving import (
     Options,
     TracedCallable,
     Unrecorded,
+    are_known,
     as_scalar,
     live,
+    opened,
     original,
     record_callable,
     record_locally,
-    solve,
-    without_derivative,
+    values_of,
 )
 from adinterface.scipy.optimize._constraints import Constraints, require_sound
+
+
+def without_derivative(what: str, value: Array, source: Array) -> Array:
+    """A by-product of a solver that depends on `source`, in a way that must not be taken for constant."""
+
+    def pull(*_: Any) -> Derivatives:
+        raise trace_error(
+            f"{what} has no derivative", "Compute it from the solution, or use ad.stop_gradient."
+        )
+
+    def push(tangents: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
+        # Forward mode also asks for the tangents that nothing will use.
+        return [np.full(value.shape, np.nan, value.dtype)]
+
+    return callback(source, host=HostCallback(what, specs_of([value]), lambda _: [value], pull, push))[0]
 
 
 def _judge(name: str, line: str, size: int, step: Array, success: Array, *conditions: Array) -> None:
@@ -88,26 +105,23 @@ class Problem:
 
         roles = [key, *(role for role in DERIVATIVES if callable(options.get(role)))]
         bodies = {role: (functools.partial(body, role), [spec] * (1 + (role == "hessp"))) for role in roles}
-        self._options = {name: value for name, value in options.items() if name not in ("args", "kwargs")}
-        self._callables: dict[str, TracedCallable] = {}
+        own: Options = {} if limits is None else dict(limits.options)
         self._local: Callable[..., Sequence[Any]] | None = None
         try:
-            self._callables = {
+            own |= {
                 role: record_callable(f, specs, [start] * len(specs)) for role, (f, specs) in bodies.items()
             }
-            self._take(self._callables[key])
+            self._take(own[key])
         except Unrecorded as refusal:
             if recording() is not None or not isinstance(refusal.__cause__, NotConcreteError):
                 raise
             # What it does depends on values, so only what it does at the solution can be recorded.
             self._local = bodies[key][0]
             self._take(record_locally(self._local, [spec], [start]))
-            self._options |= {role: live(*pair) for role, pair in bodies.items()}
-        if limits is not None:
-            self._callables |= limits.callables
-            self._options |= limits.data | ({"constraints": ()} if "constraints" in options else {})
-        captured = [own.captured for own in self._callables.values()]
-        if self._local is None and not is_traced([captured, options, self._options]):
+            own |= {role: live(*pair) for role, pair in bodies.items()}
+        given = {name: value for name, value in options.items() if name not in ("args", "kwargs")}
+        self._options, self._arrays = opened(given | own, *own)
+        if not (self._local or self._arrays or is_traced(options)):
             raise NothingTraced
         for role in "jac", "hess":
             if isinstance(options.get(role), str) and options[role] == "cs":
@@ -118,34 +132,41 @@ class Problem:
 
     def run(
         self,
-        read: Callable[[Any], Sequence[Any]],
-        counts: Sequence[str] = (),
-        *,
-        call: Callable[[Options], Any] | None = None,
+        *counts: str,
+        read: Callable[[Any], Sequence[Any]] | None = None,
+        call: Callable[..., Any] | None = None,
         each: bool = False,
         more: Sequence[Spec] = (),
     ) -> None:
-        """Solve. `read(result)` gives the solution, its success, a number for each of `counts`, and
-        arrays like `more`, which are kept as `extras`.
+        """Solve, by SciPy's function or by `call`, which takes the same keywords.
 
-        With `each`, every element has a success and counts of its own.
+        `read(result)` gives the solution, its success, a number for each of `counts`, and arrays like `more`,
+        which are kept as `extras`. With `each`, every element has a success and counts of its own.
         """
-        name, shape = self.name, self.spec.shape
+        call, read = call or original(self.name), read or attributes("x", "success", *counts)
+        numbers = [spec._replace(shape=self.spec.shape * each) for spec in [FLAG, *[INTEGER] * len(counts)]]
+        specs, options = [self.spec, *numbers, *more], self._options
 
-        def run(options: Options) -> tuple[Any, Sequence[Any]]:
-            options = options if self._limits is None else self._limits.restored(options)
-            result = original(name)(**options) if call is None else call(options)
-            return result, read(result)
+        def arrays_of(result: Any) -> Arrays:
+            pairs = zip(read(result), specs, strict=True)
+            return [np.asarray(found, dtype).reshape(shape) for found, (shape, dtype) in pairs]
 
-        numbers = [spec._replace(shape=shape * each) for spec in [FLAG, *[INTEGER] * len(counts)]]
-        specs = [self.spec, *numbers, *more]
-        result, (self._x, success, *rest) = solve(name, self._callables, self._options, run, specs)
+        self.is_pending = not are_known(self._arrays)
+        if self.is_pending:
+            host = HostCallback(self.name, specs, lambda *values: arrays_of(call(**options(values))))
+            found: Arrays = callback(*self._arrays, host=host)
+        else:
+            values = values_of(self._arrays)
+            with suspended():
+                self.result = call(**options(values))
+                found = arrays_of(self.result)
+        (self._x, self._success), counted, self.extras = parted(found, 2, len(counts))
+        self.success = as_scalar(self._success)
+        if self.is_pending:
+            fields = zip(counts, map(as_scalar, counted), strict=True)
+            self.result = Fields(fields, success=self.success, message=Message())
         if self._local is not None:
             self._take(record_locally(self._local, [self.spec], [self._x]))
-        self._success, self.extras, self.success = success, rest[len(counts) :], as_scalar(success)
-        self.is_pending = result is None
-        fields = dict(zip(counts, map(as_scalar, rest), strict=False))
-        self.result = Fields(fields, success=self.success, message=Message()) if result is None else result
 
     def solution(self, equations: Function | None = None, *more: Array, is_diagonal: bool = False) -> Any:
         """The solution, at which `equations(x, *captured, *more)` is zero. By default, the callable is."""

@@ -1,9 +1,11 @@
-"""Roots and fixed points."""
+"""Roots and fixed points, and the solvers of many scalar problems at once."""
 
 from __future__ import annotations
 
 import collections
+import functools
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,31 +13,32 @@ import numpy as np
 from adinterface._custom.layout import as_object
 from adinterface._frontend.array.operands import as_array
 from adinterface._ir.recorder import derive
-from adinterface._libraries import NUMBER, Spec
+from adinterface._libraries import NUMBER, NUMPY_SCALAR, Array, Like, Spec
 from adinterface.scipy._solving import FLOAT, Fields, Message, Options, in_double, like, original, solver
 from adinterface.scipy.optimize._problem import Problem, attributes, stationary
 
-_COUNTS = "iterations", "function_calls"
-_read_scalar = attributes("root", "converged", *_COUNTS)
 _Roots = collections.namedtuple("_Roots", ["root", "converged", "zero_der"])
 
 
-def _scalar_result(problem: Problem, result: Any, x: Any) -> Any:
+def _report(problem: Problem, call: Callable[..., Any] | None = None) -> Any:
+    """Solve for one number, by a function that gives `RootResults`."""
+    counts = "iterations", "function_calls"
+    problem.run(*counts, read=attributes("root", "converged", *counts), call=call)
     if problem.is_pending:
-        result = problem.result
-        result.update(converged=problem.success, flag=Message())
-    result.root = x
-    return result
+        problem.result.update(converged=problem.success, flag=Message())
+    problem.result.root = problem.solution()
+    return problem.result
 
 
-def _with_report(problem: Problem, options: Options, form: Any = None) -> Any:
-    """Solve with a function that gives a root, or on request, a root and a report."""
-    problem.run(
-        _read_scalar, _COUNTS, call=lambda given: original(problem.name)(**given | {"full_output": True})[1]
-    )
-    x = problem.solution()
-    x = x if form is None else as_object(as_array(x), form)
-    return (x, _scalar_result(problem, problem.result, x)) if options.get("full_output") else x
+def _in_full(name: str, /, **options: Any) -> Any:
+    return original(name)(**options | {"full_output": True})
+
+
+def _with_report(problem: Problem, options: Options, form: Like) -> Any:
+    """The same, by one that gives a root, or on request, a root and those."""
+    report = _report(problem, lambda **given: _in_full(problem.name, **given)[1])
+    report.root = as_object(as_array(report.root), form)
+    return (report.root, report) if options.get("full_output") else report.root
 
 
 @solver("optimize.brentq", "optimize.brenth", "optimize.bisect", "optimize.ridder", "optimize.toms748")
@@ -55,10 +58,8 @@ def _(name: str, **options: Any) -> Any:
     start = as_array(options["x0"])
     problem = _in_its_field(name, "func", options, like(start), start)
     if start.size == 1:
-        return _with_report(problem, options)
-    problem.run(
-        tuple, ["zero_der"], call=lambda given: original(name)(**given | {"full_output": True}), each=True
-    )
+        return _with_report(problem, options, NUMPY_SCALAR)
+    problem.run("zero_der", read=tuple, call=functools.partial(_in_full, name), each=True)
     x = problem.solution()
     return _Roots(x, problem.success, problem.result.zero_der != 0) if options.get("full_output") else x
 
@@ -70,8 +71,7 @@ def _(name: str, **options: Any) -> Any:
     else:
         start = 0.0 if options.get("x0") is None else options["x0"]
         problem = _in_its_field(name, "f", options, like(start, ()), start)
-    problem.run(_read_scalar, _COUNTS)
-    return _scalar_result(problem, problem.result, problem.solution())
+    return _report(problem)
 
 
 @solver("optimize.fixed_point")
@@ -81,7 +81,7 @@ def _(name: str, **options: Any) -> Any:
     if shape != problem.spec.shape:
         start = np.broadcast_to(in_double(options["x0"]), shape)
         problem = Problem(name, "func", options | {"x0": start}, problem.spec._replace(shape=shape), start)
-    problem.run(lambda x: [x, True])
+    problem.run(read=lambda x: [x, True])
     step = problem.function
     return problem.solution(derive(lambda x, *args: [step(x, *args)[0] - x], step.input_specs))
 
@@ -91,13 +91,13 @@ def _(name: str, **options: Any) -> Any:
     start, is_full = as_array(options["x0"]), options.get("full_output")
     problem = Problem(name, "func", options, Spec((start.size,), FLOAT.dtype), start)
 
-    def call(given: Options) -> Any:
-        result = original(name)(**given | {"full_output": True})
+    def call(**given: Any) -> Any:
+        result = _in_full(name, **given)
         if result[2] != 1 and not is_full:
             warnings.warn(result[3], RuntimeWarning, stacklevel=2)
         return result
 
-    problem.run(lambda r: [r[0], r[2] == 1, r[2], r[1]["nfev"]], ["ier", "nfev"], call=call)
+    problem.run("ier", "nfev", read=lambda r: [r[0], r[2] == 1, r[2], r[1]["nfev"]], call=call)
     x, found = problem.solution(), problem.result
     if not is_full:
         return x
@@ -109,13 +109,33 @@ def _(name: str, **options: Any) -> Any:
 def _(name: str, **options: Any) -> Any:
     start = as_array(options["x0"])
     is_flat = str(options.get("method", "hybr")).lower() in ("hybr", "lm")
-    problem = Problem(
-        name, "fun", options, Spec((start.size,), FLOAT.dtype) if is_flat else like(start), start
-    )
-    counts = "status", "nfev"
-    problem.run(attributes("x", "success", *counts), counts)
+    spec = Spec((start.size,), FLOAT.dtype) if is_flat else like(start)
+    problem = Problem(name, "fun", options, spec, start)
+    problem.run("status", "nfev")
     fun, equations = problem.function, None
     if np.prod(fun.output_specs[0].shape) > start.size:  # The method "lm" takes more equations than unknowns.
         equations = stationary(derive(lambda *args: [fun(*args)[0] ** 2], fun.input_specs))
     x = problem.solution(equations)
     return problem.finished({"x": x, "fun": np.ravel(problem.at(x)) if is_flat else problem.at(x)})
+
+
+def _on_subsets(name: str, spec: Spec, f: Callable[..., Any], init: Sequence[Any], **options: Any) -> Any:
+    """SciPy's solver, which asks only for the elements that are left, with a function of all of them."""
+    whole = np.array(np.broadcast_to(init[0], spec.shape), spec.dtype)
+
+    def subset(x: Array, positions: Array) -> Array:
+        whole.flat[positions.astype(int)] = x
+        return np.ravel(f(whole))[positions.astype(int)]
+
+    return original(name)(subset, init, args=(np.arange(whole.size).reshape(spec.shape),), **options)
+
+
+@solver("optimize.elementwise.find_root", "optimize.elementwise.find_minimum")
+def _(name: str, f: Callable[..., Any], init: Sequence[Any], /, *, args: Any = (), **others: Any) -> Any:
+    arrays = [as_array(arg) for arg in (args if np.iterable(args) else (args,))]
+    spec = Spec(np.broadcast_shapes(*(as_array(array).shape for array in (*init, *arrays))), FLOAT.dtype)
+    args = tuple(np.broadcast_to(array, spec.shape) for array in arrays)
+    problem = Problem(name, "f", {"f": f, "init": tuple(init), "args": args, **others}, spec, init[0])
+    problem.run("status", "nfev", "nit", call=functools.partial(_on_subsets, name, spec), each=True)
+    x = problem.solution(None if name.endswith("root") else stationary(problem.function), is_diagonal=True)
+    return problem.finished({"x": x, "f_x": problem.at(x)})

@@ -1,6 +1,5 @@
 """`scipy.optimize.elementwise`: a root or a minimum for each element of an array."""
 
 from adinterface.scipy._reexport import reexport as _stand_in
-from adinterface.scipy.optimize import _each  # noqa: F401
 
 __getattr__ = _stand_in(globals())
