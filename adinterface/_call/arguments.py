@@ -111,8 +111,9 @@ def is_wide(style: Style, leaves: Iterable[Any]) -> bool:
 
 def fits_modules(flat: Flat, backend: Backend, style: Style) -> bool:
     """Whether the modules in a structure can be rebuilt from what `f` sees on this backend."""
-    libraries = {node.library for node, _ in flat.modules}
-    return style == "plain" or not libraries or (style == "raw" and libraries == {backend.library})
+    if style == "plain" or not flat.modules:
+        return True
+    return style == "raw" and all(node.library == backend.library for node, _ in flat.modules)
 
 
 def require_modules_fit(flat: Flat, backend: Backend, style: Style) -> None:

@@ -13,8 +13,9 @@ from adinterface._call.attachment import Attachment, claim, flatten
 from adinterface._call.calculus import Calculus
 from adinterface._call.constant_proxies import with_proxies
 from adinterface._call.outputs import Output
+from adinterface._call.rng import generators_in, named_sources
 from adinterface._call.running import commit_state, pending_flag, run_watched, spoiled
-from adinterface._call.slope_check import Run, check_run
+from adinterface._call.slope_check import check_run
 from adinterface._call.styles import choose_style, forced_style, keeps_width
 from adinterface._call.tangents import read_tangents
 from adinterface._call.wrapping import wrap_constants, wrap_x
@@ -47,12 +48,17 @@ class Call:
 
     Attributes:
         x: The differentiated leaves of `x`.
+        constants: Each constant, with its leaves if it is a structure that can be rebuilt.
+        leaves: All those of `x`, and then of the constants.
+        parent: The innermost running scope on the same engine.
         y: What `f` returned on its first run.
         outputs: The values of the differentiated leaves of `y`, after `receive`.
     """
 
     y: Output
     outputs: Values
+    _counts: Sequence[int] = ()
+    _plain_state: Sequence[Any] = ()
 
     def __init__(
         self,
@@ -69,38 +75,34 @@ class Call:
         if differentiates:
             arguments.require_parameters(self.x, x)
         leaves = self.x.leaves or [leaf for leaf in self.x.flat.leaves if is_numeric_array(leaf)]
-        self.likes = [kind_of(leaf) for leaf in self.x.leaves]
+        self.likes = [*map(kind_of, self.x.leaves)]
         self._like = arguments.result_like(self.likes or [kind_of(leaf) for leaf in leaves])
         backend = arguments.choose_backend(selector, self.x, self.likes)
         self.style = choose_style(f, backend, leaves)
         self.backend = backend = (
             arguments.for_a_reference(backend, leaves) if self.style == "portable" else backend
         )
-        self._f = f if self.style == "plain" else forced_style(f)[0]
+        self.f = f if self.style == "plain" else forced_style(f)[0]
         arguments.require_modules_fit(self.x.flat, backend, self.style)
-        self._has_aux, self._differentiates = has_aux, differentiates
-        self._constants = [(constant, self._opened(constant)) for constant in constants]
-        self._f = with_proxies(self._f, self._constants)
-        self._all_leaves = list(self.x.flat.leaves)
+        self.has_aux, self._differentiates = has_aux, differentiates
+        self.constants = [(constant, self._opened(constant)) for constant in constants]
+        self.f = with_proxies(self.f, self.constants)
+        self.leaves = list(self.x.flat.leaves)
         self._modules = list(self.x.flat.modules)
         self._stateful = [0] if self._modules else []
-        for position, (constant, flat) in enumerate(self._constants, 1):
-            self._all_leaves += [constant] if flat is None else flat.leaves
+        for position, (constant, flat) in enumerate(self.constants, 1):
+            self.leaves += [constant] if flat is None else flat.leaves
             if flat is not None and flat.modules:
                 self._modules += flat.modules
                 self._stateful.append(position)
-        self._wide = arguments.is_wide(self.style, self._all_leaves) and not keeps_width(
-            backend, self.x.leaves
-        )
+        self._wide = arguments.is_wide(self.style, self.leaves) and not keeps_width(backend, self.x.leaves)
         if current() is None:
-            arguments.require_own_tracers(backend, self._all_leaves)
-        self._parent = enclosing(backend)
+            arguments.require_own_tracers(backend, self.leaves)
+        self.parent = enclosing(backend)
         self._attachment = claim(f, backend)
-        self._is_followed = self._parent is not None or bool(
-            self._attachment and self._attachment.is_followed
-        )
-        self._is_traced = any(type(leaf) is TracedArray for leaf in self.x.leaves)
-        if self._parent is not None and self._parent.thread != threading.get_ident():
+        self._is_followed = self.parent is not None or bool(self._attachment and self._attachment.is_followed)
+        self._is_traced = TracedArray in map(type, self.x.leaves)
+        if self.parent is not None and self.parent.thread != threading.get_ident():
             raise other_thread()
         self._active = 0
         self._flag: Value | None = None
@@ -112,10 +114,8 @@ class Call:
 
     def context(self) -> AbstractContextManager[object]:
         if self.style == "plain":
-            is_raw = forced_style(self._f)[1] == "raw"
-            if arguments.is_wide("raw", self._all_leaves) and (
-                context := full_width(self._all_leaves, is_raw)
-            ):
+            is_raw = forced_style(self.f)[1] == "raw"
+            if arguments.is_wide("raw", self.leaves) and (context := full_width(self.leaves, is_raw)):
                 return context
         if self._attachment is not None:
             return self._attached(self._attachment)
@@ -127,11 +127,15 @@ class Call:
         with backend.context(self._wide, self._differentiates), backend._attached(attachment):
             yield
 
+    def random_sources(self) -> list[Any]:
+        """What a run of `f` may draw from."""
+        return [*generators_in(self.leaves), *named_sources(self.f)]
+
     def calculus(self) -> Calculus:
         return Calculus(self.backend, self._widest)
 
     def _widest(self) -> int:
-        return max((math.prod(leaf.shape) for leaf in self._all_leaves if is_numeric_array(leaf)), default=1)
+        return max((math.prod(leaf.shape) for leaf in self.leaves if is_numeric_array(leaf)), default=1)
 
     def inputs(self, *, keeps: bool = False) -> list[Value]:
         """The differentiated leaves as values. With `keeps`, they must outlast changes to the originals."""
@@ -153,19 +157,19 @@ class Call:
         """`f`, flat. Its aux holds the other traced leaves, the modules' state and the checks' flag."""
         backend = self.backend
         with Scope(backend, self.style, self._like, differentiates=self._differentiates) as scope:
-            nested = self._parent is not None
+            nested = self.parent is not None
             if self._attachment is not None and not self._differentiates:
                 self._attachment.keeps = self._attachment.is_enabled  # For the operators inside f.
             y, args = run_watched(
-                self._f,
+                self.f,
                 lambda: [
                     wrap_x(self.x, self.likes, values, scope, nested, self._is_followed),
-                    *wrap_constants(self._constants, scope, self._is_followed),
+                    *wrap_constants(self.constants, scope, self._is_followed),
                 ],
                 scope,
             )
             aux = None
-            if self._has_aux:
+            if self.has_aux:
                 if not isinstance(y, tuple | list) or len(y) != 2:
                     raise StructureError(
                         f"With has_aux=True, f must return a pair (y, aux), not {describe(y)}.\n"
@@ -178,36 +182,41 @@ class Call:
                     "Make f return its result, or wrap a function that fills an array in ad.inplace."
                 )
             result = Output(y, "y", scope, differentiated=self._differentiates)
-            extra = Output(aux, "aux", scope, differentiated=False) if self._has_aux else None
-            copies = [pair for i in self._stateful for pair in Flat(args[i]).modules]
-            state = [node.state(copy) for node, copy in copies]
+            extra = Output(aux, "aux", scope, differentiated=False) if self.has_aux else None
+            state = self._module_state(args) if self._modules else []
             flag = pending_flag(scope)
         if not self._ran and self.style == "portable":
-            run = Run(self._f, self.x, self._constants, self._all_leaves, self._has_aux)
-            check_run(run, scope, args[0], result.origins)
+            check_run(self, scope, args[0], result.origins)
         if not self._ran:
             self.y, self._aux, self._ran = result, extra, True
-            pairs = zip(copies, self._modules, strict=True)
-            self._modules = [(node.after(copy), module) for (node, copy), (_, module) in pairs]
-            self._state = state if self.style == "plain" else [[None] * len(arrays) for arrays in state]
         elif result.shapes != self.y.shapes:
             raise StructureError(
                 "f returned results of different shapes on two runs.\n"
                 "Make the shapes depend only on those of x."
             )
-        carried = [] if self.style == "plain" else [array for arrays in state for array in arrays]
         outputs, extras = result.release()
         extras += extra.release()[1] if extra else ()
         if self._attachment is not None:
             self._attachment.inspect(backend, [*outputs, *extras], values)
-        return outputs, [*extras, *carried, *flag]
+        return outputs, [*extras, *state, *flag]
+
+    def _module_state(self, args: Sequence[Any]) -> list[Any]:
+        """The values that a run may have changed in its modules. Ordinary arrays are kept here instead."""
+        copies = [pair for i in self._stateful for pair in Flat(args[i]).modules]
+        states = [node.state(copy) for node, copy in copies]
+        arrays = [array for state in states for array in state]
+        if not self._ran:
+            pairs = zip(copies, self._modules, strict=True)
+            self._modules = [(node.after(copy), module) for (node, copy), (_, module) in pairs]
+            self._counts, self._plain_state = [*map(len, states)], arrays if self.style == "plain" else []
+        return [] if self.style == "plain" else arrays
 
     def receive(self, outputs: Values, aux: Values) -> None:
         """Take the backend's results for `function`, and update the modules."""
         self.outputs = outputs
-        y, counts = self.y, [len(arrays) for arrays in self._state]
+        y = self.y
         origins = y.extra_origins + (self._aux.extra_origins if self._aux else [])
-        end = len(origins) + (0 if self.style == "plain" else sum(counts))
+        end = len(origins) + sum(self._counts) - len(self._plain_state)
         if len(aux) > end:
             scope = current()
             if scope is not None and scope.compiles:
@@ -222,10 +231,7 @@ class Call:
             if self._aux:
                 self._aux.flat.leaves = self._aux.leaves_with(extras[len(y.extra_origins) :])
         if self._modules:
-            state = aux[len(origins) : end]
-            if self.style == "plain":
-                state = [array for arrays in self._state for array in arrays]
-            commit_state(self._modules, counts, state)
+            commit_state(self._modules, self._counts, self._plain_state or aux[len(origins) : end])
 
     def export(self, value: Value, like: Like, active: int | None = None, *, fresh: bool = False) -> Any:
         """A value as the user's object, or as a traced one for an enclosing operator.
@@ -257,7 +263,7 @@ class Call:
         else:
             pairs = zip(self.outputs, y.origins, strict=True)
             result = y.parameters.replace([self.export(value, *origin) for value, origin in pairs])
-        return (result, self.aux()) if self._has_aux else result
+        return (result, self.aux()) if self.has_aux else result
 
     def aux(self) -> Any:
         assert self._aux is not None
@@ -284,9 +290,9 @@ class Call:
     def require_running(self) -> None:
         """Refuse to go on after an enclosing operator, whose arrays this call holds, has ended."""
         if (
-            self._parent is not None
-            and not self._parent.alive
-            and (self._is_traced or self._active & (2 * self._parent.bit - 1))
+            self.parent is not None
+            and not self.parent.alive
+            and (self._is_traced or self._active & (2 * self.parent.bit - 1))
         ):
             raise trace_error(
                 "A pullback made inside f was kept after the call had ended",

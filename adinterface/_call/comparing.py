@@ -34,12 +34,12 @@ class Difference(NamedTuple):
     second: str
 
 
-def _unlabelled(leaf: Any) -> Any:
-    """A traced run gives an array where a plain one gives a pandas object, or a subclass."""
-    is_dropped = is_foreign_array(leaf) and (
-        isinstance(leaf, np.ndarray) or hasattr(leaf, "__pandas_priority__")
-    )
-    return np.asarray(leaf) if is_dropped else leaf
+def _as_numbers(leaf: Any) -> Any:
+    """A traced run gives an array where a plain one gives an object array, or a wrapper like a `Series`."""
+    if is_foreign_array(leaf) and (hasattr(leaf, "__array_wrap__") or hasattr(leaf, "__pandas_priority__")):
+        leaf = np.asarray(leaf)
+    is_boxed = type(leaf) is np.ndarray and leaf.dtype.kind == "O" and all(map(np.isscalar, leaf.flat))
+    return np.array(leaf.tolist()) if is_boxed else leaf
 
 
 def _is_number(leaf: Any) -> bool:
@@ -50,7 +50,7 @@ def _is_number(leaf: Any) -> bool:
 
 def numbers_in(result: Any) -> Numbers:
     flat = Flat(result, "y")
-    pairs = zip(flat.paths(), map(_unlabelled, flat.leaves), strict=True)
+    pairs = zip(flat.paths(), map(_as_numbers, flat.leaves), strict=True)
     return {path: np.array(convert(leaf, NUMPY, None)) for path, leaf in pairs if _is_number(leaf)}
 
 

@@ -19,7 +19,6 @@ from adinterface._call.calculus import Refusal, refusals
 from adinterface._call.call import Call
 from adinterface._call.comparing import epsilon_of
 from adinterface._call.masked_backend import MaskedBackend, is_inside_tape
-from adinterface._call.rng import generators_in, named_sources
 from adinterface._call.ties import PieceBackend, on_one_piece, spliced
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import assume
@@ -94,7 +93,7 @@ def _all_finite(backend: Backend, values: Values) -> Any:
 
 def as_decided(call: Call) -> Call:
     """A new call, under the masked VJP if that has been decided."""
-    if call._parent is not None and type(call._parent.backend) is PieceBackend:
+    if call.parent is not None and type(call.parent.backend) is PieceBackend:
         raise UnsupportedError("Only the innermost operator breaks ties.")
     if _DECISION.get() and not isinstance(call.backend, MaskedBackend):
         if call.style == "portable":
@@ -130,7 +129,7 @@ def noting_tie(call: Call, run: Callable[[], _T]) -> tuple[_T, RNGState | None]:
     """`run()`, and if `f` was at a tie and is differentiated twice, where its draws began."""
     if call.style != "portable" or not differentiating_bits(call.backend):
         return run(), None
-    start = RNGState(_sources(call))
+    start = RNGState(call.random_sources())
     with ties_apart(carried_on=True) as state:
         return run(), start if state.has_tie else None
 
@@ -149,7 +148,7 @@ def _at_tie(
 
     count, specs = len(REFUSALS.get() or ()), call.calculus().specs
     try:
-        with Rerun.TIE.aside(_sources(call), start), np.errstate(all="ignore"), refusals():
+        with Rerun.TIE.aside(call.random_sources(), start), np.errstate(all="ignore"), refusals():
             if not call.backend._records and not _moves_a_tie(again(), start):
                 return first.derivatives
             piece = _masked_if_needed(again(), again, broken)[1]
@@ -176,20 +175,16 @@ def _masked_if_needed(
     call: Call, again: Callable[[], Call], compute: Callable[[Call], Derived]
 ) -> tuple[Call, Derived]:
     if _DECISION.get() and not is_inside_tape():
-        found = with_masking(again, compute) or (call, _plainly(call, compute))
+        found = _with_masking(again, compute) or (call, _plainly(call, compute))
     else:
-        start = RNGState(_sources(call) if may_mask(call) else ())
+        start = RNGState(call.random_sources() if may_mask(call) else ())
         found = call, compute(as_decided(call))
-        is_spared = call._parent is not None and call._parent is _INNER.get() and call._parent.compiles
+        is_spared = call.parent is not None and call.parent is _INNER.get() and call.parent.compiles
         if may_mask(call) and not is_spared and not are_finite(call.backend, found[1].derivatives):
             Rerun.MASKED.instead(start)
-            found = with_masking(again, compute) or found
+            found = _with_masking(again, compute) or found
     found[0].receive(found[1].outputs, found[1].aux)
     return found
-
-
-def _sources(call: Call) -> list[Any]:
-    return [*generators_in(call._all_leaves), *named_sources(call._f)]
 
 
 def _plainly(call: Call, compute: Callable[[Call], Derived]) -> Derived:
@@ -197,7 +192,7 @@ def _plainly(call: Call, compute: Callable[[Call], Derived]) -> Derived:
         return compute(call)
 
 
-def with_masking(
+def _with_masking(
     again: Callable[[], Call], compute: Callable[[Call], Derived]
 ) -> tuple[Call, Derived] | None:
     """A new call under the masked VJP with its results, or `None` if that cannot run it."""
@@ -231,8 +226,8 @@ def _masked_again(
     call: Call, again: Callable[[], Call], compute: Callable[[Call], Derived], first: Derived
 ) -> Values:
     """The arguments may have changed since. So this run counts only if it repeats the first's values."""
-    with Rerun.MASKED.aside(_sources(call)):
-        found = with_masking(again, compute)
+    with Rerun.MASKED.aside(call.random_sources()):
+        found = _with_masking(again, compute)
     if found is None or not found[1].derivatives:
         return first.derivatives
     backend, second = call.backend, found[1]

@@ -46,26 +46,23 @@ def is_foreign_array(leaf: Any) -> bool:
     return cls is not TracedArray and library_of(leaf) is None and hasattr(cls, "__array__")
 
 
-def _as_one_array(leaf: Any, flat: Flat, place: int) -> Any:
-    """A leaf, with any traced numbers that an object array or pandas holds for it gathered in one."""
-    if type(leaf) is np.ndarray:
-        is_traced = leaf.dtype.kind == "O" and TracedArray in map(type, leaf.flat)
-        return operand(leaf) if is_traced else leaf
-    if (
-        type(leaf) is TracedArray
-        or library_of(leaf)
-        or not (is_foreign_array(leaf) or is_traced_sparse(leaf))
-    ):
-        return leaf
-    if TracedArray in map(type, getattr(leaf, "__dict__", {}).values()):
-        raise StructureError(
-            f"{flat.path(place)} is a {type(leaf).__name__} around a traced array, which cannot leave f.\n"
-            "Return its numbers, as with .magnitude or .data."
-        )
-    if not hasattr(leaf, "__pandas_priority__") and not isinstance(leaf, np.ndarray):
-        return leaf
-    array = _as_one_array(np.asarray(leaf), flat, place)
-    return array if type(array) is TracedArray else leaf
+def gathered(result: Any, name: str) -> Flat:
+    """What `f` returned, with the traced numbers of each object array or pandas object as one array."""
+    flat = Flat(result, name)
+    for place, leaf in enumerate(flat.leaves):
+        if type(leaf) is TracedArray:
+            continue
+        is_wrapper = is_foreign_array(leaf) or is_traced_sparse(leaf)
+        if is_wrapper and TracedArray in map(type, getattr(leaf, "__dict__", {}).values()):
+            raise StructureError(
+                f"{flat.path(place)} is a {type(leaf).__name__} around a traced array, which cannot leave "
+                "f.\nReturn its numbers, as with .magnitude or .data."
+            )
+        has_array = isinstance(leaf, np.ndarray) or hasattr(leaf, "__pandas_priority__")
+        array = np.asarray(leaf) if is_wrapper and has_array else leaf
+        if type(array) is np.ndarray and array.dtype.kind == "O" and TracedArray in map(type, array.flat):
+            flat.leaves[place] = operand(array)
+    return flat
 
 
 class Output:
@@ -78,8 +75,7 @@ class Output:
     """
 
     def __init__(self, tree: Any, name: str, scope: Scope, *, differentiated: bool) -> None:
-        self.flat = flat = Flat(tree, name)
-        flat.leaves = [_as_one_array(leaf, flat, place) for place, leaf in enumerate(flat.leaves)]
+        self.flat = flat = gathered(tree, name)
         self.parameters = Parameters(flat) if differentiated else None
         backend = scope.backend
         leaves = [] if self.parameters is None else self.parameters.leaves

@@ -6,7 +6,7 @@ import copy
 import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -22,8 +22,7 @@ from adinterface._call.comparing import (
 )
 from adinterface._call.masked_backend import MaskedBackend
 from adinterface._call.outputs import Origin
-from adinterface._call.rng import generators_in, named_sources
-from adinterface._call.slopes import direction_at, gathered, moved, slope_difference, traced_run
+from adinterface._call.slopes import direction_at, moved, slope_difference, traced_run
 from adinterface._compat.frames import user_line
 from adinterface._compat.type_calls import line_calling_type
 from adinterface._core.context import setting
@@ -35,6 +34,9 @@ from adinterface._core.traced import TracedArray, scope_of, writes_to
 from adinterface._libraries import Array
 from adinterface._pytree.parameters import Parameters, spec_of
 from adinterface._pytree.walk import Flat
+
+if TYPE_CHECKING:
+    from adinterface._call.call import Call
 
 _T = TypeVar("_T")
 
@@ -69,33 +71,23 @@ class _OtherValueError(TraceError):
     """It must rise through the plain run of an enclosing operator, which other errors only end."""
 
 
-class Run(NamedTuple):
-    """A call of portable `f`. `leaves` are those of `x`, and then of the constants."""
-
-    f: Callable[..., Any]
-    x: Parameters
-    constants: Sequence[tuple[Any, Flat | None]]
-    leaves: Sequence[Any]
-    has_aux: bool
-
-
-def _parted(run: Run, shown: Any) -> dict[int, Array]:
+def _parted(call: Call, shown: Any) -> dict[int, Array]:
     """The arguments that a write has parted from others, by place, with the values that they started from."""
-    count, parted = len(run.x.flat.leaves), dict[int, Array]()
-    if not shared_memory.with_one_owner(run.leaves) or len(inside := Flat(shown).leaves) != count:
+    count, parted = len(call.x.flat.leaves), dict[int, Array]()
+    if not shared_memory.with_one_owner(call.leaves) or len(inside := Flat(shown).leaves) != count:
         return {}
     is_written = [type(leaf) is TracedArray and writes_to(leaf) > 0 for leaf in inside]
     # Unless f writes to x, only a constant can have changed the memory.
-    for i, j in shared_memory.overlapping(run.leaves, count, any(is_written)):
-        start = run.leaves[i]
+    for i, j in shared_memory.overlapping(call.leaves, count, any(is_written)):
+        start = call.leaves[i]
         if not is_written[i] and type(inside[i]) is TracedArray and (array := known(inside[i])) is not None:
             start = scope_of(inside[i]).backend.to_numpy(array)
-        if is_written[i] or (j < count and is_written[j]) or start.tobytes() != run.leaves[i].tobytes():
-            parted.update({j: parted.get(j, run.leaves[j]), i: start})
+        if is_written[i] or (j < count and is_written[j]) or start.tobytes() != call.leaves[i].tobytes():
+            parted.update({j: parted.get(j, call.leaves[j]), i: start})
     return parted
 
 
-def check_run(run: Run, scope: Scope, shown: Any, results: Sequence[Origin]) -> None:
+def check_run(call: Call, scope: Scope, shown: Any, results: Sequence[Origin]) -> None:
     """Note the routes that a finished run took, and if it is the outermost, check its value and its slope.
 
     `shown` is `x` as `f` saw it.
@@ -107,9 +99,9 @@ def check_run(run: Run, scope: Scope, shown: Any, results: Sequence[Origin]) -> 
         routes.append(_COMPARED._replace(line=state.compared_at))
     if scope.differentiates and type(scope.backend) is MaskedBackend:
         routes.append(_MASKED)
-    if line := line_calling_type(run.f):
+    if line := line_calling_type(call.f):
         routes.append(_TYPE._replace(line=line))
-    if parted := _parted(run, shown) if len(run.leaves) > 1 else {}:
+    if parted := _parted(call, shown) if len(call.leaves) > 1 else {}:
         routes.append(_SHARED._replace(line=user_line()))
     if scope.compiles:
         state.writes_to_x |= any(type(x) is TracedArray and writes_to(x) for x in Flat(shown).leaves)
@@ -119,9 +111,9 @@ def check_run(run: Run, scope: Scope, shown: Any, results: Sequence[Origin]) -> 
     is_outermost = scope.outer is None or scope.outer.trace_state is not state
     if not state.cross_checks or not is_outermost or scope.compiles or _IS_ASIDE.get():
         return
-    if not any(type(leaf) is TracedArray or is_transformed(leaf) for leaf in run.leaves):
+    if not any(type(leaf) is TracedArray or is_transformed(leaf) for leaf in call.leaves):
         with suspended(), np.errstate(all="ignore"):
-            _Comparison(run, list(state.cross_checks.values()), parted, scope.differentiates).make()
+            _Comparison(call, list(state.cross_checks.values()), parted, scope.differentiates).make()
 
 
 def _copy(leaf: Any) -> Any:
@@ -136,29 +128,29 @@ class _Comparison:
     """At most five plain runs and two traced ones, each on new copies and with the same draws."""
 
     def __init__(
-        self, run: Run, routes: Sequence[CrossCheck], parted: dict[int, Array], differentiates: bool
+        self, call: Call, routes: Sequence[CrossCheck], parted: dict[int, Array], differentiates: bool
     ) -> None:
-        self._run, self._routes, self._parted = run, routes[:_MOST_NAMED], parted
-        self._sources = [*generators_in(run.leaves), *named_sources(run.f)]
-        self._reference = Reference(self._plainly, run.leaves)
+        self._call, self._routes, self._parted = call, routes[:_MOST_NAMED], parted
+        self._sources = call.random_sources()
+        self._reference = Reference(self._plainly, call.leaves)
         self._nested: list[_OtherValueError] = []
         self._invalid_at = ""
-        self._leaves = [*map(ordinary, run.x.leaves)]
+        self._leaves = [*map(ordinary, call.x.leaves)]
         self._direction = direction_at(self._leaves) if differentiates else None
 
     def _arguments(self) -> list[Any]:
-        run, count = self._run, len(self._run.x.flat.leaves)
-        copies = {(id(leaf), place < count): _copy(leaf) for place, leaf in enumerate(run.leaves)}
-        leaves = [copies[id(leaf), place < count] for place, leaf in enumerate(run.leaves)]
-        for group in shared_memory.with_one_owner(run.leaves) if self._parted else ():
+        call, count = self._call, len(self._call.x.flat.leaves)
+        copies = {(id(leaf), place < count): _copy(leaf) for place, leaf in enumerate(call.leaves)}
+        leaves = [copies[id(leaf), place < count] for place, leaf in enumerate(call.leaves)]
+        for group in shared_memory.with_one_owner(call.leaves) if self._parted else ():
             for place, array in zip(
-                group, shared_memory.copied_together([run.leaves[i] for i in group]), strict=True
+                group, shared_memory.copied_together([call.leaves[i] for i in group]), strict=True
             ):
                 leaves[place] = array
         for place in sorted(self._parted, reverse=True):
             leaves[place][...] = self._parted[place]
         rest = iter(leaves)
-        flats = run.x.flat, *(flat for _, flat in run.constants)
+        flats = call.x.flat, *(flat for _, flat in call.constants)
         return [
             next(rest) if flat is None else flat.build([next(rest) for _ in flat.leaves]) for flat in flats
         ]
@@ -169,11 +161,10 @@ class _Comparison:
     def _plainly(self, *args: Any) -> Any:
         try:
             with np.errstate(invalid="call", divide="call", call=self._note_invalid):
-                flat = gathered(self._run.f(*args))
+                return self._call.f(*args)
         except _OtherValueError as error:
             self._nested.append(error)
             raise
-        return flat.build(flat.leaves)
 
     def _plain(self, change: Callable[[Any], Any] | None = None) -> Numbers | None:
         """`f` on plain arrays. With a `change` of `x`, any operator inside it makes no check of its own."""
@@ -181,7 +172,7 @@ class _Comparison:
             return self._aside(lambda *args: self._reference.plain(args), change or _kept)
 
     def _traced(self, change: Callable[[Any], Any] = _kept) -> tuple[Any, Numbers | None]:
-        return self._aside(lambda x, *rest: traced_run(self._run.f, x, rest, self._direction), change)
+        return self._aside(lambda x, *rest: traced_run(self._call.f, x, rest, self._direction), change)
 
     def _aside(self, run: Callable[..., _T], change: Callable[[Any], Any]) -> _T:
         def once() -> _T:
@@ -222,7 +213,7 @@ class _Comparison:
             near.append((move, self._plain(move)))
             return near[-1][1]
 
-        part = "y[0]" if self._run.has_aux else "y"
+        part = "y[0]" if self._call.has_aux else "y"
         base = {path: array for path, array in first.items() if path.startswith(part)}
         if (difference := slope_difference(plain_at, base, slopes, self._leaves)) is not None:
             # A random factor of zero has not shown in the value.

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from adinterface._call.comparing import Difference, Numbers, epsilon_of
-from adinterface._call.outputs import is_foreign_array
+from adinterface._call.outputs import gathered
 from adinterface._call.running import run_watched
 from adinterface._call.wrapping import wrap_x
 from adinterface._core.backend import Value, Values
 from adinterface._core.scope import Scope, known, value_for
 from adinterface._core.selectors import AutoNumPy, resolve
 from adinterface._core.traced import TracedArray, scope_of, value_of
-from adinterface._frontend.array.operands import operand
 from adinterface._ir.function import functions_in
 from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params, Primitive
@@ -23,7 +22,6 @@ from adinterface._ir.tracing import beneath
 from adinterface._libraries import Array, is_half, is_inexact, like_of
 from adinterface._primitives.reductions import argsort
 from adinterface._pytree.parameters import Parameters, spec_of
-from adinterface._pytree.walk import Flat
 from adinterface._transforms.jvp import JVP
 
 # The short step is no power of two of the long one, so that their roundings are unrelated.
@@ -65,20 +63,6 @@ class _Probe(JVP):
         return super().operate(operation, args, params)
 
 
-def gathered(result: Any) -> Flat:
-    """What `f` returned, with the numbers that object arrays and pandas hold as arrays."""
-    flat = Flat(result, "y")
-    for place, leaf in enumerate(flat.leaves):
-        if is_foreign_array(leaf):
-            leaf = flat.leaves[place] = np.asarray(leaf)
-        if type(leaf) is np.ndarray and leaf.dtype.kind == "O":
-            if TracedArray in map(type, leaf.flat):
-                flat.leaves[place] = operand(leaf)
-            elif all(map(np.isscalar, leaf.flat)):
-                flat.leaves[place] = np.array(leaf.tolist())
-    return flat
-
-
 def traced_run(
     f: Callable[..., Any], x: Any, constants: Sequence[Any], direction: Sequence[Array] | None
 ) -> tuple[Any, Numbers | None]:
@@ -95,7 +79,7 @@ def traced_run(
             y, _ = run_watched(
                 f, lambda: [wrap_x(parameters, likes, values, scope, False), *constants], scope
             )
-            flat, slopes = gathered(y), {}
+            flat, slopes = gathered(y, "y"), {}
             for place, (path, leaf) in enumerate(zip(flat.paths(), flat.leaves, strict=True)):
                 if type(leaf) is TracedArray:
                     flat.leaves[place] = scope_of(leaf).backend.to_numpy(known(leaf))

@@ -112,7 +112,7 @@ def choose_style(f: Callable[..., Any], backend: Backend, leaves: Sequence[Any])
             f"{backend.selector!r} has no arrays of its own for ad.raw.\n"
             "Remove ad.raw and write f with NumPy, or use the backend of the framework that f is written in."
         )
-    return style or ("raw" if any(backend.owns(leaf) for leaf in leaves) else "portable")
+    return style or ("raw" if any(map(backend.owns, leaves)) else "portable")
 
 
 def own_backend(array: Any) -> Backend | None:
@@ -130,7 +130,7 @@ def keeps_width(backend: Backend, leaves: Sequence[Any]) -> bool:
     """
     if current() is not None and not differentiating_bits(backend):
         return False
-    return any(backend.owns(leaf) and is_transformed(leaf) for leaf in leaves)
+    return any(map(is_transformed, filter(backend.owns, leaves)))
 
 
 def _map_arrays(flat: Flat, convert: Callable[[Any], Any]) -> Any:

@@ -49,7 +49,7 @@ def _recorded(f: Code, x: Any, constants: Sequence[Any], has_aux: bool) -> tuple
             call = Call(f, recorder.selector, x, constants, has_aux)
             # The next run must draw the same indices, and it gives NumPy's warnings.
             with (
-                Rerun.SPARSITY.aside([np.random, *generators_in(call._all_leaves)]),
+                Rerun.SPARSITY.aside([np.random, *generators_in(call.leaves)]),
                 np.errstate(all="ignore"),
             ):
                 return call.function(nodes)[0]
