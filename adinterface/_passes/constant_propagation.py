@@ -1,36 +1,22 @@
-"""After rolling: moving the constants that no loop varies back into the bodies, for a compiler to use."""
+"""After rerolling: moving the constants that no loop varies back into the bodies, for a compiler to use."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from adinterface import _primitives as p
 from adinterface._core.backend import Value, Values
 from adinterface._ir import control
-from adinterface._ir.function import Function, Step, functions_in, with_functions
+from adinterface._ir.function import Function, Step
 from adinterface._ir.nodes import Node, applied
-from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params
 from adinterface._ir.recorder import close_over
 from adinterface._libraries import Array, Spec
 from adinterface._passes.repeats import SMALL, Bodies, first_copies
 
 _NESTING = frozenset({control.scan, control.cond})
-
-
-def mapped(function: Function, bodies: Bodies, change: Callable[[Function], Function]) -> Function:
-    """A function with `change` applied to each of its bodies, or itself if that changes none."""
-    steps, has_changed = list(function.steps), False
-    for position, step in enumerate(steps):
-        if isinstance(step.operation, Operation):
-            params = bodies.params(step.params)
-            has_changed |= any(change(body) is not body for body in functions_in(params))
-            steps[position] = step._replace(params=with_functions(params, change))
-    if not has_changed:
-        return function
-    return Function(function.arity, function.specs, function.constants, steps, function.outputs)
 
 
 def _at_offsets(step: Step, args: Values) -> tuple[Any, Values, Params]:

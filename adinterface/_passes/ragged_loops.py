@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adinterface._ir.function import Function, Step
-from adinterface._ir.nodes import inputs_like
-from adinterface._ir.operation import Arrays
-from adinterface._ir.recorder import RECORDER, derive
+from adinterface._ir.function import Function, Step, function_of
+from adinterface._ir.nodes import Node, inputs_like
+from adinterface._ir.recorder import RECORDER
 from adinterface._libraries import Array, Spec
 from adinterface._passes.padding import Box, CannotPad, Padded, Padder
 from adinterface._passes.repeats import Repeat, Table, families
@@ -24,8 +23,6 @@ _OWN_SCAN = 400
 _CALLS = 1000
 # Masks and their pullbacks take as long to compile as so many elements do to compute.
 _MASKS = 2 * 10**8
-
-_INDEX = Spec((), np.dtype(np.int64))
 
 
 class PaddedStep(NamedTuple):
@@ -42,26 +39,23 @@ Plans = dict[Repeat, Mapping[int, PaddedStep]]
 def _padded(
     steps: Sequence[Step], args: Sequence[Box], specs: Sequence[Spec], results: Sequence[Box]
 ) -> tuple[PaddedStep, list[Box]]:
-    columns: dict[bytes, Array] = {}
-    numbers: dict[bytes, Array] = {}
-    boxes: list[Box] = []
+    """One step of a family on the largest extents, and the boxes of its results."""
+    scope, inputs = RECORDER._ambient, inputs_like(specs)
+    columns: list[Array] = []
+    numbers: dict[bytes, Node] = {}
 
     def number(column: Array) -> Array:
         if (column == column[0]).all():
             return np.array(column[0])
         if (key := column.tobytes()) not in numbers:
-            columns[key], numbers[key] = column.copy(), RECORDER._ambient.wrap(inputs_like([_INDEX])[0])
-        return numbers[key]
+            columns.append(column.copy())
+            numbers[key] = Node("input", (), np.dtype(np.int64))
+        return scope.wrap(numbers[key])
 
-    def run(*inputs: Array) -> Arrays:
-        numbers.update(zip(columns, inputs[len(args) :], strict=True))
-        found = Padder(steps, results, number)(*map(Padded, inputs, args))
-        boxes[:] = [y.box for y in found]
-        return [y.array for y in found]
-
-    # The first run only finds out which integers the second takes.
-    run(*RECORDER._ambient.arrays(inputs_like(specs)))
-    return PaddedStep(derive(run, [*specs, *[_INDEX] * len(columns)]), list(columns.values())), boxes
+    found = Padder(steps, results, number)(*map(Padded, scope.arrays(inputs), args))
+    outputs = scope.values(y.array for y in found)
+    function, _ = function_of([*inputs, *numbers.values()], outputs, lambda node: False)
+    return PaddedStep(function, columns), [y.box for y in found]
 
 
 class _Family:

@@ -12,12 +12,12 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._core.backend import Values
 from adinterface._core.scope import isolated
-from adinterface._ir.function import Function, Step
+from adinterface._ir.function import Function, Step, function_of, functions_in, with_functions
 from adinterface._ir.nodes import Node, applied
-from adinterface._ir.operation import parted, rows_of, specs_of
+from adinterface._ir.operation import Operation, parted
 from adinterface._ir.recorder import RECORDER, close_over
 from adinterface._libraries import Array, Shape, Spec
-from adinterface._passes.constant_propagation import mapped, propagate_constants
+from adinterface._passes.constant_propagation import propagate_constants
 from adinterface._passes.licm import hoisted_scan
 from adinterface._passes.ragged_loops import PaddedStep, Plans, ragged_repeats
 from adinterface._passes.repeats import LAG, MOVABLE, Bodies, Repeat, Table, families
@@ -42,14 +42,23 @@ class _Row(NamedTuple):
     number: int
 
 
-def _rows(stack: Array, span: range) -> Array:
-    return (
-        stack if len(span) == stack.shape[0] else p.slice(stack, region=p.Region.along(stack.shape, 0, span))
-    )
-
-
 def _start(span: int | range) -> int:
     return span.start if isinstance(span, range) else span
+
+
+def _spaced_rows(whole: Array, region: p.Region, starts: Array) -> Array | None:
+    """What a read takes from `starts` at each iteration, if that is evenly spaced rows of an array."""
+    spans, strides = list(region.axes), np.diff(starts, axis=0)
+    moving = np.flatnonzero(strides[0]).tolist()
+    if len(moving) != 1 or type(spans[axis := moving[0]]) is range or (strides != strides[0]).any():
+        return None
+    stride = int(strides[0, axis])
+    spans[axis] = range(int(starts[:, axis].min()), int(starts[:, axis].max()) + 1, abs(stride))
+    region = p.Region(spans)
+    rows = whole if region.shape == whole.shape else p.slice(whole, region=region)
+    if place := sum(type(span) is range for span in spans[:axis]):
+        rows = p.permute_dims(rows, axes=(place, *(i for i in range(rows.ndim) if i != place)))
+    return rows if stride > 0 else p.flip(rows, axes=(0,))
 
 
 class _Rewriter:
@@ -99,15 +108,12 @@ class _Rewriter:
                 parts.append(self.read(first))
                 continue
             low, shape = self.values[first if direction > 0 else rest[-1]], self.function.specs[first].shape
-            rows = _rows(low.stack, range(low.number, low.number + len(rest) + 1))
+            rows, span = low.stack, range(low.number, low.number + len(rest) + 1)
+            if len(span) < rows.shape[0]:
+                rows = p.slice(rows, region=p.Region.along(rows.shape, 0, span))
             rows = np.moveaxis(rows if direction > 0 else p.flip(rows, axes=(0,)), 0, axis)
-            parts.append(
-                _value(
-                    p.reshape(
-                        rows, shape=(*shape[:axis], len(rest) * shape[axis] + shape[axis], *shape[axis + 1 :])
-                    )
-                )
-            )
+            shape = (*shape[:axis], len(span) * shape[axis], *shape[axis + 1 :])
+            parts.append(_value(p.reshape(rows, shape=shape)))
         return parts
 
 
@@ -122,132 +128,104 @@ class _Scan:
         self._rewriter, self._repeat, self._function = rewriter, repeat, rewriter.function
         self._results = rewriter.table.results(repeat)
         self._base, self._width = int(self._results[0, 0]), self._results.shape[1]
-        self._states: dict[tuple[int, tuple[int | None, ...]], Hashable] = {}
-        self._xs: dict[Hashable, Array] = {}
-        self._captured: dict[Hashable, Array] = {}
-        # Each value of the body has a key. That of a result is its position among those of an iteration.
-        self._plan: list[tuple[Callable[[Values], Values], list[Hashable], Sequence[int]]] = []
-        self._rows: dict[int, Hashable] = {}
+        # The inputs of the body, and what the scan is given for each.
+        self._states: dict[tuple[int, tuple[int | None, ...]], Node] = {}
+        self._xs: dict[Node, Array] = {}
+        self._captured: dict[Node, Array] = {}
+        self._captured_slots: dict[int, Node] = {}
+        # The results of one iteration. A `source` is a position among them.
+        self._made: list[Node] = []
         columns = iter(rewriter.table.reads(repeat).T)
         for position in range(repeat.start, repeat.start + repeat.period):
             step = self._function.steps[position]
             if (found := padded.get(position - repeat.start)) is not None:
                 specs = found.function.input_specs[: len(step.args)]
-                keys = [self._padded_source(next(columns), spec) for spec in specs]
-                keys += [self._given(self._xs, column) for column in found.columns]
-                self._plan.append((found.function.on(RECORDER), keys, step.results))
+                args = [self._padded_argument(next(columns), spec) for spec in specs]
+                self._made += found.function.on(RECORDER)([*args, *map(self._item, found.columns)])
                 continue
-            keys = [self._source(next(columns)) for _ in step.args]
-            if step.operation.name in MOVABLE:
-                self._plan_moving(position, keys)
-            else:
-                self._plan_step(step, keys)
+            args = [self._argument(next(columns)) for _ in step.args]
+            is_movable = step.operation.name in MOVABLE
+            self._made += self._at_offsets(position, args) if is_movable else self._applied(step, args)
 
-    def _plan_step(self, step: Step, keys: list[Hashable]) -> None:
-        specs = [self._function.specs[slot] for slot in step.results]
-        self._plan.append(
-            (lambda args: applied(step.operation, args, step.params, specs), keys, step.results)
-        )
+    def _applied(self, step: Step, args: Sequence[Node]) -> list[Node]:
+        return applied(step.operation, args, step.params, [self._function.specs[s] for s in step.results])
 
-    def _padded_source(self, column: Array, spec: Spec) -> Hashable:
-        """`_source`, with constants padded to `spec`."""
-        constants: list[Array] = [self._function.constants.get(slot) for slot in column.tolist()]
-        if any(x is None for x in constants) or all(np.shape(x) == spec.shape for x in constants):
-            return self._source(column)
-        stack = np.zeros((len(column), *spec.shape), spec.dtype)
-        for row, constant in zip(stack, constants, strict=True):
-            row[tuple(map(slice, np.shape(constant)))] = constant
-        return self._given(self._xs, stack)
+    def _item(self, rows: Array) -> Node:
+        """An input of the body that is one of these rows at each iteration."""
+        self._xs[node := Node("input", rows.shape[1:], rows.dtype)] = _wrap(rows)
+        return node
 
-    def _given(self, table: dict[Hashable, Array], array: Array, key: Hashable = None) -> Hashable:
-        key = object() if key is None else key
-        table[key] = _wrap(array)
-        return key
+    def _steady(self, array: Array) -> Node:
+        """An input of the body that is the same at all iterations."""
+        self._captured[node := Node("input", array.shape, array.dtype)] = _wrap(array)
+        return node
 
-    def _state(self, source: int, first: tuple[int | None, ...]) -> Hashable:
+    def _state(self, source: int, first: tuple[int | None, ...]) -> Node:
         """What was at `source` as many iterations ago as `first` has slots, which stand in at first."""
         if not first:
-            return source
-        if (source, first) not in self._states:
-            self._states[source, first] = self._state(source, first[1:])
-        return source, first
+            return self._made[source]
+        for lag in range(1, len(first) + 1):
+            if (key := (source, first[-lag:])) not in self._states:
+                self._states[key] = Node("input", *self._function.specs[self._base + source])
+        return self._states[source, first]
 
-    def _source(self, column: Array) -> Hashable:
-        """The key of an argument, given its slot at each iteration."""
+    def _argument(self, column: Array) -> Node:
+        """An argument in the body, given its slot at each iteration."""
         first, constants, read = int(column[0]), self._function.constants, self._rewriter.read
         if column[-1] >= self._base:
             iteration, source = divmod(int(column[-1]) - self._base, self._width)
             return self._state(source, tuple(column[: len(column) - 1 - iteration].tolist()))
         if (column == first).all():
-            key = None if first in constants else ("slot", first)
-            return key if key in self._captured else self._given(self._captured, read(first), key)
+            if first in constants or first not in self._captured_slots:
+                self._captured_slots[first] = self._steady(read(first))
+            return self._captured_slots[first]
         slots, order = np.unique(column, return_inverse=True)
         if self._rewriter.table.is_constant[slots].all():
-            return self._given(self._xs, np.array([constants[slot] for slot in column.tolist()]))
+            return self._item(np.array([constants[slot] for slot in column.tolist()]))
         shape = (1, *self._function.specs[first].shape)
         stack = p.concat(*(p.reshape(_wrap(read(slot)), shape=shape) for slot in slots.tolist()), axis=0)
-        return self._given(self._xs, _value(p.take(stack, order)))
+        return self._item(_value(p.take(stack, order)))
 
-    def _plan_moving(self, position: int, keys: list[Hashable]) -> None:
+    def _padded_argument(self, column: Array, spec: Spec) -> Node:
+        """`_argument`, with constants padded to `spec`."""
+        constants: list[Array] = [self._function.constants.get(slot) for slot in column.tolist()]
+        if any(x is None for x in constants) or all(np.shape(x) == spec.shape for x in constants):
+            return self._argument(column)
+        stack = np.zeros((len(column), *spec.shape), spec.dtype)
+        for row, constant in zip(stack, constants, strict=True):
+            row[tuple(map(slice, np.shape(constant)))] = constant
+        return self._item(stack)
+
+    def _at_offsets(self, position: int, args: list[Node]) -> list[Node]:
         """A read or a write, as one at offsets."""
         steps = self._function.steps[position : self._repeat.stop : self._repeat.period]
         step, name, region = steps[0], steps[0].operation.name, steps[0].params["region"]
         starts = np.array([[*map(_start, each.params["region"].axes)] for each in steps], np.int64)
-        if (
-            name == "slice"
-            and keys[0] in self._captured
-            and self._plan_rows(step, self._captured[keys[0]], starts)
-        ):
-            return
-        count, shape = 1 if name.startswith("slice") else 2, self._function.specs[step.args[0]].shape
-        axes, offsets = list(step.params.get("axes", ())), keys[count:]
+        whole = self._captured.get(args[0]) if name == "slice" else None
+        if whole is not None and (rows := _spaced_rows(whole, region, starts)) is not None:
+            return [self._item(_value(rows))]
+        shape = self._function.specs[step.args[0]].shape
         loose = [axis for axis, span in enumerate(region.axes) if span != range(shape[axis])]
-        for axis in loose:
-            column = starts[:, axis].copy()
-            is_steady = (column == column[0]).all()
-            axes.append(axis)
-            offsets.append(
-                self._given(self._captured, column[0, ...]) if is_steady else self._given(self._xs, column)
-            )
-        params = {
-            "region": region._shifted(loose, [-_start(region.axes[axis]) for axis in loose]),
-            "axes": tuple(axes),
-        }
-        moved = Step(p.slice_at if count == 1 else p.update_at, (), params, step.results) if axes else step
-        self._plan_step(moved, [*keys[:count], *offsets])
+        for column in map(np.array, starts.T[loose]):
+            args.append(self._steady(column[0, ...]) if (column == column[0]).all() else self._item(column))
+        if axes := (*step.params.get("axes", ()), *loose):
+            params = {"region": region._shifted(loose, -starts[0, loose]), "axes": axes}
+            step = Step(p.slice_at if name.startswith("slice") else p.update_at, (), params, step.results)
+        return self._applied(step, args)
 
-    def _plan_rows(self, step: Step, whole: Array, starts: Array) -> bool:
-        """Take evenly spaced rows of an array as an item of the scan, if that is what a read takes."""
-        spans, strides = list(step.params["region"].axes), np.diff(starts, axis=0)
-        moving = np.flatnonzero(strides[0]).tolist()
-        if len(moving) != 1 or type(spans[axis := moving[0]]) is range or (strides != strides[0]).any():
-            return False
-        stride = int(strides[0, axis])
-        spans[axis] = range(int(starts[:, axis].min()), int(starts[:, axis].max()) + 1, abs(stride))
-        region = p.Region(spans)
-        rows = whole if region.shape == whole.shape else p.slice(whole, region=region)
-        if place := sum(type(span) is range for span in spans[:axis]):
-            rows = p.permute_dims(rows, axes=(place, *(i for i in range(rows.ndim) if i != place)))
-        rows = rows if stride > 0 else p.flip(rows, axes=(0,))
-        self._rows[step.results[0] - self._base] = self._given(self._xs, _value(rows))
-        return True
-
-    def _needed_later(self) -> tuple[dict[int, Hashable], list[int]]:
+    def _needed_later(self) -> tuple[dict[int, Node], list[int]]:
         """The results that outlive the repeat: the states that end as some, and the sources to stack."""
         iterations, last, stacked = self._repeat.iterations, {}, []
         is_needed = self._rewriter.table.last_reads[self._results] >= self._repeat.stop
         for source in np.flatnonzero(is_needed.any(axis=0)).tolist():
             needed = np.flatnonzero(is_needed[:, source]).tolist()
-            if source in self._rows or needed[0] < iterations - LAG:
+            if self._made[source] in self._xs or needed[0] < iterations - LAG:
                 stacked.append(source)
                 continue
             for iteration in needed:
-                held = (
-                    key for key in self._states if key[0] == source and len(key[1]) == iterations - iteration
-                )
-                last[int(self._results[iteration, source])] = next(held, None) or self._state(
-                    source, (None,) * (iterations - iteration)
-                )
+                lag = iterations - iteration
+                held = (first for own, first in self._states if own == source and len(first) == lag)
+                last[int(self._results[iteration, source])] = self._state(source, next(held, (None,) * lag))
         return last, stacked
 
     def _first(self, source: int, first: tuple[int | None, ...]) -> Array:
@@ -260,36 +238,21 @@ class _Scan:
         )
 
     def apply(self) -> None:
+        """Record the scan, and give the rewriter those of its results that are needed later."""
         last, stacked = self._needed_later()
-        computed = [source for source in stacked if source not in self._rows]
-        state, xs, captured = (
-            [self._first(*key) for key in self._states],
-            self._xs.values(),
-            self._captured.values(),
-        )
-
-        def iteration(inputs: list[Node]) -> Values:
-            known: dict[Hashable, Array] = dict(
-                zip([*self._states, *self._xs, *self._captured], inputs, strict=True)
-            )
-            known.update({source: known[key] for source, key in self._rows.items()})
-            for run, keys, results in self._plan:
-                found = run([known[key] for key in keys])
-                known.update(zip((slot - self._base for slot in results), found, strict=True))
-            return [known[key] for key in [*self._states.values(), *computed]]
-
-        body, _ = close_over(iteration, [*specs_of(state), *rows_of(xs), *specs_of(captured)])
-        ends, stacks = parted(
-            hoisted_scan(body, state, [*xs], [*captured], self._repeat.iterations), len(state)
-        )
-        values, final = self._rewriter.values, dict[Hashable, Array](zip(self._states, ends, strict=True))
-        for slot, key in last.items():
-            values[slot] = _value(final[key])
-        columns = dict(zip(computed, stacks, strict=True))
+        states, xs, captured = self._states, self._xs, self._captured
+        ys = [self._made[source] for source in stacked if self._made[source] not in xs]
+        outputs = [*(self._state(source, first[1:]) for source, first in states), *ys]
+        body, _ = function_of([*states.values(), *xs, *captured], outputs, lambda node: False)
+        start = [self._first(*key) for key in states]
+        found = hoisted_scan(body, start, [*xs.values()], [*captured.values()], self._repeat.iterations)
+        ends, stacks = parted(found, len(states))
+        final, whole = dict(zip(states.values(), ends, strict=True)), xs | dict(zip(ys, stacks, strict=True))
+        for slot, state in last.items():
+            self._rewriter.values[slot] = _value(final[state])
         for source in stacked:
-            stack = self._xs[self._rows[source]] if source in self._rows else columns[source]
             for number, slot in enumerate(self._results[:, source].tolist()):
-                values[slot] = _Row(stack, number)
+                self._rewriter.values[slot] = _Row(whole[self._made[source]], number)
 
 
 def _rewritten(function: Function, table: Table, plans: Plans) -> Function:
@@ -305,19 +268,17 @@ def _rewritten(function: Function, table: Table, plans: Plans) -> Function:
     return close_over(run, function.input_specs)[0]
 
 
-def _rerolled(
-    function: Function, bodies: Bodies, inner: Callable[[Function], Function], step_cost: int
-) -> Function:
-    rerolled = function = mapped(function, bodies, inner)
-    for _ in range(_MOST_PASSES):
-        table = Table(rerolled, bodies)
-        if not (plans := ragged_repeats(rerolled, table, step_cost)):
-            exact = families(table, table.tokens, False) or families(table, table.tokens, True)
-            plans = {repeat: {} for members in exact for repeat in members}
-        if not plans:
-            break
-        rerolled = _rewritten(rerolled, table, plans)
-    return function if rerolled is function else propagate_constants(rerolled, bodies)
+def _with_bodies(function: Function, bodies: Bodies, change: Callable[[Function], Function]) -> Function:
+    """A function with `change` applied to each of its bodies, or itself if that changes none."""
+    steps, has_changed = list(function.steps), False
+    for position, step in enumerate(steps):
+        if isinstance(step.operation, Operation):
+            params = bodies.params(step.params)
+            has_changed |= any(change(body) is not body for body in functions_in(params))
+            steps[position] = step._replace(params=with_functions(params, change))
+    if not has_changed:
+        return function
+    return Function(function.arity, function.specs, function.constants, steps, function.outputs)
 
 
 def reroll(function: Function, step_cost: int) -> Function:
@@ -333,7 +294,16 @@ def reroll(function: Function, step_cost: int) -> Function:
 
     @functools.cache
     def each(body: Function) -> Function:
-        return _rerolled(body, bodies, each, step_cost)
+        rerolled = body = _with_bodies(body, bodies, each)
+        for _ in range(_MOST_PASSES):
+            table = Table(rerolled, bodies)
+            if not (plans := ragged_repeats(rerolled, table, step_cost)):
+                exact = families(table, table.tokens, False) or families(table, table.tokens, True)
+                plans = {repeat: {} for members in exact for repeat in members}
+            if not plans:
+                break
+            rerolled = _rewritten(rerolled, table, plans)
+        return body if rerolled is body else propagate_constants(rerolled, bodies)
 
     with isolated():
         return each(function)
