@@ -18,7 +18,8 @@ from adinterface._core.errors import StructureError, UnsupportedError
 from adinterface._ir.function import Function
 from adinterface._ir.recorder import derive
 from adinterface._jit.prepared import Prepared
-from adinterface._jit.program import Interface
+from adinterface._jit.program import Program
+from adinterface._jit.signature import Position
 from adinterface._libraries import NUMPY, Array, Spec, canonical, convert
 from adinterface._pytree.parameters import is_differentiated, is_numeric_array
 from adinterface._pytree.walk import TreeDef
@@ -47,10 +48,6 @@ class _Result(NamedTuple):
     matrix: MatrixMaker | None
 
 
-class _Position(int):
-    """Stands among the leaves for a result of the compiled function."""
-
-
 def _matrices(treedef: TreeDef, around: Any = None) -> Iterator[MatrixMaker | None]:
     """For each leaf, the sparse matrix whose values it is, if any."""
     if treedef is None:
@@ -59,13 +56,13 @@ def _matrices(treedef: TreeDef, around: Any = None) -> Iterator[MatrixMaker | No
         yield from (found for child in treedef[2] for found in _matrices(child, treedef[1]))
 
 
-def _results(interface: Interface) -> list[_Result]:
+def _results(program: Program) -> list[_Result]:
     """The numbers in the result, with a tied array once."""
-    output, found = interface.output, dict[int, _Result]()
-    leaves = output.leaves_with([*map(_Position, range(len(output.extra_origins)))])
+    output, found = program.output, dict[int, _Result]()
+    leaves = output.leaves_with([*map(Position, range(len(output.extra_origins)))])
     for place, (leaf, matrix) in enumerate(zip(leaves, _matrices(output.flat.treedef), strict=True)):
         path = output.flat.path(place) if matrix is None else output.flat.path(place).rpartition("[")[0]
-        if type(leaf) is _Position:
+        if type(leaf) is Position:
             is_array = output.extra_origins[leaf].like.form == "array"
             found.setdefault(id(leaf) if is_array else place, _Result(path, int(leaf), matrix))
         elif is_numeric_array(leaf) or is_differentiated(leaf):
@@ -74,48 +71,43 @@ def _results(interface: Interface) -> list[_Result]:
     return list(found.values())
 
 
-def _interface(p: Prepared[Any]) -> Interface:
-    """That of the latest program, if C can stand for it. An error completes "because"."""
+def _program(p: Prepared[Any]) -> Program:
+    """The latest program, if C can stand for it. An error completes "because"."""
     if not p._entries:
         raise UnsupportedError("it has no program yet.\nCall it once, or give ad.prepare its arguments.")
     entry, elsewhere = p._entries[0], f"it runs on {p._task.selector!r}.\nPrepare it on ad.AutoNumPy()."
-    if (entry.server.reason or "").endswith("has no compiler"):
+    if (entry.reason or "").endswith("has no compiler"):
         raise UnsupportedError(elsewhere)
-    if (program := entry.server.program) is None or entry.server.reason is not None:
-        raise UnsupportedError(
-            f"it did not compile: {entry.server.reason}.\nMend that, and prepare it again."
-        )
-    interface = program.interface
-    if (staged := getattr(interface.compiled, "staged", None)) is None:
+    if (program := entry.program) is None or entry.reason is not None:
+        raise UnsupportedError(f"it did not compile: {entry.reason}.\nMend that, and prepare it again.")
+    if (staged := getattr(program.compiled, "staged", None)) is None:
         raise UnsupportedError(elsewhere)
     if not entry.is_current():
         raise UnsupportedError("something that f names has changed since the last call.\nCall it once more.")
-    if (line := interface.python_lines.get("")) is not None:
+    if (line := program.path.python_lines.get("")) is not None:
         raise UnsupportedError(
             f"it draws random numbers (at {line}).\nPass them as an array among the constants."
         )
     for name in (s.params["host"].name for f in staged.nested() for s in f.steps if "host" in s.params):
-        where = f" (at {line})" if (line := interface.python_lines.get(name)) else ""
+        where = f" (at {line})" if (line := program.path.python_lines.get(name)) else ""
         raise UnsupportedError(
             f"it calls Python for {name}{where}.\n"
             "Write that part in NumPy, with ad.scan or ad.while_loop for a loop."
         )
-    return interface
+    return program
 
 
-def _as_called(interface: Interface, order: Sequence[int], results: Sequence[_Result]) -> Function:
+def _as_called(program: Program, order: Sequence[int], results: Sequence[_Result]) -> Function:
     """The program with the inputs and the outputs of the C function, and last its status."""
-    staged: Function = interface.compiled.staged  # type: ignore[attr-defined]
-    specs = [
-        Spec(interface.shapes.get(i, shape), dtype) for i, (shape, dtype) in enumerate(staged.input_specs)
-    ]
+    staged: Function = program.compiled.staged  # type: ignore[attr-defined]
+    specs = [Spec(program.shapes.get(i, shape), dtype) for i, (shape, dtype) in enumerate(staged.input_specs)]
 
     def call(*args: Array) -> list[Array]:
         given = dict(zip(order, args, strict=True))
-        for i in interface.shapes:
+        for i in program.shapes:
             given[i] = given[i][tuple(map(slice, staged.input_specs[i].shape))]
         found = staged(*(given[i] for i in range(len(specs))))
-        flag = (found[-1] if interface.has_flag else np.asarray(True)).astype(np.int32)
+        flag = (found[-1] if program.has_flag else np.asarray(True)).astype(np.int32)
         status = np.where(flag < 0, flag - FIRST_GUARD + 2, 1 - flag).astype(np.int32)
         return [*(found[r.source] if type(r.source) is int else r.source for r in results), status]
 
@@ -128,12 +120,12 @@ def _as_comment(text: str) -> str:
     return re.sub(r"[^ -~]|(?<=\*)/|(?<=[/?])[*?]", lambda found: f"\\x{ord(found[0]):02x}", escaped)
 
 
-def _codes(interface: Interface) -> Iterator[str]:
+def _codes(program: Program) -> Iterator[str]:
     yield "  0  The results are right."
-    if interface.has_flag:
+    if program.has_flag:
         yield "  1  A check failed, as for an index out of bounds, a singular matrix or a NaN derivative."
     code = 2
-    for line, same in itertools.groupby(interface.decision_lines):
+    for line, same in itertools.groupby(program.path.lines):
         last = code + len(list(same)) - 1
         codes = f"{code} to {last}" if last > code else code
         yield f"  {codes}  The decision at {os.path.basename(line)} went another way."
@@ -153,15 +145,15 @@ def _pattern(prefix: str, matrix: MatrixMaker) -> Iterator[str]:
 
 def _texts(p: Prepared[Any], name: str) -> tuple[str, str]:
     """The header and the source."""
-    interface = _interface(p)
-    results, paths = _results(interface), [path for path, _ in interface.inputs]
+    program = _program(p)
+    results, paths = _results(program), [path for path, _ in program.inputs]
     letters = [next(own for root, own in _LETTERS.items() if path.startswith(root)) for path in paths]
     # The arrays of x that have no derivative come after all those that `tree.leaves` and the constants have.
-    order = sorted(range(len(paths)), key=lambda i: letters[i] != "c" and not interface.inputs[i][1])
+    order = sorted(range(len(paths)), key=lambda i: letters[i] != "c" and not program.inputs[i][1])
     counts = {letter: itertools.count() for letter in "xtcy"}
     names = [f"{c}{next(counts[c])}" for c in (*(letters[i] for i in order), *"y" * len(results))]
-    function = _as_called(interface, order, results)
-    prototype, source, work = interface.compiled.to_c(function, name, names)  # type: ignore[attr-defined]
+    function = _as_called(program, order, results)
+    prototype, source, work = program.compiled.to_c(function, name, names)  # type: ignore[attr-defined]
     described = [*(paths[i] for i in order), *(r.path for r in results)]
     specs = [*function.input_specs, *function.output_specs[:-1]]
     patterns = {own: r.matrix for own, r in zip(names[len(order) :], results, strict=True) if r.matrix}
@@ -178,7 +170,7 @@ def _texts(p: Prepared[Any], name: str) -> tuple[str, str]:
         f"  work  {name.upper()}_WORK_BYTES of scratch for each thread, aligned as malloc aligns.",
         "",
         "It returns one of these codes. After any but 0 the outputs mean nothing.",
-        *_codes(interface),
+        *_codes(program),
     ]
     header = [
         *("/*", *(f" * {_as_comment(line)}".rstrip().removesuffix("\\") for line in comment), " */", ""),

@@ -86,7 +86,7 @@ class Program:
     def at(self, *args):
         """The same, for the arguments of the prepared operator."""
         signature = Signature(args, self.p._task.varying)
-        leaves = {signature.path(place): leaf for place, leaf in enumerate(signature.leaves)}
+        leaves = dict(zip(signature.paths, signature.leaves, strict=True))
         return self(*(leaves[path] for path, _ in self.inputs))
 
     def matrix(self, name, values):

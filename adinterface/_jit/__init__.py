@@ -1,1 +1,1 @@
-"""Preparation: compile an operator once for each form of its arguments."""
+"""Preparation: compile an operator once for each signature of its arguments."""

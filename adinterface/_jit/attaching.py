@@ -28,7 +28,7 @@ class Attaching:
         self._task, self._is_compiled = task, is_compiled
         self._named: Sequence[Any] | None = None
         # Once a call has reached nothing that requires gradients: whether `f` still names the same objects.
-        self._is_same: Callable[[], bool] | None = None
+        self._is_same: Callable[[], bool | None] | None = None
 
     def is_needless(self, inputs: Sequence[Any]) -> bool:
         """Whether it is known, with no look at PyTorch's graph, that nothing is to be attached."""
@@ -54,7 +54,7 @@ class Attaching:
             self._is_same = self._watch(args) if not sources_in([Flat(result)]) else lambda: False
         return result
 
-    def _watch(self, args: Sequence[Any]) -> Callable[[], bool]:
+    def _watch(self, args: Sequence[Any]) -> Callable[[], bool | None]:
         if self._is_compiled:  # Its own guards follow the names.
             return lambda: True
         signature = Signature(args, self._task.varying)

@@ -9,14 +9,17 @@ import numpy as np
 
 from adinterface._call import masking
 from adinterface._call.comparing import numbers_in
-from adinterface._call.running import Modules
+from adinterface._call.deferred import with_tensors
 from adinterface._core.reruns import Rerun
-from adinterface._jit.closure_guards import ClosureGuards
-from adinterface._jit.direct import DirectGradient, direct_gradient
+from adinterface._jit.attaching import Attaching
+from adinterface._jit.closure_guards import ClosureGuards, OwnState
+from adinterface._jit.direct import Direct, direct_gradient
 from adinterface._jit.planning import Planner
 from adinterface._jit.program import GuardFailure, Program, Run
 from adinterface._jit.signature import Signature
+from adinterface._jit.signature_guards import Guard, GuardWriter
 from adinterface._jit.task import FailedCheck, Task, Uncompilable, Unrepeatable, is_surprise
+from adinterface._pytree.keys import value_key
 
 MOST_PATHS = 16
 _MANY_DECISIONS, _MOST_STEPS = 64, 5000
@@ -28,24 +31,36 @@ def _is_finite(result: Any) -> bool:
 
 
 class CacheEntry:
-    """How to answer a call. This base class runs the operator as if it were not prepared.
+    """How to answer the calls of one signature. This base class runs the operator as if it were not prepared.
 
     Attributes:
+        guard: Tells whether a call has the signature.
+        fixed: The key of each float and value that is fixed in it, by place.
         run: The quick way. If it gives a `GuardFailure`, ask `recover`.
         reason: Why `run` is not compiled code, or `None`.
         names: What `f` names, if `run` depends on that.
         program: The one that `run` belongs to, if any.
+        attaching: How results join PyTorch's graph, if `x` holds tensors.
     """
 
-    def __init__(self, task: Task, reason: str | None, direct: DirectGradient | None = None) -> None:
-        self._task, self._direct = task, direct
-        self.reason = reason
-        self.run: Run = lambda inputs, modules: _NO_PROGRAM
+    def __init__(self, task: Task, reason: str | None, direct: Direct | None = None) -> None:
+        self._task, self.reason, self._direct = task, reason, direct
+        self.guard: Guard = lambda args, exact: None
+        self.fixed: dict[int, Any] = {}
+        self.run: Run = lambda inputs: _NO_PROGRAM
         self.names: ClosureGuards | None = None
         self.program: Program | None = None
+        self.attaching: Attaching | None = None
+
+    def is_current(self) -> bool:
+        return self.names is None or bool(self.names.unchanged())
+
+    def changed(self, signature: Signature, places: Sequence[int]) -> list[int]:
+        """Those of `places` where a signature has another leaf than the one that is fixed here."""
+        return [p for p in places if p in self.fixed and self.fixed[p] != value_key(signature.leaves[p])]
 
     def recover(
-        self, miss: GuardFailure, inputs: Sequence[Any], modules: Modules, args: Sequence[Any]
+        self, miss: GuardFailure, inputs: Sequence[Any], args: Sequence[Any]
     ) -> tuple[Any, str | None]:
         """The result of a call that `run` missed, and why that was not compiled code."""
         result = None if self._direct is None else self._direct(inputs, args[1:])
@@ -55,47 +70,48 @@ class CacheEntry:
 class Paths(CacheEntry):
     """A program for each path that calls have taken, the latest first."""
 
+    names: ClosureGuards
+
     def __init__(
-        self,
-        task: Task,
-        program: Program | None,
-        inputs: Sequence[int],
-        names: ClosureGuards,
-        no_compiler: str | None,
+        self, task: Task, names: ClosureGuards, moving: Sequence[int], no_compiler: str | None
     ) -> None:
+        """`moving` are the places of the floats that are inputs."""
         super().__init__(task, no_compiler or str(FailedCheck()))
-        self.names = self._names = names
-        self._inputs, self._no_compiler = inputs, no_compiler
+        self.names, self._moving, self._no_compiler = names, moving, no_compiler
         self._programs: list[Program] = []
         self._is_masked, self._may_mask = False, True
         # How often preparing has been in vain, after a failed check and after a failed guard.
         self._in_vain = {False: 0, True: 0}
-        if program is not None:
-            self._prefer(program)
 
-    def _prefer(self, program: Program) -> None:
+    def prefer(self, program: Program) -> None:
         self._programs = [program, *(other for other in self._programs if other is not program)]
         self.program, self.run, self.reason = program, program.run, self._no_compiler or program.reason
 
     def recover(
-        self, miss: GuardFailure, inputs: Sequence[Any], modules: Modules, args: Sequence[Any]
+        self, miss: GuardFailure, inputs: Sequence[Any], args: Sequence[Any]
     ) -> tuple[Any, str | None]:
         left = self._programs
-        while left := [program for program in left if miss.allows(program.decisions)]:
-            if type(result := left[0].run(inputs, modules)) is not GuardFailure:
+        while left := [program for program in left if miss.allows(program.path.decisions)]:
+            if type(result := left[0].run(inputs)) is not GuardFailure:
                 self._note_success(left[0], result)
-                return result, self.reason
+                reason = self.reason
+                break
             miss = result
+        else:
+            result, reason = self._without_program(miss, inputs, args)
+        self.names.allow_changes()
+        return result, reason
+
+    def _without_program(
+        self, miss: GuardFailure, inputs: Sequence[Any], args: Sequence[Any]
+    ) -> tuple[Any, str | None]:
+        """`recover`, by a program for a new path or else uncompiled."""
         Rerun.GUARD.instead()
         failure: Uncompilable = FailedCheck()
-        tries = (
-            miss.is_wrong_path
-            or not self._programs
-            or (bool(miss.decisions) and self._in_vain[False] < MOST_PATHS)
-        )
-        if tries:
+        may_be_new = bool(miss.decisions) and self._in_vain[False] < MOST_PATHS
+        if tries := miss.is_wrong_path or may_be_new or not self._programs:
             try:
-                if type(result := self._another(miss, args).run(inputs, modules)) is not GuardFailure:
+                if type(result := self._another(miss, args).run(inputs)) is not GuardFailure:
                     return result, self.reason
             except Uncompilable as error:
                 failure = error
@@ -115,7 +131,9 @@ class Paths(CacheEntry):
         return result, self._no_compiler or str(failure)
 
     def _planner(self, args: Sequence[Any]) -> Planner:
-        return Planner(self._task, Signature(args, self._task.varying), self._inputs, self._names)
+        signature = Signature(args, self._task.varying)
+        signature.let_move(self._moving)
+        return Planner(self._task, signature, self.names)
 
     def _note_success(self, program: Program, result: Any) -> None:
         """Try a program first from now on, unless it is masked and that was no help.
@@ -126,10 +144,10 @@ class Paths(CacheEntry):
             self._programs = [*(other for other in self._programs if other is not program), program]
         else:
             self._is_masked |= program.is_masked
-            self._prefer(program)
+            self.prefer(program)
 
     def _is_full(self) -> bool:
-        paths = {tuple(program.decisions): program.steps for program in self._programs}
+        paths = {tuple(program.path.decisions): program.steps for program in self._programs}
         # With a decision for each element, a path is slow to prepare and is hardly ever taken again.
         tangled = [steps for decisions, steps in paths.items() if len(decisions) > _MANY_DECISIONS]
         return max(len(paths), self._in_vain[True]) >= MOST_PATHS or (
@@ -142,42 +160,61 @@ class Paths(CacheEntry):
             if self._is_full():
                 if not miss.is_wrong_path:
                     raise FailedCheck
-                line = self._programs[0].line
+                line = self._programs[0].path.line
                 raise Uncompilable(
                     f"f takes too many paths{line and f' (it decides at {line})'}; write a branch "
                     "with np.where, np.maximum or ad.cond, a loop with ad.while_loop, and a moving window "
                     "as x[i + np.arange(n)]"
                 )
-            known = [] if miss.flag is None else [program.decisions for program in self._programs]
+            known = [] if miss.flag is None else [program.path.decisions for program in self._programs]
             program = self._planner(args).program(known, is_masked=self._is_masked)
             self._task.preparations += 1
-            self._prefer(program)
+            self.prefer(program)
         return program
 
 
-def make_entry(
-    task: Task, signature: Signature, inputs: Sequence[int], names: ClosureGuards, *, dry_run: bool
-) -> CacheEntry:
-    """The quickest route for a signature. With `dry_run`, a fault in `f` is raised even if none compiles."""
-    planner = Planner(task, signature, inputs, names)
-    no_compiler = planner.no_compiler
+def _quickest(task: Task, signature: Signature, names: ClosureGuards, dry_run: bool) -> CacheEntry:
+    planner = Planner(task, signature, names)
+    entry, no_compiler = Paths(task, names, signature.moving, planner.no_compiler), planner.no_compiler
     try:
-        program = planner.program()
+        entry.prefer(program := planner.program())
     except FailedCheck:  # A call at another point may fare better.
         if dry_run:
             planner.dry_run()
-        return Paths(task, None, inputs, names, no_compiler)
+        return entry
     except Uncompilable as error:
         failure = error
     else:
         if program.reason is not None:
             task.warn_once("uncompiled", f"runs uncompiled, because {program.reason}")
-        return Paths(task, program, inputs, names, no_compiler)
-    if (dry_run or no_compiler is None or is_surprise(failure)) and type(failure) is not Unrepeatable:
+        return entry
+    warns = no_compiler is None or is_surprise(failure)
+    if (dry_run or warns) and type(failure) is not Unrepeatable:
         planner.dry_run()
-    if no_compiler is None or is_surprise(failure):
+    if warns:
         task.warn_once("uncompiled", f"runs uncompiled, because {failure}")
-    if signature.opaque or signature.generators:
-        return CacheEntry(task, no_compiler or str(failure))
-    direct = direct_gradient(task.op, task.f, task.selector, signature.args, task.has_aux)
+    signature.let_move(signature.floats)  # Nothing is compiled, so no float needs another entry.
+    is_plain = not (signature.opaque or signature.generators)
+    direct = direct_gradient(task, planner.target, signature.args) if is_plain else None
     return CacheEntry(task, no_compiler or str(failure), direct)
+
+
+def make_entry(task: Task, signature: Signature, own: OwnState, dry_run: bool) -> CacheEntry:
+    """The quickest entry for a signature. With `dry_run`, a fault in `f` is raised even if none compiles."""
+    names = ClosureGuards(task.f, signature.fixed_objects(), own)
+    entry = _quickest(task, signature, names, dry_run)
+    names.allow_changes()
+    entry.guard = GuardWriter(signature).guard
+    if entry.guard(signature.args, True) is None:  # No later call could be matched to this one either.
+        reason = entry.reason or "an argument has static data that does not equal itself"
+        if entry.reason is None:
+            task.warn_once("uncompiled", f"runs uncompiled, because {reason}")
+        entry = CacheEntry(task, reason)
+        entry.guard = lambda args, exact: []
+        return entry
+    entry.fixed = {
+        place: value_key(signature.leaves[place]) for place in (*signature.floats, *signature.values)
+    }
+    if with_tensors(signature.args[0]):
+        entry.attaching = Attaching(task, entry.names is not None)
+    return entry

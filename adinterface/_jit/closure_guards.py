@@ -8,30 +8,32 @@ from typing import Any
 
 from adinterface._call.closures import Walk
 from adinterface._call.rng import hidden_sources
-from adinterface._call.slots import HELPERS, KEYS, MISSING, Slot, contents_of
+from adinterface._call.slots import HELPERS, KEYS, LACKS, MISSING, Slot, contents_of
 from adinterface._frontend.array.operands import holds_traced
 from adinterface._jit.codegen import Source
 
 # Generating code for more slots than this takes longer than it saves.
 _MOST_GENERATED = 2000
+# So many names are sooner looked up one by one than compared as a set.
+_FEW_NAMES = 2
 
 
-def all_hold(slots: Sequence[Slot]) -> Callable[[], bool]:
+def all_hold(slots: Sequence[Slot]) -> Callable[[], bool | None]:
     """The quickest test of some slots."""
     if len(slots) > _MOST_GENERATED:
         return lambda: all(map(Slot.holds, slots))
     source = Source(HELPERS)
     for slot in slots:
         parts = {part: source.constant(getattr(slot, part)) for part in ("owner", "key", "value")}
-        source.lines.append(f"if not ({slot.expression.format(**parts)}): return False")
+        if slot.test is LACKS and len(slot.key) <= _FEW_NAMES:
+            source.lines += [
+                f"if {source.constant(name)} in {parts['owner']}.__dict__: return False" for name in slot.key
+            ]
+        else:
+            source.lines.append(f"if not ({slot.expression.format(**parts)}): return False")
+    source.lines.append("return True")
     # A name may have been deleted, and `==` is the user's for a key.
-    source.lines = [
-        "try:",
-        *(f"    {x}" for x in source.lines),
-        "    return True",
-        "except Exception: return False",
-    ]
-    return source.function("names", "")
+    return source.function("names", "", may_raise=False)
 
 
 @dataclass
@@ -63,7 +65,7 @@ class ClosureGuards:
         self._names, self.unfollowed = self._walk.names_read, self._walk.unfollowed
         self._slots: list[Slot] = []
         self.sources, self.counter = hidden_sources(self._walk), self._walk.iterator
-        self.unchanged: Callable[[], bool] = lambda: True
+        self.unchanged: Callable[[], bool | None] = lambda: True
 
     def follow(self) -> None:
         """Start to compare. That takes a copy of each array, which an uncompiled `f` is spared."""

@@ -70,8 +70,10 @@ class Source:
             return self.assign(f"{{{', '.join(items)}}}")
         return self.assign(f"{self.constant(node.build)}({self.constant(static)}, {listed(children)})")
 
-    def function(self, name: str, parameters: str) -> Callable[..., Any]:
-        text = "\n    ".join([f"def {name}({parameters}):", *self.lines])
+    def function(self, name: str, parameters: str, *, may_raise: bool = True) -> Callable[..., Any]:
+        """The function with this body. Unless it `may_raise`, it returns `None` in place of an exception."""
+        lines = self.lines if may_raise else ["try:", *indented(self.lines), "except Exception: return None"]
+        text = "\n".join([f"def {name}({parameters}):", *indented(lines)])
         namespace = {**self._constants, "__name__": __name__}
         exec(_code(text, f"<adinterface {name}>", "exec"), namespace)
         # Left in its own globals, the function would keep its constants alive until the next collection.
@@ -81,3 +83,7 @@ class Source:
 
 def listed(expressions: Sequence[str]) -> str:
     return f"[{', '.join(expressions)}]"
+
+
+def indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

@@ -7,62 +7,65 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
-from adinterface._call import arguments
+from adinterface._call.arguments import open_constant
 from adinterface._call.attachment import claim
 from adinterface._call.outputs import Output
 from adinterface._call.running import run
 from adinterface._call.styles import forced_style
 from adinterface._core.backend import Backend, Values
 from adinterface._core.scope import Scope
-from adinterface._core.selectors import Selector
-from adinterface._libraries import Array, Like, like_of
+from adinterface._jit.recorded import Target
+from adinterface._jit.task import Task
+from adinterface._libraries import Array, like_of
 from adinterface._operators.reverse import gradient, value_and_gradient
-from adinterface._operators.static_types import Function
-from adinterface._pytree.nodes import STATIC
 from adinterface._pytree.parameters import Parameters, is_numeric_array
-from adinterface._pytree.walk import Flat, build
 
-_SETTINGS = type(None), bool, int, str
+Direct: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]
+"""Maps what a guard found, and the constants, to the result; or to `None` if a call must go the usual way."""
+
+_SETTINGS = frozenset({type(None), bool, int, str})
 
 
-class DirectGradient:
-    """`op(f, selector, x, *constants)` for arguments of one form, which the caller has checked."""
+def _applies(task: Task, backend: Backend, x: Parameters, constants: Sequence[Any]) -> bool:
+    """Whether it is a gradient in reverse mode, and all the arrays are the framework's."""
+    if task.op not in (gradient, value_and_gradient) or forced_style(task.f)[1] == "portable":
+        return False
+    if not backend.offers("gradient") or getattr(backend.selector, "mode", None) == "forward":
+        return False
+    others = (leaf for slot, leaf in zip(x.slots, x.flat.leaves, strict=True) if slot is None)
+    if not x.leaves or x.flat.modules or not _SETTINGS.issuperset(map(type, others)):
+        return False
+    arrays = list(x.leaves)
+    for flat in map(open_constant, constants):
+        if flat is None or flat.modules:
+            return False
+        arrays += filter(is_numeric_array, flat.leaves)
+    return all(backend.owns(array) and like_of(array).device == backend.device for array in arrays)
 
-    def __init__(
-        self, f: Function, backend: Backend, x: Parameters, like: Like, with_value: bool, has_aux: bool
-    ) -> None:
-        self._f, self._backend, self._like = forced_style(f)[0], backend, like
-        self._given, self._with_value, self._has_aux = f, with_value, has_aux
-        flat = x.flat
-        self._treedef, self._count = flat.treedef, len(x.leaves)
-        others = [leaf if slot is None else None for slot, leaf in zip(x.slots, flat.leaves, strict=True)]
-        kept = [leaf if role == STATIC else None for leaf, role in zip(others, flat.roles, strict=True)]
-        self._in_x, self._in_gradient = (list(zip(x.slots, rest, strict=True)) for rest in (others, kept))
-        self._is_dense = len(x.leaves) == len(x.slots)
 
-    def _built(self, values: Values, places: Sequence[tuple[int | None, Any]], method: str) -> Any:
-        if not self._is_dense:
-            values = [other if slot is None else values[slot] for slot, other in places]
-        return build(self._treedef, iter(values), method)
+def direct_gradient(task: Task, target: Target, args: Sequence[Any]) -> Direct | None:
+    """The short way for arguments with the signature of `args`, if there is one."""
+    (backend, _, like), x = target, Parameters.of(args[0])
+    if not _applies(task, backend, x, args[1:]):
+        return None
+    x.release()
+    f, count = forced_style(task.f)[0], len(x.leaves)
+    is_dense, with_value = count == len(x.slots), task.op is value_and_gradient
+    build, build_gradient = (x.flat.build, x.flat.build_derivative) if is_dense else (x.replace, x.derivative)
 
-    def __call__(self, inputs: Sequence[Any], constants: Sequence[Any]) -> Any:
-        """The result, or `None` if this call must go the usual way.
-
-        `inputs` are the distinct arrays of `x`, followed by those of the constants and their floats.
-        """
-        backend, count = self._backend, self._count
+    def direct(inputs: Sequence[Any], constants: Sequence[Any]) -> Any:
         for array in inputs[count:]:
             if backend.owns(array) and backend.asarray(array) is not array:
                 return None
         aux: list[Output] = []
-        attachment = claim(self._given, backend)
+        attachment = claim(task.f, backend)
 
         def function(values: Values) -> Array:
-            with Scope(backend, "raw", self._like, differentiates=True) as scope:
-                y = run(self._f, (self._built(values, self._in_x, "build"), *constants), scope)
-                if self._has_aux:
+            with Scope(backend, "raw", like, differentiates=True) as scope:
+                y = run(f, (build(values), *constants), scope)
+                if task.has_aux:
                     if not isinstance(y, tuple | list) or len(y) != 2:
                         return None
                     aux.append(Output(y[1], "aux", scope, differentiated=False))
@@ -75,39 +78,12 @@ class DirectGradient:
             found = backend.gradient(function, inputs[:count])
         if found is None:
             return None
-        y, result = found[0], self._built(found[1], self._in_gradient, "build_derivative")
+        y, result = found[0], build_gradient(found[1])
         if not aux:
-            return (y, result) if self._with_value else result
+            return (y, result) if with_value else result
         keeps = attachment is not None and attachment.keeps
-        extras = [self._like.make(value if keeps else backend.to_array(value)) for value in aux[0].extras]
+        extras = [like.make(value if keeps else backend.to_array(value)) for value in aux[0].extras]
         extra = aux[0].flat.build(aux[0].leaves_with(extras))
-        return ((y, extra), result) if self._with_value else (result, extra)
+        return ((y, extra), result) if with_value else (result, extra)
 
-
-def direct_gradient(
-    op: Callable[..., Any], f: Function, selector: Selector, args: Sequence[Any], has_aux: bool
-) -> DirectGradient | None:
-    """The short way for arguments like `args`, if there is one: all their arrays must be the framework's."""
-    if (op is not gradient and op is not value_and_gradient) or forced_style(f)[1] == "portable":
-        return None
-    x = Parameters.of(args[0])
-    if not x.leaves or x.flat.modules:
-        return None
-    likes = [like_of(leaf) for leaf in x.leaves]
-    backend = arguments.choose_backend(selector, x, likes)
-    if not backend.offers("gradient") or getattr(backend.selector, "mode", None) == "forward":
-        return None
-    if any(
-        slot is None and type(leaf) not in _SETTINGS
-        for slot, leaf in zip(x.slots, x.flat.leaves, strict=True)
-    ):
-        return None
-    arrays = list(x.leaves)
-    for constant in args[1:]:
-        flat: Flat | None = arguments.open_constant(constant)
-        if flat is None or flat.modules:
-            return None
-        arrays += filter(is_numeric_array, flat.leaves)
-    if not all(backend.owns(array) and like_of(array).device == backend.device for array in arrays):
-        return None
-    return DirectGradient(f, backend, x, arguments.result_like(likes), op is value_and_gradient, has_aux)
+    return direct

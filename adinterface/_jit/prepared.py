@@ -11,23 +11,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Never, TypeVar
 
-from adinterface._call.deferred import with_tensors
 from adinterface._call.results import FORMS
 from adinterface._core.checks import LOOPS_ARE_CUT
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current
 from adinterface._core.selectors import Selector, check_arguments
-from adinterface._jit.attaching import Attaching
 from adinterface._jit.cache_entries import CacheEntry, make_entry
-from adinterface._jit.closure_guards import ClosureGuards, OwnState
+from adinterface._jit.closure_guards import OwnState
 from adinterface._jit.program import GuardFailure
 from adinterface._jit.signature import Signature
-from adinterface._jit.signature_guards import Guard, make_guard
+from adinterface._jit.signature_guards import Guard
 from adinterface._jit.static_types import Prepare
 from adinterface._jit.task import Task
 from adinterface._libraries.torch import is_being_compiled, outside_the_graph
 from adinterface._operators.static_types import typed
-from adinterface._pytree.keys import value_key
 from adinterface._pytree.walk import register_node
 
 _CACHE_SIZE = 32
@@ -51,23 +48,6 @@ class PreparationInfo:
     compiled: bool
     reason: str | None
     preparations: int
-
-
-@dataclass(eq=False, slots=True)
-class _Entry:
-    """How to serve one signature. `fixed` has the key of each float and value that is fixed, by place."""
-
-    guard: Guard
-    server: CacheEntry
-    fixed: dict[int, Any]
-    attaching: Attaching | None = None
-
-    def is_current(self) -> bool:
-        return self.server.names is None or self.server.names.unchanged()
-
-    def changed(self, signature: Signature, places: Sequence[int]) -> list[int]:
-        """Those of `places` where a signature has another leaf than the one that is fixed here."""
-        return [p for p in places if p in self.fixed and self.fixed[p] != value_key(signature.leaves[p])]
 
 
 def _unexpected(who: str, keyword: str) -> TypeError:
@@ -97,11 +77,11 @@ class Prepared(Generic[_R_co]):
         check_arguments(f, backend)
         self._f = f  # For a prepared function that names this one, and so follows what f names.
         self._task = Task(op, f, backend, has_aux, name or f"The prepared {op.__name__}", own)
-        self._entries: list[_Entry] = []
-        self._latest = self._first = _Entry(lambda args, exact: None, CacheEntry(self._task, None), {})
+        self._entries: list[CacheEntry] = []
+        self._latest = self._first = CacheEntry(self._task, None)
         self._reason: str | None = "it has not been called yet, or only inside another transformation"
-        # The floats that have changed, each as (the number of leaves, its place).
-        self._moving: set[tuple[int, int]] = set()
+        # The places of the floats that have changed, by the number of leaves.
+        self._moving = collections.defaultdict[int, set[int]](set)
         self._own = OwnState()
         self._evicted: collections.deque[Guard] = collections.deque(maxlen=2 * _CACHE_SIZE)
         self._rebindings = 0
@@ -126,28 +106,34 @@ class Prepared(Generic[_R_co]):
         entry = self._latest
         if (entry.attaching or entry is self._first) and is_being_compiled():
             return outside_the_graph(self.__call__, *args, out=out)
-        found, server = entry.guard(args, True), entry.server
-        is_usual = found is not None and (server.names is None or server.names.unchanged())
-        if found is None or not is_usual:
-            if (chosen := self._entry_for(args)) is None or (found := chosen.guard(args, False)) is None:
+        inputs = entry.guard(args, True)
+        is_usual = inputs is not None and (entry.names is None or entry.names.unchanged())
+        if inputs is None or not is_usual:
+            if (chosen := self._entry_for(args)) is None or (inputs := chosen.guard(args, False)) is None:
                 return self._task.operate(args, out)
             self._latest = entry = chosen
-        server, attaching, given = entry.server, entry.attaching, found
-        if attaching is None or attaching.is_needless(given[0]):
-            return self._served(server, given, is_usual, args, out)
-        return attaching(functools.partial(self._served, server, given, is_usual, args), given[0], args, out)
+        elif out is None and entry.attaching is None:  # Most calls, which are spared the frame of `_served`.
+            result, self._reason = entry.run(inputs), entry.reason
+            if type(result) is GuardFailure:
+                result, self._reason = entry.recover(result, inputs, args)
+            return result
+        if entry.attaching is None or entry.attaching.is_needless(inputs):
+            return self._served(entry, inputs, is_usual, args, out)
+        return entry.attaching(
+            functools.partial(self._served, entry, inputs, is_usual, args), inputs, args, out
+        )
 
     def _served(
-        self, server: CacheEntry, found: tuple[Any, Any], is_usual: bool, args: Sequence[Any], out: Any
+        self, entry: CacheEntry, inputs: Sequence[Any], is_usual: bool | None, args: Sequence[Any], out: Any
     ) -> Any:
-        result, self._reason = server.run(*found), server.reason
+        result, self._reason = entry.run(inputs), entry.reason
         if type(result) is GuardFailure:
-            is_usual, (result, self._reason) = False, server.recover(result, *found, args)
-        if not is_usual and server.names is not None:
-            server.names.allow_changes()
+            result, self._reason = entry.recover(result, inputs, args)
+        elif not is_usual and entry.names is not None:
+            entry.names.allow_changes()
         return result if out is None else self._task.form.fill(result, self._task.has_aux, out)
 
-    def _entry_for(self, args: Sequence[Any], *, dry_run: bool = False) -> _Entry | None:
+    def _entry_for(self, args: Sequence[Any], *, dry_run: bool = False) -> CacheEntry | None:
         """The entry for some arguments, prepared now if need be; `None` if they are being transformed."""
         task = self._task
         if len(args) < task.varying or (args[0] is task.f and any(isinstance(arg, Selector) for arg in args)):
@@ -157,27 +143,28 @@ class Prepared(Generic[_R_co]):
                 "It already has f and the backend."
             )
         with task.lock:
-            alike = (entry for entry in self._entries if entry.guard(args, False))
-            old = entry = next(filter(_Entry.is_current, alike), None)
-            if entry is None or not entry.guard(args, True):
+            alike = (entry for entry in self._entries if entry.guard(args, False) is not None)
+            old = entry = next(filter(CacheEntry.is_current, alike), None)
+            if entry is None or entry.guard(args, True) is None:
                 signature = Signature(args, task.varying)
                 if signature.has_tracers():
                     return None
+                moving = self._moving[len(signature.leaves)]
                 if old is not None:
-                    count = len(signature.leaves)
-                    self._moving |= {(count, place) for place in old.changed(signature, signature.floats)}
+                    moving.update(old.changed(signature, signature.floats))
                 else:
                     self._make_room(signature)
-                entry = self._prepare(signature, dry_run)
+                signature.let_move([place for place in signature.floats if place in moving])
+                entry = make_entry(task, signature, self._own, dry_run)
                 task.preparations += 1
             self._entries = [entry, *(other for other in self._entries if other is not old)]
-            self._reason = entry.server.reason
+            self._reason = entry.reason
         return entry
 
     def _make_room(self, signature: Signature) -> None:
         """Drop what a new entry displaces, with a warning if that has become the rule."""
-        stale = [entry for entry in self._entries if entry.guard(signature.args, False)]
-        if stale and (names := stale[0].server.names) is not None:
+        stale = [entry for entry in self._entries if entry.guard(signature.args, False) is not None]
+        if stale and (names := stale[0].names) is not None:
             self._rebindings += 1
             self._entries = [entry for entry in self._entries if entry not in stale[_KEPT_BINDINGS - 1 :]]
             if self._rebindings >= _MANY_REBINDINGS:
@@ -188,14 +175,14 @@ class Prepared(Generic[_R_co]):
                 )
         if len(self._entries) >= _CACHE_SIZE:
             self._warn_of_churn(signature)
-            if (dropped := self._entries.pop()).server.names is not None:
+            if (dropped := self._entries.pop()).names is not None:
                 self._evicted.append(dropped.guard)
 
     def _warn_of_churn(self, signature: Signature) -> None:
         """Name a leaf that differs from what every program in the full cache has, or blame the shapes."""
         places: Sequence[int] = signature.values
         for entry in self._entries:
-            places = entry.changed(signature, places) if entry.server.reason is None else ()
+            places = entry.changed(signature, places) if entry.reason is None else ()
         is_endless = len(self._evicted) == self._evicted.maxlen and self._reason is None
         if places:
             self._task.warn_once(
@@ -203,32 +190,12 @@ class Prepared(Generic[_R_co]):
                 f"compiles again at every call, because {signature.describe(places[0])} keeps changing; pass "
                 "such a number as np.asarray(n), and make a function only once",
             )
-        elif is_endless or any(guard(signature.args, False) for guard in self._evicted):
+        elif is_endless or any(guard(signature.args, False) is not None for guard in self._evicted):
             self._task.warn_once(
                 "churn",
                 f"is prepared again and again, because its arguments take more than {_CACHE_SIZE} forms; pad "
                 "the arrays to a few shapes",
             )
-
-    def _prepare(self, signature: Signature, dry_run: bool) -> _Entry:
-        task = self._task
-        moving = [place for place in signature.floats if (len(signature.leaves), place) in self._moving]
-        inputs = signature.inputs + moving
-        names = ClosureGuards(task.f, signature.fixed_objects(), self._own)
-        server = make_entry(task, signature, inputs, names, dry_run=dry_run)
-        names.allow_changes()
-        if server.names is None:  # Nothing is fixed in it, so no float needs another.
-            inputs = signature.inputs + signature.floats
-        guard = make_guard(signature, inputs)
-        if guard(signature.args, True) is None:  # No later call could be matched to this one either.
-            reason = server.reason or "an argument has static data that does not equal itself"
-            if server.reason is None:
-                task.warn_once("uncompiled", f"runs uncompiled, because {reason}")
-            return _Entry(lambda args, exact: ([], []), CacheEntry(task, reason), {})
-        fixed = {*signature.floats, *signature.values} - set(inputs)
-        keys = {place: value_key(signature.leaves[place]) for place in fixed}
-        attaching = Attaching(task, server.names is not None) if with_tensors(signature.args[0]) else None
-        return _Entry(guard, server, keys, attaching)
 
 
 register_node(Prepared, None)

@@ -4,52 +4,60 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._call.call import Call
+from adinterface._call.outputs import Output
 from adinterface._call.running import pending_flag
 from adinterface._call.styles import portable
-from adinterface._core.backend import Values
-from adinterface._core.scope import Scope, current, isolated, value_for
+from adinterface._core.backend import Backend, Values
+from adinterface._core.checks import Path
+from adinterface._core.errors import NotConcreteError
+from adinterface._core.scope import Scope, Style, current, isolated, value_for
 from adinterface._core.trace_state import TraceState
 from adinterface._ir.control import cond
-from adinterface._ir.function import Function
 from adinterface._ir.nodes import Node
 from adinterface._ir.operation import Operation
 from adinterface._ir.recorder import close_over
-from adinterface._jit.length import TooLong
-from adinterface._jit.path_tracing import PathObserver, or_zeros
-from adinterface._jit.program import Assumptions, Target, traced_result
+from adinterface._jit.path_tracing import PathObserver, TooLong, or_zeros
 from adinterface._jit.progress import now_doing
 from adinterface._jit.rng_inputs import RNGRecorder
 from adinterface._jit.signature import Signature, leaves_of
-from adinterface._jit.task import FailedCheck, Task, attempt
-from adinterface._libraries import NUMPY, Array, Spec, canonical, convert, is_inexact, like_of
+from adinterface._jit.snapshot import Snapshot
+from adinterface._jit.task import FailedCheck, Task, Uncompilable, attempt
+from adinterface._libraries import NUMPY, Array, Like, Spec, canonical, convert, is_inexact, like_of
 from adinterface._operators.reverse import evaluate
 from adinterface._pytree.nodes import TUPLE
 from adinterface._pytree.parameters import as_kind, spec_of
 from adinterface._transforms.masked_rules import uses_all
 
 
-def _native(spec: Spec) -> Spec:
-    return spec if spec.dtype.isnative else Spec(spec.shape, spec.dtype.newbyteorder("="))
+class Target(NamedTuple):
+    """Where a program is traced, what `f` sees there, and the kind of a result that has none of its own."""
+
+    backend: Backend
+    style: Style
+    like: Like
 
 
-def _may_need_masking(function: Function) -> bool:
-    """Whether a pullback could meet a slope of an element that is not used, and so need the masked VJP."""
-    has_slope = function.slots([False] * function.arity, False)
-    for operation, args, _, results in function.steps:
-        if isinstance(operation, Operation):
-            return True
-        if operation.differentiable and is_inexact(function.specs[results[0]].dtype):
-            has_slope[results[0]] = not operation.linear or any(has_slope[slot] for slot in args)
-            if has_slope[results[0]] and not uses_all(operation):
-                return True
-    return False
+def traced_result(task: Task, run: Callable[..., Any], args: Snapshot, scope: Scope, path: Path) -> Output:
+    """What `run(*args)` returns in a scope that compiles. Its decisions are added to `path`."""
+    try:
+        with path.followed():
+            result = run(*args.tree)
+        if args.has_changed():
+            raise Uncompilable(f"{task.f_at} changes one of its constants")
+        if path.has_raised:
+            raise FailedCheck
+        return Output(result, "result", scope, differentiated=False)
+    finally:
+        args.restore()
+        if scope.obstacles:
+            raise NotConcreteError(scope.obstacles[0])
 
 
 class Recorded:
@@ -57,127 +65,106 @@ class Recorded:
 
     Attributes:
         function: Maps the inputs that `f` gets, and then the draws, to the traced results and the flags.
-        assumed: What it is right for, and needs.
+        path, draws, trace_state: What `f` decided, drew and noted.
     """
 
-    def __init__(
-        self, task: Task, signature: Signature, inputs: Sequence[int], target: Target, trace_state: TraceState
-    ) -> None:
+    def __init__(self, task: Task, signature: Signature, target: Target, trace_state: TraceState) -> None:
         observer = PathObserver(target.backend, functools.partial(task.warn_once, "long"))
-        recorder, examples = observer.recorder, observer.examples
-        of_f = itertools.chain(*task.for_f(signature.places))
-        renumbered = {place: number for number, place in enumerate(of_f)}
+        recorder, self.path, self.trace_state = observer.recorder, observer.path, trace_state
         self._treedef = TUPLE, None, task.for_f(signature.treedef[2])
-        self._positions = [i for i, place in enumerate(inputs) if place in renumbered]
-        places = [inputs[position] for position in self._positions]
-        self._places = [renumbered[place] for place in places]
-        leaves = [signature.leaves[place] for place in places]
-        rng_recorder = RNGRecorder(observer, [signature.leaves[place] for place in signature.generators])
-        self._generators = {
-            id(stand_in): renumbered[place]
-            for stand_in, place in zip(rng_recorder.generators, signature.generators, strict=True)
-        }
-        template = signature.template([*places, *signature.generators])
+        self._places_of_f = dict.fromkeys(itertools.chain(*task.for_f(signature.places)))
+        positions = [i for i, place in enumerate(signature.inputs) if place in self._places_of_f]
+        self._inputs = [signature.inputs[position] for position in positions]
+        leaves, rng = signature.at(self._inputs), RNGRecorder(observer, signature.at(signature.generators))
+        self._generators = dict(zip(map(id, rng.generators), signature.generators, strict=True))
+        template = signature.template([*self._inputs, *signature.generators])
 
-        def differentiable_value(args: Sequence[Any]) -> Any:
-            x, *constants = task.for_f(args)
-            call = Call(
-                task.f, task.selector, x, constants, task.has_aux, differentiates=task.op is not evaluate
-            )
+        def differentiable_value(*args: Any) -> Any:
+            (x, *constants), differentiates = task.for_f(args), task.op is not evaluate
+            call = Call(task.f, task.selector, x, constants, task.has_aux, differentiates=differentiates)
             call.receive(*call.function(call.inputs()))
             return call.value()
 
-        def run(variables: list[Node]) -> Values:
-            examples.give(variables, leaves)
-            with (
-                Scope(recorder, "portable", target.like, compiles=True) as scope,
-                observer.path.followed(),
-                rng_recorder,
-            ):
+        def run(nodes: list[Node]) -> Values:
+            observer.examples.give(nodes, leaves)
+            with Scope(recorder, "portable", target.like, compiles=True) as scope, rng:
                 scope.trace_state = trace_state
-                args = template(
-                    [*map(scope.present, variables, map(like_of, leaves)), *rng_recorder.generators]
-                )
-                self._output, _ = traced_result(task, differentiable_value, args, signature.treedef, scope)
-                _, results = self._output.release()
+                args = template([*map(scope.present, nodes, map(like_of, leaves)), *rng.generators])
+                self._output = traced_result(task, differentiable_value, args, scope, self.path)
+                results, flags = [*self._output.release()[1], *observer.witness], pending_flag(scope)
                 # The boolean alone says whether all is well, whatever is done with the guards' number.
-                flags = pending_flag(scope)
                 if flags and flags[0].dtype.kind != "b":
                     flags = [value_for(recorder, np.greater(scope.wrap(flags[0]), 0)), *flags]
-                if observer.path.has_raised:
-                    raise FailedCheck
-                self._kept = len(results) + len(observer.witness)
-                return [*results, *observer.witness, *flags, *rng_recorder.parameters]
+                self._kept = len(results)
+                return [*results, *flags, *rng.parameters]
 
+        specs = [
+            s if s.dtype.isnative else Spec(s.shape, s.dtype.newbyteorder("=")) for s in map(spec_of, leaves)
+        ]
         try:
             with attempt():
-                function, drawn = close_over(run, [_native(spec_of(leaf)) for leaf in leaves])
+                function, drawn = close_over(run, specs)
         except TooLong as stop:
             raise stop.error from None
         finally:
-            examples.forget()
+            observer.examples.forget()
         now_doing(f"rerolling the loops of {len(function.steps):,} operations")
-        every, end = range(function.arity), len(function.outputs) - len(rng_recorder.parameters)
-        self.function = observer.optimised(
-            function.selected(every, range(end)) if rng_recorder.parameters else function
-        )
-        draws = rng_recorder.finished(
-            lambda at: function.selected(every, [end + i for i in at]), drawn, self._positions
-        )
-        self.assumed, self._has_tie = Assumptions(observer.path, draws, trace_state), trace_state.has_tie
+        function, self.draws = rng.separated(function, drawn, positions)
+        self.function, self._has_tie = observer.optimised(function), trace_state.has_tie
 
     @property
     def may_need_masking(self) -> bool:
-        """Whether the masked VJP could change a pullback of the whole result."""
-        return _may_need_masking(self.function)
+        """Whether a pullback could meet a slope of an unused element, and so need the masked VJP."""
+        function = self.function
+        has_slope = function.slots([False] * function.arity, False)
+        for operation, args, _, results in function.steps:
+            if isinstance(operation, Operation):
+                return True
+            if operation.differentiable and is_inexact(function.specs[results[0]].dtype):
+                has_slope[results[0]] = not operation.linear or any(has_slope[slot] for slot in args)
+                if has_slope[results[0]] and not uses_all(operation):
+                    return True
+        return False
 
-    def _value(self, results: Sequence[Any], leaves: Sequence[Any]) -> Any:
-        found = self._output.leaves_with(results)
-        own = self._generators
+    def _value(self, results: Sequence[Any], leaves: Mapping[int, Any]) -> Any:
+        """The value of `f` with these traced results, and with the generators among these leaves."""
+        found, own = self._output.leaves_with(results), self._generators
         return self._output.flat.build([leaves[own[id(x)]] if id(x) in own else x for x in found])
 
-    def value_at(self, inputs: Sequence[Any], args: Sequence[Any]) -> Any:
-        """What `f(*args)` comes to by NumPy's kernels, unless a check fails. `inputs` are the guard's."""
-        arrays = [canonical(convert(inputs[position], NUMPY, None)) for position in self._positions]
+    def value_at(self, signature: Signature, inputs: Sequence[Any]) -> Any:
+        """What `f` comes to by NumPy's kernels, unless a check fails. `inputs` are as a guard gives them."""
+        arrays = [canonical(convert(leaf, NUMPY, None)) for leaf in signature.at(self._inputs)]
         try:
             with isolated(), np.errstate(all="ignore"):
-                results = self.function.on(None)([*arrays, *self.assumed.draws(inputs)])
+                results = self.function.on(None)([*arrays, *self.draws(inputs)])
         except Exception:
             if not self.function.calls_back:
                 raise
             return None
         holds = all(flag > 0 for flag in results[self._kept :])
-        return self._value(results, list(leaves_of(self._treedef, args))) if holds else None
+        return self._value(results, dict(enumerate(signature.leaves))) if holds else None
 
-    @property
-    def _staged(self) -> Callable[..., list[Array]]:
+    def _staged(self, *args: Array) -> list[Array]:
         """`function`; if it calls back and decides, only once its decisions are known to hold.
 
         Each callback is already skipped after a failed guard, but its pullback also depends on later ones.
         """
         function, count = self.function, self._kept
-        if not (self.assumed.path.decisions and function.calls_back):
-            return function
+        if not (self.path.decisions and function.calls_back):
+            return function(*args)
         guards = function.selected(range(function.arity), range(count, len(function.outputs)))
-        branches = or_zeros(function)
-
-        def staged(*args: Array) -> list[Array]:
-            flags = guards(*map(p.stop_gradient, args))
-            return [*cond(flags[0], *args, branches=branches)[:count], *flags]
-
-        return staged
+        flags = guards(*map(p.stop_gradient, args))
+        return [*cond(flags[0], *args, branches=or_zeros(function))[:count], *flags]
 
     def stand_in(self, drawn: Sequence[Array]) -> Callable[..., Any]:
         """A function of `f`'s arguments, traced on any backend, that does what `f` did."""
 
         def replayed(*args: Any) -> Any:
-            scope, leaves = current(), list(leaves_of(self._treedef, args))
+            scope, origins = current(), self._output.extra_origins
             assert scope is not None
             scope.trace_state.has_tie |= self._has_tie
-            results, origins = (
-                self._staged(*[leaves[p] for p in self._places], *drawn),
-                self._output.extra_origins,
-            )
+            leaves = dict(zip(self._places_of_f, leaves_of(self._treedef, args), strict=True))
+            results = self._staged(*[leaves[place] for place in self._inputs], *drawn)
             scope.checks += [value_for(scope.backend, flag) for flag in results[len(origins) :]]
             return self._value([as_kind(y, o.like) for y, o in zip(results, origins, strict=False)], leaves)
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Values, ValuesMap
 from adinterface._core.scope import current
+from adinterface._ir.function import Function
 from adinterface._ir.operation import Operation, specs_of
 from adinterface._ir.primitive import Params, Primitive, kernel_of
 from adinterface._ir.recorder import Recorder, close_over
@@ -28,63 +29,33 @@ _A_PULLBACK = Spec((), np.dtype(object))
 _CHEAP_TO_COPY = 2**15
 
 
-class _Linearise(Operation):
-    """`linearise(*inputs, *captured, body=, inputs=, outputs=)` gives the body's results and a pullback.
+class _EngineCall(Operation):
+    """`call(*args, run=, specs=)` gives `run(*args)`, which are like `specs`: a `vjp`, or its pullback."""
 
-    The engine differentiates the first `outputs` results in the first `inputs` arguments.
-    """
-
-    name = "linearise"
-
-    def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
-        return [*params["body"].output_specs, _A_PULLBACK]
-
-
-class _Pull(Operation):
-    """`pull(pullback, *cotangents, specs=)` gives the cotangents of the inputs, which are like `specs`."""
-
-    name = "pull"
+    name = "engine"
 
     def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
         return list(params["specs"])
 
 
-_LINEARISE, _PULL = _Linearise(), _Pull()
+_VJP, _PULL = _EngineCall(), _EngineCall()
 
 
 class _Repeater(Backend):
-    """An engine, with its `vjp` as the kernel of those two operations."""
+    """An engine that also has those two operations."""
 
     def __init__(self, target: Backend) -> None:
         super().__init__(target.selector, target.device)
+        vars(self).update(_ambient=target._ambient, constant=target.constant)
         self._target = target
-        vars(self)["_ambient"] = target._ambient
-        self._bodies: dict[object, ValuesMap] = {}
-
-    def constant(self, array: Array) -> Value:
-        return self._target.constant(array)
 
     def kernel(self, primitive: Primitive) -> Kernel | None:
         return kernel_of(self._target, primitive)
 
     def operation(self, operation: Operation) -> Kernel | None:
-        own: dict[Operation, Kernel] = {_LINEARISE: self._linearise, _PULL: self._pull}
-        return own.get(operation) or self._target.operation(operation)
-
-    def _linearise(self, *values: Value, body: Any, inputs: int, outputs: int) -> list[Any]:
-        if (replay := self._bodies.get(body)) is None:
-            replay = self._bodies[body] = body.on(self)
-
-        def repeated(watched: Values) -> tuple[Values, Values]:
-            results = replay([*watched, *values[inputs:]])
-            return results[:outputs], results[outputs:]
-
-        found, aux, pull = self._target.vjp(repeated, values[:inputs])
-        return [*found, *aux, pull]
-
-    def _pull(self, pull: ValuesMap, *cotangents: Value, specs: Sequence[Spec]) -> list[Value]:
-        pairs = zip(pull(cotangents), specs, strict=True)
-        return [self.constant(np.zeros(*spec)) if part is None else part for part, spec in pairs]
+        if operation in (_VJP, _PULL):
+            return lambda *values, run, **params: run(*values)
+        return self._target.operation(operation)
 
 
 class ReplayBackend(Recorder):
@@ -109,16 +80,35 @@ class ReplayBackend(Recorder):
             return array
         return super().constant(array)
 
+    def _on_engine(self, function: Function) -> ValuesMap:
+        with self._target.paused(), self._target.context(True, True):
+            return function.on(_Repeater(self._target))
+
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         (body, args, count), specs = self.stage(function, inputs), tuple(specs_of(inputs))
-        *results, pullback = self.operation(_LINEARISE)(*args, body=body, inputs=len(inputs), outputs=count)
-        return results[:count], results[count:], lambda dy: self.operation(_PULL)(pullback, *dy, specs=specs)
+        target, replay = self._target, self._on_engine(body)
+
+        def vjp(*values: Value) -> list[Any]:
+            def repeated(watched: Values) -> tuple[Values, Values]:
+                results = replay([*watched, *values[len(specs) :]])
+                return results[:count], results[count:]
+
+            outputs, aux, pullback = target.vjp(repeated, values[: len(specs)])
+            return [*outputs, *aux, pullback]
+
+        def pull(pullback: ValuesMap, *cotangents: Value) -> list[Value]:
+            pairs = zip(pullback(cotangents), specs, strict=True)
+            return [target.constant(np.zeros(*spec)) if part is None else part for part, spec in pairs]
+
+        # With the body among the parameters, the transcript knows whether it calls back.
+        *ys, pullback = self.operation(_VJP)(
+            *args, run=vjp, specs=(*body.output_specs, _A_PULLBACK), body=body
+        )
+        return ys[:count], ys[count:], lambda dy: self.operation(_PULL)(pullback, *dy, run=pull, specs=specs)
 
     def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
-        target = self._target
         transcript, _ = close_over(function, [spec_of(example) for example in examples])
-        with target.paused(), target.context(True, True):
-            replay = transcript.on(_Repeater(target))
+        target, replay = self._target, self._on_engine(transcript)
         library, placement = target._library, target._placement
         enter: list[Callable[[Array], Value]] = [
             functools.partial(library.from_numpy, placement=placement)

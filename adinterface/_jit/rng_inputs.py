@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class _Draw(NamedTuple):
     method: str
     arguments: Flat
     traced: Sequence[tuple[int, Like]]
-    parameters: range
+    parameters: slice
     spec: Spec | None
 
     def on(self, source: Any, arrays: Sequence[Array]) -> Any:
@@ -160,12 +160,8 @@ class RNGRecorder:
 
     def _note(self, stream: int | None, method: str, *args: Any, **keywords: Any) -> Any:
         scope = current()
-        if (
-            scope is None
-            or scope.style != "portable"
-            or method == "shuffle"
-            or keywords.get("out") is not None
-        ):
+        writes = method == "shuffle" or keywords.get("out") is not None
+        if scope is None or scope.style != "portable" or writes:
             raise _refuse(f"This use of {method}")
         self._observer.path.python_lines.setdefault("", user_line())
         flat = Flat((args, keywords))
@@ -175,7 +171,7 @@ class RNGRecorder:
         flat.leaves = [None if type(x) is TracedArray else copy.copy(x) for x in flat.leaves]
         start = len(self.parameters)
         self.parameters += [value_for(self._observer.recorder, leaf) for _, leaf in traced]
-        draw = _Draw(stream, method, flat, kinds, range(start, len(self.parameters)), None)
+        draw = _Draw(stream, method, flat, kinds, slice(start, len(self.parameters)), None)
         example = draw.on(self._source(stream), examples)
         if example is None:
             self._draws.append(draw)
@@ -191,11 +187,19 @@ class RNGRecorder:
         self._draws.append(draw._replace(spec=spec))
         return scope.present(variable, like_of(example))
 
-    def finished(
-        self, computing: Callable[[range], Function], used: Sequence[Node], positions: Sequence[int]
-    ) -> RNGInputs:
-        """The draws, given a function for any of `parameters`, and the results that the recording reads."""
-        pairs = [(draw, computing(draw.parameters) if draw.traced else None) for draw in self._draws]
+    def separated(
+        self, function: Function, used: Sequence[Node], positions: Sequence[int]
+    ) -> tuple[Function, RNGInputs]:
+        """The recording without `parameters`, which are its last outputs; and the draws.
+
+        Its inputs are those of a call at `positions`, and then the results of draws that it has `used`.
+        """
+        every, outputs = range(function.arity), range(len(function.outputs))
+        end = len(outputs) - len(self.parameters)
+        pairs = [
+            (draw, function.selected(every, outputs[end:][draw.parameters]) if draw.traced else None)
+            for draw in self._draws
+        ]
         draws = RNGInputs(pairs, [self._numbers[variable] for variable in used], positions)
         self.parameters, self._numbers = [], {}
-        return draws
+        return function.selected(every, outputs[:end]) if end < len(outputs) else function, draws

@@ -1,4 +1,4 @@
-"""The form of a call's arguments: which leaves are inputs of compiled code, and which are fixed in it."""
+"""The signature of a call: which of its leaves are inputs of compiled code, and which are fixed in it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import dataclasses
 import enum
 import functools
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from adinterface._core.errors import StructureError
 from adinterface._core.scope import is_transformed
 from adinterface._core.traced import TracedArray
 from adinterface._jit.matrices import SPARSE, is_openable
+from adinterface._jit.snapshot import Snapshot
 from adinterface._libraries import Array
 from adinterface._pytree.keys import is_table
 from adinterface._pytree.nodes import FREE, STATIC, TUPLE, Children, NodeType
@@ -26,6 +27,10 @@ from adinterface._pytree.walk import Flat, TreeDef, build, node_of
 _MARKERS = frozenset({"object", "ellipsis", "dtype", "layout", "memory_format", "Device"})
 # A smaller broadcast view is just copied, so that it shares a program with dense arrays.
 _WORTH_KEEPING_BROADCAST = 2**16
+
+
+class Position(int):
+    """Stands among the leaves of a structure for the item at this position of a list."""
 
 
 class _Method(NodeType):
@@ -122,9 +127,10 @@ class Signature:
     Attributes:
         leaves: Every leaf of every argument, by place.
         places: Those of each argument.
-        inputs: The places of the arrays and the differentiated numbers, with a tied array once.
+        inputs: The places of the arrays, with a tied one once, of the differentiated numbers, and `moving`.
         ties: For each later place of a tied array, its first.
-        floats: The places of the floats in the constants. Each is fixed until it changes.
+        floats: The places of the floats in the constants that are fixed, as each is until it changes.
+        moving: Those of the others.
         values: The places of the leaves that are fixed in the compiled code.
         generators: The places of NumPy's random generators among the constants.
         broadcast: The places of the large constants that repeat their elements, which are never copied.
@@ -135,10 +141,12 @@ class Signature:
         """`varying` is the number of arguments before the constants."""
         self.args = tuple(args)
         self.leaves: list[Any] = []
+        self.roles: list[int] = []
         self.modules: list[tuple[NodeType, Any]] = []
         self.inputs: list[int] = []
         self.ties: dict[int, int] = {}
         self.floats: list[int] = []
+        self.moving: list[int] = []
         self.values: list[int] = []
         self.opaque: list[int] = []
         self.generators: list[int] = []
@@ -151,13 +159,9 @@ class Signature:
             if number <= varying:
                 self.tie_groups.append({})  # Nothing is tied between x, the tangent and the constants.
             name = f"constants[{number - varying}]" if number >= varying else "the tangent" if number else "x"
+            look_inside = _inside_constant if number >= varying else _inside_object
             try:
-                flat = Flat(
-                    argument,
-                    name,
-                    look_inside=_inside_constant if number >= varying else _inside_object,
-                    varies=number < varying,
-                )
+                flat = Flat(argument, name, look_inside=look_inside, varies=number < varying)
             except StructureError:  # It has a cycle, which is an error only where it is differentiated.
                 flat = Flat(None, name)
                 self.opaque.append(len(self.leaves))
@@ -165,6 +169,7 @@ class Signature:
             else:
                 for leaf, role in zip(flat.leaves, flat.roles, strict=True):
                     self._add(leaf, role, is_constant=number >= varying, is_tangent=0 < number < varying)
+            self.roles += flat.roles
             self.modules += flat.modules
             self._flats.append(flat)
             self.places.append(range(start, len(self.leaves)))
@@ -193,21 +198,25 @@ class Signature:
         else:
             (self.values if is_value(leaf) else self.opaque).append(place)
 
-    def path(self, place: int) -> str:
-        return [path for flat in self._flats for path in flat.paths()][place]
+    def let_move(self, floats: Sequence[int]) -> None:
+        """Make inputs of some of `floats`."""
+        self.inputs, self.moving = [*self.inputs, *floats], [*self.moving, *floats]
+        self.floats = sorted(set(self.floats).difference(floats))
 
-    def named(self, places: Sequence[int]) -> list[tuple[str, bool]]:
-        """The path of each place, and whether its leaf is of a kind that is differentiated."""
-        found = [pair for flat in self._flats for pair in zip(flat.paths(), flat.roles, strict=False)]
-        return [(found[p][0], is_differentiated(self.leaves[p], found[p][1])) for p in places]
+    @functools.cached_property
+    def paths(self) -> list[str]:
+        return [path for flat in self._flats for path in flat.paths()]
+
+    def at(self, places: Iterable[int]) -> list[Any]:
+        return [self.leaves[place] for place in places]
 
     def describe(self, place: int) -> str:
         leaf = self.leaves[place]
-        return f"{self.path(place)} (of type {type(getattr(leaf, '__self__', leaf)).__name__})"
+        return f"{self.paths[place]} (of type {type(getattr(leaf, '__self__', leaf)).__name__})"
 
     def fixed_objects(self) -> list[Any]:
         """What has attributes or code that no guard looks into: the values, and the containers' types."""
-        found, pending = [self.leaves[place] for place in self.values], [self.treedef]
+        found, pending = self.at(self.values), [self.treedef]
         while pending:
             if (treedef := pending.pop()) is not None:
                 node, static, children = treedef
@@ -217,37 +226,31 @@ class Signature:
 
     def has_tracers(self) -> bool:
         """Whether an input belongs to a transformation that is running, or has run, around this call."""
-        leaves = (self.leaves[place] for place in self.inputs)
-        return any(type(leaf) is TracedArray or is_transformed(leaf) for leaf in leaves)
+        return any(type(leaf) is TracedArray or is_transformed(leaf) for leaf in self.at(self.inputs))
 
-    def template(self, inputs: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
-        """A function that makes the arguments again, with other leaves at the places `inputs`.
+    def template(self, places: Sequence[int]) -> Callable[[Sequence[Any]], Snapshot]:
+        """A function that makes the arguments again, with other leaves at these places.
 
         A part that holds none of them stays the same object. The function keeps no input alive.
         """
-        positions = {place: position for position, place in enumerate(inputs)}
-        positions |= {place: positions[first] for place, first in self.ties.items() if first in positions}
-        parts: list[tuple[int | None, Any]] = []
-        treedef = _prune(self.treedef, self.args, iter(range(len(self.leaves))), positions, parts)
-        return lambda new: build(treedef, (old if at is None else new[at] for at, old in parts))
+        positions = {place: Position(position) for position, place in enumerate(places)}
+        marks = (positions.get(self.ties.get(place, place)) for place in range(len(self.leaves)))
+        parts: list[Any] = []
+        whole, pruned = self.treedef, _prune(self.treedef, self.args, marks, parts)
+        return lambda new: Snapshot(
+            whole, build(pruned, (new[x] if type(x) is Position else x for x in parts))
+        )
 
 
-def _prune(
-    treedef: TreeDef,
-    value: Any,
-    places: Iterator[int],
-    positions: dict[int, int],
-    parts: list[tuple[int | None, Any]],
-) -> TreeDef:
+def _prune(treedef: TreeDef, value: Any, marks: Iterator[Position | None], parts: list[Any]) -> TreeDef:
+    """A treedef in which each part that has no marked leaf is a leaf. Its leaves are added to `parts`."""
     if treedef is None:
-        position = positions.get(next(places))
-        parts.append((position, value if position is None else None))
+        parts.append(value if (mark := next(marks)) is None else mark)
         return None
-    node, static, treedefs = treedef
-    start = len(parts)
+    (node, static, treedefs), start = treedef, len(parts)
     pairs = zip(treedefs, node.split(value)[0], strict=True)
-    pruned = tuple([_prune(child, item, places, positions, parts) for child, item in pairs])
-    if node.stateful or any(pruned) or any(position is not None for position, _ in parts[start:]):
+    pruned = tuple([_prune(child, item, marks, parts) for child, item in pairs])
+    if node.stateful or any(pruned) or Position in map(type, parts[start:]):
         return node, static, pruned
-    parts[start:] = [(None, value)]
+    parts[start:] = [value]
     return None

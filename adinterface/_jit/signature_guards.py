@@ -1,4 +1,4 @@
-"""The test, made at every prepared call, that the arguments have the form of a signature."""
+"""The test, made at every prepared call, that the arguments have a signature."""
 
 from __future__ import annotations
 
@@ -16,32 +16,32 @@ from adinterface._pytree.keys import value_key
 from adinterface._pytree.nodes import DICT, LIST, TUPLE, Instance, NodeType
 from adinterface._pytree.walk import TreeDef
 
-Guard: TypeAlias = Callable[[Sequence[Any], bool], tuple[list[Any], list[tuple[NodeType, Any]]] | None]
-"""`guard(args, exact)` is `(the inputs and then the generators, modules)`, or `None` for a misfit.
+Guard: TypeAlias = Callable[[Sequence[Any], bool], list[Any] | None]
+"""`guard(args, exact)` gives the inputs, then the modules and the generators; or `None` for a misfit.
 
 Unless `exact`, any float fits.
 """
 
 
-def make_guard(signature: Signature, inputs: Sequence[int]) -> Guard:
-    """The guard for a program that takes the leaves at the places `inputs`."""
-    return _Writer(signature, inputs).guard
+class GuardWriter(Source):
+    """Writes the `guard` for the programs of a signature."""
 
-
-class _Writer(Source):
-    def __init__(self, signature: Signature, inputs: Sequence[int]) -> None:
+    def __init__(self, signature: Signature) -> None:
         super().__init__()
-        self._signature = signature
-        self._inputs, self._floats, self._opaque = set(inputs), set(signature.floats), set(signature.opaque)
+        self._signature, self._inputs = signature, set(signature.inputs)
+        self._floats, self._opaque = set(signature.floats), set(signature.opaque)
         self._leaves: list[str] = []
         self._modules: list[str] = []
-        self._open(signature.treedef, signature.args, "args")
+        names = self.unpack("args", len(signature.args))
+        for treedef, arg, name in zip(signature.treedef[2], signature.args, names, strict=True):
+            self._open(treedef, arg, name)
         self._require_untied()
-        found = [self._leaves[place] for place in (*inputs, *signature.generators)]
-        self.lines.append(f"return {listed(found)}, {listed(self._modules)}")
+        inputs, generators = (
+            [self._leaves[p] for p in own] for own in (signature.inputs, signature.generators)
+        )
+        self.lines.append(f"return {listed([*inputs, *self._modules, *generators])}")
         # A wrong length raises, and so may the == of static data.
-        self.lines = ["try:", *(f"    {line}" for line in self.lines), "except Exception:", "    return None"]
-        self.guard: Guard = self.function("guard", "args, exact")
+        self.guard: Guard = self.function("guard", "args, exact", may_raise=False)
 
     def _refuse(self, condition: str) -> None:
         self.lines.append(f"if {condition}: return None")
@@ -55,7 +55,7 @@ class _Writer(Source):
         self._refuse(other_type)
         names = self.unpack(self._children(node, static, value, name), len(treedefs))
         if node.stateful:
-            self._modules.append(f"({self.constant(node)}, {name})")
+            self._modules.append(name)
         for child, item, item_name in zip(treedefs, node.split(value)[0], names, strict=True):
             self._open(child, item, item_name)
 
@@ -103,12 +103,10 @@ class _Writer(Source):
         if library is not None and not isinstance(leaf, np.generic):
             for part in library.form_attributes:
                 found, wanted = f"{name}.{part}", getattr(leaf, part)
-                is_shared = wanted is getattr(leaf, part)
-                misfits.append(
-                    f"not {self.equals(found, wanted)}"
-                    if is_shared
-                    else f"{found} != {self.constant(wanted)}"
-                )
+                if wanted is getattr(leaf, part):
+                    misfits.append(f"not {self.equals(found, wanted)}")
+                else:
+                    misfits.append(f"{found} != {self.constant(wanted)}")
             if (is_disguised := library.disguise_test()) is not None:
                 misfits.append(f"{self.constant(is_disguised)}({name})")
         if len(self._leaves) - 1 in self._signature.broadcast:

@@ -46,12 +46,12 @@ class Snapshot:
     """
 
     def __init__(self, treedef: TreeDef, tree: Any) -> None:
-        self._treedef, self._tree = treedef, tree
+        self._treedef, self.tree = treedef, tree
         self._records = list(_records(treedef, tree))
         self.modules = [(node, value) for node, value, *_ in self._records if node and node.stateful]
 
     def has_changed(self) -> bool:
-        pairs = zip(self._records, _records(self._treedef, self._tree), strict=False)
+        pairs = zip(self._records, _records(self._treedef, self.tree), strict=False)
         return any(old.key != new.key for old, new in pairs)
 
     def restore(self) -> None:

@@ -40,6 +40,13 @@ class FailedCheck(Uncompilable):
 class Unrepeatable(Uncompilable):
     """`f` gives different results for the same arguments."""
 
+    def __init__(self, task: Task, state: str = "") -> None:
+        fault = f"keeps state in {state}" if state else "is random or keeps state"
+        super().__init__(
+            f"{task.f_at} {fault}, which compiled code would freeze; pass a np.random.Generator as a "
+            "constant or draw from adinterface.numpy.random, and pass state as arrays"
+        )
+
 
 @contextmanager
 def attempt() -> Iterator[None]:

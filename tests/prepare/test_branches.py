@@ -238,6 +238,6 @@ def test_a_stray_point_does_not_make_later_calls_masked():
     with np.errstate(all="ignore"):
         for _ in range(2):
             assert np.isnan(p(-np.ones(2))[1]) and p.info.compiled
-            assert not p._latest.server._programs[0].is_masked
+            assert not p._latest._programs[0].is_masked
         assert p(np.array([0.0, 4.0])).tolist() == [0, 0.25]
-    assert p._latest.server._programs[0].is_masked
+    assert p._latest._programs[0].is_masked

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface._jit import length, progress
+from adinterface._jit import path_tracing, progress
 from support import assert_close
 
 X = np.array([1.0, 2.0])
@@ -113,7 +113,7 @@ def test_a_recursion_is_compiled_without_its_repeats():
         return x[n] if n < 2 else fibonacci(x, n - 1) + fibonacci(x, n - 2)
 
     p = ad.prepare(ad.gradient, fibonacci, ad.AutoNumPy())
-    assert p(X, 16).tolist() == [610, 987] and p._latest.server.program.steps < 20
+    assert p(X, 16).tolist() == [610, 987] and p._latest.program.steps < 20
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])
@@ -246,8 +246,8 @@ def looping(x, turns):
 
 
 def test_a_long_recording_warns_and_an_endless_one_is_refused(compiler, monkeypatch):
-    monkeypatch.setattr(length, "MANY_OPERATIONS", 200)
-    monkeypatch.setattr(length, "MOST_OPERATIONS", 5000)
+    monkeypatch.setattr(path_tracing, "MANY_OPERATIONS", 200)
+    monkeypatch.setattr(path_tracing, "MOST_OPERATIONS", 5000)
     line = f"{__file__}:{looping.__code__.co_firstlineno + 1}"
     with pytest.warns(ad.PerformanceWarning, match=f"loop at {line}.*ad.scan") as caught:
         assert ad.prepare(ad.gradient, looping, compiler, 0.0, 300)(0.0, 300) == 1
@@ -260,8 +260,8 @@ def test_a_long_recording_warns_and_an_endless_one_is_refused(compiler, monkeypa
 
 @pytest.mark.filterwarnings("ignore::adinterface.PerformanceWarning")
 def test_only_a_loop_that_is_bound_to_pass_the_limit_is_stopped_early(monkeypatch):
-    monkeypatch.setattr(length, "MANY_OPERATIONS", 200)
-    monkeypatch.setattr(length, "MOST_OPERATIONS", 5000)
+    monkeypatch.setattr(path_tracing, "MANY_OPERATIONS", 200)
+    monkeypatch.setattr(path_tracing, "MOST_OPERATIONS", 5000)
     turns = []
 
     def counted(x):
