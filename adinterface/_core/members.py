@@ -97,13 +97,13 @@ def unary(ufunc: np.ufunc) -> Callable[[TracedArray], Any]:
     return lambda self: SERVED["unary"](ufunc, self)
 
 
-def binary(ufunc: np.ufunc, kind: str = "binary") -> Callable[[TracedArray, Any], Any]:
-    return lambda self, other: SERVED[kind](ufunc, self, other)
+def binary(ufunc: np.ufunc, reflected: bool = False) -> Callable[[TracedArray, Any], Any]:
+    return lambda self, other: SERVED["binary"](ufunc, self, other, reflected)
 
 
 def arithmetic(ufunc: np.ufunc) -> tuple[Function, Function, Function]:
     """An operator, its reflection, and its form in place."""
-    return binary(ufunc), binary(ufunc, "reflected"), binary(ufunc, "in place")
+    return binary(ufunc), binary(ufunc, True), lambda self, other: SERVED["in place"](ufunc, self, other)
 
 
 def object_loop(ufunc: np.ufunc) -> property:

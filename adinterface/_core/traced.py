@@ -200,7 +200,7 @@ class TracedArray(metaclass=Disguised):
     __xor__, __rxor__, __ixor__ = arithmetic(np.bitwise_xor)
     __lshift__, __rlshift__, __ilshift__ = arithmetic(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = arithmetic(np.right_shift)
-    __divmod__, __rdivmod__ = binary(np.divmod), binary(np.divmod, "reflected")
+    __divmod__, __rdivmod__ = binary(np.divmod), binary(np.divmod, reflected=True)
     __eq__, __ne__ = binary(np.equal), binary(np.not_equal)
     __lt__, __le__ = binary(np.less), binary(np.less_equal)
     __gt__, __ge__ = binary(np.greater), binary(np.greater_equal)

@@ -8,17 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._compat.numpy import USUAL_ERROR_STATE, error_state
 from adinterface._core.checks import assume
 from adinterface._core.members import serves
 from adinterface._core.scope import request_cross_check, to_host
 from adinterface._core.traced import TracedArray, bare, veiled
 from adinterface._frontend.array import dispatch, indexing, selections
 from adinterface._frontend.array.operands import FAMILIAR, NUMBERS, as_proxy, is_sparse, takes_over
-from adinterface._frontend.array.ufunc_calls import call_binary, call_in_full, call_ufunc
+from adinterface._frontend.array.registry import UFUNCS
+from adinterface._frontend.array.selections import OPEN
+from adinterface._frontend.array.ufunc_calls import call_in_full, call_ufunc
 from adinterface._frontend.functions import products
 from adinterface._libraries import Array, library_of
 
 _LOGICAL = np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert
+_KEEP_FLOATS = {ufunc: UFUNCS[ufunc.__name__] for ufunc in (np.add, np.subtract, np.multiply, np.divide)}
 
 # Where NumPy's result is not finite, these raise or turn complex.
 _PYTHONS_OWN: dict[np.ufunc, Callable[[Any, Any], Any]] = {
@@ -35,10 +39,6 @@ _WITH_SPARSE = {
     np.matmul: "__rmatmul__",
 }
 _MAY_BE_ASKED = "asked whether a traced scalar has __iter__"
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in NUMBERS or (type(value) is TracedArray and value._form == "number")
 
 
 def _on_numbers(ufunc: np.ufunc, *given: Any) -> Any:
@@ -99,40 +99,33 @@ def _defers(x: TracedArray, other: Any) -> bool:
 
 
 @serves("binary")
-def _binary(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
-    if x._bare is not None and ufunc in (np.equal, np.not_equal) and type(other) in (list, tuple):
+def _binary(ufunc: np.ufunc, x: TracedArray, other: Any, reflected: bool = False) -> Any:
+    """A binary operator. It starts with a short way for floats of one dtype, which most operands are."""
+    cls, dtype, is_usual = type(other), x._dtype, not OPEN and error_state() is USUAL_ERROR_STATE
+    if is_usual and dtype.kind == "f" and ufunc in _KEEP_FLOATS and x._form != "number":
+        if cls is float or cls is int:
+            other, cls = x._scope.scalar(other, dtype), TracedArray
+        if cls is TracedArray and other._dtype is dtype and other._bare is None:
+            return _KEEP_FLOATS[ufunc](other, x) if reflected else _KEEP_FLOATS[ufunc](x, other)
+    operands = (other, x) if reflected else (x, other)
+    if x._bare is not None and ufunc in (np.equal, np.not_equal) and cls in (list, tuple):
         return ufunc is np.not_equal
-    if type(other) not in FAMILIAR:
-        if ufunc in (np.equal, np.not_equal) and (other is None or type(other) is str):
+    if cls not in FAMILIAR:
+        if ufunc in (np.equal, np.not_equal) and (other is None or cls is str):
             unequal = ufunc is np.not_equal
             return np.full_like(x, unequal, bool) if x._shape else unequal
-        if ufunc in _WITH_SPARSE and is_sparse(other):
+        if not reflected and ufunc in _WITH_SPARSE and is_sparse(other):
             return getattr(as_proxy(other), _WITH_SPARSE[ufunc])(x)
-        if _defers(x, other):
+        if not reflected and _defers(x, other):
             return NotImplemented
-        if takes_over(type(other), "__array_ufunc__"):
-            return ufunc(x, other)
+        if takes_over(cls, "__array_ufunc__"):
+            return ufunc(*operands)
     if ufunc is np.matmul:
-        found = selections.inner(x, other) if selections.OPEN else None
-        return dispatch.heeding(ufunc, products.matmul)(x, other) if found is None else found
-    return (
-        _on_numbers(ufunc, x, other)
-        if x._form == "number" and _is_number(other)
-        else call_binary(ufunc, x, other)
-    )
-
-
-@serves("reflected")
-def _reflected(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
-    if type(other) not in FAMILIAR and takes_over(type(other), "__array_ufunc__"):
-        return ufunc(other, x)
-    if ufunc is np.matmul:
-        return dispatch.heeding(ufunc, products.matmul)(other, x)
-    return (
-        _on_numbers(ufunc, other, x)
-        if x._form == "number" and _is_number(other)
-        else call_binary(ufunc, x, other, reflected=True)
-    )
+        found = selections.inner(*operands) if OPEN else None
+        return dispatch.heeding(ufunc, products.matmul)(*operands) if found is None else found
+    if x._form == "number" and (cls in NUMBERS or (cls is TracedArray and other._form == "number")):
+        return _on_numbers(ufunc, *operands)
+    return (call_ufunc if is_usual else call_in_full)(ufunc, *operands)
 
 
 @serves("in place")
@@ -142,7 +135,7 @@ def _in_place(ufunc: np.ufunc, x: TracedArray, other: Any) -> Any:
     if type(other) not in FAMILIAR and takes_over(type(other), "__array_ufunc__"):
         return ufunc(x, other, out=x)
     result = _binary(ufunc, x, other)
-    if selections.OPEN and selections.overwritten(x, result):
+    if OPEN and selections.overwritten(x, result):
         return x
     return result if result is NotImplemented else dispatch.store(x, result, ufunc.__name__)
 

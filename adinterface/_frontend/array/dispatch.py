@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -130,7 +131,7 @@ def store_exactly(out: Array, result: Any, name: str) -> Array:
 class _Plan(NamedTuple):
     """How NumPy's parameters map to those of our form of a function."""
 
-    positions: float
+    positions: int
     names: frozenset[str] | None
     numpy_order: list[str]
     defaults: dict[str, Any]
@@ -152,7 +153,7 @@ def _plan(function: Callable[..., Any]) -> _Plan:
         theirs = [*ours, out, inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)]
     kinds = {item.kind for item in ours}
     return _Plan(
-        np.inf if inspect.Parameter.VAR_POSITIONAL in kinds else len(_positional(ours)),
+        sys.maxsize if inspect.Parameter.VAR_POSITIONAL in kinds else len(_positional(ours)),
         None if inspect.Parameter.VAR_KEYWORD in kinds else frozenset(item.name for item in ours),
         _positional(theirs),
         {item.name: item.default for item in theirs},
@@ -184,12 +185,10 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
     args = [as_array(arg) if i in plan.arrays else bare(arg) for i, arg in enumerate(args)]
     if not keywords and len(args) <= plan.positions:
         return implementation(*args)
-    leading, given = args, keywords
-    if len(args) > plan.positions:
-        count = int(plan.positions)
+    count, given = plan.positions, keywords
+    if len(args) > count:
         if len(args) > len(plan.numpy_order):
             raise TypeError(f"{name_of(function)} takes at most {len(plan.numpy_order)} positional arguments")
-        leading = args[:count]
         given = {**dict(zip(plan.numpy_order[count:], args[count:], strict=False)), **given}
     accepted = {}
     for key, value in given.items():
@@ -202,7 +201,7 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
             if key not in plan.defaults and "kwargs" not in plan.defaults:
                 raise TypeError(f"{name}() got an unexpected keyword argument {key!r}")
             return on_host(function, args, keywords, name, functools.partial(unsupported, name, f"{key}="))
-    result = implementation(*leading, **accepted)
+    result = implementation(*args[:count], **accepted)
     out = given.get("out")
     if type(out) is tuple and type(result) is tuple:
         return tuple(store_exactly(*pair, function.__name__) for pair in zip(out, result, strict=True))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from types import EllipsisType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from adinterface import _primitives as p
 from adinterface._core.checks import check, decide
 from adinterface._core.members import serves
 from adinterface._core.scope import known, recording, request_cross_check, require_alive, to_host
-from adinterface._core.traced import TracedArray, bare, form_of, in_form
+from adinterface._core.traced import TracedArray, bare, in_form
 from adinterface._frontend.array import selections
 from adinterface._frontend.array.axes import flat, permute, unpermute
 from adinterface._frontend.array.operands import as_array, fresh
@@ -22,12 +23,9 @@ from adinterface._frontend.array.views import assign, fitted, is_writable, of_un
 from adinterface._libraries import Array, Shape
 from adinterface._primitives.reductions import INDEX
 
-_INVALID = (
-    "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays "
-    "are valid indices"
-)
 # Index arrays address the whole array when that is this many times larger than what they select.
 _SMALL_PART = 8
+_NO_BYTES = np.dtype("V0")
 
 
 class _Basic(NamedTuple):
@@ -94,11 +92,10 @@ class _Advanced(NamedTuple):
 
 
 _Parsed: TypeAlias = tuple[_Basic, _Advanced | None, Literal["scalar", "view", "copy"]]
+_Axis: TypeAlias = tuple[int, Any, bool]
+"""The size of an axis; the int, the range or the array of positions taken from it; and whether it is new."""
+
 _BOUNDS = frozenset({int, type(None)})
-
-
-def _out_of_bounds(index: object, axis: int, size: int) -> IndexError:
-    return IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
 
 
 def _bound(bound: Any) -> Any:
@@ -109,14 +106,12 @@ def _bound(bound: Any) -> Any:
 
 
 def _item(item: Any) -> Any:
-    """One item of an index, as an int, a slice, `None`, `...`, or an integer or boolean array."""
-    if type(item) is int or item is None or item is Ellipsis:
-        return item
+    """One item of an index, as an int, a slice, `None`, `...` or an array, unless NumPy is to refuse it."""
     if type(item) is slice:
-        return slice(*map(_bound, (item.start, item.stop, item.step)))
+        return slice(_bound(item.start), _bound(item.stop), _bound(item.step))
     if type(item) is not TracedArray:
-        if isinstance(item, float | str | np.floating):
-            raise IndexError(_INVALID)
+        if type(item) in _BOUNDS or item is Ellipsis or isinstance(item, float | str | np.floating):
+            return item
         if hasattr(item, "__index__") and not hasattr(item, "shape") and not isinstance(item, bool):
             return operator.index(item)
     array = as_array(item)
@@ -126,35 +121,32 @@ def _item(item: Any) -> Any:
         require_alive(array)
         number = known(array)
         return array if number is None else int(number)
-    if array.dtype.kind not in "biu":
-        if not (isinstance(item, list | tuple) and array.size == 0):
-            raise IndexError("arrays used as indices must be of integer (or boolean) type")
-        array = array.astype(INDEX)
-    return array
+    return array.astype(INDEX) if isinstance(item, list | tuple) and not array.size else array
 
 
 def _is_array(item: Any) -> bool:
-    return type(item) is TracedArray or isinstance(item, np.ndarray | np.generic)
+    return type(item) is TracedArray or isinstance(item, np.ndarray | np.bool_)
+
+
+def _without_values(item: Any) -> Any:
+    """An item that NumPy checks as it would this one, but for the values in an array."""
+    if type(item) in (int, slice) or not _is_array(item):
+        return item
+    return np.zeros(item.shape if item.dtype.kind == "b" else 0, item.dtype)
 
 
 def _axes_used(item: Any) -> int:
     if item is None or item is Ellipsis:
         return 0
-    return item.ndim if _is_array(item) and item.dtype.kind == "b" else 1
+    return 1 if type(item) in (int, slice) or item.dtype.kind != "b" else int(item.ndim)
 
 
-def _mask_indices(mask: Array, shape: Shape, axis: int) -> Sequence[Array]:
-    for i, size in enumerate(mask.shape, axis):
-        if size != shape[i]:
-            raise IndexError(
-                f"boolean index did not match indexed array along axis {i}; size of axis is {shape[i]} but "
-                f"size of corresponding boolean axis is {size}"
-            )
+def _nonzero(mask: Array) -> Any:
     if selections.is_unknown(mask):
         return selections.exact_indices(np.atleast_1d(mask))
     if type(mask) is TracedArray:
         mask = to_host(mask, "A boolean index, whose result has a shape that depends on data,")
-    return np.nonzero(np.atleast_1d(mask))
+    return np.atleast_1d(mask).nonzero()
 
 
 def in_bounds(index: Array, axis: int, size: int) -> Array:
@@ -165,10 +157,13 @@ def in_bounds(index: Array, axis: int, size: int) -> Array:
     valid = (index >= -size) & (index < size)
 
     def error() -> Exception:
-        return _out_of_bounds(np.asarray(index)[~np.asarray(valid)].flat[0], axis, size)
+        first = np.asarray(index)[~np.asarray(valid)].flat[0]
+        return IndexError(f"index {first} is out of bounds for axis {axis} with size {size}")
 
     if not size:
         raise IndexError(f"cannot take from axis {axis}, which has size 0")
+    if type(index) is not TracedArray and valid.all():
+        return np.where(index < 0, index + size, index)
     check(valid, error)
     return np.where(valid, np.where(index < 0, index + size, index), 0)
 
@@ -197,131 +192,107 @@ def _parse_basic(shape: Shape, *items: Any) -> _Parsed:
     return _parse_anew(shape, tuple(slice(*item) if type(item) is tuple else item for item in items))
 
 
+def _axes(shape: Shape, items: list[Any]) -> Iterator[_Axis]:
+    """A valid index that has an ellipsis, with one item for each axis."""
+    axis = 0
+    for item in items:
+        if type(item) is int or type(item) is slice:
+            count, taken = 1, [range(shape[axis])[item]]
+        elif item is Ellipsis:
+            count = len(shape) - sum(map(_axes_used, items))
+            taken = [*map(range, shape[axis : axis + count])]
+        elif item is None:
+            count, taken = 0, [range(1)]
+        else:
+            count = _axes_used(item)
+            taken = _nonzero(item) if item.dtype.kind == "b" else [in_bounds(item, axis, shape[axis])]
+        for i, positions in enumerate(taken, axis):
+            yield (shape[i], positions, False) if count else (1, positions, True)
+        axis += count
+
+
+def _ascending(span: range) -> range:
+    if len(span) < 2:
+        return range(span[0], span[0] + 1) if span else range(0)
+    return range(span[0], span[-1] + 1, span.step) if span.step > 0 else _ascending(span[::-1])
+
+
 def _parse_anew(shape: Shape, key: Any) -> _Parsed:
     given = key if isinstance(key, tuple) else (key,)
-    items = [_item(item) for item in given]
-    used = sum(map(_axes_used, items))
-    ellipses = sum(item is Ellipsis for item in items)
-    if ellipses > 1:
-        raise IndexError("an index can only have a single ellipsis ('...')")
-    if used > len(shape):
-        raise IndexError(
-            f"too many indices for array: array is {len(shape)}-dimensional, but {used} were indexed"
-        )
+    items = [*map(_item, given)]
+    np.empty(shape, _NO_BYTES)[tuple(map(_without_values, items))]  # This raises NumPy's errors.
+    has_ellipsis = EllipsisType in map(type, items)
+    axes = [*_axes(shape, items if has_ellipsis else [*items, ...])]
     selection: list[int | range] = []
     flipped: list[int] = []
     result: list[int] = []
-    arrays: list[tuple[int, Array]] = []
+    arrays: dict[int, Array] = {}
     offsets: dict[int, Array] = {}
-    # For each axis of `result`, the axis that it runs along and its step; (-1, 0) for a new one.
-    courses: list[tuple[int, int]] = []
-    kept = 0
-    # Where each integer or array stands, among the items and in the result.
-    picks: list[tuple[int, int]] = []
-    for number, item in enumerate(items if ellipses else [*items, ...]):
-        axis = len(selection)
-        if item is None:
-            result.append(1)
-            courses.append((-1, 0))
-        elif type(item) is TracedArray and not item.shape and item.dtype.kind != "b":
-            picks.append((number, len(result)))
-            selection.append(0)
-            offsets[axis] = in_bounds(item, axis, shape[axis])
-        elif type(item) is int:
-            if not -shape[axis] <= item < shape[axis]:
-                raise _out_of_bounds(item, axis, shape[axis])
-            picks.append((number, len(result)))
-            selection.append(item % shape[axis])
-        elif type(item) is slice:
-            span = range(*item.indices(shape[axis]))
-            if span.step < 0 and len(span) > 1:
-                flipped.append(kept)
-            step = abs(span.step) if len(span) > 1 else 1
-            first = min(span[0], span[-1]) if span else 0
-            selection.append(range(first, first + (len(span) - 1) * step + 1, step))
-            result.append(len(span))
-            courses.append((axis, span.step if len(span) > 1 else 1))
-            kept += 1
-        else:
-            count = len(shape) - used if item is Ellipsis else _axes_used(item)
-            if item is not Ellipsis:
-                picks.append((number, len(result)))
-                is_mask = item.dtype.kind == "b"
-                indices = (
-                    _mask_indices(item, shape, axis) if is_mask else [in_bounds(item, axis, shape[axis])]
-                )
-                arrays += enumerate(indices, len(result))
-                result += [1] * (not count)
-                courses += [(-1, 0)] * (not count)
-            selection += map(range, shape[axis : axis + count])
-            result += shape[axis : axis + count]
-            courses += ((i, 1) for i in range(axis, axis + count))
-            kept += count
+    for size, taken, is_new in axes:
+        if type(taken) is not int and type(taken) is not range:
+            if taken.shape:
+                arrays[len(result)], taken = taken, range(size)
+            else:
+                offsets[len(selection)], taken = taken, 0
+        if type(taken) is range:
+            if taken.step < 0 and len(taken) > 1:
+                flipped.append(sum(type(span) is range for span in selection))
+            result.append(len(taken))
+        if not is_new:
+            selection.append(_ascending(taken) if type(taken) is range else taken)
     region = p.Region(selection)
-    basic = _Basic(
-        None if region.shape == shape else region,
-        tuple(flipped),
-        region.shape,
-        tuple(result),
-        tuple(offsets),
-        tuple(offsets.values()),
-    )
+    part = None if region.shape == shape else region
+    basic = _Basic(part, tuple(flipped), region.shape, tuple(result), tuple(offsets), tuple(offsets.values()))
     if not arrays:
+        if not result and not has_ellipsis:
+            return basic, None, "scalar"
         # An array of no axes selects as an integer does, but NumPy copies the result.
-        copies = any(
-            form_of(i) == "array" if type(i) is TracedArray else type(i) is np.ndarray for i in given
-        )
-        return basic, None, "scalar" if not result and not ellipses else "copy" if copies else "view"
-    adjacent = picks[-1][0] - picks[0][0] == len(picks) - 1
-    advanced = _merge(arrays, basic.shape, picks[0][1] if adjacent else 0)
-    is_direct = basic.region is None and not flipped and advanced.order == tuple(range(len(result)))
+        copies = any(type(i) is np.ndarray or (type(i) is TracedArray and i._form == "array") for i in given)
+        return basic, None, "copy" if copies else "view"
+    # The index arrays' axes stay in place only if nothing but integers stands between them.
+    picks = [i for i, item in enumerate(items) if type(item) is int or _is_array(item)]
+    advanced = _merge(arrays, basic.shape, min(arrays) if picks[-1] - picks[0] < len(picks) else 0)
+    is_direct = part is None and not flipped and advanced.order == tuple(range(len(result)))
     if is_direct or not 0 < _SMALL_PART * math.prod(advanced.shape) < math.prod(shape):
         return basic, advanced, "copy"
-    rows, count = _rows_in_whole(shape, region, basic, courses, dict(arrays))
+    rows, count = _rows_in_whole(axes)
     whole = advanced._replace(order=tuple(range(len(shape))), merged=count, rows=rows)
     return _Basic(None, (), shape, shape), whole, "copy"
 
 
-def _merge(arrays: list[tuple[int, Array]], shape: Shape, position: int) -> _Advanced:
-    shapes = [index.shape for _, index in arrays]
+def _merge(arrays: dict[int, Array], shape: Shape, position: int) -> _Advanced:
+    shapes = [index.shape for index in arrays.values()]
     try:
-        common = np.broadcast_shapes(*shapes)
+        common = np.broadcast_shapes(*shapes) if len(set(shapes)) > 1 else shapes[0]
     except ValueError:
         listed = " ".join(map(str, shapes))
         raise IndexError(
             f"shape mismatch: indexing arrays could not be broadcast together with shapes {listed}"
         ) from None
-    rows = arrays[0][1]
-    for axis, index in arrays[1:]:
+    (_, rows), *rest = arrays.items()
+    for axis, index in rest:
         rows = rows * shape[axis] + index
-    axes = tuple(axis for axis, _ in arrays)
-    others = tuple(axis for axis in range(len(shape)) if axis not in axes)
+    others = tuple(axis for axis in range(len(shape)) if axis not in arrays)
     rank, before = len(common), len(common) + position
     placed = (*range(rank, before), *range(rank), *range(before, rank + len(others)))
-    return _Advanced(axes + others, len(axes), flat(rows), common + tuple(shape[i] for i in others), placed)
+    return _Advanced(
+        (*arrays, *others), len(arrays), flat(rows), common + tuple(shape[i] for i in others), placed
+    )
 
 
-def _rows_in_whole(
-    shape: Shape, region: p.Region, basic: _Basic, courses: list[tuple[int, int]], arrays: dict[int, Array]
-) -> tuple[Array, int]:
+def _rows_in_whole(axes: list[_Axis]) -> tuple[Array, int]:
     """The selection as rows of the array itself, so that nothing else is moved; and how many axes merge."""
-    whole = {axis for i, (axis, step) in enumerate(courses) if i not in arrays and step == 1}
-    count = len(shape)
-    while count - 1 in whole and region.axes[count - 1] == range(shape[count - 1]):
-        count -= 1
-    strides = {-1: 0} | {axis: math.prod(shape[axis + 1 : count]) for axis in range(count)}
-    backwards = {axis for axis, step in courses if step < 0}
-    rows: Array = np.int64(0)
-    for axis, span in enumerate(region.axes[:count]):
-        rows += strides[axis] * (span if isinstance(span, int) else span[-(axis in backwards)])
-    for axis, offset in zip(basic.moved, basic.offsets, strict=True):
-        rows = rows + offset * strides[axis]
-    for i, index in arrays.items():
-        rows = rows + index * strides[courses[i][0]]
-    for i, (axis, step) in enumerate(courses):
-        if i not in arrays and axis < count:
-            rows = with_shape(rows, (*rows.shape, 1)) + np.arange(basic.shape[i]) * (step * strides[axis])
-    return flat(rows), count
+    while type(axes[-1][1]) is range and axes[-1][1] == range(axes[-1][0]):
+        axes = axes[:-1]
+    sizes, positions, are_new = zip(*axes, strict=True)
+    terms = [(taken, math.prod(sizes[i + 1 :])) for i, taken in enumerate(positions)]
+    spans = [(taken, stride) for taken, stride in terms if type(taken) is range]
+    rows: Array = np.int64(sum(span.start * stride for span, stride in spans))
+    rows += sum(taken * stride for taken, stride in terms if type(taken) is int)
+    rows = sum((taken * stride for taken, stride in terms if _is_array(taken)), rows)
+    for span, stride in spans:
+        rows = with_shape(rows, (*rows.shape, 1)) + np.arange(len(span)) * (span.step * stride)
+    return flat(rows), are_new.count(False)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -329,20 +300,9 @@ def _element(position: int) -> p.Region:
     return p.Region((position,))
 
 
-def _selecting(x: Array, key: Any) -> tuple[selections.Rows, tuple[Array, ...], tuple[Any, ...]] | None:
-    """`selections.index_of` for a key that fits `x`, with the rest as a basic index of `x` itself."""
-    if (found := selections.index_of(key)) is None:
-        return None
-    rows, indices, rest = found
-    count = len(indices) or rows.mask.ndim
-    fits = count <= x.ndim and all(x.shape[:count]) and (indices or rows.mask.shape == x.shape[:count])
-    return (rows, indices, (slice(None),) * count + rest) if fits else None
-
-
 def _selected(x: Array, key: Any) -> Array | None:
     """`x[key]` as a selection, if it is one that needs no length."""
-    part = (selections.narrowed if type(key) is TracedArray else selections.part_of)(x, key)
-    if part is not None or (found := _selecting(x, key)) is None:
+    if (part := selections.part_of(x, key)) is not None or (found := selections.index_of(x, key)) is None:
         return part
     rows, indices, basic = found
     part = getitem(rows.scope.adopt(x), basic)
@@ -351,7 +311,7 @@ def _selected(x: Array, key: Any) -> Array | None:
 
 def _wrote_selected(write: Callable[..., None], x: TracedArray, key: Any, value: Any) -> bool:
     """`write(x, key, value)` for a key that selects, if that needs no length."""
-    if (found := _selecting(x, key)) is None:
+    if (found := selections.index_of(x, key)) is None:
         return False
     rows, indices, basic = found
     part, count = getitem(x, basic), len(indices) or rows.mask.ndim
@@ -394,26 +354,6 @@ def getitem(x: Array, key: Any) -> Array:
     return result if advanced.placed[0] == 0 else of_unknown_layout(result)
 
 
-def _is_back_in_place(value: Any, x: TracedArray, basic: _Basic) -> bool:
-    """Whether a write is the second half of `x[key] += ...`, whose first half has done it all."""
-    link = value._view if type(value) is TracedArray else None
-    return (
-        link is not None
-        and link.parent is x
-        and getattr(link.write, "__self__", None) is basic
-        and is_writable(x)
-    )
-
-
-def _ends_a_swap(value: Any, x: TracedArray) -> bool:
-    """Whether a write may be the second of `x[i], x[j] = x[j], x[i]`, which loses a row in NumPy too.
-
-    NumPy's `shuffle` does that to whatever its C code does not take for an array.
-    """
-    link = value._view if type(value) is TracedArray else None
-    return link is not None and link.parent is x and link.seen == link.root._version - 1
-
-
 @serves("__setitem__")
 def setitem(x: TracedArray, key: Any, value: Any) -> None:
     """`x[key] = value`. Among repeated indices the last wins, as in NumPy."""
@@ -430,15 +370,18 @@ def setitem(x: TracedArray, key: Any, value: Any) -> None:
             assign(x, p.where(mask, fitted(value, x, rest), x))
             return
     basic, advanced, _ = _parse(x.shape, key)
-    if advanced is None:
-        if type(key) is int and _ends_a_swap(value, x):
-            request_cross_check(
-                "shuffled the rows of a traced array", "Write x = x[rng.permutation(len(x))]."
-            )
-        if not _is_back_in_place(value, x, basic):
-            assign(x, basic.write(x, fitted(value, x, basic.shape)))
-    else:
+    if advanced is not None:
         assign(x, basic.write(x, advanced.write(p.put_rows, basic.read(x), value)))
+        return
+    if type(value) is TracedArray and (link := value._view) is not None and link.parent is x:
+        # The second write of `x[i], x[j] = x[j], x[i]` loses a row, in NumPy too. NumPy's `shuffle` does that
+        # to whatever its C code does not take for an array.
+        if type(key) is int and link.seen == link.root._version - 1:
+            remedy = "Write x = x[rng.permutation(len(x))]."
+            request_cross_check("shuffled the rows of a traced array", remedy)
+        if getattr(link.write, "__self__", None) is basic and is_writable(x):
+            return  # This is the second half of `x[key] += ...`, whose first half has done it all.
+    assign(x, basic.write(x, fitted(value, x, basic.shape)))
 
 
 def add_at(x: TracedArray, key: Any, value: Any) -> None:

@@ -16,15 +16,7 @@ from adinterface._frontend.array import selections
 from adinterface._frontend.array.conversions import note_strides
 from adinterface._frontend.array.dispatch import no_rule
 from adinterface._frontend.array.operands import fresh, require_cast
-from adinterface._frontend.array.views import (
-    assign,
-    is_contiguous,
-    is_writable,
-    layout_of,
-    memory_of,
-    view,
-    with_shape,
-)
+from adinterface._frontend.array.views import assign, is_contiguous, is_writable, strided, view, with_shape
 from adinterface._frontend.functions import creation, shaping
 from adinterface._libraries import Array, complex_dtype, real_dtype
 
@@ -61,13 +53,8 @@ def _astype(
     if copy and np.dtype(dtype).kind in "biufc" and selections.selection_of(x) is not None:
         return selections.elementwise(lambda dense: creation.astype(dense, dtype), [x])
     result = creation.astype(x, dtype, copy=copy)
-    if (
-        order == "K"
-        or type(result) is not TracedArray
-        or (result is x and order == "C" and is_contiguous(x, "C"))
-    ):
-        return result
-    return _copy(result, order)
+    is_laid_out = order == "K" or (result is x and order == "C" and is_contiguous(x, "C"))
+    return result if is_laid_out or type(result) is not TracedArray else _copy(result, order)
 
 
 @serves("view")
@@ -104,14 +91,9 @@ def _fill(x: TracedArray, value: Any) -> None:
     assign(x, value)
 
 
-def _layout(x: TracedArray) -> Array:
-    layout = layout_of(x)
-    return memory_of(x) if layout is True else layout
-
-
 @serves("strides")
 def _strides(x: TracedArray) -> Any:
-    layout = _layout(x)
+    layout = strided(x)
     if layout is None:
         raise trace_error("The strides of this traced array are not known", "Call .copy() first.")
     note_strides(x)
@@ -150,7 +132,7 @@ class _Flags:
 
 @serves("flags")
 def _flags(x: TracedArray) -> _Flags:
-    layout = _layout(x)
+    layout = strided(x)
     if layout is None:
         request_cross_check(
             "read the flags of an array whose layout is not known", "Call .copy() on it first."

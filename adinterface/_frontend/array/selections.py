@@ -8,6 +8,8 @@ then a decision with a guard.
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -183,7 +185,7 @@ def aligned(value: Any, rows: Rows, ndim: int) -> Any:
 
 def elementwise(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """`function(*args)` as a selection, or `None` if that needs the length."""
-    if (first := next(filter(lambda found: found is not None, map(selection_of, args)), None)) is None:
+    if (first := next(filter(None, map(selection_of, args)), None)) is None:
         return None
     rows, operands = first.rows, []
     for given in args:
@@ -212,42 +214,48 @@ def overwritten(target: Any, value: Any) -> bool:
     return fits
 
 
-def is_basic(items: Sequence[Any]) -> bool:
+def _is_basic(items: Sequence[Any]) -> bool:
     return all(item is None or item is Ellipsis or type(item) in (int, slice) for item in items)
 
 
-def index_of(key: Any) -> tuple[Rows, tuple[Array, ...], tuple[Any, ...]] | None:
-    """An index that starts with a mask or with selections of integers: its rows, those, and the rest."""
+def _is_vector(value: Any, rows: Rows, kinds: str) -> bool:
+    """Whether a value is a selection with these rows, no other axis, and one of some kinds of dtype."""
+    found = selection_of(value)
+    return found is not None and found.rows is rows and len(found) == 1 and value.dtype.kind in kinds
+
+
+def index_of(x: Array, key: Any) -> tuple[Rows, tuple[Array, ...], tuple[Any, ...]] | None:
+    """For an index of `x` that starts with a mask or with selections of integers: its rows, those integers
+    at full size, and the rest as a basic index of `x` itself.
+    """
     items = key if type(key) is tuple else (key,)
-    if not items or type(items[0]) is not TracedArray:
+    if not items or type(head := items[0]) is not TracedArray:
         return None
-    if (first := selection_of(items[0])) is None:
-        is_mask = items[0]._dtype.kind == "b" and items[0].ndim and is_basic(items[1:])
-        return (Rows.of(items[0]), (), items[1:]) if is_mask and is_unknown(items[0]) else None
-    indices = []
-    for found in map(selection_of, items):
-        if (
-            found is None
-            or found.rows is not first.rows
-            or len(found) > 1
-            or found.dense.dtype.kind not in "iu"
-        ):
-            break
-        indices.append(first.rows.filled(found.dense, 0))
-    rest = items[len(indices) :]
-    return (first.rows, tuple(indices), rest) if indices and is_basic(rest) else None
+    if (first := selection_of(head)) is not None:
+        rows = first.rows
+        vectors = itertools.takewhile(lambda item: _is_vector(item, rows, "iu"), items)
+        indices = tuple(rows.filled(vector._shape.dense, 0) for vector in vectors)
+        count, rest = len(indices), items[len(indices) :]
+    elif head._dtype.kind == "b" and is_unknown(head) and head.shape == x.shape[: head.ndim]:
+        count, indices, rest = head.ndim, (), items[1:]
+    else:
+        return None
+    if not (0 < count <= x.ndim and _is_basic(rest) and all(x.shape[:count])):
+        return None
+    return rows if indices else Rows.of(head), indices, (slice(None),) * count + rest
 
 
 def part_of(x: Any, key: Any) -> TracedArray | None:
-    """`x[key]` for a selection and a basic index that keeps its rows."""
-    whole, items = selection_of(x), key if type(key) is tuple else (key,)
-    if whole is None or not items or not is_basic(items):
+    """`x[key]` for a selection, and a basic index that keeps its rows or a mask that has the same rows."""
+    if (whole := selection_of(x)) is None:
+        return None
+    if _is_vector(key, whole.rows, "b"):
+        return Rows.of(whole.rows.mask & key._shape.dense).select(whole.dense)
+    if not (items := key if type(key) is tuple else (key,)) or not _is_basic(items):
         return None
     if items[0] is Ellipsis and sum(item is not None for item in items) <= len(whole):
         items = slice(None), *items
-    if type(items[0]) is not slice or any(
-        n is not None for n in (items[0].start, items[0].stop, items[0].step)
-    ):
+    if items[0] != slice(None):
         return None
     part = Selection(whole.rows, fresh(whole.dense[items[:1] * whole.rows.mask.ndim + items[1:]]))
     part.source = lambda: whole.decided()[key]
@@ -255,50 +263,17 @@ def part_of(x: Any, key: Any) -> TracedArray | None:
     return part.array
 
 
-def narrowed(x: Any, key: Any) -> TracedArray | None:
-    """`x[key]` for a selection, and a mask that is a selection of the same rows."""
-    whole, mask = selection_of(x), selection_of(key)
-    if (
-        whole is None
-        or mask is None
-        or mask.rows is not whole.rows
-        or (len(mask), key.dtype.kind) != (1, "b")
-    ):
-        return None
-    return Rows.of(whole.rows.mask & mask.dense).select(whole.dense)
-
-
 def inner(a: Any, b: Any) -> Array | None:
     """`a @ b` for two selections of the same elements."""
-    left, right = selection_of(a), selection_of(b)
-    if left is None or right is None or left.rows is not right.rows or not is_inexact(a.dtype):
-        return None
-    return np.sum(a * b) if len(left) == len(right) == 1 else None
+    left = selection_of(a)
+    fits = left and len(left) == 1 and is_inexact(a.dtype) and _is_vector(b, left.rows, "biufcV")
+    return np.sum(a * b) if fits else None
 
 
-def _extreme(function: Callable[..., Array], sign: int, rows: Rows, dense: Array, axis: Shape) -> Array:
-    check(np.any(rows.mask), lambda: ValueError("zero-size array to a reduction that has no identity"))
-    return function(rows.filled(dense, sign * np.inf), axis)
-
-
-def _mean(rows: Rows, dense: Array, axis: Shape) -> Array:
-    total = np.sum(rows.filled(dense, 0), axis)
-    count = np.sum(rows.mask) * (dense.size // rows.mask.size // max(total.size, 1))
-    return total / count.astype(dense.dtype)
-
-
-def _with_identity(function: Callable[..., Array], identity: int) -> Callable[..., Array]:
-    return lambda rows, dense, axis: function(rows.filled(dense, identity), axis)
-
-
-_OF_FLOATS: dict[Any, Callable[..., Array]] = {
-    np.mean: _mean,
-    np.max: functools.partial(_extreme, np.max, -1),
-    np.min: functools.partial(_extreme, np.min, 1),
-}
-_REDUCTIONS = _OF_FLOATS | {
-    f: _with_identity(f, f in (np.prod, np.all)) for f in (np.sum, np.prod, np.any, np.all)
-}
+# For each reduction, what may stand in the rows that are left out.
+_NEUTRAL: dict[Any, float] = {np.sum: 0, np.any: 0, np.prod: 1, np.all: 1}
+_OF_FLOATS: dict[Any, float] = {np.mean: 0, np.max: -np.inf, np.min: np.inf}
+_REDUCTIONS = _NEUTRAL | _OF_FLOATS
 _ELEMENTWISE = {np.where: 3, np.clip: 3, np.copy: 1, np.nan_to_num: 1, np.zeros_like: 1, np.ones_like: 1}
 
 
@@ -323,4 +298,10 @@ def called(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[
         return None
     if function in _OF_FLOATS and dense.dtype.char not in "fd":
         return None
-    return _REDUCTIONS[function](rows, dense, (*range(rows.mask.ndim), *others))
+    filled, reduced = rows.filled(dense, _REDUCTIONS[function]), (*range(rows.mask.ndim), *others)
+    if function is np.mean:
+        count = np.sum(rows.mask) * math.prod(dense.shape[axis] for axis in others)
+        return np.sum(filled, reduced) / count.astype(dense.dtype)
+    if function in (np.max, np.min):
+        check(np.any(rows.mask), lambda: ValueError("zero-size array to a reduction that has no identity"))
+    return function(filled, reduced)

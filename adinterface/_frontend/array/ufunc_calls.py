@@ -43,7 +43,6 @@ from adinterface._libraries import Array, DType
 _Loop: TypeAlias = tuple[Callable[..., Array], Sequence[DType]]
 _LOOPS: dict[tuple[Any, ...], _Loop] = {}
 _KNOWN: set[Any] = set()
-_KEEP_FLOATS = {ufunc: UFUNCS[ufunc.__name__] for ufunc in (np.add, np.subtract, np.multiply, np.divide)}
 _DEFAULTS = {"order": "K", "signature": None, "dtype": None, "where": True, "keepdims": False}
 
 
@@ -102,25 +101,10 @@ def call_ufunc(ufunc: Any, *inputs: Any) -> Array:
 
 def call_in_full(ufunc: Any, *inputs: Any) -> Array:
     """`call_ufunc`, which keeps selections at full size and heeds `np.errstate`."""
-    call = functools.partial(call_ufunc, ufunc)
-    if is_raising():
-        return heeding(ufunc, call)(*inputs)
-    found = selections.elementwise(call, inputs) if OPEN else None
-    return call(*inputs) if found is None else found
-
-
-def call_binary(ufunc: Any, x: TracedArray, other: Any, *, reflected: bool = False) -> Array:
-    """`call_ufunc` for an operator, with a short way for floats of one dtype, which most operands are."""
-    if OPEN or error_state() is not USUAL_ERROR_STATE:
-        return call_in_full(ufunc, other, x) if reflected else call_in_full(ufunc, x, other)
-    dtype = x._dtype
-    if dtype.kind == "f" and ufunc in _KEEP_FLOATS and x._form != "number":
-        cls = type(other)
-        if cls is float or cls is int:
-            other, cls = x._scope.scalar(other, dtype), TracedArray
-        if cls is TracedArray and other._dtype is dtype and other._bare is None:
-            return _KEEP_FLOATS[ufunc](other, x) if reflected else _KEEP_FLOATS[ufunc](x, other)
-    return call_ufunc(ufunc, other, x) if reflected else call_ufunc(ufunc, x, other)
+    if error_state() is not USUAL_ERROR_STATE and is_raising():
+        return heeding(ufunc, functools.partial(call_ufunc, ufunc))(*inputs)
+    found = selections.elementwise(functools.partial(call_ufunc, ufunc), inputs) if OPEN else None
+    return call_ufunc(ufunc, *inputs) if found is None else found
 
 
 def _with_keywords(ufunc: Any, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -157,19 +141,6 @@ def _with_keywords(ufunc: Any, inputs: Sequence[Any], keywords: dict[str, Any]) 
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _outer(ufunc: Any, a: Any, b: Any, **keywords: Any) -> Array:
-    a, b = as_array(a), as_array(b)
-    return ufunc(with_shape(a, a.shape + (1,) * b.ndim), b, **keywords)
-
-
-_METHODS: dict[str, Callable[..., Any]] = {
-    "reduce": ufunc_methods.reduce,
-    "accumulate": ufunc_methods.accumulate,
-    "reduceat": ufunc_methods.reduceat,
-    "at": ufunc_methods.at,
-}
-
-
 @serves("__array_ufunc__")
 def array_ufunc(self: TracedArray, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
     for value in (*inputs, *keywords.get("out", ())) if keywords else inputs:
@@ -197,7 +168,8 @@ def array_ufunc(self: TracedArray, ufunc: Any, method: str, *inputs: Any, **keyw
     if method == "__call__":
         return _with_keywords(ufunc, inputs, keywords) if keywords else call_in_full(ufunc, *inputs)
     if method == "outer":
-        return _outer(ufunc, *inputs, **keywords)
+        a, b = map(as_array, inputs)
+        return ufunc(with_shape(a, a.shape + (1,) * b.ndim), b, **keywords)
     (out,) = keywords.pop("out", (None,))
-    result = _METHODS[method](ufunc, *inputs, **keywords)
+    result = getattr(ufunc_methods, method)(ufunc, *inputs, **keywords)
     return result if out is None else store_exactly(out, result, name)

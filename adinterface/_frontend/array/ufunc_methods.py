@@ -6,6 +6,7 @@ derivatives of a product are exact at zeros, to any order.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from adinterface import _primitives as p
+from adinterface._core.decisions import is_shared, note_kink
 from adinterface._core.scope import innermost
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array import indexing
@@ -22,10 +24,9 @@ from adinterface._frontend.array.views import assign, with_shape
 from adinterface._libraries import Array, DType, Shape
 from adinterface._primitives.elementwise import BOOL
 
-_LOGICAL = np.logical_and, np.logical_or, np.logical_xor
 _ASSOCIATIVE = frozenset(
     {np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.hypot, np.logaddexp, np.logaddexp2}
-    | {np.bitwise_and, np.bitwise_or, np.bitwise_xor, *_LOGICAL}
+    | {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.logical_and, np.logical_or, np.logical_xor}
 )
 _PRIMITIVES: dict[Any, p.Primitive] = {
     np.add: p.sum,
@@ -55,13 +56,10 @@ def as_mask(where: Any) -> Array:
     return p.cast(mask, BOOL)
 
 
+@functools.cache
 def _accumulator(ufunc: Any, dtype: DType) -> DType:
-    if ufunc in _LOGICAL:
-        return BOOL
-    if ufunc is np.add or ufunc is np.multiply:
-        return np.dtype(np.uint64 if dtype.kind == "u" else np.int64) if dtype.kind in "biu" else dtype
-    loop: DType = ufunc.resolve_dtypes((None, dtype, None), reduction=True)[0]
-    return loop
+    found: DType = ufunc.reduce(np.ones(1, dtype)).dtype
+    return found
 
 
 def _accumulable(ufunc: Any, array: Any, dtype: Any) -> Array:
@@ -81,33 +79,25 @@ def _pairwise(ufunc: Any, x: Array) -> Array:
     return x
 
 
-def _in_order(ufunc: Any, x: Array, axis: int) -> list[Array]:
-    totals = [part(x, axis, 0, 1)]
-    for i in range(1, x.shape[axis]):
-        totals.append(ufunc(totals[-1], part(x, axis, i, i + 1)))
+def _in_order(ufunc: Any, x: Array, axis: int, total: Array = None, mask: Array = None) -> list[Array]:
+    """The running totals along an axis. A `mask` needs a `total` to start from."""
+    totals = []
+    for i in range(x.shape[axis]):
+        new = part(x, axis, i, i + 1) if total is None else ufunc(total, part(x, axis, i, i + 1))
+        totals.append(total := new if mask is None else np.where(part(mask, axis, i, i + 1), new, total))
     return totals
 
 
-def _fold(ufunc: Any, x: Array, axes: Shape, start: Array | None) -> Array:
-    primitive = _PRIMITIVES.get(ufunc)
-    if ufunc not in _ASSOCIATIVE:
-        if len(axes) > 1:
-            raise ValueError(
-                f"reduction operation {ufunc.__name__!r} is not reorderable, so it takes one axis"
-            )
-        x = merged(x, axes)
-        if start is not None:
-            x = p.concat(p.broadcast_to(start, shape=(*x.shape[:-1], 1)), x, axis=x.ndim - 1)
-        return _in_order(ufunc, x, -1)[-1]
+def _fold(ufunc: Any, x: Array, axes: Shape) -> Array:
+    primitive = p.max if ufunc is np.add and x.dtype == BOOL else _PRIMITIVES.get(ufunc)
     if ufunc is np.hypot:
         x = np.abs(x)  # A single element is combined with the identity too.
-    if ufunc is np.add and x.dtype == BOOL:
-        primitive = p.max
     if primitive is None or (x.dtype.kind == "c" and ufunc is not np.add) or not axes:
-        total = _pairwise(ufunc, merged(x, axes))
-    else:
-        total = primitive(x, axes=axes)
-    return total if start is None else ufunc(total, start)
+        return _pairwise(ufunc, merged(x, axes))
+    total = primitive(x, axes=axes)
+    if primitive is not p.sum:
+        note_kink(total, x, total, is_shared)
+    return total
 
 
 def reduce(
@@ -125,31 +115,24 @@ def reduce(
     shape = reduced_shape(x.shape, axes, keepdims)
     is_empty = not math.prod(x.shape[i] for i in axes)
     start = None if initial is None else to_dtype(operand(initial), x.dtype, innermost((x, initial)))
-    if where is not True or is_empty:
-        neutral = start if ufunc.identity is None else np.asarray(ufunc.identity).astype(x.dtype)
-        if neutral is None:
-            raise ValueError(
-                f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
-                if is_empty
-                else f"reduction operation {ufunc.__name__!r} does not have an identity, so to use a where "
-                "mask one has to specify 'initial'"
-            )
-        if is_empty:
-            return fresh(np.full_like(x, neutral if start is None else start, shape=shape))
-        mask = np.broadcast_to(as_mask(where), x.shape)
-        if ufunc not in _ASSOCIATIVE:
-            return _masked_in_order(ufunc, x, mask, axes, neutral, shape)
-        x = p.where(mask, x, neutral)
-    total = _fold(ufunc, x, axes, start)
+    mask = None if where is True else np.broadcast_to(as_mask(where), x.shape)
+    if ufunc.identity is None and (mask is not None or is_empty or ufunc not in _ASSOCIATIVE):
+        # NumPy refuses what would need an identity, or an order among several axes.
+        model = np.ones([min(size, 1) for size in x.shape], x.dtype)
+        ufunc.reduce(model, axes, where=mask is None, initial=None if start is None else 1)
+    neutral = start
+    if ufunc.identity is not None and (mask is not None or is_empty):
+        neutral = np.asarray(ufunc.identity).astype(x.dtype)
+    first = neutral if start is None else start
+    if is_empty:
+        return fresh(np.full_like(x, first, shape=shape))
+    if ufunc in _ASSOCIATIVE:
+        total = _fold(ufunc, x if mask is None else p.where(mask, x, neutral), axes)
+        total = total if start is None else ufunc(total, start)
+    else:
+        total = _in_order(ufunc, merged(x, axes), -1, first, None if mask is None else merged(mask, axes))[-1]
     is_ready = type(total) is TracedArray and total is not x and total.shape == shape
     return total if is_ready else p.reshape(total, shape=shape)
-
-
-def _masked_in_order(ufunc: Any, x: Array, mask: Array, axes: Shape, total: Array, shape: Shape) -> Array:
-    x, mask = merged(x, axes), merged(mask, axes)
-    for i in range(x.shape[-1]):
-        total = np.where(mask[..., i], ufunc(total, x[..., i]), total)
-    return p.reshape(total, shape=shape)
 
 
 def accumulate(ufunc: Any, array: Any, axis: int = 0, dtype: Any = None) -> Array:

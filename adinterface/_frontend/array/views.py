@@ -131,21 +131,25 @@ def layout_of(x: TracedArray, *, for_aliasing: bool = False) -> Array:
             return None
         links.append(x._view)
         x = x._view.parent
-    layout = memory_of(x) if x._view is None else x._view.layout
+    layout = _memory_of(x) if x._view is None else x._view.layout
     for link in reversed(links):
         layout = link.layout = (link.outline or link.read)(layout)
     return layout
 
 
-def memory_of(root: TracedArray) -> Array:
+def _memory_of(root: TracedArray) -> Array:
     """An empty NumPy array that is laid out as an array which is no view."""
     return np.empty(root._shape, root._dtype, "F" if root._permuted == FORTRAN_ORDER else "C")
 
 
+def strided(x: TracedArray, *, for_aliasing: bool = False) -> Array:
+    """`layout_of`, with an empty array for C's order too."""
+    return _memory_of(x) if (layout := layout_of(x, for_aliasing=for_aliasing)) is True else layout
+
+
 def is_contiguous(x: TracedArray, order: str) -> bool:
     """Whether `x` is known to be contiguous in the order "C" or "F", so that NumPy would not copy it."""
-    layout = layout_of(x, for_aliasing=True)
-    return layout is not None and bool((memory_of(x) if layout is True else layout).flags[order])
+    return (layout := strided(x, for_aliasing=True)) is not None and bool(layout.flags[order])
 
 
 def shares_memory(function: Callable[[Array, Array], Any], a: Any, b: Any) -> bool:
@@ -162,7 +166,7 @@ def shares_memory(function: Callable[[Array, Array], Any], a: Any, b: Any) -> bo
     a, b = (_EXPORTS[id(x)][1] if id(x) in _EXPORTS else x for x in (a, b))
     if type(a) is not type(b) or root_of(a) is not root_of(b):
         return False
-    memory = memory_of(root_of(a))
+    memory = _memory_of(root_of(a))
     return bool(function(located(a), located(b)))
 
 
