@@ -2,8 +2,8 @@
 
 from adinterface._public import publish as _publish
 from adinterface.training._optimizers import SGD, Adam, AdamW
-from adinterface.training._state import OptimizerState as _OptimizerState
 from adinterface.training._steps import TrainState, apply_gradients, compute_gradients, train_step
+from adinterface.training._updates import OptimizerState as _OptimizerState
 from adinterface.training._updates import setup, update
 
 __all__ = [

@@ -45,13 +45,17 @@ def working_dtype(dtype: DType) -> DType:
     return dtype if dtype.itemsize > 2 else np.dtype(np.float32)
 
 
-def _shrinking(table: Array, gradients: Sequence[Array]) -> Array:
+def _factor(step: Update, work: Sequence[Work]) -> Array | None:
     """The factor that brings the norm of all the gradients within the bound, as `clip_grad_norm_` has it."""
-    total: Array = 0
-    for gradient in gradients:
-        wide = p.cast(gradient, working_dtype(gradient.dtype)).reshape(-1)
-        total = total + p.cast(np.vdot(wide, wide), table.dtype)
-    return np.minimum(table[0, -1] / (np.sqrt(total) + 1e-6), 1)
+
+    def portable(table: Array, gradients: Sequence[Array]) -> Array:
+        total: Array = 0
+        for gradient in gradients:
+            wide = p.cast(gradient, working_dtype(gradient.dtype)).reshape(-1)
+            total = total + p.cast(np.vdot(wide, wide), table.dtype)
+        return np.minimum(table[0, -1] / (np.sqrt(total) + 1e-6), 1)
+
+    return call_portably(portable, step.coefficients, [w.gradient for w in work]) if step.clips else None
 
 
 def _arithmetic(
@@ -80,12 +84,6 @@ def _arithmetic(
             new = apply(*arrays)
         results.append([p.cast(new[0], group[0].dtype), *new[1:]])
     return results
-
-
-def _factor(step: Update, work: Sequence[Work]) -> Array | None:
-    if not step.clips:
-        return None
-    return call_portably(_shrinking, step.coefficients, [item.gradient for item in work])
 
 
 def _advance(step: Update, work: Sequence[Work], factor: Array | None) -> list[list[Array]]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import copy
 import sys
-import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -17,14 +17,14 @@ from adinterface._call.styles import Styled, call_portably
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current, kind_of
 from adinterface._core.selectors import AutoJAX, resolve
+from adinterface._ir.operation import parted
 from adinterface._ir.recorder import record
 from adinterface._libraries import JAX, NUMPY, Array, convert, library_of
+from adinterface._pytree.nodes import MAPPING_PROXY, Instance, Registered
 from adinterface._pytree.parameters import Parameters, as_kind, at_rest, spec_of
-from adinterface._pytree.walk import Flat, describe
+from adinterface._pytree.walk import Flat, TreeDef, describe
 from adinterface.training._carrying import next_state
 from adinterface.training._gradients import Moments, Work, array_like
-from adinterface.training._optimizers import Optimizer
-from adinterface.training._outlines import Outline
 
 
 class Outside(Protocol):
@@ -52,29 +52,6 @@ class OutsideStep(NamedTuple):
     frozen: frozenset[str]
 
 
-def require_optimizer(optimizer: object) -> None:
-    """Refuse what is neither a built-in optimiser nor has `init` and `update`."""
-    if isinstance(optimizer, type | types.FunctionType):
-        remedy = f"Call it first, as in {optimizer.__name__}(1e-3)."
-    elif isinstance(optimizer, Optimizer) or all(
-        callable(getattr(optimizer, n, None)) for n in ("init", "update")
-    ):
-        return
-    elif hasattr(optimizer, "param_groups"):
-        remedy = (
-            "adinterface.training has SGD, Adam and AdamW. To keep this one, store each array of ad.gradient "
-            "in its parameter's .grad, and call its step() yourself."
-        )
-    else:
-        remedy = (
-            "An optimiser of your own needs init(params) and update(grads, state, params), as Optax's have."
-        )
-    raise TypeError(
-        f"The optimiser must be one such as Adam(1e-3) or optax.adam(1e-3), not {describe(optimizer)}.\n"
-        + remedy
-    )
-
-
 def _ordinary(arrays: Iterable[Array]) -> list[Array]:
     """Arrays that both NumPy and JAX take, and that the optimiser may write into."""
     return [a if library_of(a) is JAX else np.array(convert(a, NUMPY, None)) for a in arrays]
@@ -89,17 +66,39 @@ def _in_width_of(arrays: Sequence[Array]) -> contextlib.AbstractContextManager[o
 
 def _is_portable(optimizer: Outside, state: Any, arrays: Sequence[Array]) -> bool:
     def update(*given: Array) -> Any:
-        return optimizer.update(list(given[len(arrays) :]), copy.deepcopy(state), list(given[: len(arrays)]))[
-            0
-        ]
+        gradients, weights = parted(given, len(arrays))
+        return optimizer.update(gradients, copy.deepcopy(state), weights)[0]
 
     try:
         record(update, [spec_of(array) for array in arrays] * 2)
-    except (
-        Exception
-    ):  # It may refuse a traced array in any way. A fault of its own comes again at the first step.
+    except Exception:  # It may refuse a traced array in any way. A fault of its own comes again later.
         return False
     return True
+
+
+def _outlined(treedef: TreeDef, leaves: Iterator[int | None]) -> Any:
+    if treedef is None:
+        return next(leaves)
+    node, static, children = treedef
+    parts = [_outlined(child, leaves) for child in children]
+    is_known = getattr(node, "fields", None) or getattr(node, "cls", None) is collections.OrderedDict
+    if is_known or not (node is MAPPING_PROXY or isinstance(node, Instance | Registered)):
+        return node.build_derivative(static, parts)
+    # JAX would take such an object for a leaf.
+    labels = [node.label(static, position) for position in range(len(parts))]
+    if labels == [f"[{position}]" for position in range(len(parts))]:
+        return parts
+    return {label.removeprefix("."): part for label, part in zip(labels, parts, strict=True)}
+
+
+def _outline(parameters: Parameters, slots: Sequence[int]) -> Any:
+    """The structure that Optax gets, with each slot's position in the list, and `None` for other leaves."""
+    positions = {parameters.places[slot]: position for position, slot in enumerate(slots)}
+    return _outlined(parameters.flat.treedef, map(positions.get, range(len(parameters.slots))))
+
+
+def _filled(outline: Any, arrays: Sequence[Array]) -> Any:
+    return JAX.module.tree.map(arrays.__getitem__, outline)
 
 
 def begin(optimizer: Outside, parameters: Parameters, slots: Sequence[int]) -> tuple[Code, Any]:
@@ -107,7 +106,7 @@ def begin(optimizer: Outside, parameters: Parameters, slots: Sequence[int]) -> t
     arrays = _ordinary(at_rest(parameters.leaves[slot]) for slot in slots)
     with _in_width_of(arrays):
         if type(optimizer).__module__.partition(".")[0] == "optax":
-            return "optax", optimizer.init(Outline(parameters, slots).build(arrays))
+            return "optax", optimizer.init(_filled(_outline(parameters, slots), arrays))
         state = optimizer.init(arrays)
     return "portable" if _is_portable(optimizer, state, arrays) else "opaque", state
 
@@ -119,19 +118,25 @@ def migrated(
 
     An optimiser that was written for those lists, as with a list for its mask, goes on getting them.
     """
-    new = Outline(parameters, slots).migrated(state)
+    outline, tree = _outline(parameters, slots), JAX.module.tree
+
+    def is_list(part: Any) -> bool:
+        return type(part) is list and len(part) == len(slots)
+
+    new = tree.map(lambda part: _filled(outline, part) if is_list(part) else part, state, is_leaf=is_list)
     try:
         expected = begin(optimizer, parameters, slots)[1]
     except (ValueError, TypeError, LookupError):
         return "opaque", state
-    structure = JAX.module.tree.structure
-    return ("optax", new) if structure(new) == structure(expected) else ("opaque", state)
+    return ("optax", new) if tree.structure(new) == tree.structure(expected) else ("opaque", state)
 
 
-def _on_lists(update: Callable[..., Any], outline: Outline) -> Callable[..., Any]:
+def _on_lists(update: Callable[..., Any], outline: Any) -> Callable[..., Any]:
     def listed(gradients: Sequence[Array], state: Any, weights: Sequence[Array]) -> Any:
-        updates, state = update(outline.build(gradients), state, outline.build(weights))
-        return outline.arrays(updates), state
+        updates, state = update(_filled(outline, gradients), state, _filled(outline, weights))
+        order, treedef = JAX.module.tree.flatten(outline)
+        found = dict(zip(order, treedef.flatten_up_to(updates), strict=True))
+        return [found[position] for position in range(len(found))], state
 
     return listed
 
@@ -167,7 +172,7 @@ def advance_outside(
             "step.\nSet the optimiser up again."
         )
     if step.code == "optax":
-        step = step._replace(update=_on_lists(step.update, Outline(parameters, [item.slot for item in work])))
+        step = step._replace(update=_on_lists(step.update, _outline(parameters, [w.slot for w in work])))
     weights = [item.weight for item in work]
     gradients = [call_portably(np.zeros_like, w.weight) if w.gradient is None else w.gradient for w in work]
     is_running = current() is not None and step.code != "opaque"

@@ -28,8 +28,7 @@ from adinterface.training._carrying import next_state, own_copy, with_exact_inte
 from adinterface.training._gradients import array_like, trained
 from adinterface.training._optimizers import Optimizer
 from adinterface.training._outside import Outside, OutsideStep
-from adinterface.training._state import OptimizerState, start
-from adinterface.training._updates import applied, planned, updated
+from adinterface.training._updates import OptimizerState, applied, planned, start, updated
 
 Objective: TypeAlias = Callable[[Any, Any, Any, Any], tuple[Any, Any, Any]]
 
