@@ -236,31 +236,42 @@ def define(
     *,
     batch: rules.BatchRule | None = None,
     depends: rules.DependencyRule | None = None,
+    transpose: Rule | None = None,
     **options: Any,
 ) -> Primitive:
-    """Make a built-in primitive. An elementwise one, or one with a default, needs no `batch` or `depends`."""
+    """Make a built-in primitive. An elementwise one, or one with a default, needs no `batch` or `depends`.
+
+    One that is linear in its first argument, and has no other but indices, gives its `rule` as `transpose`.
+    That gets only the shapes and dtypes of this argument and of the result.
+    """
     primitive = PRIMITIVES[name] = Primitive(name, abstract, **options)
     primitive._batch, primitive._depends = batch or primitive._batch, depends or primitive._depends
+    if transpose is not None:
+        primitive.linear, primitive._rules[0] = True, (transpose, _read_by(transpose) - {-1, 0})
     return primitive
+
+
+def _read_by(function: Rule) -> frozenset[int]:
+    """The arguments, by position, whose values a rule reads; -1 stands for the result."""
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    return frozenset(
+        index + offset
+        for index, parameter in enumerate(parameters, -1)
+        if parameter.annotation not in ("Spec", Spec) and not parameter.name.startswith("_")
+        for offset in range(_ARGUMENTS.get(parameter.kind, 0))
+    )
 
 
 def rule(primitive: Primitive, position: int | None = 0) -> Callable[[_R], _R]:
     """Declare `function(dy, y, *args, **params)` as the cotangent of one argument.
 
-    A parameter annotated `Spec` is promised only a shape and a dtype, so its value need not be kept.
-    Broadcasting is undone afterwards. With `position=None` the function also takes `wanted`, and returns a
-    cotangent for each of those positions.
+    A parameter that is annotated `Spec`, or whose name starts with `_`, is promised only a shape and a dtype,
+    so its value need not be kept. Broadcasting is undone afterwards. With `position=None` the function also
+    takes `wanted`, and returns a cotangent for each of those positions.
     """
 
     def declare(function: _R) -> _R:
-        parameters = list(inspect.signature(function).parameters.values())[1:]
-        reads = frozenset(
-            index + offset
-            for index, parameter in enumerate(parameters, -1)
-            if parameter.annotation not in ("Spec", Spec)
-            for offset in range(_ARGUMENTS.get(parameter.kind, 0))
-        )
-        primitive._rules[position] = function, reads
+        primitive._rules[position] = function, _read_by(function)
         return function
 
     return declare

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._ir.primitive import Primitive, define, rule
+from adinterface._ir.primitive import Primitive, Rule, define, rule
 from adinterface._libraries import Array, DType, Shape, Spec, complex_dtype, real_dtype
 
 BOOL = np.dtype(bool)
@@ -33,14 +33,22 @@ def _broadcast(first: Shape, second: Shape) -> Shape:
     return tuple(shape)
 
 
-def elementwise(name: str, dtype: Callable[[DType], DType] | None = None, **options: Any) -> Primitive:
-    """An elementwise primitive. `dtype` gives the result's dtype from the last argument's."""
+def elementwise(
+    name: str, *rules: Rule, dtype: Callable[[DType], DType] | None = None, **options: Any
+) -> Primitive:
+    """An elementwise primitive, with the `rule` of each argument if it is one expression.
+
+    `dtype` gives the result's dtype from the last argument's.
+    """
 
     def abstract(*args: Spec, **params: Any) -> tuple[Shape, DType]:
         return broadcast_shape(*args), args[-1].dtype if dtype is None else dtype(args[-1].dtype)
 
     options.setdefault("standard", lambda xp: getattr(xp, name, None))
-    return define(name, abstract, elementwise=True, **options)
+    primitive = define(name, abstract, elementwise=True, **options)
+    for position, formula in enumerate(rules):
+        rule(primitive, position)(formula)
+    return primitive
 
 
 def _flat(name: str, **options: Any) -> Primitive:
@@ -78,40 +86,82 @@ def _sech_squared_in_two_parts(x: Array) -> Array:
     return np.where(np.abs(x) < 1, 1 - np.square(np.tanh(x)), 4 * decay / np.square(1 + decay))
 
 
-add = elementwise("add")
-subtract = elementwise("subtract")
-multiply = elementwise("multiply")
-divide = elementwise("divide")
-negative = elementwise("negative")
-square = elementwise("square")
-sqrt = elementwise("sqrt")
+def _one_minus_square(x: Array) -> Array:
+    """The product keeps the digits of the value near 1, and the square those of the derivative near 0."""
+    return np.where(np.abs(x.real) < 0.5, 1 - x * x, (1 - x) * (1 + x))
+
+
+def _tanh_slope(x: Array) -> Array:
+    if x.dtype.kind != "c":
+        return sech_squared(x)
+    decay = np.exp(np.where(x.real < 0, x, -x))
+    return np.square(2 * decay / (1 + decay * decay))
+
+
+def _unless_zero(radius: Array) -> Array:
+    return np.where(radius == 0, 1, radius)
+
+
+def _cosine(along: Array, across: Array, radius: Array) -> Array:
+    """`along / radius`. Near 1 the derivative of that would cancel, so there it comes from the sine."""
+    is_steep, radius = np.abs(across) < np.abs(along), _unless_zero(radius)
+    smaller = np.where(is_steep, across, along) / radius
+    return np.where(is_steep, np.sign(along) * np.sqrt(1 - smaller * smaller), smaller)
+
+
+def _over_squared_radius(x: Array, a: Array, b: Array) -> Array:
+    # XLA would merge two divisions into one by the square, which overflows or underflows.
+    inverse = 1 / _unless_zero(np.hypot(a, b))
+    return np.where(inverse == 0, 0, x) * inverse * inverse
+
+
+add = elementwise("add", lambda dy, _y, _a, _b: dy, lambda dy, _y, _a, _b: dy)
+subtract = elementwise("subtract", lambda dy, _y, _a, _b: dy, lambda dy, _y, _a, _b: -dy)
+multiply = elementwise("multiply", lambda dy, _y, _a, b: dy * b, lambda dy, _y, a, _b: dy * a)
+divide = elementwise("divide", lambda dy, _y, _a, b: dy / b, lambda dy, y, _a, b: -(dy / b) * y)
+remainder = elementwise("remainder", lambda dy, _y, _a, _b: dy, lambda dy, _y, a, b: -dy * (a // b))
 pow = elementwise("pow")
-remainder = elementwise("remainder")
-exp = elementwise("exp")
-expm1 = elementwise("expm1")
-log = elementwise("log")
-log1p = elementwise("log1p")
-sin = elementwise("sin")
-cos = elementwise("cos")
-tan = elementwise("tan")
-asin = elementwise("asin")
-acos = elementwise("acos")
+negative = elementwise("negative", lambda dy, _y, _x: -dy)
+square = elementwise("square", lambda dy, _y, x: dy * (2 * x))
+sqrt = elementwise("sqrt", lambda dy, y, _x: dy / (2 * y))
+exp = elementwise("exp", lambda dy, y, _x: dy * y)
+expm1 = elementwise("expm1", lambda dy, _y, x: dy * np.exp(x))
+log = elementwise("log", lambda dy, _y, x: dy / x)
+log1p = elementwise("log1p", lambda dy, _y, x: dy / (1 + x))
+sin = elementwise("sin", lambda dy, _y, x: dy * np.cos(x))
+cos = elementwise("cos", lambda dy, _y, x: -dy * np.sin(x))
+tan = elementwise("tan", lambda dy, y, x: dy * (_tanh_slope(1j * x) if x.dtype.kind == "c" else 1 + y * y))
+asin = elementwise("asin", lambda dy, _y, x: dy / np.sqrt(_one_minus_square(x)))
+acos = elementwise("acos", lambda dy, _y, x: -dy / np.sqrt(_one_minus_square(x)))
 atan = elementwise("atan")
-sinh = elementwise("sinh")
-cosh = elementwise("cosh")
-tanh = elementwise("tanh")
-asinh = elementwise("asinh")
-acosh = elementwise("acosh")
-atanh = elementwise("atanh")
+sinh = elementwise("sinh", lambda dy, _y, x: dy * np.cosh(x))
+cosh = elementwise("cosh", lambda dy, _y, x: dy * np.sinh(x))
+tanh = elementwise("tanh", lambda dy, _y, x: dy * _tanh_slope(x))
+asinh = elementwise("asinh", lambda dy, y, x: dy / (np.cosh(y) if x.dtype.kind == "c" else np.hypot(1, x)))
+acosh = elementwise("acosh", lambda dy, _y, x: dy / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+atanh = elementwise("atanh", lambda dy, _y, x: dy / _one_minus_square(x))
 
 # These take real arguments only.
-abs = elementwise("abs")
+abs = elementwise("abs", lambda dy, _y, x: dy * np.sign(x))
 maximum = elementwise("maximum")
 minimum = elementwise("minimum")
-atan2 = elementwise("atan2")
-hypot = elementwise("hypot", default=_hypot_by_scaling)
+atan2 = elementwise(
+    "atan2",
+    lambda dy, _y, a, b: dy * _over_squared_radius(b, a, b),
+    lambda dy, _y, a, b: -dy * _over_squared_radius(a, a, b),
+)
+hypot = elementwise(
+    "hypot",
+    lambda dy, y, a, b: dy * _cosine(a, b, y),
+    lambda dy, y, a, b: dy * _cosine(b, a, y),
+    default=_hypot_by_scaling,
+)
 sech_squared = elementwise(
-    "sech_squared", standard=None, numpy=_sech_squared, default=_sech_squared_in_two_parts
+    "sech_squared",
+    lambda dy, y, x: dy * (-2 * y * np.tanh(x)),
+    standard=None,
+    numpy=_sech_squared,
+    default=_sech_squared_in_two_parts,
 )
 """The slope of `tanh`. `1 - tanh(x)**2` loses its digits as `tanh` nears 1."""
 
@@ -137,9 +187,11 @@ bitwise_left_shift = _flat("bitwise_left_shift")
 bitwise_right_shift = _flat("bitwise_right_shift")
 
 # These take complex arguments only.
-conj = elementwise("conj", linear=True)
-real = elementwise("real", real_dtype, linear=True)
-imag = elementwise("imag", real_dtype, linear=True)
+conj: Primitive = elementwise("conj", transpose=lambda dy, y, x: conj(dy))
+real = elementwise("real", dtype=real_dtype, transpose=lambda dy, y, x: astype(dy, dtype=x.dtype))
+imag: Primitive = elementwise(
+    "imag", dtype=real_dtype, transpose=lambda dy, y, x: complex(np.zeros((), dy.dtype), -dy)
+)
 
 
 def _join_parts(re: Array, im: Array) -> Array:
@@ -148,7 +200,15 @@ def _join_parts(re: Array, im: Array) -> Array:
     return z
 
 
-complex = elementwise("complex", complex_dtype, standard=None, numpy=_join_parts, linear=True)
+complex: Primitive = elementwise(
+    "complex",
+    lambda dy, _y, _re, _im: real(dy),
+    lambda dy, _y, _re, _im: -imag(dy),
+    dtype=complex_dtype,
+    standard=None,
+    numpy=_join_parts,
+    linear=True,
+)
 """`re + 1j * im` from two real arrays, exact at infinities."""
 
 where = elementwise("where", linear=True)
@@ -159,68 +219,15 @@ def _astype_kernel(xp: Any) -> Callable[..., Array]:
     return lambda x, dtype: xp.astype(x, getattr(xp, dtype.name))
 
 
-astype = define(
+astype: Primitive = define(
     "astype",
     lambda x, dtype: (x.shape, dtype),
     standard=_astype_kernel,
     numpy=lambda x, dtype: x.astype(dtype),
     elementwise=True,
-    linear=True,
+    transpose=lambda dy, y, x, **_: cast(dy, x.dtype),
 )
 """Never from complex to real: `real` does that."""
-
-
-@rule(add, 0)
-@rule(add, 1)
-@rule(subtract, 0)
-@rule(remainder, 0)
-def _(dy: Array, y: Spec, a: Spec, b: Spec) -> Array:
-    return dy
-
-
-@rule(subtract, 1)
-def _(dy: Array, y: Spec, a: Spec, b: Spec) -> Array:
-    return -dy
-
-
-@rule(multiply, 0)
-def _(dy: Array, y: Spec, a: Spec, b: Array) -> Array:
-    return dy * b
-
-
-@rule(multiply, 1)
-def _(dy: Array, y: Spec, a: Array, b: Spec) -> Array:
-    return dy * a
-
-
-@rule(divide, 0)
-def _(dy: Array, y: Spec, a: Spec, b: Array) -> Array:
-    return dy / b
-
-
-@rule(divide, 1)
-def _(dy: Array, y: Array, a: Spec, b: Array) -> Array:
-    return -(dy / b) * y
-
-
-@rule(remainder, 1)
-def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
-    return -dy * (a // b)
-
-
-@rule(negative)
-def _(dy: Array, y: Spec, x: Spec) -> Array:
-    return -dy
-
-
-@rule(square)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy * (2 * x)
-
-
-@rule(sqrt)
-def _(dy: Array, y: Array, x: Spec) -> Array:
-    return dy / (2 * y)
 
 
 @rule(pow, 0)
@@ -234,108 +241,11 @@ def _(dy: Array, y: Array, a: Array, b: Spec) -> Array:
     return dy * (y * np.log(np.where(a == 0, 1, a)))
 
 
-@rule(exp)
-def _(dy: Array, y: Array, x: Spec) -> Array:
-    return dy * y
-
-
-@rule(expm1)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy * np.exp(x)
-
-
-@rule(log)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy / x
-
-
-@rule(log1p)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy / (1 + x)
-
-
-@rule(sin)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy * np.cos(x)
-
-
-@rule(cos)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return -dy * np.sin(x)
-
-
-@rule(tan)
-def _(dy: Array, y: Array, x: Array) -> Array:
-    return dy * (_tanh_slope(1j * x) if x.dtype.kind == "c" else 1 + y * y)
-
-
-def _one_minus_square(x: Array) -> Array:
-    """The product keeps the digits of the value near 1, and the square those of the derivative near 0."""
-    return np.where(np.abs(x.real) < 0.5, 1 - x * x, (1 - x) * (1 + x))
-
-
-@rule(asin)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy / np.sqrt(_one_minus_square(x))
-
-
-@rule(acos)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return -dy / np.sqrt(_one_minus_square(x))
-
-
 @rule(atan)
 def _(dy: Array, y: Spec, x: Array) -> Array:
     if x.dtype.kind == "c":
         return dy / _one_minus_square(1j * x)
     return dy * np.square(1 / np.hypot(1, x))
-
-
-@rule(sinh)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy * np.cosh(x)
-
-
-@rule(cosh)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy * np.sinh(x)
-
-
-def _tanh_slope(x: Array) -> Array:
-    if x.dtype.kind != "c":
-        return sech_squared(x)
-    decay = np.exp(np.where(x.real < 0, x, -x))
-    return np.square(2 * decay / (1 + decay * decay))
-
-
-@rule(tanh)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy * _tanh_slope(x)
-
-
-@rule(sech_squared)
-def _(dy: Array, y: Array, x: Array) -> Array:
-    return dy * (-2 * y * np.tanh(x))
-
-
-@rule(asinh)
-def _(dy: Array, y: Array, x: Array) -> Array:
-    return dy / (np.cosh(y) if x.dtype.kind == "c" else np.hypot(1, x))
-
-
-@rule(acosh)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy / (np.sqrt(x - 1) * np.sqrt(x + 1))
-
-
-@rule(atanh)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy / _one_minus_square(x)
-
-
-@rule(abs)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy * np.sign(x)
 
 
 def _share(dy: Array, loses: Array, ties: Array) -> Array:
@@ -354,43 +264,6 @@ def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
     return _share(dy, b < a, a == b)
 
 
-def _unless_zero(radius: Array) -> Array:
-    return np.where(radius == 0, 1, radius)
-
-
-def _cosine(along: Array, across: Array, radius: Array) -> Array:
-    """`along / radius`. Near 1 the derivative of that would cancel, so there it comes from the sine."""
-    is_steep, radius = np.abs(across) < np.abs(along), _unless_zero(radius)
-    smaller = np.where(is_steep, across, along) / radius
-    return np.where(is_steep, np.sign(along) * np.sqrt(1 - smaller * smaller), smaller)
-
-
-@rule(hypot, 0)
-def _(dy: Array, y: Array, a: Array, b: Array) -> Array:
-    return dy * _cosine(a, b, y)
-
-
-@rule(hypot, 1)
-def _(dy: Array, y: Array, a: Array, b: Array) -> Array:
-    return dy * _cosine(b, a, y)
-
-
-def _over_squared_radius(x: Array, a: Array, b: Array) -> Array:
-    # XLA would merge two divisions into one by the square, which overflows or underflows.
-    inverse = 1 / _unless_zero(np.hypot(a, b))
-    return np.where(inverse == 0, 0, x) * inverse * inverse
-
-
-@rule(atan2, 0)
-def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
-    return dy * _over_squared_radius(b, a, b)
-
-
-@rule(atan2, 1)
-def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
-    return -dy * _over_squared_radius(a, a, b)
-
-
 @rule(where, 1)
 def _(dy: Array, y: Spec, condition: Array, a: Spec, b: Spec) -> Array:
     return np.where(condition, dy, 0)
@@ -399,36 +272,6 @@ def _(dy: Array, y: Spec, condition: Array, a: Spec, b: Spec) -> Array:
 @rule(where, 2)
 def _(dy: Array, y: Spec, condition: Array, a: Spec, b: Spec) -> Array:
     return np.where(condition, 0, dy)
-
-
-@rule(conj)
-def _(dy: Array, y: Spec, x: Spec) -> Array:
-    return conj(dy)
-
-
-@rule(real)
-def _(dy: Array, y: Spec, x: Spec) -> Array:
-    return astype(dy, dtype=x.dtype)
-
-
-@rule(imag)
-def _(dy: Array, y: Spec, x: Spec) -> Array:
-    return complex(np.zeros((), dy.dtype), -dy)
-
-
-@rule(complex, 0)
-def _(dy: Array, y: Spec, re: Spec, im: Spec) -> Array:
-    return real(dy)
-
-
-@rule(complex, 1)
-def _(dy: Array, y: Spec, re: Spec, im: Spec) -> Array:
-    return -imag(dy)
-
-
-@rule(astype)
-def _(dy: Array, y: Spec, x: Spec, *, dtype: DType) -> Array:
-    return cast(dy, x.dtype)
 
 
 def cast(x: Array, dtype: DType) -> Array:

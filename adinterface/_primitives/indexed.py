@@ -105,18 +105,17 @@ def _update_by_putting(x: Array, part: Array, *offsets: Array, region: Region, a
     )
 
 
-def _with_shared_offsets(count: int) -> rules.BatchRule:
-    """The batching rule of a primitive with `count` arrays before its offsets, if those do not vary."""
-
-    def batch(primitive: Primitive, args: Sequence[Array], batched: Sequence[bool], params: Params) -> Any:
-        if any(batched[count:]):
-            return None
-        size = rules.batch_size(args, batched)
-        arrays = rules.all_stacked(args[:count], batched[:count])
-        region, axes = params["region"]._batched(size), rules.next_axes(params["axes"], size)
-        return primitive(*arrays, *args[count:], region=region, axes=axes)
-
-    return batch
+def _with_shared_offsets(
+    primitive: Primitive, args: Sequence[Array], batched: Sequence[bool], params: Params
+) -> Array | None:
+    """The batching rule of a primitive whose last arguments are offsets, if those do not vary."""
+    count, size = len(args) - len(params["axes"]), rules.batch_size(args, batched)
+    if any(batched[count:]):
+        return None
+    region, axes = params["region"]._batched(size), rules.next_axes(params["axes"], size)
+    return primitive(
+        *rules.all_stacked(args[:count], batched[:count]), *args[count:], region=region, axes=axes
+    )
 
 
 slice_at = define(
@@ -124,22 +123,32 @@ slice_at = define(
     lambda x, *offsets, region, axes: (region.shape, x.dtype),
     numpy=lambda x, *offsets, region, axes: x[region._shifted(axes, offsets).key],
     default=_slice_by_taking,
-    linear=True,
-    batch=_with_shared_offsets(1),
+    transpose=lambda dy, y, x, *offsets, **params: update_at(full(dy, x.shape, 0), dy, *offsets, **params),
+    batch=_with_shared_offsets,
     depends=rules.reading,
 )
 """`slice`, with `region` moved along each of `axes` by its offset, which is a scalar."""
 
-update_at = define(
+update_at: Primitive = define(
     "update_at",
     same_spec,
     numpy=lambda x, part, *offsets, region, axes: update.numpy(x, part, region._shifted(axes, offsets)),
     default=_update_by_putting,
     linear=True,
-    batch=_with_shared_offsets(2),
+    batch=_with_shared_offsets,
     depends=rules.writing,
 )
 """`update`, with `region` moved along each of `axes` by its offset, which is a scalar."""
+
+
+def row(stack: Array, position: Array) -> Array:
+    """`stack[position]`, with no check."""
+    return slice_at(stack, position, region=Region.along(stack.shape, 0, 0), axes=(0,))
+
+
+def with_row(stack: Array, new: Array, position: Array) -> Array:
+    """A copy of `stack` with a new row at a position."""
+    return update_at(stack, new, position, region=Region.along(stack.shape, 0, 0), axes=(0,))
 
 
 READS = frozenset({slice, slice_at, take})
@@ -195,11 +204,6 @@ def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
 def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
     taken = take(dy, indices)
     return taken if len(indices) < 2 else np.where(_per_row(_is_last(indices, x.shape[0]), taken), taken, 0)
-
-
-@rule(slice_at)
-def _(dy: Array, y: Spec, x: Spec, *offsets: Array, region: Region, axes: Shape) -> Array:
-    return update_at(full(dy, x.shape, 0), dy, *offsets, region=region, axes=axes)
 
 
 @rule(update_at, 0)

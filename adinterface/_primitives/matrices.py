@@ -61,7 +61,8 @@ def adjoint_rule(primitive: Primitive) -> Callable[[Rule], Rule]:
         def transpose(dy: Array, *args: Any, **params: Any) -> Array:
             return conjugate(formula(conjugate(dy), *args, **params))
 
-        return rule(primitive)(transpose)
+        rule(primitive)(transpose)
+        return formula
 
     return declare
 

@@ -67,7 +67,7 @@ sum = define(
     reduced,
     standard=lambda xp: lambda x, axes: xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True),
     numpy=_pairwise_sum,
-    linear=True,
+    transpose=lambda dy, y, x, **_: broadcast_to(dy, shape=x.shape),
     batch=_OVER_AXES,
     depends=_MIXES_AXES,
 )
@@ -184,11 +184,6 @@ matmul = define(
 def transposed(x: Array) -> Array:
     """`x` with its last two axes swapped."""
     return permute_dims(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
-
-
-@rule(sum)
-def _(dy: Array, y: Spec, x: Spec, *, axes: Shape) -> Array:
-    return broadcast_to(dy, shape=x.shape)
 
 
 @rule(max)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from adinterface._core.backend import Kernel
 from adinterface._core.traced import TracedArray, scope_of
 from adinterface._ir import rules
 from adinterface._ir.primitive import Params, Primitive, define, rule, same_spec
@@ -29,11 +29,12 @@ def _moves(name: str, abstract: Any, **options: Any) -> Primitive:
     return define(name, abstract, linear=True, **{"depends": rules.moving, **options})
 
 
-reshape = _moves(
+reshape: Primitive = _moves(
     "reshape",
     _with_shape,
     standard=lambda xp: lambda x, shape: xp.reshape(x, shape),
     numpy=lambda x, shape: x.reshape(shape),
+    transpose=lambda dy, y, x, **_: reshape(dy, shape=x.shape),
     batch=rules.with_params(shape=rules.longer_shape),
 )
 
@@ -57,19 +58,22 @@ broadcast_to = _moves(
     _with_shape,
     standard=lambda xp: lambda x, shape: xp.broadcast_to(x, shape),
     numpy=_broadcast,
+    transpose=lambda dy, y, x, **_: dy,
     batch=_broadcast_rows,
 )
-permute_dims = _moves(
+permute_dims: Primitive = _moves(
     "permute_dims",
     lambda x, axes: (tuple(x.shape[axis] for axis in axes), x.dtype),
     standard=lambda xp: lambda x, axes: xp.permute_dims(x, axes),
     numpy=lambda x, axes: x.transpose(axes),
+    transpose=lambda dy, y, x, *, axes: permute_dims(dy, axes=tuple(map(axes.index, range(len(axes))))),
     batch=rules.with_params(axes=lambda axes, size: (0, *rules.next_axes(axes, size))),
 )
-flip = _moves(
+flip: Primitive = _moves(
     "flip",
     same_spec,
     standard=lambda xp: lambda x, axes: xp.flip(x, axis=axes),
+    transpose=lambda dy, y, x, *, axes: flip(dy, axes=axes),
     batch=rules.with_params(axes=rules.next_axes),
 )
 
@@ -90,6 +94,7 @@ slice = _moves(
     "slice",
     lambda x, region: (region.shape, x.dtype),
     standard=lambda xp: lambda x, region: x[region.key],
+    transpose=lambda dy, y, x, *, region: embed(dy, region=region, shape=x.shape),
     batch=rules.with_params(region=Region._batched),
 )
 """`x[region]`."""
@@ -123,18 +128,15 @@ update = _moves(
 )
 """A copy of `x` in which `region` holds `part`, which has the region's shape."""
 
-embed = _moves(
+embed: Primitive = _moves(
     "embed",
     _with_shape,
     numpy=_embed,
     default=lambda x, region, shape: update(full(x, shape, 0), x, region=region),
+    transpose=lambda dy, y, x, *, region, shape: slice(dy, region=region),
     batch=rules.with_params(region=Region._batched, shape=rules.longer_shape),
 )
 """Zeros of `shape` in which `region` holds `x`: the transpose of `slice`."""
-
-
-def _take_kernel(xp: Any) -> Kernel:
-    return lambda x, indices: x[indices]
 
 
 def _end_to_end(indices: Array, size: int) -> Array:
@@ -158,7 +160,7 @@ def _take_rows(primitive: Primitive, args: Sequence[Array], batched: Sequence[bo
 take = _moves(
     "take",
     lambda x, indices: (indices.shape + x.shape[1:], x.dtype),
-    standard=_take_kernel,
+    standard=lambda xp: operator.getitem,
     numpy=lambda x, indices: x.take(indices, axis=0),
     batch=_take_rows,
     depends=rules.reading,
@@ -195,7 +197,7 @@ scatter_add = define(
     "scatter_add",
     lambda rows, indices, size: ((size, *rows.shape[1:]), rows.dtype),
     numpy=_scatter_add,
-    linear=True,
+    transpose=lambda dy, y, rows, indices, **_: take(dy, indices),
     batch=_scatter_rows,
     depends=scattering,
 )
@@ -232,40 +234,10 @@ def full(like: Array, shape: Shape, number: complex) -> Array:
     return broadcast_to(scalar, shape=shape) if shape else scalar
 
 
-@rule(reshape)
-def _(dy: Array, y: Spec, x: Spec, *, shape: Shape) -> Array:
-    return reshape(dy, shape=x.shape)
-
-
-@rule(broadcast_to)
-def _(dy: Array, y: Spec, x: Spec, *, shape: Shape) -> Array:
-    return dy
-
-
-@rule(permute_dims)
-def _(dy: Array, y: Spec, x: Spec, *, axes: Shape) -> Array:
-    return permute_dims(dy, axes=tuple(axes.index(axis) for axis in range(len(axes))))
-
-
-@rule(flip)
-def _(dy: Array, y: Spec, x: Spec, *, axes: Shape) -> Array:
-    return flip(dy, axes=axes)
-
-
 @rule(concat, None)
 def _(dy: Array, y: Spec, *parts: Spec, wanted: Sequence[int], axis: int) -> list[Array]:
     edges = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
     return [slice(dy, region=Region.along(y.shape, axis, range(edges[i], edges[i + 1]))) for i in wanted]
-
-
-@rule(slice)
-def _(dy: Array, y: Spec, x: Spec, *, region: Region) -> Array:
-    return embed(dy, region=region, shape=x.shape)
-
-
-@rule(embed)
-def _(dy: Array, y: Spec, x: Spec, *, region: Region, shape: Shape) -> Array:
-    return slice(dy, region=region)
 
 
 @rule(update, 0)
@@ -283,8 +255,3 @@ def _(dy: Array, y: Spec, x: Spec, indices: Array) -> Array:
     # With fewer indices than rows, widening the rows would cost more than all the rest.
     terms = widened(dy, indices.size > max(_FEW_REPEATS, x.shape[0]))
     return cast(scatter_add(terms, indices, size=x.shape[0]), x.dtype)
-
-
-@rule(scatter_add)
-def _(dy: Array, y: Spec, rows: Spec, indices: Array, *, size: int) -> Array:
-    return take(dy, indices)

@@ -8,25 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._core.backend import Kernel
-from adinterface._ir.primitive import Primitive, rule
+from adinterface._ir.primitive import Primitive, Rule, rule
 from adinterface._libraries import Array, Spec
 from adinterface._primitives.elementwise import elementwise, sech_squared
 
 
-def scipy_kernel(name: str) -> Kernel:
-    """A function of `scipy.special` that keeps its argument's dtype."""
+def _special(name: str, scipy_name: str, formula: Rule, **options: Any) -> Primitive:
+    """A function of `scipy.special` that keeps its argument's dtype, and its rule."""
 
     def kernel(x: Array) -> Any:
         import scipy.special
 
-        return getattr(scipy.special, name)(x).astype(x.dtype, copy=False)
+        return getattr(scipy.special, scipy_name)(x).astype(x.dtype, copy=False)
 
-    return kernel
-
-
-def _special(name: str, scipy_name: str, **options: Any) -> Primitive:
-    return elementwise(name, standard=None, numpy=scipy_kernel(scipy_name), **options)
+    return elementwise(name, formula, standard=None, numpy=kernel, **options)
 
 
 def _erfc_by_fraction(x: Array) -> Array:
@@ -39,12 +34,15 @@ def _erfc_by_fraction(x: Array) -> Array:
     return np.where(is_far, np.exp(-far * far) / (math.sqrt(math.pi) * fraction), 1 - erf(x))
 
 
-sigmoid = _special("sigmoid", "expit")
-erf = _special("erf", "erf")
-erfc = _special("erfc", "erfc", default=_erfc_by_fraction)
-gammaln = _special("gammaln", "gammaln")
-ndtri = _special("ndtri", "ndtri")
-logaddexp = elementwise("logaddexp")
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+sigmoid = _special("sigmoid", "expit", lambda dy, _y, x: dy * (0.25 * sech_squared(0.5 * x)))
+erf = _special("erf", "erf", lambda dy, _y, x: dy * (_ERF_SLOPE * np.exp(-x * x)))
+erfc = _special(
+    "erfc", "erfc", lambda dy, _y, x: dy * (-_ERF_SLOPE * np.exp(-x * x)), default=_erfc_by_fraction
+)
+gammaln = _special("gammaln", "gammaln", lambda dy, _y, x: dy * polygamma(x, order=0))
+ndtri = _special("ndtri", "ndtri", lambda dy, y, _x: dy * (math.sqrt(2 * math.pi) * np.exp(0.5 * y * y)))
 
 
 def _polygamma(x: Array, order: int) -> Array:
@@ -54,30 +52,8 @@ def _polygamma(x: Array, order: int) -> Array:
     return values.astype(x.dtype, copy=False)
 
 
-polygamma = elementwise("polygamma", standard=None, numpy=_polygamma)
+polygamma: Primitive = elementwise("polygamma", standard=None, numpy=_polygamma)
 """Derivative number `order + 1` of `gammaln`."""
-
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
-
-
-@rule(sigmoid)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy * (0.25 * sech_squared(0.5 * x))
-
-
-@rule(erf)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy * (_ERF_SLOPE * np.exp(-x * x))
-
-
-@rule(erfc)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy * (-_ERF_SLOPE * np.exp(-x * x))
-
-
-@rule(gammaln)
-def _(dy: Array, y: Spec, x: Array) -> Array:
-    return dy * polygamma(x, order=0)
 
 
 def _cotangent_derivative(x: Array, order: int) -> Array:
@@ -98,22 +74,12 @@ def _(dy: Array, y: Spec, x: Array, *, order: int) -> Array:
     return dy * np.where(is_negative, (direct if order % 2 else -direct) - poles, direct)
 
 
-@rule(ndtri)
-def _(dy: Array, y: Array, x: Spec) -> Array:
-    return dy * (math.sqrt(2 * math.pi) * np.exp(0.5 * y * y))
-
-
 def _gap(a: Array, b: Array) -> Array:
     """`a - b`, and zero between equal infinities."""
     both_infinite = (a == b) & np.isinf(a)
     return np.where(both_infinite, 0, a) - np.where(both_infinite, 0, b)
 
 
-@rule(logaddexp, 0)
-def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
-    return dy * sigmoid(_gap(a, b))
-
-
-@rule(logaddexp, 1)
-def _(dy: Array, y: Spec, a: Array, b: Array) -> Array:
-    return dy * sigmoid(_gap(b, a))
+logaddexp = elementwise(
+    "logaddexp", lambda dy, _y, a, b: dy * sigmoid(_gap(a, b)), lambda dy, _y, a, b: dy * sigmoid(_gap(b, a))
+)

@@ -217,36 +217,27 @@ OF_USED_PAIRS: dict[Primitive, Callable[..., Array]] = {eigh: _pull_used_eigenpa
 """`rule(dy, used, y, a, **params)`, whose derivative is finite if no repeated value or its vector is used."""
 
 
-def _pinv(xp: Any, a: Array, rtol: float) -> Array:
-    return xp.linalg.pinv(a, rtol=rtol)
-
-
 pinv = define_on_matrices(
-    "pinv", lambda a, rtol: ((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype), on_finite(_pinv)
+    "pinv",
+    lambda a, rtol: ((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype),
+    on_finite(lambda xp, a, rtol: xp.linalg.pinv(a, rtol=rtol)),
 )
 """The pseudo-inverse. Its rule holds the rank fixed, and takes the singular values below `rtol` for zeros."""
 
 
 @adjoint_rule(pinv)
-def _(dy: Array, y: Array, a: Array, *, rtol: float) -> Array:
+def _pinv_adjoint(dy: Array, y: Array, a: Array, *, rtol: float) -> Array:
     # Every product has a side of min(a.shape), so that a long, thin matrix stays cheap.
     if a.shape[-2] < a.shape[-1]:
-        return transposed(_tall_pinv_rule(transposed(dy), transposed(y), transposed(a)))
-    return _tall_pinv_rule(dy, y, a)
-
-
-def _tall_pinv_rule(dy: Array, y: Array, a: Array) -> Array:
+        return transposed(_pinv_adjoint(transposed(dy), transposed(y), transposed(a), rtol=rtol))
     left, right = adjoint(dy) @ (y @ adjoint(y)), y @ adjoint(dy)
     return left - a @ (y @ left) + adjoint(y) @ (right - right @ (y @ a) - adjoint(right))
 
 
 @jvp_rule(pinv)
-def _(tangents: Sequence[Array], y: Array, a: Array, *, rtol: float) -> Array:
+def _pinv_tangent(tangents: Sequence[Array], y: Array, a: Array, *, rtol: float) -> Array:
+    (da,) = tangents
     if a.shape[-2] < a.shape[-1]:
-        return transposed(_tall_pinv_tangent(transposed(tangents[0]), transposed(y), transposed(a)))
-    return _tall_pinv_tangent(tangents[0], y, a)
-
-
-def _tall_pinv_tangent(da: Array, y: Array, a: Array) -> Array:
+        return transposed(_pinv_tangent([transposed(da)], transposed(y), transposed(a), rtol=rtol))
     left, inner = (y @ adjoint(y)) @ adjoint(da), y @ da
     return left + (adjoint(inner) - (y @ a) @ adjoint(inner) - inner - left @ a) @ y

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from adinterface._ir import rules
-from adinterface._ir.primitive import define, rule
+from adinterface._ir.primitive import Primitive, define
 from adinterface._ir.region import Region
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives import reductions, shapes
@@ -89,7 +89,7 @@ unfold = define(
     _unfolded,
     numpy=_unfold_by_strides,
     default=_unfold_by_slices,
-    linear=True,
+    transpose=lambda dy, y, x, *, window, **steps: fold(dy, spatial=x.shape[-len(window) :], **steps),
     batches=True,
     depends=rules.moving,
 )
@@ -122,25 +122,17 @@ def _fold_by_embedding(cols: Array, spatial: Shape, stride: Shape, dilation: Sha
     return functools.reduce(add, parts)
 
 
-fold = define(
+fold: Primitive = define(
     "fold",
     lambda cols, spatial, **params: (_split(cols.shape, len(spatial))[0] + spatial, cols.dtype),
     numpy=_fold_in_place,
     default=_fold_by_embedding,
-    linear=True,
+    transpose=lambda dy, y, x, *, spatial, **steps: unfold(
+        dy, window=_split(x.shape, len(spatial))[1], **steps
+    ),
     batches=True,
 )
 """The windows added back where they came from: the transpose of `unfold`."""
-
-
-@rule(unfold)
-def _(dy: Array, y: Spec, x: Spec, *, window: Shape, stride: Shape, dilation: Shape) -> Array:
-    return fold(dy, spatial=x.shape[-len(window) :], stride=stride, dilation=dilation)
-
-
-@rule(fold)
-def _(dy: Array, y: Spec, cols: Spec, *, spatial: Shape, stride: Shape, dilation: Shape) -> Array:
-    return unfold(dy, window=_split(cols.shape, len(spatial))[1], stride=stride, dilation=dilation)
 
 
 def _convolved(
