@@ -15,7 +15,7 @@ from adinterface._core.checks import note_python
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current, suspended
 from adinterface._core.traced import TracedArray
-from adinterface._ir.operation import Arrays, Derivatives, Operation, Pull
+from adinterface._ir.operation import Arrays, Derivatives, Operation, Pull, nonzero
 from adinterface._ir.primitive import PRIMITIVES, Params, Primitive
 from adinterface._ir.rules import REGISTERED, on_values
 from adinterface._libraries import Array, Shape, Spec, is_inexact
@@ -68,10 +68,10 @@ class HostCallback:
         """The tangents of the results, given at least one of the arguments'."""
         if self.push is not None:
             return self.push(tangents, results, args)
-        pull, wanted = self.pull, [position for position, t in enumerate(tangents) if t is not None]
+        pull, given = self.pull, nonzero(tangents)
         assert pull is not None
         pushed: Derivatives = REGISTERED["jvp", "transpose"](
-            lambda dy: pull(dy, results, args, wanted), self.results, [tangents[i] for i in wanted]
+            lambda dy: pull(dy, results, args, list(given)), self.results, given.values()
         )
         return pushed
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from adinterface._core.backend import Backend, Values
 from adinterface._core.scope import scope_for
 from adinterface._core.traced import TracedArray
-from adinterface._ir.primitive import Params
+from adinterface._ir.primitive import Params, zeros
 from adinterface._ir.rules import REGISTERED, on_values
 from adinterface._libraries import Array, Spec, is_inexact
 
@@ -64,16 +64,16 @@ class Operation:
     ) -> tuple[Arrays, Derivatives]:
         """The results and their tangents. It may use `results`, if those are known, or compute them again."""
         if (rule := REGISTERED.get(("jvp", self.name))) is not None:
-            found: tuple[Arrays, Derivatives] = rule(args, tangents, params)
+            found: tuple[Arrays, Derivatives] = rule(self, args, tangents, params)
             return found
-        wanted = [position for position, tangent in enumerate(tangents) if tangent is not None]
-        results, pull = self._vjp(args, wanted, params)
-        return results, REGISTERED["jvp", "transpose"](pull, specs_of(results), [tangents[i] for i in wanted])
+        given = nonzero(tangents)
+        results, pull = self._vjp(args, list(given), params)
+        return results, REGISTERED["jvp", "transpose"](pull, specs_of(results), given.values())
 
     def _vmap(self, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays | None:
         """The results, with a new first axis like the `batched` arguments; `None` to go row by row."""
         rule = REGISTERED.get(("vmap", self.name))
-        return None if rule is None else list(rule(args, batched, params))
+        return None if rule is None else list(rule(self, args, batched, params))
 
     def pull(
         self, backend: Backend | None, cotangents: Values, args: Values, wanted: Sequence[int], params: Params
@@ -135,6 +135,29 @@ def parted(arrays: Arrays, *counts: int) -> list[list[Array]]:
         parts.append(list(arrays[start : start + count]))
         start += count
     return [*parts, list(arrays[start:])]
+
+
+def grouped(arrays: Iterable[Array], *positions: Iterable[int]) -> list[dict[int, Array]]:
+    """Consecutive groups of arrays, each by its positions. Any further arrays are left out."""
+    rest = iter(arrays)
+    return [{position: next(rest) for position in group} for group in positions]
+
+
+def nonzero(derivatives: Derivatives) -> dict[int, Array]:
+    """Those that are not `None`, by position."""
+    return {position: part for position, part in enumerate(derivatives) if part is not None}
+
+
+def picked(parts: Iterable[Array], positions: Iterable[int], wanted: Iterable[int]) -> list[Array]:
+    """Of the derivatives at some `positions`, those at `wanted`, with `None` where there is none."""
+    return [*map(dict(zip(positions, parts, strict=True)).get, wanted)]
+
+
+def or_zeros(
+    parts: Mapping[int, Array], positions: Iterable[int], specs: Sequence[Spec], near: Arrays = ()
+) -> list[Array]:
+    """The derivatives at some positions, with `zeros` where there is none."""
+    return [parts[i] if i in parts else zeros(specs[i], *near) for i in positions]
 
 
 def bits_of(positions: Iterable[int]) -> int:

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from adinterface._ir.building import branched, looped
-from adinterface._ir.control import checkpoint, cond, while_loop
+from adinterface._ir.control import checkpoint, cond, scan, while_loop
 from adinterface._ir.function import Function
 from adinterface._ir.operation import (
     Arrays,
     Derivatives,
     Pull,
-    bits_of,
+    grouped,
+    nonzero,
+    or_zeros,
     parted,
-    positions_in,
+    picked,
     specs_of,
 )
 from adinterface._ir.primitive import Params, zeros
 from adinterface._ir.recorder import derive
-from adinterface._ir.region import Region
 from adinterface._ir.rules import registers
-from adinterface._libraries import Array, Spec
+from adinterface._libraries import Array
 from adinterface._passes.licm import hoisted_scan, scanned
-from adinterface._primitives.indexed import slice_at, update_at
+from adinterface._primitives.elementwise import cast, widened
+from adinterface._primitives.indexed import row, with_row
+from adinterface._primitives.shapes import broadcast_to
 from adinterface._transforms.partial_eval import split
 from adinterface._transforms.vjp import vjp
-from adinterface._transforms.vmap import stacked
 
 # The states that reversing a while loop keeps at one time. With 16, it takes each step twice more up to 153
 # steps, three times up to 969, and four times up to 4,845.
@@ -38,34 +39,9 @@ _REACH = np.array([[min(math.comb(kept + r, r), 2**31 - 1) for r in range(32)] f
 """How many steps can be reversed with so many free places, taking none more than so many times again."""
 
 
-def nonzero(derivatives: Derivatives) -> dict[int, Array]:
-    """Those that are not `None`, by position."""
-    return {j: dy for j, dy in enumerate(derivatives) if dy is not None}
-
-
-def active_inputs(body: Function, states: int, wanted: Sequence[int]) -> list[int]:
-    """The inputs of a loop's body that depend on the `wanted` arguments at some step."""
-    bits, before = bits_of(wanted), 0
-    while bits != before:
-        before = bits
-        bits |= bits_of(j for j in range(states) if body.sources[j] & bits)
-    return positions_in(bits)
-
-
-def _reached(body: Function, states: int, active: Sequence[int], given: Sequence[int]) -> list[int]:
-    """The active inputs of a loop's body that get a cotangent at some step, from the `given` results."""
-    bits, before = bits_of(j for j in given if j < states), -1
-    while bits != before:
-        before = bits
-        for j in {*given, *positions_in(bits % 2**states)}:
-            bits |= body.sources[j]
-    return [i for i in active if bits >> i & 1]
-
-
-def or_zeros(
-    parts: Mapping[int, Array], positions: Sequence[int], specs: Sequence[Spec], near: Arrays = ()
-) -> list[Array]:
-    return [parts[i] if i in parts else zeros(specs[i], *near) for i in positions]
+def _running(start: Mapping[int, Array], summed: Sequence[int], body: Function, near: Arrays = ()) -> Arrays:
+    """The totals to which every step of a loop adds. Half precision is summed in float32."""
+    return [widened(total, False) for total in or_zeros(start, summed, body.specs, near)]
 
 
 @registers("vjp", "scan")
@@ -73,7 +49,7 @@ def _of_scan(args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Array
     """The forward scan also stacks residuals, and the backward one runs through them the other way."""
     body, states, length, reverse = (params[name] for name in ("body", "states", "length", "reverse"))
     state, xs, captured = parted(args, states, params["items"])
-    end, active = states + len(xs), active_inputs(body, states, wanted)
+    end, (active, _) = states + len(xs), scan.active(wanted, params)
     halves = split(body, active, range(states, body.arity))
     results, residuals = parted(
         hoisted_scan(halves.forward, state, xs, captured, length, reverse), len(body.outputs)
@@ -81,33 +57,27 @@ def _of_scan(args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Array
 
     def pull(cotangents: Derivatives, start: Mapping[int, Array] = {}) -> Derivatives:
         given = nonzero(cotangents)
-        reached = _reached(body, states, active, list(given))
+        reached = scan.reached(active, given, params)
         carried, summed = [i for i in reached if i < states], [i for i in reached if i >= end]
         by_rows, rows = [i for i in reached if states <= i < end], [j for j in given if j >= states]
 
         def step(*inputs: Array) -> Arrays:
-            dstate, totals, dys, items, kept = parted(inputs, len(carried), len(summed), len(rows), len(xs))
-            placed = dict(zip([*carried, *rows], [*dstate, *dys], strict=True))
-            parts = halves.pull([*items, *captured], kept, placed, dict(zip(summed, totals, strict=True)))
+            derivatives, items, kept = parted(inputs, len(carried) + len(summed) + len(rows), len(xs))
+            dstate, totals, dys = grouped(derivatives, carried, summed, rows)
+            parts = halves.pull([*items, *captured], kept, dstate | dys, totals)
             return or_zeros(parts, [*carried, *summed, *by_rows], body.specs)
 
         near = [*given.values(), *args]
-        first = [*or_zeros(given, carried, body.specs, near), *or_zeros(start, summed, body.specs, near)]
+        first = [*or_zeros(given, carried, body.specs, near), *_running(start, summed, body, near)]
         found = scanned(step, first, [*(given[j] for j in rows), *xs, *residuals], length, not reverse)
         parts = dict(zip([*carried, *summed, *by_rows], found, strict=True))
+        for i in summed:
+            parts[i] = cast(parts[i], start.get(i, args[i]).dtype)
         for i in start.keys() - summed:
             parts[i] = start[i] + parts[i] if i in parts else start[i]
         return list(map(parts.get, wanted))
 
     return results, pull
-
-
-def _row(stack: Array, position: Array) -> Array:
-    return slice_at(stack, position, region=Region.along(stack.shape, 0, 0), axes=(0,))
-
-
-def _with_row(stack: Array, row: Array, position: Array) -> Array:
-    return update_at(stack, row, position, region=Region.along(stack.shape, 0, 0), axes=(0,))
 
 
 @registers("vjp", "while_loop")
@@ -116,7 +86,7 @@ def _of_while(args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arra
     keeps, on the binomial schedule. Its memory is fixed, and its time follows the steps taken."""
     body = params["body"]
     states, zero = len(body.outputs), np.zeros((), np.int64)
-    active = active_inputs(body, states, wanted)
+    active, _ = while_loop.active(wanted, params)
     counting = derive(
         lambda *inputs: [*body(*inputs[:states], *inputs[states + 1 :]), inputs[states] + 1],
         specs_of([*args[:states], zero, *args[states:]]),
@@ -125,51 +95,41 @@ def _of_while(args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arra
 
     def pull(cotangents: Derivatives) -> Derivatives:
         given = nonzero(cotangents)
-        reached = _reached(body, states, active, list(given))
-        carried = [i for i in reached if i < states]
+        reached = while_loop.reached(active, given, params)
+        carried, summed = [i for i in reached if i < states], [i for i in reached if i >= states]
 
         def backward(taken: Array, *inputs: Array) -> Arrays:
             first, captured, dstate = parted(inputs, states, body.arity - states)
 
             def advance(end: Array, top: Array, marks: Array, *stacks: Array) -> Arrays:
                 """Keep one more state, on the way from the last one kept to the step before `end`."""
-                mark, free = _row(marks, top), _KEPT - top
-                again = np.sum(_row(_REACH, free) < end - mark)
+                mark, free = row(marks, top), _KEPT - top
+                again = np.sum(row(_REACH, free) < end - mark)
                 stride = np.clip(-((mark - end) * again // (free + again)), 1, end - mark - 1)
                 _, *state = looped(
                     lambda left, *_: left > 0,
                     lambda left, *state: [left - 1, *body(*state, *captured)],
-                    [stride, *(_row(stack, top) for stack in stacks)],
+                    [stride, *(row(stack, top) for stack in stacks)],
                 )
                 pairs = zip([marks, *stacks], [mark + stride, *state], strict=True)
-                return [end, top + 1, *(_with_row(stack, row, top + 1) for stack, row in pairs)]
+                return [end, top + 1, *(with_row(stack, new, top + 1) for stack, new in pairs)]
 
             def retreat(*inputs: Array) -> Arrays:
-                kept, dstate, totals = parted(inputs, states + 3, len(carried))
+                kept, derivatives = parted(inputs, states + 3)
                 end, top, marks, *stacks = looped(
-                    lambda end, top, marks, *_: _row(marks, top) < end - 1, advance, kept
+                    lambda end, top, marks, *_: row(marks, top) < end - 1, advance, kept
                 )
-                _, pull_step = vjp(body, [*(_row(s, top) for s in stacks), *captured], active)
-                placed = dict(zip(carried, dstate, strict=True))
-                parts = pull_step(
-                    [placed.get(j) for j in range(states)],
-                    dict(zip(map(active.index, reached[len(carried) :]), totals, strict=True)),
-                )
-                found = {i: part for i, part in zip(active, parts, strict=True) if part is not None}
-                return [end - 1, top - 1, marks, *stacks, *or_zeros(found, reached, body.specs)]
+                _, pull_step = vjp(body, [*(row(s, top) for s in stacks), *captured], active)
+                parts = pull_step.by_position(*grouped(derivatives, carried, summed))
+                return [end - 1, top - 1, marks, *stacks, *or_zeros(parts, reached, body.specs)]
 
-            stacks = [stacked(array, False, _KEPT + 1) for array in [zero, *first]]
-            start = [
-                taken,
-                zero,
-                *stacks,
-                *or_zeros(dict(zip(carried, dstate, strict=True)), reached, body.specs),
-            ]
-            return looped(lambda end, *_: end > 0, retreat, start)[states + 3 :]
+            stacks = [broadcast_to(array, shape=(_KEPT + 1, *array.shape)) for array in [zero, *first]]
+            start = [taken, zero, *stacks, *dstate, *_running({}, summed, body)]
+            found = looped(lambda end, *_: end > 0, retreat, start)[states + 3 :]
+            return [cast(part, body.specs[i].dtype) for i, part in zip(reached, found, strict=True)]
 
         operands = [taken, *args, *or_zeros(given, carried, body.specs, args)]
-        found = derive(backward, specs_of(operands))(*operands)
-        return list(map(dict(zip(reached, found, strict=True)).get, wanted))
+        return picked(derive(backward, specs_of(operands))(*operands), reached, wanted)
 
     return results, pull
 
@@ -190,53 +150,44 @@ def _of_cond(args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Array
     results, residuals = parted(branched(predicate, forward, operands), count)
 
     def pull(cotangents: Derivatives, start: Mapping[int, Array] = {}) -> Derivatives:
-        given, sources = nonzero(cotangents), cond.sources(len(args), count, params)
-        reached = [i - 1 for i in wanted if i in start or any(sources[j] >> i & 1 for j in given)]
+        given = nonzero(cotangents)
+        reached = sorted(i - 1 for i in {*start, *cond.reached(wanted, given, params)})
 
         def backward(side: bool, *arrays: Array) -> Arrays:
-            at_hand, dys, totals, *stored = parted(
-                arrays, len(operands), len(given), len(start), len(kept[0])
+            at_hand, derivatives, *stored = parted(
+                arrays, len(operands), len(given) + len(start), len(kept[0])
             )
-            placed = dict(zip(given, dys, strict=True))
-            running = {i - 1: total for i, total in zip(start, totals, strict=True)}
-            return or_zeros(
-                halves[side].pull(at_hand, stored[side], placed, running), reached, specs_of(at_hand)
+            parts = halves[side].pull(
+                at_hand, stored[side], *grouped(derivatives, given, (i - 1 for i in start))
             )
+            return or_zeros(parts, reached, at_hand)
 
         found = branched(predicate, backward, [*operands, *given.values(), *start.values(), *residuals])
-        return list(map(dict(zip(reached, found, strict=True)).get, inputs))
+        return picked(found, reached, inputs)
 
     return results, pull
 
 
-@registers("vjp", "checkpoint")
-def _of_checkpoint(args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
-    return checkpoint(*args, **params), functools.partial(_pull_checkpoint, params["body"], args, wanted)
-
-
+@registers("pull", "checkpoint")
 def _pull_checkpoint(
-    body: Function, args: Arrays, wanted: Sequence[int], cotangents: Derivatives
+    cotangents: Derivatives, args: Arrays, wanted: Sequence[int], params: Params
 ) -> Derivatives:
-    """Another checkpoint, which runs `body` again and then its pullback."""
-    given = nonzero(cotangents)
-    reached = [i for i in wanted if any(body.sources[j] >> i & 1 for j in given)]
+    """Another checkpoint, which runs the body again and then its pullback."""
+    body, given = params["body"], nonzero(cotangents)
+    reached, operands = checkpoint.reached(wanted, given, params), [*args, *given.values()]
 
     def backward(*inputs: Array) -> Arrays:
-        placed = dict(zip(given, inputs[body.arity :], strict=True))
-        pull = vjp(body, inputs[: body.arity], reached)[1]
-        parts = zip(reached, pull([*map(placed.get, range(len(body.outputs)))]), strict=True)
-        return [zeros(body.specs[i]) if part is None else part for i, part in parts]
+        (dys,), (_, pull) = grouped(inputs[body.arity :], given), vjp(body, inputs[: body.arity], reached)
+        return or_zeros(pull.by_position(dys, {}), reached, body.specs)
 
     if not reached:
         return [None] * len(wanted)
-    operands = [*args, *given.values()]
-    if (key := ("pullback", tuple(reached), tuple(given))) not in body.derived:
-        body.derived[key] = derive(backward, specs_of(operands))
-    return list(
-        map(dict(zip(reached, checkpoint(*operands, body=body.derived[key]), strict=True)).get, wanted)
+    again = body.kept(
+        ("pullback", tuple(reached), tuple(given)), lambda: derive(backward, specs_of(operands))
     )
+    return picked(checkpoint(*operands, body=again), reached, wanted)
 
 
-@registers("pull", "checkpoint")
-def _(cotangents: Derivatives, args: Arrays, wanted: Sequence[int], params: Params) -> Derivatives:
-    return _pull_checkpoint(params["body"], args, wanted, cotangents)
+@registers("vjp", "checkpoint")
+def _of_checkpoint(args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, Pull]:
+    return checkpoint(*args, **params), lambda cotangents: _pull_checkpoint(cotangents, args, wanted, params)

@@ -16,7 +16,7 @@ from adinterface._ir.primitive import Params, Primitive
 from adinterface._ir.rules import on_values
 from adinterface._ir.tracing import Tracer
 from adinterface._libraries import Array, Shape, Spec
-from adinterface._primitives.elementwise import add
+from adinterface._primitives.elementwise import add, astype
 from adinterface._primitives.indexed import (
     READS,
     WRITES,
@@ -55,6 +55,12 @@ class PlainSums:
             return total
         return self._interpreter.apply(reshape, [total], {"shape": shape})
 
+    def _as_wide(self, part: Array, total: Array) -> Array:
+        """A loop's running total of half precision is in float32."""
+        if part.dtype == total.dtype:
+            return part
+        return self._interpreter.apply(astype, [part], {"dtype": total.dtype})
+
     def add(self, place: int, part: Array) -> None:
         totals = self._totals
         if place not in totals:
@@ -64,7 +70,7 @@ class PlainSums:
         if place in self._private and type(part) is not Tracer:
             total += part
         else:
-            total = self._interpreter.apply(add, (total, part), {})
+            total = self._interpreter.apply(add, (total, self._as_wide(part, total)), {})
             (self._private.add if self._is_concrete and part.shape else self._private.discard)(place)
         totals[place] = total
 
@@ -85,7 +91,7 @@ class PlainSums:
         if total is None:
             return read.pull(self._backend, dy, y, args, (0,), params)[0]
         (whole, *indices), apply = args, self._interpreter.apply
-        total = self._shaped(total, whole.shape)
+        total, dy = self._shaped(total, whole.shape), self._as_wide(dy, total)
         if read is take:
             return apply(add_rows, [total, dy, *indices], params)
         part = apply(add, [apply(read, [total, *indices], params), dy], {})
@@ -165,11 +171,8 @@ class PlainSums:
                 running[position] = self.pop(parent, step.args[position].shape)
 
         def pull(cotangents: Values, totals: Values) -> Any:
-            return (
-                step.pull(cotangents, dict(zip(running, totals, strict=True)))
-                if totals
-                else step.pull(cotangents)
-            )
+            start = dict(zip(running, totals, strict=True))
+            return step.pull(cotangents, start) if start else step.pull(cotangents)
 
         parts = on_values(self._interpreter.backend, pull, given, [*running.values()])
         for parent, part in zip(step.parents, parts, strict=True):

@@ -12,7 +12,7 @@ from adinterface._core.errors import NotConcreteError
 from adinterface._core.selectors import Selector
 from adinterface._ir.control import cond, while_loop
 from adinterface._ir.function import Function
-from adinterface._ir.nodes import NO_PARAMS, Application, Node
+from adinterface._ir.nodes import NO_PARAMS, Node, applied
 from adinterface._ir.operation import Operation, specs_of
 from adinterface._ir.primitive import Params, Primitive
 from adinterface._ir.recorder import close_over
@@ -46,9 +46,7 @@ class Staging(Trace):
 
     def operate(self, operation: Operation, args: Values, params: Params) -> Values:
         specs = operation.abstract(specs_of(args), params)
-        return [
-            *map(self.tracer, Application(operation, [*map(self.node, args)], params, specs).new_results())
-        ]
+        return [*map(self.tracer, applied(operation, [*map(self.node, args)], params, specs))]
 
 
 class Engine(Interpreter, Backend):
@@ -115,7 +113,8 @@ class Engine(Interpreter, Backend):
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         tape = Tape(self)
         outputs, aux = function([*map(tape.watch, inputs)])
-        return self._lowered(tape, outputs), self._lowered(tape, aux), Pullback(tape, len(inputs), outputs)
+        pull = Pullback(tape, range(len(inputs)), outputs)
+        return self._lowered(tape, outputs), self._lowered(tape, aux), pull
 
     def jvp(self, function: FlatFunction, inputs: Values, tangents: Values) -> tuple[Values, Values, Values]:
         trace = JVP(self)

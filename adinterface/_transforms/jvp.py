@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from adinterface._core.backend import Value, Values
+from adinterface._ir.control import Control, scan
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, Derivatives, Operation, specs_of
+from adinterface._ir.operation import (
+    Arrays,
+    Derivatives,
+    Operation,
+    nonzero,
+    or_zeros,
+    parted,
+    picked,
+    specs_of,
+)
 from adinterface._ir.primitive import Params, Primitive, zeros
-from adinterface._ir.recorder import expanded
+from adinterface._ir.recorder import derive, expanded
 from adinterface._ir.rules import REGISTERED, on_values, registers
 from adinterface._ir.tracing import ON_ARRAYS, Interpreter, Trace, Tracer
 from adinterface._libraries import Array
+from adinterface._passes.licm import hoisted_scan
 from adinterface._primitives.indexed import WRITES
 
 
@@ -24,12 +36,9 @@ def tangent_of(
     with np.errstate(all="ignore"):
         if primitive in WRITES:  # The interpreter may be able to make this one in place.
             if tangents[0] is None or tangents[1] is None:
+                specs = [*map(interpreter.spec_of, args[:2])]
                 tangents = on_values(
-                    interpreter.backend,
-                    lambda dx: [
-                        zeros(interpreter.spec_of(args[i]), *dx) if dx[i] is None else dx[i] for i in (0, 1)
-                    ],
-                    tangents,
+                    interpreter.backend, lambda dx: or_zeros(nonzero(dx), (0, 1), specs, dx), tangents
                 )
             return interpreter.apply(primitive, [*tangents[:2], *args[2:]], params)
         is_direct = interpreter.takes_arrays and Tracer not in map(type, (y, *args, *tangents))
@@ -41,19 +50,22 @@ class JVP(Trace):
     """A tracer's tag is its tangent."""
 
     def paired(self, value: Value, tangent: Value | None) -> Value:
-        return value if tangent is None else Tracer(self, value, tangent, value.shape, value.dtype)
+        return value if tangent is None else Tracer(self, value, tangent, *self.interpreter.spec_of(value))
 
     def tangent(self, value: Value) -> Any:
         """That of any value, with `None` for zero."""
         return value.tag if type(value) is Tracer and value.trace is self else None
 
     def process(self, primitive: Primitive, args: Values, params: Params) -> Value:
-        values = [*map(self.lower, args)]
-        y = self.interpreter.apply(primitive, values, params)
-        if not primitive.differentiable or y.dtype.kind in "biu":
+        values, tangents, interpreter = list(args), [None] * len(args), self.interpreter
+        for position, arg in enumerate(args):
+            if type(arg) is Tracer and arg.trace is self:
+                values[position], tangents[position] = arg.inner, arg.tag
+        y = interpreter.apply(primitive, values, params)
+        shape, dtype = interpreter.spec_of(y)
+        if not primitive.differentiable or dtype.kind in "biu":
             return y
-        tangent = tangent_of(self.interpreter, primitive, [*map(self.tangent, args)], y, values, params)
-        return Tracer(self, y, tangent, y.shape, y.dtype)
+        return Tracer(self, y, tangent_of(interpreter, primitive, tangents, y, values, params), shape, dtype)
 
     def operate(self, operation: Operation, args: Values, params: Params) -> Values:
         values, (_, followed) = [*map(self.lower, args)], self.follow(operation, args, params)
@@ -80,12 +92,57 @@ def jvp(function: Function, args: Arrays, tangents: Derivatives) -> tuple[list[A
 @registers("jvp", "default")
 def _of_default(primitive: Primitive, tangents: Derivatives, y: Array, args: Arrays, params: Params) -> Array:
     if primitive.has_rule:
-        wanted = [position for position, tangent in enumerate(tangents) if tangent is not None]
+        given = nonzero(tangents)
         (found,) = REGISTERED["jvp", "transpose"](
-            lambda dy: primitive._cotangents(dy[0], y, args, wanted, params),
+            lambda dy: primitive._cotangents(dy[0], y, args, list(given), params),
             specs_of([y]),
-            [tangents[position] for position in wanted],
+            given.values(),
         )
     else:
         (found,) = jvp(expanded(primitive, args, params), args, tangents)[1]
     return zeros(y, *tangents) if found is None else found
+
+
+def _order(count: int, moving: Sequence[int]) -> list[int]:
+    """Where each of `count` arrays stands, with its tangent right after it if it is among the `moving`."""
+    return sorted(range(count + len(moving)), key=[*range(count), *moving].__getitem__)
+
+
+def _interleaved(arrays: Arrays, tangents: Derivatives, moving: Sequence[int]) -> list[Array]:
+    given = nonzero(tangents)
+    joined = [*arrays, *or_zeros(given, moving, specs_of(arrays), [*given.values(), *arrays])]
+    return [joined[i] for i in _order(len(arrays), moving)]
+
+
+def _separated(arrays: Arrays, moving: Sequence[int]) -> tuple[Arrays, Derivatives]:
+    """The inverse of `_interleaved`."""
+    count = len(arrays) - len(moving)
+    values, tangents = parted(picked(arrays, _order(count, moving), range(len(arrays))), count)
+    return values, picked(tangents, moving, range(count))
+
+
+@registers("jvp", "scan")
+@registers("jvp", "while_loop")
+@registers("jvp", "cond")
+@registers("jvp", "checkpoint")
+def _of_control(
+    operation: Control, args: Arrays, tangents: Derivatives, params: Params
+) -> tuple[Arrays, Derivatives]:
+    """The same operation, on bodies in which each array that has a tangent is followed by it."""
+    active, moving = operation.active(list(nonzero(tangents)), params)
+    places, varied = sorted([*range(len(args)), *active]), [i - operation.lead for i in active]
+
+    def with_tangents(body: Function) -> Function:
+        def run(*inputs: Array) -> Arrays:
+            return _interleaved(*jvp(body, *_separated(inputs, varied)), moving)
+
+        specs = [body.specs[i - operation.lead] for i in places[operation.lead :]]
+        return body.kept(("jvp", tuple(varied), tuple(moving)), lambda: derive(run, specs))
+
+    args, params = _interleaved(args, tangents, active), operation.with_bodies(params, with_tangents, places)
+    if operation is not scan:
+        return _separated(operation(*args, **params), moving)
+    state, xs, captured = parted(args, params["states"], params["items"])
+    return _separated(
+        hoisted_scan(params["body"], state, xs, captured, params["length"], params["reverse"]), moving
+    )

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adinterface import _primitives as p
 from adinterface._ir.primitive import Params, Primitive, sum_to
 from adinterface._libraries import Array, Shape, Spec
-from adinterface._primitives import linalg, reductions, spectral
-from adinterface._primitives.elementwise import cast, maximum, minimum, where
-from adinterface._primitives.reductions import matmul, transposed
-from adinterface._primitives.shapes import broadcast_to, scatter_add, take
+from adinterface._primitives.indexed import READS, WRITES
+from adinterface._primitives.reductions import transposed
+from adinterface._primitives.spectral import OF_USED_PAIRS
 
 COUNT = np.dtype(np.float32)
 """The dtype in which uses are added up. Only whether a total is zero matters."""
@@ -39,10 +39,10 @@ class Cotangent(NamedTuple):
 
     @property
     def counts(self) -> Array:
-        return _spread(cast(np.True_ if self.used is None else self.used, COUNT), self.value.shape)
+        return _spread(p.cast(np.True_ if self.used is None else self.used, COUNT), self.value.shape)
 
 
-class _Step(NamedTuple):
+class Applied(NamedTuple):
     """A primitive as it was applied, and the positions of the arguments that are differentiated."""
 
     primitive: Primitive
@@ -51,9 +51,13 @@ class _Step(NamedTuple):
     wanted: Sequence[int]
     params: Params
 
+    def pull(self, dy: Array) -> list[Array]:
+        """Its ordinary rule."""
+        return self.primitive._cotangents(dy, self.y, self.args, self.wanted, self.params)
+
 
 def _spread(x: Array, shape: Shape) -> Array:
-    return x if x.shape == shape else broadcast_to(x, shape=shape)
+    return x if x.shape == shape else p.broadcast_to(x, shape=shape)
 
 
 def _any_to(used: Array, shape: Shape) -> Array:
@@ -81,14 +85,14 @@ def _both(used: Array | None, chosen: Array | None) -> Array | None:
 
 def _chosen(primitive: Primitive, args: Sequence[Array], position: int) -> Array | None:
     """Where an elementwise primitive that selects does not pass over one argument."""
-    if primitive is where:
+    if primitive is p.where:
         return args[0] if position == 1 else ~args[0]
-    if primitive is maximum:
+    if primitive is p.maximum:
         return ~(args[position] < args[1 - position])
-    return ~(args[1 - position] < args[position]) if primitive is minimum else None
+    return ~(args[1 - position] < args[position]) if primitive is p.minimum else None
 
 
-def _elementwise(step: _Step, dy: Cotangent) -> list[Cotangent]:
+def _elementwise(step: Applied, dy: Cotangent) -> list[Cotangent]:
     primitive, y, args, wanted, params = step
     parts = []
     for position in wanted:
@@ -100,59 +104,42 @@ def _elementwise(step: _Step, dy: Cotangent) -> list[Cotangent]:
     return parts
 
 
-# These move or add elements, so their own rules count the uses. The first kind drops none.
-_DROPPING_NONE = frozenset(
-    [
-        "broadcast_to",
-        "concat",
-        "cumulative_sum",
-        "embed",
-        "flip",
-        "fold",
-        "permute_dims",
-        "reshape",
-        "scatter_add",
-        "sum",
-        "add_rows",
-    ]
-)
-_DROPPING_SOME = frozenset(["put_rows", "slice", "slice_at", "take", "unfold", "update", "update_at"])
+# These move or add elements, so their own rules count the uses.
+_MOVING = frozenset({p.broadcast_to, p.concat, p.embed, p.flip, p.permute_dims, p.reshape})
+_ADDING = frozenset({p.add_rows, p.cumulative_sum, p.fold, p.scatter_add, p.sum})
+_DROPPING = (READS | WRITES | {p.unfold}) - _ADDING
 
 
 def uses_all(primitive: Primitive) -> bool:
     """Whether it is sure that every element of the arguments is used, if every one of the result is."""
     if primitive.elementwise and primitive.has_rule:
-        return primitive not in (where, maximum, minimum)
-    return primitive is matmul or primitive.name in _DROPPING_NONE
+        return primitive not in (p.where, p.maximum, p.minimum)
+    return primitive is p.matmul or primitive in _MOVING or primitive in _ADDING
 
 
-def _moving(step: _Step, dy: Cotangent) -> list[Cotangent]:
-    primitive, y, args, wanted, params = step
-    values = primitive._cotangents(dy.value, y, args, wanted, params)
-    if dy.used is None and primitive.name in _DROPPING_NONE:
-        return [Cotangent(value) for value in values]
-    if dy.used is not None and primitive.name in ("sum", "broadcast_to"):
-        return [Cotangent(values[0], _any_to(dy.used, args[0].shape))]
-    counts = primitive._cotangents(dy.counts, y, args, wanted, params)
-    return [Cotangent(value, count > 0) for value, count in zip(values, counts, strict=True)]
+def _moving(step: Applied, dy: Cotangent) -> list[Cotangent]:
+    values = step.pull(dy.value)
+    if dy.used is not None and step.primitive in (p.sum, p.broadcast_to):
+        return [Cotangent(values[0], _any_to(dy.used, step.args[0].shape))]
+    return [Cotangent(value, count > 0) for value, count in zip(values, step.pull(dy.counts), strict=True)]
 
 
 def _linked(used: Array, sources: Array, targets: Array) -> Array:
     """Whether any used element of a result has the label of each of `sources`."""
     shape = np.broadcast_shapes(used.shape, targets.shape)
-    counts = cast(_any_to(_spread(used, shape), targets.shape), COUNT)
+    counts = p.cast(_any_to(_spread(used, shape), targets.shape), COUNT)
     size = int(max(sources.max(initial=0), targets.max(initial=0))) + 1
-    totals = scatter_add(_spread(counts, targets.shape).reshape(-1), np.ravel(targets), size=size)
-    return (take(totals, np.ravel(sources)).reshape(sources.shape) > 0) & (sources != 0)
+    totals = p.scatter_add(_spread(counts, targets.shape).reshape(-1), np.ravel(targets), size=size)
+    return (p.take(totals, np.ravel(sources)).reshape(sources.shape) > 0) & (sources != 0)
 
 
-def _mixing(step: _Step, dy: Cotangent) -> list[Cotangent]:
+def _mixing(step: Applied, dy: Cotangent) -> list[Cotangent]:
     """Any primitive, by its dependency rule."""
     primitive, y, args, wanted, params = step
-    if primitive in spectral.OF_USED_PAIRS:
-        values = [spectral.OF_USED_PAIRS[primitive](dy.value, dy.mask, y, *args, **params)]
+    if primitive in OF_USED_PAIRS:
+        values = [OF_USED_PAIRS[primitive](dy.value, dy.mask, y, *args, **params)]
     else:
-        values = primitive._cotangents(dy.value, y, args, wanted, params)
+        values = step.pull(dy.value)
     if dy.used is None or primitive._depends is None:
         used = None if dy.used is None else np.any(dy.used)
         return [only(value, used) for value in values]
@@ -165,64 +152,53 @@ def _mixing(step: _Step, dy: Cotangent) -> list[Cotangent]:
     return parts
 
 
-def _extreme(step: _Step, dy: Cotangent) -> list[Cotangent]:
-    primitive, y, args, wanted, params = step
-    (x,), (value,) = args, primitive._cotangents(dy.value, y, args, wanted, params)
-    return [only(value, _both(dy.used, ~(x < y if primitive is reductions.max else y < x)))]
+def _extreme(step: Applied, dy: Cotangent) -> list[Cotangent]:
+    (x,), (value,) = step.args, step.pull(dy.value)
+    return [only(value, _both(dy.used, ~(x < step.y if step.primitive is p.max else step.y < x)))]
 
 
 def _times_used(dy: Array, counts: Array, other: Array) -> Array:
     """`dy @ other`, without the terms of the elements of `dy` whose count is zero."""
     is_finite = np.isfinite(other)
-    is_reached = matmul(counts, cast(~is_finite, COUNT)) > 0
-    return np.where(is_reached, matmul(dy, other), matmul(dy, np.where(is_finite, other, 0)))
+    is_reached = p.matmul(counts, p.cast(~is_finite, COUNT)) > 0
+    return np.where(is_reached, p.matmul(dy, other), p.matmul(dy, np.where(is_finite, other, 0)))
 
 
-def _product(step: _Step, dy: Cotangent) -> list[Cotangent]:
-    primitive, y, args, wanted, params = step
-    if dy.used is None:
-        return [Cotangent(value) for value in primitive._cotangents(dy.value, y, args, wanted, params)]
-    a, b = args
-    parts = []
-    for position in wanted:
+def _product(step: Applied, dy: Cotangent) -> list[Cotangent]:
+    (a, b), parts = step.args, []
+    for position in step.wanted:
         if position:
             value = transposed(_times_used(transposed(dy.value), transposed(dy.counts), a))
         else:
             value = _times_used(dy.value, dy.counts, transposed(b))
         used = np.any(dy.mask, -2 if position else -1, keepdims=True)
-        parts.append(_summed(Cotangent(value, used), args[position].shape))
+        parts.append(_summed(Cotangent(value, used), step.args[position].shape))
     return parts
 
 
-def _solution(step: _Step, dy: Cotangent) -> list[Cotangent]:
+def _solution(step: Applied, dy: Cotangent) -> list[Cotangent]:
     """Each column of the right-hand side is a system of its own."""
-    primitive, y, args, wanted, params = step
     if dy.used is None:
         return _mixing(step, dy)
     columns = np.any(dy.mask, -2, keepdims=True)
-    values = primitive._cotangents(dy.value, np.where(columns, y, 0), args, wanted, params)
-    pairs = zip(wanted, values, strict=True)
+    pairs = zip(step.wanted, step._replace(y=np.where(columns, step.y, 0)).pull(dy.value), strict=True)
     return [only(value, columns if i else np.any(columns, -1, keepdims=True)) for i, value in pairs]
 
 
-_RULES: dict[str, Callable[[_Step, Cotangent], list[Cotangent]]] = {
-    **dict.fromkeys(_DROPPING_NONE | _DROPPING_SOME, _moving),
-    reductions.max.name: _extreme,
-    reductions.min.name: _extreme,
-    matmul.name: _product,
-    linalg.solve.name: _solution,
-    linalg.solve_triangular.name: _solution,
+_RULES: dict[Primitive, Callable[[Applied, Cotangent], list[Cotangent]]] = {
+    **dict.fromkeys(_MOVING | _ADDING | _DROPPING, _moving),
+    p.max: _extreme,
+    p.min: _extreme,
+    p.matmul: _product,
+    p.solve: _solution,
+    p.solve_triangular: _solution,
 }
 
 
-def pull_used(
-    primitive: Primitive,
-    dy: Cotangent,
-    y: Array,
-    args: Sequence[Array],
-    wanted: Sequence[int],
-    params: Params,
-) -> list[Cotangent]:
-    """The cotangents of the arguments at the positions `wanted`, of a primitive that has a rule."""
-    pull = _elementwise if primitive.elementwise else _RULES.get(primitive.name, _mixing)
-    return pull(_Step(primitive, y, args, wanted, params), dy)
+def pull_used(step: Applied, dy: Cotangent) -> list[Cotangent]:
+    """The cotangents of the wanted arguments of a primitive that has a rule."""
+    if step.primitive.elementwise:
+        return _elementwise(step, dy)
+    if dy.used is None and uses_all(step.primitive):
+        return [Cotangent(value) for value in step.pull(dy.value)]
+    return _RULES.get(step.primitive, _mixing)(step, dy)

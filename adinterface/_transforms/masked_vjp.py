@@ -6,6 +6,7 @@ cotangent, and takes arrays of any kind, so its pullback can itself be different
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,13 +14,14 @@ import numpy as np
 
 from adinterface._core.backend import Value, Values
 from adinterface._ir.callback import callback
-from adinterface._ir.control import cond, scan
-from adinterface._ir.function import Function, Step
-from adinterface._ir.operation import Arrays, Operation, Pull, bits_of, positions_in
+from adinterface._ir.control import Control
+from adinterface._ir.function import Function
+from adinterface._ir.operation import Arrays, Operation, Pull, bits_of, picked, positions_in
 from adinterface._ir.primitive import Params, Primitive, zeros
+from adinterface._ir.recorder import derive
 from adinterface._ir.tracing import ON_ARRAYS, Tracer
 from adinterface._libraries import Array, Spec, is_inexact
-from adinterface._transforms.masked_rules import COUNT, Cotangent, only, pull_used
+from adinterface._transforms.masked_rules import COUNT, Applied, Cotangent, only, pull_used
 from adinterface._transforms.tape import Linearised, Tape
 from adinterface._transforms.vjp import taped
 from adinterface._transforms.vmap import vmap
@@ -37,10 +39,8 @@ class MaskedTape(Tape):
         spec = interpreter.spec_of(y := interpreter.apply(primitive, values, params))
         if not primitive.differentiable or not is_inexact(spec.dtype):
             return y
-        wanted, backend = (
-            [position for position, arg in enumerate(args) if self.owns(arg)],
-            interpreter.backend,
-        )
+        wanted = [position for position, arg in enumerate(args) if self.owns(arg)]
+        backend = interpreter.backend
         result, *arrays = [y, *values] if backend is None else backend._ambient.arrays([y, *values])
         self.steps.append((primitive, result, arrays, wanted, params, [args[i].tag for i in wanted]))
         return Tracer(self, y, len(self.steps) - 1, *spec)
@@ -48,19 +48,17 @@ class MaskedTape(Tape):
     def linearise(
         self, operation: Operation, args: Arrays, wanted: Sequence[int], params: Params
     ) -> tuple[Arrays, MaskedPull]:
-        rule = (
-            _of_callback if operation is callback else _of_shadowed if operation is _SHADOWED else _of_control
-        )
-        return rule(operation, args, wanted, params)
+        if isinstance(operation, Control):
+            return _of_control(operation, args, wanted, params)
+        return (_of_shadowed if operation is _SHADOWED else _of_callback)(args, wanted, params)
 
     def pull_step(self, place: int, given: Parts) -> Parts:
         """The cotangents of the followed arguments of the step at a place, from those of its results."""
         if type(step := self.steps[place]) is Linearised:
             parts: Parts = step.pull(given)
             return parts
-        primitive, y, args, wanted, params, _ = step
         assert given[0] is not None
-        return pull_used(primitive, given[0], y, args, wanted, params)
+        return pull_used(Applied(*step[:5]), given[0])
 
     def pullback(self, count: int, outputs: Values) -> MaskedPull:
         """From the cotangents of `outputs` to those of the first `count` values watched."""
@@ -104,11 +102,9 @@ def masked_vjp(function: Function, args: Arrays, wanted: Sequence[int]) -> tuple
     return [*map(tape.lower, outputs)], tape.pullback(len(wanted), outputs)
 
 
-def _of_callback(
-    operation: Operation, args: Arrays, wanted: Sequence[int], params: Params
-) -> tuple[Arrays, MaskedPull]:
+def _of_callback(args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, MaskedPull]:
     """A callback uses all of its arguments if any result is used, unless it says that it is elementwise."""
-    results, pull = operation._vjp(args, wanted, params)
+    results, pull = callback._vjp(args, wanted, params)
     is_elementwise = params["host"].elementwise
 
     def pull_parts(cotangents: Parts) -> Parts:
@@ -166,8 +162,7 @@ class _Shadowed(Operation):
 
         def pull_halves(cotangents: Sequence[Array | None]) -> list[Array | None]:
             places = _paired((2 * i for i in own), (2 * i + 1 for i in own))
-            found = dict(zip(places, _split(pull(_joined(cotangents))), strict=True))
-            return [found.get(position) for position in wanted]
+            return picked(_split(pull(_joined(cotangents))), places, wanted)
 
         return _with_shadows(results, args), pull_halves
 
@@ -183,37 +178,21 @@ _SHADOWED = _Shadowed()
 
 
 def _shadowed(body: Function) -> Function:
-    if _SHADOWED not in body.derived:
-        specs, arity = _shadow_specs([*body.input_specs, *body.output_specs]), 2 * body.arity
-        results = tuple(range(arity, len(specs)))
-        step = Step(_SHADOWED, tuple(range(arity)), {"body": body}, results)
-        body.derived[_SHADOWED] = Function(arity, specs, {}, [step], results)
-    function: Function = body.derived[_SHADOWED]
-    return function
+    specs = _shadow_specs(body.input_specs)
+    return body.kept(_SHADOWED, lambda: derive(functools.partial(_SHADOWED, body=body), specs))
 
 
-def _of_shadowed(
-    operation: Operation, args: Arrays, wanted: Sequence[int], params: Params
-) -> tuple[Arrays, MaskedPull]:
-    results, pull = masked_vjp(params["body"], args[::2], [i // 2 for i in wanted if i % 2 == 0])
-
-    def pull_parts(cotangents: Parts) -> Parts:
-        found = iter(pull(cotangents[::2]))
-        return [None if position % 2 else next(found) for position in wanted]
-
-    return _with_shadows(results, args), pull_parts
+def _of_shadowed(args: Arrays, wanted: Sequence[int], params: Params) -> tuple[Arrays, MaskedPull]:
+    own = [position for position in wanted if position % 2 == 0]
+    results, pull = masked_vjp(params["body"], args[::2], [position // 2 for position in own])
+    return _with_shadows(results, args), lambda cotangents: picked(pull(cotangents[::2]), own, wanted)
 
 
 def _of_control(
-    operation: Operation, args: Arrays, wanted: Sequence[int], params: Params
+    operation: Control, args: Arrays, wanted: Sequence[int], params: Params
 ) -> tuple[Arrays, MaskedPull]:
-    changed, lead = dict(params), int(operation is cond)
-    if operation is cond:
-        changed["branches"] = tuple(map(_shadowed, params["branches"]))
-    else:
-        changed["body"] = _shadowed(params["body"])
-    if operation is scan:
-        changed.update(states=2 * params["states"], items=2 * params["items"])
+    lead = operation.lead
+    changed = operation.with_bodies(params, _shadowed, sorted([*range(len(args)), *range(lead, len(args))]))
     places = [2 * position - lead + half for position in wanted for half in (0, 1)]
     pairs, pull = operation._vjp([*args[:lead], *_with_shadows(args[lead:], args)], places, changed)
     return pairs[::2], lambda cotangents: _joined(pull(_split(cotangents)))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 from adinterface._core.backend import Values
 from adinterface._core.scope import Scope, isolated
 from adinterface._ir.function import Function, Step
 from adinterface._ir.nodes import Node
-from adinterface._ir.operation import bits_of
+from adinterface._ir.operation import bits_of, grouped, specs_of
 from adinterface._ir.recorder import RECORDER, close_over
 from adinterface._libraries import Array
 from adinterface._transforms.vjp import vjp
@@ -35,14 +35,14 @@ class Split:
         # It never ends, since the pullback is recorded again for each choice of cotangents.
         with isolated():
             self._scope = Scope(RECORDER, differentiates=True, compiles=True, is_body=True)
-        self._backward: dict[tuple[tuple[int, ...], ...], tuple[Function, list[Node], list[int]]] = {}
+        self._backward: dict[Hashable, tuple[Function, list[Node], list[int]]] = {}
         self._kept: dict[tuple[object, ...], Node] = {}
 
         def run(inputs: list[Node]) -> Values:
             with self._scope.resumed():
                 outputs, self._pull = vjp(body, self._scope.arrays(inputs), wanted)
                 values = self._scope.values(outputs)
-            self._read = self._recorded(tuple(self.moving), ())[1]
+            self._read = self._recorded(tuple(self.moving), {})[1]
             return [*values, *self._read]
 
         whole, count = close_over(run, body.input_specs)[0], len(body.outputs)
@@ -51,26 +51,21 @@ class Split:
         self._restore = whole.cut([*at_hand, *stored], whole.outputs[count:])
 
     def _recorded(
-        self, given: tuple[int, ...], summed: tuple[int, ...]
+        self, given: tuple[int, ...], totals: Mapping[int, Array]
     ) -> tuple[Function, list[Node], list[int]]:
         """The pullback, what it reads of the forward pass, and the inputs that it gives cotangents to."""
-        if (given, summed) not in self._backward:
-            body, scope, reached = self._body, self._scope, list[int]()
+        body, scope, reached = self._body, self._scope, list[int]()
+        specs = [*(body.specs[body.outputs[j]] for j in given), *specs_of(totals.values())]
 
-            def run(inputs: list[Node]) -> Values:
-                with scope.resumed():
-                    arrays = scope.arrays(inputs)
-                    placed = dict(zip(given, arrays, strict=False))
-                    parts = self._pull(
-                        [placed.get(j) for j in range(len(body.outputs))],
-                        dict(zip(map(self._wanted.index, summed), arrays[len(given) :], strict=True)),
-                    )
-                    reached.extend(i for i, part in zip(self._wanted, parts, strict=True) if part is not None)
-                    return scope.values(part for part in parts if part is not None)
+        def run(inputs: list[Node]) -> Values:
+            with scope.resumed():
+                parts = self._pull.by_position(*grouped(scope.arrays(inputs), given, totals))
+                reached.extend(parts)
+                return scope.values(parts.values())
 
-            specs = [*(body.specs[body.outputs[j]] for j in given), *(body.specs[i] for i in summed)]
-            self._backward[given, summed] = *self._reusing(*close_over(run, specs)), reached
-        return self._backward[given, summed]
+        if (key := (given, tuple(totals), *specs)) not in self._backward:
+            self._backward[key] = *self._reusing(*close_over(run, specs)), reached
+        return self._backward[key]
 
     def _reusing(self, backward: Function, read: list[Node]) -> tuple[Function, list[Node]]:
         """A pullback that reads what is kept anyway, as `cos(x)` may be, where it would compute it again."""
@@ -99,7 +94,7 @@ class Split:
     ) -> dict[int, Array]:
         """The cotangents of the inputs, by position, added to their running `totals`. Zeros are left out."""
         given = tuple(j for j in self.moving if j in cotangents)
-        backward, read, reached = self._recorded(given, tuple(totals))
+        backward, read, reached = self._recorded(given, totals)
         restored = dict(zip(self._read, self._restore(*at_hand, *residuals), strict=True))
         parts = backward(*(cotangents[j] for j in given), *totals.values(), *(restored[v] for v in read))
         return dict(zip(reached, parts, strict=True))
@@ -107,11 +102,7 @@ class Split:
 
 def split(body: Function, wanted: Sequence[int], at_hand: Sequence[int]) -> Split:
     """`Split`, made once."""
-    key = "split", tuple(wanted), tuple(at_hand)
-    if key not in body.derived:
-        body.derived[key] = Split(body, wanted, at_hand)
-    found: Split = body.derived[key]
-    return found
+    return body.kept(("split", tuple(wanted), tuple(at_hand)), lambda: Split(body, wanted, at_hand))
 
 
 def _worth_storing(function: Function, read: Sequence[int], at_hand: Collection[int]) -> list[int]:

@@ -20,9 +20,8 @@ from adinterface._ir.function import Function, functions_in, with_functions
 from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params, Primitive
 from adinterface._ir.rules import on_values
-from adinterface._ir.tracing import Tracer
-from adinterface._libraries import Array, Shape, is_floating, is_inexact
-from adinterface._transforms.jvp import JVP, tangent_of
+from adinterface._libraries import Array, Shape, is_floating
+from adinterface._transforms.jvp import JVP
 
 
 def _less(a: Array, b: Array, da: Array, db: Array) -> Array:
@@ -79,27 +78,13 @@ _CHOICES: dict[Primitive, Callable[..., Array]] = {
 """As `_ORDERS`, for the mask by which a kink chooses."""
 
 
-def _marked(value: Function) -> Function:
+def _marked(body: Function) -> Function:
     """A body that breaks its ties when it gets tangents."""
-    if TieBreaking not in value.derived:
-        value.derived[TieBreaking] = dataclasses.replace(value, derived={JVP: TieBreaking})
-    marked: Function = value.derived[TieBreaking]
-    return marked
+    return body.kept(TieBreaking, lambda: dataclasses.replace(body, derived={JVP: TieBreaking}))
 
 
 class TieBreaking(JVP):
     """It changes no value where `f` is continuous."""
-
-    def paired(self, value: Value, tangent: Value | None) -> Value:
-        return value if tangent is None else Tracer(self, value, tangent, *self.interpreter.spec_of(value))
-
-    def _carried(self, primitive: Primitive, args: Values, params: Params) -> Value:
-        """`JVP.process`, for values whose dtypes need not be NumPy's."""
-        y = self.interpreter.apply(primitive, values := [*map(self.lower, args)], params)
-        if not primitive.differentiable or not is_inexact(self.interpreter.spec_of(y).dtype):
-            return y
-        tangents = [*map(self.tangent, args)]
-        return self.paired(y, tangent_of(self.interpreter, primitive, tangents, y, values, params))
 
     def _on_both(self, rule: Callable[..., Array], args: Values, params: Params) -> Value:
         def run(arrays: Values, tangents: Values) -> list[Array]:
@@ -108,18 +93,15 @@ class TieBreaking(JVP):
             ]
             return [rule(*arrays, *moves, **params)]
 
-        found: Value = on_values(
-            self.interpreter.backend, run, [*map(self.lower, args)], [*map(self.tangent, args)]
-        )[0]
-        return found
+        values, tangents = [*map(self.lower, args)], [*map(self.tangent, args)]
+        return on_values(self.interpreter.backend, run, values, tangents)[0]
 
     def process(self, primitive: Primitive, args: Values, params: Params) -> Value:
-        if not is_floating(self.interpreter.spec_of(args[0]).dtype):
-            return self._carried(primitive, args, params)
-        if primitive in _ORDERS:
+        is_real = is_floating(self.interpreter.spec_of(args[0]).dtype)
+        if is_real and primitive in _ORDERS:
             return self._on_both(_ORDERS[primitive], args, params)
-        if primitive not in _CHOICES:
-            return self._carried(primitive, args, params)
+        if not is_real or primitive not in _CHOICES:
+            return super().process(primitive, args, params)
         mask, first, last = self._on_both(_CHOICES[primitive], args, params), args[0], args[-1]
 
         def apply(step: Primitive, *values: Any) -> Value:
@@ -131,11 +113,11 @@ class TieBreaking(JVP):
 
         if primitive in (p.max, p.min):
             loser = number(-math.inf if primitive is p.max else math.inf)
-            return self._carried(primitive, [apply(p.where, mask, first, loser)], params)
+            return super().process(primitive, [apply(p.where, mask, first, loser)], params)
         if primitive is p.hypot:  # A cone has no smooth piece at its tip, so the slope there is not finite.
             square = apply(p.add, apply(p.square, first), apply(p.square, last))
             tip = apply(p.sqrt, apply(p.where, mask, square, number(1)))
-            return apply(p.where, mask, tip, self._carried(primitive, args, params))
+            return apply(p.where, mask, tip, super().process(primitive, args, params))
         return apply(p.where, mask, apply(p.negative, first) if primitive is p.abs else last, first)
 
     def operate(self, operation: Operation, args: Values, params: Params) -> Values:

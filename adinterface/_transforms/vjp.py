@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 
 import numpy as np
 
 from adinterface._core.backend import Values
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, Derivatives, Pull
+from adinterface._ir.operation import Arrays, Derivatives, Pull, nonzero, or_zeros, picked
 from adinterface._ir.primitive import Params, Primitive, zeros
 from adinterface._ir.recorder import expanded, record
 from adinterface._ir.rules import on_values, registers
@@ -23,10 +23,13 @@ from adinterface._transforms.tape import Linearised, Tape
 
 
 class Pullback:
-    """The linear map that a tape holds, from the first `count` values that it watched to `outputs`."""
+    """The linear map that a tape holds, to `outputs` from the first values that it watched.
 
-    def __init__(self, tape: Tape, count: int, outputs: Values) -> None:
-        self._tape, self._count = tape, count
+    Those are the inputs at the positions `wanted`.
+    """
+
+    def __init__(self, tape: Tape, wanted: Sequence[int], outputs: Values) -> None:
+        self._tape, self._wanted = tape, wanted
         self._ends, self._shapes = tape.places(outputs), [y.shape for y in outputs]
 
     def __call__(self, cotangents: Values, start: Mapping[int, Array] = MappingProxyType({})) -> list[Array]:
@@ -37,7 +40,13 @@ class Pullback:
                 if place is not None and part is not None:
                     sums.add(place, part)
             self._tape.backward(sums)
-            return [self._tape.interpreter.pinned(sums.pop(place)) for place in range(self._count)]
+            return [self._tape.interpreter.pinned(sums.pop(place)) for place in range(len(self._wanted))]
+
+    def by_position(self, cotangents: Mapping[int, Array], totals: Mapping[int, Array]) -> dict[int, Array]:
+        """The same, with each derivative under the position of its output or input, and zeros left out."""
+        start = {self._wanted.index(i): total for i, total in totals.items()}
+        parts = self([*map(cotangents.get, range(len(self._ends)))], start)
+        return {self._wanted[place]: part for place, part in nonzero(parts).items()}
 
     @functools.cached_property
     def _last_reads(self) -> Mapping[int | None, int]:
@@ -93,19 +102,19 @@ def vjp(function: Function, args: Arrays, wanted: Sequence[int]) -> tuple[list[A
     It takes NumPy arrays, traced arrays or a mixture, so inside a recording it gives another function.
     """
     outputs = taped(tape := Tape(ON_ARRAYS), function, args, wanted)
-    return [*map(tape.lower, outputs)], Pullback(tape, len(wanted), outputs)
+    return [*map(tape.lower, outputs)], Pullback(tape, wanted, outputs)
 
 
 @registers("vjp", "default")
 def _of_default(
     primitive: Primitive, dy: Array, args: Arrays, wanted: Sequence[int], params: Params
 ) -> Arrays:
-    parts = vjp(expanded(primitive, args, params), args, wanted)[1]([dy])
-    return [zeros(args[i], dy) if part is None else part for i, part in zip(wanted, parts, strict=True)]
+    pull = vjp(expanded(primitive, args, params), args, wanted)[1]
+    return or_zeros(pull.by_position({0: dy}, {}), wanted, args, [dy])
 
 
 @registers("jvp", "transpose")
-def transposed(linear: Pull, domain: Sequence[Spec], seeds: Derivatives) -> Derivatives:
+def transposed(linear: Pull, domain: Sequence[Spec], seeds: Iterable[Array]) -> Derivatives:
     """The transpose of a linear map, applied to `seeds`: its own pullback at zero.
 
     This gives a JVP to a rule that has only a VJP, and the other way round.
@@ -114,8 +123,7 @@ def transposed(linear: Pull, domain: Sequence[Spec], seeds: Derivatives) -> Deri
     given: list[Array] = []
 
     def body(*inputs: Array) -> list[Array]:
-        placed = dict(zip(moving, inputs, strict=True))
-        pairs = zip(linear([*map(placed.get, range(len(domain)))]), seeds, strict=True)
+        pairs = zip(linear(picked(inputs, moving, range(len(domain)))), seeds, strict=True)
         kept = [(part, seed) for part, seed in pairs if part is not None and seed is not None]
         given.extend(seed for _, seed in kept)
         return [part for part, _ in kept]
@@ -123,4 +131,4 @@ def transposed(linear: Pull, domain: Sequence[Spec], seeds: Derivatives) -> Deri
     specs = [domain[position] for position in moving]
     function, captured = record(body, specs)
     pull = vjp(function, [*map(zeros, specs), *captured], range(len(specs)))[1]
-    return [*map(dict(zip(moving, pull(given), strict=True)).get, range(len(domain)))]
+    return picked(pull(given), moving, range(len(domain)))

@@ -38,9 +38,14 @@ def _scan(
     reverse: bool,
 ) -> Values:
     replay, end = _listed(body, backend), states + items
+    # JAX adds up the cotangents of what a step closes over in its dtype, so that is at least float32.
+    wide = {
+        i: x.astype(np.float32) for i, x in enumerate(args[end:]) if x.dtype in (np.float16, jnp.bfloat16)
+    }
 
     def step(state: Values, rows: Values) -> tuple[Values, Values]:
-        results = replay(*state, *rows, *args[end:])
+        captured = [wide[i].astype(x.dtype) if i in wide else x for i, x in enumerate(args[end:])]
+        results = replay(*state, *rows, *captured)
         return [*map(typed_like, results[:states], state)], results[states:]
 
     first = varying_alike([_firm(x, x.dtype) for x in args[:states]], args)

@@ -70,6 +70,20 @@ def test_sums_forward_and_backward(request, run, dtype):
     assert not wrong, "\n".join(map(str, wrong.items()))
 
 
+def test_the_cotangent_of_what_a_scan_closes_over(run):
+    def f(w, x):
+        def part(state, item):
+            return state, ad.cond(item > 0, lambda: w[2] * item, lambda: w[3] * item)
+
+        def step(state, row):
+            return state, np.sum(w[:2] * row) + ad.scan(part, state, row)[1][0]
+
+        return np.sum(ad.scan(step, 0.0, x)[1].astype(np.float32))
+
+    w, x = np.ones(100, ml_dtypes.bfloat16), np.ones((300, 2), ml_dtypes.bfloat16)
+    assert_rounded(run(ad.gradient, f, w, x)[:4], [300, 300, 300, 0], w.dtype)
+
+
 @HALVES
 def test_a_normalisation_with_one_large_entry(run, dtype):
     x = np.ones(768, dtype)
