@@ -13,11 +13,9 @@ from adinterface._frontend.functions import (
     creation,  # noqa: F401
     eigen,  # noqa: F401
     einsum,  # noqa: F401
-    emath,  # noqa: F401
     fft,  # noqa: F401
     joining,  # noqa: F401
     linalg,  # noqa: F401
-    nan_reductions,  # noqa: F401
     pointwise,  # noqa: F401
     polynomials,  # noqa: F401
     products,  # noqa: F401
@@ -28,7 +26,6 @@ from adinterface._frontend.functions import (
     shaping,  # noqa: F401
     sorting,  # noqa: F401
     special,  # noqa: F401
-    special_gamma,  # noqa: F401
     special_slopes,  # noqa: F401
     statistics,  # noqa: F401
     ufuncs,  # noqa: F401

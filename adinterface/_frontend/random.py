@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import types
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeAlias
@@ -144,9 +143,6 @@ class TracedGenerator(np.random.Generator):
         super().__init__(bit_generator)
         self._stream = stream
 
-    def __getattribute__(self, name: str) -> Any:
-        return types.MethodType(_METHODS[name], self) if name in _METHODS else super().__getattribute__(name)
-
 
 def _method(name: str) -> Callable[..., Any]:
     @functools.wraps(getattr(np.random.Generator, name))
@@ -156,8 +152,6 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
-_METHODS = {
-    name: _method(name)
-    for name in dir(np.random.Generator)
-    if name[0] != "_" and name not in ("bit_generator", "spawn")
-}
+for _name in set(dir(np.random.Generator)) - {"bit_generator", "spawn"}:
+    if not _name.startswith("_"):
+        setattr(TracedGenerator, _name, _method(_name))

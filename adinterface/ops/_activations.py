@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from adinterface import _primitives as p
@@ -9,38 +10,36 @@ from adinterface._call.styles import call_portably
 from adinterface._core.decisions import note_kink
 from adinterface._frontend.array.operands import as_inexact
 from adinterface._frontend.array.ufunc_methods import axes_of
+from adinterface._frontend.functions.creation import as_real
 from adinterface._frontend.functions.reducing import reduce
 from adinterface._libraries import Array
 from adinterface._primitives.half import in_single
 
 
-def real_operand(x: Any, name: str) -> Array:
-    array = as_inexact(x)
-    if array.dtype.kind == "c":
-        raise TypeError(f"ops.{name} takes real numbers, not {array.dtype}. Apply it to x.real or np.abs(x).")
-    return array
+def on_reals(name: str, function: Callable[[Array], Array], x: Any) -> Array:
+    """`function(x)` as portable code, for the real argument of the op of that name."""
+    return call_portably(lambda x: function(as_real(as_inexact(x), f"ops.{name}")), x)
 
 
 def _elementwise(primitive: p.Primitive, x: Any, **params: Any) -> Array:
-    def apply(x: Any) -> Array:
-        result = primitive(x := real_operand(x, primitive.name), **params)
+    def apply(x: Array) -> Array:
+        result = primitive(x, **params)
         if primitive is p.relu:
             note_kink(result, x, 0)
         return result if result.shape else result[()]
 
-    return call_portably(apply, x)
+    return on_reals(primitive.name, apply, x)
 
 
 def _normalised(primitive: p.Primitive, x: Any, axis: Any) -> Array:
-    def apply(x: Any) -> Array:
-        array = real_operand(x, primitive.name)
-        if not array.size:
-            return array.copy()
-        axes = axes_of(array, axis)
+    def apply(x: Array) -> Array:
+        if not x.size:
+            return x.copy()
+        axes = axes_of(x, axis)
         along = in_single(primitive.__call__)
-        return along(array, axes=axes) if axes else along(array[..., None], axes=(array.ndim,))[..., 0]
+        return along(x, axes=axes) if axes else along(x[..., None], axes=(x.ndim,))[..., 0]
 
-    return call_portably(apply, x)
+    return on_reals(primitive.name, apply, x)
 
 
 def relu(x: Array) -> Array:
@@ -106,14 +105,13 @@ def logsumexp(x: Array, axis: int | tuple[int, ...] | None = None, *, keepdims: 
     array([1000.])
     """
 
-    def apply(x: Any) -> Array:
-        array = real_operand(x, "logsumexp")
-        if not array.size:
-            return array.sum(axis, keepdims=keepdims) - float("inf")
-        result = in_single(lambda x: reduce(p.logsumexp, x, axes_of(x, axis), keepdims))(array)
+    def apply(x: Array) -> Array:
+        if not x.size:
+            return x.sum(axis, keepdims=keepdims) - float("inf")
+        result = in_single(lambda x: reduce(p.logsumexp, x, axes_of(x, axis), keepdims))(x)
         return result if result.shape else result[()]
 
-    return call_portably(apply, x)
+    return on_reals("logsumexp", apply, x)
 
 
 def softmax(x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
-from adinterface._frontend.functions.linalg_solving import matrices, solve_with
+from adinterface._frontend.functions.linalg import matrices, solve_with
 from adinterface._libraries import Array
 from adinterface._primitives.matrices import adjoint, diagonal_mask
 from adinterface._primitives.reductions import transposed

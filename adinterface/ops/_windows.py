@@ -17,7 +17,7 @@ from adinterface._frontend.array.operands import as_inexact, promote
 from adinterface._libraries import Array, Shape
 from adinterface._primitives.half import in_single
 from adinterface._primitives.windows import Padding, extents, padded, padded_shape, positions
-from adinterface.ops._activations import real_operand
+from adinterface.ops._activations import on_reals
 
 Sizes: TypeAlias = int | Sequence[int]
 PaddingArgument: TypeAlias = Sizes | Literal["same", "valid"]
@@ -200,12 +200,11 @@ class _Pooling:
 
 
 def _pool(name: str, x: Any, kernel_size: Any, function: Callable[[Array], Array]) -> Array:
-    def apply(x: Any) -> Array:
-        array = real_operand(x, name)
-        rank = len(kernel_size) if isinstance(kernel_size, Sequence) else array.ndim - 2
-        return _batched(name, array, rank, function)
+    def apply(x: Array) -> Array:
+        rank = len(kernel_size) if isinstance(kernel_size, Sequence) else x.ndim - 2
+        return _batched(name, x, rank, function)
 
-    return call_portably(apply, x)
+    return on_reals(name, apply, x)
 
 
 def max_pool(

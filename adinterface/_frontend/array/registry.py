@@ -63,14 +63,18 @@ def computes(*functions: Callable[..., Any]) -> Callable[[_F], _F]:
     return declare
 
 
-def borrow(module: object, names: str) -> None:
-    """Declare that NumPy's own Python is the traced form of these functions, once it leaves arrays traced.
+def borrowed(function: Callable[..., Any], **names: Any) -> Callable[..., Any]:
+    """NumPy's own Python for a function, which leaves arrays traced, and sees `names` in place of NumPy's."""
+    return body_with(function, **{"asarray": as_array, "asanyarray": as_array, **names})
+
+
+def borrow(module: object, functions: str, **names: Any) -> None:
+    """Declare that `borrowed` gives the traced form of these functions.
 
     That suits a function which converts its arguments itself, and then only calls others that have a rule.
     """
-    for name in names.split():
-        function = getattr(module, name)
-        FUNCTIONS[function] = body_with(function, asarray=as_array, asanyarray=as_array)
+    for name in functions.split():
+        FUNCTIONS[getattr(module, name)] = borrowed(getattr(module, name), **names)
 
 
 def name_of(function: Callable[..., Any]) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from typing import Any
 
@@ -22,19 +21,10 @@ from adinterface._core.traced import (
     with_order,
 )
 from adinterface._frontend.array.operands import as_array, fresh, operand, promote, result_type, to_dtype
-from adinterface._frontend.array.registry import FUNCTIONS, implements
+from adinterface._frontend.array.registry import borrow, implements
 from adinterface._frontend.array.views import laid_out_as, layout_of, shares_memory, view
-from adinterface._libraries import Array, Shape, real_dtype
+from adinterface._libraries import Array, Shape
 from adinterface._primitives.elementwise import BOOL
-
-FUNCTIONS.update(
-    {
-        np.shape: lambda a: a.shape,
-        np.ndim: lambda a: a.ndim,
-        np.iscomplexobj: lambda x: x.dtype.kind == "c",
-        np.isrealobj: lambda x: x.dtype.kind != "c",
-    }
-)
 
 
 def as_shape(shape: Any) -> Shape:
@@ -43,9 +33,11 @@ def as_shape(shape: Any) -> Shape:
     return (operator.index(shape),)
 
 
-@implements(np.size)
-def _size(a: Array, axis: Any = None) -> int:
-    return math.prod(a.shape if axis is None else [a.shape[i] for i in as_shape(axis)])
+def as_real(x: Array, name: str) -> Array:
+    """An argument of a function that has no meaning for complex numbers."""
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name} takes real numbers, not {x.dtype}. Apply it to x.real or np.abs(x).")
+    return x
 
 
 def is_fortran(a: Array, order: Any, allowed: str = "CFAK") -> bool:
@@ -168,37 +160,22 @@ def clip(
 def real(val: Array) -> Array:
     if val.dtype.kind != "c":
         return val
-    return _same_form(view(val, p.real, lambda z, re: p.complex(re, p.imag(z))), val)
+    return in_form(view(val, p.real, lambda z, re: p.complex(re, p.imag(z))), form_of(val))
 
 
 @implements(np.imag)
 def imag(val: Array) -> Array:
     if val.dtype.kind != "c":
-        return _same_form(view(val, lambda x: p.full(x, x.shape, 0), None), val)
-    return _same_form(view(val, p.imag, lambda z, im: p.complex(p.real(z), im)), val)
+        return in_form(view(val, lambda x: p.full(x, x.shape, 0), None), form_of(val))
+    return in_form(view(val, p.imag, lambda z, im: p.complex(p.real(z), im)), form_of(val))
 
 
-def _same_form(part: TracedArray, whole: TracedArray) -> Array:
-    assert part.dtype == real_dtype(whole.dtype)
-    return in_form(part, form_of(whole))
+@implements(np.can_cast)
+def can_cast(from_: Array, to: Any, casting: Any = "safe") -> bool:
+    return np.can_cast(from_.dtype, to, casting)
 
 
-def _reading_no_value(function: Any) -> None:
-    def stand_in(x: Any) -> Any:
-        if type(x) is not TracedArray:
-            return x
-        return np.broadcast_to(np.zeros((), x.dtype), x.shape) if form_of(x) == "array" else x.dtype.type(0)
-
-    FUNCTIONS[function] = lambda *args, **keywords: function(*map(stand_in, args), **keywords)
-
-
-for _function in (
-    np.diag_indices_from,
-    np.tril_indices_from,
-    np.triu_indices_from,
-    np.can_cast,
-    np.common_type,
-):
-    _reading_no_value(_function)
-FUNCTIONS[np.shares_memory] = functools.partial(shares_memory, np.shares_memory)
-FUNCTIONS[np.may_share_memory] = functools.partial(shares_memory, np.may_share_memory)
+for _function in np.shares_memory, np.may_share_memory:
+    implements(_function)(functools.partial(shares_memory, _function))
+borrow(np, "common_type iscomplexobj isrealobj ndim shape size")
+borrow(np, "diag_indices_from tril_indices_from triu_indices_from")

@@ -1,4 +1,4 @@
-"""The eigenvalues of matrices that are not Hermitian, and the roots of polynomials."""
+"""`numpy.linalg`: eigenvalues, singular values, and what is computed from them."""
 
 from __future__ import annotations
 
@@ -10,15 +10,165 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from adinterface import _primitives as p
-from adinterface._compat.numpy import EigResult
-from adinterface._core.checks import check
-from adinterface._frontend.array.operands import as_inexact, fresh
+from adinterface._compat.numpy import EighResult, EigResult, SVDResult
+from adinterface._core.checks import assume, check
+from adinterface._core.errors import trace_error
+from adinterface._frontend.array.operands import as_array, fresh
 from adinterface._frontend.array.registry import implements
+from adinterface._frontend.array.views import of_unknown_layout
 from adinterface._frontend.functions.host_callbacks import on_stacks
-from adinterface._frontend.functions.linalg_solving import matrices
+from adinterface._frontend.functions.linalg import common, completed, matrices, of_matrices, results
 from adinterface._libraries import Array, Spec, complex_dtype
 from adinterface._primitives.linalg import inverse
-from adinterface._primitives.matrices import diagonal, diagonal_mask
+from adinterface._primitives.matrices import adjoint, diagonal, diagonal_mask
+from adinterface._primitives.matrices import hermitian as mirrored
+from adinterface._primitives.spectral import eigh_parts, svd_parts, undefined_at_ties
+
+_UNSET: Any = object()
+
+
+def _converged(values: Array, what: str) -> Array:
+    check(values == values, lambda: LinAlgError(f"{what} did not converge"))
+    return values
+
+
+def _keeping_real(row: Array) -> Array:
+    """Factors of 1 whose derivatives keep each element of a row real, as LAPACK leaves them."""
+    real = p.stop_gradient(row.real)
+    turned = np.where(real == 0, 1, row * np.sign(real))
+    return np.conj(turned) / np.abs(turned)
+
+
+def _eigenpairs(x: Array, triangle: str) -> tuple[Array, Array]:
+    if triangle.upper() not in ("L", "U"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    lower = triangle.upper() == "L"
+    values, vectors = eigh_parts(p.eigh(mirrored(x, lower), lower=lower))
+    return _converged(values, "Eigenvalues"), vectors
+
+
+@of_matrices(np.linalg.eigvalsh, square=True)
+def eigvalsh(a: Array, UPLO: str = "L") -> Array:
+    return fresh(_eigenpairs(a, UPLO)[0])
+
+
+@of_matrices(np.linalg.eigh, square=True)
+def eigh(a: Array, UPLO: str = "L") -> Any:
+    values, vectors = _eigenpairs(a, UPLO)
+    vectors = undefined_at_ties(vectors, values)
+    if vectors.dtype.kind == "c":
+        row = vectors[..., :1, :] if UPLO.upper() == "L" else vectors[..., -1:, :]
+        vectors = vectors * _keeping_real(row)
+    return EighResult(*results(values, vectors))
+
+
+def _triplets(x: Array, full: bool = False) -> tuple[Array, Array, Array]:
+    u, s, v = svd_parts(p.svd(x, full=full), x.shape, full)
+    # A singular value of zero is a kink, as in abs.
+    return u, np.abs(_converged(s, "SVD")), v
+
+
+@of_matrices(np.linalg.svdvals)
+def svdvals(x: Array, /) -> Array:
+    return _triplets(x)[1]
+
+
+def _hermitian_svd(a: Array, compute_uv: bool) -> Any:
+    values, vectors = eigh(a) if compute_uv else (eigvalsh(a), None)
+    order = np.argsort(np.abs(values), axis=-1)[..., ::-1]
+    values = np.take_along_axis(values, order, axis=-1)
+    if not compute_uv:
+        return np.abs(values)
+    u = np.take_along_axis(vectors, order[..., None, :], axis=-1)
+    vh = adjoint(np.where(values[..., None, :] < 0, -u, u))
+    return SVDResult(u, np.abs(values), of_unknown_layout(vh))
+
+
+@of_matrices(np.linalg.svd)
+def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    if hermitian:
+        return _hermitian_svd(a, compute_uv)
+    if not compute_uv:
+        return svdvals(a)
+    rows, columns = a.shape[-2:]
+    least = min(rows, columns)
+    whole_u, s, whole_v = _triplets(a, bool(full_matrices) and rows != columns)
+    # At a zero singular value, the vector in the larger space is one of many.
+    u = undefined_at_ties(whole_u[..., :least], s, at_zero=rows > columns or a.dtype.kind == "c")
+    v = undefined_at_ties(whole_v[..., :least], s, at_zero=rows < columns or a.dtype.kind == "c")
+    if a.dtype.kind == "c":
+        phases = _keeping_real((v if rows >= columns else u)[..., :1, :])
+        u, v = u * phases, v * phases
+    u, v = completed(u, whole_u[..., least:]), completed(v, whole_v[..., least:])
+    return SVDResult(*results(u, s, adjoint(v)))
+
+
+def _rounding_level(x: Array) -> float:
+    return float(max(x.shape[-2:]) * float(np.finfo(x.dtype).eps))
+
+
+def _cutoff(value: Any) -> float:
+    if np.ndim(value):
+        raise trace_error(
+            "The cutoff of singular values is an array", "Pass one number, or loop over the matrices."
+        )
+    return float(value)
+
+
+def _pseudo_inverse(x: Array, rtol: float) -> Array:
+    if not x.size:
+        return fresh(adjoint(x))
+    check(np.isfinite(x), lambda: LinAlgError("SVD did not converge"))
+    if rtol > max(_rounding_level(x), 1e-15):
+        # The rule of pinv takes what is cut off for zero, so it is taken out first.
+        u, s, v = _triplets(x)
+        x = x - (u * np.where(s > rtol * s[..., :1], 0, s)[..., None, :]) @ adjoint(v)
+    return p.pinv(x, rtol=rtol)
+
+
+@implements(np.linalg.pinv)
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Array:
+    x = mirrored(matrices(a, square=True), True) if hermitian else matrices(a)
+    if rcond is not None and rtol is not _UNSET:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    if rcond is None:
+        rcond = 1e-15 if rtol is _UNSET else _rounding_level(x) if rtol is None else rtol
+    return _pseudo_inverse(x, _cutoff(rcond))
+
+
+@implements(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
+    a, b = common(a, b)
+    if a.ndim != 2 or b.ndim not in (1, 2):
+        rank = a.ndim if a.ndim != 2 else b.ndim
+        raise LinAlgError(f"{rank}-dimensional array given. Array must be two-dimensional")
+    if len(a) != len(b):
+        raise LinAlgError("Incompatible dimensions")
+    rtol = _rounding_level(a) if rcond is None else _cutoff(rcond)
+    rtol = rtol if 0 < rtol < 1 else float(np.finfo(a.dtype).eps) / 2  # As LAPACK does.
+    x, s = _pseudo_inverse(matrices(a), rtol) @ b, svdvals(a)
+    rank = (s > rtol * s[:1]).sum().astype(np.int32)
+    if len(a) > a.shape[1] and assume(rank == a.shape[1]):
+        misfit = b - a @ x
+        return x, np.atleast_1d((misfit * np.conj(misfit)).real.sum(axis=0)), rank, s
+    return x, np.zeros_like(s, shape=(0,)), rank, s
+
+
+@implements(np.linalg.matrix_rank)
+def matrix_rank(A: Array, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
+    if tol is not None and rtol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    x = p.stop_gradient(A)
+    if x.ndim < 2:
+        return np.any(x != 0).astype(int)
+    s = svd(x, compute_uv=False, hermitian=hermitian)
+    if tol is not None:
+        return (s > as_array(tol)[..., None]).sum(axis=-1)
+    rtol = _rounding_level(matrices(x)) if rtol is None else as_array(rtol)[..., None]
+    return (s > s[..., :1] * rtol).sum(axis=-1)
+
+
+# Matrices that are not Hermitian.
 
 
 def as_dtype_of(cotangent: Array, x: Array) -> Array:
@@ -81,94 +231,23 @@ def _numpy_gives_real() -> bool:
     return bool(np.linalg.eigvals(np.eye(1)).dtype.kind == "f")
 
 
-def _is_made_real(x: Array, values: Array) -> bool:
+def is_made_real(x: Array, values: Array) -> bool:
+    """Whether this release of NumPy would give the complex eigenvalues or roots of `x` as real numbers."""
     return x.dtype.kind != "c" and _numpy_gives_real() and bool(np.all(values.imag == 0))
 
 
-def _not_finite() -> LinAlgError:
-    return LinAlgError("Array must not contain infs or NaNs")
-
-
-def _checked(a: Any) -> Array:
-    x = matrices(a, square=True)
-    check(np.isfinite(x), _not_finite)
+def require_finite(x: Array) -> Array:
+    check(np.isfinite(x), lambda: LinAlgError("Array must not contain infs or NaNs"))
     return x
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Array:
-    w = eigenvalues(x := _checked(a))
-    return fresh(w.real) if _is_made_real(x, w) else w
+    w = eigenvalues(x := require_finite(matrices(a, square=True)))
+    return fresh(w.real) if is_made_real(x, w) else w
 
 
 @implements(np.linalg.eig)
 def eig(a: Any) -> Any:
-    w, v = eigenvalues(x := _checked(a)), eigenvectors(x)
-    return EigResult(fresh(w.real), fresh(v.real)) if _is_made_real(x, w) else EigResult(w, v)
-
-
-def _root_slopes(r: Array, c: Array) -> Array:
-    """The Jacobian of the roots in the coefficients: minus each power, over the polynomial's slope."""
-    degree, powers = c.shape[-1] - 1, [np.ones_like(r)]
-    for _ in range(degree):
-        powers.append(powers[-1] * r)
-    stacked, counts = np.stack(powers[::-1], -1), np.arange(degree, 0, -1).astype(c.dtype)
-    return -stacked / np.sum(stacked[..., 1:] * (counts * c[..., :-1])[..., None, :], -1, keepdims=True)
-
-
-# A leading zero takes a root away to infinity, but the others still move with that coefficient.
-_roots = on_stacks(
-    "roots",
-    lambda c, count: np.resize(np.roots(c), count),
-    [1],
-    lambda c, count: [Spec((count,), complex_dtype(c.dtype))],
-    pull=lambda dr, r, c, count: as_dtype_of(np.sum(dr[..., None] * _root_slopes(r, c), -2), c),
-    push=lambda dc, r, c, count: np.sum(_root_slopes(r, c) * dc[..., None, :], -1),
-)
-
-
-@implements(np.roots)
-def roots(p: Any) -> Array:
-    c = np.atleast_1d(as_inexact(p))
-    if c.ndim != 1:
-        raise ValueError("Input must be a rank-1 array.")
-    check(np.isfinite(c), _not_finite)
-    count = len(c) - 1
-    for coefficient in c:
-        if coefficient != 0:
-            break
-        count -= 1
-    if count < 1:
-        return np.zeros_like(c, float, shape=0)
-    r = _roots(c, count=count)
-    return fresh(r.real) if _is_made_real(c, r) else r
-
-
-@implements(np.poly)
-def poly(seq_of_zeros: Any) -> Array:
-    zeros = np.atleast_1d(as_inexact(seq_of_zeros))
-    if zeros.ndim == 2 and zeros.shape[0] == zeros.shape[1] != 0:
-        return _characteristic(zeros)
-    if zeros.ndim != 1:
-        raise ValueError("input must be 1d or non-empty square 2d array.")
-    if not len(zeros):
-        return 1.0
-    c = np.ones_like(zeros, shape=1)
-    for zero in zeros:
-        c = np.pad(c, (0, 1)) - zero * np.pad(c, (1, 0))
-    is_real = c.dtype.kind == "c" and np.all(np.sort(zeros) == np.sort(np.conj(zeros)))
-    return fresh(c.real) if is_real else c
-
-
-def _pull_characteristic(dc: Array, c: Array, a: Array) -> Array:
-    # The coefficients of the adjugate, by Horner's rule. Unlike eigenvalues, they are smooth at a tie.
-    term = identity = np.eye(a.shape[-1], dtype=a.dtype)
-    total = np.zeros_like(a)
-    for k in range(1, c.shape[-1]):
-        total, term = total - dc[..., k, None, None] * term, a @ term + c[..., k, None, None] * identity
-    return total.mT
-
-
-_characteristic = on_stacks(
-    "poly", np.poly, [2], lambda a: [Spec((a.shape[0] + 1,), a.dtype)], pull=_pull_characteristic
-)
+    w, v = eigenvalues(x := require_finite(matrices(a, square=True))), eigenvectors(x)
+    return EigResult(fresh(w.real), fresh(v.real)) if is_made_real(x, w) else EigResult(w, v)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,14 +21,11 @@ Steps = list[tuple[int, int]]
 """For each transform in turn, its negative axis and its length."""
 
 
-def _norm(norm: str | None) -> str:
-    if norm is not None and norm not in OPPOSITE_NORM:
-        raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
-    return norm or "backward"
+def _steps(x: Array, sizes: Any, axes: Any, *, half: bool, whole: int | None) -> Steps:
+    """NumPy's `s` and `axes`, checked. With `half`, the last of the axes holds half a spectrum.
 
-
-def _steps(x: Array, sizes: Sequence[Any] | None, axes: Sequence[int] | None, *, half: bool = False) -> Steps:
-    """NumPy's `s` and `axes`, checked. With `half`, the last of the axes holds half a spectrum."""
+    A size of `whole` stands for the length of its axis.
+    """
     axes = list(range(-(x.ndim if sizes is None else len(sizes)), 0) if axes is None else axes)
     if sizes is not None and len(sizes) != len(axes):
         raise ValueError("Shape and axes have different lengths.")
@@ -38,6 +35,8 @@ def _steps(x: Array, sizes: Sequence[Any] | None, axes: Sequence[int] | None, *,
         size = None if sizes is None else sizes[place]
         if size is None:
             size = 2 * (x.shape[axis] - 1) if half and place == len(axes) - 1 else x.shape[axis]
+        elif size == whole:
+            size = x.shape[axis]
         if operator.index(size) < 1:
             raise ValueError(f"Invalid number of FFT data points ({size}) specified.")
         steps.append((axis, operator.index(size)))
@@ -64,52 +63,46 @@ def _complex(x: Array, steps: Steps, inverse: bool, norm: str) -> Array:
     return x
 
 
-def _either_way(a: Any, s: Any, axes: Any, norm: str | None, inverse: bool) -> Array:
-    x = as_inexact(a)
-    steps = _steps(x, s, axes)
-    return _complex(x, steps[::-1], inverse, _norm(norm)) if steps else fresh(x)
+def _either_way(x: Array, steps: Steps, norm: str, inverse: bool) -> Array:
+    return _complex(x, steps[::-1], inverse, norm) if steps else fresh(x)
 
 
-def _whole_axes(a: Any, s: Any, axes: Any) -> Any:
-    """`s`, with each -1 as the length of its axis."""
-    if s is None or (axes is not None and len(axes) != len(s)):
-        return s
-    pairs = zip(s, range(-len(s), 0) if axes is None else axes, strict=True)
-    return [np.shape(a)[axis] if size == -1 else size for size, axis in pairs]
-
-
-def _to_half(a: Any, s: Any, axes: Any, norm: str | None) -> Array:
-    x = as_inexact(a)
+def _to_half(x: Array, steps: Steps, norm: str) -> Array:
     if x.dtype.kind == "c":
         raise TypeError(
             f"A real FFT takes real numbers, not {x.dtype}. Use np.fft.fft, or pass the real part."
         )
-    *others, (axis, size) = _steps(x, s, axes)
+    *others, (axis, size) = steps
     x = to_length(p.cast(x, real_dtype(complex_dtype(x.dtype))), size, axis)
-    return _complex(_apply(p.rfft, x, axis=axis, norm=_norm(norm)), others[::-1], False, _norm(norm))
+    return _complex(_apply(p.rfft, x, axis=axis, norm=norm), others[::-1], False, norm)
 
 
-def _from_half(a: Any, s: Any, axes: Any, norm: str | None) -> Array:
-    x = as_inexact(a)
-    *others, (axis, size) = _steps(x, s, axes, half=True)
-    half = to_length(_complex(x, others, True, _norm(norm)), size // 2 + 1, axis)
-    return _apply(p.irfft, half, n=size, axis=axis, norm=_norm(norm))
+def _from_half(x: Array, steps: Steps, norm: str) -> Array:
+    *others, (axis, size) = steps
+    half = to_length(_complex(x, others, True, norm), size // 2 + 1, axis)
+    return _apply(p.irfft, half, n=size, axis=axis, norm=norm)
 
 
 def _family(name: str, transform: Callable[..., Array]) -> None:
     """Declare a transform over one axis, over two, and over any number."""
 
+    def checked(a: Any, s: Any, axes: Any, norm: str | None, whole: int | None = -1) -> Array:
+        if norm is not None and norm not in OPPOSITE_NORM:
+            raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
+        x = as_inexact(a)
+        return transform(x, _steps(x, s, axes, half=name == "irfft", whole=whole), norm or "backward")
+
     @implements(getattr(np.fft, name))
     def over_one(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-        return transform(a, [n], [axis], norm)
+        return checked(a, [n], [axis], norm, whole=None)
 
     @implements(getattr(np.fft, f"{name}2"))
     def over_two(a: Any, s: Any = None, axes: Any = (-2, -1), norm: str | None = None) -> Array:
-        return over_any(a, s, axes, norm)
+        return checked(a, s, axes, norm)
 
     @implements(getattr(np.fft, f"{name}n"))
     def over_any(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
-        return transform(a, _whole_axes(a, s, axes), axes, norm)
+        return checked(a, s, axes, norm)
 
 
 _family("fft", functools.partial(_either_way, inverse=False))

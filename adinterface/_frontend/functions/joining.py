@@ -15,6 +15,7 @@ from adinterface._frontend.array.indexing import getitem
 from adinterface._frontend.array.operands import as_array, native, promote, require_cast, values_of
 from adinterface._frontend.array.registry import borrow, computes, implements
 from adinterface._frontend.array.views import of_unknown_layout, with_shape
+from adinterface._frontend.functions.shaping import on_axis, padded_shape
 from adinterface._libraries import Array, Shape
 
 
@@ -56,16 +57,6 @@ def _reshaped(arrays: Any, shape_of: Callable[[Shape], Shape]) -> list[Array]:
     return [with_shape(item, shape_of(item.shape)) for item in _arrays(arrays)]
 
 
-def padded_shape(shape: Shape, rank: int) -> Shape:
-    """`shape` with ones in front, up to `rank` axes."""
-    return (1,) * (rank - len(shape)) + shape
-
-
-def depth_shape(shape: Shape) -> Shape:
-    """The shape that `np.atleast_3d` gives."""
-    return shape if len(shape) > 2 else (*padded_shape(shape, 2), 1)
-
-
 @implements(np.stack)
 def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = _arrays(arrays)
@@ -90,7 +81,9 @@ def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
 
 @implements(np.dstack)
 def dstack(tup: Any) -> Array:
-    return concatenate(_reshaped(tup, depth_shape), 2)
+    return concatenate(
+        _reshaped(tup, lambda shape: shape if len(shape) > 2 else (*padded_shape(shape, 2), 1)), 2
+    )
 
 
 @implements(np.column_stack)
@@ -98,31 +91,25 @@ def column_stack(tup: Any) -> Array:
     return concatenate(_reshaped(tup, lambda shape: shape if len(shape) > 1 else (*(shape or (1,)), 1)), 1)
 
 
-def _measure(blocks: Any) -> tuple[int, int]:
-    """The depth of nested lists, and the most axes that an array in them has."""
+def _joined(blocks: Any) -> tuple[Array, int]:
+    """Nested lists of blocks as one array, and their depth."""
     if isinstance(blocks, tuple):
         raise TypeError("Only lists can be used to arrange blocks, not tuples.")
     if not isinstance(blocks, list):
-        return 0, as_array(blocks).ndim
+        return as_array(blocks), 0
     if not blocks:
         raise ValueError("A list of blocks cannot be empty")
-    depths, ranks = zip(*map(_measure, blocks), strict=True)
+    parts, depths = zip(*map(_joined, blocks), strict=True)
     if len(set(depths)) > 1:
         raise ValueError("List depths are mismatched.")
-    return depths[0] + 1, max(ranks)
+    depth = depths[0] + 1
+    rank = max(depth, *(x.ndim for x in parts))
+    return concatenate(_reshaped(parts, lambda shape: padded_shape(shape, rank)), -depth), depth
 
 
 @computes(np.block)
 def block(arrays: Any) -> Array:
-    depth, rank = _measure(arrays)
-
-    def join(blocks: Any, level: int) -> Array:
-        if level:
-            return concatenate([join(item, level - 1) for item in blocks], -level)
-        x = as_array(blocks)
-        return with_shape(x, padded_shape(x.shape, max(depth, rank)))
-
-    return join(arrays, depth)
+    return _joined(arrays)[0]
 
 
 @implements(np.append)
@@ -135,21 +122,18 @@ def _positions(obj: Any, need: str) -> Any:
 
 
 @implements(np.delete)
-def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
-    x = flat(as_array(arr)) if axis is None else as_array(arr)
-    axis = normalize_axis_index(axis or 0, x.ndim)
+def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
+    x, axis = on_axis(arr, axis)
     kept = pick(x, np.delete(np.arange(x.shape[axis]), _positions(obj, "np.delete")), axis)
     return of_unknown_layout(kept) if axis else kept
 
 
 @implements(np.insert)
-def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
-    x = flat(as_array(arr)) if axis is None else as_array(arr)
-    new = p.cast(as_array(values), x.dtype)
+def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
     # NumPy places the numbers of the elements, under its intricate rules for broadcasting them.
-    numbers = np.arange(x.size).reshape(x.shape), x.size + np.arange(new.size).reshape(new.shape)
-    sources = np.insert(numbers[0], _positions(obj, "np.insert"), numbers[1], axis)
-    return pick(concatenate((x, new), None), sources)
+    old, new = np.arange(arr.size).reshape(arr.shape), np.arange(values.size).reshape(values.shape)
+    sources = np.insert(old, _positions(obj, "np.insert"), arr.size + new, axis)
+    return pick(concatenate((arr, p.cast(values, arr.dtype)), None), sources)
 
 
 @implements(np.array_split)

@@ -1,47 +1,43 @@
-"""NumPy's elementwise functions that are not ufuncs: rounding, testing and choosing."""
+"""NumPy's elementwise functions that are not ufuncs: rounding, testing, choosing, and `numpy.emath`."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.checks import check
-from adinterface._core.scope import innermost, known
+from adinterface._core.scope import current, innermost, known
 from adinterface._core.traced import TracedArray, form_of, in_form, veiled
 from adinterface._frontend.array.axes import pick_along
-from adinterface._frontend.array.operands import as_array, as_inexact, fresh, operand, promote, values_of
+from adinterface._frontend.array.operands import as_array, as_inexact, fresh, operand, promote
 from adinterface._frontend.array.registry import borrow, computes, implements
 from adinterface._frontend.array.views import assign
+from adinterface._frontend.functions.creation import as_real
 from adinterface._frontend.functions.rearranging import bounded
+from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array, finfo, is_floating
 from adinterface._primitives.elementwise import BOOL
 
 
 @computes(np.round, np.around)
-def round(a: Any, decimals: int = 0) -> Array:
-    x = as_array(a)
-    if x.dtype.kind in "iu" and decimals >= 0:
-        return x
-    if x.dtype.kind == "c":
-        return p.complex(round(p.real(x), decimals), round(p.imag(x), decimals))
+def round(a: Array, decimals: int = 0) -> Array:
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return a
+    if a.dtype.kind == "c":
+        return p.complex(round(p.real(a), decimals), round(p.imag(a), decimals))
     if not decimals:
-        return np.rint(x)
+        return np.rint(a)
     scale = 10.0 ** abs(decimals)
-    return p.cast(np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale, x.dtype)
+    return p.cast(np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale, a.dtype)
 
 
 @implements(np.fix)
 def fix(x: Array) -> Array:
     return np.trunc(x)
-
-
-@implements(np.angle)
-def angle(z: Array, deg: bool = False) -> Array:
-    radians = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
-    return radians * (180 / math.pi) if deg else radians
 
 
 @computes(np.sinc)
@@ -72,27 +68,10 @@ def nan_to_num(x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, 
     return x
 
 
-def _real_only(value: Any) -> Array:
-    x = as_array(value)
-    if x.dtype.kind == "c":
-        raise TypeError(
-            f"This operation is not supported for {x.dtype} values because it would be ambiguous."
-        )
-    return x
-
-
-implements(np.isposinf)(lambda x: _real_only(x) == np.inf)
-implements(np.isneginf)(lambda x: _real_only(x) == -np.inf)
+implements(np.isposinf)(lambda x: as_real(as_array(x), "np.isposinf") == np.inf)
+implements(np.isneginf)(lambda x: as_real(as_array(x), "np.isneginf") == -np.inf)
 implements(np.isreal)(lambda x: x.imag == 0)
 implements(np.iscomplex)(lambda x: x.imag != 0)
-
-
-@implements(np.real_if_close)
-def real_if_close(a: Array, tol: float = 100) -> Array:
-    if a.dtype.kind != "c":
-        return a
-    limit = np.finfo(a.dtype).eps * tol if tol > 1 else tol
-    return a.real if values_of(np.all(abs(a.imag) < limit), "The dtype of np.real_if_close") else a
 
 
 @computes(np.isclose)
@@ -118,16 +97,14 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bo
 
 
 @implements(np.array_equal)
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array:
-    a, b = as_array(a1), as_array(a2)
-    return a.shape == b.shape and _all((a == b) | ((a != a) & (b != b)) if equal_nan else a == b)
+def array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
+    return a1.shape == a2.shape and _all((a1 == a2) | ((a1 != a1) & (a2 != a2)) if equal_nan else a1 == a2)
 
 
 @implements(np.array_equiv)
-def array_equiv(a1: Any, a2: Any) -> Array:
-    a, b = as_array(a1), as_array(a2)
-    fits = all(m == n or 1 in (m, n) for m, n in zip(a.shape[::-1], b.shape[::-1], strict=False))
-    return fits and _all(a == b)
+def array_equiv(a1: Array, a2: Array) -> Array:
+    fits = all(m == n or 1 in (m, n) for m, n in zip(a1.shape[::-1], a2.shape[::-1], strict=False))
+    return fits and _all(a1 == a2)
 
 
 @implements(np.select)
@@ -154,26 +131,13 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> Array:
     return p.reshape(pick_along(np.stack(options), index[None], 0), shape=index.shape)
 
 
-@implements(np.piecewise)
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **keywords: Any) -> Array:
-    x, conditions = as_array(x), as_array(condlist)
-    conditions = p.cast(conditions if conditions.ndim > x.ndim else conditions[None], BOOL)
-    masks = list(conditions)
-    if len(funclist) == len(masks) + 1:
-        masks.append(~np.any(conditions, 0))
-    if len(funclist) != len(masks):
-        raise ValueError(
-            f"with {len(masks)} condition(s), either {len(masks)} or {len(masks) + 1} functions are expected"
-        )
-    scope = innermost((x, conditions, *funclist))
-    result = np.zeros_like(x if scope is None else scope.adopt(x))
-    for mask, piece in zip(masks, funclist, strict=True):
-        # Each function sees only its own elements, as in NumPy, so none is evaluated outside its domain.
-        if not callable(piece):
-            result[mask] = piece
-        elif (chosen := x[mask]).size:
-            result[mask] = piece(chosen, *args, **keywords)
-    return result
+def _traced_zeros(x: Array) -> Array:
+    """The result of `np.piecewise`, which must take traced pieces even where `x` is plain."""
+    scope = innermost((x,)) or current()
+    return np.zeros_like(x if scope is None else scope.adopt(x))
+
+
+borrow(np, "piecewise", asarray=lambda masks, dtype: p.cast(as_array(masks), BOOL), zeros_like=_traced_zeros)
 
 
 @computes(np.apply_along_axis)
@@ -188,4 +152,58 @@ def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **keywords:
     return np.moveaxis(whole, range(len(outer), whole.ndim), range(axis, axis + first.ndim))
 
 
-borrow(np, "apply_over_axes")
+def _widened(x: Any, is_outside: Callable[[Array], Array] = lambda x: x < 0) -> Array:
+    """The argument of a function of `numpy.emath`, made complex if an element is outside the real domain."""
+    array = as_array(x)
+    if array.dtype.kind != "c" and np.any(is_outside(array)):
+        return array.astype(np.complex64 if array.dtype.char in "fbBhH" else np.complex128)
+    return array
+
+
+def _extend(name: str, is_outside: Callable[[Array], Array]) -> None:
+    implements(getattr(np.emath, name))(lambda x: getattr(np, name)(_widened(x, is_outside)))
+
+
+for _name in ("sqrt", "log", "log2", "log10"):
+    _extend(_name, lambda x: x < 0)
+_extend("arctanh", lambda x: abs(x) > 1)
+
+
+def _arc(name: str, way: int) -> None:
+    def function(x: Any) -> Array:
+        real, wide = as_array(x), _widened(x, lambda x: abs(x) > 1)
+        if wide.dtype == real.dtype:
+            return getattr(np, name)(real)
+        # A real argument moves along the cut, where the complex slope has two signs.
+        is_outside = abs(real) > 1
+        inside = getattr(np, name)(np.where(is_outside, np.sign(real), real))
+        across = np.where(is_outside, np.arccosh(np.where(is_outside, abs(real), 2)), 0)
+        return (inside + way * 1j * across).astype(wide.dtype)
+
+    implements(getattr(np.emath, name))(function)
+
+
+_arc("arcsin", 1)
+_arc("arccos", -1)
+
+
+@implements(np.emath.logn)
+def logn(n: Any, x: Any) -> Array:
+    return np.log(_widened(x)) / np.log(_widened(n))
+
+
+@implements(np.emath.power)
+def power(x: Any, p: Any) -> Array:
+    exponent = as_array(p)
+    if exponent.dtype.kind == "i" and np.any(exponent < 0):
+        exponent = exponent * 1.0
+    return np.power(_widened(x), exponent)
+
+
+@implements(np.i0)
+def i0(x: Array) -> Array:
+    x = as_inexact(as_real(x, "np.i0"))
+    return p.cast(S.i0(x), x.dtype)
+
+
+borrow(np, "angle apply_over_axes real_if_close")

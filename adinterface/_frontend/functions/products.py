@@ -16,7 +16,7 @@ from adinterface._frontend.array.operands import as_array, fresh, promote
 from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.array.views import with_shape
 from adinterface._frontend.functions.creation import mutable
-from adinterface._frontend.functions.joining import padded_shape
+from adinterface._frontend.functions.shaping import padded_shape
 from adinterface._libraries import Array
 from adinterface._primitives.matrices import conjugate
 
@@ -59,12 +59,11 @@ def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Array:
 
 
 @implements(np.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     return mutable(_contracted(a, b, axes))
 
 
-def _contracted(a: Any, b: Any, axes: Any) -> Array:
-    a, b = as_array(a), as_array(b)
+def _contracted(a: Array, b: Array, axes: Any) -> Array:
     first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     first, second = normalize_axis_tuple(first, a.ndim), normalize_axis_tuple(second, b.ndim)
     if [a.shape[i] for i in first] != [b.shape[i] for i in second]:
@@ -77,16 +76,14 @@ def _contracted(a: Any, b: Any, axes: Any) -> Array:
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any) -> Array:
-    a, b = as_array(a), as_array(b)
+def dot(a: Array, b: Array) -> Array:
     if not a.shape or not b.shape:
         return np.multiply(a, b)
     return matmul(a, b) if b.ndim <= 2 else _contracted(a, b, (-1, -2))
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any) -> Array:
-    a, b = as_array(a), as_array(b)
+def inner(a: Array, b: Array) -> Array:
     return _contracted(a, b, (-1, -1)) if a.shape and b.shape else np.multiply(a, b)
 
 
@@ -124,14 +121,12 @@ def vecmat(x1: Any, x2: Any) -> Array:
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any) -> Array:
-    a, b = as_array(a), as_array(b)
+def outer(a: Array, b: Array) -> Array:
     return np.multiply(with_shape(a, (a.size, 1)), flat(b))
 
 
 @implements(np.kron)
-def kron(a: Any, b: Any) -> Array:
-    a, b = as_array(a), as_array(b)
+def kron(a: Array, b: Array) -> Array:
     first, second = padded_shape(a.shape, b.ndim), padded_shape(b.shape, a.ndim)
     left = with_shape(a, tuple(n for size in first for n in (size, 1)))
     right = with_shape(b, tuple(n for size in second for n in (1, size)))

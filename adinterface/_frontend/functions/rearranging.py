@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,27 +18,25 @@ from adinterface._frontend.array.operands import as_array, values_of
 from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.array.views import laid_out_as, view, with_shape
 from adinterface._frontend.functions.creation import as_shape
-from adinterface._frontend.functions.joining import padded_shape
+from adinterface._frontend.functions.shaping import hollow, on_axis, padded_shape
 from adinterface._libraries import Array, Shape
 from adinterface._primitives.reductions import INDEX
 
 
 @computes(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Array:
-    x = as_array(a)
+def roll(a: Array, shift: Array, axis: Any = None) -> Array:
     if axis is None:
-        return with_shape(roll(flat(x), shift, 0), x.shape)
-    shifts = as_array(shift)
-    if shifts.ndim > 1:
+        return with_shape(roll(flat(a), shift, 0), a.shape)
+    if shift.ndim > 1:
         raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
-    shifts, axes = np.broadcast_arrays(flat(shifts), normalize_axis_tuple(axis, x.ndim, allow_duplicate=True))
+    shifts, axes = np.broadcast_arrays(flat(shift), normalize_axis_tuple(axis, a.ndim, allow_duplicate=True))
     for step, i in zip(shifts, axes.tolist(), strict=True):
-        size = x.shape[i]
+        size = a.shape[i]
         if size and not issubclass(type(step), np.generic):
-            x = pick(x, (np.arange(size) - p.cast(step, INDEX)) % size, i)
+            a = pick(a, (np.arange(size) - p.cast(step, INDEX)) % size, i)
         elif size and (cut := -int(step) % size):
-            x = p.concat(part(x, i, cut, size), part(x, i, 0, cut), axis=i)
-    return x
+            a = p.concat(part(a, i, cut, size), part(a, i, 0, cut), axis=i)
+    return a
 
 
 def _spread(x: Array, narrow: Shape, wide: Shape, shape: Shape) -> Array:
@@ -55,10 +54,8 @@ def tile(A: Any, reps: Any) -> Array:
 
 
 @implements(np.repeat)
-def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
-    x = as_array(a)
-    x = flat(x) if axis is None or not x.shape else x
-    axis = normalize_axis_index(axis or 0, x.ndim)
+def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
+    x, axis = on_axis(a, axis, takes_scalar=True)
     counts = values_of(repeats, "The length of np.repeat")
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if counts.shape or counts.dtype.kind != "i" or counts < 0:
@@ -92,46 +89,31 @@ def bounded(indices: Any, size: int, mode: str, axis: int = 0) -> Array:
 
 
 @implements(np.take)
-def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Array:
-    x = as_array(a)
-    x = flat(x) if axis is None or not x.shape else x
-    axis = normalize_axis_index(axis or 0, x.ndim)
+def take(a: Array, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Array:
+    x, axis = on_axis(a, axis, takes_scalar=True)
     return pick(x, bounded(indices, x.shape[axis], mode, axis), axis)
 
 
-def index_along(x: Array, indices: Any, axis: int) -> Array:
+def index_along(x: Array, index: Array, axis: int) -> Array:
     """The checked indices of `take_along_axis` and `put_along_axis`."""
-    index = as_array(indices)
-    if index.dtype.kind not in "iu":
-        raise IndexError("`indices` must be an integer array")
-    if index.ndim != x.ndim:
-        raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    if any(
-        i != axis and a != b and 1 not in (a, b)
-        for i, (a, b) in enumerate(zip(x.shape, index.shape, strict=True))
-    ):
-        raise IndexError(
-            f"shape mismatch: the indices {index.shape} do not broadcast with the array {x.shape}"
-        )
+    none = np.empty([0 if i == axis else size for i, size in enumerate(index.shape)], index.dtype)
+    np.take_along_axis(hollow(x.shape), none, axis)
     return in_bounds(index, axis, x.shape[axis])
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
-    x = flat(as_array(arr)) if axis is None else as_array(arr)
-    axis = normalize_axis_index(axis or 0, x.ndim)
+def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
+    x, axis = on_axis(arr, axis)
     return pick_along(x, index_along(x, indices, axis), axis)
 
 
 _STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
-_PAD_OPTIONS = {
-    "constant": "constant_values",
-    "linear_ramp": "end_values",
-    "reflect": "reflect_type",
-    "symmetric": "reflect_type",
-    **dict.fromkeys(_STATISTICS, "stat_length"),
-    **dict.fromkeys(["edge", "wrap", "empty"], ""),
-}
+
+
+@functools.cache
+def _require_mode(mode: Any, *options: str) -> None:
+    """NumPy judges a mode of `pad`, and the name of its one option."""
+    np.pad(np.ones(1), 1, mode, **dict.fromkeys(options, 1))
 
 
 def _border(x: Array, axis: int, side: int, width: int, mode: str, option: Any) -> Array:
@@ -176,16 +158,12 @@ def _pad_widths(pad_width: Any, rank: int) -> list[list[int]]:
 
 
 @computes(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Array:
-    x = as_array(array)
+def pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) -> Array:
     if callable(mode):
         raise unsupported("np.pad", "a function as its mode")
-    if mode not in _PAD_OPTIONS:
-        raise ValueError(f"mode {mode!r} is not supported")
-    option = options.pop(_PAD_OPTIONS[mode], None)
-    if options:
-        raise ValueError(f"unsupported keyword arguments for mode {mode!r}: {set(options)}")
-    widths = _pad_widths(pad_width, x.ndim)
+    _require_mode(mode, *options)
+    option = next(iter(options.values()), None)
+    x, widths = array, _pad_widths(pad_width, array.ndim)
     if mode in ("constant", "empty") and (option is None or (type(option) in (int, float) and option == 0)):
         region = p.Region([range(a, a + size) for (a, _), size in zip(widths, x.shape, strict=True)])
         shape = tuple(a + size + b for (a, b), size in zip(widths, x.shape, strict=True))
@@ -210,22 +188,17 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
     return x
 
 
-def _lower(x: Array, k: int) -> Array:
-    if not x.shape:
-        raise TypeError("A triangle needs an array of at least one dimension")
-    return np.tri(x.shape[-2:][0], x.shape[-1], k, bool)
+_lower: Callable[..., Array] = functools.partial(np.tri, dtype=bool)
 
 
 @implements(np.tril)
-def tril(m: Any, k: int = 0) -> Array:
-    x = as_array(m)
-    return p.where(_lower(x, k), x, p.full(x, (), 0))
+def tril(m: Array, k: int = 0) -> Array:
+    return p.where(_lower(*m.shape[-2:], k=k), m, p.full(m, (), 0))
 
 
 @implements(np.triu)
-def triu(m: Any, k: int = 0) -> Array:
-    x = as_array(m)
-    return p.where(_lower(x, k - 1), p.full(x, (), 0), x)
+def triu(m: Array, k: int = 0) -> Array:
+    return p.where(_lower(*m.shape[-2:], k=k - 1), p.full(m, (), 0), m)
 
 
 def _diagonal_span(rows: int, columns: int, offset: int) -> range:
@@ -244,16 +217,15 @@ def _read_diagonal(x: Array, offset: int, axes: Shape) -> Array:
 
 
 @implements(np.diagonal)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    x = as_array(a)
-    if x.ndim < 2:
+def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    if a.ndim < 2:
         raise ValueError("diag requires an array of at least two dimensions")
-    axes = normalize_axis_tuple((axis1, axis2), x.ndim)
-    return view(x, functools.partial(_read_diagonal, offset=int(offset), axes=axes), None)
+    axes = normalize_axis_tuple((axis1, axis2), a.ndim)
+    return view(a, functools.partial(_read_diagonal, offset=int(offset), axes=axes), None)
 
 
 @implements(np.trace)
-def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
     return np.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
@@ -266,11 +238,10 @@ def diagflat(v: Any, k: int = 0) -> Array:
 
 
 @implements(np.diag)
-def diag(v: Any, k: int = 0) -> Array:
-    x = as_array(v)
-    if x.ndim not in (1, 2):
+def diag(v: Array, k: int = 0) -> Array:
+    if v.ndim not in (1, 2):
         raise ValueError("Input must be 1- or 2-d.")
-    return diagflat(x, k) if x.ndim == 1 else diagonal(x, k)
+    return diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)

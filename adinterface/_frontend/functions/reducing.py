@@ -1,22 +1,24 @@
-"""NumPy's reductions and scans."""
+"""NumPy's reductions and scans, and their forms that skip NaNs."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from adinterface import _primitives as p
+from adinterface._core.checks import check
 from adinterface._core.decisions import is_shared, note_kink
 from adinterface._frontend.array import ufunc_methods
-from adinterface._frontend.array.axes import flat, reduced_shape
-from adinterface._frontend.array.operands import as_array, fresh
-from adinterface._frontend.array.registry import FUNCTIONS, implements, where_offered
+from adinterface._frontend.array.axes import reduced_shape
+from adinterface._frontend.array.operands import fresh
+from adinterface._frontend.array.registry import borrow, computes, implements, where_offered
 from adinterface._frontend.array.ufunc_methods import axes_of
 from adinterface._frontend.array.views import with_shape
-from adinterface._libraries import Array, Shape
+from adinterface._frontend.functions.shaping import on_axis
+from adinterface._libraries import Array, Shape, is_inexact
 from adinterface._primitives.elementwise import BOOL
 
 
@@ -30,56 +32,95 @@ def reduce(primitive: p.Primitive, x: Array, axes: Shape, keepdims: bool) -> Arr
     return result if keepdims else p.reshape(result, shape=reduced_shape(x.shape, axes, False))
 
 
-@implements(np.sum)
-def sum(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Array:
-    x = as_array(a)
-    if dtype is None and initial is None and where is True and x.dtype.kind not in "biu":
-        return reduce(p.sum, x, axes_of(x, axis), keepdims)
-    return ufunc_methods.reduce(np.add, x, axis, dtype, keepdims, initial, where)
+def without_nan(x: Array, number: float) -> Array:
+    """`x` with a number for each NaN. That comes before any arithmetic, so the derivative there is zero."""
+    return np.where(np.isnan(x), number, x) if is_inexact(x.dtype) else x
 
 
-@implements(np.prod)
-def prod(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Array:
-    return ufunc_methods.reduce(np.multiply, a, axis, dtype, keepdims, initial, where)
+def _with_identity(function: Callable[..., Array], ufunc: Any) -> Callable[..., Array]:
+    @functools.wraps(function)
+    def skipping(a: Array, *args: Any, **keywords: Any) -> Array:
+        return function(without_nan(a, ufunc.identity), *args, **keywords)
+
+    return skipping
 
 
-def _extreme(
-    ufunc: Any, primitive: p.Primitive, x: Array, axis: Any, keepdims: bool, initial: Any, where: Any
-) -> Array:
-    if initial is None and where is True and x.dtype.kind != "c" and 0 not in x.shape:
-        return reduce(primitive, x, axes_of(x, axis), keepdims)
-    return ufunc_methods.reduce(ufunc, x, axis, None, keepdims, initial, where)
+def _totals(name: str, ufunc: Any) -> Callable[..., Array]:
+    """Declare `sum` or `prod` and its scan, each with its form that skips NaNs."""
+
+    def total(
+        a: Array,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Array:
+        is_plain = dtype is None and initial is None and where is True
+        if is_plain and ufunc is np.add and a.dtype.kind not in "biu":
+            return reduce(p.sum, a, axes_of(a, axis), keepdims)
+        return ufunc_methods.reduce(ufunc, a, axis, dtype, keepdims, initial, where)
+
+    def scan(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
+        return ufunc_methods.accumulate(ufunc, *on_axis(a, axis, takes_scalar=True), dtype)
+
+    for prefix, function in ("", total), ("cum", scan):
+        implements(getattr(np, prefix + name))(function)
+        implements(getattr(np, f"nan{prefix}{name}"))(_with_identity(function, ufunc))
+    return total
 
 
-@implements(np.max, np.amax)
-def max(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Array:
-    return _extreme(np.maximum, p.max, as_array(a), axis, keepdims, initial, where)
+def _extremes(name: str, ufunc: Any, loser: float) -> Callable[..., Array]:
+    """Declare `max` or `min` and its position, each with its form that skips NaNs. `loser` never wins."""
+    primitive = p.PRIMITIVES[name]
+
+    @implements(getattr(np, name), getattr(np, f"a{name}"))
+    def extreme(
+        a: Array, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Array:
+        if initial is None and where is True and a.dtype.kind != "c" and 0 not in a.shape:
+            return reduce(primitive, a, axes_of(a, axis), keepdims)
+        return ufunc_methods.reduce(ufunc, a, axis, None, keepdims, initial, where)
+
+    @computes(getattr(np, f"nan{name}"))
+    def nan_extreme(
+        a: Array, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Array:
+        result = extreme(without_nan(a, loser), axis, keepdims=keepdims, initial=initial, where=where)
+        if initial is not None or not is_inexact(a.dtype):
+            return result
+        return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, result)[()]
+
+    @implements(getattr(np, f"arg{name}"))
+    def position(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        shape = reduced_shape(a.shape, axes_of(a, axis), keepdims)
+        x, along = on_axis(a, axis, takes_scalar=True)
+        if not x.shape[along]:
+            raise ValueError(f"attempt to get arg{name} of an empty sequence")
+        if x.dtype.kind == "c":
+            is_best = (x == extreme(x, along, keepdims=True)) | np.isnan(x)
+            return with_shape(np.argmax(is_best, along), shape)
+        note_kink(x, x, x, lambda x, _: is_shared(x, primitive(x, axes=(along,))))
+        x = p.cast(x, np.dtype(np.int8)) if x.dtype == BOOL else x
+        return with_shape(p.PRIMITIVES[f"arg{name}"](x, axis=along), shape)
+
+    @implements(getattr(np, f"nanarg{name}"))
+    def nan_position(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        if a.size:
+            check(~np.all(np.isnan(a), axis), lambda: ValueError("All-NaN slice encountered"))
+        return position(without_nan(a, loser), axis, keepdims=keepdims)
+
+    return extreme
 
 
-@implements(np.min, np.amin)
-def min(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Array:
-    return _extreme(np.minimum, p.min, as_array(a), axis, keepdims, initial, where)
+sum, prod = _totals("sum", np.add), _totals("prod", np.multiply)
+max, min = _extremes("max", np.maximum, -np.inf), _extremes("min", np.minimum, np.inf)
 
 
 @implements(*where_offered("minmax"))
 def minmax(
-    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: Array, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> tuple[Array, Array]:
     least, most = initial if type(initial) is tuple else (initial, initial)
     return (
@@ -89,73 +130,23 @@ def minmax(
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
 
 
 @implements(np.any)
-def any(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+def any(a: Array, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
     return ufunc_methods.reduce(np.logical_or, a, axis, None, keepdims, None, where)
 
 
 @implements(np.all)
-def all(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+def all(a: Array, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
     return ufunc_methods.reduce(np.logical_and, a, axis, None, keepdims, None, where)
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return sum(p.cast(as_array(a), BOOL), axis, keepdims=keepdims)
+def count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return sum(p.cast(a, BOOL), axis, keepdims=keepdims)
 
 
-def _position(primitive: p.Primitive, a: Any, axis: int | None, keepdims: bool) -> Array:
-    x = as_array(a)
-    shape = reduced_shape(x.shape, axes_of(x, axis), keepdims)
-    if axis is None or not x.shape:
-        x, axis = flat(x), 0
-    axis = normalize_axis_index(axis, x.ndim)
-    if not x.shape[axis]:
-        raise ValueError(f"attempt to get {primitive.name} of an empty sequence")
-    if x.dtype.kind == "c":
-        best = (max if primitive is p.argmax else min)(x, axis, keepdims=True)
-        x, primitive = (x == best) | np.isnan(x), p.argmax
-    extreme = p.max if primitive is p.argmax else p.min
-    note_kink(x, x, x, lambda x, _: is_shared(x, extreme(x, axes=(axis,))))
-    return with_shape(primitive(p.cast(x, np.dtype(np.int8)) if x.dtype == BOOL else x, axis=axis), shape)
-
-
-@implements(np.argmax)
-def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    return _position(p.argmax, a, axis, keepdims)
-
-
-@implements(np.argmin)
-def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    return _position(p.argmin, a, axis, keepdims)
-
-
-def _scans(ufunc: Any) -> tuple[Callable[..., Array], Callable[..., Array]]:
-    def classic(a: Any, axis: int | None = None, dtype: Any = None) -> Array:
-        x = as_array(a)
-        return ufunc_methods.accumulate(
-            ufunc, flat(x) if axis is None or not x.shape else x, axis or 0, dtype
-        )
-
-    def standard(
-        x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-    ) -> Array:
-        if axis is None and np.ndim(x) > 1:
-            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
-        totals = classic(x, axis, dtype)
-        if not include_initial:
-            return totals
-        axis = normalize_axis_index(axis or 0, totals.ndim)
-        start = p.full(totals, reduced_shape(totals.shape, (axis,), True), ufunc.identity)
-        return p.concat(start, totals, axis=axis)
-
-    return classic, standard
-
-
-for _ufunc, _names in {np.add: "cumsum cumulative_sum", np.multiply: "cumprod cumulative_prod"}.items():
-    for _name, _scan in zip(_names.split(), _scans(_ufunc), strict=True):
-        FUNCTIONS[getattr(np, _name)] = _scan
+borrow(np, "cumulative_prod cumulative_sum")

@@ -8,11 +8,11 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from adinterface import _primitives as p
 from adinterface._core.checks import assume, check
-from adinterface._frontend.array.axes import along, flat, part, pick, reduced_shape
+from adinterface._frontend.array.axes import along, flat, part, pick
 from adinterface._frontend.array.operands import (
     as_array,
     as_inexact,
@@ -22,22 +22,14 @@ from adinterface._frontend.array.operands import (
     promote,
     result_type,
 )
-from adinterface._frontend.array.registry import computes, implements
+from adinterface._frontend.array.registry import borrow, computes, implements
 from adinterface._frontend.array.views import with_shape
+from adinterface._frontend.functions.creation import as_real
+from adinterface._frontend.functions.shaping import hollow, padded_shape
 from adinterface._libraries import Array, real_dtype
 
 # Up to this many taps, a sum of shifted copies beats gathering windows.
 _FEW_TAPS = 8
-
-
-def _ends(start: Any, stop: Any) -> list[Array]:
-    start, stop = operand(start), operand(stop)
-    dtype = result_type(start, stop, 1.0)
-    return list(np.broadcast_arrays(p.cast(as_array(start), dtype), p.cast(as_array(stop), dtype)))
-
-
-def _placed(samples: Array, axis: int, dtype: Any) -> Array:
-    return fresh(np.moveaxis(samples if dtype is None else p.cast(samples, native(dtype)), 0, axis))
 
 
 @implements(np.linspace)
@@ -53,7 +45,8 @@ def linspace(
     num = operator.index(num)
     if num < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
-    start, stop = _ends(start, stop)
+    inexact = result_type(operand(start), operand(stop), 1.0)
+    start, stop = np.broadcast_arrays(p.cast(as_array(start), inexact), p.cast(as_array(stop), inexact))
     gaps = num - 1 if endpoint else num
     step = (stop - start) / max(gaps, 1)
     counts = along(np.arange(num, dtype=real_dtype(start.dtype)), 0, start.ndim + 1)
@@ -62,61 +55,13 @@ def linspace(
         samples = np.where(counts == gaps, stop, samples)
     if dtype is not None and np.dtype(dtype).kind in "iu":
         samples = np.floor(samples)
-    samples = _placed(samples, axis, dtype)
+    samples = fresh(np.moveaxis(samples if dtype is None else p.cast(samples, native(dtype)), 0, axis))
     return (samples, step if gaps > 0 else np.nan) if retstep else samples
-
-
-@implements(np.logspace)
-def logspace(
-    start: Any,
-    stop: Any,
-    num: int = 50,
-    endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
-    axis: int = 0,
-) -> Array:
-    start, stop = _ends(start, stop)
-    start = with_shape(start, (1,) * (np.ndim(base) - start.ndim) + start.shape)
-    return _placed(np.power(operand(base), linspace(start, stop, num, endpoint)), axis, dtype)
-
-
-@implements(np.geomspace)
-def geomspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
-) -> Array:
-    start, stop = promote(start, stop, np.zeros((), dtype), weak=False)[:2]
-    start, stop = _ends(start, stop)
-    check((start != 0) & (stop != 0), lambda: ValueError("Geometric sequence cannot include zero"))
-    sign = np.sign(start)
-    samples = sign * logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
-    counts = along(np.arange(num), 0, samples.ndim)
-    samples = np.where(counts == 0, start, np.where((counts == num - 1) & endpoint, stop, samples))
-    return _placed(samples, axis, dtype)
 
 
 def _neighbours(x: Array, axis: int) -> tuple[Array, Array]:
     size = x.shape[axis]
     return part(x, axis, min(size, 1), size), part(x, axis, 0, size - 1)
-
-
-@implements(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
-    if n == 0:
-        return a
-    if n < 0:
-        raise ValueError(f"order must be non-negative but got {n!r}")
-    x = as_array(a)
-    if not x.shape:
-        raise ValueError("diff requires input that is at least one dimensional")
-    axis = normalize_axis_index(axis, x.ndim)
-    if prepend is not None or append is not None:
-        edge = reduced_shape(x.shape, (axis,), True)
-        parts = [as_array(item) for item in (prepend, x, append) if item is not None]
-        x = np.concatenate([item if item.shape else np.broadcast_to(item, edge) for item in parts], axis)
-    for _ in range(n):
-        x = (np.not_equal if x.dtype.kind == "b" else np.subtract)(*_neighbours(x, axis))
-    return x
 
 
 @implements(np.ediff1d)
@@ -135,9 +80,9 @@ def _slopes(y: Array, axis: int, spacing: Any, edge_order: int) -> Array:
         )
     if np.ndim(spacing) and np.shape(spacing) != (size,):
         raise ValueError("distances must be scalars, or match the length of the corresponding dimension")
-    steps = diff(as_inexact(spacing)) if np.ndim(spacing) else np.broadcast_to(spacing, size - 1)
+    steps = np.diff(as_inexact(spacing)) if np.ndim(spacing) else np.broadcast_to(spacing, size - 1)
     steps = along(p.cast(steps, y.dtype if steps.dtype.kind == "c" else real_dtype(y.dtype)), axis, y.ndim)
-    chords = diff(y, axis=axis) / steps
+    chords = np.diff(y, axis=axis) / steps
     (right, left), (after, before) = _neighbours(chords, axis), _neighbours(steps, axis)
     # Half the second derivative of the parabola through three neighbours.
     bend = (right - left) / (before + after)
@@ -167,38 +112,24 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-@implements(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
-    y = as_array(y)
-    axis = normalize_axis_index(axis, y.ndim)
-    if x is not None:
-        x = as_array(x)
-        dx = along(diff(x), axis, y.ndim) if x.ndim == 1 else diff(x, axis=axis - y.ndim)
-    return np.sum(operand(dx) * np.add(*_neighbours(y, axis)) / 2.0, axis - y.ndim)
-
-
 @computes(np.unwrap)
-def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Array:
-    x = as_array(p)
-    dtype = result_type(x, period)
-    steps = diff(x, axis=axis)
+def unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Array:
+    dtype = result_type(p, period)
+    steps = np.diff(p, axis=axis)
     half = period // 2 if dtype.kind in "iu" else period / 2
     wrapped = (steps + half) % period - half
     if dtype.kind not in "iu" or period % 2 == 0:
         wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
     jumps = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
-    size = x.shape[axis]
+    size = p.shape[axis]
     return np.concatenate(
-        [part(x, axis, 0, min(size, 1)), _neighbours(x, axis)[0] + np.cumsum(jumps, axis)], axis
+        [part(p, axis, 0, min(size, 1)), _neighbours(p, axis)[0] + np.cumsum(jumps, axis)], axis
     )
 
 
 @computes(np.interp)
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Array:
-    x, xp, fp = as_array(x), as_array(xp), as_array(fp)
-    if "c" in (x.dtype.kind, xp.dtype.kind):
-        raise TypeError("Cannot cast array data from a complex dtype to float64 according to the rule 'safe'")
-    x, xp = p.cast(x, np.dtype(float)), p.cast(xp, np.dtype(float))
+def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None) -> Array:
+    x, xp = (p.cast(as_real(points, "np.interp"), np.dtype(float)) for points in (x, xp))
     fp = p.cast(fp, np.dtype(complex if fp.dtype.kind == "c" else float))
     if not x.size and xp.shape == fp.shape == (0,):
         # NumPy accepts this from version 2.5, so the installed one is left to decide.
@@ -274,3 +205,17 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
 def convolve(a: Any, v: Any, mode: str = "full") -> Array:
     a, v = sorted(_signals(a, v), key=len, reverse=True)
     return _correlation(a, v[::-1], mode)
+
+
+def _with_rank(value: Any, ndmin: int, **_: Any) -> Array:
+    return with_shape(as_array(value), padded_shape(np.shape(value), ndmin))
+
+
+def _broadcast(*values: Any) -> Array:
+    return hollow(np.broadcast_shapes(*map(np.shape, values)))
+
+
+borrow(np, "diff trapezoid")
+borrow(np, "logspace", array=_with_rank, broadcast=_broadcast, linspace=linspace)
+# Its `any` only leads to an error, so compiled code makes that a check, and not a branch.
+borrow(np, "geomspace", any=lambda is_zero: not assume(~is_zero))

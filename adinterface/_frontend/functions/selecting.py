@@ -18,24 +18,22 @@ from adinterface._frontend.array import selections
 from adinterface._frontend.array.axes import flat, pick
 from adinterface._frontend.array.operands import as_array, values_of
 from adinterface._frontend.array.registry import borrow, implements
-from adinterface._frontend.functions.statistics import as_real
+from adinterface._frontend.functions.creation import as_real
 from adinterface._libraries import Array, is_floating
 from adinterface._primitives.elementwise import BOOL
 from adinterface._primitives.reductions import INDEX
 
 
-def _truth(a: Any, name: str) -> Array:
-    return values_of(p.cast(as_array(a), BOOL), f"np.{name}, whose result has a shape that depends on data,")
-
-
-def _mask(a: Any, name: str) -> Array:
-    """`_truth`, which stays traced while it is recorded."""
-    mask = p.cast(as_array(a), BOOL)
-    return mask if mask.ndim and selections.is_unknown(mask) else _truth(mask, name)
+def _mask(a: Array, name: str) -> Array:
+    """Where `a` is nonzero. It stays traced only while it is recorded."""
+    mask = p.cast(a, BOOL)
+    if mask.ndim and selections.is_unknown(mask):
+        return mask
+    return values_of(mask, f"np.{name}, whose result has a shape that depends on data,")
 
 
 @implements(np.nonzero)
-def nonzero(a: Any) -> tuple[Array, ...]:
+def nonzero(a: Array) -> tuple[Array, ...]:
     if type(mask := _mask(a, "nonzero")) is not TracedArray:
         return np.nonzero(mask)
     rows, indices = selections.Rows.of(mask).indices
@@ -43,12 +41,12 @@ def nonzero(a: Any) -> tuple[Array, ...]:
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Array:
-    return nonzero(flat(as_array(a)))[0]
+def flatnonzero(a: Array) -> Array:
+    return nonzero(flat(a))[0]
 
 
 @implements(np.argwhere)
-def argwhere(a: Any) -> Array:
+def argwhere(a: Array) -> Array:
     if type(mask := _mask(a, "argwhere")) is not TracedArray:
         return np.argwhere(mask)
     rows, indices = selections.Rows.of(mask).indices
@@ -56,29 +54,16 @@ def argwhere(a: Any) -> Array:
 
 
 @implements(np.compress)
-def compress(condition: Any, a: Any, axis: int | None = None) -> Array:
+def compress(condition: Array, a: Array, axis: int | None = None) -> Array:
     mask = _mask(condition, "compress")
     if mask.ndim != 1:
         raise ValueError("condition must be a 1-d array")
-    return np.take(as_array(a), np.flatnonzero(mask), axis)
+    return np.take(a, np.flatnonzero(mask), axis)
 
 
 @implements(np.extract)
-def extract(condition: Any, arr: Any) -> Array:
-    return np.take(as_array(arr), np.flatnonzero(_mask(condition, "extract")))
-
-
-@implements(np.trim_zeros)
-def trim_zeros(filt: Array, trim: str = "fb") -> Array:
-    if trim.lower() not in ("f", "b", "fb", "bf"):
-        raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
-    key = [
-        slice(used.min() if "f" in trim.lower() else 0, used.max() + 1 if "b" in trim.lower() else None)
-        if used.size
-        else slice(0)
-        for used in np.nonzero(_truth(filt, "trim_zeros"))
-    ]
-    return filt[tuple(key)]
+def extract(condition: Array, arr: Array) -> Array:
+    return np.take(arr, np.flatnonzero(_mask(condition, "extract")))
 
 
 def _runs(ar: Array, axis: int | None, equal_nan: bool) -> tuple[Array, Array, Array]:
@@ -118,9 +103,6 @@ def unique(
     return (distinct, *extras) if extras else distinct
 
 
-borrow(np, "unique_all unique_counts unique_inverse unique_values")
-
-
 @implements(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
     index = as_array(x)
@@ -154,8 +136,8 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
 
 
 @implements(np.histogram_bin_edges)
-def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
-    x = as_real(a)
+def histogram_bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+    x = as_real(a, "np.histogram")
     x = p.cast(x, np.dtype(np.uint8)) if x.dtype == BOOL else x
     if isinstance(bins, str):
         bins = len(np.histogram_bin_edges(values_of(x, "The number of bins"), bins, range, weights)) - 1
@@ -178,12 +160,12 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
 
 
 @implements(np.histogram)
-def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
-    x, edges = as_array(a), histogram_bin_edges(a, bins, range, weights)
-    amounts = np.ones_like(x, INDEX) if weights is None else as_array(weights)
-    if amounts.shape != x.shape:
+def histogram(a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    edges = histogram_bin_edges(a, bins, range, weights)
+    amounts = np.ones_like(a, INDEX) if weights is None else as_array(weights)
+    if amounts.shape != a.shape:
         raise ValueError("weights should have the same shape as a.")
-    x, count = flat(x), len(edges) - 1
+    x, count = flat(a), len(edges) - 1
     index = np.where(x == edges[-1], count, np.searchsorted(edges, x, "right"))
     totals = p.scatter_add(flat(amounts), index, size=count + 2)[1:-1]
     return (totals / np.diff(edges) / np.sum(totals) if density else totals.copy()), edges
@@ -218,10 +200,4 @@ def ravel_multi_index(multi_index: Any, dims: Any) -> Array:
     return total
 
 
-@implements(np.ix_)
-def ix_(*args: Any) -> tuple[Array, ...]:
-    vectors = [as_array(item) if np.size(item) else np.empty(0, INDEX) for item in args]
-    if any(vector.ndim != 1 for vector in vectors):
-        raise ValueError("Cross index must be 1 dimensional")
-    vectors = [np.flatnonzero(vector) if vector.dtype == BOOL else vector for vector in vectors]
-    return tuple(np.meshgrid(*vectors, copy=False, sparse=True, indexing="ij"))
+borrow(np, "ix_ trim_zeros unique_all unique_counts unique_inverse unique_values")

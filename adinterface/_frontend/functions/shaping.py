@@ -3,22 +3,39 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from adinterface import _primitives as p
 from adinterface._core.scope import innermost
 from adinterface._core.traced import form_of, is_view
+from adinterface._frontend.array.axes import flat
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.array.registry import borrow, implements
 from adinterface._frontend.array.views import permuted, reshaped, view
 from adinterface._frontend.functions.creation import as_shape, is_fortran
-from adinterface._frontend.functions.joining import depth_shape, padded_shape
 from adinterface._libraries import Array, Shape
+
+_NO_FIELDS = np.dtype([])
+
+
+def hollow(shape: Shape | int) -> Array:
+    """An array that takes no memory. NumPy's own function, run on it, checks arguments and gives a shape."""
+    return np.empty(shape, _NO_FIELDS)
+
+
+def padded_shape(shape: Shape, rank: int) -> Shape:
+    """`shape` with ones in front, up to `rank` axes."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def on_axis(x: Array, axis: int | None, *, takes_scalar: bool = False) -> tuple[Array, int]:
+    """An array and its axis, checked and not negative. With no axis, NumPy flattens the array."""
+    x = flat(x) if axis is None or (takes_scalar and not x.shape) else x
+    return x, normalize_axis_index(axis or 0, x.ndim)
 
 
 @implements(np.reshape)
@@ -36,14 +53,7 @@ def reshape(a: Array, shape: Any, order: Any = "C", *, copy: bool | None = None)
 
 @functools.lru_cache(maxsize=1024)
 def _resolved(wanted: Shape, size: int) -> Shape:
-    unknown = sum(length < 0 for length in wanted)
-    if unknown > 1:
-        raise ValueError("can only specify one unknown dimension")
-    known = math.prod(length for length in wanted if length >= 0)
-    shape = tuple(size // known if length < 0 and known else length for length in wanted)
-    if math.prod(shape) != size or (unknown and not known):
-        raise ValueError(f"cannot reshape array of size {size} into shape {wanted}")
-    return shape
+    return tuple(hollow(size).reshape(wanted).shape)
 
 
 @implements(np.ravel)
@@ -51,49 +61,28 @@ def ravel(a: Array, order: Any = "C") -> Array:
     return reshaped(transpose(a) if is_fortran(a, order) else a, (a.size,), needs_contiguity=True)
 
 
-@implements(np.transpose)
-def transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
-    if axes is None:
-        return permuted(a, tuple(range(a.ndim))[::-1])
-    axes = as_shape(axes)
-    if len(axes) != a.ndim:
-        raise ValueError("axes don't match array")
-    return permuted(a, normalize_axis_tuple(axes, a.ndim))
+def _permuting(function: Callable[..., Array]) -> Callable[..., Array]:
+    @implements(function)
+    def permute(a: Array, *args: Any, **keywords: Any) -> Array:
+        # Each axis of the stand-in is as long as its number, so the shape that NumPy gives is their order.
+        return permuted(a, function(np.empty(range(a.ndim)), *args, **keywords).shape)
+
+    return permute
 
 
-@implements(np.swapaxes)
-def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
-    axes = list(range(a.ndim))
-    first, second = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
-    axes[first], axes[second] = second, first
-    return permuted(a, tuple(axes))
-
-
-@implements(np.moveaxis)
-def moveaxis(a: Array, source: Any, destination: Any) -> Array:
-    sources, destinations = normalize_axis_tuple(source, a.ndim), normalize_axis_tuple(destination, a.ndim)
-    if len(sources) != len(destinations):
-        raise ValueError("`source` and `destination` arguments must have the same number of elements")
-    axes = [axis for axis in range(a.ndim) if axis not in sources]
-    for position, axis in sorted(zip(destinations, sources, strict=True)):
-        axes.insert(position, axis)
-    return permuted(a, tuple(axes))
+transpose, matrix_transpose = _permuting(np.transpose), _permuting(np.matrix_transpose)
+for _function in np.swapaxes, np.moveaxis, np.rollaxis:
+    _permuting(_function)
 
 
 @implements(np.expand_dims)
 def expand_dims(a: Array, axis: Any) -> Array:
-    rank = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
-    new, sizes = normalize_axis_tuple(axis, rank), iter(a.shape)
-    return reshaped(a, tuple(1 if i in new else next(sizes) for i in range(rank)))
+    return reshaped(a, np.expand_dims(hollow(a.shape), axis).shape)
 
 
 @implements(np.squeeze)
 def squeeze(a: Array, axis: Any = None) -> Array:
-    ones = [i for i, size in enumerate(a.shape) if size == 1]
-    dropped = ones if axis is None else normalize_axis_tuple(axis, a.ndim)
-    if any(i not in ones for i in dropped):
-        raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
-    return reshaped(a, tuple(size for i, size in enumerate(a.shape) if i not in dropped))
+    return reshaped(a, hollow(a.shape).squeeze(axis).shape)
 
 
 @implements(np.broadcast_to)
@@ -104,26 +93,6 @@ def broadcast_to(array: Array, shape: Any) -> Array:
     return view(array, lambda x: x if x.shape == wanted else p.broadcast_to(x, shape=wanted), None)
 
 
-@implements(np.matrix_transpose)
-def matrix_transpose(x: Array) -> Array:
-    if x.ndim < 2:
-        raise ValueError(f"Input array must be at least 2-dimensional, but it is {x.ndim}")
-    return swapaxes(x, -1, -2)
-
-
-def _at_least(function: Any, shape_of: Callable[[Shape], Shape]) -> None:
-    @implements(function)
-    def widened(*arys: Any) -> Any:
-        arrays = [as_array(item) for item in arys]
-        arrays = [x if shape_of(x.shape) == x.shape else reshaped(x, shape_of(x.shape)) for x in arrays]
-        return arrays[0] if len(arrays) == 1 else tuple(arrays)
-
-
-_at_least(np.atleast_1d, lambda shape: padded_shape(shape, 1))
-_at_least(np.atleast_2d, lambda shape: padded_shape(shape, 2))
-_at_least(np.atleast_3d, depth_shape)
-
-
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     arrays = [as_array(item) for item in args]
@@ -132,22 +101,15 @@ def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
 
 
 @implements(np.meshgrid)
-def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
-    if indexing not in ("xy", "ij"):
-        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
-    axes = list(range(len(xi)))
-    if indexing == "xy" and len(xi) > 1:
-        axes[:2] = 1, 0
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> tuple[Array, ...]:
     arrays = [as_array(x) for x in xi]
     scope = innermost(arrays)
     if copy and scope is not None:
         arrays = [scope.adopt(x) for x in arrays]
-    grids = tuple(
-        reshape(x, [-1 if i == axis else 1 for i in range(len(xi))])
-        for x, axis in zip(arrays, axes, strict=True)
-    )
+    models = np.meshgrid(*(hollow(x.size) for x in arrays), copy=False, sparse=True, indexing=indexing)
+    grids = tuple(reshaped(x, model.shape) for x, model in zip(arrays, models, strict=True))
     grids = grids if sparse else broadcast_arrays(*grids)
     return tuple(grid.copy() for grid in grids) if copy else grids
 
 
-borrow(np, "flip fliplr flipud rollaxis rot90")
+borrow(np, "atleast_1d atleast_2d atleast_3d flip fliplr flipud rot90")

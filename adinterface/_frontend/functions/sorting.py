@@ -12,19 +12,16 @@ from adinterface import _primitives as p
 from adinterface._core.checks import check
 from adinterface._core.decisions import decided, note_kink
 from adinterface._core.traced import TracedArray, activity, scope_of
-from adinterface._frontend.array.axes import flat, permute, pick, pick_along, unpermute
+from adinterface._frontend.array.axes import permute, pick, pick_along, unpermute
 from adinterface._frontend.array.operands import as_array, fresh, promote
 from adinterface._frontend.array.registry import computes, implements, where_offered
 from adinterface._frontend.array.views import laid_out_as
+from adinterface._frontend.functions.creation import as_real
+from adinterface._frontend.functions.shaping import on_axis
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._libraries import Array, Shape, Spec, complex_dtype
 from adinterface._primitives.elementwise import BOOL
 from adinterface._primitives.reductions import INDEX
-
-
-def _on_axis(a: Any, axis: int | None) -> tuple[Array, int]:
-    x = as_array(a)
-    return (flat(x), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
 
 
 def _order(x: Array, axis: int, descending: bool | None = False) -> Array:
@@ -62,7 +59,7 @@ def _require_kind(kind: str | None, stable: bool | None) -> None:
 
 @implements(np.argsort)
 def argsort(
-    a: Any,
+    a: Array,
     axis: int | None = -1,
     kind: str | None = None,
     *,
@@ -70,7 +67,7 @@ def argsort(
     descending: bool | None = None,
 ) -> Array:
     _require_kind(kind, stable)
-    x, axis = _on_axis(np.atleast_1d(as_array(a)), axis)
+    x, axis = on_axis(a, axis, takes_scalar=True)
     order = _order(x, axis, descending)
     # A constant is traced only when it is prepared, so it needs the order that NumPy gives it otherwise.
     is_open = kind in (None, "quicksort") and not stable and not descending
@@ -81,7 +78,7 @@ def argsort(
 
 @implements(np.sort)
 def sort(
-    a: Any,
+    a: Array,
     axis: int | None = -1,
     kind: str | None = None,
     *,
@@ -89,12 +86,12 @@ def sort(
     descending: bool | None = None,
 ) -> Array:
     _require_kind(kind, stable)
-    x, axis = _on_axis(a, axis)
+    x, axis = on_axis(a, axis)
     return laid_out_as(x, pick_along(x, _order(x, axis, descending), axis))
 
 
 @implements(np.sort_complex)
-def sort_complex(a: Any) -> Array:
+def sort_complex(a: Array) -> Array:
     x = sort(a)
     return p.cast(x, complex_dtype(x.dtype) if x.dtype.char in "bhBHFD" else np.dtype(complex))
 
@@ -114,8 +111,8 @@ def lexsort(keys: Any, axis: int = -1) -> Array:
 
 
 @implements(np.argpartition)
-def argpartition(a: Any, kth: Any, axis: int | None = -1, *, descending: bool | None = None) -> Array:
-    x, axis = _on_axis(a, axis)
+def argpartition(a: Array, kth: Any, axis: int | None = -1, *, descending: bool | None = None) -> Array:
+    x, axis = on_axis(a, axis, takes_scalar=True)
     size, kth = x.shape[axis], as_array(kth)
     if kth.dtype.kind not in "iu":
         raise TypeError("Partition index must be integer")
@@ -125,16 +122,16 @@ def argpartition(a: Any, kth: Any, axis: int | None = -1, *, descending: bool | 
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: int | None = -1, *, descending: bool | None = None) -> Array:
-    x, axis = _on_axis(a, axis)
+def partition(a: Array, kth: Any, axis: int | None = -1, *, descending: bool | None = None) -> Array:
+    x, axis = on_axis(a, axis)
     return pick_along(x, argpartition(x, kth, axis, descending=descending), axis)
 
 
 @implements(*where_offered("top_k"))
 def top_k(
-    a: Any, k: int, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
+    a: Array, k: int, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
 ) -> tuple[Array, Array]:
-    x, axis = _on_axis(a, axis)
+    x, axis = on_axis(a, axis)
     if mode not in ("largest", "smallest"):
         raise ValueError(f'mode must be "largest" or "smallest", not {mode!r}.')
     if not 0 <= k <= x.shape[axis]:
@@ -167,16 +164,14 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
 
 
 @computes(np.digitize)
-def digitize(x: Any, bins: Any, right: bool = False) -> Array:
-    bins, side = as_array(bins), "left" if right else "right"
-    if as_array(x).dtype.kind == "c":
-        raise TypeError("x may not be complex")
+def digitize(x: Array, bins: Array, right: bool = False) -> Array:
+    side = "left" if right else "right"
     rises = np.all(bins[1:] >= bins[:-1])
     check(
         rises | np.all(bins[1:] <= bins[:-1]),
         lambda: ValueError("bins must be monotonically increasing or decreasing"),
     )
-    found = searchsorted(np.where(rises, bins, bins[::-1]), x, side)
+    found = searchsorted(np.where(rises, bins, bins[::-1]), as_real(x, "np.digitize"), side)
     return np.where(rises, found, len(bins) - found)
 
 

@@ -62,14 +62,8 @@ def _times_log(x: Array, y: Array, log: Callable[[Array], Array], edge: int) -> 
     return x * log(np.where((x == 0) & unusable, edge + 1, y))
 
 
-@ufunc("xlogy")
-def _xlogy(x: Array, y: Array) -> Array:
-    return _times_log(x, y, np.log, 0)
-
-
-@ufunc("xlog1py")
-def _xlog1py(x: Array, y: Array) -> Array:
-    return _times_log(x, y, np.log1p, -1)
+_xlogy = ufunc("xlogy")(functools.partial(_times_log, log=np.log, edge=0))
+ufunc("xlog1py")(functools.partial(_times_log, log=np.log1p, edge=-1))
 
 
 @real_only("logit")

@@ -1,7 +1,8 @@
-"""Means, variances, correlations and quantiles."""
+"""Means, variances, correlations and quantiles, and their forms that skip NaNs."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.array.ufunc_methods import as_mask, axes_of
 from adinterface._frontend.array.views import of_unknown_layout, with_shape
 from adinterface._frontend.functions import reducing
+from adinterface._frontend.functions.creation import as_real
 from adinterface._frontend.functions.ufuncs import squared_magnitude
 from adinterface._libraries import Array, DType, is_half, real_dtype
 from adinterface._primitives.half import SINGLE, in_single
@@ -33,8 +35,10 @@ def _count(x: Array, axis: Any, keepdims: bool, where: Any, dtype: DType) -> Any
 
 
 @implements(np.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
-    x = as_inexact(a) if dtype is None else p.cast(as_array(a), native(dtype))
+def mean(
+    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
+    x = as_inexact(a) if dtype is None else p.cast(a, native(dtype))
     wide = p.cast(x, SINGLE) if is_half(x.dtype) else x
     total = reducing.sum(wide, axis, keepdims=keepdims, where=where)
     return p.cast(total / _count(x, axis, keepdims, where, total.dtype), x.dtype)
@@ -42,7 +46,7 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False,
 
 @implements(np.var)
 def var(
-    a: Any,
+    a: Array,
     axis: Any = None,
     dtype: Any = None,
     *,
@@ -51,69 +55,81 @@ def var(
     where: Any = True,
     mean: Any = None,
     correction: Any = None,
+    _divisor: float = 0,
 ) -> Array:
+    """With no degree of freedom left it divides by `_divisor`, which is NaN for `np.nanvar`."""
     if correction is not None:
         if ddof != 0:
             raise ValueError("ddof and correction can't be provided simultaneously.")
         ddof = correction
     x = as_inexact(a)
     if dtype is None and is_half(x.dtype):
-        return in_single(var)(x, axis, ddof=ddof, keepdims=keepdims, where=where, mean=mean)
+        return in_single(var)(
+            x, axis, ddof=ddof, keepdims=keepdims, where=where, mean=mean, _divisor=_divisor
+        )
     deviation = x - (np.mean(x, axis, dtype, keepdims=True, where=where) if mean is None else operand(mean))
     if where is not True:
         deviation = np.where(as_mask(where), deviation, 0)
     total = reducing.sum(squared_magnitude(deviation), axis, dtype, keepdims=keepdims)
     freedom = _count(x, axis, keepdims, where, total.dtype) - ddof
-    return p.cast(
-        total / (max(freedom, 0) if type(freedom) in (int, float) else np.maximum(freedom, 0)), total.dtype
-    )
+    freedom = max(freedom, 0) if type(freedom) in (int, float) else np.where(freedom > 0, freedom, _divisor)
+    return p.cast(total / freedom, total.dtype)
 
 
-def root_of(variance: Callable[..., Array]) -> Callable[..., Array]:
+def _root_of(variance: Callable[..., Array]) -> Callable[..., Array]:
     """The standard deviation that goes with a variance. Its derivative at a constant array is zero."""
 
-    def deviation(a: Any, *args: Any, **keywords: Any) -> Array:
-        x = as_array(a)
-        if is_half(x.dtype) and len(args) < 2 and keywords.get("dtype") is None:
-            return in_single(deviation)(x, *args, **keywords)
-        square = variance(x, *args, **keywords)
+    @functools.wraps(variance)
+    def deviation(a: Array, *args: Any, **keywords: Any) -> Array:
+        if is_half(a.dtype) and len(args) < 2 and keywords.get("dtype") is None:
+            return in_single(deviation)(a, *args, **keywords)
+        square = variance(a, *args, **keywords)
         is_zero = square <= 0  # Unlike ==, this gives way when ties are broken.
         root = p.where(is_zero, p.full(square, (), 0), np.sqrt(np.where(is_zero, 1, square)))
         is_plain = all(type(option) in _PLAIN_OPTIONS for option in (*args, *keywords.values()))
-        return as_root(
-            root, lambda _: square, x, kind=(variance, args, *keywords.items()) if is_plain else object()
-        )
+        kind = (variance, args, *keywords.items()) if is_plain else object()
+        return as_root(root, lambda _: square, a, kind=kind)
 
-    deviation.__wrapped__ = variance  # type: ignore[attr-defined]
     return deviation
 
 
-implements(np.std)(root_of(var))
+def _masking_nan(function: Callable[..., Array], **options: Any) -> Callable[..., Array]:
+    @functools.wraps(function)
+    def skipping(a: Array, *args: Any, where: Any = True, **keywords: Any) -> Array:
+        kept = ~np.isnan(a) & as_mask(where)
+        return function(reducing.without_nan(a, 0), *args, where=kept, **keywords, **options)
+
+    return skipping
+
+
+_nanvar = implements(np.nanvar)(_masking_nan(var, _divisor=math.nan))
+implements(np.nanmean)(_masking_nan(mean))
+implements(np.std)(_root_of(var))
+implements(np.nanstd)(_root_of(_nanvar))
 
 
 @implements(np.average)
 def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+    a: Array, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
-    x = as_array(a)
     if weights is None:
-        result = mean(x, axis, keepdims=keepdims)
-        scale = np.asarray(_count(x, axis, keepdims, True, result.dtype), result.dtype)
+        result = mean(a, axis, keepdims=keepdims)
+        scale = np.asarray(_count(a, axis, keepdims, True, result.dtype), result.dtype)
     else:
         w = as_array(weights)
-        dtype = np.result_type(x.dtype, w.dtype, *(["f8"] if x.dtype.kind in "biu" else []))
-        if w.shape != x.shape:
+        dtype = np.result_type(a.dtype, w.dtype, *(["f8"] if a.dtype.kind in "biu" else []))
+        if w.shape != a.shape:
             if axis is None:
                 raise TypeError("Axis must be specified when shapes of a and weights differ.")
-            axes = np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
-            if w.shape != tuple(x.shape[i] for i in axes):
+            axes = np.lib.array_utils.normalize_axis_tuple(axis, a.ndim)
+            if w.shape != tuple(a.shape[i] for i in axes):
                 raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
             w = permute(w, tuple(np.argsort(axes).tolist()))
-            w = with_shape(w, tuple(size if i in axes else 1 for i, size in enumerate(x.shape)))
+            w = with_shape(w, tuple(size if i in axes else 1 for i, size in enumerate(a.shape)))
         wide = SINGLE if is_half(dtype) else dtype
         scale = reducing.sum(w, axis, wide, keepdims=keepdims)
         check(scale != 0, lambda: ZeroDivisionError("Weights sum to zero, can't be normalized"))
-        result = p.cast(reducing.sum(p.cast(x, wide) * w, axis, keepdims=keepdims) / scale, dtype)
+        result = p.cast(reducing.sum(p.cast(a, wide) * w, axis, keepdims=keepdims) / scale, dtype)
     return (result, np.full_like(result, scale)) if returned else result
 
 
@@ -207,9 +223,8 @@ def _rank(q: Array, count: Any, method: str) -> Array:
     return q * (count - 1) if method == "linear" else count * q + (alpha + q * (1 - alpha - beta)) - 1
 
 
-def quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, *, skips_nan: bool = False) -> Array:
+def _quantiles(x: Array, q: Any, axis: Any, method: str, keepdims: bool, *, skips_nan: bool) -> Array:
     """`np.quantile`, or `np.nanquantile`."""
-    x, q = as_array(a), operand(q)
     dtype = x.dtype if method in _DISCRETE else result_type(as_inexact(x), q)
     q = p.cast(as_array(q), np.dtype(float))
     check((q >= 0) & (q <= 1), lambda: ValueError("Quantiles must be in the range [0, 1]"))
@@ -242,36 +257,33 @@ def _spoiled_by_nan(result: Array, ordered: Array) -> Array:
     return np.where(np.isnan(part(ordered, -1, size - 1, size)), np.nan, result)
 
 
-def as_real(a: Any) -> Array:
-    x = as_array(a)
-    if x.dtype.kind == "c":
-        raise TypeError("a must be an array of real numbers")
-    return x
+def _declare_quantile(name: str) -> None:
+    @computes(getattr(np, name))
+    def quantile(
+        a: Array, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+    ) -> Array:
+        x, q = as_real(a, f"np.{name}"), operand(q)
+        if name.endswith("percentile"):
+            check((q >= 0) & (q <= 100), lambda: ValueError("Percentiles must be in the range [0, 100]"))
+            q = q / 100
+        return _quantiles(x, q, axis, method, keepdims, skips_nan=name.startswith("nan"))
 
 
-def as_fraction(percent: Any) -> Any:
-    percent = operand(percent)
-    check((percent >= 0) & (percent <= 100), lambda: ValueError("Percentiles must be in the range [0, 100]"))
-    return percent / 100
+for _name in "quantile", "percentile", "nanquantile", "nanpercentile":
+    _declare_quantile(_name)
 
 
-@computes(np.quantile)
-def quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
-    return quantiles(as_real(a), q, axis, method, keepdims)
-
-
-@computes(np.percentile)
-def percentile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
-    return quantiles(as_real(a), as_fraction(q), axis, method, keepdims)
+@computes(np.nanmedian)
+def nanmedian(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _quantiles(a, 0.5, axis, "linear", keepdims, skips_nan=True)
 
 
 @computes(np.median)
-def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    x = as_array(a)
-    axes = axes_of(x, axis)
-    ordered = np.sort(merged(x, axes))
+def median(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    axes = axes_of(a, axis)
+    ordered = np.sort(merged(a, axes))
     size = ordered.shape[-1]
     middle = mean(part(ordered, -1, max(size - 1, 0) // 2, min(size // 2 + 1, size)), -1, keepdims=True)
     return p.reshape(
-        _spoiled_by_nan(middle, ordered) if size else middle, shape=reduced_shape(x.shape, axes, keepdims)
+        _spoiled_by_nan(middle, ordered) if size else middle, shape=reduced_shape(a.shape, axes, keepdims)
     )

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from adinterface import _primitives as p
+from adinterface._compat.numpy import undispatched
 from adinterface._core.scope import current, innermost
 from adinterface._core.traced import TracedArray
-from adinterface._frontend.array.axes import along, flat, pick
+from adinterface._frontend.array.axes import flat, pick
 from adinterface._frontend.array.operands import as_array, operand, require_cast, result_type
 from adinterface._frontend.array.registry import implements
 from adinterface._frontend.array.ufunc_methods import as_mask
@@ -93,11 +93,8 @@ def fill_diagonal(a: Target, val: Any, wrap: bool = False) -> None:
 
 
 @_writes(np.put_along_axis)
-def put_along_axis(arr: Target, indices: Any, values: Any, axis: int | None) -> None:
+def put_along_axis(arr: Target, indices: Array, values: Any, axis: int | None) -> None:
     if axis is None:
         arr.flat[index_along(flat(arr), indices, 0)] = values
-        return
-    axis = normalize_axis_index(axis, arr.ndim)
-    key = [along(np.arange(size), i, arr.ndim) for i, size in enumerate(arr.shape)]
-    key[axis] = index_along(arr, indices, axis)
-    arr[tuple(key)] = values
+    else:
+        undispatched(np.put_along_axis)(arr, indices, values, axis)

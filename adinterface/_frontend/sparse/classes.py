@@ -14,8 +14,7 @@ import numpy as np
 import scipy.sparse
 
 from adinterface._core.errors import TraceError, trace_error
-from adinterface._core.scope import to_host
-from adinterface._core.traced import TracedArray, activity
+from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.dispatch import on_host
 from adinterface._frontend.array.operands import NUMBERS, is_traced_sparse
 from adinterface._libraries import Array
@@ -27,6 +26,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 IN_ONE_ARRAY = "coo", "csr", "csc", "dia", "bsr"
 _OF_THE_PATTERN = {"check_format", "get_shape", "getformat", "getmaxprint", "getnnz"}
+# SciPy writes these with its other public methods, so they need no traced form.
+_DERIVED = "dot", "getH", "trace"
 _OPERATORS = (
     "abs add bool eq ge getitem gt iadd imul isub itruediv le lt matmul mul ne neg pow radd rmatmul rmul "
     "round rsub setitem sub truediv"
@@ -71,17 +72,9 @@ def _no_rule(name: str) -> TraceError:
 
 def _by_scipy(original: Callable[..., Any], args: Iterable[Any], keywords: dict[str, Any], name: str) -> Any:
     """Leave a call to SciPy, provided that no derivative is at stake."""
-
-    def lowered(value: Any) -> Any:
-        if not is_traced_sparse(value):
-            return value
-        if activity(value.data):
-            raise _no_rule(name)
-        data = np.array(to_host(value.data, name))
-        data.flags.writeable = False  # A write to the copy would be lost.
-        return with_data(value, data)
-
-    return on_host(original, [*map(lowered, args)], keywords, name, lambda: _no_rule(name))
+    run = functools.partial(on_host, name=name, error=lambda: _no_rule(name))
+    lowered = [run(functools.partial(with_data, x), [x.data], {}) if is_traced_sparse(x) else x for x in args]
+    return run(original, lowered, keywords)
 
 
 def _method(base: type, name: str) -> Callable[..., Any]:
@@ -89,7 +82,7 @@ def _method(base: type, name: str) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def method(self: Matrix, *args: Any, **keywords: Any) -> Any:
-        if not _any_traced((self, *args, *keywords.values())):
+        if name in _DERIVED or not _any_traced((self, *args, *keywords.values())):
             return proxy(original(self, *args, **keywords))
         try:
             if name in _METHODS and keywords.pop("out", None) is None:

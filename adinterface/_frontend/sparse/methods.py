@@ -142,16 +142,13 @@ def _to_dense(self: Matrix, order: str | None = None) -> Array:
     return _dense_result(self, _to_array(self))
 
 
-def _moving(name: str) -> Callable[..., Any]:
-    def method(self: Matrix, *args: Any, **keywords: Any) -> Any:
-        result = moved(self, operator.methodcaller(name, *fixed(args), **keywords))
-        return result if issparse(result) or result.ndim < 2 else _dense_result(self, result)
-
-    return method
+def _move(name: str, self: Matrix, *args: Any, **keywords: Any) -> Any:
+    result = moved(self, operator.methodcaller(name, *fixed(args), **keywords))
+    return result if issparse(result) or result.ndim < 2 else _dense_result(self, result)
 
 
 for _name in "__getitem__", "diagonal", "getcol", "getrow", "reshape", "sorted_indices":
-    serves(_name)(_moving(_name))
+    serves(_name)(functools.partial(_move, _name))
 
 
 @serves("transpose")
@@ -200,11 +197,8 @@ def _mapped(self: Matrix, function: Callable[[Array], Array], *, is_linear: bool
     return with_data(Labels().of_matrix(matrix), function(matrix.data))
 
 
-for _name, _function in {
-    "__abs__": np.abs,
-    **{name: getattr(np, name) for name in _KEEP_ZERO.split()},
-}.items():
-    serves(_name)(functools.partial(_mapped, function=_function))
+for _name in "__abs__", *_KEEP_ZERO.split():
+    serves(_name)(functools.partial(_mapped, function=getattr(np, _name.strip("_"))))
 
 
 @serves("__neg__")
@@ -215,11 +209,6 @@ def _negative(self: Matrix) -> Matrix:
 @serves("conj", "conjugate")
 def _conjugate(self: Matrix, copy: bool = True) -> Matrix:
     return _mapped(self, np.conj, is_linear=True)
-
-
-@serves("getH")
-def _adjoint(self: Matrix) -> Matrix:
-    return _conjugate(self.T)
 
 
 @serves("astype")
@@ -262,11 +251,6 @@ def _sum(self: Matrix, axis: int | None = None, dtype: Any = None) -> Array:
 @serves("mean")
 def _mean(self: Matrix, axis: int | None = None, dtype: Any = None) -> Array:
     return _sum(self, axis, dtype) / (math.prod(self.shape) if axis is None else self.shape[axis])
-
-
-@serves("trace")
-def _trace(self: Matrix, offset: int = 0) -> Array:
-    return np.sum(self.diagonal(offset))
 
 
 @serves("__add__", "__radd__", "__iadd__")
@@ -337,18 +321,15 @@ def _divide(self: Matrix, other: Any) -> Matrix:
     return _with_dense(self, other, operator.truediv)
 
 
-def _scaling(combine: Callable[[Array, Any], Array]) -> Callable[[Matrix, Any], Any]:
-    def in_place(self: Matrix, other: Any) -> Any:
-        if not _is_scalar(other) or self.format not in IN_ONE_ARRAY:
-            return NotImplemented
-        self.data = combine(self.data, other).astype(self.dtype, casting="same_kind")
-        return self
-
-    return in_place
+def _scale(combine: Callable[[Array, Any], Array], self: Matrix, other: Any) -> Any:
+    if not _is_scalar(other) or self.format not in IN_ONE_ARRAY:
+        return NotImplemented
+    self.data = combine(self.data, other).astype(self.dtype, casting="same_kind")
+    return self
 
 
-serves("__imul__")(_scaling(operator.mul))
-serves("__itruediv__")(_scaling(operator.truediv))
+serves("__imul__")(functools.partial(_scale, operator.mul))
+serves("__itruediv__")(functools.partial(_scale, operator.truediv))
 
 
 def _sparse_product(self: Matrix, other: Matrix) -> Matrix:
@@ -365,22 +346,16 @@ def _sparse_product(self: Matrix, other: Matrix) -> Matrix:
 
 def _applied(parts: Entries, x: Array) -> Array:
     """The product of a matrix with a dense vector or matrix."""
-    if x.ndim > 2:
-        raise Unserved
-    (rows, columns), (height, width) = parts.coords, parts.shape
-    if x.shape[0] != width:
-        raise ValueError(f"matmul: dimension mismatch, between {width} and {x.shape[0]}")
+    rows, columns = parts.coords
     values = parts.values if x.ndim == 1 else parts.values[:, None]
-    return summed(values * taken(x, columns), rows, height)
+    return summed(values * taken(x, columns), rows, parts.shape[0])
 
 
 def _factor(value: Any) -> Any:
-    """An operand of `@`, which is sparse only if it has two axes."""
+    """An operand of `@`. A sparse vector is made dense."""
     if _is_scalar(value):
         raise ValueError("Scalar operands are not allowed, use '*' instead")
-    if issparse(value) and value.ndim > 2:
-        raise Unserved
-    return as_array(value) if not issparse(value) else value if value.ndim == 2 else _to_array(value)
+    return as_array(value) if not issparse(value) else value if value.ndim > 1 else _to_array(value)
 
 
 @serves("__matmul__")
@@ -388,14 +363,14 @@ def _product(first: Any, second: Any) -> Any:
     if not (_is_operand(first) and _is_operand(second)):
         return NotImplemented
     left, right = _factor(first), _factor(second)
-    if issparse(left) and issparse(right):
-        if left.shape[1] != right.shape[0]:
-            raise ValueError(f"matmul: dimension mismatch, between {left.shape[1]} and {right.shape[0]}")
-        return _sparse_product(left, right)
-    if issparse(left):
-        return _applied(entries(left), right)
-    if not issparse(right):
+    if not issparse(left) and not issparse(right):
         return left @ right
+    if left.ndim > 2 or right.ndim > 2:
+        raise Unserved
+    if left.shape[-1] != right.shape[0]:
+        raise ValueError(f"matmul: dimension mismatch, between {left.shape[-1]} and {right.shape[0]}")
+    if issparse(left):
+        return _sparse_product(left, right) if issparse(right) else _applied(entries(left), right)
     coords, values, shape = entries(right)
     return _applied(Entries(coords[::-1], values, shape[::-1]), left.T).T
 
@@ -405,14 +380,9 @@ def _reflected_product(self: Matrix, other: Any) -> Any:
     return _product(other, self)
 
 
-@serves("dot")
-def _dot(self: Matrix, other: Any) -> Any:
-    return _multiply(self, other) if _is_scalar(other) else _product(self, other)
-
-
 @serves("__mul__")
 def _times(self: Matrix, other: Any) -> Any:
-    return _dot(self, other) if _is_matrix(self) else _multiply(self, other)
+    return _product(self, other) if _is_matrix(self) and not _is_scalar(other) else _multiply(self, other)
 
 
 @serves("__rmul__")

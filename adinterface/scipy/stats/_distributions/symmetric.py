@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from adinterface._frontend.functions.special import S, log_rising
-from adinterface._frontend.functions.special_gamma import student_log_density
+from adinterface._frontend.functions.special_slopes import student_log_density
 from adinterface._libraries import Array
 from adinterface.scipy.stats._distributions.building import (
     LOG_2,
