@@ -5,19 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from adinterface._call import arguments
 from adinterface._call.call import Call
-from adinterface._call.comparing import (
-    Reference,
-    epsilon_of,
-    numbers_in,
-    ordinary,
-    warn_inconsistent,
-)
+from adinterface._call.comparing import Reference, epsilon_of, numbers_in, ordinary, warn_inconsistent
 from adinterface._call.constant_proxies import with_proxies
 from adinterface._call.styles import forced_style, in_style_of
 from adinterface._core.scope import suspended
@@ -33,6 +27,8 @@ _DIRECTIONS = 2
 _STEPS = 1, 2**-4, 2**-8, 2**-12, 2**4
 # With more leaves than this, they move in groups, and only a group that fails is split.
 _GROUPS = 64
+
+_Opened: TypeAlias = Sequence[tuple[Any, Flat | None]]
 
 
 @dataclass(frozen=True)
@@ -68,26 +64,27 @@ def _double(array: Array) -> Array:
     return host.astype(complex if host.dtype.kind == "c" else float)
 
 
-def _widened(structure: Any, flat: Flat | None) -> Any:
-    """A copy with every float array in double precision."""
+def _widened(leaf: Any) -> Any:
+    """A float array in double precision."""
+    dtype = dtype_of(leaf)
+    if dtype is None or not is_inexact(dtype) or dtype.char in "dD" or library_of(leaf) is None:
+        return leaf
+    return like_of(leaf).make(_double(leaf))
 
-    def widen(leaf: Any) -> Any:
-        dtype = dtype_of(leaf)
-        if dtype is None or not is_inexact(dtype) or dtype.char in "dD" or library_of(leaf) is None:
-            return leaf
-        return like_of(leaf).make(_double(leaf))
 
+def _changed(change: Callable[[Any], Any], structure: Any, flat: Flat | None, *, copies: bool) -> Any:
+    """A structure with `change` applied to its leaves. Unless it `copies`, that may be the same object."""
     if flat is None:
-        return widen(structure)
-    copies = {id(leaf): widen(leaf) for leaf in flat.leaves}
-    is_same = not flat.modules and all(copies[id(leaf)] is leaf for leaf in flat.leaves)
-    return structure if is_same else flat.build([copies[id(leaf)] for leaf in flat.leaves])
+        return change(structure)
+    new = {id(leaf): change(leaf) for leaf in flat.leaves}
+    is_same = not (copies or flat.modules) and all(new[id(leaf)] is leaf for leaf in flat.leaves)
+    return structure if is_same else flat.build([new[id(leaf)] for leaf in flat.leaves])
 
 
 class _Differences:
     """`f` near `x`, on ordinary arrays."""
 
-    def __init__(self, f: Callable[..., Any], x: Any, constants: Sequence[Any]) -> None:
+    def __init__(self, f: Callable[..., Any], x: Any, *constants: Any) -> None:
         self._call, self._held = Call(f, AutoFiniteDiff(), x, constants, False), HeldValues()
         self._random = np.random.default_rng(0)
         self.point = self._call.inputs()
@@ -106,6 +103,9 @@ class _Differences:
         draws += np.copysign(0.5, draws)
         return np.maximum(1, np.abs(_double(x))) * (draws[0] + 1j * draws[1] if len(draws) > 1 else draws[0])
 
+    def _moved(self, directions: Mapping[int, Array], step: float) -> dict[int, Array]:
+        return {i: np.asarray(self.point[i] + step * d, self.point[i].dtype) for i, d in directions.items()}
+
     def epsilon(self, slots: Sequence[int]) -> float:
         return max(self._output_epsilon, *(epsilon_of(self.point[slot].dtype) for slot in slots))
 
@@ -122,15 +122,9 @@ class _Differences:
         rounding = 4 * epsilon * abs(self._base)
         scale, best = None, math.inf
         for step in (usual * multiple for multiple in _STEPS):
-            above, below = (
-                {
-                    slot: np.asarray(self.point[slot] + h * d, self.point[slot].dtype)
-                    for slot, d in directions.items()
-                }
-                for h in (step, -step)
-            )
             if step < 8 * epsilon:
                 continue
+            above, below = self._moved(directions, step), self._moved(directions, -step)
             high, low = self._at(above)[0], self._at(below)[0]
             if not math.isfinite(change := high - low):
                 continue
@@ -150,33 +144,23 @@ class _Differences:
         return float(best)
 
 
-def _differences(f: Callable[..., Any], backend: Selector, x: Any, constants: Sequence[Any]) -> _Differences:
-    function = f
-    if forced_style(f)[1] == "raw":
-        function = lambda x, *constants: evaluate(f, backend, x, *constants)  # noqa: E731
-    wide = [_widened(constant, arguments.open_constant(constant)) for constant in constants]
+def _differences(f: Callable[..., Any], backend: Selector, opened: _Opened) -> _Differences:
+    def function(x: Any, *constants: Any) -> Any:
+        return evaluate(f, backend, x, *constants)
+
+    plain = function if forced_style(f)[1] == "raw" else f
     try:
-        return _Differences(function, _widened(x, Flat(x)), wide)
+        return _Differences(plain, *(_changed(_widened, *pair, copies=False) for pair in opened))
     except Exception:  # The user's f may insist on its own precision. Any other fault comes again.
-        return _Differences(function, x, constants)
+        return _Differences(plain, *(arg for arg, _ in opened))
 
 
-def _compare(f: Callable[..., Any], backend: Selector, x: Any, constants: Sequence[Any], y: Any) -> None:
+def _compare(f: Callable[..., Any], opened: _Opened, y: Any) -> None:
     """Warn if portable `f`, which gave `y` when it was traced, gives another value on ordinary arrays."""
-    flats = [Flat(x), *(arguments.open_constant(constant) for constant in constants)]
-    if Call(f, backend, x, constants, False).style != "portable" or any(
-        flat and flat.modules for flat in flats
-    ):
+    if any(flat and flat.modules for _, flat in opened):
         return
-    reference = Reference(f, [leaf for flat in flats if flat for leaf in flat.leaves])
-
-    def copied(arg: Any, flat: Flat | None) -> Any:
-        if flat is None:
-            return ordinary(arg)
-        copies = {id(leaf): ordinary(leaf) for leaf in flat.leaves}
-        return flat.build([copies[id(leaf)] for leaf in flat.leaves])
-
-    plain = reference.plain(list(map(copied, (x, *constants), flats)))
+    reference = Reference(f, [leaf for _, flat in opened if flat for leaf in flat.leaves])
+    plain = reference.plain([_changed(ordinary, *pair, copies=True) for pair in opened])
     if plain is not None and (difference := reference.difference(numbers_in(y), plain)):
         warn_inconsistent("check_gradient", difference)
 
@@ -200,10 +184,11 @@ def check_gradient(f: Callable[..., Any], backend: Selector, x: Any, *constants:
     if (drawing := with_proxies(bare := forced_style(f)[0], opened)) is not bare:
         f = in_style_of(f, drawing)
     with suspended():
-        differences = _differences(f, backend, x, constants)
+        differences = _differences(f, backend, opened := [(x, Flat(x)), *opened])
         parameters = Parameters.of(x)
         y, slopes = value_and_gradient(f, backend, x, *constants)
-        _compare(f, backend, x, constants, y)
+        if Call(f, backend, x, constants, False).style == "portable":
+            _compare(f, opened, y)
         found = parameters.match(slopes, "gradient")
         gradients = [_double(places[0][1]) for places in found]
         precisions = [epsilon_of(spec_of(leaf).dtype) for leaf in parameters.leaves]

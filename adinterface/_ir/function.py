@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -31,6 +31,17 @@ class Step(NamedTuple):
     args: tuple[int, ...]
     params: Params
     results: tuple[int, ...]
+
+    def pruned(self, needed: Container[int]) -> Step:
+        """A step that gives those of these results that are `needed`, with the fewest arguments."""
+        operation = self.operation
+        if not isinstance(operation, Operation):
+            return self
+        used = [slot in needed for slot in self.results]
+        kept, given, params = operation._pruned(len(self.args), used, self.params)
+        return Step(
+            operation, tuple(self.args[i] for i in kept), params, tuple(self.results[j] for j in given)
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -138,17 +149,8 @@ class Function:
         for step in reversed(self.steps):
             if needed.isdisjoint(step.results):
                 continue
-            if isinstance(step.operation, Operation):
-                used = [slot in needed for slot in step.results]
-                args, results, params = step.operation._pruned(len(step.args), used, step.params)
-                step = Step(
-                    step.operation,
-                    tuple(step.args[i] for i in args),
-                    params,
-                    tuple(step.results[i] for i in results),
-                )
+            kept.append(step := step.pruned(needed))
             needed.update([slot for slot in step.args if slot not in given])
-            kept.append(step)
         kept.reverse()
         constants = [slot for slot in self.constants if slot in needed]
         order = [*inputs, *constants, *(slot for step in kept for slot in step.results)]

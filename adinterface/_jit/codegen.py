@@ -19,7 +19,6 @@ class Source:
     def __init__(self, names: Mapping[str, object] | None = None) -> None:
         self.lines: list[str] = []
         self._constants: dict[str, Any] = dict(names or {})
-        self._variables = 0
 
     def constant(self, value: object) -> str:
         """A name for an object."""
@@ -38,20 +37,15 @@ class Source:
 
         return f"({expression} is {self.constant(last)}[0] or {self.constant(compare)}({expression}))"
 
-    def variable(self) -> str:
-        """A name that is not in use."""
-        self._variables += 1
-        return f"v{self._variables}"
-
     def assign(self, expression: str) -> str:
-        """A new variable that holds an expression."""
-        name = self.variable()
+        """A new variable that holds an expression. It is named after its line."""
+        name = f"v{len(self.lines)}"
         self.lines.append(f"{name} = {expression}")
         return name
 
     def unpack(self, expression: str, count: int) -> list[str]:
         """New variables for the items of an expression. Another number of items raises `ValueError`."""
-        names = [self.variable() for _ in range(count)]
+        names = [f"v{len(self.lines)}_{position}" for position in range(count)]
         self.lines.append(f"{listed(names)} = {expression}")
         return names
 

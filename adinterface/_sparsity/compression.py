@@ -9,7 +9,7 @@ import numpy as np
 
 from adinterface._libraries import Array
 from adinterface._sparsity.colouring import colour_columns, colour_symmetric, count_of
-from adinterface._transforms.sparsity.patterns import Pattern, from_entries, rows_of, transposed
+from adinterface._transforms.sparsity.patterns import Pattern, ends_of, from_entries, rows_of, transposed
 
 
 class Sweep(NamedTuple):
@@ -43,9 +43,7 @@ def _sweep(pattern: Pattern, by_rows: bool, chosen: Array | None = None) -> Swee
     A seeded column may have entries in other rows, which this sweep does not read; and likewise by rows.
     """
     entries = np.arange(pattern.nnz) if chosen is None else np.flatnonzero(chosen)
-    places, seeded = rows_of(pattern)[entries], pattern.indices[entries]
-    if by_rows:
-        places, seeded = seeded, places
+    places, seeded = (end[entries] for end in ends_of(pattern, by_rows))
     colours = colour_columns(from_entries(places, seeded, pattern.shape[:: -1 if by_rows else 1]))
     return Sweep(by_rows, colours, entries, colours[seeded], places)
 
@@ -83,7 +81,7 @@ def compress(pattern: Pattern, *, forward: bool = True, reverse: bool = True) ->
         if length is None:
             sweeps = [_sweep(pattern, by_rows)]
         else:
-            is_short = (in_column[pattern.indices] if by_rows else in_row[rows_of(pattern)]) <= length
+            is_short = (in_column if by_rows else in_row)[ends_of(pattern, by_rows)[0]] <= length
             sweeps = [_sweep(pattern, by_rows, is_short), _sweep(pattern, not by_rows, ~is_short)]
         best = sweeps if not best or cost_of(sweeps) + len(sweeps) <= cost_of(best) else best
     return best

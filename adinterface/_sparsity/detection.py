@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from adinterface._core import checks
 from adinterface._core.backend import Values
 from adinterface._core.errors import StructureError, UnsupportedError
 from adinterface._core.reruns import Rerun
-from adinterface._core.scope import Scope, current, known
+from adinterface._core.scope import Scope, Style, current, known
 from adinterface._core.selectors import AutoNumPy, Selector
 from adinterface._core.traced import TracedArray
 from adinterface._ir.examples import Examples, in_numpy
@@ -30,6 +30,7 @@ from adinterface._pytree.parameters import Parameters, spec_of
 from adinterface._pytree.walk import describe
 from adinterface._sparsity.gathers import Gathered, cut_at_gathers, saves_products
 from adinterface._sparsity.matrices import is_being_prepared
+from adinterface._sparsity.operators import SparseMatrix
 from adinterface._transforms.sparsity.patterns import Pattern, symmetrised
 from adinterface._transforms.sparsity.propagation import pattern_of
 from adinterface._transforms.vjp import vjp
@@ -76,27 +77,11 @@ def _gradient(function: Function, count: int) -> Function:
     return derive(body, function.input_specs)
 
 
-def _guard(function: Function, relied: Mapping[int, Array], captured: Sequence[Array]) -> None:
-    """Make a compiled program take another path once an index that the pattern rests on has changed."""
-    slots, inputs = list(relied), range(function.arity - len(captured), function.arity)
-    indices = function.cut(inputs, slots)
-    varying = [j for j, bits in enumerate(indices.reads) if bits]
-    used = [i for i in range(len(inputs)) if any(indices.reads[j] >> i & 1 for j in varying)]
-    for j, array in zip(varying, indices.selected(used, varying)(*(captured[i] for i in used)), strict=True):
-        if type(array) is TracedArray and known(array) is None:
-            checks.guard(array, relied[slots[j]])
-
-
-class Detected(NamedTuple):
-    """A pattern, whether the values of the matrix are symmetric too, and a shorter way to them."""
-
-    pattern: Pattern
-    is_symmetric: bool
-    gathered: Gathered | None = None
-
-
 def _guarded_pattern(function: Function, captured: Sequence[Array]) -> Pattern:
-    """The pattern in the inputs before those that are `captured`."""
+    """The pattern in the inputs before those that are `captured`.
+
+    A compiled program takes another path once an index that the pattern rests on has changed.
+    """
     count = function.arity - len(captured)
 
     def value(position: int) -> Array | None:
@@ -105,33 +90,40 @@ def _guarded_pattern(function: Function, captured: Sequence[Array]) -> Pattern:
 
     pattern, relied = pattern_of(function, range(count), value)
     if captured and relied:
-        _guard(function, relied, captured)
+        slots, indices = list(relied), function.cut(range(count, function.arity), list(relied))
+        varying = [j for j, bits in enumerate(indices.reads) if bits]
+        used = [i for i in range(len(captured)) if any(bits >> i & 1 for bits in indices.reads)]
+        arrays = indices.selected(used, varying)(*(captured[i] for i in used))
+        for j, array in zip(varying, arrays, strict=True):
+            if type(array) is TracedArray and known(array) is None:
+                checks.guard(array, relied[slots[j]])
     return pattern
 
 
-def detect(f: Code, x: Any, constants: Sequence[Any], has_aux: bool, is_hessian: bool) -> Detected:
-    """The pattern of a portable `f` along the path that it takes at these arguments."""
+def detect(what: str, f: Code, x: Any, constants: Sequence[Any], has_aux: bool) -> SparseMatrix:
+    """The "Jacobian" or "Hessian" of a portable `f`, with the pattern of the path that it takes here."""
     function, captured = _recorded(f, x, constants, has_aux)
     count = function.arity - len(captured)
-    if is_hessian:
+    if what == "Hessian":
         # A custom pullback need not be that of any function.
         pattern = _guarded_pattern(_gradient(function, count), captured)
-        return Detected(symmetrised(pattern), not function.calls_back)
+        return SparseMatrix(what, symmetrised(pattern), is_symmetric=not function.calls_back)
     # The recording can stand in for f only where f is itself the replay of one.
     parts = cut_at_gathers(function, count) if is_being_prepared() and not function.calls_back else None
     if parts is None or (np.diff((inner := _guarded_pattern(parts[0], captured)).indptr) != 1).any():
-        return Detected(_guarded_pattern(function, captured), False)
+        return SparseMatrix(what, _guarded_pattern(function, captured))
     pattern = (outer := _guarded_pattern(parts[1], captured)) @ inner
     pattern.sort_indices()
-    is_shorter = saves_products(pattern, outer)
-    return Detected(pattern, False, Gathered.of(parts, captured, inner, outer) if is_shorter else None)
+    gathered = Gathered(*parts, captured, inner, outer) if saves_products(pattern, outer) else None
+    return SparseMatrix(what, pattern, gathered=gathered)
 
 
-def needs_pattern() -> UnsupportedError:
-    return UnsupportedError(
-        "The pattern of raw code cannot be found, since only its framework sees what it does.\n"
-        "Pass it as ad.AutoSparse(backend, pattern=...), or write f with NumPy and wrap it in ad.portable."
-    )
+def require_portable(f: Code, style: Style = "portable") -> None:
+    if "raw" in (style, forced_style(f)[1]):
+        raise UnsupportedError(
+            "The pattern of raw code cannot be found, since only its framework sees what it does.\nPass it "
+            "as ad.AutoSparse(backend, pattern=...), or write f with NumPy and wrap it in ad.portable."
+        )
 
 
 def sparsity(op: Code, f: Code, x: Any, *constants: Any) -> Pattern:
@@ -150,6 +142,5 @@ def sparsity(op: Code, f: Code, x: Any, *constants: Any) -> Pattern:
         raise StructureError(f"sparsity takes ad.jacobian or ad.hessian first, not {name}.\n{order}")
     if isinstance(x, Selector):
         raise StructureError(f"sparsity got {x!r} as x.\n{order}")
-    if forced_style(f)[1] == "raw":
-        raise needs_pattern()
-    return detect(f, x, constants, False, op in HESSIANS).pattern
+    require_portable(f)
+    return detect("Hessian" if op in HESSIANS else "Jacobian", f, x, constants, False).pattern

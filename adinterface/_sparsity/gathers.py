@@ -7,7 +7,6 @@ of its own, so all can share a pullback to the copies.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -47,36 +46,31 @@ def saves_products(whole: Pattern, rest: Pattern) -> bool:
     return bool(0 < 2 * (lengths[lengths <= least].max(initial=0) + np.sum(lengths > least)) <= least)
 
 
-class Gathered(NamedTuple):
+class Gathered:
     """`f` as `rest` after `gathers`, both of which also take the arrays that are `captured`.
 
     Attributes:
         pattern: That of `rest`, with each row's entries in the order of the columns of `x` that they reach.
-        targets: For each of those entries, the one of the whole Jacobian that it is added to.
     """
 
-    gathers: Function
-    rest: Function
-    captured: Sequence[Array]
-    pattern: Pattern
-    targets: Array
-
-    @classmethod
-    def of(
-        cls, parts: tuple[Function, Function], captured: Sequence[Array], inner: Pattern, outer: Pattern
-    ) -> Gathered:
-        """From the pattern of the gathers, which has one entry in each row, and that of the rest."""
+    def __init__(
+        self, gathers: Function, rest: Function, captured: Sequence[Array], inner: Pattern, outer: Pattern
+    ) -> None:
+        """`inner` is the pattern of the gathers, which has one entry in each row, and `outer` of the rest."""
+        self._gathers, self._rest, self._captured = gathers, rest, captured
         keys = rows_of(outer).astype(np.int64) * inner.shape[1] + inner.indices[outer.indices]
         order = np.argsort(keys, kind="stable")
-        pattern = type(outer)((outer.data, outer.indices[order], outer.indptr), shape=outer.shape)
-        return cls(*parts, captured, pattern, np.cumsum(np.diff(keys[order], prepend=-1) > 0) - 1)
+        self.pattern = type(outer)((outer.data, outer.indices[order], outer.indptr), shape=outer.shape)
+        # For each of those entries, the one of the whole Jacobian that it is added to.
+        self._targets = np.cumsum(np.diff(keys[order], prepend=-1) > 0) - 1
 
     def flat(self, calculus: Calculus, inputs: Values) -> tuple[FlatFunction, Values]:
         """The rest as a function to differentiate, and its inputs."""
-        captured, backend = calculus.unwrap(self.captured), calculus.backend
-        rest, rows = self.rest.on(backend), self.gathers.on(backend)([*inputs, *captured])
+        captured, backend = calculus.unwrap(self._captured), calculus.backend
+        rest, rows = self._rest.on(backend), self._gathers.on(backend)([*inputs, *captured])
         return lambda values: (rest([*values, *captured]), []), rows
 
-    def summed(self, data: Array, count: int) -> Array:
-        """The `count` entries of the whole Jacobian, from those of the rest."""
-        return data if len(self.targets) == count else p.scatter_add(data, self.targets, size=count)
+    def summed(self, data: Array) -> Array:
+        """The entries of the whole Jacobian, from those of the rest."""
+        count = int(self._targets[-1]) + 1
+        return data if len(self._targets) == count else p.scatter_add(data, self._targets, size=count)

@@ -13,9 +13,13 @@ from adinterface._call.invocation import Invocation
 from adinterface._core.errors import StructureError
 from adinterface._core.selectors import Compressing, Selector
 from adinterface._libraries import NUMPY, convert, library_of
+from adinterface._operators.jacobian import value_and_jacobian
+from adinterface._operators.reverse import value_and_gradient
+from adinterface._operators.second_order import compose
 from adinterface._pytree.walk import describe
-from adinterface._sparsity.operators import sparse_hessian, sparse_jacobian
-from adinterface._transforms.sparsity.patterns import Pattern, fingerprint, from_entries
+from adinterface._sparsity.detection import detect, require_portable
+from adinterface._sparsity.operators import SparseMatrix
+from adinterface._transforms.sparsity.patterns import Pattern, fingerprint, from_entries, symmetrised
 
 
 def _as_pattern(given: Any) -> Pattern:
@@ -82,8 +86,24 @@ class AutoSparse(Compressing):
         rows, columns = self.pattern.shape
         return f"AutoSparse({self.backend!r}, pattern=<{self.pattern.nnz:,} of {rows:,} by {columns:,}>)"
 
+    def _matrix(self, invocation: Invocation, what: str) -> SparseMatrix:
+        if (pattern := self.pattern) is not None:
+            is_symmetric = what == "Hessian" and pattern.shape[0] == pattern.shape[1]
+            return SparseMatrix(what, symmetrised(pattern) if is_symmetric else pattern, is_symmetric, True)
+        style, (x, *constants) = invocation._replace(selector=self.backend).new_call().style, invocation.args
+        require_portable(invocation.f, style)
+        try:
+            return detect(what, invocation.f, x, constants, invocation.has_aux)
+        except Exception as error:
+            if style == "plain":
+                error.add_note(
+                    "AutoSparse traced f to find its pattern. For code that cannot be traced, pass pattern=."
+                )
+            raise
+
     def _jacobian(self, invocation: Invocation) -> Any:
-        return sparse_jacobian(invocation._replace(selector=self.backend), self.pattern)
+        return self._matrix(invocation, "Jacobian").apply(invocation._replace(selector=self.backend))
 
     def _hessian(self, invocation: Invocation) -> Any:
-        return sparse_hessian(invocation._replace(selector=self.backend), self.pattern)
+        matrix = self._matrix(invocation, "Hessian")
+        return compose(invocation, value_and_jacobian, value_and_gradient, matrix.apply)

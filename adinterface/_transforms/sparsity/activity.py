@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from adinterface._core.scope import isolated
@@ -18,7 +18,7 @@ class StepActivity(NamedTuple):
 
     Attributes:
         moves: Whether a result carries a derivative to an output.
-        computes: Whether the value of a result is needed.
+        computes: The part of it whose values are needed, if any.
         indexing: The positions of the arguments whose values are indices, or lead to one inside a body.
         bodies: The plan of each function that the step runs.
         ended: The slots that no later step reads.
@@ -26,7 +26,7 @@ class StepActivity(NamedTuple):
 
     step: Step
     moves: bool
-    computes: bool
+    computes: Step | None
     indexing: Sequence[int]
     bodies: Sequence[Activity]
     ended: set[int]
@@ -85,9 +85,8 @@ def _inside(
         plan = _of_loop(params["body"], len(step.results), active | bits_of(moved), [0])
         flag = [0] if any(slot < len(step.results) for slot in plan.indexing) else []
         # A tolerance may change at every call, and must not change the pattern.
-        return [i for i in sorted({*flag, *plan.indexing}) if not is_inexact(specs[step.args[i]].dtype)], [
-            plan
-        ]
+        exact = [i for i in sorted({*flag, *plan.indexing}) if not is_inexact(specs[step.args[i]].dtype)]
+        return exact, [plan]
     if operation is control.cond:
         plans = [plan_of(branch, active >> 1) for branch in params["branches"]]
         return sorted({slot + 1 for plan in plans for slot in plan.indexing}), plans
@@ -104,14 +103,6 @@ def _inside(
     return plan.indexing, [plan]
 
 
-def _read(step: Step, needed: set[int]) -> Iterable[int]:
-    """The slots that the needed results of a step are computed from."""
-    if not isinstance(step.operation, Operation):
-        return step.args
-    used = [slot in needed for slot in step.results]
-    return [step.args[i] for i in step.operation._pruned(len(step.args), used, step.params)[0]]
-
-
 def plan_of(function: Function, inputs: int, wanted: Sequence[int] = ()) -> Activity:
     """The plan for derivatives from the inputs whose bits are set, and the values of the outputs `wanted`."""
     active, specs = set(positions_in(inputs)), function.specs
@@ -121,25 +112,19 @@ def plan_of(function: Function, inputs: int, wanted: Sequence[int] = ()) -> Acti
         if bits and (moved := _moved(step, specs, bits)):
             flows[number] = bits, moved
             active.update(step.results[j] for j in moved)
-    needed = {function.outputs[j] for j in wanted}
-    return Activity(function, active, needed, _tasks(function, flows, needed))
-
-
-def _tasks(
-    function: Function, flows: Mapping[int, tuple[int, list[int]]], needed: set[int]
-) -> list[StepActivity]:
-    """Work backwards from the outputs, adding to `needed`."""
-    reaching, read, tasks = set(function.outputs), set(function.outputs), []
+    needed, tasks = {function.outputs[j] for j in wanted}, []
+    # Backwards from the outputs: the slots whose derivatives reach one, and those that a later task reads.
+    reaching, read = set(function.outputs), set(function.outputs)
     for number, step in reversed(list(enumerate(function.steps))):
         moves = number in flows and not reaching.isdisjoint(step.results)
-        computes = not needed.isdisjoint(step.results)
-        indexing, bodies = _inside(step, function.specs, *flows[number]) if moves else ([], [])
+        computes = None if needed.isdisjoint(step.results) else step.pruned(needed)
+        indexing, bodies = _inside(step, specs, *flows[number]) if moves else ([], [])
         if moves:
             reaching.update(step.args)
             needed.update(step.args[i] for i in indexing)
         if computes:
-            needed.update(_read(step, needed))
+            needed.update(computes.args)
         if moves or computes:
             tasks.append(StepActivity(step, moves, computes, indexing, bodies, set(step.args) - read))
             read.update(step.args)
-    return tasks[::-1]
+    return Activity(function, active, needed, tasks[::-1])

@@ -6,10 +6,13 @@ outputs backward fails likewise on other programs. Eliminating the cheapest node
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from adinterface._core.errors import UnsupportedError
-from adinterface._libraries import Array
+from adinterface._libraries import Array, Spec
 from adinterface._libraries.specs import MAX_ENTRIES
 from adinterface._transforms.sparsity.patterns import Pattern, from_entries, rows_of
 
@@ -19,19 +22,19 @@ _SAMPLES = 64
 
 
 class DependencyGraph:
-    """Nodes are numbers: 0 depends on nothing, and the inputs are 1 to `inputs`. It may have cycles."""
+    """Nodes are numbers: 0 depends on nothing, and those of the `inputs` come next. It may have cycles."""
 
-    def __init__(self, inputs: int) -> None:
-        self._inputs, self._count = inputs, inputs + 1
-        self._batches = [self._count]
+    def __init__(self, specs: Sequence[Spec]) -> None:
+        self._count, self._batches = 1, [1]
+        self.inputs = [self.new(*spec.shape) for spec in specs]
         self._heads: list[Array] = []
         self._tails: list[Array] = []
 
-    def new(self, count: int) -> Array:
+    def new(self, *shape: int) -> Array:
         """Nodes with no edges yet."""
-        self._batches.append(count)
+        self._batches.append(count := math.prod(shape))
         self._count += count
-        return np.arange(self._count - count, self._count)
+        return np.arange(self._count - count, self._count).reshape(shape)
 
     def join(self, heads: Array, tails: Array) -> None:
         """Make each of `heads` depend on the node at its place in `tails`."""
@@ -45,10 +48,8 @@ class DependencyGraph:
         if count := int(np.count_nonzero(merges)):
             result[merges] = nodes = self.new(count)
             for part in a, b:
-                self.join(
-                    nodes,
-                    (part if part.shape == result.shape else np.broadcast_to(part, result.shape))[merges],
-                )
+                whole = part if part.shape == result.shape else np.broadcast_to(part, result.shape)
+                self.join(nodes, whole[merges])
         return result
 
     def linked(self, nodes: Array, sources: Array, targets: Array) -> Array:
@@ -75,7 +76,8 @@ class DependencyGraph:
         # Nodes that were made together are seldom neighbours, so whole layers can go in one round.
         random = np.random.default_rng(0)
         order = np.repeat(random.integers(2**24, size=len(self._batches)) << 32, self._batches)[1:]
-        return _eliminated(edges, order + random.permutation(len(order)), self._inputs, len(outputs))
+        inputs = sum(nodes.size for nodes in self.inputs)
+        return _eliminated(edges, order + random.permutation(len(order)), inputs, len(outputs))
 
 
 def too_dense(rows: int, columns: int) -> UnsupportedError:

@@ -26,6 +26,11 @@ def rows_of(pattern: Pattern) -> Array:
     return np.repeat(np.arange(pattern.shape[0], dtype=pattern.indices.dtype), np.diff(pattern.indptr))
 
 
+def ends_of(pattern: Pattern, by_rows: bool) -> tuple[Array, Array]:
+    """For each entry, its place in a product and in that product's seed. A pullback goes `by_rows`."""
+    return (pattern.indices, rows_of(pattern)) if by_rows else (rows_of(pattern), pattern.indices)
+
+
 def transposed(pattern: Pattern) -> Pattern:
     return pattern.T.tocsr()
 

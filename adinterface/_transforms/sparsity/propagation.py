@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
@@ -74,10 +73,7 @@ def _any_number_of_steps(
 ) -> Nodes:
     """The state of a loop, as nodes that depend on its start and on what a step makes of them."""
     specs = plan.function.output_specs[:states]
-    state = [
-        graph.new(math.prod(spec.shape)).reshape(spec.shape) if slot in plan.active else None
-        for slot, spec in enumerate(specs)
-    ]
+    state = [graph.new(*spec.shape) if slot in plan.active else None for slot, spec in enumerate(specs)]
     after, _ = _walk(graph, plan, [*state, *nodes[states:]], [*[None] * states, *known[states:]])
     for own, *parts in zip(state, nodes, after, strict=False):
         for part in parts:
@@ -141,17 +137,12 @@ def _through(
     return [_union(graph, nodes) if is_elementwise else _everything(graph, nodes)] * len(step.results)
 
 
-def _compute(step: Step, needed: set[int], values: list[Array | None]) -> None:
-    """Fill in the needed results of a step, if what they are computed from is known."""
-    operation, slots, params, results = step
-    if isinstance(operation, Operation):
-        kept, given, params = operation._pruned(len(slots), [slot in needed for slot in results], params)
-        slots, results = tuple(slots[i] for i in kept), tuple(results[j] for j in given)
-    args = [values[slot] for slot in slots]
+def _compute(step: Step, values: list[Array | None]) -> None:
+    """Fill in the results of a step, if what they are computed from is known."""
+    args = [values[slot] for slot in step.args]
     if all(arg is not None for arg in args):
-        is_operation = isinstance(operation, Operation)
-        found = operation(*args, **params) if is_operation else [operation(*args, **params)]
-        for slot, value in zip(results, found, strict=True):
+        found = step.operation(*args, **step.params)
+        for slot, value in zip(step.results, found if type(found) is list else [found], strict=True):
             values[slot] = np.asarray(value)
 
 
@@ -168,7 +159,7 @@ def _walk(
     for task in plan.tasks:
         step = task.step
         if task.computes:
-            _compute(step, plan.needed, values)
+            _compute(task.computes, values)
         if task.moves:
             known: list[Array | None] = [None] * len(step.args)
             for i in task.indexing:
@@ -195,15 +186,14 @@ def pattern_of(
     plan, specs = plan_of(function, bits_of(wanted)), function.specs
     known = [value(i) if i in plan.needed and i not in plan.active else None for i in range(function.arity)]
 
-    def through(graph: DependencyGraph, inputs: Sequence[Array]) -> tuple[Pattern, Mapping[int, Array]]:
-        nodes, relied = dict(zip(wanted, map(np.asarray, inputs), strict=True)), dict[int, Array]()
+    def through(kind: type[DependencyGraph]) -> tuple[Pattern, Mapping[int, Array]]:
+        graph = kind([specs[i] for i in wanted])
+        nodes, relied = dict(zip(wanted, map(np.asarray, graph.inputs), strict=True)), dict[int, Array]()
         with isolated(), np.errstate(all="ignore"):
             found, _ = _walk(graph, plan, [*map(nodes.get, range(function.arity))], known, relied)
         outputs = [_spread(*pair).ravel() for pair in zip(found, function.output_specs, strict=True)]
         return graph.pattern(np.concatenate([np.zeros(0, int), *outputs])), relied
 
     with contextlib.suppress(RowsMix):
-        return through(sets := RowSets([specs[i] for i in wanted]), sets.inputs)
-    starts = [0, *itertools.accumulate(math.prod(specs[i].shape) for i in wanted)]
-    labels = [rules.labels(specs[i].shape) + start for i, start in zip(wanted, starts, strict=False)]
-    return through(DependencyGraph(starts[-1]), labels)
+        return through(RowSets)
+    return through(DependencyGraph)

@@ -41,7 +41,7 @@ class RowSets(DependencyGraph):
         if not self._columns:
             raise RowsMix
 
-    def new(self, count: int) -> Array:
+    def new(self, *shape: int) -> Array:
         raise RowsMix
 
     def _require_same_rows(self, whole: Array, part: Array) -> None:
