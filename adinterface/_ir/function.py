@@ -149,7 +149,7 @@ class Function:
         for step in reversed(self.steps):
             if needed.isdisjoint(step.results):
                 continue
-            kept.append(step := step.pruned(needed))
+            kept.append(step := step.pruned(needed) if isinstance(step.operation, Operation) else step)
             needed.update([slot for slot in step.args if slot not in given])
         kept.reverse()
         constants = [slot for slot in self.constants if slot in needed]

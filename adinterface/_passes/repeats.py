@@ -5,14 +5,14 @@ from __future__ import annotations
 import collections
 import itertools
 import math
+import operator
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from adinterface._ir.function import Function, Step, functions_in, with_functions
 from adinterface._ir.operation import Operation
-from adinterface._ir.primitive import Params, Primitive
 from adinterface._libraries import Array, Spec
 
 MOVABLE = frozenset({"slice", "update", "slice_at", "update_at"})
@@ -56,40 +56,29 @@ def first_copies(function: Function) -> dict[int, int]:
     return copies
 
 
-class Bodies:
-    """One `Function` for all that are the same."""
-
-    def __init__(self) -> None:
-        self._first: dict[bytes, Function] = {}
-
-    def params(self, params: Params) -> dict[str, Any]:
-        return with_functions(params, lambda body: self._first.setdefault(body.fingerprint, body))
-
-
 def _weight(step: Step) -> int:
     """What a step costs to prepare, in primitives."""
     return 1 + sum(_SCAN_COST + sum(map(_weight, body.steps)) for body in functions_in(step.params))
 
 
-def _settings(operation: Primitive | Operation, params: Params, bodies: Bodies) -> Hashable:
-    """The parameters that all iterations of a loop must share."""
+def _settings(step: Step, with_extents: bool) -> Hashable:
+    """The parameters that all iterations of a loop must share. Padding can make up for their extents."""
+    operation, _, params, _ = step
     if operation.name in MOVABLE:
         region = params["region"]
-        return params.get("axes"), region.shape, *[type(s) is range and s.step for s in region.axes]
-    return tuple((bodies.params(params) if isinstance(operation, Operation) else params).items())
+        strides = [type(span) is range and span.step for span in region.axes]
+        return params.get("axes"), with_extents and region.shape, *strides
+    if isinstance(operation, Operation):
+        params = with_functions(params, operator.attrgetter("fingerprint"))
+    if with_extents:
+        return tuple(params.items())
+    return tuple(item for item in params.items() if item[0] != _EXTENTS.get(operation.name))
 
 
-def _outline(step: Step, function: Function, bodies: Bodies) -> Hashable:
+def _outline(step: Step, function: Function) -> Hashable:
     """What a step does, to arrays of whatever extents."""
-    operation, args, params, results = step
-    specs = [function.specs[slot] for slot in (*args, *results)]
-    settings: Hashable
-    if operation.name in MOVABLE:
-        settings = params.get("axes"), *[type(s) is range and s.step for s in params["region"].axes]
-    else:
-        extent = _EXTENTS.get(operation.name)
-        settings = _settings(operation, {k: v for k, v in params.items() if k != extent}, bodies)
-    return operation, settings, *[(len(spec.shape), spec.dtype) for spec in specs]
+    specs = [function.specs[slot] for slot in (*step.args, *step.results)]
+    return step.operation, _settings(step, False), *[(len(spec.shape), spec.dtype) for spec in specs]
 
 
 class Table:
@@ -104,7 +93,7 @@ class Table:
         last_reads: For each slot, the last step that reads it. The outputs are read after the last.
     """
 
-    def __init__(self, function: Function, bodies: Bodies) -> None:
+    def __init__(self, function: Function) -> None:
         steps, count = function.steps, len(function.steps)
         specs = dict(zip(map(id, function.specs), function.specs, strict=True))
         distinct: dict[Spec, int] = {}
@@ -116,12 +105,12 @@ class Table:
         tokens, firsts, kind_of = [], list[Step](), kinds.__getitem__
         for step in steps:
             operation, args, params, _ = step
-            key = operation, _settings(operation, params, bodies) if params else (), *map(kind_of, args)
+            key = operation, _settings(step, True) if params else (), *map(kind_of, args)
             tokens.append(number := numbers.setdefault(key, len(firsts)))
             if number == len(firsts):
                 firsts.append(step)
         numbers = {}
-        loose = [numbers.setdefault(_outline(step, function, bodies), len(numbers)) for step in firsts]
+        loose = [numbers.setdefault(_outline(step, function), len(numbers)) for step in firsts]
         self.tokens, self.loose_tokens = np.array(tokens, np.uint64), np.array(loose, np.uint64)[tokens]
         self.most_sizes = int(np.bincount(loose).max(initial=0))
         self.weights = np.cumsum([0, *np.array(list(map(_weight, firsts)), np.int64)[tokens].tolist()])

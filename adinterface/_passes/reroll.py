@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -20,7 +21,7 @@ from adinterface._libraries import Array, Shape, Spec
 from adinterface._passes.constant_propagation import propagate_constants
 from adinterface._passes.licm import hoisted_scan
 from adinterface._passes.ragged_loops import PaddedStep, Plans, ragged_repeats
-from adinterface._passes.repeats import LAG, MOVABLE, Bodies, Repeat, Table, families
+from adinterface._passes.repeats import LAG, MOVABLE, Repeat, Table, families
 
 # Each pass rolls one level of a nest, or the loops that read what those of the last pass collected.
 _MOST_PASSES = 12
@@ -268,17 +269,16 @@ def _rewritten(function: Function, table: Table, plans: Plans) -> Function:
     return close_over(run, function.input_specs)[0]
 
 
-def _with_bodies(function: Function, bodies: Bodies, change: Callable[[Function], Function]) -> Function:
+def _with_bodies(function: Function, change: Callable[[Function], Function]) -> Function:
     """A function with `change` applied to each of its bodies, or itself if that changes none."""
     steps, has_changed = list(function.steps), False
     for position, step in enumerate(steps):
         if isinstance(step.operation, Operation):
-            params = bodies.params(step.params)
-            has_changed |= any(change(body) is not body for body in functions_in(params))
-            steps[position] = step._replace(params=with_functions(params, change))
-    if not has_changed:
-        return function
-    return Function(function.arity, function.specs, function.constants, steps, function.outputs)
+            has_changed |= any(
+                change(body).fingerprint != body.fingerprint for body in functions_in(step.params)
+            )
+            steps[position] = step._replace(params=with_functions(step.params, change))
+    return dataclasses.replace(function, steps=steps, derived={}) if has_changed else function
 
 
 def reroll(function: Function, step_cost: int) -> Function:
@@ -290,20 +290,24 @@ def reroll(function: Function, step_cost: int) -> Function:
     A loop whose slices grow or shrink is padded if that pays, for a compiler that takes as long over one step
     as `step_cost` elements take to compute.
     """
-    bodies = Bodies()
+    done: dict[bytes, Function] = {}
 
-    @functools.cache
+    def once(body: Function) -> Function:
+        if body.fingerprint not in done:
+            done[body.fingerprint] = each(body)
+        return done[body.fingerprint]
+
     def each(body: Function) -> Function:
-        rerolled = body = _with_bodies(body, bodies, each)
+        rerolled = body = _with_bodies(body, once)
         for _ in range(_MOST_PASSES):
-            table = Table(rerolled, bodies)
+            table = Table(rerolled)
             if not (plans := ragged_repeats(rerolled, table, step_cost)):
                 exact = families(table, table.tokens, False) or families(table, table.tokens, True)
                 plans = {repeat: {} for members in exact for repeat in members}
             if not plans:
                 break
             rerolled = _rewritten(rerolled, table, plans)
-        return body if rerolled is body else propagate_constants(rerolled, bodies)
+        return body if rerolled is body else propagate_constants(rerolled)
 
     with isolated():
         return each(function)
