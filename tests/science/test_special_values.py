@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.signal
+import scipy.special
 import scipy.stats
 
 import adinterface as ad
@@ -32,6 +33,11 @@ def test_parameters_at_which_scipy_takes_a_branch(run):
     p = np.array([0.0, 2, 0, 0, 2])
     expected = numerical_gradient(lambda p: total(p, scipy.stats, scipy.signal), p, 1e-3)
     assert_close(run(ad.gradient, total, p), expected)
+
+
+def test_a_slope_that_has_overflowed_does_not_hang():
+    slopes = ad.gradient(lambda x: scipy.special.exprel(x).sum(), ad.AutoNumPy(), np.array([0, 1e15, np.inf]))
+    assert slopes[0] == 0.5 and not np.isfinite(slopes[1:]).any()
 
 
 def test_a_likelihood_keeps_its_options():

@@ -50,6 +50,7 @@ SMOOTH = {
     ),
     "only sorts": (lambda z: np.sort(z)[0] * -np.sort(-z)[0], [[0, 1], [1, 0]]),
     "only positions": (lambda z: z[np.argmin(z)] * z[np.argmax(z)], [[0, 1], [1, 0]]),
+    "only reductions": (lambda z: np.max(z, initial=-1) * np.minimum.reduce(z), [[0, 1], [1, 0]]),
     "only signs": (lambda z: np.sum((z * np.sign(z)) ** 2), 2 * np.eye(2)),
     "a product": (lambda z: z @ z + np.max(z) * np.min(z), [[2, 1], [1, 2]]),
     "many equal maxima": (

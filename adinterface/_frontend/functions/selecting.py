@@ -24,12 +24,13 @@ from adinterface._primitives.elementwise import BOOL
 from adinterface._primitives.reductions import INDEX
 
 
+def _truth(a: Array, name: str) -> Array:
+    return values_of(p.cast(a, BOOL), f"np.{name}, whose result has a shape that depends on data,")
+
+
 def _mask(a: Array, name: str) -> Array:
-    """Where `a` is nonzero. It stays traced only while it is recorded."""
-    mask = p.cast(a, BOOL)
-    if mask.ndim and selections.is_unknown(mask):
-        return mask
-    return values_of(mask, f"np.{name}, whose result has a shape that depends on data,")
+    """`_truth`, which stays traced while it is recorded."""
+    return p.cast(a, BOOL) if a.ndim and selections.is_unknown(a) else _truth(a, name)
 
 
 @implements(np.nonzero)
@@ -200,4 +201,6 @@ def ravel_multi_index(multi_index: Any, dims: Any) -> Array:
     return total
 
 
-borrow(np, "ix_ trim_zeros unique_all unique_counts unique_inverse unique_values")
+borrow(np, "ix_ unique_all unique_counts unique_inverse unique_values")
+# It converts its argument only to find the zeros, and then slices the original.
+borrow(np, "trim_zeros", asarray=lambda filt: _truth(as_array(filt), "trim_zeros"))

@@ -110,7 +110,8 @@ by_scipy(
 
 
 def _exprel_slope(x: Array) -> Array:
-    return 0.5 * S.hyp1f1(2.0, 3.0, x)
+    # The slope has long overflowed there, and SciPy's series would take for ever.
+    return 0.5 * S.hyp1f1(2.0, 3.0, x * np.where(x > 1e5, math.nan, 1).astype(x.dtype))
 
 
 def _expn_slope(y: Array, n: Array, x: Array) -> Array:
