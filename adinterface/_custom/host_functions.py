@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 
 import numpy as np
 
-from adinterface._core.backend import Values, ValuesMap
+from adinterface._core.backend import ValuesMap
 from adinterface._core.scope import isolated
 from adinterface._core.selectors import AutoNumPy, resolve
 from adinterface._ir.function import Function
@@ -53,16 +54,6 @@ def compiled(function: Function) -> ValuesMap:
     return function.kept("compiled", make)
 
 
-class _Interpreted:
-    def __init__(self, function: Function) -> None:
-        self._replay = function.on(None)
-        self.calls_left = _WORTH_COMPILING // max(1, len(function.steps))
-
-    def __call__(self, inputs: Values) -> Values:
-        self.calls_left -= 1
-        return self._replay(inputs)
-
-
 def host_function(function: Function, *, at_once: bool = False) -> ValuesMap:
     """A function of NumPy arrays, which is replayed until it has cost enough to be compiled.
 
@@ -70,5 +61,6 @@ def host_function(function: Function, *, at_once: bool = False) -> ValuesMap:
     """
     if at_once or "compiled" in function.derived:
         return compiled(function)
-    replay = function.kept("interpreted", lambda: _Interpreted(function))
-    return lambda inputs: replay(inputs) if replay.calls_left > 0 else compiled(function)(inputs)
+    replay, calls = function.kept("interpreted", lambda: (function.on(None), itertools.count()))
+    most = _WORTH_COMPILING // max(1, len(function.steps))
+    return lambda inputs: replay(inputs) if next(calls) < most else compiled(function)(inputs)

@@ -15,7 +15,7 @@ from adinterface._core.traced import TracedArray
 from adinterface._custom.formulas import filled
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, Derivatives, specs_of
+from adinterface._ir.operation import Arrays, Derivatives, picked, specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array
 from adinterface._sparsity.compression import Sweep, compress
@@ -52,9 +52,7 @@ def pulled(
 
 def pushed(function: Function, args: Arrays, wanted: Sequence[int], tangents: Arrays) -> list[Array]:
     """The outputs of a function, and then their tangents given those at `wanted`."""
-    outputs, found = jvp(
-        function, args, [*map(dict(zip(wanted, tangents, strict=True)).get, range(len(args)))]
-    )
+    outputs, found = jvp(function, args, picked(tangents, wanted, range(len(args))))
     return [*outputs, *filled(found, outputs)]
 
 
@@ -146,9 +144,7 @@ class Jacobian:
         pattern: The row and the column of each of those, or `None` if it is dense.
     """
 
-    def __init__(
-        self, function: Function, position: int, *, is_diagonal: bool = False, is_masked: bool = False
-    ) -> None:
+    def __init__(self, function: Function, position: int, is_diagonal: bool, is_masked: bool) -> None:
         (spec,) = function.output_specs
         (self.size,) = spec.shape
         self.pattern, sweeps = _plan(function, position, is_diagonal)
@@ -179,8 +175,8 @@ class Jacobian:
         cls, function: Function, position: int, *, is_diagonal: bool = False, is_masked: bool = False
     ) -> Jacobian:
         """The same, made once for each function."""
-        make = functools.partial(cls, function, position, is_diagonal=is_diagonal, is_masked=is_masked)
-        return function.kept((Jacobian.of, position, is_diagonal, is_masked), make)
+        options = position, is_diagonal, is_masked
+        return function.kept((Jacobian, *options), lambda: cls(function, *options))
 
     def matrix(self, entries: Array) -> Any:
         """A NumPy array, or one of SciPy's sparse matrices."""
@@ -232,9 +228,8 @@ class Jacobian:
     def resolvent(self, entries: Array, scale: Array, b: Array, transposed: bool) -> Array:
         """The solution of `x - scale * matrix @ x = b`, with no derivative. It is NaN if there is none."""
         if self.pattern is None:
-            return p.solve(np.eye(self.size) - scale * (entries.T if transposed else entries), b[:, None])[
-                :, 0
-            ]
+            matrix = np.eye(self.size) - scale * (entries.T if transposed else entries)
+            return p.solve(matrix, b[:, None])[:, 0]
 
         def compute(scaled: Array, b: Array) -> Arrays:
             from scipy.sparse import identity

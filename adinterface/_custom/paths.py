@@ -12,6 +12,7 @@ from adinterface._call.running import pending_flag
 from adinterface._compat.frames import user_line
 from adinterface._control.bodies import as_flag
 from adinterface._core.checks import CHOOSER
+from adinterface._core.context import setting
 from adinterface._core.errors import ADError, NotConcreteError, StructureError, warn_slow
 from adinterface._core.scope import current, known, recording
 from adinterface._core.shape_discovery import with_shape_discovery
@@ -49,11 +50,8 @@ def _along(body: Callable[..., Arrays], arrays: Arrays, answers: Sequence[bool])
             raise _Fork(predicate)
         return answer
 
-    token = CHOOSER.set(choose)
-    try:
+    with setting(CHOOSER, choose):
         results = list(body(*map(fresh, arrays)))
-    finally:
-        CHOOSER.reset(token)
     for flag in scope.arrays(pending_flag(scope)):
         results = [np.where(flag, result, np.nan) for result in results]
     return results

@@ -25,7 +25,7 @@ from adinterface._custom.rules import Wrapper, require_functions
 from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, Derivatives, parted, specs_of
+from adinterface._ir.operation import Arrays, Derivatives, parted, picked, specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, DType, Spec
 from adinterface._pytree.parameters import is_numeric_array
@@ -123,8 +123,7 @@ class Root:
             held = map(p.stop_gradient, [*point, *given[end:]])
             system = jacobian.system(self.name, functools.partial(self._invert, flat, jacobian))
             weights = system.solve(True, du[0], *jacobian.entries(*point), *held)
-            parts = pulled(flat, point, chosen, [-weights], masked=True)
-            return list(map(dict(zip(chosen, parts, strict=True)).get, wanted))
+            return picked(pulled(flat, point, chosen, [-weights], masked=True), chosen, wanted)
 
         host = HostCallback(self.name, [vector], lambda u, *_: [u], pull)
         (u,) = callback(as_vector(solution, dtype), *args, *evidence, host=host)

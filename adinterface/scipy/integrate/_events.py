@@ -13,8 +13,9 @@ from adinterface._ir.operation import Arrays
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array
 from adinterface._passes.licm import scanned
+from adinterface._primitives.indexed import row
 from adinterface.scipy._solving import evaluated
-from adinterface.scipy.integrate._stages import polynomial_at, row
+from adinterface.scipy.integrate._runge_kutta import polynomial_at
 from adinterface.scipy.integrate._switches import switches_of
 from adinterface.scipy.integrate._trajectory import Stretch
 

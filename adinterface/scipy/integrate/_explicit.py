@@ -15,10 +15,10 @@ from adinterface._ir.operation import Arrays
 from adinterface._ir.primitive import zeros
 from adinterface._libraries import Array, Spec
 from adinterface._passes.licm import scanned
+from adinterface._primitives.indexed import row, with_row
 from adinterface.scipy._solving import evaluated
 from adinterface.scipy.integrate._events import Events
-from adinterface.scipy.integrate._stages import combined, growth, row, with_row
-from adinterface.scipy.integrate._tableaus import Tableau, explicit
+from adinterface.scipy.integrate._runge_kutta import Tableau, combined, explicit, growth
 from adinterface.scipy.integrate._trajectory import Arguments, Stretch, Trajectory, report_of, steps_at_once
 
 
@@ -56,7 +56,7 @@ def _attempt(field: Function, tableau: Tableau, now: _State, given: Arrays) -> t
         (slope,) = field(now.t + c * h, now.y + combined(a, slopes) * h, *captured)
         return [with_row(slopes, slope, position)]
 
-    count = len(tableau.c)
+    count = len(tableau.c)  # The stages are a loop, so the right-hand side is compiled once.
     start = np.where(np.arange(count)[:, None] == 0, now.slope, 0)
     items = [np.arange(1, count), tableau.a[1:], tableau.c[1:]]
     (slopes,) = scanned(stage, [start], items, count - 1)

@@ -12,7 +12,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -22,23 +22,21 @@ from adinterface._custom.formulas import filled
 from adinterface._custom.linear import pulled, pushed
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
-from adinterface._ir.operation import Arrays, Derivatives, specs_of
+from adinterface._ir.operation import Arrays, Derivatives, nonzero, parted, specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
+from adinterface._primitives.indexed import row
 from adinterface._transforms.vjp import vjp
 from adinterface._transforms.vmap import vmap
 from adinterface.scipy._solving import FLOAT, INTEGER, evaluated, vouched
 from adinterface.scipy.integrate import _explicit, _stiff
-from adinterface.scipy.integrate._crossings import motion_of
+from adinterface.scipy.integrate._crossings import inset, motion_of
 from adinterface.scipy.integrate._events import Events
-from adinterface.scipy.integrate._stages import row
-from adinterface.scipy.integrate._sweeps import Sweep
-from adinterface.scipy.integrate._switches import is_polynomial
+from adinterface.scipy.integrate._runge_kutta import EXPLICIT
+from adinterface.scipy.integrate._sweeps import Sweep, failure
+from adinterface.scipy.integrate._switches import ALL, has_switches, is_polynomial
 from adinterface.scipy.integrate._systems import System
-from adinterface.scipy.integrate._tableaus import EXPLICIT
 from adinterface.scipy.integrate._trajectory import Arguments, Trajectory, steps_at_once
-
-_T = TypeVar("_T")
 
 COUNTS = "status", "nfev", "njev", "nlu"
 
@@ -52,14 +50,14 @@ class Flow:
     """One call of a solver of `y' = field(t, y, *captured)`.
 
     Attributes:
-        name: The solver's, and `line` that of its call, for messages.
+        name: The solver's. `result` names this call's, for messages.
         options: SciPy's, but for the tolerances and those that are traced.
         traced: The names of the latter.
         origin: If the state holds tangents, the flow that they are of.
     """
 
     name: str
-    line: str
+    result: str
     system: System
     method: str
     options: Mapping[str, Any]
@@ -73,20 +71,10 @@ class Flow:
     def field(self) -> Function:
         return self.system.field
 
-    @property
-    def result(self) -> str:
-        return f"The result of {self.name} (at {self.line})"
-
     def parted(self, args: Arrays) -> Arguments:
         """The inverse of `Arguments.flat`."""
         at = self.field.arity
         return Arguments._make([*args[:2], args[2:at], *args[at : at + 4], args[at + 4 :]])
-
-    def _failure(self, reason: str) -> ConvergenceError:
-        return ConvergenceError(
-            f"{self.result} has no derivative, because {reason}\n"
-            "End the interval before the trouble, or if the equations are stiff, use method='Radau'."
-        )
 
     def trajectory(self, given: Arguments, *, afresh: bool = False) -> Trajectory:
         """The solution for NumPy arrays. The latest is kept, since the adjoint usually asks for it next."""
@@ -128,23 +116,19 @@ class Flow:
     def _finished(self, given: Arguments) -> Trajectory:
         path = self.trajectory(given)
         if path.report["status"] < 0:
-            raise self._failure(f"the solver failed at t = {path.knots[-1]:.6g}: {path.report['message']}")
+            reason = f"the solver failed at t = {path.knots[-1]:.6g}: {path.report['message']}"
+            raise failure(self.result, reason)
         return path
 
-    def _swept(self, wanted: tuple[int, ...], is_forward: bool, run: Callable[[Sweep], _T | None]) -> _T:
-        for is_masked in False, True:
-            found = run(Sweep(self.field, wanted, self.method not in EXPLICIT, is_forward, is_masked))
-            if found is not None:
-                return found
-        raise self._failure("the slopes of the right-hand side are not finite along the solution.")
+    def _sweep(self, wanted: tuple[int, ...], *, is_forward: bool) -> Sweep:
+        return Sweep(self.system, wanted, self.method not in EXPLICIT, is_forward)
 
     def _with_tangents(self, origin: Flow, given: Arguments) -> Trajectory:
         own = given._replace(y0=np.split(given.y0, 2)[0], captured=given.captured[: origin.field.arity - 2])
         path = origin._finished(own)
         times = path.snapped(given.times)
         given = given._replace(times=path.furthest(np.append(times[path.reaches(times)], given.t0))[None])
-        course = self.system.course(self.result, path, given, is_forward=True)
-        return origin._swept(self.system.wanted, True, lambda sweep: sweep.tangent(course, given))
+        return origin._sweep(self.system.wanted, is_forward=True).tangent(self.result, path, given)
 
     def __call__(self, given: Arguments, *, afresh: bool = True, which: Sequence[int] = ()) -> list[Array]:
         """The state at each time; the `COUNTS`, and how often each event happened; and the events' times.
@@ -182,8 +166,15 @@ class Flow:
 
     def slopes(self, given: Arguments, states: Array) -> Array:
         """The slope with which the solution arrives at each of its times, or leaves the first."""
-        towards = np.where(given.times == given.t0, 1, -1) * (given.end - given.t0)
-        return self.system.slopes(given.times, states, given.captured, towards)
+        if not len(times := given.times):
+            return states
+        batched = [True, True] + [False] * len(given.captured)
+        (slopes,) = vmap(self.field, [times, states, *given.captured], batched)
+        if not has_switches(self.system.base, ALL[:2]):
+            return slopes
+        step = p.stop_gradient(inset(times, np.where(times == given.t0, 1, -1) * (given.end - given.t0)))
+        moved = states + p.stop_gradient(step[:, None] * np.where(np.isfinite(slopes), slopes, 0))
+        return vmap(self.field, [times + step, moved, *given.captured], batched)[0]
 
     def _first_slope(self, given: Arguments) -> Array:
         return self.slopes(given._replace(times=given.t0[None]), given.y0[None])[0]
@@ -206,16 +197,13 @@ class Flow:
         return [states, moved]
 
     def push(self, tangents: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
-        return [self.moved(self.parted(args), _present(tangents))[1], None, None]
+        return [self.moved(self.parted(args), nonzero(tangents))[1], None, None]
 
     def pull(
         self, cotangents: Derivatives, results: Arrays, args: Arrays, wanted: Sequence[int]
     ) -> Derivatives:
-        (dy,), given, positions = (
-            filled(cotangents[:1], results[:1]),
-            self.parted(args),
-            [_Y0, *self.varied(wanted)],
-        )
+        (dy,), given = filled(cotangents[:1], results[:1]), self.parted(args)
+        positions = [_Y0, *self.varied(wanted)]
         parts = dict(zip(positions, self._adjoint(args, dy, positions), strict=True))
         if _T0 in wanted:
             parts[_T0] = -np.sum(np.real(parts[_Y0] * self._first_slope(given)))
@@ -223,34 +211,28 @@ class Flow:
             parts[self.field.arity] = np.sum(np.real(dy * self.slopes(given, results[0])), axis=1)
         return list(map(parts.get, wanted))
 
-    def _backwards(self, positions: Sequence[int], *operands: Array) -> Arrays:
+    def _backwards(self, sweep: Sweep, *operands: Array) -> Arrays:
         *args, cotangents = operands
         path, used = self._finished(given := self.parted(args)), cotangents.any(axis=1)
-        given, cotangents, wanted = (
-            given._replace(times=path.snapped(given.times[used])),
-            cotangents[used],
-            self.varied(positions),
-        )
+        given, cotangents = given._replace(times=path.snapped(given.times[used])), cotangents[used]
         is_defined = np.isfinite(cotangents).all() and path.reaches(given.times).all()
         if not is_defined or not len(cotangents):
-            return [np.full(args[i].shape, 0 if is_defined else np.nan) for i in positions]
-        course = self.system.lifted(wanted).course(self.result, path, given, is_forward=False)
-        return self._swept(wanted, False, lambda sweep: sweep.adjoint(course, given, cotangents))
+            return [np.full(args[i].shape, 0 if is_defined else np.nan) for i in (_Y0, *sweep.wanted)]
+        return sweep.adjoint(self.result, path, given, cotangents)
 
     def _adjoint(self, args: Arrays, cotangents: Array, positions: Sequence[int]) -> list[Array]:
         """The cotangents of the arguments at `positions`, given those of the states."""
-        count, specs = len(args), specs_of(args)
+        count, specs, sweep = len(args), specs_of(args), self._sweep(self.varied(positions), is_forward=False)
 
         def moved(tangents: Mapping[int, Array]) -> Function:
             def body(*inputs: Array) -> Arrays:
-                return self.moved(
-                    self.parted(inputs[:count]), dict(zip(tangents, inputs[count:], strict=True))
-                )
+                own, seeds = parted(inputs, count)
+                return self.moved(self.parted(own), dict(zip(tangents, seeds, strict=True)))
 
-            return derive(body, [*specs, *specs_of(list(tangents.values()))])
+            return derive(body, [*specs, *specs_of(tangents.values())])
 
         def pull(given: Derivatives, _: Arrays, operands: Arrays, wanted: Sequence[int]) -> Derivatives:
-            tangents = {positions[i]: dx for i, dx in _present(given).items()}
+            tangents = {positions[i]: dx for i, dx in nonzero(given).items()}
             if not (chosen := [position for position in wanted if position < count]):
                 return self.moved(self.parted(operands[:count]), tangents)[1:]
             outputs, back = vjp(moved(tangents), [*operands[:count], *tangents.values()], chosen)
@@ -258,7 +240,7 @@ class Flow:
             return [parts.get(position, outputs[1]) for position in wanted]
 
         def push(given: Derivatives, _: Arrays, operands: Arrays) -> Derivatives:
-            if not (tangents := _present(given[:count])):
+            if not (tangents := nonzero(given[:count])):
                 return self._adjoint(operands[:count], given[count], positions)
             point = [*operands[:count], *tangents.values()]
             return pulled(moved(tangents), point, positions, [given[count], operands[count]])
@@ -268,19 +250,14 @@ class Flow:
             times = np.where(dy.any(axis=1), path.snapped(given.times), given.t0)
             holds = holds & np.isfinite(dy).all() & path.reaches(times).all()
             given = given._replace(times=np.where(holds, times, given.t0))
-            sweep = Sweep(self.field, self.varied(positions), is_stiff=False, is_forward=False)
             is_finite, *totals = sweep.adjoint_at_once(path, given, dy)
             return [holds & is_finite, *(p.cast(x, s.dtype) for x, s in zip(totals, results, strict=True))]
 
         # Any other right-hand side needs a survey.
         fast_path = self.fast_path(at_once, *positions) if is_polynomial(self.field) else None
-        compute, results = functools.partial(self._backwards, positions), [specs[i] for i in positions]
+        compute, results = functools.partial(self._backwards, sweep), [specs[i] for i in positions]
         host = HostCallback(self.name, results, compute, pull, push, fast_path=fast_path)
         return callback(*args, cotangents, host=host)
-
-
-def _present(derivatives: Derivatives) -> dict[int, Array]:
-    return {position: dx for position, dx in enumerate(derivatives) if dx is not None}
 
 
 class _AtEvents:
@@ -297,10 +274,8 @@ class _AtEvents:
         given, times, states = flow.parted(args), results[2], results[0][-len(which) :]
         self.flow, self.results, self.count, self.levels = flow, results, len(which), flow.events.levels
         self.timed = given._replace(times=np.concatenate([given.times, times]))
-        self.slopes, point = (
-            flow.slopes(given._replace(times=times), states),
-            [times, states, *given.captured],
-        )
+        self.slopes = flow.slopes(given._replace(times=times), states)
+        point = [times, states, *given.captured]
         batched = [True, True] + [False] * len(given.captured)
         every = derive(lambda *args: vmap(self.levels, args, batched), specs_of(point))
         values, rates = pushed(every, point, [0, 1], [np.ones(len(which)), self.slopes])
@@ -338,7 +313,7 @@ class _AtEvents:
         return -shifts / np.where(self._rates == 0, 1, self._rates)
 
     def push(self, given: Derivatives) -> Derivatives:
-        tangents, count, at_times = _present(given), self.count, self.flow.field.arity
+        tangents, count, at_times = nonzero(given), self.count, self.flow.field.arity
         if at_times in tangents:
             tangents[at_times] = np.pad(tangents[at_times], (0, count))
         moved, wanted = self.flow.moved(self.timed, tangents)[1], self.flow.varied(tangents)

@@ -45,8 +45,8 @@ from adinterface.scipy._solving import (
 from adinterface.scipy.integrate import _stiff
 from adinterface.scipy.integrate._events import Events
 from adinterface.scipy.integrate._flow import COUNTS, Flow
+from adinterface.scipy.integrate._runge_kutta import EXPLICIT
 from adinterface.scipy.integrate._systems import System
-from adinterface.scipy.integrate._tableaus import EXPLICIT
 from adinterface.scipy.integrate._trajectory import Arguments, Trajectory
 
 
@@ -83,14 +83,14 @@ def _flow(
     events: Sequence[Any] = (),
 ) -> tuple[Flow, Arguments]:
     """A flow from the first of some times to the last, and its arguments."""
-    rest, (both, captured) = dict(options), field
+    name, rest, (both, captured) = f"scipy.integrate.{name}", dict(options), field
     keys = ["rtol", "atol", *(key for key in options if key not in ("rtol", "atol") and is_traced(rest[key]))]
     rtol, atol, *settings = (p.stop_gradient(in_double(rest.pop(key))).copy() for key in keys)
     outputs = range(len(both.outputs))
     slope, *levels = both.kept(_flow, lambda: [both.selected(range(both.arity), [i]) for i in outputs])
     watched = Events.of(levels[0], events) if events else None
     system = slope.kept(System, lambda: System(slope))
-    flow = Flow(f"scipy.integrate.{name}", user_line(), system, method, rest, keys[2:], watched)
+    flow = Flow(name, f"The result of {name} (at {user_line()})", system, method, rest, keys[2:], watched)
     # The solution may be asked for more times after the caller has written into these.
     t0, end, y0, *captured = (x.copy() for x in (times[0, ...], times[-1, ...], y0, *captured))
     return flow, Arguments(t0, y0, captured, times, p.stop_gradient(end), rtol, atol, settings)
@@ -215,11 +215,8 @@ def _result(flow: Flow, given: Arguments, end: Array, has_times: bool, is_dense:
     which = np.repeat(np.arange(len(numbers)), numbers).tolist()
     states, counts, when = flow(given._replace(times=times), afresh=afresh, which=which)
     edges = list(itertools.pairwise(np.cumsum([0, *numbers]).tolist()))
-    states, there, fields = (
-        states[: len(times)],
-        states[len(times) :],
-        dict.fromkeys(["t_events", "y_events"]),
-    )
+    states, there = states[: len(times)], states[len(times) :]
+    fields: dict[str, Any] = dict.fromkeys(["t_events", "y_events"])
     if not is_known:
         assume(counts[0] >= 0)
     if events:

@@ -18,6 +18,7 @@ import scipy.integrate
 from adinterface import _primitives as p
 from adinterface._call.calculus import from_vector
 from adinterface._compat.frames import user_line
+from adinterface._core.context import setting
 from adinterface._core.errors import ConvergenceError
 from adinterface._custom.host_functions import host_function, interned
 from adinterface._custom.layout import as_object
@@ -29,6 +30,7 @@ from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, Derivatives, specs_of
 from adinterface._ir.recorder import derive
 from adinterface._libraries import NUMBER, Array
+from adinterface._primitives.indexed import row
 from adinterface.scipy._overrides.callables import for_traced
 from adinterface.scipy._registry import implements, is_traced, override
 from adinterface.scipy._solving import (
@@ -45,7 +47,6 @@ from adinterface.scipy._solving import (
     vouched,
 )
 from adinterface.scipy.integrate._crossings import NEAR, Gap, Survey, inset
-from adinterface.scipy.integrate._stages import row
 from adinterface.scipy.integrate._switches import ALL, Switching, has_switches, is_polynomial, switches_of
 
 # Up to so many elements of a derivative each get a call of `quad`, which is better at singular ends.
@@ -108,12 +109,6 @@ def _over_panel(
     return total, error
 
 
-@np.errstate(all="ignore")
-def _splitting(function: Callable[..., Any], *args: Any) -> Any:
-    (context := contextvars.copy_context()).run(_SPLITS.set, True)
-    return context.run(function, *args)
-
-
 @functools.cache
 def _drops_the_sign() -> bool:
     """Whether this SciPy ignores the order of the limits of a complex integral."""
@@ -142,35 +137,33 @@ class _Integral:
     """The integral of `integrand(x, *captured)`, given the limits, `captured` and the `traced` options.
 
     Attributes:
-        name: That of SciPy's function, and `line` that of its call.
-        origin: If it is a derivative, the integral that it is of, and the inputs of that one's integrand.
+        name: That of SciPy's function. `result` names this call's, for messages.
+        earlier: If it is a derivative, the user's integral and then each derivative that led to it.
+        inputs: Those of the last one's integrand, in which it is taken.
         output: What that function returned last.
     """
 
     name: str
-    line: str
+    result: str
     integrand: Function
     options: Mapping[str, Any]
     traced: Sequence[str]
-    origin: tuple[_Integral, Sequence[int]] | None = None
+    earlier: Sequence[_Integral] = ()
+    inputs: Sequence[int] = ()
     output: Any = None
     _read: tuple[object, Array] | None = dataclasses.field(default=None, init=False)
 
-    @property
-    def _result(self) -> str:
-        return f"The result of scipy.integrate.{self.name} (at {self.line})"
-
     def _judge(self, _: Array, success: Array, a: Array, b: Array) -> None:
         if not success:
-            what = "the integral of the integrand's derivative" if self.origin else "it"
+            what = "the integral of the integrand's derivative" if self.earlier else "it"
             raise ConvergenceError(
-                f"{self._result} has no derivative, because {what} did not converge between {a:.6g} and "
+                f"{self.result} has no derivative, because {what} did not converge between {a:.6g} and "
                 f"{b:.6g}.\nRaise limit=, name the difficult places in points=, or change the variable."
             )
 
     @property
     def _first(self) -> _Integral:
-        return self.origin[0]._first if self.origin else self
+        return self.earlier[0] if self.earlier else self
 
     @property
     def _field(self) -> Function:
@@ -206,20 +199,16 @@ class _Integral:
         knots = knots[(knots > ends[0]) & (knots < ends[1])]
         if is_polynomial(field):
             return knots, []
-        link, wanted, earlier = self, set[int](), []
-        while link.origin:
-            link, inputs = link.origin
-            earlier.append(link.integrand)
-            wanted.update(i + 1 for i in inputs if i + 1 < field.arity)
-        watched = [*map(call.bound, earlier or [self.integrand])]
+        wanted = {i + 1 for link in (*self.earlier, self) for i in link.inputs if i + 1 < field.arity}
+        watched = [call.bound(link.integrand) for link in self.earlier or [self]]
         y, own = np.zeros(1), call.captured[: field.arity - 2]
-        pieces = on_numpy(switches_of(field, ALL[: 2 if len(earlier) > 1 else 1]), own)
+        pieces = on_numpy(switches_of(field, ALL[: 2 if len(self.earlier) > 1 else 1]), own)
 
         def sample(points: Array) -> Arrays:
             values = [np.concatenate([np.ravel(f(x)) for f in watched]) for x in points]
             return [np.array(values), np.array([pieces(x, y)[0] for x in points])]
 
-        survey = Survey(self._result, field, own, sorted(wanted), sample, lambda _: [y, y], y, np.abs)
+        survey = Survey(self.result, field, own, sorted(wanted), sample, lambda _: [y, y], y, np.abs)
         more, gaps = survey(np.array([ends[0], *knots, ends[1]]), np.zeros(()))
         for x in filter(math.isfinite, [call.a, call.b, *call.named]):
             more = more[np.abs(more - x) > NEAR * abs(x)]  # Nearer to a singular end, rounding shows.
@@ -278,8 +267,7 @@ class _Integral:
 
         That is the jump in the parent's integrand times the switch's move, and the slope of its own term.
         """
-        assert self.origin is not None
-        (parent, inputs), levels = self.origin, switches_of(self._field)
+        parent, inputs, levels = self.earlier[-1], self.inputs, switches_of(self._field)
 
         def body(x: Array, which: Array, dx: Array, *rest: Array) -> Arrays:
             *captured, dy = rest
@@ -288,7 +276,7 @@ class _Integral:
             rise = parent.integrand(x, *captured)[0] - parent.integrand(x + dx, *captured)[0]
             weight = np.sum(np.real(dy * rise)) * parent._weight(x)
             parts = [0 * captured[i - 1] for i in inputs]
-            if parent.origin:
+            if parent.earlier:
                 wanted, earlier = [0, *(i + 2 for i in inputs)], [x, which, dx, *captured]
                 slope, *parts = pulled(parent._at_switch, earlier, wanted, [dy], masked=True)
                 weight = weight + slope
@@ -305,29 +293,31 @@ class _Integral:
     def _weight(self, x: Array, **traced: Array) -> Any:
         if (weight := self.options.get("weight")) is None:
             return 1
-        if weight not in _WEIGHTS or (setting := {**self.options, **traced}.get("wvar")) is None:
+        if weight not in _WEIGHTS or (wvar := {**self.options, **traced}.get("wvar")) is None:
             raise unsupported("scipy.integrate.quad", f"weight={weight!r} and a limit or a jump that varies")
-        return _WEIGHTS[weight](x, setting)
+        return _WEIGHTS[weight](x, wvar)
 
     def _compute(self, a: Array, b: Array, *rest: Array) -> Arrays:
         count = self.integrand.arity - 1
         options = {**self.options, **dict(zip(self.traced, [x.tolist() for x in rest[count:]], strict=True))}
         call, has_jumps = _Call(float(a), float(b), rest[:count], options), has_switches(self._field, ALL[:1])
-        if self.origin:
-            return [_splitting(self._derivative, call), 0.0, True]
+        if self.earlier:
+            with np.errstate(all="ignore"), setting(_SPLITS, True):
+                return [self._derivative(call), 0.0, True]
         if has_jumps and _SPLITS.get():
             self.output, success = self._split(call)
         else:
             self.output, success = self._by_scipy(call.bound(self.integrand), call)
-            # If only its jumps defeated SciPy, the derivative is sound.
-            success = success or (has_jumps and _splitting(self._split, call)[1])
+            if has_jumps and not success:  # If only its jumps defeated SciPy, the derivative is sound.
+                with np.errstate(all="ignore"), setting(_SPLITS, True):
+                    success = self._split(call)[1]
         value, error = self.output[:2]
         return [np.broadcast_to(value, self.integrand.output_specs[0].shape), error, success]
 
     def __call__(self, *args: Array) -> list[Array]:
         """The integral, the estimate of its error, and whether it converged."""
         spec = self.integrand.output_specs[0]
-        error = spec if self.options.get("complex_func") and not self.origin else FLOAT
+        error = spec if self.options.get("complex_func") and not self.earlier else FLOAT
         host = Switching(self.name, [spec, error, FLAG], self._compute, self._pull, probe=self._at_limits)
         return callback(*args, host=host)
 
@@ -353,30 +343,29 @@ class _Integral:
         if cotangents[0] is None:
             return [None] * len(wanted)
         dy, count = vouched(cotangents[0], self._judge, results[2], *args[:2]), self.integrand.arity + 1
-        if self.options.get("complex_func") and not self.origin and _drops_the_sign():
+        if self.options.get("complex_func") and not self.earlier and _drops_the_sign():
             dy = np.where(args[1] < args[0], -dy, dy)
         if "wvar" in self.traced and count + list(self.traced).index("wvar") in wanted:
             raise unsupported("scipy.integrate.quad", "a wvar= that varies")
         parts = {i: (2 * i - 1) * self._at_limit(args[i], args[1 - i], args, dy) for i in wanted if i < 2}
         if chosen := [position for position in wanted if 2 <= position < count]:
-            inputs = [position - 1 for position in chosen]
-            integrand = _pulled(self.integrand, inputs)
-            derivative = dataclasses.replace(self, integrand=integrand, origin=(self, inputs))
-            vector = derivative(*args[:count], dy, *args[count:])[0]
+            vector = self._differentiated([position - 1 for position in chosen])(
+                *args[:count], dy, *args[count:]
+            )[0]
             specs = specs_of([args[position] for position in chosen])
             found = zip(from_vector(vector, specs), specs, strict=True)
             parts.update(zip(chosen, (p.cast(part, spec.dtype) for part, spec in found), strict=True))
         return list(map(parts.get, wanted))
 
+    def _differentiated(self, inputs: Sequence[int]) -> _Integral:
+        """The integral of the integrand's pullback to these inputs, as one real vector."""
+        f = self.integrand
 
-def _pulled(integrand: Function, inputs: Sequence[int]) -> Function:
-    """The integrand's pullback to these inputs, as one real vector."""
+        def body(*args: Array) -> Arrays:
+            return [as_vector(pulled(f, args[:-1], inputs, args[-1:], masked=True), FLOAT.dtype)]
 
-    def body(*args: Array) -> Arrays:
-        return [as_vector(pulled(integrand, args[:-1], inputs, args[-1:], masked=True), FLOAT.dtype)]
-
-    specs = [*integrand.input_specs, *integrand.output_specs]
-    return integrand.kept((_pulled, *inputs), lambda: derive(body, specs))
+        slopes = f.kept((_Integral, *inputs), lambda: derive(body, [*f.input_specs, *f.output_specs]))
+        return dataclasses.replace(self, integrand=slopes, earlier=[*self.earlier, self], inputs=inputs)
 
 
 def _inside(a: Array, b: Array) -> Array:
@@ -406,7 +395,8 @@ def _(name: str, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
     settings = [x if key == "wvar" else p.stop_gradient(x) for key, x in traced.items()]
     operands = [*limits, *captured, *settings]
     plain = {key: value for key, value in options.items() if key not in traced}
-    integral = _Integral(name, user_line(), recorded, plain, list(traced))
+    result = f"The result of scipy.integrate.{name} (at {user_line()})"
+    integral = _Integral(name, result, recorded, plain, list(traced))
     if options.get("full_output") and not are_known(operands):
         needs_values(f"The full output of {name}")
     value, error, _ = integral(*operands)

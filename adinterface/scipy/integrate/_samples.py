@@ -11,22 +11,10 @@ import scipy.special
 from adinterface._core.checks import check
 from adinterface._frontend.array.operands import as_array, as_inexact
 from adinterface._libraries import Array
+from adinterface.scipy._overrides.borrowing import borrow
 from adinterface.scipy._registry import implements
 
-
-def _last(y: Any, x: Any, dx: Any, axis: int) -> tuple[Array, Array]:
-    """The samples and the widths between them, along the last axis."""
-    y = as_inexact(y)
-    count = y.shape[axis]
-    if x is None:
-        return np.moveaxis(y, axis, -1), dx * np.ones(max(count - 1, 0), np.finfo(y.dtype).dtype)
-    x = as_array(x)
-    if x.ndim not in (1, y.ndim):
-        raise ValueError("If given, shape of x must be 1-D or the same as y.")
-    x = x if x.ndim == 1 else np.moveaxis(x, axis, -1)
-    if x.shape[-1] != count:
-        raise ValueError("If given, length of x along axis must be the same as y.")
-    return np.moveaxis(y, axis, -1), np.diff(x)
+borrow("integrate", "cumulative_trapezoid trapezoid")
 
 
 def _over(a: Array, b: Array) -> Array:
@@ -34,32 +22,18 @@ def _over(a: Array, b: Array) -> Array:
     return np.where(b == 0, 0, a / np.where(b == 0, 1, b))
 
 
-@implements("integrate.trapezoid")
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
-    y = as_array(y)
-    if x is not None and (x := as_array(x)).ndim > 1:
-        y, x = np.broadcast_arrays(y, x)
-    y, widths = _last(y, x, dx, axis)
-    return np.sum(widths * (y[..., 1:] + y[..., :-1]) / 2, axis=-1)
-
-
-@implements("integrate.cumulative_trapezoid")
-def cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None) -> Array:
-    y, widths = _last(y, x, dx, axis)
-    if not y.shape[-1]:
-        raise ValueError("At least one point is required along `axis`.")
-    totals = np.cumsum(widths * (y[..., 1:] + y[..., :-1]) / 2, axis=-1)
-    if initial is not None:
-        if initial != 0:
-            raise ValueError("`initial` must be `None` or `0`.")
-        totals = np.concatenate([np.zeros((*totals.shape[:-1], 1), totals.dtype), totals], axis=-1)
-    return np.moveaxis(totals, -1, axis)
-
-
 @implements("integrate.simpson")
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
-    y, widths = _last(y, x, dx, axis)
+    y = np.moveaxis(as_inexact(y), axis, -1)
     count = y.shape[-1]
+    if x is None:
+        widths = dx * np.ones(max(count - 1, 0), np.finfo(y.dtype).dtype)
+    elif (x := as_array(x)).ndim not in (1, y.ndim):
+        raise ValueError("If given, shape of x must be 1-D or the same as y.")
+    elif (x := x if x.ndim == 1 else np.moveaxis(x, axis, -1)).shape[-1] != count:
+        raise ValueError("If given, length of x along axis must be the same as y.")
+    else:
+        widths = np.diff(x)
     if count == 2:
         return widths[..., 0] * np.sum(y, axis=-1) / 2
     end = count - 2 + count % 2

@@ -8,12 +8,12 @@ it sees whatever the solver saw.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from adinterface._core.errors import ConvergenceError
 from adinterface._custom.linear import Jacobian, pulled, pushed
 from adinterface._ir.building import looped
 from adinterface._ir.function import Function
@@ -21,11 +21,14 @@ from adinterface._ir.operation import Arrays, parted, specs_of
 from adinterface._ir.primitive import zeros
 from adinterface._libraries import Array, Spec
 from adinterface._passes.licm import scanned
+from adinterface._primitives.indexed import row, with_row
 from adinterface.scipy._solving import evaluated
 from adinterface.scipy.integrate._crossings import Gap
-from adinterface.scipy.integrate._stages import combined, growth, polynomial_at, row, with_row
-from adinterface.scipy.integrate._tableaus import STIFF, Tableau, explicit
+from adinterface.scipy.integrate._runge_kutta import STIFF, Tableau, combined, explicit, growth, polynomial_at
+from adinterface.scipy.integrate._systems import System
 from adinterface.scipy.integrate._trajectory import Arguments, Trajectory, steps_at_once
+
+_NOT_FINITE = "the slopes of the right-hand side are not finite along the solution."
 
 
 class _Leg(NamedTuple):
@@ -46,38 +49,34 @@ class _Leg(NamedTuple):
     jump: Array
 
 
-class Course(NamedTuple):
-    """What a sweep follows.
+def failure(what: str, reason: str) -> ConvergenceError:
+    return ConvergenceError(
+        f"{what} has no derivative, because {reason}\n"
+        "End the interval before the trouble, or if the equations are stiff, use method='Radau'."
+    )
 
-    Attributes:
-        knots: Further times not to step across.
-        cross: `cross(gap, totals)` gives the totals on the far side of a gap.
-    """
 
-    path: Trajectory
-    knots: Array
-    gaps: Sequence[Gap]
-    cross: Callable[[Gap, Arrays], Arrays]
-
-    def stops(self, times: Array) -> tuple[Array, Array, dict[int, Gap]]:
-        """The ends of the legs up to the last of some times, the place of each time among them, and the gap
-        that follows some places. A time within a gap counts as its start."""
-        sign = self.path.direction
-        times, knots, gaps = sign * times, sign * self.path.knots, self.gaps
-        if len(self.knots) or gaps:
-            knots = np.concatenate([knots, sign * self.knots])
-            starts, ends = (sign * np.array([sign * -np.inf, *(gap[i] for gap in gaps)]) for i in (0, 1))
-            times, knots = (
-                np.where(x <= ends[latest := starts.searchsorted(x, "right") - 1], starts[latest], x)
-                for x in (times, knots)
-            )
-            knots = np.concatenate([knots, starts[1:], ends[1:]])
-        stops = np.concatenate([knots[knots < times.max()], times])
-        stops.sort()
-        stops = stops[np.concatenate([[True], stops[1:] != stops[:-1]])]
-        places = {int(stops.searchsorted(sign * gap.start)): gap for gap in gaps}
-        places = {place: gap for place, gap in places.items() if place + 1 < len(stops)}
-        return sign * stops, stops.searchsorted(times), places
+def _stops(
+    path: Trajectory, times: Array, more: Array, gaps: list[Gap]
+) -> tuple[Array, Array, dict[int, Gap]]:
+    """The ends of the legs up to the last of some times, the place of each time among them, and the gap that
+    follows some places. No leg crosses one of `more` knots. A time within a gap counts as its start."""
+    sign = path.direction
+    times, knots = sign * times, sign * path.knots
+    if len(more) or gaps:
+        knots = np.concatenate([knots, sign * more])
+        starts, ends = (sign * np.array([sign * -np.inf, *(gap[i] for gap in gaps)]) for i in (0, 1))
+        times, knots = (
+            np.where(x <= ends[latest := starts.searchsorted(x, "right") - 1], starts[latest], x)
+            for x in (times, knots)
+        )
+        knots = np.concatenate([knots, starts[1:], ends[1:]])
+    stops = np.concatenate([knots[knots < times.max()], times])
+    stops.sort()
+    stops = stops[np.concatenate([[True], stops[1:] != stops[:-1]])]
+    places = {int(stops.searchsorted(sign * gap.start)): gap for gap in gaps}
+    places = {place: gap for place, gap in places.items() if place + 1 < len(stops)}
+    return sign * stops, stops.searchsorted(times), places
 
 
 def _least_sensitivity(rtol: Array, atol: Array) -> Array:
@@ -89,14 +88,19 @@ def _least_sensitivity(rtol: Array, atol: Array) -> Array:
 class Sweep:
     """The tangent or the adjoint of `y' = field(t, y, *captured)`, for the state and the inputs at `wanted`.
 
-    Its totals are the tangent, or else the adjoint and the gradients.
+    Its totals are the tangent, or else the adjoint and the gradients. It turns to the masked pullback if they
+    are not finite. `what` names the result, for messages.
     """
 
-    field: Function
+    system: System
     wanted: tuple[int, ...]
     is_stiff: bool
     is_forward: bool
     is_masked: bool = False
+
+    @property
+    def field(self) -> Function:
+        return self.system.field
 
     @property
     def _tableau(self) -> Tableau:
@@ -207,10 +211,11 @@ class Sweep:
         return _Leg(*edges, path.polynomials.take(step, 0), added.take(ends, 0))
 
     def _run(
-        self, course: Course, given: Arguments, jumps: Array, totals: Arrays, scale: float
-    ) -> tuple[Arrays, list[Arrays]] | None:
-        """The last totals, and the knots and polynomials of a tangent; `None` if they are not finite."""
-        path, (stops, places, gaps) = course.path, course.stops(given.times)
+        self, what: str, path: Trajectory, given: Arguments, jumps: Array, totals: Arrays, scale: float
+    ) -> tuple[Arrays, list[Arrays]]:
+        """The last totals, and the knots and polynomials of a tangent."""
+        sweep, lifted = self, self.system.lifted(self.wanted)
+        stops, places, gaps = _stops(path, given.times, *lifted.surveyed(what, path, given))
         added = np.zeros((len(stops), jumps.shape[1]), jumps.dtype)
         np.add.at(added, places, jumps)
         steps, room, last = path.steps_of(stops), steps_at_once(path.polynomials[0].size), len(stops) - 1
@@ -225,15 +230,19 @@ class Sweep:
                 count = np.asarray(min(room, abs(barrier - leg)))
                 limits = given.rtol, given.atol, np.asarray(scale, float), peaks
                 inputs = [count, *limits, *place, *totals, *legs, *given.captured]
-                results = evaluated(self.field, self, self._stretch, inputs, at_once=True)
+                results = evaluated(self.field, sweep, sweep._stretch, inputs, at_once=True)
+                if not results[2] > 0:
+                    if sweep.is_masked:
+                        raise failure(what, _NOT_FINITE)
+                    sweep = replace(self, is_masked=True)
+                    continue
                 (count,), place, totals, found = parted(results, 1, 2, len(totals))
-                if not place[1] > 0:
-                    return None
                 leg += way * int(count)
                 record += [[part[: found[0]] for part in found[1:]]] if found else []
             if barrier != final:
                 record += [[stops[leg : leg + 1], self._constant(totals[0])]] if self.is_forward else []
-                totals, leg = course.cross(gaps[leg], totals), leg + way
+                cross = lifted.forwards if self.is_forward else lifted.backwards
+                totals, leg = cross(path, given.captured, gaps[leg], totals), leg + way
                 totals = [totals[0] + added[barrier + self.is_forward], *totals[1:]]
         return totals, [*record, [stops[-1:], self._constant(totals[0])]] if self.is_forward else []
 
@@ -244,10 +253,9 @@ class Sweep:
         varied = [given.y0, *(given.captured[position - 2] for position in self.wanted)]
         return [np.zeros(x.shape, np.promote_types(x.dtype, float)) for x in varied]
 
-    def adjoint(self, course: Course, given: Arguments, cotangents: Array) -> Arrays | None:
-        """The cotangents of the first state and of the wanted inputs, or `None` if they are not finite."""
-        found = self._run(course, given, cotangents, self._zeros(given), np.abs(cotangents).max())
-        return found and found[0]
+    def adjoint(self, what: str, path: Trajectory, given: Arguments, cotangents: Array) -> Arrays:
+        """The cotangents of the first state and of the wanted inputs."""
+        return self._run(what, path, given, cotangents, self._zeros(given), np.abs(cotangents).max())[0]
 
     def adjoint_at_once(self, path: Trajectory, given: Arguments, cotangents: Array) -> Arrays:
         """In primitives, along a path with no switches: whether `adjoint` is finite, and then its results."""
@@ -263,16 +271,15 @@ class Sweep:
         _, _, size, *totals = self._stretch(places.max(), *limits, *place, *totals, *legs, *given.captured)
         return [size > 0, *totals]
 
-    def tangent(self, course: Course, given: Arguments) -> Trajectory | None:
+    def tangent(self, what: str, path: Trajectory, given: Arguments) -> Trajectory:
         """The solution followed by its tangent, up to one time. The arguments are those of both together."""
-        path, (y0, dy0) = course.path, np.split(given.y0, 2)
+        y0, dy0 = np.split(given.y0, 2)
         captured, tangents = parted(given.captured, self.field.arity - 2)
         moving = zip([y0, *(captured[i - 2] for i in self.wanted)], [dy0, *tangents], strict=True)
         # The tangents are linear in their seeds, so their tolerance must be too.
         scale = max(np.max(np.abs(dx) / np.maximum(np.abs(x), 1), initial=0) for x, dx in moving)
-        if (found := self._run(course, given, 0 * dy0[None], [dy0], scale or 1)) is None:
-            return None
-        knots, moved = map(np.concatenate, zip(*found[1], strict=True))
+        _, record = self._run(what, path, given, 0 * dy0[None], [dy0], scale or 1)
+        knots, moved = map(np.concatenate, zip(*record, strict=True))
         parts = path.between(knots), moved
         terms = max(part.shape[1] for part in parts)
         both = np.concatenate([np.pad(x, [(0, 0), (0, terms - x.shape[1]), (0, 0)]) for x in parts], 2)

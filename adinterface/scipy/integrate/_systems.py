@@ -7,7 +7,6 @@ its state as well as in its slope, and the same condition applies to it, which g
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,12 +20,10 @@ from adinterface._ir.operation import Arrays, parted
 from adinterface._ir.primitive import zeros
 from adinterface._ir.recorder import derive
 from adinterface._libraries import Array, Spec
-from adinterface._transforms.vmap import vmap
+from adinterface._primitives.indexed import row, with_row
 from adinterface.scipy._solving import INTEGER, evaluated
 from adinterface.scipy.integrate._crossings import Crossing, Gap, Survey, inset
-from adinterface.scipy.integrate._stages import row, with_row
-from adinterface.scipy.integrate._sweeps import Course
-from adinterface.scipy.integrate._switches import ALL, has_switches, is_polynomial, switches_of
+from adinterface.scipy.integrate._switches import ALL, is_polynomial, switches_of
 from adinterface.scipy.integrate._trajectory import Arguments, Trajectory, steps_at_once
 
 # A function of a crossing takes so many arguments between the state and what the right-hand side captured.
@@ -61,6 +58,11 @@ class System:
         """The user's right-hand side. Its state and inputs come first in this one's."""
         return self.parent.base if self.parent else self.field
 
+    @property
+    def _moving(self) -> set[int]:
+        """The inputs of `base` that have tangents, of any order."""
+        return {i for i in self.wanted if i < self.base.arity} | self.parent._moving if self.parent else set()
+
     def lifted(self, wanted: tuple[int, ...]) -> System:
         return self.field.kept((System, wanted), lambda: System(self._with_tangent(wanted), self, wanted))
 
@@ -74,18 +76,6 @@ class System:
 
         specs = [time, Spec((2 * size,), state.dtype), *captured, *(self.field.specs[i] for i in wanted)]
         return derive(both, specs)
-
-    def slopes(self, times: Array, states: Array, captured: Arrays, towards: Array) -> Array:
-        """The slope at each time, read on the side that has the sign of `towards` if it may jump there."""
-        if not len(times):
-            return states
-        batched = [True, True] + [False] * len(captured)
-        (slopes,) = vmap(self.field, [times, states, *captured], batched)
-        if not has_switches(self.base, ALL[:2]):
-            return slopes
-        step = p.stop_gradient(inset(times, towards))
-        moved = states + p.stop_gradient(step[:, None] * np.where(np.isfinite(slopes), slopes, 0))
-        return vmap(self.field, [times + step, moved, *captured], batched)[0]
 
     @functools.cached_property
     def _across(self) -> Function:
@@ -116,14 +106,14 @@ class System:
         state = np.concatenate([crossing.y, state[len(crossing.y) :]])
         return [crossing.t, state, *crossing[2:-1], *crossing.captured, *captured[len(crossing.captured) :]]
 
-    def _forwards(self, path: Trajectory, given: Arrays, gap: Gap, totals: Arrays) -> Arrays:
+    def forwards(self, path: Trajectory, given: Arrays, gap: Gap, totals: Arrays) -> Arrays:
         """The tangent after a gap in its parent's path."""
         state = np.concatenate([path(np.array([gap.start]))[0], totals[0]])
         for crossing in gap.crossings:
             (state,) = host_function(self._across)(self._arguments(crossing, state, given))
         return [np.split(state, 2)[1].copy()]
 
-    def _backwards(self, path: Trajectory, captured: Arrays, gap: Gap, totals: Arrays) -> Arrays:
+    def backwards(self, path: Trajectory, captured: Arrays, gap: Gap, totals: Arrays) -> Arrays:
         """The adjoint and the gradients before such a gap, by the transpose."""
         assert self.parent is not None
         across, (state,), points = self._across, path(np.array([gap.start])), []
@@ -157,35 +147,27 @@ class System:
             found.append(evaluated(one, _rows, functools.partial(_rows, one), args, at_once=True))
         return [np.concatenate(parts)[: len(times)] for parts in zip(*found, strict=True)]
 
-    def course(self, what: str, path: Trajectory, given: Arguments, *, is_forward: bool) -> Course:
-        """For a sweep of these tangents along their parent's path, as far as the given times go.
-
-        Going forwards the arguments are this system's, and going backwards its parent's.
-        """
+    def surveyed(self, what: str, path: Trajectory, given: Arguments) -> tuple[Array, list[Gap]]:
+        """More knots, and the gaps, for a sweep of these tangents along their parent's path to its times."""
         assert self.parent is not None
         parent, base, first, span = self.parent, self.base, path.knots[0], given.end - given.t0
-        cross = functools.partial(self._forwards if is_forward else self._backwards, path, given.captured)
         if is_polynomial(base):
-            return Course(path, np.zeros(0), [], cross)
+            return np.zeros(0), []
         captured, last = given.captured[: parent.field.arity - 2], path.furthest(given.times)
         ends = first + inset(first, span), last - inset(last, span)
         if path.direction * (ends[1] - ends[0]) <= 0:
-            return Course(path, np.zeros(0), [], cross)
+            return np.zeros(0), []
         knots = np.array([ends[0], *path.knots[(path.knots - ends[0]) * (path.knots - ends[1]) < 0], ends[1]])
         (size,), peaks = base.specs[1].shape, np.abs(path.polynomials[:, 0]).max(0)
         survey = Survey(
             what,
             base,
             captured[: base.arity - 2],
-            sorted(i for i in self._all_wanted if i < base.arity),
+            sorted(self._moving),
             functools.partial(parent._sample, path, captured),
             lambda t: [part[:size] for part in path.with_slope(t)],
             peaks[:size] + given.atol,
             lambda y: given.atol + given.rtol * np.abs(y),
         )
         floor = 0.01 * (np.min(given.atol) + np.min(given.rtol) * peaks) / abs(last - first)
-        return Course(path, *survey(knots, floor), cross)
-
-    @property
-    def _all_wanted(self) -> Sequence[int]:
-        return [*{*self.wanted, *(self.parent._all_wanted if self.parent else ())}]
+        return survey(knots, floor)

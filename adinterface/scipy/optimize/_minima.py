@@ -139,11 +139,10 @@ def _(name: str, **options: Any) -> Any:
 
     check(np.isfinite(ydata), lambda: ValueError("array must not contain infs or NaNs"))
     kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
-    count = (
-        np.size(start)
-        if start is not None
-        else sum(x.kind in kinds for x in inspect.signature(f).parameters.values()) - 1
-    )
+    if start is None:
+        count = sum(x.kind in kinds for x in inspect.signature(f).parameters.values()) - 1
+    else:
+        count = np.size(start)
     if count < 1:
         raise ValueError("Unable to determine number of fit parameters.")
     rest["fun"] = lambda x: whitened(in_double(for_traced(f)(xdata, *x)) - ydata)

@@ -1,8 +1,9 @@
-"""The coefficients of Runge-Kutta methods."""
+"""The coefficients of Runge-Kutta methods, and the arithmetic that the compiled steppers share."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,30 @@ class Tableau(NamedTuple):
     dense: Array = None
 
 
+def combined(weights: Array, rows: Array) -> Array:
+    """`weights @ rows`, for a few rows, in a form that fuses with the code around it."""
+    return np.sum(weights[..., None] * rows, axis=-2)
+
+
+def polynomial_at(coefficients: Array, x: Array) -> Array:
+    """Horner's rule, with a row for each power from 0 up."""
+    total = coefficients[-1]
+    for power in range(len(coefficients) - 1)[::-1]:
+        total = total * x + coefficients[power]
+    return total
+
+
+def growth(error: Array, order: int) -> Array:
+    """By how much to change a step whose error was so many tolerances, or NaN."""
+    factor = 0.9 * error ** (-1 / order)
+    return np.where(factor > 0.2, np.minimum(factor, 10), 0.2)
+
+
+def _square(*rows: Sequence[float]) -> Array:
+    """The matrix whose rows start like these, and end in zeros."""
+    return np.array([np.pad(row, (0, len(rows) - len(row))) for row in rows], float)
+
+
 def _dense_of_dop853(b: Array) -> Array:
     """Hairer's interpolant, whose terms are products of the fraction and its complement, in powers."""
     first, last = np.eye(len(b))[[0, scipy.integrate.DOP853.n_stages]]
@@ -50,29 +75,20 @@ def explicit(name: str) -> Tableau:
     rows, c = [*method.A, method.B], [*method.C, 1]
     if name == "DOP853":
         rows, c = [*rows, *method.A_EXTRA], [*c, *method.C_EXTRA]
-    a = np.array([np.pad(row, (0, len(rows) - len(row))) for row in rows])
+    a = _square(*rows)
     b, order = a[method.n_stages], method.error_estimator_order + 1
     if name == "DOP853":
         return Tableau(a, b, np.array(c), np.array([method.E5, method.E3]), order, _dense_of_dop853(b))
     return Tableau(a, b, np.array(c), method.E[None], order, method.P.T)
 
 
-_A = np.array(
-    [
-        [0, 0, 0, 0, 0, 0],
-        [1 / 4, 1 / 4, 0, 0, 0, 0],
-        [8611 / 62500, -1743 / 31250, 1 / 4, 0, 0, 0],
-        [5012029 / 34652500, -654441 / 2922500, 174375 / 388108, 1 / 4, 0, 0],
-        [
-            15267082809 / 155376265600,
-            -71443401 / 120774400,
-            730878875 / 902184768,
-            2285395 / 8070912,
-            1 / 4,
-            0,
-        ],
-        [82889 / 524892, 0, 15625 / 83664, 69875 / 102672, -2260 / 8211, 1 / 4],
-    ]
+_A = _square(
+    [0],
+    [1 / 4, 1 / 4],
+    [8611 / 62500, -1743 / 31250, 1 / 4],
+    [5012029 / 34652500, -654441 / 2922500, 174375 / 388108, 1 / 4],
+    [15267082809 / 155376265600, -71443401 / 120774400, 730878875 / 902184768, 2285395 / 8070912, 1 / 4],
+    [82889 / 524892, 0, 15625 / 83664, 69875 / 102672, -2260 / 8211, 1 / 4],
 )
 _EMBEDDED = np.array(
     [
