@@ -7,10 +7,11 @@ import importlib.machinery
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from types import FunctionType, ModuleType
 from typing import Any, cast
 
+from adinterface._compat.bytecode import cells_of, closed_over
 from adinterface._compat.collector import all_objects
 from adinterface._compat.numpy import is_core
 from adinterface._compat.rewriting import rewritten
@@ -28,33 +29,33 @@ def _within(name: str, package: str) -> bool:
     return name == package or name.startswith(f"{package}.")
 
 
+def _accessors(holder: object) -> tuple[Callable[..., Any], Callable[..., None]]:
+    return (dict.get, dict.__setitem__) if issubclass(type(holder), dict) else (getattr, setattr)
+
+
 class _Changes:
     """What was changed in one module. Undoing leaves alone whatever has been changed again since."""
 
     def __init__(self, module: ModuleType) -> None:
-        self.namespace = namespace = vars(module)
-        self._names: list[tuple[dict[str, Any], str, Any, Any]] = []
-        self._attributes: list[tuple[object, str, Any, Any]] = []
+        self.namespace = vars(module)
+        self._made: list[tuple[object, str, Any, Any]] = []
         is_numpys = _within(module.__name__, "numpy")
+        # The overrides of NumPy's functions call them by these very names.
+        self.rebind(self.namespace, lambda x: x if is_numpys and callable(x) else override_of(x))
+
+    def _set(self, holder: object, name: str, value: Any) -> None:
+        """Change an item of a dict, or an attribute of anything else."""
+        get, put = _accessors(holder)
+        self._made.append((holder, name, get(holder, name), value))
+        put(holder, name, value)
+
+    def rebind(self, namespace: dict[str, Any], replaced: Callable[[Any], Any]) -> None:
         for name, value in list(namespace.items()):
-            # The overrides of NumPy's functions call them by these very names.
-            if (override := value if is_numpys and callable(value) else override_of(value)) is not value:
-                self._rebind(namespace, name, override)
-            else:
-                self._reclass(value)
-
-    def _reclass(self, value: object) -> None:
-        """Let an interpolator or a frozen distribution that was made earlier take traced points."""
-        if (found := new_class(value)) is not None:
-            self._set(found[0], "__class__", found[1])
-
-    def _rebind(self, namespace: dict[str, Any], name: str, override: Any) -> None:
-        self._names.append((namespace, name, namespace[name], override))
-        namespace[name] = override
-
-    def _set(self, holder: object, attribute: str, value: Any) -> None:
-        self._attributes.append((holder, attribute, getattr(holder, attribute), value))
-        setattr(holder, attribute, value)
+            if (override := replaced(value)) is not value:
+                self._set(namespace, name, override)
+            # An interpolator or a frozen distribution that was made earlier must take traced points.
+            elif (found := new_class(value)) is not None:
+                self._set(found[0], "__class__", found[1])
 
     def include(self, function: FunctionType) -> None:
         if (code := rewritten(function, IN_BYTECODE)) is not None:
@@ -62,35 +63,22 @@ class _Changes:
         defaults = function.__defaults__ or ()
         if any(held_override(value) is not value for value in defaults):
             self._set(function, "__defaults__", tuple(map(held_override, defaults)))
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # The cell is empty.
-                if (override := held_override(cell.cell_contents)) is not cell.cell_contents:
-                    self._set(cell, "cell_contents", override)
-
-    def include_instance(self, instance: object) -> None:
-        """An object that was made earlier may have kept a distribution, as a link function does."""
-        attributes = object.__getattribute__(instance, "__dict__")
-        for name, value in list(attributes.items()):
+        for name, value in closed_over(function).items():
             if (override := held_override(value)) is not value:
-                self._rebind(attributes, name, override)
-            else:
-                self._reclass(value)
+                self._set(cells_of(function)[name], "cell_contents", override)
 
     def undo(self) -> None:
-        for namespace, name, original, override in self._names:
-            if namespace.get(name) is override:
-                namespace[name] = original
-        for holder, attribute, original, changed in self._attributes:
-            if getattr(holder, attribute) is changed:
-                setattr(holder, attribute, original)
+        for holder, name, original, changed in self._made:
+            get, put = _accessors(holder)
+            if get(holder, name) is changed:
+                put(holder, name, original)
 
 
 _CHANGES: dict[str, _Changes] = {}
-_IN_EFFECT: list[_Adaptation] = []
 
 
 def _is_wanted(name: str) -> bool:
-    packages = [package for adaptation in _IN_EFFECT for package in adaptation.packages]
+    packages = [package for packages in [*ADAPTED.values()] for package in packages]
     # SciPy's modules do not convert their own arguments: its private helpers do.
     if is_helper(name):
         return any(_within(package, "scipy") for package in packages)
@@ -132,7 +120,8 @@ def _change(modules: Iterable[ModuleType]) -> None:
             if type(item) is FunctionType and id(item.__globals__) in owners:
                 owners[id(item.__globals__)].include(item)
             elif id(type(item)) in classes:
-                classes[id(type(item))].include_instance(item)
+                # An object that was made earlier may have kept a distribution, as a link function does.
+                classes[id(type(item))].rebind(object.__getattribute__(item, "__dict__"), held_override)
 
 
 class _Later(importlib.abc.MetaPathFinder):
@@ -177,12 +166,10 @@ _LATER = _Later()
 
 class _Adaptation(AbstractContextManager[None]):
     def __init__(self, modules: Sequence[ModuleType]) -> None:
-        self.packages = [module.__name__ for module in modules]
         with _LOCK:
-            if not _IN_EFFECT:
+            if not ADAPTED:
                 sys.meta_path.insert(0, _LATER)
-            _IN_EFFECT.append(self)
-            ADAPTED.append(self)
+            ADAPTED[self] = [module.__name__ for module in modules]
             loaded = [module for item in [*modules, *sys.modules.values()] for module in _modules_in(item)]
             _change(module for module in loaded if _is_wanted(module.__name__))
 
@@ -191,13 +178,11 @@ class _Adaptation(AbstractContextManager[None]):
 
     def __exit__(self, *exception: object) -> None:
         with _LOCK:
-            if self not in _IN_EFFECT:
+            if ADAPTED.pop(self, None) is None:
                 return
-            _IN_EFFECT.remove(self)
-            ADAPTED.remove(self)
             for name in [name for name in _CHANGES if not _is_wanted(name)]:
                 _CHANGES.pop(name).undo()
-            if not _IN_EFFECT:
+            if not ADAPTED:
                 sys.meta_path.remove(_LATER)
 
 

@@ -27,12 +27,13 @@ import numpy as np
 from adinterface._call import slots
 from adinterface._call.packages import TOO_LARGE, home_of, is_standard, is_users, package_of
 from adinterface._call.slots import MISSING, VALUES, Slot
-from adinterface._compat.bytecode import cells_of
+from adinterface._compat.bytecode import cells_of, closed_over
 from adinterface._compat.code_names import CodeNames, names_in
+from adinterface._compat.collector import held_by
 from adinterface._compat.frames import LIBRARIES
-from adinterface._compat.referents import held_by
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import NUMPY, library_of
+from adinterface._pytree.nodes import slots_of
 
 _ATOMS = VALUES | {TracedArray}
 _CONTAINERS = list, dict, set, collections.deque
@@ -61,6 +62,7 @@ _HOUSEKEEPING = frozenset(
 _MOST_OBJECTS, _MOST_FUNCTIONS = 100_000, 500
 # More numbers than this are compared by ==, which is ten times as quick, but takes 1 for 1.0.
 _FEW_ITEMS = 16
+_members = functools.lru_cache(maxsize=1024)(slots_of)
 
 
 class Walk:
@@ -186,13 +188,10 @@ class Walk:
         if is_own and package not in self._homes:
             self._counts[package] = self._counts.get(package, 0) + 1
             self._large = package if self._counts[package] > _MOST_FUNCTIONS else ""
-        for name, cell in cells_of(function).items():
-            try:
-                value = cell.cell_contents
-            except ValueError:
-                continue
+        cells = cells_of(function)
+        for name, value in closed_over(function).items():
             if is_own:
-                self._watch(name, slots.CELL, cell, None, value)
+                self._watch(name, slots.CELL, cells[name], None, value)
             # A library's wrapper may hold the user's function, and a solver of ours its further arguments.
             elif callable(value) or (is_ours and type(value) is tuple):
                 self._pending.append((name, value))
@@ -406,13 +405,6 @@ def _read_by(cls: type) -> frozenset[str]:
     methods = [getattr(each, "fget", None) if type(each) is property else each for each in members]
     found = [names_in(each) for each in methods if type(each) is types.FunctionType]
     return frozenset().union(*(names.words for names in found))
-
-
-@functools.lru_cache(maxsize=1024)
-def _members(cls: Any) -> list[str]:
-    """The names in `__slots__`."""
-    pairs = (pair for base in cls.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
-    return [name for name, member in pairs if type(member) is types.MemberDescriptorType]
 
 
 def _may_be_called(attribute: object) -> bool:

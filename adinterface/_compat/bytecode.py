@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import dis
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -17,41 +16,57 @@ def instructions_of(code: CodeType) -> list[dis.Instruction]:
     return [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
 
 
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    """Some code, and that of the functions and classes which it defines."""
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from codes_in(constant)
+
+
 def cells_of(function: FunctionType) -> dict[str, CellType]:
     """The variables that a function closes over, by name."""
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
-def with_closure(
-    function: FunctionType, cells: Iterable[CellType], namespace: dict[str, Any] | None = None
+def closed_over(function: FunctionType) -> dict[str, Any]:
+    """The values in `cells_of`, but for the variables that have none yet."""
+    values = {}
+    for name, cell in cells_of(function).items():
+        try:
+            values[name] = cell.cell_contents
+        except ValueError:
+            continue
+    return values
+
+
+def copied(
+    function: FunctionType, cells: Mapping[str, CellType], namespace: dict[str, Any] | None = None
 ) -> FunctionType:
-    """A copy of a function that closes over other variables, and may have other globals."""
-    namespace = namespace or function.__globals__
-    copy = FunctionType(function.__code__, namespace, function.__name__, function.__defaults__, tuple(cells))
+    """A copy of a function with these in place of some of its variables. It may have other globals."""
+    closure, namespace = tuple({**cells_of(function), **cells}.values()), namespace or function.__globals__
+    copy = FunctionType(function.__code__, namespace, function.__name__, function.__defaults__, closure)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
 
 
 @functools.lru_cache(maxsize=256)
 def _assigned(code: CodeType) -> frozenset[str]:
-    return frozenset(each.argval for each in instructions_of(code) if each.opname == "STORE_DEREF")
+    steps = (step for each in codes_in(code) for step in instructions_of(each))
+    return frozenset(step.argval for step in steps if step.opname == "STORE_DEREF")
 
 
 def with_closure_frozen(function: Any) -> Any:
     """A function with the present values of the variables that it closes over and does not assign."""
     if type(function) is not FunctionType or not function.__closure__:
         return function
-    cells = cells_of(function)
-    for name in cells.keys() - _assigned(function.__code__):
-        with contextlib.suppress(ValueError):  # The variable has no value yet.
-            cells[name] = CellType(cells[name].cell_contents)
-    return with_closure(function, cells.values())
+    assigned, values = _assigned(function.__code__), closed_over(function)
+    return copied(function, {name: CellType(values[name]) for name in values.keys() - assigned})
 
 
 @functools.lru_cache(maxsize=256)
 def _mentioned(code: CodeType) -> frozenset[str]:
-    inner = [_mentioned(constant) for constant in code.co_consts if type(constant) is CodeType]
-    return frozenset({"__name__", "__package__", "__builtins__", *code.co_names}).union(*inner)
+    return frozenset({"__name__", "__package__", "__builtins__"}).union(*(c.co_names for c in codes_in(code)))
 
 
 def with_names_frozen(function: Any) -> Any:
@@ -59,5 +74,4 @@ def with_names_frozen(function: Any) -> Any:
     if type(function) is not FunctionType:
         return function
     names = _mentioned(function.__code__) & function.__globals__.keys()
-    namespace = {name: function.__globals__[name] for name in names}
-    return with_closure(function, with_closure_frozen(function).__closure__ or (), namespace)
+    return copied(with_closure_frozen(function), {}, {name: function.__globals__[name] for name in names})

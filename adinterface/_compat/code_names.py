@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dis
 import functools
 import itertools
@@ -11,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from adinterface._compat.bytecode import instructions_of
+from adinterface._compat.bytecode import closed_over, instructions_of
 from adinterface._compat.frames import Frame
 
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"})
@@ -59,17 +58,11 @@ class CodeNames:
         return name in self.updates and name in self.reads and name not in self.resets
 
     def add(self, other: CodeNames) -> None:
-        self.updates |= other.updates
-        self.resets |= other.resets
-        self.reads |= other.reads
-        self.compared |= other.compared
-        self.globals |= other.globals
-        self.words |= other.words
-        self.methods |= other.methods
+        for kind, names in vars(self).items():
+            if type(names) is set:
+                names |= getattr(other, kind)
         for name, words in other.under.items():
             self.under.setdefault(name, set()).update(words)
-        self.strings |= other.strings
-        self.imports |= other.imports
         for name, keys in other.keys.items():
             self.index(name, keys)
 
@@ -91,9 +84,8 @@ def read_in(frame: Frame) -> set[str]:
 def code_key(f: Any) -> Any:
     """The code of a callable, with the code or the type of each thing that it wraps or closes over."""
     parts = [f, getattr(f, "__wrapped__", None) or getattr(f, "func", None)]
-    for cell in f.__closure__ or () if type(f) is types.FunctionType else ():
-        with contextlib.suppress(ValueError):  # The variable has no value yet.
-            parts.append(cell.cell_contents)
+    if type(f) is types.FunctionType and f.__closure__:
+        parts += closed_over(f).values()
     return tuple([getattr(x, "__code__", None) if type(x) in _WITH_CODE else type(x) for x in parts])
 
 

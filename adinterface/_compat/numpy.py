@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextvars
 import inspect
 from collections.abc import Callable
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from adinterface._compat.bytecode import copied
 from adinterface._compat.private import private
 
 NO_VALUE: Any = inspect.signature(np.sum).parameters["keepdims"].default
@@ -50,9 +51,7 @@ def body_with(function: Any, **names: Any) -> Callable[..., Any]:
     for key in body.__code__.co_names:
         if type(seen.get(key)) is ModuleType:  # It may write `np.asarray` for `asarray`.
             seen[key] = SimpleNamespace(**vars(seen[key]) | names)
-    copy = FunctionType(body.__code__, seen, None, body.__defaults__)
-    copy.__kwdefaults__ = body.__kwdefaults__
-    return copy
+    return copied(body, {}, seen)
 
 
 def set_unicode(series: Any, is_on: bool) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import weakref
@@ -11,7 +10,7 @@ from dis import Instruction
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from adinterface._compat.bytecode import instructions_of
+from adinterface._compat.bytecode import closed_over, instructions_of
 from adinterface._compat.code_names import names_in
 from adinterface._compat.frames import LIBRARIES
 
@@ -56,10 +55,7 @@ def line_calling_type(f: Any) -> str:
         return line_calling_type(inner) if type(inner) is FunctionType else ""
     if (found := _LINES.get(f)) is not None:
         return found
-    _LINES[f], package, named = "", _package_of(f), []
-    for cell in f.__closure__ or ():
-        with contextlib.suppress(ValueError):  # The variable has no value yet.
-            named.append(cell.cell_contents)
+    _LINES[f], package, named = "", _package_of(f), [*closed_over(f).values()]
     if package not in LIBRARIES and package != "adinterface_testsuite":
         if line := _line_in(f.__code__):
             found = f"{f.__code__.co_filename}:{line}"

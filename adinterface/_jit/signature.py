@@ -18,7 +18,7 @@ from adinterface._jit.matrices import SPARSE, is_openable
 from adinterface._jit.snapshot import Snapshot
 from adinterface._libraries import Array
 from adinterface._pytree.keys import is_table
-from adinterface._pytree.nodes import FREE, STATIC, TUPLE, Children, NodeType
+from adinterface._pytree.nodes import CALLABLES, FREE, STATIC, TUPLE, NodeType
 from adinterface._pytree.parameters import is_differentiated, is_numeric_array
 from adinterface._pytree.partition import first_tied
 from adinterface._pytree.walk import Flat, TreeDef, build, node_of
@@ -31,33 +31,6 @@ _WORTH_KEEPING_BROADCAST = 2**16
 
 class Position(int):
     """Stands among the leaves of a structure for the item at this position of a list."""
-
-
-class _Method(NodeType):
-    def split(self, container: Any) -> tuple[Children, Any]:
-        return [container.__self__], container.__func__
-
-    def build(self, static: Any, children: Children) -> Any:
-        if isinstance(children[0], np.random.Generator):  # Its stand-in has other methods.
-            return getattr(children[0], static.__name__)
-        return types.MethodType(static, children[0])
-
-    def label(self, static: Any, position: int) -> str:
-        return ".__self__"
-
-
-class _Partial(NodeType):
-    def split(self, container: Any) -> tuple[Children, Any]:
-        return [container.func, container.args, container.keywords], None
-
-    def build(self, static: Any, children: Children) -> Any:
-        return functools.partial(children[0], *children[1], **children[2])
-
-    def label(self, static: Any, position: int) -> str:
-        return (".func", ".args", ".keywords")[position]
-
-
-_CALLABLES: dict[type, NodeType] = {types.MethodType: _Method(), functools.partial: _Partial()}
 
 
 def _has_own_equality(value: object) -> bool:
@@ -73,7 +46,7 @@ def _inside_object(value: object) -> NodeType | None:
 
 
 def _inside_constant(value: object) -> NodeType | None:
-    return _CALLABLES.get(type(value)) or _inside_object(value)
+    return CALLABLES.get(type(value)) or _inside_object(value)
 
 
 def is_value(leaf: Any) -> bool:
@@ -220,7 +193,7 @@ class Signature:
         while pending:
             if (treedef := pending.pop()) is not None:
                 node, static, children = treedef
-                found.append(static if type(node) is _Method else getattr(node, "cls", None))
+                found.append(static if node is CALLABLES[types.MethodType] else getattr(node, "cls", None))
                 pending += children
         return found
 

@@ -3,7 +3,6 @@
 A framework is looked up in `sys.modules`: whoever holds one of its arrays has imported it.
 """
 
-from adinterface._libraries.autograd import AUTOGRAD
 from adinterface._libraries.conversion import (
     NUMBER,
     NUMPY_ARRAY,
@@ -16,7 +15,7 @@ from adinterface._libraries.conversion import (
 )
 from adinterface._libraries.cupy import CUPY
 from adinterface._libraries.jax import JAX
-from adinterface._libraries.numpy import NUMPY, Library, canonical, library_named
+from adinterface._libraries.numpy import AUTOGRAD, NUMPY, Library, canonical, library_named
 from adinterface._libraries.specs import (
     Array,
     DType,

@@ -12,10 +12,9 @@ import numpy as np
 
 from adinterface._compat.frames import user_line
 from adinterface._core.errors import UnsupportedError
-from adinterface._libraries.autograd import AUTOGRAD
 from adinterface._libraries.cupy import CUPY
 from adinterface._libraries.jax import JAX
-from adinterface._libraries.numpy import NUMPY, Library
+from adinterface._libraries.numpy import AUTOGRAD, NUMPY, Library
 from adinterface._libraries.specs import Array, DType, is_inexact
 from adinterface._libraries.torch import TORCH
 

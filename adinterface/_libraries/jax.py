@@ -59,9 +59,6 @@ class _Jax(Library):
         kind = type(array).__name__
         return next((name for word, name in _TRANSFORMS.items() if word in kind), "jax.grad or jax.jvp")
 
-    def is_writable(self, array: Array) -> bool:
-        return False
-
     def from_numpy(self, array: Array, placement: Any) -> Array:
         jax = self.module
         if placement is not None and placement.device_set == {jax.devices()[0]}:
@@ -79,9 +76,6 @@ class _Jax(Library):
             return array
         with self.module.enable_x64(True):
             return self.module.device_put(array, placement)
-
-    def copy(self, array: Array) -> Array:
-        return array
 
 
 JAX = _Jax()

@@ -70,7 +70,7 @@ class Library:
         return None
 
     def is_writable(self, array: Array) -> bool:
-        return bool(array.flags.writeable)
+        return self.mutable and bool(array.flags.writeable)
 
     def to_numpy(self, array: Array) -> Array:
         return np.asarray(array)
@@ -95,7 +95,7 @@ class Library:
         return array if type(array) is np.ndarray else np.asarray(array)
 
     def copy(self, array: Array) -> Array:
-        return np.array(array, order="C")
+        return np.array(array, order="C") if self.mutable else array
 
     def write(self, target: Array, array: Array) -> None:
         target[...] = array
@@ -127,7 +127,18 @@ def library_named(name: str) -> Library:
     return BY_NAME[name]
 
 
-NUMPY = Library()
+class _AutogradBoxes(Library):
+    """The boxes around NumPy's arrays that raw code sees on HIPS autograd."""
+
+    name = "autograd"
+    classes = (("autograd.numpy.numpy_boxes", "ArrayBox"),)
+    mutable = False
+
+    def is_tracer(self, array: Array) -> bool:
+        return True
+
+
+NUMPY, AUTOGRAD = Library(), _AutogradBoxes()
 NUMPY.form_attributes = "shape", "dtype"
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import collections
-import functools
 import sys
 import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from adinterface._compat.bytecode import with_closure
+from adinterface._compat.bytecode import closed_over, copied
 from adinterface._compat.torch import TABLES, own_buffers, own_parameters, separate
-from adinterface._pytree.nodes import Instance, has_plain_state
+from adinterface._pytree.nodes import CALLABLES, Instance, NodeType, has_plain_state
 
 _ATOMS = frozenset({bool, int, float, str, type(None)})
 _STANDARD = sys.stdlib_module_names - {"__main__"}
@@ -21,13 +20,6 @@ _CONTAINERS: dict[type, Instance] = {
 }
 
 
-def _contents(function: types.FunctionType) -> list[Any]:
-    try:
-        return [cell.cell_contents for cell in function.__closure__ or ()]
-    except ValueError:  # A cell that is not filled yet.
-        return []
-
-
 class ModuleCopier:
     """Whatever leads to a part of the module (a list of layers, a helper object, a bound method, a closure)
     is copied too, and leads to the copy's part. Otherwise that use would be missing from the gradient.
@@ -35,7 +27,7 @@ class ModuleCopier:
 
     def __init__(self, root: Any, tensors: dict[str, Any], is_kept: bool) -> None:
         self._copies: dict[int, Any] = {}
-        self._nodes: dict[type, Instance | None] = dict(_CONTAINERS)
+        self._nodes: dict[type, NodeType | None] = dict(_CONTAINERS)
         modules = {}
         for prefix, module in root.named_modules(remove_duplicate=False):
             modules[id(module)] = module
@@ -43,35 +35,31 @@ class ModuleCopier:
             for name, old in (*own_parameters(module).items(), *own_buffers(module).items()):
                 if old is not None:
                     self._copies.setdefault(id(old), tensors[f"{prefix}.{name}" if prefix else name])
-        self._holders = self._leading_to_parts(
+        self._moved = self._copies.keys() | self._leading_to_parts(
             [part for module in modules.values() for name, part in vars(module).items() if name not in TABLES]
         )
-        moved = self._holders | self._copies.keys()
         for module in modules.values():
             attributes = vars(self._copies[id(module)])
             for name, value in vars(module).items():
-                attributes[name] = self._remap(value) if id(value) in moved else value
+                attributes[name] = self._remap(value) if id(value) in self._moved else value
                 # A hook that is later added to one module must not appear on the other.
                 if is_kept and attributes[name] is value and isinstance(value, dict | set):
                     attributes[name] = value.copy()
             separate(self._copies[id(module)], self._remap)
         self.result = self._copies[id(root)]
 
-    def _node(self, cls: type) -> Instance | None:
+    def _node(self, cls: type) -> NodeType | None:
         if cls not in self._nodes:
             # A logger or a queue leads to much of the process, and to no parameter.
             is_standard = str(cls.__module__).partition(".")[0] in _STANDARD
             is_open = cls is types.SimpleNamespace or (has_plain_state(cls) and not is_standard)
-            self._nodes[cls] = Instance(cls) if is_open else None
+            callables = (node for base, node in CALLABLES.items() if issubclass(cls, base))
+            self._nodes[cls] = Instance(cls) if is_open else next(callables, None)
         return self._nodes[cls]
 
     def _parts(self, value: Any) -> Sequence[Any]:
-        if isinstance(value, types.MethodType):
-            return [value.__self__]
-        if isinstance(value, functools.partial):
-            return [value.func, value.args, value.keywords]
         if isinstance(value, types.FunctionType):
-            return _contents(value)
+            return [*closed_over(value).values()]
         node = self._node(type(value))
         return () if node is None else node.split(value)[0]
 
@@ -96,26 +84,17 @@ class ModuleCopier:
 
     def _remap(self, value: Any) -> Any:
         key = id(value)
-        if key in self._copies or key not in self._holders:
+        if key in self._copies or key not in self._moved:
             return self._copies.get(key, value)
         # The copy exists before its parts do, since they may lead back to it.
         if isinstance(value, types.FunctionType):
-            old = value.__closure__ or ()
-            is_kept = [
-                id(part) not in self._holders and id(part) not in self._copies for part in _contents(value)
-            ]
-            cells = [cell if flag else types.CellType() for cell, flag in zip(old, is_kept, strict=True)]
-            self._copies[key] = with_closure(value, cells)
-            for cell, before in zip(cells, old, strict=True):
-                cell.cell_contents = self._remap(before.cell_contents)
-        elif isinstance(value, types.MethodType):
-            self._copies[key] = types.MethodType(value.__func__, self._remap(value.__self__))
-        elif isinstance(value, functools.partial):
-            function, args, keywords = map(self._remap, self._parts(value))
-            self._copies[key] = functools.partial(function, *args, **keywords)
+            moved = {name: part for name, part in closed_over(value).items() if id(part) in self._moved}
+            self._copies[key] = copied(value, cells := {name: types.CellType() for name in moved})
+            for name, part in moved.items():
+                cells[name].cell_contents = self._remap(part)
         elif (node := self._node(type(value))) is not None:
             parts, static = node.split(value)
-            if node.base is tuple:
+            if type(node) is not Instance or node.base is tuple:
                 self._copies[key] = node.build(static, [*map(self._remap, parts)])
             else:
                 copy = self._copies[key] = node.build(static, parts)

@@ -12,36 +12,26 @@ from adinterface._core.errors import StructureError
 from adinterface._core.scope import current
 from adinterface._libraries import TORCH
 from adinterface._pytree.copying import ModuleCopier
-from adinterface._pytree.keys import value_key
+from adinterface._pytree.keys import is_of, value_key
 from adinterface._pytree.nodes import ARRAYS_ONLY, FREE, FROZEN, Children, NodeType, key_label
-
-
-def _is_subclass(cls: type, module: str, name: str) -> bool:
-    return module in sys.modules and issubclass(cls, getattr(sys.modules[module], name))
 
 
 def _is_nnx(cls: type) -> bool:
     """Modules, random streams and metrics have one base, which older releases of Flax call `Object`."""
-    return _is_subclass(
-        cls, "flax.nnx", "Pytree" if hasattr(sys.modules.get("flax.nnx"), "Pytree") else "Object"
-    )
+    return is_of(cls, "flax.nnx", "Pytree" if hasattr(sys.modules.get("flax.nnx"), "Pytree") else "Object")
 
 
 def framework_node(cls: type) -> NodeType | None:
     """The node for a type that an imported framework defines or has registered."""
-    if _is_subclass(cls, "torch.nn", "Module"):
+    if is_of(cls, "torch.nn", "Module"):
         return _TORCH_MODULE
     if _is_nnx(cls):
         return _NNX_MODULE
     # JAX would sort the keys of the standard mappings, and it counts every named tuple as registered.
     is_standard = cls.__module__ in ("builtins", "collections") or hasattr(cls, "_fields")
     if "jax" in sys.modules and not is_standard and sys.modules["jax"].tree_util.is_tree_node(cls):
-        return _JaxNode(cls, ARRAYS_ONLY if _is_subclass(cls, "equinox", "Module") else FREE)
+        return _JaxNode(cls, ARRAYS_ONLY if is_of(cls, "equinox", "Module") else FREE)
     return None
-
-
-def _jax_label(key: Any) -> str:
-    return key_label(getattr(key, "key", getattr(key, "name", getattr(key, "idx", key))))
 
 
 class _JaxNode(NodeType):
@@ -63,7 +53,8 @@ class _JaxNode(NodeType):
         return static[0]
 
     def label(self, static: Any, position: int) -> str:
-        return _jax_label(static[1][position])
+        key = static[1][position]
+        return key_label(getattr(key, "key", getattr(key, "name", getattr(key, "idx", key))))
 
     def roles(self, static: Any) -> Sequence[int] | None:
         return [self.role] * len(static[1]) if self.role else None
@@ -73,9 +64,6 @@ class _JaxNode(NodeType):
             return None
         children, (_, keys) = self.split(other)
         return children if keys == static[1] else None
-
-    def describe(self, static: Any) -> str:
-        return f"a {self.cls.__name__}"
 
 
 class _NnxModule(NodeType):
@@ -225,7 +213,7 @@ class _TorchModule(NodeType):
         return dict(zip(static.parameters, children, strict=False))
 
     def match(self, static: Any, other: Any) -> Children | None:
-        if _is_subclass(type(other), "torch.nn", "Module"):
+        if is_of(type(other), "torch.nn", "Module"):
             other = dict(other.named_parameters(remove_duplicate=False))
         if not isinstance(other, dict) or set(other) - set(static.parameters):
             return None

@@ -9,8 +9,10 @@ import enum
 import functools
 import sys
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final
+
+import numpy as np
 
 from adinterface._pytree.keys import value_key
 
@@ -41,6 +43,9 @@ class NodeType:
     library = ""
     """For a stateful container, the library whose arrays it must hold."""
 
+    def __init__(self, cls: type = object) -> None:
+        self.cls = cls
+
     def split(self, container: Any) -> tuple[Children, Any]:
         raise NotImplementedError
 
@@ -67,10 +72,10 @@ class NodeType:
 
     def match(self, static: Any, other: Any) -> Children | None:
         """The children of `other` in this container's order, or `None` if it is of another form."""
-        raise NotImplementedError
+        return self.split(other)[0] if type(other) is self.cls else None
 
     def describe(self, static: Any) -> str:
-        raise NotImplementedError
+        return f"a {self.cls.__name__}"
 
     def state(self, container: Any) -> list[Any]:
         """The arrays that a call may have changed."""
@@ -89,9 +94,6 @@ def key_label(key: object) -> str:
 
 
 class _Sequence(NodeType):
-    def __init__(self, cls: type) -> None:
-        self.cls = cls
-
     def split(self, container: Any) -> tuple[Children, Any]:
         return container, None
 
@@ -105,14 +107,8 @@ class _Sequence(NodeType):
     def match(self, static: Any, other: Any) -> Children | None:
         return other if type(other) in (list, tuple) else None
 
-    def describe(self, static: Any) -> str:
-        return f"a {self.cls.__name__}"
-
 
 class _Dict(NodeType):
-    def __init__(self, cls: type) -> None:
-        self.cls = cls
-
     def split(self, container: Any) -> tuple[Children, Any]:
         return list(container.values()), tuple(container)
 
@@ -155,11 +151,10 @@ class Instance(NodeType):
         )
         self.is_mapping = issubclass(cls, dict)
         self.fields: tuple[str, ...] = getattr(cls, "_fields", ()) if self.base is tuple else ()
-        self.slots = _slots(cls)
-        declared = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-        self.static_names = {
-            field.name for field in declared or getattr(cls, "__attrs_attrs__", ()) if _is_static(field)
-        }
+        self.slots = slots_of(cls)
+        attrs: Any = getattr(cls, "__attrs_attrs__", None)
+        declared = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else attrs
+        self.static_names = {field.name for field in declared or () if field.metadata.get("static")}
         # A cached value was computed from the other attributes, so a copy must compute it again.
         self.ignored = {"__orig_class__"} | {
             name
@@ -168,12 +163,8 @@ class Instance(NodeType):
             if isinstance(value, functools.cached_property)
         }
         self.has_cache = len(self.ignored) > 1
-        self.needs_arrays = not (
-            self.base
-            or dataclasses.is_dataclass(cls)
-            or hasattr(cls, "__attrs_attrs__")
-            or issubclass(cls, types.SimpleNamespace | collections.abc.Mapping | collections.UserList)
-        )
+        holders = types.SimpleNamespace, collections.abc.Mapping, collections.UserList
+        self.needs_arrays = declared is None and not (self.base or issubclass(cls, holders))
 
     def _attributes(self, container: Any) -> dict[str, Any]:
         attributes = {}
@@ -187,14 +178,11 @@ class Instance(NodeType):
             attributes.pop(name, None)
         return attributes
 
-    def _items(self, container: Any) -> dict[Hashable, Any]:
-        return dict(self.base.items(container) if self.is_mapping else enumerate(container))
-
     def split(self, container: Any) -> tuple[Children, Any]:
         attributes = self._attributes(container)
         if self.base is None:
             return list(attributes.values()), ((), tuple(attributes), None)
-        items = self._items(container)
+        items = dict(self.base.items(container) if self.is_mapping else enumerate(container))
         setting = None
         if self.base is collections.defaultdict:
             setting = container.default_factory
@@ -205,18 +193,18 @@ class Instance(NodeType):
         return [*items.values(), *attributes.values()], (tuple(items), tuple(attributes), setting)
 
     def build(self, static: Any, children: Children) -> Any:
-        keys, names, setting = static
+        keys, _, setting = static
         if self.base is tuple:
             built: Any = tuple.__new__(self.cls, children[: len(keys)])
         else:
             built = self._maker.__new__(self.cls)
             if setting is _ITEMS_ARE_ATTRIBUTES:
                 object.__setattr__(built, "__dict__", built)
-        self._fill(built, keys, names, setting, children)
+        self._fill(built, static, children)
         return built
 
-    def _fill(self, built: Any, keys: Any, names: Any, setting: Any, children: Children) -> None:
-        base = self.base
+    def _fill(self, built: Any, static: Any, children: Children) -> None:
+        base, (keys, names, setting) = self.base, static
         if self.is_mapping:
             for key, item in zip(keys, children, strict=False):
                 base.__setitem__(built, key, item)
@@ -239,7 +227,7 @@ class Instance(NodeType):
             object.__delattr__(container, name)
         if self.is_mapping:
             self.base.clear(container)
-        self._fill(container, static[0], static[1], static[2], children)
+        self._fill(container, static, children)
 
     def label(self, static: Any, position: int) -> str:
         keys, names, _ = static
@@ -261,18 +249,15 @@ class Instance(NodeType):
             return children
         if set(keys) != set(static[0]) or set(names) != set(static[1]):
             return None
-        items, attributes = self._items(other) if keys else {}, self._attributes(other)
+        items, attributes = dict(zip(keys, children, strict=False)), self._attributes(other)
         return [*(items[key] for key in static[0]), *(attributes[name] for name in static[1])]
 
     def describe(self, static: Any) -> str:
         return f"a {self.cls.__name__} holding {list(self.fields or (*static[0], *static[1]))}"
 
 
-def _is_static(field: Any) -> bool:
-    return bool(field.metadata.get("static"))
-
-
-def _slots(cls: type) -> dict[str, Any]:
+def slots_of(cls: type) -> dict[str, Any]:
+    """The descriptor of each name in `__slots__`."""
     return {
         name: value
         for base in reversed(cls.__mro__)
@@ -286,10 +271,7 @@ class Registered(NodeType):
     """A type that says how to open itself."""
 
     def __init__(
-        self,
-        cls: type,
-        flatten: Callable[[Any], tuple[Any, Any]],
-        unflatten: Callable[[Any, Any], Any],
+        self, cls: type, flatten: Callable[[Any], tuple[Any, Any]], unflatten: Callable[[Any, Any], Any]
     ) -> None:
         self.cls, self.flatten, self.unflatten = cls, flatten, unflatten
 
@@ -300,15 +282,35 @@ class Registered(NodeType):
     def build(self, static: Any, children: Children) -> Any:
         return self.unflatten(static, list(children))
 
-    def match(self, static: Any, other: Any) -> Children | None:
-        return self.split(other)[0] if type(other) is self.cls else None
 
-    def describe(self, static: Any) -> str:
-        return f"a {self.cls.__name__}"
+class _Method(NodeType):
+    def split(self, container: Any) -> tuple[Children, Any]:
+        return [container.__self__], container.__func__
+
+    def build(self, static: Any, children: Children) -> Any:
+        if isinstance(children[0], np.random.Generator):  # Its stand-in has other methods.
+            return getattr(children[0], static.__name__)
+        return types.MethodType(static, children[0])
+
+    def label(self, static: Any, position: int) -> str:
+        return ".__self__"
+
+
+class _Partial(NodeType):
+    def split(self, container: Any) -> tuple[Children, Any]:
+        return [container.func, container.args, container.keywords], None
+
+    def build(self, static: Any, children: Children) -> Any:
+        return functools.partial(children[0], *children[1], **children[2])
+
+    def label(self, static: Any, position: int) -> str:
+        return (".func", ".args", ".keywords")[position]
 
 
 LIST, TUPLE, DICT = _Sequence(list), _Sequence(tuple), _Dict(dict)
 MAPPING_PROXY = _Dict(types.MappingProxyType)
+CALLABLES: dict[type, NodeType] = {types.MethodType: _Method(), functools.partial: _Partial()}
+"""How to open what is a leaf in `x`, for those who must see all that an object holds."""
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._compat.referents import held_by
+from adinterface._compat.collector import held_by
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current, kind_of
 from adinterface._core.traced import TracedArray, activity, bare, in_form, scope_of

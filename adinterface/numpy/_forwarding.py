@@ -13,7 +13,7 @@ from adinterface._core.scope import Scope, current, innermost
 from adinterface._frontend.array.dispatch import call_function
 from adinterface._frontend.array.operands import holds_traced, operand
 from adinterface._frontend.array.registry import FUNCTIONS
-from adinterface.numpy._types import has_stand_in, stand_in
+from adinterface.numpy._classes import has_stand_in, stand_in
 
 # Their lists are lists of arrays, or of axes.
 _TAKE_SEQUENCES = (

@@ -14,6 +14,7 @@ import scipy.stats
 
 import adinterface as ad
 import adinterface.numpy as anp
+from adinterface._compat.bytecode import with_closure_frozen
 from adinterface._compat.frames import stack_depth
 from adinterface._compat.loops import outermost_loop
 from adinterface.scipy import special, stats
@@ -129,6 +130,20 @@ def test_the_progress_of_a_loop_is_read():
         found, depth = [], stack_depth() + 1
         loop()
         assert found == [(i, (i - 2, 7)) for i in range(2, 9)]
+
+
+def test_a_variable_that_an_inner_function_assigns_is_not_frozen():
+    def f():
+        def count():
+            nonlocal calls
+            calls += step
+
+        count()
+
+    calls, step = 0, 1
+    frozen, step = with_closure_frozen(f), 5
+    frozen()
+    assert calls == 1
 
 
 def test_no_tracer_outlives_its_transformation():

@@ -101,6 +101,18 @@ def test_asarray_is_the_array_itself_and_array_is_a_copy():
     assert_close(ad.gradient(f, ad.AutoNumPy(), X), [1, 1])
 
 
+def test_a_class_that_f_derives_from_a_scalar_type_is_an_ordinary_subclass():
+    def f(x):
+        class Metres(anp.float64):
+            def squared(self):
+                return super().__mul__(self)
+
+        assert isinstance(Metres(1), anp.float64) and not isinstance(x[0], Metres) and Metres != np.float64
+        return anp.float64(x[0]) * Metres(3).squared()
+
+    assert_close(ad.gradient(f, ad.AutoNumPy(), X), [9, 0])
+
+
 def test_outside_a_call_it_is_numpy():
     assert type(anp.zeros(2)) is type(anp.asarray([1.0])) is type(anp.linalg.inv([[2.0]])) is np.ndarray
     assert (anp.sin, anp.pi, anp.ndarray, anp.random.default_rng) == (

@@ -111,6 +111,13 @@ def test_an_lstm_and_parts_reached_through_closures_and_methods(call):
         assert_close(g[name], parameter.grad, atol=1e-14)
 
 
+def test_a_closure_that_has_a_variable_with_no_value_leads_to_the_copy():
+    model, unset = nn.Linear(1, 1), None
+    model.twice = lambda: 2 * model.bias.sum() if model else unset  # noqa: F821
+    del unset
+    assert ad.gradient(lambda model: model.twice(), TORCH, model)["bias"].tolist() == [2]
+
+
 def test_the_tree_functions_on_a_torch_module():
     model, _ = network()
     assert ad.tree.paths(model) == ["0.weight", "2.weight", "2.bias", "3.bias"]

@@ -13,7 +13,7 @@ from adinterface._core.checks import assume
 from adinterface._core.members import serves
 from adinterface._core.scope import request_cross_check, to_host
 from adinterface._core.traced import TracedArray, bare, veiled
-from adinterface._frontend.array import dispatch, indexing, selections
+from adinterface._frontend.array import dispatch, error_states, indexing, selections
 from adinterface._frontend.array.operands import FAMILIAR, NUMBERS, as_proxy, is_sparse, takes_over
 from adinterface._frontend.array.registry import UFUNCS
 from adinterface._frontend.array.selections import OPEN
@@ -122,7 +122,7 @@ def _binary(ufunc: np.ufunc, x: TracedArray, other: Any, reflected: bool = False
             return ufunc(*operands)
     if ufunc is np.matmul:
         found = selections.inner(*operands) if OPEN else None
-        return dispatch.heeding(ufunc, products.matmul)(*operands) if found is None else found
+        return error_states.heeding(ufunc, products.matmul)(*operands) if found is None else found
     if x._form == "number" and (cls in NUMBERS or (cls is TracedArray and other._form == "number")):
         return _on_numbers(ufunc, *operands)
     return (call_ufunc if is_usual else call_in_full)(ufunc, *operands)

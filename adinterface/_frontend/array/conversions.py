@@ -15,17 +15,16 @@ from adinterface._core.decisions import note_decision
 from adinterface._core.errors import TraceError, trace_error
 from adinterface._core.members import SERVED, serves
 from adinterface._core.scope import known, request_cross_check, require_alive, to_host
-from adinterface._core.trace_state import TraceState
 from adinterface._core.traced import FORTRAN_ORDER, TracedArray, bare, in_form, veiled
 from adinterface._frontend.array.axes import flat
-from adinterface._frontend.array.dispatch import as_ordinary, no_rule
-from adinterface._frontend.array.operands import fresh, take_object_route
+from adinterface._frontend.array.dispatch import no_rule
+from adinterface._frontend.array.operands import as_ordinary, fresh, take_object_route
 from adinterface._frontend.array.registry import FUNCTIONS
 from adinterface._frontend.array.views import note_export, plain
 from adinterface._libraries import Array, is_inexact
 
-ADAPTED: list[object] = []
-"""The adaptations in effect. Their code cannot be edited, so `item` and `tolist` then give traced numbers."""
+ADAPTED: dict[object, list[str]] = {}
+"""The packages of each adaptation in effect. Nobody can edit those, so `item` and `tolist` stay traced."""
 
 _NUMBER_REMEDY = (
     "Keep it as an array and use NumPy's functions (np.exp, not math.exp), and store it only in an array "
@@ -52,19 +51,17 @@ def _values(x: TracedArray, what: str) -> Any:
     return plain(x, what, _FIELD_REMEDY if x._form == "number" else _NUMBER_REMEDY)
 
 
-def _require_safe_strides(trace_state: TraceState) -> None:
+def note_strides(x: TracedArray, *, told: bool = True, gave_other: bool = False) -> None:
+    """Note that `f` was told distances in bytes, or got memory that they do not describe. Refuse both."""
+    trace_state = x._scope.trace_state
+    trace_state.told_strides |= told
+    trace_state.gave_other_strides |= gave_other
     # `as_strided` would apply the strides to the other buffer, and read what lies beyond or between.
     if trace_state.told_strides and trace_state.gave_other_strides:
         raise trace_error(
             "The strides of a traced array do not describe the array that NumPy gets for it",
             "Use np.lib.stride_tricks.sliding_window_view or an index array in place of as_strided.",
         )
-
-
-def note_strides(x: TracedArray) -> None:
-    """Note that `f` learns distances in bytes, unless it holds memory that they do not describe."""
-    x._scope.trace_state.told_strides = True
-    _require_safe_strides(x._scope.trace_state)
 
 
 def _is_asked_by(module: str, function: str) -> bool:
@@ -130,9 +127,7 @@ def _as_numpy(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Ar
     if is_reordered:
         request_cross_check("gave NumPy an array that is not in C's order", "Call .copy() on it first.")
     if x.shape and (x._view is not None or is_reordered or array.itemsize != x.dtype.itemsize):
-        x._scope.trace_state.gave_other_strides = True
-        x._scope.trace_state.told_strides |= _is_asked_by("numpy.lib.stride_tricks", "as_strided")
-        _require_safe_strides(x._scope.trace_state)
+        note_strides(x, told=_is_asked_by("numpy.lib.stride_tricks", "as_strided"), gave_other=True)
     if not copy and x._form == "array" and (dtype is None or dtype == x.dtype):
         # In NumPy the two would share their memory, so a write to either must not pass unnoticed.
         array.flags.writeable = False

@@ -19,8 +19,8 @@ from adinterface._core.members import serves
 from adinterface._core.scope import known, require_alive, to_host
 from adinterface._core.traced import TracedArray, bare
 from adinterface._frontend.array import selections
-from adinterface._frontend.array.error_states import is_raising, may_raise
-from adinterface._frontend.array.operands import FAMILIAR, as_array, cross_check_foreign, operand, takes_over
+from adinterface._frontend.array.error_states import heeding
+from adinterface._frontend.array.operands import FAMILIAR, as_array, cross_check_foreign, lowered, takes_over
 from adinterface._frontend.array.registry import FUNCTIONS, TAKE_LIKE, name_of
 from adinterface._frontend.array.views import assign
 from adinterface._libraries import Array
@@ -41,22 +41,6 @@ def unsupported(name: str, problem: str) -> TraceError:
     )
 
 
-def _lowered(value: Any, lower: Callable[[TracedArray], Array]) -> Any:
-    """An argument, with the ordinary object for `lower(x)` in place of each traced `x`."""
-    if type(value) in (list, tuple):
-        return type(value)(_lowered(item, lower) for item in value)
-    if type(value) is dict:
-        return {key: _lowered(item, lower) for key, item in value.items()}
-    if type(value) is np.ndarray and value.dtype.kind == "O":
-        return _lowered(operand(value), lower)
-    return as_ordinary(value, lower(value)) if type(value) is TracedArray else value
-
-
-def as_ordinary(x: TracedArray, array: Array) -> Any:
-    """The ordinary object that `x` stands for, given its values."""
-    return array if x._form == "array" else array.item() if x._form == "number" else array[()]
-
-
 def on_host(
     function: Callable[..., Any], args: Any, keywords: Any, name: str, error: Callable[[], Exception]
 ) -> Any:
@@ -71,21 +55,7 @@ def on_host(
         array.flags.writeable = False
         return array
 
-    return function(*_lowered(tuple(args), lower), **_lowered(dict(keywords), lower))
-
-
-def heeding(function: Callable[..., Any], implementation: Callable[..., Any]) -> Callable[..., Any]:
-    """Our form of a function, which raises the `FloatingPointError` that NumPy is set to."""
-    if not is_raising():
-        return implementation
-
-    def call(*args: Any, **keywords: Any) -> Any:
-        if may_raise(function, args, y := implementation(*args, **keywords)):
-            args, keywords = _lowered((args, keywords), lambda x: to_host(x, "np.errstate"))
-            function(*args, **keywords)
-        return y
-
-    return call
+    return function(*lowered(tuple(args), lower), **lowered(dict(keywords), lower))
 
 
 def _numpy_accepts(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
@@ -95,7 +65,7 @@ def _numpy_accepts(function: Callable[..., Any], args: Sequence[Any], keywords: 
     ):
         return False
     try:
-        copies = _lowered((tuple(args), dict(keywords)), lambda x: x._scope.backend.to_numpy(known(x)))
+        copies = lowered((tuple(args), dict(keywords)), lambda x: x._scope.backend.to_numpy(known(x)))
         args, keywords = copy.deepcopy(copies)
         with warnings.catch_warnings(action="ignore"):
             function(*args, **keywords)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ import numpy as np
 from adinterface._compat.frames import stack
 from adinterface._compat.numpy import USUAL_ERROR_STATE, error_state
 from adinterface._core.checks import assume
+from adinterface._core.scope import to_host
 from adinterface._core.traced import TracedArray
-from adinterface._frontend.array.operands import operand
+from adinterface._frontend.array.operands import lowered, operand
 from adinterface._libraries import Array, is_inexact
 
 _DISPATCHING = "adinterface._frontend.array.", "adinterface._core.members"
@@ -28,9 +29,18 @@ def is_raising() -> bool:
     return caller.package != "adinterface"
 
 
-def _suspect(function: Any, operands: Sequence[Any], y: Array) -> Array:
+def _may_be_inexact(x: Any) -> bool:
+    return type(x) in (float, TracedArray) or (type(x) is np.ndarray and is_inexact(x.dtype))
+
+
+def _suspect(function: Any, args: Sequence[Any], y: Array) -> Array:
     """The elements for which NumPy may raise."""
     is_elementwise = type(function) is np.ufunc and function.signature is None
+    if type(function) is np.ufunc:
+        operands = [*map(operand, args)]
+    else:
+        items = (x for arg in args for x in (arg if type(arg) in (list, tuple) else [arg]))
+        operands = [x for x in items if _may_be_inexact(x)]
 
     def every(test: Any) -> Array:
         flags = (test(x) if is_elementwise else np.all(test(x)) for x in operands)
@@ -49,14 +59,18 @@ def _suspect(function: Any, operands: Sequence[Any], y: Array) -> Array:
     return suspect
 
 
-def may_raise(function: Any, args: Sequence[Any], y: Any) -> bool:
-    """Whether NumPy may raise for a call that gives `y`. Compiled code fails a check instead."""
-    if type(y) is not TracedArray or (y.dtype.kind not in "fc" and function not in _DIVIDING):
-        return False
-    if type(function) is np.ufunc:
-        return not assume(~_suspect(function, [*map(operand, args)], y))
-    items = (x for arg in args for x in (arg if type(arg) in (list, tuple) else [arg]))
-    operands = [
-        x for x in items if type(x) in (float, TracedArray) or (type(x) is np.ndarray and is_inexact(x.dtype))
-    ]
-    return not assume(~_suspect(function, operands, y))
+def heeding(function: Callable[..., Any], implementation: Callable[..., Any]) -> Callable[..., Any]:
+    """Our form of a function, which raises the `FloatingPointError` that NumPy is set to."""
+    if not is_raising():
+        return implementation
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        y = implementation(*args, **keywords)
+        may_raise = type(y) is TracedArray and (y.dtype.kind in "fc" or function in _DIVIDING)
+        # Compiled code fails a check instead.
+        if may_raise and not assume(~_suspect(function, args, y)):
+            args, keywords = lowered((args, keywords), lambda x: to_host(x, "np.errstate"))
+            function(*args, **keywords)
+        return y
+
+    return call

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -194,6 +194,22 @@ def values_of(value: Any, need: str) -> Array:
     """The values of an operand as a NumPy array, for a shape that depends on them. `need` says who asks."""
     array = as_array(value)
     return to_host(array, need) if type(array) is TracedArray else np.asarray(array)
+
+
+def lowered(value: Any, lower: Callable[[TracedArray], Array]) -> Any:
+    """An argument, with the ordinary object for `lower(x)` in place of each traced `x`."""
+    if type(value) in (list, tuple):
+        return type(value)(lowered(item, lower) for item in value)
+    if type(value) is dict:
+        return {key: lowered(item, lower) for key, item in value.items()}
+    if type(value) is np.ndarray and value.dtype.kind == "O":
+        return lowered(operand(value), lower)
+    return as_ordinary(value, lower(value)) if type(value) is TracedArray else value
+
+
+def as_ordinary(x: TracedArray, array: Array) -> Any:
+    """The ordinary object that `x` stands for, given its values."""
+    return array if x._form == "array" else array.item() if x._form == "number" else array[()]
 
 
 def take_object_route(size: int) -> None:

@@ -16,14 +16,13 @@ from adinterface._core.traced import C_ORDER, TracedArray, bare
 from adinterface._frontend.array import selections, ufunc_methods
 from adinterface._frontend.array.dispatch import (
     call_function,
-    heeding,
     no_rule,
     on_host,
     store,
     store_exactly,
     unsupported,
 )
-from adinterface._frontend.array.error_states import is_raising
+from adinterface._frontend.array.error_states import heeding, is_raising
 from adinterface._frontend.array.operands import (
     FAMILIAR,
     NUMBERS,

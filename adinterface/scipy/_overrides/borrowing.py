@@ -6,10 +6,10 @@ import builtins
 import functools
 import importlib
 import sys
-from contextlib import suppress
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from adinterface._compat.bytecode import closed_over, copied
 from adinterface._compat.rewriting import rewritten
 from adinterface._compat.scipy import is_vendored
 from adinterface.numpy._proxies import ModuleProxy
@@ -66,15 +66,12 @@ def _converted(value: Any, *, is_held: bool = False) -> Any:
 def _copy(function: FunctionType) -> FunctionType:
     if function in _COPIES:
         return _COPIES[function]
-    theirs, cells = function.__globals__, function.__closure__ or ()
-    closure = tuple(CellType() for _ in cells)
-    code = rewritten(function, IN_BYTECODE) or function.__code__
-    copy = FunctionType(code, _globals(theirs["__name__"]), None, function.__defaults__, closure)
-    copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, dict(vars(function))
-    _COPIES[function] = copy
-    for ours, cell in zip(closure, cells, strict=True):
-        with suppress(ValueError):  # The cell is empty.
-            ours.cell_contents = _converted(cell.cell_contents, is_held=True)
+    values = closed_over(function)
+    cells = {name: CellType() for name in values}
+    copy = _COPIES[function] = copied(function, cells, _globals(function.__globals__["__name__"]))
+    copy.__code__, copy.__dict__ = rewritten(function, IN_BYTECODE) or function.__code__, dict(vars(function))
+    for name, value in values.items():
+        cells[name].cell_contents = _converted(value, is_held=True)
     return copy
 
 

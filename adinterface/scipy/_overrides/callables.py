@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from adinterface._call.packages import home_of, is_users
-from adinterface._compat.bytecode import with_names_frozen
+from adinterface._compat.bytecode import closed_over, copied, with_names_frozen
 from adinterface._compat.rewriting import rewritten
 from adinterface._core.errors import trace_error
 from adinterface._core.scope import current
@@ -123,16 +123,12 @@ class _Copies:
             key: x if key.startswith("__") else self(x)
             for key, x in with_names_frozen(function).__globals__.items()
         }
-        cells = list(function.__closure__ or ())
-        for i, cell in enumerate(cells):
-            with contextlib.suppress(ValueError):  # The variable has no value yet.
-                if (new := self(cell.cell_contents)) is not cell.cell_contents:
-                    cells[i] = own = CellType(new)
-                    self.tests.append(lambda own=own, new=new: own.cell_contents is new)  # type: ignore[misc]
-        code, defaults = rewritten(function, _IN_BYTECODE) or function.__code__, function.__defaults__ or ()
-        made = FunctionType(code, names, function.__name__, tuple(map(self, defaults)), tuple(cells))
+        values = {name: self(x) for name, x in closed_over(function).items() if self(x) is not x}
+        made = copied(function, cells := {name: CellType(x) for name, x in values.items()}, names)
+        self.tests.append(lambda: all(cells[name].cell_contents is x for name, x in values.items()))
         self._unwritten(names)
-        made.__kwdefaults__ = function.__kwdefaults__
+        made.__code__ = rewritten(function, _IN_BYTECODE) or function.__code__
+        made.__defaults__ = tuple(map(self, function.__defaults__ or ()))
         return made
 
 
