@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from adinterface._call.styles import call_portably, own_backend
 from adinterface._compat.frames import user_line
 from adinterface._control.layouts import Kind, Operands, cast
 from adinterface._core.backend import Backend, Value, Values
+from adinterface._core.checks import assume
 from adinterface._core.errors import (
     REFUSALS,
     ConvergenceError,
@@ -26,12 +27,16 @@ from adinterface._core.scope import Scope, current, innermost, value_for
 from adinterface._core.shape_discovery import with_shape_discovery
 from adinterface._core.traced import TracedArray, bare, copy_of, form_of, in_form
 from adinterface._frontend.array.operands import NUMBERS, fresh, operand
+from adinterface._ir import control
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays
-from adinterface._ir.recorder import ClosedOverWriteError, derive, record
+from adinterface._ir.recorder import ClosedOverWriteError, record
 from adinterface._libraries import NUMPY, Array, Form, Like, Spec, library_of
 
 _T = TypeVar("_T")
+_Traced = tuple[Function, Arrays, bool]
+_Flat = Callable[..., tuple[Sequence[Any], Operands]]
+"""Maps arrays to the leaves that a body returns, and their layout."""
 
 # What a body may raise for want of values, or on a path that it will not take.
 _MAY_NOT_HAPPEN = (
@@ -46,20 +51,28 @@ _MAY_NOT_HAPPEN = (
 
 
 class Body(NamedTuple):
-    """A recorded body, and the arrays that it closes over.
+    """A recorded body.
 
-    Its last output is true if every check inside it held. With no checks, that is a constant.
+    Attributes:
+        captured: The arrays that it closes over, which are the last inputs of `function`.
+        has_checks: Whether `function` has a further, last output, which is true if every check in it held.
+        layout: That of what it returns.
     """
 
+    stage: Stage
     function: Function
     captured: Arrays
+    has_checks: bool
+    layout: Operands
 
-    @property
-    def has_checks(self) -> bool:
-        return self.function.outputs[-1] not in self.function.constants
+    def __call__(self, is_sound: Array, *args: Array) -> tuple[Array, list[Array]]:
+        """Whether the checks so far and its own all hold, and its outputs."""
+        outputs = self.function(*args, *self.captured)
+        return is_sound & outputs.pop() if self.has_checks else is_sound, outputs
 
-    def __call__(self, *args: Array) -> list[Array]:
-        return self.function(*args, *self.captured)
+    def passes(self, results: list[Array]) -> bool:
+        """Whether the checks held, by the results of an operation on `function`. It takes their flags out."""
+        return not self.has_checks or assume(results.pop())
 
 
 def _in_form(array: Array, form: Form) -> Any:
@@ -85,10 +98,27 @@ class Stage:
         # It is a NumPy array if the traced arrays that it came from all had values and no derivatives.
         return _in_form(array if scope is None else scope.adopt(array), kind.form)
 
-    def record(self, body: Callable[..., Sequence[Any]], examples: Arrays, kinds: Sequence[Kind]) -> Body:
-        """`body`, from arrays of these kinds to a list of leaves. The `examples` have their dtypes."""
+    def entered(self, layout: Operands) -> list[Array]:
+        """`enter`, for the distinct leaves of a structure."""
+        return list(map(self.enter, layout.arrays, layout.distinct(layout.kinds)))
 
-        is_outermost = current() is None
+    def left(self, layout: Operands, arrays: Arrays) -> Any:
+        """The inverse of `entered`."""
+        return layout.build(list(map(self.leave, arrays, layout.distinct(layout.kinds))))
+
+    def record(self, body: _Flat, examples: Arrays = (), kinds: Sequence[Kind] = ()) -> Body:
+        """`body`, on arrays of these kinds. The `examples` have their dtypes."""
+        layouts = []
+
+        def leaves_of(*arrays: Array) -> Sequence[Any]:
+            leaves, layout = body(*arrays)
+            layouts.append(layout)
+            return leaves
+
+        return Body(self, *self._trace(leaves_of, examples, kinds), layouts[0])
+
+    def _trace(self, body: Callable[..., Sequence[Any]], examples: Arrays, kinds: Sequence[Kind]) -> _Traced:
+        is_outermost, flags = current() is None, []
 
         def flat(*arrays: Array) -> Arrays:
             scope = current()
@@ -99,10 +129,10 @@ class Stage:
                 # No operator is running that would compare the result with that on ordinary arrays.
                 first = next(iter(scope.trace_state.cross_checks.values()))
                 raise TraceError(f"The function {first.route} (at {first.line}).")
-            flags = scope.arrays(pending_flag(scope)) or [np.True_]
+            flags.extend(scope.arrays(pending_flag(scope)))
             return [*(np.asarray(leaf) if type(leaf) in NUMBERS else leaf for leaf in leaves), *flags]
 
-        return Body(*record(flat, [kind.spec for kind in kinds]))
+        return *record(flat, [kind.spec for kind in kinds]), bool(flags)
 
 
 class _RawStage(Stage):
@@ -122,7 +152,7 @@ class _RawStage(Stage):
     def leave(self, array: Array, kind: Kind) -> Any:
         return self._backend.asarray(value_for(self._backend, array))
 
-    def record(self, body: Callable[..., Sequence[Any]], examples: Arrays, kinds: Sequence[Kind]) -> Body:
+    def _trace(self, body: Callable[..., Sequence[Any]], examples: Arrays, kinds: Sequence[Kind]) -> _Traced:
         backend, flags = self._backend, []
 
         def flat(*values: Value) -> Values:
@@ -137,10 +167,7 @@ class _RawStage(Stage):
             for x, k in zip(examples, kinds, strict=True)
         ]
         function, captured = backend._stage(flat, specs, [kind.form == "number" for kind in kinds])
-        if not flags:
-            staged = function
-            function = derive(lambda *args: [*staged(*args), np.True_], staged.input_specs)
-        return Body(function, backend._ambient.arrays(captured))
+        return function, backend._ambient.arrays(captured), bool(flags)
 
 
 PORTABLE = Stage()
@@ -153,10 +180,15 @@ def raw_backend(leaves: Sequence[Any]) -> Backend | None:
     return next(filter(None, map(own_backend, leaves)), None)
 
 
-def stage_for(*layouts: Operands) -> Stage | None:
-    """Where to record a body for these arguments, or `None` to run it in Python."""
+def stage_for(*layouts: Operands, even_numpy: bool = False) -> Stage | None:
+    """Where to record a body for these arguments, or `None` to run it in Python.
+
+    With no operator running and no framework in sight, it is recorded only if `even_numpy` is true.
+    """
     leaves = [leaf for layout in layouts for leaf in layout.leaves]
     if (scope := current() or innermost(leaves)) is not None and scope.style == "portable":
+        return PORTABLE
+    if even_numpy and scope is None and all(type(x) in NUMBERS or library_of(x) is NUMPY for x in leaves):
         return PORTABLE
     if (backend := raw_backend(leaves)) is None or type(backend)._stage is Backend._stage:
         return None
@@ -176,11 +208,6 @@ def frugally(run: Callable[[], _T], leaves: Sequence[Any]) -> _T:
         )
     result: _T = run() if recompute is None else recompute(run)
     return result
-
-
-def are_numpy(leaves: Sequence[Any]) -> bool:
-    """Whether no operator is running, and no framework is in sight."""
-    return current() is None and all(type(leaf) in NUMBERS or library_of(leaf) is NUMPY for leaf in leaves)
 
 
 def attempt(
@@ -219,8 +246,11 @@ def own(leaf: Any) -> Any:
     return library.copy(leaf)
 
 
-def with_copies(layout: Operands) -> Any:
-    return layout.build([own(leaf) for leaf in layout.distinct(layout.leaves)])
+def rows(batches: Sequence[Any], length: int, reverse: bool = False) -> Iterator[list[Any]]:
+    """For each step of a loop in Python, a copy of a row of every batch."""
+    sources = [control.rows(batch, reverse) for batch in batches]
+    for _ in range(length):
+        yield [row.copy() if type(row) is np.ndarray else own(row) for row in map(next, sources)]
 
 
 def as_kind(leaf: Any, kind: Kind) -> Any:
@@ -230,9 +260,9 @@ def as_kind(leaf: Any, kind: Kind) -> Any:
     return leaf.astype(kind.dtype) if kind.form != "number" and Kind.of(leaf).form == "number" else leaf
 
 
-def stack(leaves: Sequence[Any], kind: Kind, axis: int = 0) -> Array:
-    """Leaves of any library along a new axis."""
-    return call_portably(lambda *rows: np.stack(rows, axis), *(as_kind(leaf, kind) for leaf in leaves))
+def stack(leaves: Sequence[Any], kind: Kind) -> Array:
+    """Leaves of any library along a new first axis."""
+    return call_portably(lambda *arrays: np.stack(arrays), *(as_kind(leaf, kind) for leaf in leaves))
 
 
 def truth(value: Any, name: str) -> Any:
@@ -254,6 +284,7 @@ def as_flag(array: Array) -> Array:
     return array if array.dtype.kind == "b" else array != 0
 
 
-def require_callable(function: object, name: str) -> None:
-    if not callable(function):
-        raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
+def require_callable(**functions: object) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(f"{name} must be a function, not {type(function).__name__}.")

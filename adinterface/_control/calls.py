@@ -6,8 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
 from adinterface._control import bodies
-from adinterface._control.bodies import Body, Stage, as_flag, attempt, stage_for, truth, with_copies
+from adinterface._control.bodies import Body, Stage, as_flag, attempt, own, stage_for, truth
 from adinterface._control.layouts import Kind, Operands, Wording, cast
 from adinterface._core.checks import assume
 from adinterface._core.errors import warn_slow
@@ -28,16 +30,13 @@ _BRANCHES = Wording(
 
 def _record_branches(
     stage: Stage, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Operands
-) -> tuple[Body, Body, Operands]:
-    layouts: list[Operands] = []
+) -> tuple[Body, Body]:
+    def first() -> tuple[Sequence[Any], Operands]:
+        layout = Operands(if_true(*operands.map(own)), "result")
+        return layout.leaves, layout
 
-    def first() -> Sequence[Any]:
-        layouts.append(Operands(if_true(*with_copies(operands)), "result"))
-        return layouts[0].leaves
-
-    recorded = stage.record(first, [], [])
-    second = stage.record(lambda: layouts[0].receive(if_false(*with_copies(operands)), _BRANCHES), [], [])
-    return second, recorded, layouts[0]
+    layout = (recorded := stage.record(first)).layout
+    return stage.record(lambda: (layout.receive(if_false(*operands.map(own)), _BRANCHES), layout)), recorded
 
 
 def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R], *operands: Any) -> _R:
@@ -49,19 +48,18 @@ def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R]
     >>> ad.gradient(lambda x: ad.cond(x > 0, np.sqrt, np.square, x), ad.AutoNumPy(), -3.0)
     -6.0
     """
-    bodies.require_callable(if_true, "if_true")
-    bodies.require_callable(if_false, "if_false")
+    bodies.require_callable(if_true=if_true, if_false=if_false)
     predicate = truth(predicate, "The predicate of cond")
     given = Operands(operands, "operands")
     stage = stage_for(Operands(predicate, "predicate"), given)
 
     def taken() -> _R:
-        return (if_true if predicate else if_false)(*with_copies(given))
+        return (if_true if predicate else if_false)(*given.map(own))
 
-    found, _ = attempt(stage, lambda stage: _record_branches(stage, if_true, if_false, given), taken)
-    if stage is not None and found is not None:
-        *branches, layout = found
-        has_checks, kinds = any(body.has_checks for body in branches), layout.distinct(layout.kinds)
+    branches, _ = attempt(stage, lambda stage: _record_branches(stage, if_true, if_false, given), taken)
+    if branches is not None:
+        stage, layout = branches[0].stage, branches[0].layout
+        has_checks = any(body.has_checks for body in branches)
 
         # What both branches read is one operand, so that it has one cotangent.
         keys = [[(id(value_of(array)), activity(array)) for array in body.captured] for body in branches]
@@ -69,17 +67,15 @@ def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R]
 
         def side(is_true: bool, *captured: Array) -> Arrays:
             arrays = dict(zip(shared, captured, strict=True))
-            *leaves, holds = branches[is_true].function(*(arrays[key] for key in keys[is_true]))
-            return [*map(cast, layout.distinct(leaves), kinds), *[holds] * has_checks]
+            leaves = branches[is_true].function(*(arrays[key] for key in keys[is_true]))
+            holds = leaves.pop() if branches[is_true].has_checks else np.True_
+            return [*map(cast, layout.distinct(leaves), layout.distinct(layout.kinds)), *[holds] * has_checks]
 
-        flag = as_flag(stage.enter(predicate, Kind.of(predicate)))
-        captured = list(shared.values())
-        if (value := known(flag) if type(flag) is TracedArray else flag) is not None:
-            results = list(side(bool(value), *captured))
-        else:
-            results = branched(flag, side, captured)
+        flag, captured = as_flag(stage.enter(predicate, Kind.of(predicate))), list(shared.values())
+        value = known(flag) if type(flag) is TracedArray else flag
+        results = branched(flag, side, captured) if value is None else list(side(bool(value), *captured))
         if not has_checks or assume(results.pop()):
-            result: _R = layout.build(list(map(stage.leave, results, kinds)))
+            result: _R = stage.left(layout, results)
             return result
     return taken()
 
@@ -91,29 +87,26 @@ def checkpoint(fn: Callable[_P, _R]) -> Callable[_P, _R]:
     >>> ad.gradient(frugal, ad.AutoNumPy(), 0.0)
     1.0
     """
-    bodies.require_callable(fn, "fn")
+    bodies.require_callable(fn=fn)
 
     @functools.wraps(fn, updated=())
     def frugal(*args: _P.args, **keywords: _P.kwargs) -> _R:
-        given, layouts = Operands((args, keywords), "arguments"), []
+        given = Operands((args, keywords), "arguments")
 
         def run() -> _R:
-            args, keywords = with_copies(given)
+            args, keywords = given.map(own)
             return fn(*args, **keywords)
 
-        def flat() -> Sequence[Any]:
-            layouts.append(Operands(run(), "result"))
-            return layouts[0].distinct(layouts[0].leaves)
+        def flat() -> tuple[Sequence[Any], Operands]:
+            layout = Operands(run(), "result")
+            return layout.arrays, layout
 
-        stage = stage_for(given)
-        body, obstacle = attempt(stage, lambda stage: stage.record(flat, [], []), run)
-        if stage is not None and body is not None:
-            *results, holds = control.checkpoint(*body.captured, body=body.function)
-            if not body.has_checks or assume(holds):
-                result: _R = layouts[0].build(
-                    list(map(stage.leave, results, layouts[0].distinct(layouts[0].kinds)))
-                )
-                return result
+        body, obstacle = attempt(stage_for(given), lambda stage: stage.record(flat), run)
+        if body is not None and body.passes(
+            results := control.checkpoint(*body.captured, body=body.function)
+        ):
+            result: _R = body.stage.left(body.layout, results)
+            return result
         result = bodies.frugally(run, given.leaves)
         if obstacle:
             warn_slow(f"checkpoint saved no memory. {obstacle}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -104,6 +104,15 @@ class Operands(Partition):
         return self.replace(
             [veiled(x) if type(x) is TracedArray and form_of(x) == "number" else x for x in leaves]
         )
+
+    @property
+    def arrays(self) -> list[Any]:
+        """The distinct arrays and numbers."""
+        return self.distinct(self.leaves)
+
+    def map(self, function: Callable[[Any], Any]) -> Any:
+        """The structure, with `function` applied to each of those."""
+        return self.build([function(leaf) for leaf in self.arrays])
 
     def separate(self, keys: Sequence[object]) -> None:
         """Undo the ties between places whose keys differ."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,17 +14,7 @@ from adinterface import _primitives as p
 from adinterface._call.styles import call_portably
 from adinterface._compat.frames import user_line
 from adinterface._control import bodies
-from adinterface._control.bodies import (
-    Body,
-    Stage,
-    as_flag,
-    as_kind,
-    attempt,
-    own,
-    stage_for,
-    truth,
-    with_copies,
-)
+from adinterface._control.bodies import Body, Stage, as_flag, as_kind, attempt, own, stage_for, truth
 from adinterface._control.layouts import Kind, Operands, Wording
 from adinterface._core.checks import LOOPS_ARE_CUT, STEPS_IF_CUT, assume, check, count_steps
 from adinterface._core.decisions import ties_apart
@@ -103,18 +93,6 @@ def _settled(state: Operands, record: Callable[[], Body]) -> Body:
             return body
 
 
-def _entered(stage: Stage, layout: Operands) -> list[Array]:
-    return [
-        stage.enter(*pair) for pair in layout.distinct(list(zip(layout.leaves, layout.kinds, strict=True)))
-    ]
-
-
-def _left(stage: Stage, layout: Operands, arrays: Arrays) -> Any:
-    return layout.build(
-        [stage.leave(*pair) for pair in zip(arrays, layout.distinct(layout.kinds), strict=True)]
-    )
-
-
 def _received(state: Operands, tree: Any) -> list[Any]:
     leaves = state.receive(tree, _STATE)
     return state.distinct([as_kind(*pair) for pair in zip(leaves, state.kinds, strict=True)])
@@ -129,7 +107,7 @@ class _Carried:
 
     def __init__(self, layout: Operands) -> None:
         self._layout = layout
-        self._leaves = [own(leaf) for leaf in layout.distinct(layout.leaves)]
+        self._leaves = [own(leaf) for leaf in layout.arrays]
 
     def get(self) -> Any:
         kinds = self._layout.distinct(self._layout.kinds)
@@ -155,19 +133,12 @@ def _in_python(loop: Callable[[_Carried], _S], state: Operands) -> _S:
             continue
 
 
-def _items(xs: Operands, length: int, reverse: bool) -> Iterator[Any]:
-    rows = [control.rows(x, reverse) for x in xs.distinct(xs.leaves)]
-    for _ in range(length):
-        items = [next(row) for row in rows]
-        yield xs.build([item.copy() if type(item) is np.ndarray else own(item) for item in items])
-
-
 def _scan_in_python(
     step: Callable[..., Any], state: Operands, xs: Operands, length: int, reverse: bool
 ) -> Any:
     def loop(carried: _Carried) -> Any:
         ys, rows = None, []
-        for item in _items(xs, length, reverse):
+        for item in map(xs.build, bodies.rows(xs.arrays, length, reverse)):
             after, y = _pair(step(carried.get(), item))
             ys = ys or Operands(y, "y")
             rows.append([own(leaf) for leaf in ys.receive(y, _Y)])
@@ -183,9 +154,9 @@ def _raw_stretches(
     step: Callable[..., Any], state: Operands, xs: Operands, length: int, reverse: bool
 ) -> Any:
     """`_scan_in_python`, with each segment of steps under the framework's own checkpoint."""
-    size, order, now, parts = math.isqrt(length), -1 if reverse else 1, with_copies(state), []
+    size, order, now, parts = math.isqrt(length), -1 if reverse else 1, state.map(own), []
     for start in range(0, length, size)[::order]:
-        items = xs.build([x[start : start + size] for x in xs.distinct(xs.leaves)])
+        items = xs.build([x[start : start + size] for x in xs.arrays])
         run = functools.partial(scan, step, now, items, length=min(size, length - start), reverse=reverse)
         now, ys = bodies.frugally(run, [*state.leaves, *xs.leaves])
         parts.append(Operands(ys, "y"))
@@ -195,7 +166,7 @@ def _raw_stretches(
 
 def _in_stretches(
     body: Function, state: Arrays, xs: Arrays, captured: Arrays, length: int, reverse: bool
-) -> Arrays:
+) -> list[Array]:
     """A scan as a scan of checkpointed scans, and one more for the steps that are left over."""
     size, states = math.isqrt(length), len(state)
     count, spare = divmod(length, size)
@@ -208,17 +179,10 @@ def _in_stretches(
         inner = derive(run, specs_of([*state, *xs, *captured]))
         return control.checkpoint(*state, *xs, *captured, body=inner)
 
-    whole, rest = (
-        (slice(spare, None), slice(spare)) if reverse else (slice(count * size), slice(count * size, None))
-    )
+    edge = spare if reverse else count * size
+    whole, rest = (slice(edge, None), slice(edge)) if reverse else (slice(edge), slice(edge, None))
     grouped = [x[whole].reshape(count, size, *x.shape[1:]) for x in xs]
-    results = scanned(
-        lambda *args: segment(size, args[:states], args[states:]),
-        state,
-        grouped,
-        count,
-        reverse,
-    )
+    results = scanned(lambda *args: segment(size, *parted(args, states)), state, grouped, count, reverse)
     state, ys = results[:states], [y.reshape(count * size, *y.shape[2:]) for y in results[states:]]
     if spare:
         state, last = parted(segment(spare, state, [x[rest] for x in xs]), states)
@@ -226,22 +190,18 @@ def _in_stretches(
     return [*state, *ys]
 
 
-def _record_step(
-    stage: Stage, step: Callable[..., Any], state: Operands, xs: Operands
-) -> tuple[Body, Operands]:
-    ys: list[Operands] = []
-
-    def flat(*arrays: Any) -> Sequence[Any]:
-        before, rows = parted(arrays, len(state.distinct(state.kinds)))
+def _record_step(stage: Stage, step: Callable[..., Any], state: Operands, xs: Operands) -> Body:
+    def flat(*arrays: Any) -> tuple[Sequence[Any], Operands]:
+        before, rows = parted(arrays, len(state.arrays))
         after, y = _pair(step(state.build(before), xs.build(rows)))
-        ys.append(Operands(y, "y"))
-        return [*_received(state, after), *ys[-1].distinct(ys[-1].leaves)]
+        ys = Operands(y, "y")
+        return [*_received(state, after), *ys.arrays], ys
 
     def record() -> Body:
         kinds = [*state.distinct(state.kinds), *(kind.row() for kind in xs.distinct(xs.kinds))]
-        return stage.record(flat, [*state.distinct(state.leaves), *xs.distinct(xs.leaves)], kinds)
+        return stage.record(flat, [*state.arrays, *xs.arrays], kinds)
 
-    return _settled(state, record), ys[-1]
+    return _settled(state, record)
 
 
 def scan(
@@ -263,38 +223,32 @@ def scan(
     >>> ad.scan(lambda total, item: (total + item, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))
     """
-    bodies.require_callable(step, "step")
+    bodies.require_callable(step=step)
     carried, items = Operands(state, "state"), Operands(np.array(xs) if type(xs) is range else xs, "xs")
     length, leaves = _length(items, length), [*carried.leaves, *items.leaves]
-    stage = stage_for(carried, items) or (
-        bodies.PORTABLE if not length and bodies.are_numpy(leaves) else None
-    )
+    stage = stage_for(carried, items, even_numpy=not length)
     if length > STEPS_IF_CUT and _is_cut(stage):
         return _cut_short(step, state, items, length)
     count_steps(length)
-    found, obstacle = attempt(
+    body, obstacle = attempt(
         stage,
         lambda stage: _record_step(stage, step, carried, items),
-        lambda: [step(with_copies(carried), item) for item in _items(items, min(length, 1), reverse)],
-        lambda found: [found[0].function],
+        lambda: length and step(carried.map(own), items.build(next(bodies.rows(items.arrays, 1, reverse)))),
+        lambda body: [body.function],
     )
-    if stage is not None and found is not None:
-        (body, ys), start, rows = found, _entered(stage, carried), _entered(stage, items)
-        function = body.function.selected(
-            range(body.function.arity), range(len(body.function.outputs) - 1 + body.has_checks)
-        )
+    if body is not None:
+        start, rows, function = body.stage.entered(carried), body.stage.entered(items), body.function
         if not length:
             results = [
                 *start,
                 *(np.zeros((0, *y.shape), y.dtype) for y in function.output_specs[len(start) :]),
             ]
-        elif checkpoint and length > 3 and function.outputs:
-            results = list(_in_stretches(function, start, rows, body.captured, length, bool(reverse)))
         else:
-            results = hoisted_scan(function, start, rows, body.captured, length, bool(reverse))
-        if not body.has_checks or assume(results.pop()):
-            stacks = [stage.leave(y, Kind.of(y)) for y in results[len(start) :]]
-            return _left(stage, carried, results[: len(start)]), ys.build(stacks)
+            run = _in_stretches if checkpoint and length > 3 and function.outputs else hoisted_scan
+            results = run(function, start, rows, body.captured, length, bool(reverse))
+        if body.passes(results):
+            stacks = [body.stage.leave(y, Kind.of(y)) for y in results[len(start) :]]
+            return body.stage.left(carried, results[: len(start)]), body.layout.build(stacks)
     if not length:
         return _no_steps(step, carried, items)
     in_stretches = checkpoint and stage is None and bodies.raw_backend(leaves) is not None
@@ -312,18 +266,16 @@ def _is_cut(stage: Stage | None) -> bool:
 
 def _cut_short(step: Callable[..., Any], state: Any, xs: Operands, length: int) -> tuple[Any, Any]:
     """The first steps of a scan, with their `y`s repeated to its length."""
-    first = xs.build([x[:STEPS_IF_CUT] for x in xs.distinct(xs.leaves)])
-    state, found = scan(step, state, first, length=STEPS_IF_CUT)
-    ys = Operands(found, "y")
-    return state, ys.build([y[np.arange(length) % STEPS_IF_CUT] for y in ys.distinct(ys.leaves)])
+    state, ys = scan(step, state, xs.map(lambda x: x[:STEPS_IF_CUT]), length=STEPS_IF_CUT)
+    return state, Operands(ys, "y").map(lambda y: y[np.arange(length) % STEPS_IF_CUT])
 
 
 def _no_steps(step: Callable[..., Any], state: Operands, xs: Operands) -> tuple[Any, Any]:
     """An empty scan whose step cannot be recorded: one step on zeros shows what a `y` is like."""
-    padded = xs.build([x.sum(0)[None] + x[:0].sum(0) for x in xs.distinct(xs.leaves)])
+    padded = xs.map(lambda x: x.sum(0)[None] + x[:0].sum(0))
     with np.errstate(all="ignore"):
         ys = Operands(_scan_in_python(step, state, Operands(padded, "xs"), 1, False)[1], "y")
-    return _Carried(state).get(), ys.build([y[:0] for y in ys.distinct(ys.leaves)])
+    return _Carried(state).get(), ys.map(lambda y: y[:0])
 
 
 def _unfinished(max_steps: int) -> ConvergenceError:
@@ -337,8 +289,8 @@ def _record_turn(
     stage: Stage, condition: Callable[..., Any], step: Callable[..., Any], state: Operands
 ) -> tuple[Body, Body]:
     def record(body: Callable[[Any], Sequence[Any]]) -> Body:
-        examples, kinds = state.distinct(state.leaves), state.distinct(state.kinds)
-        return stage.record(lambda *arrays: body(state.build(arrays)), examples, kinds)
+        kinds = state.distinct(state.kinds)
+        return stage.record(lambda *arrays: (body(state.build(arrays)), state), state.arrays, kinds)
 
     iteration = _settled(state, lambda: record(lambda before: _received(state, step(before))))
     with ties_apart(carried_on=False):  # A condition has no derivative.
@@ -356,8 +308,7 @@ def while_loop(
     >>> ad.while_loop(lambda u: u < 100, lambda u: 3 * u, 2.0)
     162.0
     """
-    bodies.require_callable(condition, "condition")
-    bodies.require_callable(step, "step")
+    bodies.require_callable(condition=condition, step=step)
     max_steps, carried = _count(max_steps, "max_steps"), Operands(state, "state")
     stage = stage_for(carried)
     if is_cut := _is_cut(stage):
@@ -366,33 +317,32 @@ def while_loop(
     found, obstacle = attempt(
         stage,
         lambda stage: _record_turn(stage, condition, step, carried),
-        lambda: condition(with_copies(carried)) and step(with_copies(carried)),
+        lambda: condition(carried.map(own)) and step(carried.map(own)),
         lambda found: [body.function for body in found],
     )
     if stage is not None and found is not None:
         test, iteration = found
 
         def tested(is_sound: Array, taken: Array, *now: Array) -> Arrays:
-            goes_on, holds = test(*now)
-            return [as_flag(goes_on), is_sound & holds if test.has_checks else is_sound, taken, *now]
+            is_sound, (goes_on,) = test(is_sound, *now)
+            return [as_flag(goes_on), is_sound, taken, *now]
 
         def advance(_: Array, is_sound: Array, taken: Array, *before: Array) -> Arrays:
-            *after, holds = iteration(*before)
-            return tested(is_sound & holds if iteration.has_checks else is_sound, taken + 1, *after)
+            is_sound, after = iteration(is_sound, *before)
+            return tested(is_sound, taken + 1, *after)
 
         goes_on, is_sound, _, *last = looped(
             lambda goes_on, is_sound, taken, *_: goes_on & is_sound & (taken < min(max_steps, 2**31 - 1)),
             advance,
-            tested(np.True_, np.int64(0), *_entered(stage, carried)),
+            tested(np.True_, np.int64(0), *stage.entered(carried)),
         )
         if not (test.has_checks or iteration.has_checks) or assume(is_sound):
-            if is_cut:
-                return _left(stage, carried, last)
-            check(~goes_on, lambda: _unfinished(max_steps))
-            if current() is None and type(goes_on) is TracedArray and known(goes_on) is None:
-                # Inside a framework's own compiler, nothing will read the check.
-                last = [np.where(goes_on, np.nan, x) if is_inexact(x.dtype) else x for x in last]
-            return _left(stage, carried, last)
+            if not is_cut:
+                check(~goes_on, lambda: _unfinished(max_steps))
+                if current() is None and type(goes_on) is TracedArray and known(goes_on) is None:
+                    # Inside a framework's own compiler, nothing will read the check.
+                    last = [np.where(goes_on, np.nan, x) if is_inexact(x.dtype) else x for x in last]
+            return stage.left(carried, last)
 
     def loop(now: _Carried) -> Any:
         taken = 0

@@ -15,9 +15,8 @@ from adinterface._control import bodies
 from adinterface._control.bodies import Body, Stage, attempt, own, stage_for
 from adinterface._control.layouts import Kind, Operands, Wording
 from adinterface._core.backend import Backend, Values
-from adinterface._core.checks import assume, check
+from adinterface._core.checks import check
 from adinterface._core.errors import StructureError, warn_slow
-from adinterface._ir import control
 from adinterface._libraries import Array
 from adinterface._pytree.walk import TreeDef, describe
 from adinterface._transforms.vmap import vmap as batch_of
@@ -46,8 +45,8 @@ def _spread(treedef: TreeDef, axes: Any, path: str) -> Iterator[int | None]:
         yield from _spread(child, item, path + node.label(static, position))
 
 
-def _axes(layout: Operands, axes: Any, name: str, added: int) -> list[int | None]:
-    """The axis of each distinct array, counted from the front, among its own and as many `added`."""
+def _axes(layout: Operands, axes: Any, name: str, added: int) -> dict[int, int | None]:
+    """By its position, the axis of each distinct array, from the front of its own and as many `added`."""
     spread, found = list(_spread(layout.flat.treedef, axes, name)), []
     for position, (place, kind) in enumerate(zip(layout.places, layout.kinds, strict=True)):
         axis, rank = spread[place], len(kind.shape) + added
@@ -59,15 +58,13 @@ def _axes(layout: Operands, axes: Any, name: str, added: int) -> list[int | None
             )
         found.append(None if axis is None else axis % rank)
     layout.separate(found)
-    return layout.distinct(found)
+    return dict(layout.distinct(list(enumerate(found))))
 
 
 def _moved(array: Array, source: int, destination: int) -> Array:
-    return (
-        array
-        if source == destination
-        else call_portably(lambda x: np.moveaxis(x, source, destination), array)
-    )
+    if source == destination:
+        return array
+    return call_portably(lambda x: np.moveaxis(x, source, destination), array)
 
 
 class _Lanes:
@@ -76,60 +73,55 @@ class _Lanes:
     def __init__(self, args: Sequence[Any], in_axes: Any) -> None:
         self.layout = layout = Operands(args, "args")
         self._axes = _axes(layout, in_axes, "in_axes", 0)
-        leaves, positions = layout.distinct(layout.leaves), layout.distinct(range(len(layout.leaves)))
-        mapped = [
-            triple for triple in zip(leaves, self._axes, positions, strict=True) if triple[1] is not None
-        ]
+        mapped = {i: _moved(layout.leaves[i], axis, 0) for i, axis in self._axes.items() if axis is not None}
         if not mapped:
             raise StructureError(
                 f"vmap has no array to map over (at {user_line()}).\nPass one, with its axis in in_axes."
             )
-        self.batches = [_moved(leaf, axis or 0, 0) for leaf, axis, _ in mapped]
+        self.batches = list(mapped.values())
         self.size = int(self.batches[0].shape[0])
-        for batch, (_, _, position) in zip(self.batches, mapped, strict=True):
+        for position, batch in mapped.items():
             if batch.shape[0] != self.size:
                 raise StructureError(
                     f"{layout.path(position)} has {batch.shape[0]} lanes, and "
-                    f"{layout.path(mapped[0][2])} has {self.size} (at {user_line()}).\n"
+                    f"{layout.path(min(mapped))} has {self.size} (at {user_line()}).\n"
                     "Give None in in_axes for what is the same in every lane."
                 )
 
     def one(self, rows: Sequence[Any]) -> Any:
         """The arguments in the lane that has these rows."""
-        rest, pairs = iter(rows), zip(self.layout.distinct(self.layout.leaves), self._axes, strict=True)
+        rest, pairs = iter(rows), zip(self.layout.arrays, self._axes.values(), strict=True)
         return self.layout.build([own(leaf) if axis is None else next(rest) for leaf, axis in pairs])
 
 
-def _varies(path: str) -> StructureError:
-    return StructureError(
-        f"{path} differs from lane to lane, and out_axes is None for it (at {user_line()}).\nGive it an axis."
-    )
+def _shared(stack: Array, path: str) -> Array:
+    """The one value of a result that has no axis in `out_axes`."""
+
+    def varies() -> StructureError:
+        return StructureError(
+            f"{path} differs from lane to lane, and out_axes is None for it (at {user_line()}).\n"
+            "Give it an axis."
+        )
+
+    check((stack == stack[:1]) | (stack != stack), varies)
+    return stack[0]
 
 
 def _placed(layout: Operands, stacks: Sequence[Array], out_axes: Any) -> Any:
     """The result, given a stack for each place."""
-    axes, positions = _axes(layout, out_axes, "out_axes", 1), layout.distinct(range(len(stacks)))
-
-    def shared(stack: Array, path: str) -> Array:
-        check((stack == stack[:1]) | (stack != stack), lambda: _varies(path))
-        return stack[0]
-
-    return layout.build(
-        [
-            call_portably(shared, stacks[i], layout.path(i)) if axis is None else _moved(stacks[i], 0, axis)
-            for axis, i in zip(axes, positions, strict=True)
-        ]
-    )
+    placed = [
+        call_portably(_shared, stacks[i], layout.path(i)) if axis is None else _moved(stacks[i], 0, axis)
+        for i, axis in _axes(layout, out_axes, "out_axes", 1).items()
+    ]
+    return layout.build(placed)
 
 
-def _record_lane(stage: Stage, fn: Callable[..., Any], lanes: _Lanes) -> tuple[Body, Operands]:
-    layouts: list[Operands] = []
+def _record_lane(stage: Stage, fn: Callable[..., Any], lanes: _Lanes) -> Body:
+    def flat(*rows: Any) -> tuple[Sequence[Any], Operands]:
+        layout = Operands(fn(*lanes.one(rows)), "result")
+        return layout.leaves, layout
 
-    def flat(*rows: Any) -> Sequence[Any]:
-        layouts.append(Operands(fn(*lanes.one(rows)), "result"))
-        return layouts[0].leaves
-
-    return stage.record(flat, lanes.batches, [Kind.of(batch).row() for batch in lanes.batches]), layouts[0]
+    return stage.record(flat, lanes.batches, [Kind.of(batch).row() for batch in lanes.batches])
 
 
 def _in_framework(
@@ -148,8 +140,8 @@ def _in_framework(
 
 def _in_python(fn: Callable[..., Any], lanes: _Lanes) -> tuple[Operands, list[Array]]:
     layout, results = None, []
-    for rows in zip(*map(control.rows, lanes.batches), strict=True):
-        result = fn(*lanes.one([row.copy() if type(row) is np.ndarray else own(row) for row in rows]))
+    for rows in bodies.rows(lanes.batches, lanes.size):
+        result = fn(*lanes.one(rows))
         layout = layout or Operands(result, "result")
         results.append([own(leaf) for leaf in layout.receive(result, _LANES)])
     if layout is None:
@@ -171,28 +163,27 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     >>> ad.vmap(slope, in_axes=(None, 0))(1.0, np.array([1.0, 2.0, 3.0]))
     array([ 2.,  8., 18.])
     """
-    bodies.require_callable(fn, "fn")
+    bodies.require_callable(fn=fn)
 
     @functools.wraps(fn, updated=())
     def batched(*args: Any, **keywords: Any) -> Any:
         lanes, lane = _Lanes(args, in_axes), functools.partial(fn, **keywords)
-        leaves = lanes.layout.leaves
-        stage = stage_for(lanes.layout) or (bodies.PORTABLE if bodies.are_numpy(leaves) else None)
-        found, obstacle = attempt(
+        stage, leaves = stage_for(lanes.layout, even_numpy=True), lanes.layout.leaves
+        body, obstacle = attempt(
             stage,
             lambda stage: _record_lane(stage, lane, lanes),
             lambda: lanes.size and lane(*lanes.one([own(batch[0]) for batch in lanes.batches])),
-            lambda found: [found[0].function],
+            lambda body: [body.function],
         )
-        if stage is not None and found is not None:
-            (body, layout), batches = found, [stage.enter(batch, Kind.of(batch)) for batch in lanes.batches]
+        if body is not None:
+            batches = [body.stage.enter(batch, Kind.of(batch)) for batch in lanes.batches]
             if lanes.size:
                 flags = [True] * len(batches) + [False] * len(body.captured)
-                *stacks, holds = batch_of(body.function, [*batches, *body.captured], flags)
+                stacks = batch_of(body.function, [*batches, *body.captured], flags)
             else:
-                *stacks, holds = (np.zeros((0, *y.shape), y.dtype) for y in body.function.output_specs)
-            if not body.has_checks or assume(holds):
-                return _placed(layout, [stage.leave(y, Kind.of(y)) for y in stacks], out_axes)
+                stacks = [np.zeros((0, *y.shape), y.dtype) for y in body.function.output_specs]
+            if body.passes(stacks):
+                return _placed(body.layout, [body.stage.leave(y, Kind.of(y)) for y in stacks], out_axes)
         if stage is None and (backend := bodies.raw_backend(leaves)) is not None and backend.offers("vmap"):
             try:
                 return _placed(*_in_framework(backend, lane, lanes), out_axes)
