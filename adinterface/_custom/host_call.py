@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -20,6 +18,7 @@ from adinterface._core.backend import Backend
 from adinterface._core.checks import OtherPath, at_example, peek
 from adinterface._core.errors import (
     ADError,
+    NoPushforwardError,
     NotConcreteError,
     StructureError,
     TraceError,
@@ -39,18 +38,21 @@ from adinterface._core.scope import (
 )
 from adinterface._core.shape_discovery import known_shapes
 from adinterface._core.traced import TracedArray, activity, scope_of, value_of
-from adinterface._custom.formulas import Compute
+from adinterface._custom.formulas import Compute, Formula, as_host_callback, filled
 from adinterface._custom.layout import HostArrays, made_up, on_host
 from adinterface._frontend.array.operands import operand
 from adinterface._ir.callback import HostCallback, callback
-from adinterface._ir.operation import Arrays, Derivatives
+from adinterface._ir.operation import Arrays, parted, picked
 from adinterface._libraries import NUMPY, Array, Spec, library_of, like_of
 from adinterface._libraries.jax import untraced
 from adinterface._pytree.parameters import Parameters, is_numeric_array, spec_of
 from adinterface._pytree.walk import Flat
 
-Rule = Callable[[HostArrays, Compute, Sequence[Spec]], HostCallback]
-"""Makes the host callback, given the layout of `y`, what computes its arrays, and their shapes and dtypes."""
+Product = Callable[[bool, Arrays, Arrays, Arrays], Arrays]
+"""`product(is_pull, args, results, vector)`: the pullback to all of `x`, or the pushforward from there."""
+
+Rule = Callable[[HostArrays], tuple[Product, Formula]]
+"""For the layout of `y`, the first derivatives, and the formula from which all others come."""
 
 Latest = dict[int, Array]
 """The arrays of `x`, by position, at the latest call that had values."""
@@ -190,7 +192,7 @@ class HostCall:
         """`fn`, on the callback's arguments."""
         return self.fn(*self.arguments(arrays))
 
-    def outside(self, compute: Compute) -> Compute:
+    def _outside(self, compute: Compute) -> Compute:
         """A function that calls the user's code, as one that a callback can run at any time."""
         backend, is_wide = self.backend, self._is_wide
         if self.is_eager or backend is None:
@@ -323,14 +325,9 @@ class HostCall:
             return found
 
         specs = list(map(self._held, y.specs)) if self._is_raw else y.specs
-        compute = self.outside(compute)
-        host = HostCallback(self.name, specs, compute) if rule is None else rule(y, compute, specs)
-        if in_body and host.pull is not None:
-            host = dataclasses.replace(
-                host,
-                pull=functools.partial(self._pull, host),
-                push=functools.partial(self._push, host),
-            )
+        host = HostCallback(self.name, specs, self._outside(compute))
+        if rule is not None:
+            host = self._with_derivatives(host, *rule(y), len(self._leaves) if in_body else self.x.count)
         with self._paused():
             leaves = [x if self._passes(x) else on_host(like_of(x).make(x)) for x in self._leaves]
         # The host callback lives as long as the tape or the program, and must not keep their arrays.
@@ -345,18 +342,42 @@ class HostCall:
         assert self.backend is not None
         return Spec(spec.shape, self.backend.dtype(self.backend.asarray(np.zeros((), spec.dtype))))
 
-    def _pull(
-        self, host: HostCallback, dy: Derivatives, y: Arrays, args: Arrays, wanted: Sequence[int]
-    ) -> Any:
-        if max(wanted) >= self.x.count:
-            raise self._lost("A constant")
-        assert host.pull is not None
-        return host.pull(dy, y, args, wanted)
+    def _with_derivatives(
+        self, host: HostCallback, product: Product, general: Formula, varied: int
+    ) -> HostCallback:
+        """Its first `varied` arguments may be asked for a derivative. Only those of `x` have one."""
+        count = self.x.count
 
-    def _push(self, host: HostCallback, tangents: Derivatives, y: Arrays, args: Arrays) -> Derivatives:
-        if any(tangent is not None for tangent in tangents[self.x.count :]):
-            raise self._lost("A constant")
-        return host.tangents(tangents, y, args)
+        def derive(wanted: Sequence[int], arity: int, end: int, is_pull: bool) -> Formula:
+            if max(wanted) >= count:
+                raise self._lost("A constant")
+            if general.missing is not None and not is_pull:
+                raise NoPushforwardError(general.missing)
+
+            def compute(*arrays: Array) -> Arrays:
+                args, results, vector = parted(arrays, arity, end - arity)
+                if is_pull:
+                    return picked(product(True, args, results, vector), range(count), wanted)
+                return product(
+                    False, args, results, filled(picked(vector, wanted, range(count)), args[:count])
+                )
+
+            first = compute if general.is_traceable else self._outside(compute)
+            return general.derive(wanted, arity, end, is_pull)._replace(compute=first)
+
+        formula = general._replace(compute=host.compute, varied=range(varied), derive=derive)
+        return as_host_callback(self.name, formula, host.results)
+
+
+def require_repeated(where: str, first: Arrays, second: Arrays) -> None:
+    """Refuse a derivative that belongs to other results than those that the framework has used."""
+    for old, new in zip(first, second, strict=False):
+        size = np.abs(old).max(initial=0, where=np.isfinite(old))
+        if not np.allclose(new, old, 0, size * np.spacing(old.real.dtype.type(1)) ** 0.5, equal_nan=True):
+            raise trace_error(
+                f"{where} gave other results when it ran again for its derivative",
+                "Pass its random numbers, and whatever else changes, as constants.",
+            )
 
 
 def _whole(constant: Any) -> Flat:

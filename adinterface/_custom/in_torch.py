@@ -11,8 +11,8 @@ from adinterface._call.styles import own_backend
 from adinterface._compat.torch import has_dual_level, is_transforming
 from adinterface._core.errors import StructureError, trace_error
 from adinterface._core.scope import current
+from adinterface._custom.host_call import require_repeated
 from adinterface._custom.layout import on_host
-from adinterface._custom.programs import require_repeated
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import TORCH, Array, library_of
 from adinterface._libraries.torch import CONVERTED

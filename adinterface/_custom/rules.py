@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,19 +12,19 @@ import numpy as np
 from adinterface._call import arguments
 from adinterface._call.deferred import detached, with_tensors
 from adinterface._call.rng import generators_in
-from adinterface._call.styles import Styled, choose_style, forced_style
+from adinterface._call.styles import Styled, choose_style, forced_style, in_style_of
+from adinterface._compat.bytecode import with_closure_frozen
 from adinterface._core.errors import StructureError, UnsupportedError
 from adinterface._core.scope import Scope, current, kind_of, scope_for
-from adinterface._core.selectors import AutoTorch, SecondOrder, Selector, check_arguments, orders, resolve
+from adinterface._core.selectors import AutoTorch, Selector, check_arguments, orders, resolve
 from adinterface._core.traced import activity, value_of
-from adinterface._custom.formulas import Compute, Formula, as_host_callback, conjugated, filled
-from adinterface._custom.host_call import HostCall, Latest
+from adinterface._custom.formulas import Formula, differentiable, refusing
+from adinterface._custom.host_call import HostCall, Latest, Product, require_repeated
 from adinterface._custom.in_torch import by_gradient, guarded, is_loss, is_recorded
 from adinterface._custom.layout import HostArrays, on_host
-from adinterface._custom.programs import Programs, require_repeated
-from adinterface._ir.callback import HostCallback
-from adinterface._ir.operation import Arrays, Derivatives
-from adinterface._libraries import Array, Spec
+from adinterface._ir.operation import Arrays, parted
+from adinterface._jit.prepared import Prepared
+from adinterface._libraries import Array
 from adinterface._libraries.torch import is_being_compiled, outside_the_graph
 from adinterface._operators import forward, reverse
 from adinterface._operators.static_types import Function
@@ -68,20 +68,16 @@ def require_functions(name: str, **parts: object) -> None:
             raise TypeError(f"The {role} of ad.{name} must be a function, not {type(part).__name__}.")
 
 
-def _spread(tangents: Arrays, wanted: Sequence[int], x: Arrays) -> list[Array]:
-    """The tangents of all the arrays of `x`, given those at `wanted`."""
-    return filled(list(map(dict(zip(wanted, tangents, strict=True)).get, range(len(x)))), x)
-
-
-def _as_portable_code(function: Compute, arrays: Arrays, constants: range) -> Arrays:
-    """`function(*arrays)` in a scope of its own, which refuses to lose the derivative of one of them."""
-    home, adopted = scope_for(arrays)
+def _as_portable_code(product: Product, count: int, is_pull: bool, *lists: Arrays) -> Arrays:
+    """A product in a scope of its own, which refuses to lose the derivative of an argument beyond `count`."""
+    (home, arrays), sizes = scope_for([*itertools.chain(*lists)]), [*map(len, lists[:2])]
     if home is None:
-        return function(*map(np.array, arrays))
-    outer, active = current(), functools.reduce(int.__or__, map(activity, adopted))
+        return product(is_pull, *parted([*map(np.array, arrays)], *sizes))
+    outer, active = current(), functools.reduce(int.__or__, map(activity, arrays))
     with Scope(home.backend, differentiates=True) as scope:
-        bits = [0 if position in constants else active | scope.bit for position in range(len(arrays))]
-        values = scope.values(function(*map(scope.wrap, map(value_of, adopted), bits)))
+        bits = [0 if count <= position < sizes[0] else active | scope.bit for position in range(len(arrays))]
+        wrapped = [*map(scope.wrap, map(value_of, arrays), bits)]
+        values = scope.values(product(is_pull, *parted(wrapped, *sizes)))
     if outer is not None and outer.backend is home.backend:
         outer.checks += scope.checks
     return [home.wrap(value, active) for value in values]
@@ -98,91 +94,37 @@ class _CustomRule(Wrapper):
 
     def _apply(self, x: Any, *constants: Any) -> Any:
         host_call = HostCall("custom_rule", self.__wrapped__, x, constants, self._latest)
-        rule = self._portable if self._traceable else self._opaque
-        call = functools.partial(host_call.apply, host_call.run, functools.partial(rule, host_call))
+        call = functools.partial(host_call.apply, host_call.run, functools.partial(self._rule, host_call))
         return guarded(call, self.__wrapped__, x, constants, self._reached) if is_recorded(x) else call()
 
-    def _product(
-        self, host_call: HostCall, y: HostArrays, is_pull: bool, arity: int, *arrays: Array
-    ) -> Arrays:
-        """The pullback or the pushforward, given the arguments, the results, and then its own vector."""
-        rule, role = (self._pullback, "pullback") if is_pull else (self._pushforward, "pushforward")
-        given, wanted, name = (y, host_call.x, "dx") if is_pull else (host_call.x, y, "dy")
-        assert rule is not None
-        end = arity + len(y.places)
-        x, *constants = host_call.arguments(arrays)
-        result = rule(x, y.value(arrays[arity:end]), given.derivative(arrays[end:]), *constants)
-        try:
-            return wanted.read(result, name)
-        except StructureError as error:
-            raise StructureError(f"The {role} of {host_call.where} returned a misfit: {error}") from None
-
-    def _portable(
-        self, host_call: HostCall, y: HostArrays, compute: Compute, specs: Sequence[Spec]
-    ) -> HostCallback:
-        count = host_call.x.count
-
+    def _rule(self, call: HostCall, y: HostArrays) -> tuple[Product, Formula]:
         def product(is_pull: bool, args: Arrays, results: Arrays, vector: Arrays) -> Arrays:
-            function = functools.partial(self._product, host_call, y, is_pull, len(args))
-            return _as_portable_code(function, [*args, *results, *vector], range(count, len(args)))
-
-        def pull(
-            cotangents: Derivatives, results: Arrays, args: Arrays, wanted: Sequence[int]
-        ) -> Derivatives:
-            dy = conjugated(filled(cotangents[: y.count], results[: y.count]))
-            dx = conjugated(product(True, args, results, dy))
-            return [dx[position] if position < count else None for position in wanted]
-
-        def push(tangents: Derivatives, results: Arrays, args: Arrays) -> Derivatives:
-            dy = product(False, args, results, filled(tangents[:count], args[:count]))
-            return [*dy, *[None] * (len(results) - len(dy))]
-
-        return HostCallback(
-            host_call.name, specs, compute, pull if y.count else None, self._pushforward and push
-        )
-
-    def _opaque(
-        self, host_call: HostCall, y: HostArrays, compute: Compute, specs: Sequence[Spec]
-    ) -> HostCallback:
-        where, count = host_call.where, host_call.x.count
+            rule, role = (self._pullback, "pullback") if is_pull else (self._pushforward, "pushforward")
+            given, wanted, name = (y, call.x, "dx") if is_pull else (call.x, y, "dy")
+            assert rule is not None
+            x, *constants = call.arguments(args)
+            result = rule(x, y.value(results), given.derivative(vector), *constants)
+            try:
+                return wanted.read(result, name)
+            except StructureError as error:
+                raise StructureError(f"The {role} of {call.where} returned a misfit: {error}") from None
 
         def refuse(*_: Any) -> Arrays:
             raise UnsupportedError(
-                f"The custom rule of {where} gives only first derivatives.\nFor second ones, write its "
+                f"The custom rule of {call.where} gives only first derivatives.\nFor second ones, write its "
                 "pullback in portable code and pass traceable=True, or use "
                 "ad.SecondOrder(ad.AutoFiniteDiff(), backend)."
             )
 
-        def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
-            def push(*arrays: Array) -> Arrays:
-                dx = _spread(arrays[end:], wanted, arrays[:count])
-                return self._product(host_call, y, False, arity, *arrays[:end], *dx)
-
-            def pull(*arrays: Array) -> Arrays:
-                dx = self._product(host_call, y, True, arity, *arrays)
-                return [dx[position] for position in wanted]
-
-            missing = None
-            if self._pushforward is None:
-                missing = (
-                    f"The custom rule of {where} has no pushforward, which forward mode needs, as does the "
-                    "derivative of a pullback.\nGive custom_rule a pushforward=, or leave mode out."
-                )
-            return (
-                _last(host_call.outside(push), count, y.count, refuse)._replace(missing=missing),
-                _last(host_call.outside(pull), count, len(wanted), refuse),
+        general = refusing(refuse, range(call.x.count), y.count)._replace(is_traceable=self._traceable)
+        if self._pushforward is None:
+            general = general._replace(
+                missing=f"The custom rule of {call.where} has no pushforward, which forward mode needs, as "
+                "does the derivative of a pullback.\nGive custom_rule a pushforward=, or leave mode out."
             )
-
-        return as_host_callback(host_call.name, Formula(compute, range(count), derive, y.count), specs)
-
-
-def _last(compute: Compute, count: int, moving: int, refuse: Compute) -> Formula:
-    """A formula whose derivatives refuse once they are computed, since an engine may yet drop them."""
-
-    def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
-        return _last(refuse, count, moving, refuse), _last(refuse, count, len(wanted), refuse)
-
-    return Formula(compute, range(count), derive, moving)
+        return functools.partial(
+            _as_portable_code, product, call.x.count
+        ) if self._traceable else product, general
 
 
 def custom_rule(
@@ -206,26 +148,27 @@ def custom_rule(
     return _CustomRule(fn, pullback, pushforward, traceable)
 
 
-def _differentiable(function: Compute, varied: Sequence[int], moving: int, selector: Selector) -> Formula:
-    """Portable code on arrays, with derivatives of every order from a backend."""
-    higher = selector.outer if isinstance(selector, SecondOrder) else selector
+class Programs:
+    """A function with the values that it closes over now, and its operators, each prepared at first use."""
 
-    def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
-        def along(op: Function, given: int, count: int) -> Formula:
-            def product(*arrays: Array) -> Arrays:
-                def in_wanted(chosen: Arrays, args: Arrays) -> Arrays:
-                    replaced = dict(zip(wanted, chosen, strict=True))
-                    return list(function(*(replaced.get(i, arg) for i, arg in enumerate(args)))[:moving])
+    def __init__(self, fn: Function, selector: Selector) -> None:
+        self._frozen = with_closure_frozen(forced_style(fn)[0])
 
-                point, vector = [arrays[i] for i in wanted], list(arrays[end:])
-                found: Arrays = op(Styled(in_wanted, "portable"), selector, point, vector, arrays[:arity])
-                return found
+        def prepared(op: Function) -> Prepared[Any]:
+            return Prepared(op, in_style_of(fn, self._frozen), selector, False, "differentiate_with")
 
-            return _differentiable(product, [*varied, *range(end, end + given)], count, higher)
+        self.value, self.gradient = prepared(reverse.evaluate), prepared(reverse.value_and_gradient)
+        self.pullback = prepared(reverse.value_and_pullback)
+        self.pushforward = prepared(forward.value_and_pushforward)
 
-        return along(forward.pushforward, len(wanted), moving), along(reverse.pullback, moving, len(wanted))
+    def is_compiled(self, args: Sequence[Any]) -> bool:
+        """Whether the value at these arguments comes from compiled code, which is made now if need be."""
+        return self.value._entry_for(args) is not None and self.value.info.compiled
 
-    return Formula(function, varied, derive, moving)
+    def serves(self, fn: Function) -> bool:
+        """Whether the same function still closes over the same objects."""
+        old, new = (getattr(each, "__closure__", None) or () for each in (self._frozen, forced_style(fn)[0]))
+        return all(a is b or a.cell_contents is b.cell_contents for a, b in zip(old, new, strict=True))
 
 
 class _Elsewhere(Wrapper):
@@ -288,7 +231,7 @@ class _Visit:
         self._call, self._selector, self._fn = host_call, selector, host_call.fn
         self._programs = programs
         self._latest: tuple[Arrays, Function] | None = None
-        self._y: HostArrays | None = None
+        self._knows_shapes = False
         # Whether the framework's program pulls back a loss, whose gradient then comes with its value.
         self._with_gradient = False
 
@@ -302,7 +245,7 @@ class _Visit:
                 self._latest = [*arrays, np.asarray(value)], pull
                 return value
             # A run at a made-up point is not worth compiling.
-            if programs.is_compiled((x, *constants)) if call.is_eager else self._y is not None:
+            if programs.is_compiled((x, *constants)) if call.is_eager else self._knows_shapes:
                 return programs.value(x, *constants)
             self._programs = None if call.is_eager else programs
         parameters = Parameters.of(x)
@@ -323,15 +266,13 @@ class _Visit:
         parts = self._call.x.read(gradient, "dx")
         return value, lambda dy: self._call.x.derivative([np.asarray(on_host(dy) * part) for part in parts])
 
-    def _product(self, is_pull: bool, arrays: Arrays, arity: int, end: int) -> Any:
-        """The pullback or the pushforward, given the arguments, the results, and then its own vector."""
-        y, programs, (point, pull) = self._y, self._programs, self._latest or ((), None)
-        assert y is not None
-        vector = (y if is_pull else self._call.x).derivative(arrays[end:])
-        pairs = zip(point, arrays, strict=False)
+    def _product(self, y: HostArrays, is_pull: bool, args: Arrays, results: Arrays, vector: Any) -> Any:
+        """The pullback or the pushforward of a structure."""
+        programs, (point, pull) = self._programs, self._latest or ((), None)
+        pairs = zip(point, [*args, *results], strict=False)
         if is_pull and pull and all(np.array_equal(old.astype(new.dtype), new, True) for old, new in pairs):
             return pull(vector)
-        x, *constants = self._call.arguments(arrays)
+        x, *constants = self._call.arguments(args)
         if programs is None:
             op: Function = reverse.pullback if is_pull else forward.pushforward
             return op(self._fn, self._selector, x, vector, *constants)
@@ -341,43 +282,26 @@ class _Visit:
             product = pull(vector)
         else:
             value, product = (programs.pullback if is_pull else programs.pushforward)(x, vector, *constants)
-        require_repeated(self._call.where, arrays[arity:end], y.read(value, "y"))
+        require_repeated(self._call.where, results, y.read(value, "y"))
         return product
 
-    def rule(self, y: HostArrays, compute: Compute, specs: Sequence[Spec]) -> HostCallback:
-        call, selector, layout, self._y = self._call, self._selector, self._call.x, y
+    def rule(self, y: HostArrays) -> tuple[Product, Formula]:
+        call, self._knows_shapes = self._call, True
+
+        @detached()
+        def product(is_pull: bool, args: Arrays, results: Arrays, vector: Arrays) -> Arrays:
+            given, wanted, name = (y, call.x, "dx") if is_pull else (call.x, y, "dy")
+            return wanted.read(self._product(y, is_pull, args, results, given.derivative(vector)), name)
 
         def on_arrays(*arrays: Array) -> Arrays:
-            return y.read(reverse.evaluate(self._fn, selector, *call.arguments(arrays)), "y")
+            return y.read(reverse.evaluate(self._fn, self._selector, *call.arguments(arrays)), "y")
 
-        general = _differentiable(on_arrays, range(layout.count), y.count, selector)
+        def derive(wanted: Sequence[int], arity: int, end: int, is_pull: bool) -> Formula:
+            self._with_gradient |= is_pull and y.is_loss
+            return general.derive(wanted, arity, end, is_pull)
 
-        def derive(wanted: Sequence[int], arity: int, end: int) -> tuple[Formula, Formula]:
-            @detached()
-            def push(*arrays: Array) -> Arrays:
-                dx = _spread(arrays[end:], wanted, arrays[: layout.count])
-                return y.read(self._product(False, [*arrays[:end], *dx], arity, end), "dy")
-
-            @detached()
-            def pull(*arrays: Array) -> Arrays:
-                dx = layout.read(self._product(True, arrays, arity, end), "dx")
-                return [dx[position] for position in wanted]
-
-            pushforward, pullback = general.derive(wanted, arity, end)
-            return (
-                pushforward._replace(compute=call.outside(push)),
-                pullback._replace(compute=call.outside(pull)),
-            )
-
-        host = as_host_callback(call.name, general._replace(compute=compute, derive=derive), specs)
-        if (pull := host.pull) is None or self._programs is None or not y.is_loss:
-            return host
-
-        def noting(*lists: Any) -> Derivatives:
-            self._with_gradient = True
-            return pull(*lists)
-
-        return dataclasses.replace(host, pull=noting)
+        general = differentiable(on_arrays, range(call.x.count), y.count, self._selector)
+        return product, general._replace(derive=derive)
 
 
 def differentiate_with(fn: Function, backend: Selector) -> Function:
