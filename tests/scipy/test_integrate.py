@@ -235,6 +235,15 @@ def test_with_nothing_traced_it_is_scipy():
     assert_close(ad.gradient(f, NATIVE, 1.0), math.log(2) * (math.e - 1), rtol=1e-7)
 
 
+def test_an_argument_may_go_unused():
+    def f(x):
+        left = integrate.solve_ivp(lambda t, y, _: -y, (0, 1), [1.0], args=(x,), **TIGHT).y[0, -1]
+        again = integrate.odeint(lambda y, t, _: -y, 1.0, [0, 1], (x,), **TIGHT)[-1, 0]
+        return x * (left + again + integrate.quad(lambda t, _: t, 0, 1, (x,))[0])
+
+    assert_close(ad.gradient(f, NATIVE, 1.0), 2 / math.e + 0.5, rtol=1e-7)
+
+
 GRID = np.array([0, 0.3, 0.5, 0.9, 1.0, 1.6])
 INTEGRALS = {
     "quad": lambda i, x: i.quad(lambda t, a: np.exp(-a * t * t) * x[1], x[2], x[0], args=x[0])[0],

@@ -269,7 +269,7 @@ def _(
         return for_traced(fun)(t, y[:, None] if vectorized else y, *extra)
 
     field = _record(slope, t0, state, [lambda t, y, e=e: for_traced(e)(t, y, *extra) for e in watched])
-    if not is_traced([span, state, t_eval, field.captured, options]):
+    if not is_traced([span, state, t_eval, extra, field.captured, options]):
         return NotImplemented
     names = {getattr(scipy.integrate, name): name for name in (*EXPLICIT, *_stiff.DEGREES)}
     name, is_own = names.get(method, method), isinstance(names.get(method, method), type)
@@ -336,7 +336,7 @@ def _(_: str, func: Callable[..., Any], y0: Any, t: Any, args: Any = (), **optio
         return for_traced(func)(*((t, y) if options.get("tfirst") else (y, t)), *args)
 
     field = _record(slope, times[0], state)
-    if not is_traced([state, times, field.captured, options]):
+    if not is_traced([state, times, args, field.captured, options]):
         return NotImplemented
     own = {key: value for key, value in options.items() if key not in ("Dfun", "col_deriv")}
     if is_traced(own.get("tcrit")):

@@ -388,7 +388,7 @@ def _(name: str, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
         return [value.reshape(()).astype(complex if options.get("complex_func") else float)]
 
     recorded, captured = record_callable(integrand, [FLOAT], [_inside(*limits)])
-    if not is_traced([limits, captured, options]):
+    if not is_traced([limits, args, captured, options]):
         return NotImplemented
     recorded, captured = interned(recorded, captured)
     traced = {key: in_double(value) for key, value in options.items() if is_traced(value)}
