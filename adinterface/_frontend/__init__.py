@@ -6,7 +6,6 @@ Importing a module registers its functions.
 from adinterface._frontend.array import (
     arithmetic,  # noqa: F401
     conversions,  # noqa: F401
-    flat_iterator,  # noqa: F401
     methods,  # noqa: F401
 )
 from adinterface._frontend.functions import (

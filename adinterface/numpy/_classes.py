@@ -41,7 +41,7 @@ class _Converting(type):
 
     _stands_for: Any
 
-    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any], **keywords: Any) -> type:  # type: ignore[misc]
+    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any], **keywords: Any) -> type:
         if "_stands_for" in members:
             return super().__new__(cls, name, bases, members)
         # A class that f derives from it is an ordinary subclass of NumPy's.

@@ -18,7 +18,7 @@ from adinterface._frontend.array.registry import TAKE_LIKE
 from adinterface._frontend.array.views import is_contiguous, is_writable, plain
 from adinterface._frontend.functions import creation
 from adinterface._libraries import CUPY, NUMPY, Array, is_inexact, library_of
-from adinterface.numpy._forwarding import portable_scope, standing_for
+from adinterface.numpy._forwarding import portable_scope, standing_for, whole
 
 CONSTRUCTORS: dict[str, Any] = {}
 _MADE_BY_NUMPY = "arange linspace logspace geomspace eye identity tri indices diag meshgrid tile"
@@ -168,9 +168,7 @@ def _made_by_numpy(name: str) -> None:
     @_constructor(name)
     def made(scope: Scope, *args: Any, **keywords: Any) -> Any:
         if name.endswith("space") or name in ("diag", "meshgrid", "tile"):
-            args = tuple(
-                as_array(arg) if type(arg) in (list, tuple) and holds_traced(arg) else arg for arg in args
-            )
+            args = tuple(map(whole, args))
             if args and library_of(args[0]) not in (None, NUMPY):
                 args = (scope.adopt(args[0]), *args[1:])
         return lifted(scope, getattr(np, name)(*args, **keywords))

@@ -36,17 +36,17 @@ def standing_for(original: Any, function: Callable[..., Any], module: str, name:
     return function
 
 
-def _whole(value: Any) -> Any:
+def whole(value: Any) -> Any:
     """NumPy does not look into a list or an object array for something to dispatch to."""
     return operand(value) if type(value) in (list, tuple, np.ndarray) and holds_traced([value]) else value
 
 
 def _each_whole(value: Any) -> Any:
-    return type(value)(map(_whole, value)) if type(value) in (list, tuple) else value
+    return type(value)(map(whole, value)) if type(value) in (list, tuple) else value
 
 
 def _accepting_lists(function: Callable[..., Any]) -> Callable[..., Any]:
-    convert = _each_whole if function.__name__ in _TAKE_SEQUENCES.split() else _whole
+    convert = _each_whole if function.__name__ in _TAKE_SEQUENCES.split() else whole
 
     def call(*args: Any, **keywords: Any) -> Any:
         if function is np.block or portable_scope() is None:

@@ -225,8 +225,9 @@ def _is_vector(value: Any, rows: Rows, kinds: str) -> bool:
 
 
 def index_of(x: Array, key: Any) -> tuple[Rows, tuple[Array, ...], tuple[Any, ...]] | None:
-    """For an index of `x` that starts with a mask or with selections of integers: its rows, those integers
-    at full size, and the rest as a basic index of `x` itself.
+    """The parts of an index of `x` that starts with a mask, or with selections of integers.
+
+    They are its rows, those integers at full size, and the rest as a basic index of `x` itself.
     """
     items = key if type(key) is tuple else (key,)
     if not items or type(head := items[0]) is not TracedArray:
@@ -271,9 +272,8 @@ def inner(a: Any, b: Any) -> Array | None:
 
 
 # For each reduction, what may stand in the rows that are left out.
-_NEUTRAL: dict[Any, float] = {np.sum: 0, np.any: 0, np.prod: 1, np.all: 1}
 _OF_FLOATS: dict[Any, float] = {np.mean: 0, np.max: -np.inf, np.min: np.inf}
-_REDUCTIONS = _NEUTRAL | _OF_FLOATS
+_REDUCTIONS = _OF_FLOATS | {np.sum: 0, np.any: 0, np.prod: 1, np.all: 1}
 _ELEMENTWISE = {np.where: 3, np.clip: 3, np.copy: 1, np.nan_to_num: 1, np.zeros_like: 1, np.ones_like: 1}
 
 
@@ -283,11 +283,10 @@ def called(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[
         return elementwise(function, args)
     if function is np.dot and len(args) == 2 and not keywords:
         return inner(*args)
-    if (function not in _REDUCTIONS and function is not np.linalg.norm) or not args:
+    most = 2 if function in _REDUCTIONS else 1 if function is np.linalg.norm else 0
+    if not 0 < len(args) <= most or keywords.keys() - {"axis", "keepdims"}:
         return None
-    if (found := selection_of(args[0])) is None or keywords.keys() - {"axis", "keepdims"}:
-        return None
-    if len(args) > 1 + (function in _REDUCTIONS):
+    if (found := selection_of(args[0])) is None:
         return None
     rows, dense, given = found.rows, found.dense, args[1] if len(args) > 1 else keywords.get("axis")
     axes = range(len(found)) if given is None else np.lib.array_utils.normalize_axis_tuple(given, len(found))
