@@ -80,6 +80,8 @@ UFUNCS = [
     Row(np.multiply, EMPTY, V),
     Row(np.add, K, L, dtype=float),
     Row(np.multiply, V, W, dtype=complex),
+    *each("add matmul", F32, F32, dtype=np.dtypes.Float64DType),
+    Row(np.add, F32, via=method("reduce"), dtype=np.dtypes.Float64DType),
     Row(np.add, M, V, W, via=into_out),
     Row(np.divide, W, V, K, via=into_out, where=[True, True, False, True]),
     Row(np.log, W, V * [1, -1, 1, 1], via=lambda f, out, x: into_out(f, out, x, where=x > 0)),

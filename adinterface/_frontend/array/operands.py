@@ -153,7 +153,8 @@ def require_cast(source: DType, target: Any, casting: Any) -> None:
 
 def native(dtype: DTypeLike) -> DType:
     """A `dtype` argument in the machine's byte order, which is the only one that a traced array has."""
-    found = np.dtype(dtype)
+    # A ufunc also takes the class of a dtype, which `np.dtype` would read as `object`.
+    found = np.empty(0, dtype).dtype
     return found if found.isnative else np.dtype(found.type)
 
 

@@ -28,6 +28,7 @@ from adinterface._frontend.array.operands import (
     NUMBERS,
     as_array,
     cross_check_foreign,
+    native,
     operand,
     promotion_key,
     takes_over,
@@ -54,7 +55,7 @@ def _loop(ufunc: Any, keys: Sequence[Any], dtype: Any = None, casting: str = "sa
     given = tuple(np.dtype(bool) if key is bool else key for key in keys)
     options: dict[str, Any] = {"casting": casting}
     if dtype is not None:
-        options["signature"] = (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)
+        options["signature"] = (*[None] * ufunc.nin, *[native(dtype)] * ufunc.nout)
     dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), **options)[: ufunc.nin]
     if any(dtype.kind == "O" for dtype in dtypes):  # Python integers compared with each other.
         dtypes = (np.dtype(np.int64),) * ufunc.nin

@@ -12,7 +12,7 @@ from adinterface import _primitives as p
 from adinterface._core.scope import scope_for
 from adinterface._core.traced import C_ORDER, TracedArray, bare, with_order
 from adinterface._frontend.array.axes import flat, merged, permute
-from adinterface._frontend.array.operands import as_array, fresh, promote
+from adinterface._frontend.array.operands import as_array, fresh, native, promote
 from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.array.views import with_shape
 from adinterface._frontend.functions.creation import mutable
@@ -27,7 +27,7 @@ _ARRAYS = TracedArray, np.ndarray
 def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Array:
     if dtype is not None:
         loop = np.matmul.resolve_dtypes(
-            (as_array(x1).dtype, as_array(x2).dtype, None), signature=(None, None, np.dtype(dtype))
+            (as_array(x1).dtype, as_array(x2).dtype, None), signature=(None, None, native(dtype))
         )
         x1, x2 = p.cast(as_array(x1), loop[0]), p.cast(as_array(x2), loop[1])
     a, b = bare(x1), bare(x2)
