@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import enum
 import functools
@@ -14,11 +15,12 @@ import numpy as np
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import is_transformed
 from adinterface._core.traced import TracedArray
-from adinterface._jit.matrices import SPARSE, is_openable
+from adinterface._frontend.array.operands import is_sparse
 from adinterface._jit.snapshot import Snapshot
+from adinterface._jit.task import Uncompilable
 from adinterface._libraries import Array
 from adinterface._pytree.keys import is_table
-from adinterface._pytree.nodes import CALLABLES, FREE, STATIC, TUPLE, NodeType
+from adinterface._pytree.nodes import CALLABLES, FREE, STATIC, TUPLE, Children, NodeType
 from adinterface._pytree.parameters import is_differentiated, is_numeric_array
 from adinterface._pytree.partition import first_tied
 from adinterface._pytree.walk import Flat, TreeDef, build, node_of
@@ -27,20 +29,56 @@ from adinterface._pytree.walk import Flat, TreeDef, build, node_of
 _MARKERS = frozenset({"object", "ellipsis", "dtype", "layout", "memory_format", "Device"})
 # A smaller broadcast view is just copied, so that it shares a program with dense arrays.
 _WORTH_KEEPING_BROADCAST = 2**16
+# The pattern of each sparse format that has its values in one array.
+_INDICES: dict[str, Callable[[Any], Any]] = {
+    "coo": lambda matrix: matrix.coords,
+    "dia": lambda matrix: [matrix.offsets],
+    **dict.fromkeys(["csr", "csc", "bsr"], lambda matrix: [matrix.indptr, matrix.indices]),
+}
 
 
 class Position(int):
     """Stands among the leaves of a structure for the item at this position of a list."""
 
 
+class _Sparse(NodeType):
+    """A sparse matrix, whose values are an input and whose pattern is fixed. `static` has no values."""
+
+    def split(self, container: Any) -> tuple[Children, Any]:
+        from adinterface._frontend.sparse import with_data
+
+        return [container.data], with_data(container, None)
+
+    def build(self, static: Any, children: Children) -> Any:
+        from adinterface._frontend.sparse import with_data
+
+        if not isinstance(children[0], np.ndarray) and type(children[0]) is not TracedArray:
+            raise Uncompilable(
+                f"a {type(static).__name__}, which raw code gets as an argument, may change unseen; pass its "
+                "arrays instead, or close over it if it never changes"
+            )
+        # SciPy may sort a pattern in place.
+        return with_data(copy.deepcopy(static), children[0])
+
+    def key(self, static: Any) -> Any:
+        return static.shape, *((index.dtype, index.tobytes()) for index in _INDICES[static.format](static))
+
+    def label(self, static: Any, position: int) -> str:
+        return ".data"
+
+
+_SPARSE = _Sparse()
+
+
 def _has_own_equality(value: object) -> bool:
     return type(value).__hash__ not in (None, object.__hash__) and not dataclasses.is_dataclass(value)
 
 
-def _inside_object(value: object) -> NodeType | None:
+def _inside_object(value: Any) -> NodeType | None:
     """The node of an object that holds no array, so that a change to one of its attributes is seen."""
-    if is_openable(value):
-        return SPARSE
+    is_known = is_sparse(value) and type(value).__module__.startswith(("scipy.", "adinterface."))
+    if is_known and value.format in _INDICES:
+        return _SPARSE
     node = node_of(value)
     return None if node is None or _has_own_equality(value) or not node.split(value)[0] else node
 
