@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from adinterface._core.scope import isolated
 from adinterface._ir import control
 from adinterface._ir.function import Function, Step
-from adinterface._ir.operation import Operation, bits_of, positions_in
+from adinterface._ir.operation import Operation, bits_of
 from adinterface._ir.recorder import expanded
 from adinterface._libraries import Spec, is_inexact
 
@@ -51,16 +52,6 @@ class Activity(NamedTuple):
         return [slot for slot in range(self.function.arity) if slot in self.needed]
 
 
-def _moved(step: Step, specs: Sequence[Spec], active: int) -> list[int]:
-    """The positions of the results that get a derivative from the arguments whose bits are in `active`."""
-    operation = step.operation
-    if isinstance(operation, Operation):
-        sources = operation.sources(len(step.args), len(step.results), step.params)
-    else:
-        sources = [-operation.differentiable]
-    return [j for j, bits in enumerate(sources) if bits & active and is_inexact(specs[step.results[j]].dtype)]
-
-
 def _of_loop(body: Function, states: int, active: int, flag: Sequence[int]) -> Activity:
     """The plan of a step, which also computes any state that later steps need."""
     wanted: list[int] = []
@@ -72,11 +63,11 @@ def _of_loop(body: Function, states: int, active: int, flag: Sequence[int]) -> A
         wanted = needed
 
 
-def _inside(
-    step: Step, specs: Sequence[Spec], active: int, moved: Iterable[int]
-) -> tuple[list[int], list[Activity]]:
+def _inside(step: Step, specs: Sequence[Spec], active_slots: set[int]) -> tuple[list[int], list[Activity]]:
     """The index arguments of a step that moves, and the plans of its bodies."""
     operation, params = step.operation, step.params
+    active = bits_of(i for i, slot in enumerate(step.args) if slot in active_slots)
+    moved = [j for j, slot in enumerate(step.results) if slot in active_slots]
     if operation is control.scan:
         states = params["states"]
         plan = _of_loop(params["body"], states, active | bits_of(j for j in moved if j < states), [])
@@ -105,20 +96,15 @@ def _inside(
 
 def plan_of(function: Function, inputs: int, wanted: Sequence[int] = ()) -> Activity:
     """The plan for derivatives from the inputs whose bits are set, and the values of the outputs `wanted`."""
-    active, specs = set(positions_in(inputs)), function.specs
-    flows: dict[int, tuple[int, list[int]]] = {}
-    for number, step in enumerate(function.steps):
-        bits = bits_of(i for i, slot in enumerate(step.args) if slot in active)
-        if bits and (moved := _moved(step, specs, bits)):
-            flows[number] = bits, moved
-            active.update(step.results[j] for j in moved)
+    of_all_slots = dataclasses.replace(function, outputs=range(len(function.specs)), derived={})
+    active = {slot for slot, sources in enumerate(of_all_slots.sources) if sources & inputs}
     needed, tasks = {function.outputs[j] for j in wanted}, []
     # Backwards from the outputs: the slots whose derivatives reach one, and those that a later task reads.
     reaching, read = set(function.outputs), set(function.outputs)
-    for number, step in reversed(list(enumerate(function.steps))):
-        moves = number in flows and not reaching.isdisjoint(step.results)
+    for step in reversed(function.steps):
+        moves = not active.isdisjoint(step.results) and not reaching.isdisjoint(step.results)
         computes = None if needed.isdisjoint(step.results) else step.pruned(needed)
-        indexing, bodies = _inside(step, specs, *flows[number]) if moves else ([], [])
+        indexing, bodies = _inside(step, function.specs, active) if moves else ([], [])
         if moves:
             reaching.update(step.args)
             needed.update(step.args[i] for i in indexing)
