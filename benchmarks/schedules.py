@@ -14,17 +14,7 @@ from typing import Any, NamedTuple
 import adinterface as ad
 from adinterface.extend import Function, Selector, Values, ValuesMap
 from adinterface_native import NumPyBackend
-from adinterface_native.compile.loops import (
-    Access,
-    Buffer,
-    External,
-    For,
-    Loop,
-    Product,
-    Step,
-    all_steps,
-    blocks,
-)
+from adinterface_native.compile.loops import Access, Buffer, External, For, Loop, Product, Step, all_steps
 
 
 class Counts(NamedTuple):
@@ -75,7 +65,7 @@ def traffic(steps: Sequence[Step]) -> int:
     total = 0
     for step in steps:
         if isinstance(step, Loop):
-            direct = [read for read in step.loads if read.buffer not in step.gathered]
+            direct = [read for read in step.reads if read.buffer not in step.gathered]
             total += _bytes(step.writes, step.extents) + _bytes(direct, step.extents)
             total += sum(min(b.nbytes, math.prod(step.extents) * b.dtype.itemsize) for b in step.gathered)
             touched = math.prod(step.extents) * step.write.buffer.dtype.itemsize
@@ -84,7 +74,7 @@ def traffic(steps: Sequence[Step]) -> int:
             # One kernel. What a block reads back of its own row is in its cache.
             read, made = set[Buffer](), set[Buffer]()
             for loop in (inner for inner in all_steps([step]) if isinstance(inner, Loop)):
-                read |= {access.buffer for access in loop.loads} - made
+                read |= {access.buffer for access in loop.reads} - made
                 made |= {access.buffer for access in loop.writes}
             total += sum(buffer.nbytes for buffer in (*read, *made))
         elif isinstance(step, Product):
@@ -92,10 +82,10 @@ def traffic(steps: Sequence[Step]) -> int:
             for access, size in zip([*step.reads, step.write], sizes, strict=True):
                 count = math.prod(n for n, stride in zip(step.batch, access.strides, strict=False) if stride)
                 total += count * size * access.buffer.dtype.itemsize
-        elif isinstance(step, External):
-            total += 3 * math.prod(step.shape) * step.write.buffer.dtype.itemsize
+        elif isinstance(step, External) and step.name != "callback":
+            total += 3 * math.prod(step.shapes[0]) * step.write.buffer.dtype.itemsize
         else:
-            total += sum(map(traffic, blocks(step))) * (step.count if isinstance(step, For) else 1)
+            total += sum(map(traffic, step.blocks)) * (step.count if isinstance(step, For) else 1)
     return total
 
 
@@ -104,15 +94,12 @@ def counts(function: Function) -> Counts:
     from adinterface_native.gpu import launches
     from adinterface_native.gpu.program import plan_for
 
-    def number(actions: Sequence[launches.Action], kind: type) -> int:
+    def number(steps: Sequence[Step], *kinds: type) -> int:
         return sum(
-            action.iterations * number(action.actions, kind)
-            if isinstance(action, launches.Repetition)
-            else isinstance(action, kind)
-            for action in actions
+            step.count * number(step.blocks[0], *kinds) if isinstance(step, For) else isinstance(step, kinds)
+            for step in steps
         )
 
-    plan = plan_for(function)
-    schedule = launches.Schedule(plan, function.arity, lambda primitive: primitive.numpy)
-    asked = (number(schedule.actions, kind) for kind in (launches.Launch, launches.LibraryCall))
-    return Counts(next(asked), next(asked), traffic(plan.steps), schedule.scratch_bytes)
+    steps = launches.Schedule(plan := plan_for(function)).steps
+    asked = number(steps, launches.Launch), number(steps, Product, External)
+    return Counts(*asked, traffic(plan.steps), plan.scratch_bytes)

@@ -10,8 +10,9 @@ from adinterface._core.scope import Scope
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import CUPY, Like
 from adinterface.extend import PRIMITIVES, Region
+from adinterface_native.compile.loops import Access, Buffer, Plan
 from adinterface_native.gpu.kernels import array_kernel
-from adinterface_native.gpu.memory import ArrayPart, Place
+from adinterface_native.gpu.stages import Stages
 
 HOST = np.arange(24.0).reshape(2, 3, 4)
 _MEMORY = cupy.cuda.UnownedMemory(HOST.ctypes.data, HOST.nbytes, HOST, 0)
@@ -38,12 +39,10 @@ def test_the_kernels_that_make_views(name, params, expected):
 
 
 def test_the_views_of_a_compiled_program():
-    assert elements(ArrayPart(Place(0, 80), HOST.dtype, (3, 2), (-16, 0)).of([X])) == [
-        [10, 10],
-        [8, 8],
-        [6, 6],
-    ]
-    assert elements(ArrayPart(Place(0, 80), HOST.dtype, (), ()).of([X])) == 10
+    stages, buffer = Stages(Plan(1, []), {}, array_kernel, [None]), Buffer(24, HOST.dtype, "input", 0)
+    rows, number = stages.view(Access(buffer, 10, (-2, 0)), (3, 2)), stages.view(Access(buffer, 10, ()), ())
+    assert elements(rows([None, X], ())) == [[10, 10], [8, 8], [6, 6]]
+    assert elements(number([None, X], ())) == 10
 
 
 def test_a_cupy_array_on_the_left_leaves_the_operation_to_a_traced_array(monkeypatch):

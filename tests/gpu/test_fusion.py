@@ -38,7 +38,7 @@ def test_loops_over_the_same_rows_share_a_kernel(cp, monkeypatch):
     x, other, bias = (np.random.default_rng(i).normal(size=(2, 130, 260)) for i in range(3))
     prepared = ad.prepare(ad.evaluate, f, ad.AutoCuPy(), other, bias[0])
     assert_close(prepared(x, bias[0]), f(x, bias[0]), rtol=1e-9, atol=1e-11)
-    assert [grid.blocks for grid in grids] == [2 * 130]
+    assert [launch.grid for launch in grids] == [2 * 130]
 
 
 def test_one_kernel_with_many_reductions_fits_in_shared_memory(cp):

@@ -3,7 +3,7 @@
 import math
 
 import adinterface as ad
-from adinterface_native.compile.loops import For, Loop, blocks
+from adinterface_native.compile.loops import For, Loop
 
 NATIVE = ad.AutoNumPy()
 
@@ -12,6 +12,6 @@ def work(steps):
     """How many elements the loops among the steps visit, with both sides of a branch."""
     total = 0
     for step in steps:
-        inside = sum(map(work, blocks(step))) * (step.count if type(step) is For else 1)
+        inside = sum(map(work, step.blocks)) * (step.count if type(step) is For else 1)
         total += math.prod(step.extents) if type(step) is Loop else inside
     return total

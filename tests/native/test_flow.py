@@ -10,7 +10,7 @@ import adinterface as ad
 from adinterface import ops
 from adinterface._ir.callback import HostCallback, callback
 from adinterface.extend import Spec
-from adinterface_native.compile.loops import Callback, External, For, Loop, While, all_steps, blocks
+from adinterface_native.compile.loops import Branch, External, For, Loop, all_steps
 from adinterface_native.cpu import source
 from native.plans import NATIVE, work
 from native.test_compiled_programs import step as random_step
@@ -195,7 +195,7 @@ def test_work_is_hoisted_from_a_loop_and_not_from_a_branch(plans):
     names = {s.name for step in plans[0].steps if type(step) is Loop for s in step.body}
     assert "exp" in names
     assert "cos" not in names
-    assert any(type(step) is While for step in plans[0].steps)
+    assert any(type(step) is Branch and step.repeats for step in plans[0].steps)
 
 
 def test_a_checkpoint_is_computed_again(plans):
@@ -222,7 +222,7 @@ def test_results_that_nothing_reads_are_not_stacked(plans):
     x = np.ones(100)
     ad.prepare(ad.evaluate, f, NATIVE, x)
     (repeat,) = (step for step in plans[0].steps if type(step) is For)
-    assert (len(blocks(repeat)[0]), plans[0].scratch_bytes) == (1, 0)
+    assert (len(repeat.blocks[0]), plans[0].scratch_bytes) == (1, 0)
 
 
 def test_python_is_called_from_inside_a_loop(plans):
@@ -244,7 +244,7 @@ def test_python_is_called_from_inside_a_loop(plans):
 
     x = np.random.default_rng(0).normal(size=(4, 3))
     prepared = ad.prepare(ad.gradient, f, NATIVE, x)
-    assert any(type(step) is Callback for step in all_steps(plans[0].steps))
+    assert any(type(step) is External and step.function is routine for step in all_steps(plans[0].steps))
     with pytest.raises(KeyError, match="too large"):
         prepared(x + 200)
     assert_close(prepared(x), numerical_gradient(lambda x: f(x, Plain), x))

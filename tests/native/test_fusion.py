@@ -8,9 +8,9 @@ import pytest
 import adinterface as ad
 from adinterface import ops
 from adinterface_native.compile import fusion, merging
-from adinterface_native.compile.loops import External, For, Loop, Product, all_steps, expanded
+from adinterface_native.compile.loops import External, For, Loop, Product, all_steps
 from adinterface_native.compile.lowering import lower
-from adinterface_native.cpu import products, sorting, source
+from adinterface_native.cpu import products, routines, source
 from adinterface_native.cpu.schedule import scheduled
 from adinterface_native.cpu.toolchain import has_features
 from adinterface_native.graph import extremes, increments, operations
@@ -31,7 +31,7 @@ PASSES_OFF = {
     "graph.simplify._LARGEST_IN_A_TABLE": -1,
     "graph.simplify._LARGEST_EXPONENT": -1,
     "cpu.program.spare_patches": lambda plan: None,
-    "cpu.sorting.is_merged": lambda step: False,
+    "cpu.routines.is_sort": lambda step: False,
 }
 
 
@@ -67,7 +67,7 @@ def test_the_usual_random_programs_reach_every_pass(monkeypatch):
         operations: ["defer_products"],
         increments: ["_joined"],
         extremes: ["_losers"],
-        sorting: ["with_keys"],
+        routines: ["with_keys"],
         products: ["_on_windows"] * has_features("avx2", "fma"),
     }
     unreached = {name for names in passes.values() for name in names}
@@ -89,7 +89,7 @@ def test_the_usual_random_programs_reach_every_pass(monkeypatch):
     for seed in range(len(fusible.STAGES)):
         graph = Builder(simplify_into_parts).graph_of(staged(*fusible.program(seed)[:2]))
         products.spare_patches(plan := lower(graph, on_cpu=True))
-        expanded(plan.steps, scheduled)
+        plan.expand(scheduled)
     assert not unreached
 
 
@@ -108,7 +108,7 @@ def test_independent_lanes_take_all_their_steps_in_one_loop(plans):
     assert_close(value, last.sum(), rtol=1e-10)
     assert_close(gradient, last * np.sum(forcing / (1 + rate * forcing), axis=0), rtol=1e-9, atol=1e-12)
     assert [loop.extents for loop in steps_of(plans, Loop) if loop.recurs] == [(5003, 300)] * 2
-    assert all(math.prod(loop.extents) == 1 for flow in steps_of(plans, For) for loop in flow.steps)
+    assert all(math.prod(loop.extents) == 1 for flow in steps_of(plans, For) for loop in flow.blocks[0])
 
 
 def test_all_pairs_are_computed_again_and_never_stored(plans):
@@ -230,7 +230,7 @@ def test_the_cotangents_of_a_split_are_joined_and_not_added_to_zeros(plans):
     x = np.random.default_rng(0).normal(size=(3, 700))
     gradient = prepared(lambda x: np.sum(np.sin(x[2]) * x[0] + np.exp(x[1])), x)[1]
     assert_close(gradient, [np.sin(x[2]), np.exp(x[1]), np.cos(x[2]) * x[0]], rtol=1e-12)
-    assert all(loop.loads for loop in steps_of(plans, Loop))
+    assert all(loop.reads for loop in steps_of(plans, Loop))
 
 
 @pytest.mark.parametrize("dtype", ["f8", "c16"])

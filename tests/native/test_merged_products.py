@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface_native.compile.loops import Product, all_steps, blocks
+from adinterface_native.compile.loops import Product, all_steps
 from native.plans import NATIVE
 from support import assert_close
 
@@ -66,7 +66,7 @@ def test_a_triangle_is_one_product_and_two_backwards(plans):
     ad.prepare(ad.gradient, total, NATIVE, x, triangle)
     steps = plans[0].steps
     assert sum(type(step) is Product for step in steps) == 3
-    assert not any(type(s) is Product for step in steps for block in blocks(step) for s in all_steps(block))
+    assert not any(type(s) is Product for step in steps for block in step.blocks for s in all_steps(block))
 
 
 def test_what_no_turn_asks_for_takes_no_part():

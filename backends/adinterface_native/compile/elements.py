@@ -14,8 +14,7 @@ import numpy as np
 from adinterface.extend import Node, Shape
 from adinterface_native.compile import indices
 from adinterface_native.compile.indices import Affine, Index
-from adinterface_native.compile.loops import Access, Statement
-from adinterface_native.compile.scalars import literal
+from adinterface_native.compile.loops import Access, Loop, Scatter, Statement
 
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering
@@ -33,10 +32,11 @@ class Cut(Exception):
 
 
 class LoopBody:
-    """The statements of one loop over a box."""
+    """The statements of one loop over a box, whose first corner is `starts` or else zero."""
 
-    def __init__(self, lowering: Lowering, extents: Shape) -> None:
+    def __init__(self, lowering: Lowering, extents: Shape, starts: Shape = ()) -> None:
         self.lowering, self.extents, self.rank = lowering, extents, len(extents)
+        self.index = indices.identity(starts or (0,) * self.rank)
         self.statements: dict[Statement, int] = {}
         self.reads: dict[Access, int] = {}
         self._values: dict[tuple[Node, Index, int | None], int] = {}
@@ -54,7 +54,7 @@ class LoopBody:
         return self.emit("load", access.scalar_dtype, operands, (read, stride))
 
     def number(self, value: float, dtype: np.dtype[Any]) -> int:
-        return self.emit("literal", dtype, (), literal(value, dtype))
+        return self.emit("literal", dtype, (), dtype.type(value).tobytes())
 
     def value(self, node: Node, index: Index) -> int:
         """The statement that holds an element of a node."""
@@ -121,11 +121,12 @@ class LoopBody:
                 raise Cut(axis, -(-gap // slope) if slope > 0 else gap // slope + 1)
         return start
 
-    def ending_with(self, result: int) -> tuple[Statement, ...]:
-        statements = tuple(self.statements)
-        if result == len(statements) - 1:
-            return statements
-        return (*statements, Statement("astype", statements[result].dtype, (result,)))
+    def loop(
+        self, write: Access, value: int, combine: str | None = None, scatter: Scatter | None = None
+    ) -> Loop:
+        """The loop that writes one of the statements."""
+        body = tuple(self.statements)
+        return Loop(self.extents, body, (value,), [*self.reads], [write], combine, scatter).normalised()
 
 
 def in_first_row(place: Access, index: Index, rank: int) -> Access:

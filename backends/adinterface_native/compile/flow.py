@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from adinterface.extend import Node, Shape
-from adinterface_native.compile.loops import Access, Branch, Callback, For, Loop, Step, While
+from adinterface_native.compile.loops import Access, Branch, For, Loop, Step
 from adinterface_native.compile.memory import spoils
 from adinterface_native.graph.nodes import Compound
 
@@ -119,9 +119,9 @@ def scan(lowering: Lowering, node: Compound) -> list[Access]:
     if period == 1 and _is_worth_alternating(node, steps, state):
         period, steps = 2, iteration(0, 2)
     iterations, rest = divmod(node.params["length"], period)
-    lowering.steps.append(For(iterations, level, steps))
+    lowering.steps.append(For(iterations, level, [steps]))
     if rest:
-        lowering.steps.append(For(rest, level, iteration(iterations * period, 1)))
+        lowering.steps.append(For(rest, level, [iteration(iterations * period, 1)]))
     return [*state, *ys]
 
 
@@ -129,7 +129,7 @@ def while_loop(lowering: Lowering, node: Compound) -> list[Access]:
     (body,), state = node.bodies, _start(lowering, node)
     with lowering.holding([], lowering.level) as steps:
         _move(lowering, body.outputs, lowering.block(body, state, state, body.outputs, (), state), state)
-    lowering.steps.append(While(state[0], steps))
+    lowering.steps.append(Branch(state[:1], [steps], repeats=True))
     return state
 
 
@@ -149,14 +149,12 @@ def cond(lowering: Lowering, node: Compound) -> list[Access]:
     for steps, found in zip(blocks, ends, strict=True):
         with lowering.holding(steps, lowering.level):
             _move(lowering, node.results, found, places)
-    lowering.steps.append(Branch(lowering.place(node.args[0]), blocks[1], blocks[0]))
+    lowering.steps.append(Branch([lowering.place(node.args[0])], blocks[::-1]))
     return places
 
 
 def callback(lowering: Lowering, node: Compound) -> list[Access]:
-    reads, writes = [*map(lowering.place, node.operands)], [*map(lowering.fresh, node.results)]
-    lowering.steps.append(Callback(node.params["host"], [x.shape for x in node.operands], reads, writes))
-    return writes
+    return lowering.call(node.params["host"], {}, node.operands, node.results)
 
 
 FLOWS = {"scan": scan, "while_loop": while_loop, "cond": cond, "callback": callback}

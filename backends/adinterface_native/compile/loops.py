@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -89,12 +89,11 @@ def whole(buffer: Buffer, shape: Shape) -> Access:
 
 
 class Statement(NamedTuple):
-    """One scalar: a primitive applied to earlier statements, a "literal", a "load" or a "store".
+    """One scalar: a primitive applied to earlier statements, a "literal" or a "load".
 
-    A literal's `detail` is its text. A load's is `(read, stride)`, and if the load has an operand, that
+    A literal's `detail` is its bytes. A load's is `(read, stride)`, and if the load has an operand, that
     number of strides is added to its position. A "load_if" has a first operand besides: where that is zero it
-    gives zero, and must not touch the memory. A store makes its operand a further result, at the access
-    `reads[detail]`. It takes effect after all the loads of its iteration.
+    gives zero, and must not touch the memory.
     """
 
     name: str
@@ -127,24 +126,47 @@ class Scatter(NamedTuple):
     mode: Literal["add", "put", "move"]
 
 
-@dataclass(eq=False, slots=True)
-class Loop:
-    """For each index within `extents`, write the last statement of `body`.
+class Step:
+    """What a program does next. `blocks` are the lists of steps that a loop or a branch holds."""
+
+    reads: Sequence[Access] = ()
+    writes: Sequence[Access] = ()
+    blocks: Sequence[list[Step]] = ()
+
+    @property
+    def write(self) -> Access:
+        return self.writes[0]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [*self.writes, *self.reads]
+
+    @property
+    def touched(self) -> set[Buffer]:
+        """Its buffers, and those of all the steps that it holds."""
+        own = {access.buffer for access in self.accesses}
+        return own.union(*(step.touched for block in self.blocks for step in block)) if self.blocks else own
+
+
+@dataclass(eq=False)
+class Loop(Step):
+    """For each index within `extents`, compute `body`, and then write the statements numbered `values`.
 
     With `combine` ("sum", "max" or "min"), the values along the axes where the write's stride is zero are
     combined. With `scatter`, the value goes where a statement says. Otherwise, and for the mode "move", the
     iterations are independent, and a read of the written buffer is the write's own element or one that is
     never written.
 
-    A sum may have further results: those that are summed along the same axes, and those that have an element
-    for each iteration. A loop that `recurs` goes through its last axis in order. A result with a stride of
-    zero there is a state, which each step may load and the last one leaves.
+    A sum may have further results: those that are summed along the same axes as its first, and those that
+    have an element for each iteration. A loop that `recurs` goes through its last axis in order. A result
+    with a stride of zero there is a state, which each step may load and the last one leaves.
     """
 
     extents: Shape
     body: tuple[Statement, ...]
-    reads: list[Access]
-    write: Access
+    values: Shape
+    reads: Sequence[Access]
+    writes: Sequence[Access]
     combine: str | None = None
     scatter: Scatter | None = None
     recurs: bool = False
@@ -152,16 +174,7 @@ class Loop:
     @property
     def results(self) -> list[tuple[Access, int]]:
         """Each access that it writes, with the statement whose value goes there."""
-        stores = [(self.reads[s.detail], s.operands[0]) for s in self.body if s.name == "store"]
-        return [(self.write, len(self.body) - 1), *stores]
-
-    @property
-    def writes(self) -> list[Access]:
-        return [access for access, _ in self.results]
-
-    @property
-    def loads(self) -> list[Access]:
-        return [self.reads[s.detail[0]] for s in self.body if s.is_load]
+        return list(zip(self.writes, self.values, strict=True))
 
     @property
     def gathered(self) -> set[Buffer]:
@@ -172,7 +185,7 @@ class Loop:
     @property
     def pointers(self) -> dict[Access, str]:
         """Its distinct accesses, each with the name of a kernel's parameter."""
-        return {access: f"p{i}" for i, access in enumerate(dict.fromkeys([self.write, *self.reads]))}
+        return {access: f"p{i}" for i, access in enumerate(dict.fromkeys(self.accesses))}
 
     @property
     def totals(self) -> list[Access]:
@@ -206,7 +219,8 @@ class Loop:
 
     @property
     def is_copy(self) -> bool:
-        return len(self.body) == 1 and self.body[0].name == "load" and not (self.combine or self.scatter)
+        is_one_load = len(self.body) == len(self.writes) == 1 and self.body[0].name == "load"
+        return is_one_load and not (self.combine or self.scatter)
 
     @property
     def reduced(self) -> list[int]:
@@ -225,26 +239,28 @@ class Loop:
 
     def moved(self, move: Callable[[Access], Access]) -> Loop:
         """The loop with another access in the place of each."""
-        write, *reads = map(move, (self.write, *self.reads))
-        return Loop(self.extents, self.body, reads, write, self.combine, self.scatter, self.recurs)
+        reads, writes = [*map(move, self.reads)], [*map(move, self.writes)]
+        return Loop(
+            self.extents, self.body, self.values, reads, writes, self.combine, self.scatter, self.recurs
+        )
 
     def shifted(self, axis: int, count: int) -> Loop:
         """The loop that starts `count` iterations further along an axis."""
         return self.moved(lambda access: access._replace(offset=access.offset + count * access.strides[axis]))
 
-    def with_axes(self, axes: Sequence[int], extents: Sequence[int]) -> Loop:
-        """The loop over some of its axes, in another order and with other extents."""
+    def with_axes(self, axes: Sequence[int], extents: Sequence[int] = ()) -> Loop:
+        """The loop over some of its axes, in another order and perhaps with other extents."""
         loop = self.moved(lambda a: Access(*a[:2], tuple([a.strides[i] for i in axes]), a.advance))
-        loop.extents = tuple(extents)
+        loop.extents = tuple(extents or [self.extents[axis] for axis in axes])
         return loop
 
     def normalised(self) -> Loop:
         """The same loop with as few axes as possible, the outermost first."""
         free = len(self.extents) - self.recurs
         axes = [axis for axis in range(free) if self.extents[axis] != 1]
-        accesses = [self.write, *self.reads]
+        accesses = self.accesses
         if len(axes) > 1 and not self.is_serial:
-            guides = self.reads if self.combine else accesses[:1]
+            guides = accesses[1:] if self.combine else accesses[:1]
             axes.sort(key=lambda axis: -max((abs(a.strides[axis]) for a in guides), default=0))
         merged: list[int] = []
         extents: list[int] = []
@@ -261,30 +277,20 @@ class Loop:
         return loop
 
 
-def loop_of(
-    extents: Shape,
-    body: Sequence[Statement],
-    reads: Sequence[Access],
-    results: Sequence[tuple[Access, int]],
-    combine: str | None = None,
-) -> Loop:
-    """A loop that writes some of the statements of `body`. With `combine`, the first must be a total."""
-    (write, last), *others = results
-    reads = [*reads, *(access for access, _ in others if access not in reads)]
-    ending = [
-        Statement("store", body[value].dtype, (value,), reads.index(access)) for access, value in others
-    ]
-    if others or last != len(body) - 1:
-        ending.append(Statement("astype", body[last].dtype, (last,)))
-    return Loop(extents, (*body, *ending), reads, write, combine)
+def loads(dtype: np.dtype[Any], count: int) -> tuple[Statement, ...]:
+    """A statement that loads each of so many reads."""
+    return tuple(Statement("load", dtype, (), (number, 0)) for number in range(count))
 
 
-def copied(read: Access, shape: Shape, write: Access) -> Loop:
-    return Loop(shape, (Statement("load", write.scalar_dtype, (), (0, 0)),), [read], write).normalised()
+def copied(read: Access, shape: Shape, write: Access) -> list[Loop]:
+    """The loop that copies an array, or for a complex one, a loop for each part."""
+    is_complex = write.buffer.dtype.kind == "c"
+    pairs = [(read.half(part), write.half(part)) for part in (False, True)] if is_complex else [(read, write)]
+    return [Loop(shape, loads(write.scalar_dtype, 1), (0,), [old], [new]).normalised() for old, new in pairs]
 
 
-@dataclass(eq=False, slots=True)
-class Product:
+@dataclass(eq=False)
+class Product(Step):
     """A matrix product into a contiguous result. A read has the strides of the batch, then the matrix.
 
     The CPU's schedule may add a third read, of the offsets of the first one's rows and then of its columns.
@@ -295,35 +301,33 @@ class Product:
     rows: int
     inner: int
     columns: int
-    reads: list[Access]
-    write: Access
+    reads: Sequence[Access]
+    writes: Sequence[Access]
+
+    @property
+    def work(self) -> int:
+        """How many multiplications it takes."""
+        return math.prod(self.batch) * self.rows * self.inner * self.columns
 
 
-@dataclass(eq=False, slots=True)
-class External:
-    """A primitive that the array module computes; with no primitive, a copy. `shapes` are the reads'."""
+@dataclass(eq=False)
+class External(Step):
+    """A call out of generated code, to a primitive's kernel or a callback. `shapes` are its accesses'."""
 
-    primitive: Primitive | None
+    function: Primitive | HostCallback
     params: Params
     shapes: list[Shape]
-    shape: Shape
-    reads: list[Access]
-    write: Access
+    reads: Sequence[Access]
+    writes: Sequence[Access]
+
+    @property
+    def name(self) -> str:
+        return self.function.name if isinstance(self.function, Primitive) else "callback"
 
 
-@dataclass(eq=False, slots=True)
-class Callback:
-    """`host.run` on the reads, which have `shapes`. Each result goes to one of the contiguous `writes`."""
-
-    host: HostCallback
-    shapes: list[Shape]
-    reads: list[Access]
-    writes: list[Access]
-
-
-@dataclass(eq=False, slots=True)
-class For:
-    """Run `steps` for each iteration from 0 to `count - 1`.
+@dataclass(eq=False)
+class For(Step):
+    """Run its one block for each iteration from 0 to `count - 1`.
 
     It has the entry `level` in each `Access.advance`. If it `is_parallel`, which only a GPU's schedule makes
     it, the iterations run at the same time.
@@ -331,95 +335,86 @@ class For:
 
     count: int
     level: int
-    steps: list[Step]
+    blocks: Sequence[list[Step]]
     is_parallel: bool = False
 
 
-@dataclass(eq=False, slots=True)
-class While:
-    """Run `steps` while the boolean at `test` is true."""
+@dataclass(eq=False)
+class Branch(Step):
+    """Run its first block if the boolean that it reads is true, and else its second.
 
-    test: Access
-    steps: list[Step]
+    One that `repeats` is a `while` loop, and has no second block.
+    """
 
-
-@dataclass(eq=False, slots=True)
-class Branch:
-    """Run `steps` if the boolean at `test` is true, and else `otherwise`."""
-
-    test: Access
-    steps: list[Step]
-    otherwise: list[Step]
+    reads: Sequence[Access]
+    blocks: Sequence[list[Step]]
+    repeats: bool = False
 
 
-Flow = For | While | Branch
-Step = Loop | Product | External | Callback | Flow
-
-
-def blocks(step: Step) -> list[list[Step]]:
-    """The lists of steps that a step holds."""
-    if type(step) is Branch:
-        return [step.steps, step.otherwise]
-    return [step.steps] if type(step) is For or type(step) is While else []
-
-
-def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
+def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
     """The steps, each followed by all that it holds."""
     for step in steps:
         yield step
-        for block in blocks(step):
+        for block in step.blocks:
             yield from all_steps(block)
 
 
-def accesses(step: Step) -> Sequence[Access]:
-    """What a step reads and writes, apart from the steps that it holds."""
-    if isinstance(step, Loop | Product | External):
-        return step.write, *step.reads
-    if isinstance(step, Callback):
-        return *step.writes, *step.reads
-    return () if isinstance(step, For) else (step.test,)
-
-
-def written(steps: Sequence[Step]) -> set[Buffer]:
+def written(steps: Iterable[Step]) -> set[Buffer]:
     """The buffers that the steps write, or those that they hold."""
-    buffers = set()
-    for step in all_steps(steps):
-        if isinstance(step, Product | External):
-            buffers.add(step.write.buffer)
-        elif isinstance(step, Loop | Callback):
-            buffers.update(write.buffer for write in step.writes)
-    return buffers
+    return {write.buffer for step in all_steps(steps) for write in step.writes}
 
 
-def redirect(steps: Sequence[Step], moved: Callable[[Access], Access]) -> None:
-    """Replace every access of the steps, and of all that they hold."""
-    for step in all_steps(steps):
-        if isinstance(step, Loop | Product | External):
-            step.write, step.reads = moved(step.write), [*map(moved, step.reads)]
-        elif isinstance(step, Callback):
-            step.writes, step.reads = [*map(moved, step.writes)], [*map(moved, step.reads)]
-        elif not isinstance(step, For):
-            step.test = moved(step.test)
+class Place(NamedTuple):
+    """An offset in bytes into one of a call's arrays, which moves by `advance` per iteration of each loop."""
 
+    array: int
+    offset: int
+    advance: Shape = ()
 
-def expanded(steps: Sequence[Step], expand: Callable[[Step], Iterable[Step]]) -> list[Step]:
-    """The steps with `expand(step)` in place of each one that holds no others, at any depth."""
-    result: list[Step] = []
-    for step in steps:
-        for block in (held := blocks(step)):
-            block[:] = expanded(block, expand)
-        result += [step] if held else expand(step)
-    return result
+    def at(self, iterations: Iterable[int]) -> int:
+        return self.offset + sum(map(operator.mul, self.advance, iterations))
 
 
 @dataclass
 class Plan:
-    """A whole program. `outputs` are the shapes and dtypes of arrays that each call makes anew."""
+    """A whole program. `outputs` are the shapes and dtypes of arrays that each call makes anew.
 
-    steps: list[Step]
-    constants: list[Any]
+    A call's arrays are the scratch memory and the constants, which last, and then the inputs and outputs.
+    """
+
+    inputs: int
     outputs: list[tuple[Shape, np.dtype[Any]]]
+    steps: list[Step] = field(default_factory=list)
+    constants: list[Any] = field(default_factory=list)
     scratch_bytes: int = 0
+
+    @property
+    def loops(self) -> list[Loop]:
+        return [step for step in all_steps(self.steps) if type(step) is Loop]
+
+    @property
+    def blocks(self) -> list[list[Step]]:
+        """Every list of steps, at any depth."""
+        return [self.steps, *(block for step in all_steps(self.steps) for block in step.blocks)]
+
+    def constant(self, array: Any) -> Access:
+        """Add a constant."""
+        self.constants.append(array)
+        return whole(Buffer(array.size, array.dtype, "constant", len(self.constants) - 1), array.shape)
+
+    def expand(self, expansion: Callable[[Step], Iterable[Step]]) -> None:
+        """Put `expansion(step)` in the place of each step."""
+        for block in self.blocks:
+            block[:] = [new for step in block for new in expansion(step)]
+
+    def place(self, access: Access, itemsize: int = 0) -> Place:
+        """Where an access starts, once memory is planned. A loop's sees a complex number as two."""
+        buffer, itemsize = access.buffer, itemsize or access.scalar_dtype.itemsize
+        offset, advance = access.offset * itemsize, tuple([step * itemsize for step in access.advance])
+        if buffer.role == "scratch":
+            return Place(0, buffer.place + offset, advance)
+        before = {"constant": 0, "input": len(self.constants), "output": len(self.constants) + self.inputs}
+        return Place(1 + before[buffer.role] + buffer.place, offset, advance)
 
 
 def in_pieces(loop: Loop, pieces: int) -> tuple[dict[Access, Access], Loop]:
@@ -431,10 +426,12 @@ def in_pieces(loop: Loop, pieces: int) -> tuple[dict[Access, Access], Loop]:
     layout = dict(zip(loop.kept, c_strides(kept), strict=True))
     strides = tuple(layout.get(axis, 0) for axis in range(len(loop.extents)))
     partial = {total: Access(Buffer(pieces * math.prod(kept), dtype), 0, strides) for total in loop.totals}
-    shape, loads = (pieces, *kept), [Statement("load", dtype, (), (i, 0)) for i in range(len(partial))]
+    shape, count = (pieces, *kept), len(partial)
     writes = [total._replace(strides=(0, *(total.strides[axis] for axis in loop.kept))) for total in partial]
     reads = [whole(access.buffer, shape) for access in partial.values()]
-    return partial, loop_of(shape, loads, reads, [*zip(writes, itertools.count())], loop.combine).normalised()
+    return partial, Loop(
+        shape, loads(dtype, count), (*range(count),), reads, writes, loop.combine
+    ).normalised()
 
 
 def split_reduction(loop: Loop, pieces: int) -> list[Loop]:

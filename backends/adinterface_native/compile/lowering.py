@@ -6,20 +6,19 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
-from adinterface.extend import Node, Shape
+from adinterface.extend import PRIMITIVES, HostCallback, Node, Params, Primitive, Shape
 from adinterface_native.compile import indices, merging
 from adinterface_native.compile.elements import Cut, LoopBody
 from adinterface_native.compile.flow import FLOWS
 from adinterface_native.compile.forms import form_of
 from adinterface_native.compile.fusion import Fusion
 from adinterface_native.compile.indices import Index
-from adinterface_native.compile.loops import Access, Buffer, External, Loop, Plan, Step, copied, whole
+from adinterface_native.compile.loops import Access, Buffer, External, Plan, Step, copied, whole
 from adinterface_native.compile.scalars import TYPES
-from adinterface_native.graph.nodes import Compound, Graph
+from adinterface_native.graph.nodes import Compound, Graph, is_host_constant
 
 # Other numbers are loaded, so that a loop whose numbers change at each iteration still repeats its kernels.
 _LITERALS = 32
@@ -59,9 +58,8 @@ class Lowering:
     """
 
     def __init__(self, graph: Graph, on_cpu: bool) -> None:
-        self.steps: list[Step] = []
-        self.level, self._on_cpu = 0, on_cpu
-        self.constants: list[Any] = []
+        self.plan = Plan(len(graph.inputs), [(node.shape, node.dtype) for node in graph.outputs])
+        self.steps, self.level, self._on_cpu = self.plan.steps, 0, on_cpu
         self.literals: set[Node] = set()
         self.forms = {node: form_of(node, on_cpu) for node in graph.all_nodes() if node.primitive is not None}
         self._places: dict[Node, Access] = {}
@@ -72,17 +70,13 @@ class Lowering:
         """The place of a node that has memory of its own."""
         place = self._places.get(node)
         if place is None and node.name == "constant":
-            place = self._places[node] = self._constant(node.value)
+            place = self._places[node] = self.plan.constant(node.value)
         return place
-
-    def _constant(self, array: Any) -> Access:
-        self.constants.append(array)
-        return whole(Buffer(array.size, array.dtype, "constant", len(self.constants) - 1), array.shape)
 
     def mask(self, size: int, span: range, itemsize: int) -> Access:
         """The place of integers that are one within `span`. As wide as the data, they vectorise with it."""
         if (key := (size, span, itemsize)) not in self._masks:
-            self._masks[key] = self._constant(np.isin(np.arange(size), span).astype(f"i{itemsize}"))
+            self._masks[key] = self.plan.constant(np.isin(np.arange(size), span).astype(f"i{itemsize}"))
         return self._masks[key]
 
     def behind_views(self, node: Node, index: Index, rank: int) -> tuple[Node, Index]:
@@ -122,31 +116,34 @@ class Lowering:
         boxes = [((0,) * len(shape), shape)]
         while boxes:
             starts, extents = boxes.pop()
-            body, index = LoopBody(self, extents), indices.identity(starts)
+            body = LoopBody(self, extents, starts)
             try:
-                result = element(body, index)
+                result = element(body, body.index)
             except Cut as cut:
                 axis, at = cut.axis, cut.position
                 rest = _with(starts, axis, starts[axis] + at), _with(extents, axis, extents[axis] - at)
                 boxes += [rest, (starts, _with(extents, axis, at))]
                 continue
-            write = indices.access(place, index, len(shape)) if any(starts) else place
-            self.steps.append(
-                Loop(extents, body.ending_with(result), [*body.reads], write, combine).normalised()
-            )
+            write = indices.access(place, body.index, len(shape)) if any(starts) else place
+            self.steps.append(body.loop(write, result, combine))
 
     def store(self, node: Node, place: Access) -> None:
         self.loops(node.shape, lambda body, index: body.value(node, index), place)
 
     def copy(self, read: Access, shape: Shape, write: Access) -> Access:
-        dtype = write.buffer.dtype
-        if dtype in TYPES:
-            self.steps.append(copied(read, shape, write))
-        elif dtype.char in "FD":
-            self.steps += [copied(read.half(part), shape, write.half(part)) for part in (False, True)]
+        if write.scalar_dtype in TYPES:
+            self.steps += copied(read, shape, write)
         else:
-            self.steps.append(External(None, {}, [shape], shape, [read], write))
+            self.steps.append(External(PRIMITIVES["stop_gradient"], {}, [shape, shape], [read], [write]))
         return write
+
+    def call(
+        self, function: Primitive | HostCallback, params: Params, args: Sequence[Node], results: list[Node]
+    ) -> list[Access]:
+        """Add an external call, and give the places of its results."""
+        reads, writes = [*map(self.place, args)], [*map(self.fresh, results)]
+        self.steps.append(External(function, params, [x.shape for x in (*results, *args)], reads, writes))
+        return writes
 
     @contextmanager
     def set_aside(self, nodes: Sequence[Node]) -> Iterator[None]:
@@ -283,12 +280,7 @@ def _with(values: Shape, axis: int, value: int) -> Shape:
 
 
 def _is_finite_number(node: Node) -> bool:
-    return (
-        type(node.value) is np.ndarray
-        and not node.shape
-        and node.dtype in TYPES
-        and math.isfinite(node.value)
-    )
+    return is_host_constant(node) and not node.shape and node.dtype in TYPES and math.isfinite(node.value)
 
 
 def _input_place(node: Node, number: int, repeated: Shape) -> Access:
@@ -312,4 +304,4 @@ def lower(
     for number, (node, place) in enumerate(zip(graph.outputs, places, strict=True)):
         lowering.deliver(node, place, number)
     merging.merge_loops(lowering.steps, (), merging.WIDE if wide is None else wide)
-    return Plan(lowering.steps, lowering.constants, [(node.shape, node.dtype) for node in graph.outputs])
+    return lowering.plan

@@ -3,36 +3,29 @@
 from __future__ import annotations
 
 import bisect
-import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
-from adinterface_native.compile.loops import (
-    Access,
-    Buffer,
-    For,
-    Loop,
-    Plan,
-    Step,
-    accesses,
-    all_steps,
-    blocks,
-    redirect,
-    written,
-)
+from adinterface_native.compile.loops import Access, Buffer, For, Loop, Plan, Step, all_steps, written
 
 _LINE = 64
 # A row this small that is also read by others is copied: a compiler can keep the original in registers.
 _SMALL_ROW = 64
 
 
-def touched(step: Step) -> list[Buffer]:
-    """The buffers of a step, and of all that it holds."""
-    if type(step) is Loop:
-        return [step.write.buffer, *[read.buffer for read in step.reads]]
-    return [access.buffer for inner in all_steps([step]) for access in accesses(inner)]
+def _redirect(steps: Sequence[Step], homes: Mapping[Buffer, Access]) -> None:
+    """Move some buffers to their `homes`, in the steps and in all that they hold."""
+
+    def moved(access: Access) -> Access:
+        if (home := homes.get(access.buffer)) is None:
+            return access
+        advance = tuple(map(sum, itertools.zip_longest(home.advance, access.advance, fillvalue=0)))
+        return Access(home.buffer, home.offset + access.offset, access.strides, advance)
+
+    for step in all_steps(steps):
+        step.reads, step.writes = [*map(moved, step.reads)], [*map(moved, step.writes)]
 
 
 def _lifetimes(steps: Sequence[Step]) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
@@ -40,7 +33,7 @@ def _lifetimes(steps: Sequence[Step]) -> tuple[dict[Buffer, int], dict[Buffer, i
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for number, step in enumerate(steps):
-        for buffer in touched(step):
+        for buffer in step.touched:
             first.setdefault(buffer, number)
             last[buffer] = number
     return first, last
@@ -48,7 +41,7 @@ def _lifetimes(steps: Sequence[Step]) -> tuple[dict[Buffer, int], dict[Buffer, i
 
 def _can_stand_in(steps: Sequence[Step], own: Buffer, target: Buffer) -> bool:
     """Whether steps that begin by writing `own` give the same result if that is the memory of `target`."""
-    end = max((number + 1 for number, step in enumerate(steps) if target in touched(step)), default=0)
+    end = max((number + 1 for number, step in enumerate(steps) if target in step.touched), default=0)
     count = 0
     for step in steps[:end]:
         if type(step) is not Loop or step.write.buffer is not own or not step.can_overwrite(target):
@@ -78,7 +71,7 @@ def write_directly(steps: list[Step], outer: Container[Buffer]) -> None:
             continue
         if not (is_whole and read.is_contiguous(copy.extents) and write.is_contiguous(copy.extents)):
             continue
-        users = [number for number, step in enumerate(steps) if own in touched(step)]
+        users = [number for number, step in enumerate(steps) if own in step.touched]
         at = steps.index(copy)
         if write.advance and own.size <= _SMALL_ROW and len(users) > 2:
             continue
@@ -89,29 +82,21 @@ def write_directly(steps: list[Step], outer: Container[Buffer]) -> None:
             or (write.buffer not in later and _can_stand_in(steps[users[0] : at], own, write.buffer))
         ):
             del steps[at]
-            redirect(steps, functools.partial(_moved, own, write))
-
-
-def _moved(own: Buffer, home: Access, access: Access) -> Access:
-    if access.buffer is not own:
-        return access
-    advance = tuple(map(sum, itertools.zip_longest(home.advance, access.advance, fillvalue=0)))
-    return Access(home.buffer, home.offset + access.offset, access.strides, advance)
+            _redirect(steps, {own: write})
 
 
 def flows(steps: Sequence[Step], outer: Container[Buffer]) -> Iterator[tuple[Step, set[Buffer]]]:
     """Each step that holds others, with those of its buffers that are also used outside it."""
-    held = [(number, step) for number, step in enumerate(steps) if blocks(step)]
+    held = [step for step in steps if step.blocks]
     first, last = _lifetimes(steps if held else ())
-    for number, step in held:
-        inside = {b for b in touched(step) if first[b] == number == last[b] and b.role == "scratch"}
-        yield step, {buffer for buffer in touched(step) if buffer not in inside or buffer in outer}
+    for step in held:
+        yield step, {b for b in step.touched if first[b] < last[b] or b.role != "scratch" or b in outer}
 
 
 def work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
     """Merge buffers within a list of steps. Those in `outer` are also used outside it."""
     for flow, shared in flows(steps, outer):
-        for block in blocks(flow):
+        for block in flow.blocks:
             work_in_place(block, shared)
     first, last = _lifetimes(steps)
     merged: dict[Buffer, Buffer] = {}
@@ -137,7 +122,7 @@ def work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
     for old in reversed(merged):
         merged[old] = merged.get(merged[old], merged[old])
     steps[:] = [step for step in steps if step not in idle]
-    redirect(steps, lambda a: Access(merged[a.buffer], *a[1:]) if a.buffer in merged else a)
+    _redirect(steps, {old: Access(new, 0, ()) for old, new in merged.items()})
 
 
 def _spans(steps: Sequence[Step], now: int, spans: dict[Buffer, list[int]]) -> int:
@@ -149,12 +134,11 @@ def _spans(steps: Sequence[Step], now: int, spans: dict[Buffer, list[int]]) -> i
     alone: dict[Buffer, list[int]] = {}
     for step in steps:
         start, inner = now, dict[Buffer, list[int]]()
-        for block in blocks(step):
+        for block in step.blocks:
             found: dict[Buffer, list[int]] = {}
             now = _spans(block, now, found)
             inner |= {b: [inner.get(b, span)[0], span[1]] for b, span in found.items()}
-        direct = [access.buffer for access in accesses(step)]
-        for buffer in *inner, *direct:
+        for buffer in *inner, *[access.buffer for access in step.accesses]:
             if buffer in own:
                 own[buffer][1] = now
                 alone.pop(buffer, None)

@@ -19,18 +19,15 @@ from adinterface_native.compile.loops import (
     External,
     For,
     Loop,
-    Product,
     Statement,
     Step,
     ancestors,
-    blocks,
     c_strides,
     copied,
-    loop_of,
     whole,
     written,
 )
-from adinterface_native.compile.memory import flows, touched, write_directly
+from adinterface_native.compile.memory import flows, write_directly
 
 WIDE = 1024
 """Only loops over more elements are merged. The rest work in registers, or in one block of a GPU."""
@@ -39,7 +36,7 @@ SHORT = 4
 """An axis of at most this length may be unrolled."""
 
 # Longer bodies compile slowly and rarely recur, and a cache follows only so many arrays at once.
-_STATEMENTS, _ARRAYS, _LANE_STATEMENTS = 160, 20, 800
+_STATEMENTS, _ARRAYS, _LANE_STATEMENTS = 160, 21, 800
 # A loop looks this far back for a partner. It passes few wide steps, since its results then live longer.
 _WINDOW, _PASSED = 24, 4
 # A shorter last axis would cost a loop its vectors.
@@ -66,7 +63,7 @@ def _joined(loops: Sequence[Loop], is_needed: Callable[[Buffer], bool] = lambda 
             args = tuple(numbers[operand] for operand in operands)
             if name in ("load", "load_if"):
                 detail = loop.reads[detail[0]], detail[1]
-            if name == "store" or (name == "astype" and loop.body[operands[0]].dtype == dtype):
+            if name == "astype" and loop.body[operands[0]].dtype == dtype:
                 numbers.append(args[0])
             elif name == "load" and not args and detail[0] in values:
                 numbers.append(values[detail[0]])
@@ -87,8 +84,8 @@ def _joined(loops: Sequence[Loop], is_needed: Callable[[Buffer], bool] = lambda 
         if name in ("load", "load_if"):
             detail = reads.setdefault(detail[0], len(reads)), detail[1]
         body.append(Statement(name, dtype, tuple(map(renumbered.__getitem__, operands)), detail))
-    results = [(access, renumbered[values[access]]) for access in kept]
-    return loop_of(loops[0].extents, body, list(reads), results, "sum" if totals else None)
+    results = tuple(renumbered[values[access]] for access in kept)
+    return Loop(loops[0].extents, tuple(body), results, list(reads), kept, "sum" if totals else None)
 
 
 def _unrolled(loop: Loop) -> Loop:
@@ -102,8 +99,7 @@ def _unrolled(loop: Loop) -> Loop:
             varies.append(is_moving or any(varies[operand] for operand in operands))
         if sum(bool(s.operands) and not flag for s, flag in zip(loop.body, varies, strict=True)) > 2:
             others = [i for i in range(len(loop.extents)) if i != axis]
-            rest = [loop.extents[i] for i in others]
-            layers = [loop.shifted(axis, i).with_axes(others, rest) for i in range(extent)]
+            layers = [loop.shifted(axis, i).with_axes(others) for i in range(extent)]
             return _joined(layers).normalised()
     return loop
 
@@ -136,7 +132,7 @@ def _spoils(writer: Loop, other: Loop) -> bool:
     gathered = other.gathered
     masked = {other.reads[s.detail[0]] for s in other.body if s.name == "load_if"}
     for write in writer.writes:
-        for access in other.write, *other.reads:
+        for access in other.accesses:
             if access.buffer is write.buffer:
                 is_own = access == write and write not in writer.totals and access not in masked
                 if write.buffer in gathered or not (is_own or _never_meet(write, access, writer.extents)):
@@ -164,9 +160,10 @@ class _Effects:
     """A step with the buffers that it touches. Steps that may call Python keep their order."""
 
     def __init__(self, step: Step, wide: int) -> None:
-        self.step, self.touched, self.written = step, set(touched(step)), written([step])
-        self.is_wide, self.is_pure = _is_wide(step, wide), isinstance(step, Loop | Product | External)
-        self.loaded = {read.buffer for read in step.loads} if type(step) is Loop else self.touched
+        self.step, self.touched, self.written = step, step.touched, written([step])
+        self.is_wide = _is_wide(step, wide)
+        self.is_pure = not (step.blocks or (type(step) is External and step.name == "callback"))
+        self.loaded = {read.buffer for read in step.reads} if type(step) is Loop else self.touched
 
     def clashes(self, other: _Effects) -> bool:
         is_apart = self.written.isdisjoint(other.touched) and other.written.isdisjoint(self.touched)
@@ -183,16 +180,16 @@ class _Merger:
     def _merged(self, first: _Effects, second: _Effects) -> _Effects | None:
         assert type(first.step) is Loop and type(second.step) is Loop
         pair = _aligned(first.step, second.step)
-        if pair is None or {pair[0].write, *pair[0].reads}.isdisjoint(pair[1].reads):
+        if pair is None or set(pair[0].accesses).isdisjoint(pair[1].accesses[1:]):
             return None
-        inside = {read.buffer for read in pair[1].loads if read not in pair[0].writes} | first.loaded
+        inside = {read.buffer for read in pair[1].reads if read not in pair[0].writes} | first.loaded
 
         def is_needed(buffer: Buffer) -> bool:
             is_read = buffer in inside or self._readers[buffer] > (buffer in second.loaded)
             return is_read or buffer.role != "scratch" or buffer in self._outer
 
         loop = _joined(pair, is_needed).normalised()
-        if len(loop.body) > _STATEMENTS or len({a.buffer for a in loop.reads}) > _ARRAYS:
+        if len(loop.body) + len(loop.writes) > _STATEMENTS or len(loop.touched) > _ARRAYS:
             return None
         merged = _Effects(loop, self._wide)
         self._readers.subtract([*first.loaded, *second.loaded])
@@ -234,45 +231,44 @@ def _by_lanes(flow: For, outer: Container[Buffer], wide: int) -> list[Step] | No
     Small steps that all lanes share, such as a clock, run first and leave a table of their values.
     """
     ahead, lanes, level = list[Step](), list[Loop](), flow.level
-    shared = written([step for step in flow.steps if not _is_wide(step, wide)])
-    for step in flow.steps:
+    shared = written([step for step in flow.blocks[0] if not _is_wide(step, wide)])
+    for step in flow.blocks[0]:
         if type(step) is not Loop or (_is_wide(step, wide) and step.combine):
             return None
         if not _is_wide(step, wide):
             ahead.append(step)
             continue
         tables = {}
-        for buffer in shared.intersection(touched(step)):
+        for buffer in dict.fromkeys(read.buffer for read in step.reads if read.buffer in shared):
             is_stack = any(read.advance for read in step.reads if read.buffer is buffer)
             if is_stack or buffer.size > SHORT**2 or buffer.dtype.kind == "c":
                 return None
             size = (buffer.size,)
-            tables[buffer] = whole(Buffer(flow.count * buffer.size, buffer.dtype), size).advancing(
-                level, *size
-            )
-            ahead.append(copied(whole(buffer, size), size, tables[buffer]))
+            table = Buffer(flow.count * buffer.size, buffer.dtype)
+            tables[buffer] = whole(table, size).advancing(level, *size)
+            ahead += copied(whole(buffer, size), size, tables[buffer])
         reads = [tables.get(a.buffer, a)._replace(offset=a.offset, strides=a.strides) for a in step.reads]
         lanes.append(replace(step, reads=reads))
-    if not lanes or not written(lanes).isdisjoint(buffer for step in ahead for buffer in touched(step)):
+    if not lanes or not written(lanes).isdisjoint(buffer for step in ahead for buffer in step.touched):
         return None
     loop = lanes[0]
     for other in lanes[1:]:
         if (pair := _aligned(loop, other)) is None or len(loop.body) > _LANE_STATEMENTS:
             return None
         loop = _joined(pair)
-    changed = {write.buffer for write in loop.writes}
-    if _spoils(loop, loop) or any(read.buffer in changed and read not in loop.writes for read in loop.loads):
+    changed = written([loop])
+    if _spoils(loop, loop) or any(read.buffer in changed and read not in loop.writes for read in loop.reads):
         return None
     if flow.count * math.prod(loop.extents) > _LANE_STEPS:
         return None
-    loaded = {read.buffer for read in loop.loads}
+    loaded = {read.buffer for read in loop.reads}
     loop = _joined([loop], lambda buffer: buffer in outer or buffer in loaded)
 
     def in_time(access: Access) -> Access:
         return access._replace(strides=(*access.strides, sum(access.advance[level:]))).advancing(level)
 
     loop = replace(loop.moved(in_time), extents=(*loop.extents, flow.count), recurs=True)
-    return [For(flow.count, level, ahead), loop] if ahead else [loop]
+    return [For(flow.count, level, [ahead]), loop] if ahead else [loop]
 
 
 def merge_loops(steps: list[Step], outer: Container[Buffer], wide: int) -> None:
@@ -281,9 +277,9 @@ def merge_loops(steps: list[Step], outer: Container[Buffer], wide: int) -> None:
         write_directly(steps, outer)
     replaced: dict[Step, list[Step] | None] = {}
     for flow, shared in flows(steps, outer):
-        for block in blocks(flow):
+        for block in flow.blocks:
             merge_loops(block, shared, wide)
-        if type(flow) is For and any(_is_wide(step, wide) for step in flow.steps):
+        if type(flow) is For and any(_is_wide(step, wide) for step in flow.blocks[0]):
             replaced[flow] = _by_lanes(flow, shared, wide)
     steps[:] = [new for step in steps for new in replaced.get(step) or [step]]
     if any(_is_wide(step, wide) for step in steps):

@@ -1,14 +1,14 @@
-"""The text of one element's computation, which is the same in C and in CUDA."""
+"""The text that is the same in C and in CUDA: an element's computation, and loops and branches of steps."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from adinterface.extend import Node
-from adinterface_native.compile.loops import Access, Statement
+from adinterface.extend import Node, Shape
+from adinterface_native.compile.loops import Access, Branch, For, Loop, Statement, Step
 
 TYPES = {
     np.dtype(name): text
@@ -134,13 +134,6 @@ def literal(number: Any, dtype: np.dtype[Any]) -> str:
     return f"(({TYPES[dtype]}){int(number) % 2**64}ULL)"
 
 
-def number_in(text: str, dtype: np.dtype[Any]) -> Any:
-    """The inverse of `literal`."""
-    if dtype.kind == "f":
-        return float.fromhex(text[1:-1].removesuffix("f"))
-    return np.uint64(text.removesuffix("ULL)").rpartition(")")[2]).astype(dtype)
-
-
 def operation(name: str, dtype: np.dtype[Any], operand: np.dtype[Any], args: Sequence[str]) -> str:
     """An operation with a result of `dtype`, whose last argument has the dtype `operand`."""
     if name == "astype":
@@ -160,29 +153,67 @@ def operation(name: str, dtype: np.dtype[Any], operand: np.dtype[Any], args: Seq
     )
 
 
-def position(access: Access) -> str:
-    """The element that an access reaches at the loop variables `i0`, `i1` and so on, without its offset."""
-    return " + ".join(f"i{axis} * {stride}" for axis, stride in enumerate(access.strides) if stride) or "0"
+class Iteration:
+    """The text of one iteration of a loop, at the variables `i0`, `i1` and so on.
 
-
-def statements(body: Sequence[Statement], element: Callable[[int, str], str]) -> list[str]:
-    """A declaration of `v0`, `v1` and so on, one for each statement but the stores.
-
-    `element(read, extra)` is the text of an element of one of the loop's reads, `extra` elements further on.
+    Attributes:
+        states: The variable that holds each state. `lane` follows its name.
+        declarations: Those of `v0`, `v1` and so on, one for each statement.
+        body: They, and then the writes other than totals. A scatter adds by `adding.format(target, value)`.
+        totals: Each result that is combined, with the variable that holds its term.
     """
-    lines = []
-    for number, (name, dtype, operands, detail) in enumerate(body):
+
+    def __init__(self, loop: Loop, lane: str, adding: str) -> None:
+        self.loop, self._pointers, scatter = loop, loop.pointers, loop.scatter
+        self.states = {state: f"state{n}{lane}" for n, state in enumerate(loop.states)}
+        self.declarations = [
+            f"const {TYPES[s.dtype]} v{n} = {self._text(s)};" for n, s in enumerate(loop.body)
+        ]
+        self.totals = {access: f"v{value}" for access, value in loop.results if access in loop.totals}
+        store = adding if scatter and scatter.mode == "add" else "{0} = {1};"
+        shift = f" + v{scatter.statement} * {scatter.stride}" if scatter else ""
+        self.body = self.declarations + [
+            store.format(self.states.get(access) or self.element(access, shift), f"v{value}")
+            for access, value in loop.results
+            if access not in self.totals
+        ]
+
+    def element(self, access: Access, extra: str = "") -> str:
+        """The element that an access reaches, or one that is `extra` further on."""
+        terms = [f"i{axis} * {stride}" for axis, stride in enumerate(access.strides) if stride]
+        return f"{self._pointers[access]}[{' + '.join(terms) or 0}{extra}]"
+
+    def _text(self, statement: Statement) -> str:
+        name, dtype, operands, detail = statement
         args = [f"v{operand}" for operand in operands]
-        if name == "store":
-            continue
         if name == "literal":
-            text = detail
-        elif name in ("load", "load_if"):
-            (read, stride), guard = detail, args.pop(0) if name == "load_if" else None
-            text = element(read, f" + {args[0]} * {stride}" if args else "")
-            text += " != 0" * (dtype.kind == "b")  # An array of booleans may hold any bytes.
-            text = text if guard is None else f"{guard} ? {text} : 0"
-        else:
-            text = operation(name, dtype, body[operands[-1]].dtype, args)
-        lines.append(f"const {TYPES[dtype]} v{number} = {text};")
-    return lines
+            return literal(np.frombuffer(detail, dtype)[0], dtype)
+        if not statement.is_load:
+            return operation(name, dtype, self.loop.body[operands[-1]].dtype, args)
+        read, guard = self.loop.reads[detail[0]], args.pop(0) if name == "load_if" else None
+        text = self.states.get(read) or self.element(read, f" + {args[0]} * {detail[1]}" if args else "")
+        text += " != 0" * (dtype.kind == "b")  # An array of booleans may hold any bytes.
+        return text if guard is None else f"{guard} ? {text} : 0"
+
+
+def advanced(advance: Shape, number: Callable[[int], str] = str, first: int = 0) -> str:
+    """What to add to an address for the iterations of the `For` steps, from the level `first` inwards."""
+    terms = [f"step{level} * {number(step)}" for level, step in enumerate(advance) if step and level >= first]
+    return f" + ({' + '.join(terms)})" if terms else ""
+
+
+def flow_text(
+    step: Step,
+    block: Callable[[list[Step]], Iterable[str]],
+    test: Callable[[Access], str],
+    number: Callable[[int], str] = str,
+) -> Iterator[str]:
+    """The lines of a `For` or a `Branch`, given those of a block and the texts of a boolean and a count."""
+    if isinstance(step, For):
+        name = f"step{step.level}"
+        head = f"for (long long {name} = 0; {name} < {number(step.count)}; {name}++)"
+    else:
+        assert isinstance(step, Branch)
+        head = f"{'while' if step.repeats else 'if'} ({test(step.reads[0])})"
+    for opening, steps in zip((head, "else"), step.blocks, strict=False):
+        yield from (f"{opening} {{", *block(steps), "}")

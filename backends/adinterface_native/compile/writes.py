@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -14,7 +13,7 @@ from adinterface.extend import Node, Region, Shape
 from adinterface_native.compile import indices
 from adinterface_native.compile.elements import LoopBody, embedded_cuts, in_first_row
 from adinterface_native.compile.indices import Index
-from adinterface_native.compile.loops import Access, External, Loop, Product, Scatter, c_strides, loop_of
+from adinterface_native.compile.loops import Access, Loop, Product, Scatter, c_strides
 
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering
@@ -72,11 +71,9 @@ def accumulated(lowering: Lowering, node: Node) -> Access:
     (x,), axis, place = node.args, node.params["axis"], lowering.fresh(node)
     lanes, body = (*x.shape[:axis], 1, *x.shape[axis + 1 :]), LoopBody(lowering, x.shape)
     state = _totals(_cleared(lowering, Node("total", lanes, x.dtype), -0.0), lanes)
-    total = body.emit("add", x.dtype, (body.load(state), body.value(x, indices.identity((0,) * body.rank))))
-    loop = loop_of(x.shape, list(body.statements), list(body.reads), [(place, total), (state, total)])
-    order = [*range(axis), *range(axis + 1, body.rank), axis]
-    loop = loop.with_axes(order, [x.shape[i] for i in order])
-    lowering.steps.append(replace(loop, recurs=True).normalised())
+    total = body.emit("add", x.dtype, (body.load(state), body.value(x, body.index)))
+    loop = Loop(x.shape, tuple(body.statements), (total, total), [*body.reads], [place, state], recurs=True)
+    lowering.steps.append(loop.with_axes([*range(axis), *range(axis + 1, body.rank), axis]).normalised())
     return place
 
 
@@ -111,28 +108,24 @@ def folded(lowering: Lowering, node: Node) -> Access:
     shape = columns.shape[:lead] + columns.shape[lead + count :]
     rank, place = len(shape), _cleared(lowering, node)
     for offsets in np.ndindex(columns.shape[lead : lead + count]):
-        own = indices.identity((0,) * rank)
-        index = (*own[:lead], *(indices.combined(offset, (), rank) for offset in offsets), *own[lead:])
+        body, fixed = LoopBody(lowering, shape), (indices.combined(offset, (), rank) for offset in offsets)
+        index = (*body.index[:lead], *fixed, *body.index[lead:])
         write = indices.access(place, indices.windows(node, index, rank), rank)
-        body = LoopBody(lowering, shape)
         total = body.emit("add", node.dtype, (body.load(write), body.value(columns, index)))
-        lowering.steps.append(Loop(shape, body.ending_with(total), list(body.reads), write).normalised())
+        lowering.steps.append(body.loop(write, total))
     return place
 
 
 def _scatter(mode: Literal["add", "put"], lowering: Lowering, node: Node, place: Access) -> Loop:
     rows, targets = node.args[-2:]
-    body, index = LoopBody(lowering, rows.shape), indices.identity((0,) * len(rows.shape))
-    scatter = Scatter(body.bounded(targets, index[:1], 0, node.shape[0] - 1), place.strides[0], mode)
-    statements = body.ending_with(body.value(rows, index))
-    return Loop(
-        rows.shape, statements, list(body.reads), in_first_row(place, index, body.rank), None, scatter
-    )
+    body = LoopBody(lowering, rows.shape)
+    scatter = Scatter(body.bounded(targets, body.index[:1], 0, node.shape[0] - 1), place.strides[0], mode)
+    return body.loop(in_first_row(place, body.index, body.rank), body.value(rows, body.index), None, scatter)
 
 
 def scattered(lowering: Lowering, node: Node) -> Access:
     place = _cleared(lowering, node)
-    lowering.steps.append(_scatter("add", lowering, node, place).normalised())
+    lowering.steps.append(_scatter("add", lowering, node, place))
     return place
 
 
@@ -140,8 +133,7 @@ def _update(lowering: Lowering, node: Node, place: Access) -> Loop:
     part, write = node.args[1], _in_region(place, node.params["region"])
     body = LoopBody(lowering, part.shape)
     scatter = Scatter(body.shift(node, place), 1, "move") if len(node.args) > 2 else None
-    statements = body.ending_with(body.value(part, indices.identity((0,) * body.rank)))
-    return Loop(part.shape, statements, list(body.reads), write, None, scatter)
+    return body.loop(write, body.value(part, body.index), None, scatter)
 
 
 def _overwritten(write: Callable[[Lowering, Node, Access], Loop], lowering: Lowering, node: Node) -> Access:
@@ -149,13 +141,13 @@ def _overwritten(write: Callable[[Lowering, Node, Access], Loop], lowering: Lowe
     place = lowering.reusable(node.args[0], node)
     if place is None:
         lowering.store(node.args[0], place := lowering.fresh(node))
-    loop = write(lowering, node, place).normalised()
+    loop = write(lowering, node, place)
     # What the write would spoil before it is read goes through memory of its own.
     for count in range(2, len(node.args) + 1):
         if loop.can_overwrite(place.buffer):
             break
         with lowering.set_aside(node.args[1:count]):
-            loop = write(lowering, node, place).normalised()
+            loop = write(lowering, node, place)
     lowering.steps.append(loop)
     return place
 
@@ -170,23 +162,21 @@ def renewed(lowering: Lowering, node: Node) -> Access:
     if not 0 < len(embedded_cuts(node) or ()) <= 2:
         return updated(lowering, node)
     place = lowering.reusable(node.args[0], node)
-    if place is None or not (loop := _update(lowering, node, place).normalised()).can_overwrite(place.buffer):
+    if place is None or not (loop := _update(lowering, node, place)).can_overwrite(place.buffer):
         return computed(lowering, node)
     lowering.steps.append(loop)
     return place
 
 
 def external(lowering: Lowering, node: Node) -> Access:
-    reads, place = [lowering.place(arg) for arg in node.args], lowering.fresh(node)
-    shapes = [arg.shape for arg in node.args]
-    lowering.steps.append(External(node.primitive, node.params, shapes, node.shape, reads, place))
-    return place
+    assert node.primitive is not None
+    return lowering.call(node.primitive, node.params, node.args, [node])[0]
 
 
 def multiplied(lowering: Lowering, node: Node) -> Access:
     batch, (rows, inner), columns = node.shape[:-2], node.args[0].shape[-2:], node.shape[-1]
     reads, place = [_matrices(lowering, arg, batch) for arg in node.args], lowering.fresh(node)
-    lowering.steps.append(Product(batch, rows, inner, columns, reads, place))
+    lowering.steps.append(Product(batch, rows, inner, columns, reads, [place]))
     return place
 
 

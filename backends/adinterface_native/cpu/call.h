@@ -13,5 +13,6 @@ struct call {
     word failed, attended;
 };
 
+#define INLINE static inline __attribute__((always_inline))
 #define CALL(bases) ((struct call *)(bases) - 1)
 #define MUST_STOP(call, work) (((call)->fuel -= (work)) < 0 && (call)->attend(call))

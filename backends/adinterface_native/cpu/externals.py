@@ -10,13 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from adinterface.extend import Kernel, Shape
-from adinterface_native.compile.loops import Access, Callback, External
+from adinterface.extend import HostCallback, Kernel, Primitive, Shape
+from adinterface_native.compile.loops import Access, External, Plan
 from adinterface_native.cpu.runtime import blas_function, threads
 
 Arrays: TypeAlias = tuple[Any, ...]
-Viewer: TypeAlias = Callable[[Arrays], Any]
-"""Finds an operand among the arrays of a call."""
+"""Those of a call, and last the iteration of each loop."""
 
 # Threads share a Fourier transform of at least this many elements.
 _SHARED_TRANSFORM = 2**15
@@ -46,45 +45,56 @@ def _substitution(address: int, dtype: np.dtype[Any]) -> Kernel:
         if not a.diagonal().all():
             return np.full(b.shape, np.nan, dtype)
         x, (rows, columns), is_transposed = np.array(b, order="C"), b.shape, a.flags.f_contiguous
-        a, triangle = (
-            np.ascontiguousarray(a.T if is_transposed else a),
+        a = np.ascontiguousarray(a.T if is_transposed else a)
+        triangle, layout = (
             _LOWER if lower != is_transposed else _UPPER,
+            _TRANSPOSED if is_transposed else _PLAIN,
         )
-        layout = _TRANSPOSED if is_transposed else _PLAIN
         trsm(triangle, layout, _NOT_UNIT, rows, columns, 1, a.ctypes.data, rows, x.ctypes.data, columns)
         return x
 
     return solve
 
 
-def _kernel(step: External) -> Kernel:
-    """The function that computes a step from NumPy arrays."""
-    if step.primitive is None:
-        return np.asarray
-    name, dtype = step.primitive.name, step.write.buffer.dtype
-    if name in ("fft", "rfft", "irfft") and math.prod(step.shape) >= _SHARED_TRANSFORM:
-        return _on_all_threads(step.primitive.numpy)
-    is_one_real_system = name == "solve_triangular" and len(step.shape) == 2 and dtype.char in "fd"
-    if is_one_real_system and 0 < min(step.shape) <= max(step.shape) < 2**31:
-        address = blas_function("trsm", dtype)
-        return step.primitive.numpy if address is None else _substitution(address, dtype)
-    return step.primitive.numpy
+def _kernel(primitive: Primitive, shape: Shape, dtype: np.dtype[Any]) -> Kernel:
+    """The function of NumPy arrays for a result of this shape and dtype."""
+    if primitive.name in ("fft", "rfft", "irfft") and math.prod(shape) >= _SHARED_TRANSFORM:
+        return _on_all_threads(primitive.numpy)
+    is_one_real_system = primitive.name == "solve_triangular" and len(shape) == 2 and dtype.char in "fd"
+    if is_one_real_system and 0 < min(shape) <= max(shape) < 2**31 and (trsm := blas_function("trsm", dtype)):
+        return _substitution(trsm, dtype)
+    return primitive.numpy
 
 
-def python_call(
-    step: External | Callback, viewer: Callable[[Access, Shape], Viewer]
-) -> Callable[[Arrays], None]:
+def _viewer(plan: Plan, access: Access, shape: Shape) -> Callable[[Arrays], Any]:
+    """A function that finds an operand among the arrays of a call."""
+    dtype = access.buffer.dtype
+    number, offset, advance = place = plan.place(access, dtype.itemsize)
+    strides = tuple(stride * dtype.itemsize for stride in access.strides)
+    if 0 in shape:
+        return lambda arrays: np.empty(shape, dtype)
+    if not advance:
+        return lambda arrays: np.ndarray(shape, dtype, arrays[number], offset, strides)
+    return lambda arrays: np.ndarray(shape, dtype, arrays[number], place.at(arrays[-1].tolist()), strides)
+
+
+def python_call(plan: Plan, step: External) -> Callable[[Arrays], None]:
     """A step as a function of the arrays of a call."""
-    reads = [*map(viewer, step.reads, step.shapes)]
-    if isinstance(step, Callback):
-        run, writes = step.host.run, [*map(viewer, step.writes, (s.shape for s in step.host.results))]
+    views = [_viewer(plan, *pair) for pair in zip(step.accesses, step.shapes, strict=True)]
+    writes, reads = views[: len(step.writes)], views[len(step.writes) :]
+    if isinstance(step.function, HostCallback):
+        run = step.function.run
 
         def call_back(arrays: Arrays) -> None:
             for write, result in zip(writes, run([read(arrays) for read in reads]), strict=True):
                 write(arrays)[...] = result
 
         return call_back
-    kernel, write, params = _kernel(step), viewer(step.write, step.shape), step.params
+    kernel, write, params = (
+        _kernel(step.function, step.shapes[0], step.write.buffer.dtype),
+        writes[0],
+        step.params,
+    )
     takes_out = type(kernel) is np.ufunc
 
     @np.errstate(all="ignore")

@@ -1,23 +1,8 @@
 /* What every generated kernel may call. No system header is read, which keeps compilation short. */
 
-#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16") for
 #define POINTER(number) (bases[args[2 * (number)]] + args[2 * (number) + 1])
 #define KERNEL(name) void name(char *const *bases, const long long *args, long long low, long long high)
-
-#define sqrt __builtin_sqrt
-#define sqrtf __builtin_sqrtf
-#define fabs __builtin_fabs
-#define fabsf __builtin_fabsf
-#define floor __builtin_floor
-#define floorf __builtin_floorf
-#define ceil __builtin_ceil
-#define ceilf __builtin_ceilf
-#define trunc __builtin_trunc
-#define truncf __builtin_truncf
-#define rint __builtin_rint
-#define rintf __builtin_rintf
-#define copysign __builtin_copysign
-#define copysignf __builtin_copysignf
 
 /* exp and tanh dominate most models, so they are written without branches or tables: the compiler can
    vectorise them on any processor. Both are within 3 units in the last place. */

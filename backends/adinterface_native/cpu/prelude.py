@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import platform
 import re
 from importlib.resources import files
@@ -14,6 +15,7 @@ from adinterface_native.compile.scalars import BINARY_FUNCTIONS, UNARY_FUNCTIONS
 _ARGUMENTS = {name: 1 for name in UNARY_FUNCTIONS if name not in ("exp", "tanh")} | dict.fromkeys(
     BINARY_FUNCTIONS, 2
 )
+_BUILT_IN = "sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"
 _TYPES = {"double": ("", 2), "float": ("f", 4)}
 """The suffix of each type's functions, and how many of its numbers fill 128 bits."""
 _WIDTHS = ("b", 1, "+sse2"), ("d", 2, "+avx2"), ("e", 4, "+avx512dq")
@@ -37,13 +39,11 @@ def _vectorised() -> frozenset[str]:
 
 @functools.cache
 def prelude() -> str:
-    lines = []
+    lines = [f"#define {name}{suffix} __builtin_{name}{suffix}" for name in _BUILT_IN for suffix in ("", "f")]
     for name, count in sorted(_ARGUMENTS.items()):
-        attributes = (
-            "__attribute__((const, nothrow" + ', simd("notinbranch")' * (name in _vectorised()) + "))"
-        )
+        attributes = "const, nothrow" + ', simd("notinbranch")' * (name in _vectorised())
         for kind, (suffix, _) in _TYPES.items():
-            lines.append(f"{attributes} {kind} {name}{suffix}({', '.join([kind] * count)});")
+            lines.append(f"__attribute__(({attributes})) {kind} {name}{suffix}({', '.join([kind] * count)});")
     return "\n".join([*lines, files(__package__).joinpath("prelude.h").read_text()])
 
 
@@ -62,41 +62,25 @@ def with_vector_forms(code: str) -> str:
     widths = {isa: width for isa, width, feature in _WIDTHS if feature in code}
     # It also refuses a call that is marked so. The mark on the calling function is enough to keep the call.
     code = code.replace(" nobuiltin ", " ")
-    declared: dict[str, tuple[str, str]] = {}
-    for name in sorted(_vectorised()):
-        count = _ARGUMENTS[name]
-        for kind, (suffix, lanes) in _TYPES.items():
-            forms, variants = {}, []
-            for isa, width in widths.items():
-                vector, mangled = (
-                    f"<{width * lanes} x {kind}>",
-                    f"N{width * lanes}{'v' * count}_{name}{suffix}",
-                )
-                forms[f"@_ZGV{isa}{mangled}"] = vector, f"({', '.join([vector] * count)})"
-                variants.append(f"_ZGV_LLVM_{mangled}(_ZGV{isa}{mangled})")
-            told = rf'\1 "vector-function-abi-variant"="{",".join(variants)}"'
-            code, calls = re.subn(rf"(call [\w ]*{kind} @{name}{suffix}\([^()]*\))", told, code)
-            declared |= forms if calls else {}
+    declared: list[tuple[str, str, str]] = []
+    for name, (kind, (suffix, lanes)) in itertools.product(sorted(_vectorised()), _TYPES.items()):
+        count, forms, variants = _ARGUMENTS[name], [], []
+        for isa, width in widths.items():
+            vector, mangled = f"<{width * lanes} x {kind}>", f"N{width * lanes}{'v' * count}_{name}{suffix}"
+            forms.append((vector, f"@_ZGV{isa}{mangled}", f"({', '.join([vector] * count)})"))
+            variants.append(f"_ZGV_LLVM_{mangled}(_ZGV{isa}{mangled})")
+        told = rf'\1 "vector-function-abi-variant"="{",".join(variants)}"'
+        code, calls = re.subn(rf"(call [\w ]*{kind} @{name}{suffix}\([^()]*\))", told, code)
+        declared += forms if calls else []
     if not declared:  # LLVM refuses an empty list of them.
         return code
     # A declaration that nothing uses would be dropped before the vectoriser looks for it.
     has_pointer_types = not re.search(r"\bptr\b", code)
-    pointer = "i8*" if has_pointer_types else "ptr"
-    used = ", ".join(
-        f"i8* bitcast ({result} {parameters}* {name} to i8*)" if has_pointer_types else f"ptr {name}"
-        for name, (result, parameters) in declared.items()
-    )
-    return "\n".join(
-        [
-            code,
-            *(
-                f"declare {result} {name}{parameters} nounwind"
-                for name, (result, parameters) in declared.items()
-            ),
-            f"@llvm.compiler.used = appending global [{len(declared)} x {pointer}] [{used}]",
-            ', section "llvm.metadata"',
-        ]
-    )
+    pointer, use = ("i8*", "i8* bitcast ({0} {2}* {1} to i8*)") if has_pointer_types else ("ptr", "ptr {1}")
+    used = ", ".join(use.format(*form) for form in declared)
+    lines = [f"declare {result} {name}{parameters} nounwind" for result, name, parameters in declared]
+    lines.append(f"@llvm.compiler.used = appending global [{len(declared)} x {pointer}] [{used}]")
+    return "\n".join([code, *lines, ', section "llvm.metadata"'])
 
 
 def calls_vector_functions(source: str) -> bool:

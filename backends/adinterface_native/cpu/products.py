@@ -1,34 +1,19 @@
-"""Which matrix products products.c takes from the BLAS, and how they are cut into tiles."""
+"""Matrix products: which of them products.c takes from the BLAS, and how they are cut into tiles."""
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from adinterface_native._compat import address
-from adinterface_native.compile.loops import (
-    Access,
-    Buffer,
-    Loop,
-    Plan,
-    Product,
-    Step,
-    all_steps,
-    blocks,
-    expanded,
-    whole,
-    written,
-)
-from adinterface_native.compile.memory import touched
+from adinterface_native.compile.loops import Loop, Plan, Product, Step, all_steps, whole, written
 from adinterface_native.compile.merging import refined
 from adinterface_native.compile.scalars import TYPES
-from adinterface_native.cpu.runtime import text_of, threads
-from adinterface_native.cpu.toolchain import build, has_features
+from adinterface_native.compile.writes import leading_dimension
+from adinterface_native.cpu.runtime import Pointer, Row, blas, chunks_for, routine, runtime, threads
+from adinterface_native.cpu.toolchain import has_features
 
 # Less work does not repay building the code. More takes so long that a BLAS, with all its threads, may win.
 _LEAST_WORK, _MOST_WORK = 2**15, 2**31
@@ -42,19 +27,10 @@ _NARROWEST = 32
 # The width of a tile, and the height and the greatest width of a strip in products.c.
 _TILE_BYTES = 1024
 _STRIP_ROWS, _PANEL_BYTES = 6, 256
-
-
-@functools.cache
-def _library(kind: str, columns: int) -> ctypes.CDLL:
-    # Multiplications and additions are fused, as in any BLAS.
-    options = [
-        "-O2",
-        "-ffp-contract=fast",
-        "-mprefer-vector-width=512",
-        f"-DT={kind}",
-        f"-DTILE_COLUMNS={columns}",
-    ]
-    return build(text_of("call.h") + text_of("products.c"), options)
+# Multiplications and additions are fused, as in any BLAS.
+_OPTIONS = "-ffp-contract=fast", "-mprefer-vector-width=512"
+# OpenBLAS uses threads of its own for a product of more multiplications than this.
+_THREADED_BY_BLAS = 2**18
 
 
 def _halved(size: int, unit: int) -> int:
@@ -84,33 +60,39 @@ def _tile(step: Product, itemsize: int) -> tuple[int, int]:
     return rows, columns
 
 
-def is_tiled(step: Product) -> bool:
+def _is_tiled(step: Product) -> bool:
     each = step.rows * step.inner * step.columns
     fits = min(step.rows, step.columns) > 1 and step.inner * step.columns >= _LEAST_ELEMENTS
-    is_middling = math.prod(step.batch) * each >= _LEAST_WORK and each <= _MOST_WORK
+    is_middling = step.work >= _LEAST_WORK and each <= _MOST_WORK
     return fits and is_middling and has_features("avx2", "fma")
 
 
-def function(dtype: np.dtype[Any]) -> int:
-    """The address of the kernel for a dtype, which is built on first use."""
-    return address(_library(TYPES[dtype], _TILE_BYTES // dtype.itemsize).tiled_product)
+def row(step: Product, pointer: Pointer) -> Row:
+    """The call of products.c or of the BLAS. Their arguments differ only between the sizes and the batch."""
+    (a, b, *table), dtype, work = step.reads, step.write.buffer.dtype, step.work
+    head = [*pointer(a), *pointer(b), *pointer(step.write), step.rows, step.inner, step.columns]
+    axes = zip(step.batch, a.strides, b.strides, strict=False)
+    batch = [len(step.batch), *(word for axis in axes for word in axis)]
+    if not _is_tiled(step):
+        left = leading_dimension((step.rows, step.inner), a.strides[-2:])
+        right = leading_dimension((step.inner, step.columns), b.strides[-2:])
+        own, count = (
+            [int(word) for pair in (blas(dtype), left, right) for word in pair or ()],
+            math.prod(step.batch),
+        )
+        chunks = 1 if work > _THREADED_BY_BLAS * count else min(chunks_for(work // 2), count)
+        return Row(address(runtime()[f"product_{dtype.name}"]), [*head, *own, *batch], count, chunks, work)
+    tiles = _count(step, *(tile := _tile(step, dtype.itemsize)))
+    own = [*tile, *a.strides[-2:], *b.strides[-2:]]
+    own += [*step.write.strides[-2:], *pointer(table[0])] if table else [step.columns, 1, -1, 0]
+    macros = f"-DT={TYPES[dtype]}", f"-DTILE_COLUMNS={_TILE_BYTES // dtype.itemsize}"
+    function = routine("products.c", "tiled_product", *_OPTIONS, *macros)
+    return Row(
+        function, [*head, *own, *batch], tiles, max(min(tiles, work // _LEAST_TILE, _MOST_CHUNKS), 1), work
+    )
 
 
-def table_row(step: Product, pointer: Callable[[Access], tuple[int, int]]) -> tuple[list[int], list[int]]:
-    """The extent, the chunks and the work of the product's row in a table, and its arguments."""
-    (a, b, *table), (rows, columns) = step.reads, _tile(step, step.write.buffer.dtype.itemsize)
-    tiles, work = _count(step, rows, columns), math.prod(step.batch) * step.rows * step.inner * step.columns
-    return [tiles, max(min(tiles, work // _LEAST_TILE, _MOST_CHUNKS), 1), work], [
-        *(word for access in (a, b, step.write) for word in pointer(access)),
-        *(step.rows, step.inner, step.columns, rows, columns, *a.strides[-2:], *b.strides[-2:]),
-        *(step.write.strides[-2:] if table else (step.columns, 1)),
-        *(pointer(table[0]) if table else (-1, 0)),
-        len(step.batch),
-        *(word for axis in zip(step.batch, a.strides, b.strides, strict=False) for word in axis),
-    ]
-
-
-def _on_windows(step: Step, copy: Loop, constants: list[Any]) -> Product | None:
+def _on_windows(step: Step, copy: Loop, plan: Plan) -> Product | None:
     """A product of what `copy` writes, as one that finds those elements through a table of offsets."""
     if type(step) is not Product or len(step.reads) > 2 or step.reads[0].buffer is step.reads[1].buffer:
         return None
@@ -132,10 +114,9 @@ def _on_windows(step: Step, copy: Loop, constants: list[Any]) -> Product | None:
     if any(np.diff(offsets, 2).any() for offsets in batch):
         return None
     a = source._replace(strides=(*(int(offsets[:2][-1]) for offsets in batch), 0, 0))
-    table = Access(Buffer(rows + step.inner, np.dtype(np.int64), "constant", len(constants)), 0, (1,))
-    constants.append(np.concatenate([down, across]).astype(np.int64))
-    product = Product(step.batch, rows, step.inner, columns, [a, b, table], write)
-    return product if is_tiled(product) else None
+    table = plan.constant(np.concatenate([down, across]).astype(np.int64))
+    product = Product(step.batch, rows, step.inner, columns, [a, b, table], [write])
+    return product if _is_tiled(product) else None
 
 
 def _copies_windows(loop: Loop) -> bool:
@@ -149,18 +130,16 @@ def _copies_windows(loop: Loop) -> bool:
 
 def spare_patches(plan: Plan) -> None:
     """Where only products read a copy of overlapping windows, as in a convolution, drop the copy."""
-    steps, replaced = (
-        [step for step in all_steps(plan.steps) if not blocks(step)],
-        dict[Step, Sequence[Step]](),
-    )
-    for body in plan.steps, *(block for step in all_steps(plan.steps) for block in blocks(step)):
+    replaced: dict[Step, Sequence[Step]] = {}
+    for body in plan.blocks:
         for copy in [step for step in body if type(step) is Loop and _copies_windows(step)]:
-            users = [step for step in steps if step is not copy and copy.write.buffer in touched(step)]
+            steps = [step for step in all_steps(plan.steps) if not step.blocks and step is not copy]
+            users = [step for step in steps if copy.write.buffer in step.touched]
             later = body[body.index(copy) + 1 :]
             if not users or any(user in replaced or user not in later for user in users):
                 continue
-            products = {user: [new] for user in users if (new := _on_windows(user, copy, plan.constants))}
+            products = {user: [new] for user in users if (new := _on_windows(user, copy, plan))}
             is_spoilt = copy.reads[0].buffer in written(later[: later.index(users[-1]) + 1])
             if len(products) == len(users) and not is_spoilt:
                 replaced |= {**products, copy: []}
-    plan.steps = expanded(plan.steps, lambda step: replaced.get(step, [step]))
+    plan.expand(lambda step: replaced.get(step, [step]))

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from adinterface.extend import Function, Shape, Values, ValuesMap
-from adinterface_native.compile.loops import expanded
 from adinterface_native.compile.lowering import lower
 from adinterface_native.compile.memory import plan_memory
 from adinterface_native.cpu.externals import Arrays
-from adinterface_native.cpu.literals import load_varying_literals
 from adinterface_native.cpu.products import spare_patches
 from adinterface_native.cpu.runtime import entry
 from adinterface_native.cpu.schedule import scheduled
-from adinterface_native.cpu.sizes import Sizing
+from adinterface_native.cpu.sizes import Sizing, load_varying_literals
 from adinterface_native.cpu.tables import Tables
 from adinterface_native.graph.boundary import broadcast_axes, first_along, settled
 from adinterface_native.graph.nodes import Graph
@@ -33,20 +32,20 @@ class CPUProgram:
         plan = lower(graph, on_cpu=True, repeated=repeated, wide=sizing.wide)
         spare_patches(plan)
         load_varying_literals(plan, sizing.is_steady)
-        plan.steps = expanded(plan.steps, sizing.generalised)
-        plan.steps = expanded(plan.steps, scheduled)
+        plan.expand(sizing.generalised)
+        plan.expand(scheduled)
         plan_memory(plan)
         self.scratch_bytes = plan.scratch_bytes
         self._outputs, self._constants = plan.outputs, tuple(plan.constants)
-        tables = self._tables = Tables(plan, len(graph.inputs), sizing)
+        tables = self._tables = Tables(plan, sizing)
         sizing.finish()
         self._header = np.array([tables.main, tables.arrays, tables.addresses], np.int64)
         self._run, self._address = entry(), self._header.ctypes.data
-        self._idle: list[Arrays] = []
+        self._idle: list[tuple[Arrays, Any]] = []
 
-    def _workspace(self) -> Arrays:
+    def _workspace(self) -> tuple[Arrays, Any]:
         memory = np.empty(self.scratch_bytes + 64, np.uint8)
-        return memory[-memory.ctypes.data % 64 :], np.zeros(self._tables.levels, np.int64), *self._constants
+        return (memory[-memory.ctypes.data % 64 :], *self._constants), np.zeros(self._tables.levels, np.int64)
 
     def __call__(self, inputs: Values) -> Values:
         try:
@@ -54,7 +53,7 @@ class CPUProgram:
         except IndexError:
             workspace = self._workspace()
         outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
-        self._run(self._address, (*workspace, *map(settled, inputs), *outputs))
+        self._run(self._address, (*workspace[0], *map(settled, inputs), *outputs, workspace[1]))
         self._idle.append(workspace)
         return outputs
 

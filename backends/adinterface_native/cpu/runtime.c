@@ -161,7 +161,7 @@ enum { ROW_MAJOR = 101, PLAIN = 111, TRANSPOSED = 112 };
 
 struct product {
     word a_base, a_offset, b_base, b_offset, c_base, c_offset;
-    word gemm, gemv, rows, inner, columns, a_transposed, a_leading, b_transposed, b_leading, rank;
+    word rows, inner, columns, gemm, gemv, a_transposed, a_leading, b_transposed, b_leading, rank;
     struct { word extent, a_stride, b_stride; } batch[];
 };
 

@@ -7,18 +7,44 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from adinterface_native._compat import IS_WINDOWS, address, numpy_libraries, python_interface
+from adinterface_native.compile.loops import Access
 from adinterface_native.cpu.toolchain import CompilerError, build
 
-_MAX_THREADS = 16
+_MAX_THREADS, MAX_CHUNKS = 16, 32
+# Threads share a kernel of more operations than this, in chunks of about half as many.
+_SHARED_WORK = 400_000
 
 LARGEST_SMALL_MATRIX = 16
 """The most rows or columns for which small_matrices.c has room on its stack."""
+
+
+Table: TypeAlias = list[list["Word"]]
+Word: TypeAlias = int | Future[int] | str | Table
+"""A number, perhaps still to come; or the name of a generated function or a table, for its address."""
+
+Pointer: TypeAlias = Callable[[Access], tuple[int, int]]
+"""Gives the number of an address, and an offset in bytes."""
+
+
+class Row(NamedTuple):
+    """A step in a table. Threads share its `extent` in `chunks`. A Python `function` builds the C one."""
+
+    function: str | int | Callable[[], int]
+    args: Sequence[Word]
+    extent: int = 1
+    chunks: int = 1
+    work: int = 0
+
+
+def chunks_for(work: int) -> int:
+    return 1 if work < _SHARED_WORK else min(2 * work // _SHARED_WORK, MAX_CHUNKS)
 
 
 @functools.cache
@@ -37,8 +63,10 @@ def threads() -> int:
 
 
 def runtime_source() -> str:
-    texts = map(text_of, ("call.h", "threads.h", "runtime.c", "small_matrices.c"))
-    return "\n".join([f"#define LARGEST {LARGEST_SMALL_MATRIX}", *texts])
+    texts = map(text_of, ("call.h", "threads.h", "runtime.c", "factorisations.h", "small_matrices.c"))
+    return "\n".join(
+        [f"#define LARGEST {LARGEST_SMALL_MATRIX}", "#include <math.h>", "#define UNROLLED for", *texts]
+    )
 
 
 @functools.cache
@@ -57,6 +85,16 @@ def runtime() -> ctypes.CDLL:
     if library.data_of((None, probe), 1) != probe.ctypes.data:
         raise CompilerError("compiled code needs CPython's layout of arrays")
     return library
+
+
+@functools.cache
+def _library(file: str, *options: str) -> ctypes.CDLL:
+    return build(text_of("call.h") + text_of(file), ["-O2", *options])
+
+
+def routine(file: str, name: str, *options: str) -> Callable[[], int]:
+    """Gives the address of a function in one of this package's C files, which is built on first use."""
+    return lambda: address(_library(file, *options)[name])
 
 
 def entry() -> Callable[[int, tuple[Any, ...]], None]:

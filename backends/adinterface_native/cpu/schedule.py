@@ -7,30 +7,19 @@ from collections.abc import Iterator
 
 from adinterface.extend import PRIMITIVES
 from adinterface_native.compile.loops import Access, External, Loop, Product, Step, split_reduction
-from adinterface_native.cpu import sorting, source
-from adinterface_native.cpu.runtime import blas
+from adinterface_native.cpu import routines, source
+from adinterface_native.cpu.runtime import MAX_CHUNKS, blas, chunks_for
 
-# Threads share a loop of more operations than this, in chunks of about half as many.
-_SHARED_WORK = 400_000
-_MAX_CHUNKS = 32
 _CACHED_BYTES = 2**19
-# OpenBLAS uses threads of its own for a product of more multiplications than this.
-_THREADED_BY_BLAS = 2**18
-
-
-def chunks_for(work: int) -> int:
-    return 1 if work < _SHARED_WORK else min(2 * work // _SHARED_WORK, _MAX_CHUNKS)
 
 
 def scheduled(step: Step) -> Iterator[Step]:
     """A loop in nesting order, a large reduction cut so that threads can share it, and so on."""
     if isinstance(step, Product) and len(step.reads) == 2 and not _suits_blas(step):
-        shapes = [(*step.batch, step.rows, step.inner), (*step.batch, step.inner, step.columns)]
-        shape = (*step.batch, step.rows, step.columns)
-        yield External(PRIMITIVES["matmul"], {}, shapes, shape, step.reads, step.write)
-    elif isinstance(step, External) and sorting.is_merged(step):
-        copy, sort = sorting.with_keys(step)
-        yield from (source.ordered(copy), sort)
+        matrices = (step.rows, step.columns), (step.rows, step.inner), (step.inner, step.columns)
+        yield External(PRIMITIVES["matmul"], {}, [step.batch + m for m in matrices], step.reads, step.writes)
+    elif isinstance(step, External) and routines.is_sort(step):
+        yield from routines.with_keys(step)
     elif isinstance(step, Loop):
         loop = source.ordered(step)
         longest = max((loop.extents[axis] for axis in loop.reduced), default=0) // 16
@@ -51,8 +40,8 @@ def _outruns_cache(loop: Loop) -> bool:
         reached = (n for n, stride in zip(loop.extents, access.strides, strict=True) if stride)
         return math.prod(reached) * access.scalar_dtype.itemsize
 
-    again = sum(size(read) for read in loop.reads if not read.strides[0])
-    return again > max(_CACHED_BYTES, _MAX_CHUNKS * size(loop.write))
+    again = sum(size(read) for read in loop.accesses[1:] if not read.strides[0])
+    return again > max(_CACHED_BYTES, MAX_CHUNKS * size(loop.write))
 
 
 def _suits_blas(product: Product) -> bool:
@@ -64,12 +53,6 @@ def _suits_blas(product: Product) -> bool:
 def sharing(loop: Loop) -> int:
     if not source.is_divisible(loop):
         return 1
-    most = -(-math.prod(loop.extents[:-1]) // source.LANES) if source.steps_in_vectors(loop) else _MAX_CHUNKS
+    most = -(-math.prod(loop.extents[:-1]) // source.LANES) if source.steps_in_vectors(loop) else MAX_CHUNKS
     # A power of two leaves no thread of the usual numbers idle while another takes a last chunk.
     return min(1 << (chunks_for(source.work(loop)) - 1).bit_length(), loop.extents[0], most)
-
-
-def product_sharing(product: Product) -> tuple[int, int]:
-    """The number of matrices, and of chunks."""
-    count, each = math.prod(product.batch), product.rows * product.inner * product.columns
-    return count, 1 if each > _THREADED_BY_BLAS else min(chunks_for(count * each // 2), count)

@@ -7,13 +7,16 @@ that all its sizes have shared stay there, such as the 3 of `(n, 3)`. The rest a
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from adinterface.extend import Function
-from adinterface_native.compile.loops import Loop, Step, split_reduction
-from adinterface_native.cpu.source import AnyLength
+from adinterface_native.compile.loops import Access, Loop, Plan, Statement, Step, split_reduction
+from adinterface_native.cpu.source import FIXED_SIZES, AnyLength
 
 _MOST_PROGRAMS, _MOST_KERNELS = 64, 4096
 # Past this length a program has the kernels of a large one, so that no later length needs others.
@@ -121,3 +124,28 @@ class Sizing:
         for family, fixed in self._new:
             if fixed not in (known := history.templates.setdefault(family, [])):
                 known.append(fixed)
+
+
+def load_varying_literals(plan: Plan, is_steady: Callable[[Statement], bool] = lambda literal: True) -> None:
+    """Load the literals that change with the size, or between many loops that can then share a kernel."""
+    loops, varying = plan.loops, {}
+    twins: defaultdict[Hashable, list[tuple[Statement, ...]]] = defaultdict(list)
+    for body in {loop.body for loop in loops}:
+        twins[tuple(s._replace(detail=None) if s.name == "literal" else s for s in body)].append(body)
+    for group in twins.values():
+        differs = [len(group) > FIXED_SIZES and len(set(column)) > 1 for column in zip(*group, strict=True)]
+        for body in group:
+            literals = [i for i, statement in enumerate(body) if statement.name == "literal"]
+            varying[body] = [i for i in literals if not is_steady(body[i]) or differs[i]]
+    loaded = dict.fromkeys(loop.body[i] for loop in loops for i in varying[loop.body])
+    places: dict[Statement, Access] = {}
+    for dtype in dict.fromkeys(literal.dtype for literal in loaded):
+        own = [literal for literal in loaded if literal.dtype == dtype]
+        pool = plan.constant(np.frombuffer(b"".join(literal.detail for literal in own), dtype).copy())
+        places |= {literal: pool._replace(offset=offset) for offset, literal in enumerate(own)}
+    for loop in loops if places else ():
+        statements, reads = list(loop.body), list(loop.reads)
+        for i in varying[loop.body]:
+            reads.append(places[statements[i]]._replace(strides=(0,) * len(loop.extents)))
+            statements[i] = Statement("load", statements[i].dtype, (), (len(reads) - 1, 0))
+        loop.body, loop.reads = tuple(statements), reads

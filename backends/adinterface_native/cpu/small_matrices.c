@@ -2,102 +2,69 @@
    numpy.linalg does, in float64 and with its LAPACK, so that both find the same matrices singular. A failure
    gives NaN. The compiler is given LARGEST, the most rows or columns that a matrix may have. */
 
-#include <math.h>
+int small_solve(word lapack, word n, word columns, word is_lower, double *a, double *b) {
+    void (*gesv)(word *, word *, double *, word *, word *, double *, word *, word *) = (void *)lapack;
+    word pivots[LARGEST], failed;
+    gesv(&n, &columns, a, &n, pivots, b, &n, &failed);
+    return !failed;
+}
 
-struct operand { word base, offset, next, down, across; };
+int small_solve_triangular(word lapack, word n, word columns, word is_lower, double *a, double *b) {
+    return tiny_solve_triangular(n, columns, is_lower, a, b);
+}
+
+int small_cholesky(word lapack, word n, word columns, word is_lower, double *a, double *b) {
+    void (*potrf)(const char *, word *, double *, word *, word *, size_t) = (void *)lapack;
+    word failed;
+    potrf("L", &n, b, &n, &failed, 1);
+    for (word j = 1; j < n; j++)
+        for (word i = 0; i < j; i++) b[i + n * j] = 0;
+    return !failed;
+}
+
+int small_slogdet(word lapack, word n, word columns, word is_lower, double *a, double *b) {
+    void (*getrf)(word *, word *, double *, word *, word *, word *) = (void *)lapack;
+    word pivots[LARGEST], is_singular;
+    getrf(&n, &n, b, &n, pivots, &is_singular);
+    double sign = !is_singular, logarithm = is_singular ? -INFINITY : 0;
+    for (word i = 0; i < n && !is_singular; i++) {
+        if ((pivots[i] != i + 1) != (b[i + n * i] < 0)) sign = -sign;
+        logarithm += log(fabs(b[i + n * i]));
+    }
+    b[0] = sign, b[1] = logarithm;
+    return 1;
+}
+
+int small_det(word lapack, word n, word columns, word is_lower, double *a, double *b) {
+    small_slogdet(lapack, n, columns, is_lower, a, b);
+    b[0] *= exp(b[1]);
+    return 1;
+}
+
+struct stack { word base, offset, next, rows, columns, down, across; };
 
 struct system {
-    struct operand a, b, out;
-    word lapack, is_float32, rows, columns, is_lower;
+    word function, lapack, n, columns, is_lower, is_float32, operands;
+    struct stack result, given[];
 };
 
-static char *element(char *const *bases, const struct system *s, const struct operand *m, word number, word i, word j) {
-    return bases[m->base] + m->offset + (number * m->next + i * m->down + j * m->across) * (s->is_float32 ? 4 : 8);
-}
-
-/* Matrices are held in Fortran's order. */
-static void load(char *const *bases, const struct system *s, const struct operand *m, word number, word columns, double *to) {
-    for (word j = 0; j < columns; j++)
-        for (word i = 0; i < s->rows; i++) {
-            const char *from = element(bases, s, m, number, i, j);
-            *to++ = s->is_float32 ? *(const float *)from : *(const double *)from;
+/* Copies a matrix of a stack to `held`, in Fortran's order, or from there if it `is_result`. */
+INLINE void copy(char *const *bases, const struct stack *m, word number, word is_float32, int is_result, double *held) {
+    for (word j = 0; j < m->columns; j++)
+        for (word i = 0; i < m->rows; i++, held++) {
+            void *at = bases[m->base] + m->offset + (number * m->next + i * m->down + j * m->across) * (is_float32 ? 4 : 8);
+            if (!is_result) *held = is_float32 ? *(float *)at : *(double *)at;
+            else if (is_float32) *(float *)at = (float)*held;
+            else *(double *)at = *held;
         }
 }
 
-static void store(char *const *bases, const struct system *s, word number, word rows, word columns, const double *from, word failed) {
-    for (word j = 0; j < columns; j++)
-        for (word i = 0; i < rows; i++) {
-            char *to = element(bases, s, &s->out, number, i, j);
-            const double value = failed ? NAN : *from++;
-            if (s->is_float32) *(float *)to = (float)value;
-            else *(double *)to = value;
-        }
-}
-
-#define FOR_EACH_MATRIX(name)                                                                     \
-    static void one_##name(char *const *bases, const struct system *s, word number, word n, double *a); \
-    void small_##name(char *const *bases, const struct system *s, word low, word high) {          \
-        double a[LARGEST * LARGEST];                                                              \
-        for (word number = low; number < high; number++) {                                        \
-            load(bases, s, &s->a, number, s->rows, a);                                            \
-            one_##name(bases, s, number, s->rows, a);                                             \
-        }                                                                                         \
-    }                                                                                             \
-    static void one_##name(char *const *bases, const struct system *s, word number, word n, double *a)
-
-FOR_EACH_MATRIX(solve) {
-    void (*gesv)(word *, word *, double *, word *, word *, double *, word *, word *) = (void *)s->lapack;
-    double b[LARGEST * LARGEST];
-    word pivots[LARGEST], columns = s->columns, failed;
-    load(bases, s, &s->b, number, columns, b);
-    gesv(&n, &columns, a, &n, pivots, b, &n, &failed);
-    store(bases, s, number, n, columns, b, failed);
-}
-
-FOR_EACH_MATRIX(solve_triangular) {
-    double b[LARGEST * LARGEST];
-    word failed = 0;
-    load(bases, s, &s->b, number, s->columns, b);
-    for (word step = 0; step < n; step++) {
-        const word i = s->is_lower ? step : n - 1 - step, first = s->is_lower ? 0 : i + 1;
-        failed |= a[i + n * i] == 0;
-        for (double *x = b; x < b + n * s->columns; x += n) {
-            for (word j = first; j < first + step; j++) x[i] -= a[i + n * j] * x[j];
-            x[i] /= a[i + n * i];
-        }
+void small_matrices(char *const *bases, const struct system *s, word low, word high) {
+    double a[LARGEST * LARGEST], b[LARGEST * LARGEST];
+    for (word number = low; number < high; number++) {
+        for (word i = 0; i < s->operands; i++) copy(bases, &s->given[i], number, s->is_float32, 0, i + 1 < s->operands ? a : b);
+        if (!((factorisation *)s->function)(s->lapack, s->n, s->columns, s->is_lower, a, b))
+            for (word i = 0; i < s->n * s->columns; i++) b[i] = NAN;
+        copy(bases, &s->result, number, s->is_float32, 1, b);
     }
-    store(bases, s, number, n, s->columns, b, failed);
-}
-
-FOR_EACH_MATRIX(cholesky) {
-    void (*potrf)(const char *, word *, double *, word *, word *, size_t) = (void *)s->lapack;
-    word failed;
-    potrf("L", &n, a, &n, &failed, 1);
-    for (word j = 1; j < n; j++)
-        for (word i = 0; i < j; i++) a[i + n * j] = 0;
-    store(bases, s, number, n, n, a, failed);
-}
-
-static void sign_and_logarithm(const struct system *s, word n, double *a, double *result) {
-    void (*getrf)(word *, word *, double *, word *, word *, word *) = (void *)s->lapack;
-    word pivots[LARGEST], is_singular;
-    getrf(&n, &n, a, &n, pivots, &is_singular);
-    result[0] = !is_singular, result[1] = is_singular ? -INFINITY : 0;
-    for (word i = 0; i < n && !is_singular; i++) {
-        if ((pivots[i] != i + 1) != (a[i + n * i] < 0)) result[0] = -result[0];
-        result[1] += log(fabs(a[i + n * i]));
-    }
-}
-
-FOR_EACH_MATRIX(slogdet) {
-    double result[2];
-    sign_and_logarithm(s, n, a, result);
-    store(bases, s, number, 1, 2, result, 0);
-}
-
-FOR_EACH_MATRIX(det) {
-    double result[2];
-    sign_and_logarithm(s, n, a, result);
-    result[0] *= exp(result[1]);
-    store(bases, s, number, 1, 1, result, 0);
 }

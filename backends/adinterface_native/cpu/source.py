@@ -5,22 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from adinterface.extend import Shape
 from adinterface_native.compile.loops import Access, Loop, ancestors
-from adinterface_native.compile.scalars import (
-    COMBINERS,
-    COSTLY,
-    TYPES,
-    literal,
-    operation,
-    position,
-    statements,
-)
+from adinterface_native.compile.scalars import COMBINERS, COSTLY, TYPES, Iteration, literal, operation
 from adinterface_native.cpu.prelude import prelude
 from adinterface_native.cpu.runtime import text_of
 
@@ -36,8 +28,9 @@ _WIDER = {np.dtype("float32"): "double", np.dtype("float64"): "long double"}
 
 
 def work(loop: Loop) -> int:
-    """A rough count of a loop's operations."""
-    return math.prod(loop.extents) * sum(16 if statement.name in COSTLY else 1 for statement in loop.body)
+    """A rough count of a loop's operations. Writes count where there are several."""
+    writes = len(loop.writes) if len(loop.writes) > 1 else 0
+    return math.prod(loop.extents) * (sum(16 if s.name in COSTLY else 1 for s in loop.body) + writes)
 
 
 class AnyLength(int):
@@ -54,19 +47,15 @@ def ordered(loop: Loop) -> Loop:
     reduced = loop.reduced
 
     def cost(axis: int) -> float:
-        jumps = sum(abs(access.strides[axis]) > 1 for access in (loop.write, *loop.reads))
+        jumps = sum(abs(access.strides[axis]) > 1 for access in loop.accesses)
         jumps -= sum(abs(total.strides[axis]) > 1 for total in loop.totals)  # A reduction writes once.
         extent = loop.extents[axis]
         return jumps + (0 if type(extent) is AnyLength else (6 if axis in reduced else 3) / extent)
 
     free = len(loop.extents) - loop.recurs
     inner = min(reversed(range(free)), key=cost)
-    axes = [
-        *(axis for axis in (*loop.kept, *reduced) if axis != inner),
-        inner,
-        *range(free, len(loop.extents)),
-    ]
-    return loop.with_axes(axes, [loop.extents[axis] for axis in axes])
+    outer = [axis for axis in (*loop.kept, *reduced) if axis != inner]
+    return loop.with_axes([*outer, inner, *range(free, len(loop.extents))])
 
 
 def is_divisible(loop: Loop) -> bool:
@@ -83,10 +72,10 @@ def _skipping(loop: Loop, axis: int) -> list[int]:
     """The statements of `test`, if a sum's terms are `where(test, 0, x)` and it is fixed along an axis."""
     body, tests = loop.body, set[int]()
     for access, value in loop.results:
-        name, dtype, operands, _ = body[body[value].operands[0] if body[value].name == "astype" else value]
+        name, dtype, operands, _ = body[value]
         if loop.combine != "sum" or access not in loop.totals or name != "where":
             return []
-        if body[operands[1]].detail != literal(0, dtype):
+        if body[operands[1]].detail != bytes(dtype.itemsize):
             return []
         tests.add(operands[0])
     needed = sorted(ancestors(body, tests))
@@ -94,36 +83,31 @@ def _skipping(loop: Loop, axis: int) -> list[int]:
     return [] if moves or len(tests) > 1 else needed
 
 
-def _row_strides(loop: Loop) -> list[int]:
-    """How far apart the rows lie among which a load or a scatter chooses, where they are not neighbours."""
-    strides = [s.detail[1] for s in loop.body if s.is_load]
-    return [stride for stride in (*strides, loop.scatter.stride if loop.scatter else 0) if abs(stride) > 1]
+def _sizes_of(loop: Loop) -> Shape:
+    """The extents, the strides, and how far apart the rows lie among which a load or a scatter chooses."""
+    strides = [stride for access in loop.pointers for stride in access.strides]
+    rows = [s.detail[1] for s in loop.body if s.operands and s.is_load]
+    return *loop.extents, *strides, *rows, loop.scatter.stride if loop.scatter else 0
 
 
-def _with_row_strides(loop: Loop, strides: Iterator[int]) -> Loop:
-    body = tuple(
-        s._replace(detail=(s.detail[0], next(strides))) if s.is_load and abs(s.detail[1]) > 1 else s
-        for s in loop.body
-    )
-    scatter = loop.scatter and loop.scatter._replace(stride=next(strides, loop.scatter.stride))
-    return replace(loop, body=body, scatter=scatter)
-
-
-def family_of(loop: Loop) -> Hashable:
-    """Equal for the loops that differ only in their extents, and in strides other than 0, 1 and -1."""
-    pointers = loop.pointers
-    kinds = [
-        (pointers[access], *[stride if -2 < stride < 2 else None for stride in access.strides])
-        for access in (loop.write, *loop.reads)
+def _with_sizes(loop: Loop, sizes: Iterable[int]) -> Loop:
+    """The inverse of `_sizes_of`. Offsets, which no kernel's text has, keep distinct accesses distinct."""
+    rest, rank = iter(sizes), len(loop.extents)
+    extents = tuple(itertools.islice(rest, rank))
+    own = {a: Access(a.buffer, i, tuple(itertools.islice(rest, rank))) for i, a in enumerate(loop.pointers)}
+    body = [
+        s._replace(detail=(s.detail[0], next(rest))) if s.operands and s.is_load else s for s in loop.body
     ]
-    if count := len(_row_strides(loop)):
-        loop = _with_row_strides(loop, iter([2] * count))
-    return loop.body, loop.combine, loop.scatter, loop.recurs, *kinds
+    scatter = loop.scatter and loop.scatter._replace(stride=next(rest))
+    return replace(loop.moved(own.__getitem__), extents=extents, body=tuple(body), scatter=scatter)
 
 
-def sizes_of(loop: Loop) -> Shape:
-    strides = [stride for access in (loop.write, *loop.reads) for stride in access.strides]
-    return *loop.extents, *strides, *_row_strides(loop)
+def _family_of(loop: Loop, sizes: Shape) -> Hashable:
+    """Equal for the loops that differ only in their extents, and in strides other than 0, 1 and -1."""
+    body = [s._replace(detail=s.detail[0]) if s.operands and s.is_load else s for s in loop.body]
+    units = [size if -2 < size < 2 else None for size in sizes[len(loop.extents) :]]
+    kind = len(loop.extents), loop.values, loop.combine, loop.scatter and loop.scatter[::2], loop.recurs
+    return *body, *kind, *map(loop.pointers.get, loop.accesses), *units
 
 
 class _Argument(int):
@@ -135,59 +119,22 @@ class _Argument(int):
         return self.name
 
 
-def _with_arguments(loop: Loop, largest: dict[int, int]) -> Loop:
-    """The loop with an argument for each of its sizes whose position is in `largest`."""
-    sizes = list(sizes_of(loop))
-    for number, (place, size) in enumerate(largest.items()):
-        sizes[place] = argument = _Argument(size)
-        argument.name = f"n{number}"
-    rest, rank = iter(sizes), len(loop.extents)
-    extents = tuple(itertools.islice(rest, rank))
-    write, *reads = (
-        a._replace(strides=tuple(itertools.islice(rest, rank))) for a in (loop.write, *loop.reads)
-    )
-    return _with_row_strides(replace(loop, extents=extents, reads=reads, write=write), rest)
-
-
-class _Kernel:
-    """The text of one ordered loop, with arguments for the sizes that are `varying`.
+class _Kernel(Iteration):
+    """The text of one ordered loop. `varying` has the largest value of each size that is an argument.
 
     If it `is_shared`, its outermost axis runs from `low` to `high`.
     """
 
     def __init__(self, loop: Loop, is_shared: bool, varying: dict[int, int]) -> None:
-        self.fixed, self.loop, self.is_shared = loop, _with_arguments(loop, varying), is_shared
-        self.dtype = loop.write.scalar_dtype
-        self.type = TYPES[self.dtype]
-        self.inner = len(loop.extents) - 1 - loop.recurs
-        self.result = f"v{len(loop.body) - 1}"
-        sized = dict(zip([loop.write, *loop.reads], [self.loop.write, *self.loop.reads], strict=True))
-        self._elements = {access: (name, position(sized[access])) for access, name in loop.pointers.items()}
-        self._lane = f"i{self.inner} - start" if steps_in_vectors(loop) else "0"
-        self.totals = [(self._element(a), f"v{value}") for a, value in loop.results if a in loop.totals]
-        shift = (
-            f" + v{loop.scatter[0]} * {self.loop.scatter[1]}" if loop.scatter and self.loop.scatter else ""
-        )
-        self.body = statements(self.loop.body, lambda number, extra: self._current(loop.reads[number], extra))
-        self._lines = dict(
-            zip((i for i, s in enumerate(loop.body) if s.name != "store"), self.body, strict=True)
-        )
-        for access, value in loop.results:
-            target, text = self._current(access, shift), f"v{value}"
-            if loop.scatter and loop.scatter.mode == "add":
-                text = operation("add", self.dtype, self.dtype, [target, text])
-            self.body += [f"{target} = {text};"] * (access not in loop.totals)
-
-    def _element(self, access: Access, extra: str = "") -> str:
-        name, index = self._elements[access]
-        return f"{name}[{index}{extra}]"
-
-    def _current(self, access: Access, extra: str = "") -> str:
-        """An element as the body sees it: a state is in a variable."""
-        states = self.fixed.states
-        return (
-            f"state{states.index(access)}[{self._lane}]" if access in states else self._element(access, extra)
-        )
+        sizes = list(_sizes_of(loop))
+        for number, (place, size) in enumerate(varying.items()):
+            sizes[place] = argument = _Argument(size)
+            argument.name = f"n{number}"
+        self.is_shared, self.dtype = is_shared, loop.write.scalar_dtype
+        self.type, self.inner = TYPES[self.dtype], len(loop.extents) - 1 - loop.recurs
+        lane = f"[i{self.inner} - start]" if steps_in_vectors(loop) else "[0]"
+        total = operation("add", self.dtype, self.dtype, ["{0}", "{1}"]) if self.dtype.kind != "b" else ""
+        super().__init__(_with_sizes(loop, sizes), lane, f"{{0}} = {total};")
 
     def _bounds(self, axis: int) -> tuple[object, object]:
         return ("low", "high") if axis == 0 and self.is_shared else (0, self.loop.extents[axis])
@@ -233,19 +180,20 @@ class _Kernel:
         if self.dtype.kind == "b":
             return "0" if self.loop.combine == "max" else "1"
         limits = np.iinfo(self.dtype)
-        return f"({self.type}){(limits.min if self.loop.combine == 'max' else limits.max) % 2**64}ULL"
+        return literal(limits.min if self.loop.combine == "max" else limits.max, self.dtype)
 
     def _each_total(self, *lines: str) -> list[str]:
         """The lines for each total in turn, with its `{n}`, its `{term}` and its `{target}` filled in."""
-        totals = enumerate(self.totals)
-        return [line.format(n=n, target=target, term=term) for n, (target, term) in totals for line in lines]
+        totals = enumerate(self.totals.items())
+        return [
+            line.format(n=n, target=self.element(a), term=term) for n, (a, term) in totals for line in lines
+        ]
 
     def _unless_skipped(self, lines: list[str]) -> list[str]:
         """A pass of a sum along the inner axis, which is left out where all its terms are selected away."""
-        test = _skipping(self.fixed, self.inner)
-        return (
-            ["{", *(self._lines[i] for i in test), f"if (!v{test[-1]}) {{", *lines, "}}"] if test else lines
-        )
+        test = _skipping(self.loop, self.inner)
+        declarations = [self.declarations[number] for number in test]
+        return ["{", *declarations, f"if (!v{test[-1]}) {{", *lines, "}}"] if test else lines
 
     def _map(self) -> list[str]:
         if self.loop.is_serial or not self.loop.extents:
@@ -254,19 +202,17 @@ class _Kernel:
 
     def _recurrence(self) -> list[str]:
         """All the steps of a lane or of a block of lanes, between a load and a store of their states."""
-        loop, in_vectors = self.fixed, steps_in_vectors(self.fixed)
+        loop, in_vectors = self.loop, steps_in_vectors(self.loop)
 
         def each(lines: list[str]) -> list[str]:
             return self._for(self.inner, lines, ("start", "end"), "") if in_vectors and lines else lines
 
+        lanes, states = LANES if in_vectors else 1, self.states
         lines = [
-            *(
-                f"{TYPES[a.scalar_dtype]} state{n}[{LANES if in_vectors else 1}];"
-                for n, a in enumerate(loop.states)
-            ),
-            *each([f"{self._current(a)} = {self._element(a)};" for a in loop.states if a in loop.loads]),
+            *(f"{TYPES[a.scalar_dtype]} state{n}[{lanes}];" for n, a in enumerate(states)),
+            *each([f"{state} = {self.element(a)};" for a, state in states.items() if a in loop.reads]),
             *self._for(self.inner + 1, each(self.body)),
-            *each([f"{self._element(a)} = {self._current(a)};" for a in loop.states]),
+            *each([f"{self.element(a)} = {state};" for a, state in states.items()]),
         ]
         if not in_vectors:
             return self._nest(loop.kept, lines)
@@ -277,7 +223,7 @@ class _Kernel:
 
     def _reduction_inside(self) -> list[str]:
         """One running total for each result, for a reduction along the innermost axis."""
-        loop, kind, each = self.loop, self.type, self._each_total
+        loop, kind, each, value = self.loop, self.type, self._each_total, f"v{self.loop.values[0]}"
         if loop.combine == "sum" and self.dtype.kind == "f" and loop.terms > 16:
             is_one_block = len(loop.reduced) == 1 and loop.extents[self.inner] <= _BLOCK
             kind = kind if is_one_block else _WIDER[self.dtype]
@@ -288,7 +234,7 @@ class _Kernel:
         elif loop.combine != "sum" and self.dtype.kind == "f" and loop.extents[self.inner] >= 32:
             # A vector maximum skips NaN, and clang starts it at a finite number. So `seen` is infinite after
             # a NaN, and zero while every element is the start.
-            value, order = self.result, ">" if loop.combine == "max" else "<"
+            order = ">" if loop.combine == "max" else "<"
             steps = [
                 f"best = {value} {order} best ? {value} : best;",
                 f"seen += {value} != {value} ? __builtin_inff() : {value} != start_value ? 1.0f : 0.0f;",
@@ -305,7 +251,7 @@ class _Kernel:
         elif self.dtype.kind == "b" and loop.extents[self.inner] >= 32:
             # A count as wide as what is compared vectorises with it.
             wide, is_any = max(s.dtype.itemsize for s in loop.body), loop.combine == "max"
-            step = f"count |= {self.result} ? {int(is_any)} : {int(not is_any)};"
+            step = f"count |= {value} ? {int(is_any)} : {int(not is_any)};"
             lines = [
                 f"{TYPES[np.dtype(f'u{wide}')]} count = 0;",
                 *self._for(self.inner, [*self.body, step], None, "reduction(|:count)"),
@@ -344,8 +290,8 @@ class _Kernel:
         return self._nest(loop.kept[:-1], self._in_blocks(_TILE, lines)[0])
 
     def text(self, name: str, sizes: int) -> str:
-        """A function of the bounds, the write, the other accesses and so many sizes, to be inlined."""
-        loop = self.fixed
+        """A function of the bounds, the distinct accesses and so many sizes, to be inlined."""
+        loop = self.loop
         if not loop.combine:
             lines = self._recurrence() if loop.recurs else self._map()
         else:
@@ -366,30 +312,33 @@ class Unit:
 
     Attributes:
         names: Those of the functions that a table can call.
+        identities: For each loop, what it shares with those that differ only in their sizes; and its sizes.
     """
 
     def __init__(self, loops: Sequence[Loop]) -> None:
         self.names: list[str] = []
         self.texts: list[str] = []
+        self.identities: dict[Loop, tuple[Hashable, Shape]] = {}
         self._known: dict[Hashable, str] = {}
-        numbers: dict[Hashable, int] = {}
-        self._families = {loop: numbers.setdefault(family_of(loop), len(numbers)) for loop in loops}
-        kinds: defaultdict[int, set[Shape]] = defaultdict(set)
-        for loop, family in self._families.items():
-            kinds[family].add(sizes_of(loop))
+        kinds: defaultdict[Hashable, set[Shape]] = defaultdict(set)
+        for loop in loops:
+            family = _family_of(loop, sizes := _sizes_of(loop))
+            self.identities[loop] = family, sizes
+            kinds[family].add(sizes)
         self._varying = {
             family: {i: max(sizes) for i, sizes in enumerate(zip(*found, strict=True)) if len(set(sizes)) > 1}
             for family, found in kinds.items()
             if len(found) > FIXED_SIZES
         }
 
-    def identity(self, loop: Loop) -> tuple[int, Shape]:
-        """A number for the loops that differ only in their sizes, and this one's sizes."""
-        return self._families[loop], sizes_of(loop)
-
     def _inline(self, loop: Loop, is_shared: bool, varying: dict[int, int]) -> str:
-        sizes = [None if place in varying else size for place, size in enumerate(sizes_of(loop))]
-        key = self._families[loop], is_shared, *sizes, *varying.values()
+        family, sizes = self.identities[loop]
+        key = (
+            family,
+            is_shared,
+            *varying.items(),
+            *[n for place, n in enumerate(sizes) if place not in varying],
+        )
         if key not in self._known:
             name = self._known[key] = f"loop{len(self._known)}"
             self.texts.append(_Kernel(loop, is_shared, varying).text(name, len(varying)))
@@ -411,17 +360,15 @@ class Unit:
     def kernel(self, loop: Loop, is_shared: bool, free: Sequence[int] = ()) -> tuple[str, list[int]]:
         """The name of a function for an ordered loop, and the sizes that follow its pointers.
 
-        It serves any sizes at the positions `free` of `sizes_of`.
+        It serves any sizes at the positions `free` among its own.
         """
-        varying = self._varying.get(self._families[loop], {}) | {place: 2**40 + place for place in free}
-        inline = self._inline(loop, is_shared, varying)
-        if inline not in self._known:
-            args = [f"(void *)POINTER({[loop.write, *loop.reads].index(access)})" for access in loop.pointers]
-            args += [f"args[{2 * len(loop.reads) + 2 + i}]" for i in range(len(varying))]
-            self._known[inline] = self.function(f"{inline}(low, high, {', '.join(args)});")
-        sizes = sizes_of(loop) if varying else ()
-        return self._known[inline], [sizes[place] for place in varying]
+        (family, sizes), count = self.identities[loop], len(loop.pointers)
+        varying = self._varying.get(family, {}) | {place: 2**40 + place for place in free}
+        args = [f"(void *)POINTER({number})" for number in range(count)]
+        args += [f"args[{2 * count + number}]" for number in range(len(varying))]
+        call = f"{self._inline(loop, is_shared, varying)}(low, high, {', '.join(args)});"
+        return self.function(call), [sizes[place] for place in varying]
 
 
 def translation_unit(unit: Unit) -> str:
-    return "\n\n".join([prelude(), text_of("call.h"), text_of("factorisations.h"), *unit.texts])
+    return "\n\n".join([text_of("call.h"), prelude(), text_of("factorisations.h"), *unit.texts])

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 
 from adinterface.extend import Function, UnsupportedError, real_dtype
-from adinterface_native.compile import loops
-from adinterface_native.compile.loops import Access, Buffer, External, For, Loop, Plan, Step, While
+from adinterface_native.compile.loops import Access, Buffer, External, Loop, Plan, Step, all_steps, copied
 from adinterface_native.compile.lowering import lower
-from adinterface_native.compile.memory import plan_memory, touched
-from adinterface_native.compile.scalars import TYPES
-from adinterface_native.cpu.literals import load_varying_literals
+from adinterface_native.compile.memory import plan_memory
+from adinterface_native.compile.scalars import TYPES, advanced, flow_text
+from adinterface_native.cpu.sizes import load_varying_literals
 from adinterface_native.cpu.source import Unit, ordered
 from adinterface_native.export.expansions import ROUTINE
 from adinterface_native.export.graph import standalone_graph
@@ -45,6 +44,8 @@ _STANDARD = {
     "long long": "int64_t",
     r"word low, word high, |(?<=\d\()0, 0, ": "",
 }
+_REAL = {"ABS": "fabs", "CONJ": "", "REAL": ""}
+_COMPLEX = {"T": "double _Complex", "ABS": "cabs", "CONJ": "conj", "REAL": "creal"}
 _FUNCTION = re.compile(r"^static \w+ (\w+)\(", re.MULTILINE)
 
 
@@ -52,15 +53,12 @@ def _scheduled(step: Step) -> list[Step]:
     """A loop in nesting order, and a routine after the copy that it works on."""
     if not isinstance(step, External):
         return [ordered(step) if isinstance(step, Loop) else step]
-    read, write = step.reads[0], step.write
-    if step.primitive is not ROUTINE:
-        what = f"{step.primitive and step.primitive.name} of {read.buffer.dtype}"
+    if step.function is not ROUTINE:
+        what = f"{step.name} of {step.reads[0].buffer.dtype}"
         raise UnsupportedError(f"there is no C for {what}.\nWrite it with NumPy's functions of real numbers.")
-    is_complex = write.buffer.dtype.kind == "c"
-    pairs = [(read.half(i), write.half(i)) for i in (False, True)] if is_complex else [(read, write)]
     return [
-        *(ordered(loops.copied(old, step.shape, new)) for old, new in pairs),
-        replace(step, reads=[write]),
+        *map(ordered, copied(step.reads[0], step.shapes[0], step.write)),
+        replace(step, reads=step.writes),
     ]
 
 
@@ -107,13 +105,15 @@ class _Writer:
 
     def __init__(self, plan: Plan, parameters: Sequence[str]) -> None:
         self._plan, self._parameters = plan, [*parameters, "&status"]
-        self.unit = Unit([step for step in loops.all_steps(plan.steps) if type(step) is Loop])
+        self.unit = Unit(plan.loops)
         self.constants: dict[str, str] = {}
         self.routines: dict[str, str] = {}
         self.variables = {"status": "int status = 0;"}
         self._offsets: dict[tuple[int, Any], int] = {}
         self.work_bytes = 0
-        buffers = [buffer for step in plan.steps for buffer in touched(step) if buffer.role == "scratch"]
+        buffers = [
+            a.buffer for step in all_steps(plan.steps) for a in step.accesses if a.buffer.role == "scratch"
+        ]
         for buffer in sorted(buffers, key=lambda buffer: -buffer.nbytes):
             slot = buffer.place, real_dtype(buffer.dtype)
             if buffer.nbytes > _LOCAL_BYTES and slot not in self._offsets:
@@ -121,44 +121,33 @@ class _Writer:
                 self.work_bytes += -(-buffer.nbytes // _ALIGNMENT) * _ALIGNMENT
 
     def _base(self, buffer: Buffer) -> tuple[str, int]:
+        dtype = real_dtype(buffer.dtype)
         if buffer.role == "scratch":
-            dtype = real_dtype(buffer.dtype)
             if buffer.nbytes > _LOCAL_BYTES:
                 return f"({TYPES[dtype]} *)work", self._offsets[buffer.place, dtype] // dtype.itemsize
             size = max(buffer.nbytes // dtype.itemsize, 1)
             name = f"{dtype.name}x{size}_{buffer.place}"
             self.variables[name] = f"{TYPES[dtype]} {name}[{size}] = {{0}};"
-            return name, 0
-        if buffer.role == "constant":
+        elif buffer.role == "constant":
             if (name := f"table{buffer.place}") not in self.constants:
                 self.constants[name] = _constant(name, self._plan.constants[buffer.place])
-            return name, 0
-        name = self._parameters[buffer.place - len(self._plan.outputs) * (buffer.role == "output")]
-        # The header's int32_t need not be an int.
-        is_cast = buffer.dtype.str[1:] in ("i4", "u4")
-        return (
-            f"({'const ' * (buffer.role == 'input')}{TYPES[real_dtype(buffer.dtype)]} *)" * is_cast + name,
-            0,
-        )
+        else:
+            name = self._parameters[buffer.place + self._plan.inputs * (buffer.role == "output")]
+            if dtype.str[1:] in ("i4", "u4"):  # The header's int32_t need not be an int.
+                name = f"({'const ' * (buffer.role == 'input')}{TYPES[dtype]} *){name}"
+        return name, 0
 
     def _pointer(self, access: Access) -> str:
         base, start = self._base(access.buffer)
-        terms = [f"step{level} * {stride}" for level, stride in enumerate(access.advance) if stride]
-        return f"{base} + {start + access.offset}" + (f" + ({' + '.join(terms)})" if terms else "")
+        return f"{base} + {start + access.offset}{advanced(access.advance)}"
 
     def _routine(self, name: str, dtype: np.dtype[Any], formula: str = "") -> str:
         """Add a function of routines.c after those that it calls, and give its name."""
-        is_complex, own = dtype.kind == "c", name.replace("_T", f"_{dtype.name}")
-        own += re.sub(r"\W+", "_", formula and f" {formula}")
+        own = name.replace("_T", f"_{dtype.name}") + re.sub(r"\W+", "_", formula and f" {formula}")
         if own not in self.routines:
             paragraphs = files(__package__).joinpath("routines.c").read_text(encoding="utf-8").split("\n\n")
             texts = {found[1]: text for text in paragraphs if (found := _FUNCTION.search(text))}
-            real = {"T": TYPES[real_dtype(dtype)], "ABS": "fabs", "CONJ": "", "REAL": ""}
-            words = (
-                {"T": "double _Complex", "ABS": "cabs", "CONJ": "conj", "REAL": "creal"}
-                if is_complex
-                else real
-            )
+            words = dict(_COMPLEX) if dtype.kind == "c" else {**_REAL, "T": TYPES[dtype]}
             text, words[name] = texts[name].replace("FORMULA", formula), own
             for other in texts:
                 if other != name and f"{other}(" in text:
@@ -167,11 +156,11 @@ class _Writer:
         return own
 
     def _external(self, step: External) -> str:
-        dtype, (rows, columns), params = step.write.buffer.dtype, step.shape[-2:], step.params
+        dtype, (rows, columns), params = step.write.buffer.dtype, step.shapes[0][-2:], step.params
         name = self._routine(f"{params['name']}_T", dtype, params["formula"])
         start = f"({self._pointer(step.write.half(False) if dtype.kind == 'c' else step.write)})"
         matrix = f"{'(double _Complex *)' * (dtype.kind == 'c')}{start} + each * {rows * columns}"
-        head = f"for (word each = 0; each < {math.prod(step.shape[:-2])}; each++)"
+        head = f"for (word each = 0; each < {math.prod(step.shapes[0][:-2])}; each++)"
         return f"{head} {name}({matrix}, {rows}, {columns}, {params['k']});"
 
     def lines(self, steps: Sequence[Step]) -> Iterator[str]:
@@ -180,13 +169,8 @@ class _Writer:
                 yield self.unit.call(step, self._pointer)
             elif isinstance(step, External):
                 yield self._external(step)
-            elif isinstance(step, For):
-                yield "for (word {0} = 0; {0} < {1}; {0}++) {{".format(f"step{step.level}", step.count)
             else:
-                assert isinstance(step, While | loops.Branch), step
-                yield f"{'while' if type(step) is While else 'if'} (*({self._pointer(step.test)})) {{"
-            for number, block in enumerate(loops.blocks(step)):
-                yield from [*["else {"] * number, *self.lines(block), "}"]
+                yield from flow_text(step, self.lines, lambda test: f"*({self._pointer(test)})")
 
 
 def _header_type(dtype: np.dtype[Any]) -> str:
@@ -199,7 +183,7 @@ def exported(function: Function, name: str, parameters: Sequence[str]) -> tuple[
     `parameters` name its inputs and then its outputs, all but the last: that is an int32, which is returned.
     """
     plan = lower(standalone_graph(function), on_cpu=True, wide=_MERGED)
-    plan.steps = loops.expanded(plan.steps, _scheduled)
+    plan.expand(_scheduled)
     load_varying_literals(plan)
     plan_memory(plan)
     writer = _Writer(plan, parameters)

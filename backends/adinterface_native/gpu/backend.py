@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -20,6 +19,7 @@ from adinterface.extend import (
     UnsupportedError,
     Values,
     ValuesMap,
+    setting,
 )
 from adinterface_native._backend import Uncompiled
 from adinterface_native.gpu import devices, kernels
@@ -28,15 +28,6 @@ from adinterface_native.gpu.program import GPUProgram
 from adinterface_native.graph.operations import OPERATIONS
 
 _RECORDING = ContextVar("adinterface_cupy_recording", default=False)
-
-
-@contextmanager
-def _recording(state: bool) -> Iterator[None]:
-    token = _RECORDING.set(state)
-    try:
-        yield
-    finally:
-        _RECORDING.reset(token)
 
 
 def _is_on_host(value: Array) -> bool:
@@ -99,7 +90,7 @@ class CuPyBackend(Engine):
         return value.copy() if isinstance(value, cupy.ndarray) else self.asarray(value)
 
     def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
-        with _recording(True):
+        with setting(_RECORDING, True):
             staged = self.stage(function, examples)
         compiled: ValuesMap
         try:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import cupy
@@ -12,12 +13,11 @@ import numpy as np
 from adinterface.extend import Function, Kernel, Primitive, Values
 from adinterface_native.compile.loops import Plan
 from adinterface_native.compile.lowering import lower
-from adinterface_native.cpu.literals import load_varying_literals
-from adinterface_native.cpu.sizes import Sizing
+from adinterface_native.cpu.sizes import Sizing, load_varying_literals
 from adinterface_native.gpu import modules
 from adinterface_native.gpu.devices import on_device
 from adinterface_native.gpu.launches import Schedule
-from adinterface_native.gpu.stages import Stage, Stages, run
+from adinterface_native.gpu.stages import Stage, Stages
 from adinterface_native.graph.builder import Builder
 from adinterface_native.graph.complex_parts import simplify_into_parts
 
@@ -35,7 +35,7 @@ class _Workspace(NamedTuple):
     key: Hashable
     stream: Any
     lasting: Values
-    stages: Sequence[Stage]
+    run: Stage
 
 
 class GPUProgram:
@@ -48,11 +48,11 @@ class GPUProgram:
     def __init__(self, function: Function, kernel: Callable[[Primitive], Kernel]) -> None:
         plan, sizing = plan_for(function), Sizing(function, f"cuda:{cupy.cuda.Device().id}")
         load_varying_literals(plan, sizing.is_steady)
-        schedule = Schedule(plan, function.arity, kernel)
-        self._actions, self._kernels = schedule.actions, modules.load(schedule.unit, sizing)
+        schedule = Schedule(plan)
+        self._kernels, self._array_kernel = modules.load(schedule.unit, sizing), kernel
         sizing.finish()
-        self._outputs, self._scratch_bytes = plan.outputs, schedule.scratch_bytes
-        self._constants = [cupy.ascontiguousarray(on_device(value)) for value in plan.constants]
+        constants = [cupy.ascontiguousarray(on_device(value)) for value in plan.constants]
+        self._plan = replace(plan, steps=schedule.steps, constants=constants)
         self._idle: list[_Workspace] = []
         self._lock = threading.Lock()
 
@@ -63,14 +63,15 @@ class GPUProgram:
             for position in reversed(range(len(self._idle))):
                 if self._idle[position].key == key:
                     return self._idle.pop(position)
-        lasting = [cupy.empty(self._scratch_bytes, np.uint8), *self._constants]
-        return _Workspace(key, stream, lasting, Stages(self._kernels, lasting).of(self._actions))
+        lasting = [cupy.empty(self._plan.scratch_bytes, np.uint8), *self._plan.constants]
+        stages = Stages(self._plan, self._kernels, self._array_kernel, lasting)
+        return _Workspace(key, stream, lasting, stages.of(self._plan.steps))
 
     def __call__(self, inputs: Values) -> Values:
         inputs = [cupy.ascontiguousarray(on_device(value)) for value in inputs]
-        outputs = [cupy.ndarray(shape, dtype) for shape, dtype in self._outputs]
+        outputs = [cupy.ndarray(shape, dtype) for shape, dtype in self._plan.outputs]
         workspace = self._workspace()
-        run(workspace.stages, [*workspace.lasting, *inputs, *outputs])
+        workspace.run([*workspace.lasting, *inputs, *outputs], ())
         with self._lock:
             self._idle.append(workspace)
             del self._idle[:-_MOST_IDLE]

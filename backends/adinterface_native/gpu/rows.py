@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from adinterface.extend import Shape
-from adinterface_native.compile.loops import Access, For, Loop, Step, blocks, c_strides, written
+from adinterface_native.compile.loops import Access, For, Loop, Step, c_strides, written
 from adinterface_native.compile.merging import refined, split
 from adinterface_native.gpu.tiling import BLOCK
 
@@ -42,21 +42,21 @@ def _nest(loops: Sequence[Step], count: int, level: int) -> For | None:
         if (extents := refined(loop.extents, (*rows, int(length)))) is None or loop.gathered & changed:
             return None
         row = replace(split(loop, extents).moved(in_row), extents=extents[rank:])
-        for access in row.write, *row.reads:
+        for access in row.accesses:
             pitch, (first, last) = access.buffer.size // count, access.span(row.extents)
             own = (*(0,) * level, *(pitch * step for step in c_strides(rows)))
             if access.buffer in changed and not (access.advance == own and first >= 0 and last < pitch):
                 return None
         steps.append(row)
     for axis in reversed(range(rank)):
-        steps = [nest := For(rows[axis], level + axis, steps, is_parallel=True)]
+        steps = [nest := For(rows[axis], level + axis, [steps], is_parallel=True)]
     return nest
 
 
 def join_rows(steps: list[Step], level: int = 0) -> None:
     """Start from each reduction along rows, and take in as many of the loops after it as can be."""
     for step in steps:
-        for block in blocks(step):
+        for block in step.blocks:
             join_rows(block, level + (type(step) is For))
     for start, step in enumerate(steps):
         if type(step) is not Loop or step.terms < BLOCK:

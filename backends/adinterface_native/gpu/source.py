@@ -10,8 +10,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable, Sequence
 
-from adinterface_native.compile.loops import Access, Loop
-from adinterface_native.compile.scalars import COMBINERS, TYPES, operation, position, statements
+from adinterface_native.compile.loops import Loop
+from adinterface_native.compile.scalars import COMBINERS, TYPES, Iteration, operation
 from adinterface_native.gpu.tiling import BLOCK, Tiling
 
 OPTIONS = ("--fmad=false",)
@@ -34,7 +34,7 @@ return found;
 
 def _index_type(loop: Loop, tiling: Tiling) -> str:
     """32 bits where they are enough, since a GPU divides 64-bit integers slowly."""
-    spans = [access._replace(offset=0).span(loop.extents) for access in (loop.write, *loop.reads)]
+    spans = [access._replace(offset=0).span(loop.extents) for access in loop.accesses]
     reach = tiling.blocks * BLOCK + tiling.terms, *(last - first for first, last in spans)
     return "int" if max(reach) < 2**31 else "long long"
 
@@ -66,7 +66,7 @@ def _tree(kind: str, tiling: Tiling, n: int, combined: str) -> list[str]:
     ]
 
 
-def _reduction(loop: Loop, tiling: Tiling, index: str, body: Sequence[str]) -> list[str]:
+def _reduction(loop: Loop, tiling: Tiling, index: str, text: Iteration) -> list[str]:
     assert loop.combine is not None
     dtype, lanes, across = loop.write.scalar_dtype, tiling.lanes, BLOCK // tiling.lanes
     lane, own = (f"% {lanes}", f"/ {lanes}") if tiling.lanes_adjoin else (f"/ {across}", f"% {across}")
@@ -74,11 +74,11 @@ def _reduction(loop: Loop, tiling: Tiling, index: str, body: Sequence[str]) -> l
     if loop.combine != "sum":
         # An extreme needs no neutral element if a thread with no term of its own repeats the last one.
         first = f"{first} < {tiling.terms} ? {first} : {tiling.terms - 1}"
-    for n, total in enumerate(loop.totals):
+    for n, (total, term) in enumerate(text.totals.items()):
         combined = operation(COMBINERS[loop.combine], dtype, dtype, [f"total{n}", "term"])
         value = combined if loop.combine == "sum" else f"r == first ? term : ({combined})"
-        adding.append(f"{{ const {kind} term = v{dict(loop.results)[total]}; total{n} = {value}; }}")
-        target = f"{loop.pointers[total]}[{position(total)} + piece * {tiling.results}]"
+        adding.append(f"{{ const {kind} term = {term}; total{n} = {value}; }}")
+        target = text.element(total, f" + piece * {tiling.results}")
         ending += _tree(kind, tiling, n, combined) if lanes > 1 else ()
         ending.append(f"if (result < {tiling.results} && lane == 0) {target} = total{n};")
     return [
@@ -91,7 +91,7 @@ def _reduction(loop: Loop, tiling: Tiling, index: str, body: Sequence[str]) -> l
         "#pragma unroll 4",
         f"for ({index} r = first; r < {tiling.terms}; r += {lanes * tiling.pieces}) {{",
         *_indices(loop, loop.reduced, "r", index),
-        *body,
+        *text.body,
         *adding,
         "}",
         *ending,
@@ -100,28 +100,26 @@ def _reduction(loop: Loop, tiling: Tiling, index: str, body: Sequence[str]) -> l
 
 def function(loop: Loop, tiling: Tiling) -> str:
     """The parameters and the body of a loop's function, which are equal for the loops that one serves."""
-    pointers, index, scatter = loop.pointers, _index_type(loop, tiling), loop.scatter
-    states = {state: f"state{n}" for n, state in enumerate(loop.states)}
-
-    def element(access: Access, extra: str = "") -> str:
-        return f"{pointers[access]}[{position(access)}{extra}]"
-
-    body = statements(loop.body, lambda i, extra: states.get(loop.reads[i]) or element(loop.reads[i], extra))
-    for access, value in loop.results:
-        target = states.get(access) or element(access, f" + v{scatter[0]} * {scatter[1]}" if scatter else "")
-        if access not in loop.totals:
-            body.append(f"atomicAdd(&{target}, v{value});" if loop.is_serial else f"{target} = v{value};")
+    pointers, index, text = (
+        loop.pointers,
+        _index_type(loop, tiling),
+        Iteration(loop, "", "atomicAdd(&{0}, {1});"),
+    )
+    body, states = text.body, text.states
     if loop.recurs:
         step = f"i{len(loop.extents) - 1}"
         body = [
-            *(f"{TYPES[state.scalar_dtype]} {name} = {element(state)};" for state, name in states.items()),
+            *(
+                f"{TYPES[state.scalar_dtype]} {name} = {text.element(state)};"
+                for state, name in states.items()
+            ),
             f"for ({index} {step} = 0; {step} < {loop.extents[-1]}; {step}++) {{",
             *body,
             "}",
-            *(f"{element(state)} = {name};" for state, name in states.items()),
+            *(f"{text.element(state)} = {name};" for state, name in states.items()),
         ]
     if loop.combine:
-        lines = _reduction(loop, tiling, index, body)
+        lines = _reduction(loop, tiling, index, text)
     else:
         lines = [
             f"const {index} result = ({index})block * {BLOCK} + threadIdx.x;",
@@ -146,7 +144,8 @@ class KernelModule:
     def _name(self, text: str) -> str:
         return self._functions.setdefault(text, f"f{len(self._functions)}")
 
-    def _kernel(self, count: int, lines: Iterable[str], *, skips: bool = True) -> str:
+    def kernel(self, count: int, lines: Iterable[str], *, skips: bool = True) -> str:
+        """A kernel of `count` arrays, which `lines` know as `a0`, `a1` and so on."""
         head = f"(char *flag{''.join(f', char *a{i}' for i in range(count))}) {{"
         skipping = ["if (flag && !*flag) return;"] * skips
         return self._kernels.setdefault("\n".join([head, *skipping, *lines, "}"]), f"k{len(self._kernels)}")
@@ -154,17 +153,13 @@ class KernelModule:
     def on_a_grid(self, text: str, count: int) -> str:
         """A kernel that calls a function of `count` arrays once in each block."""
         given = "".join(f", a{i}" for i in range(count))
-        return self._kernel(count, [f"{self._name(text)}(blockIdx.x{given});"])
+        return self.kernel(count, [f"{self._name(text)}(blockIdx.x{given});"])
 
-    def called(self, text: str, blocks: int, pointers: Iterable[str]) -> list[str]:
-        """The lines in which one block does all the work of a function."""
+    def called(self, text: str, blocks: int, pointers: Iterable[str]) -> str:
+        """The line in which one block does all the work of a function."""
         self._calls[text] += 1
         call = f"{self._name(text)}({', '.join(['block', *pointers])});"
-        return [f"for (int block = 0; block < {blocks}; block++) {{ {call} __syncthreads(); }}"]
-
-    def in_one_block(self, lines: Iterable[str], count: int) -> str:
-        """A kernel of `count` arrays, which `lines` know as `a0`, `a1` and so on."""
-        return self._kernel(count, lines)
+        return f"for (int block = 0; block < {blocks}; block++) {{ {call} __syncthreads(); }}"
 
     def deciding(self) -> str:
         """A kernel of one thread that sets the two flags of a branch, from its test and its own flag."""
@@ -172,7 +167,7 @@ class KernelModule:
             "const bool runs = !flag || *flag, is_true = *a1;",
             "a0[0] = runs && is_true, a0[1] = runs && !is_true;",
         ]
-        return self._kernel(2, lines, skips=False)
+        return self.kernel(2, lines, skips=False)
 
     def text(self) -> str:
         inlining = {text: "no" if self._calls[text] > _INLINED_CALLS else "force" for text in self._functions}

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from adinterface_native.compile.loops import Loop, Product, Statement, c_strides, in_pieces
+from adinterface_native.compile.loops import Loop, Product, Statement, c_strides, in_pieces, loads
 
 BLOCK = 256
 """The threads in a block."""
@@ -54,12 +54,11 @@ def _coalesced(loop: Loop) -> Loop:
     """A reduction whose last axis is the one along which neighbouring threads read the fewest cache lines."""
 
     def lines(axis: int) -> int:
-        return sum(min(abs(read.strides[axis]), _WARP) for read in loop.reads if read not in loop.totals)
+        return sum(min(abs(read.strides[axis]), _WARP) for read in loop.accesses if read not in loop.totals)
 
     axes = range(len(loop.extents))
     last = min(reversed(axes), key=lambda axis: lines(axis) or math.inf)
-    order = [*(axis for axis in axes if axis != last), last]
-    return loop.with_axes(order, [loop.extents[axis] for axis in order])
+    return loop.with_axes([*(axis for axis in axes if axis != last), last])
 
 
 def _tiling(loop: Loop, may_split: bool) -> Tiling:
@@ -92,13 +91,13 @@ def tiled(loop: Loop, *, may_split: bool = True) -> Iterator[tuple[Loop, Tiling]
 def as_loop(product: Product) -> Loop | None:
     """A product as a reduction, if it is small enough."""
     extents = (*product.batch, product.rows, product.columns, product.inner)
-    if math.prod(extents) > _GENERATED_PRODUCT:
+    if product.work > _GENERATED_PRODUCT:
         return None
     (a, b), dtype = product.reads, product.write.buffer.dtype
     reads = [
         a._replace(strides=(*a.strides[:-1], 0, a.strides[-1])),
         b._replace(strides=(*b.strides[:-2], 0, b.strides[-1], b.strides[-2])),
     ]
-    loads = (Statement("load", dtype, (), (number, 0)) for number in range(2))
+    body = *loads(dtype, 2), Statement("multiply", dtype, (0, 1))
     write = product.write._replace(strides=(*c_strides(extents[:-1]), 0))
-    return Loop(extents, (*loads, Statement("multiply", dtype, (0, 1))), reads, write, "sum").normalised()
+    return Loop(extents, body, (2,), reads, [write], "sum").normalised()

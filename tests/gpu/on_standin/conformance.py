@@ -10,7 +10,7 @@ import pytest
 
 import adinterface as ad
 import adinterface_testsuite as suite
-from adinterface_native.gpu.launches import Decision, LibraryCall
+from adinterface_native.compile.loops import Branch, External, all_steps
 from adinterface_native.gpu.program import GPUProgram
 from adinterface_testsuite._operators import OPERATORS
 from adinterface_testsuite._scenario import select
@@ -32,13 +32,11 @@ def choose_the_target():
     kernels.target = "sm_90" if IS_WHOLE else "compute_90"
 
 
-def needs_the_host(actions):
+def needs_the_host(steps):
     """Whether a program has a callback, or a decision about steps that are not generated kernels."""
     return any(
-        isinstance(action, Decision)
-        or (isinstance(action, LibraryCall) and "_callback" in action.function.__qualname__)
-        or needs_the_host(getattr(action, "actions", ()))
-        for action in actions
+        isinstance(step, Branch) or (isinstance(step, External) and step.name == "callback")
+        for step in all_steps(steps)
     )
 
 
@@ -48,7 +46,7 @@ def require_conformance(scenario, operators=None, dtype="float64"):
     def counted(self, inputs):
         with machine.counting() as events:
             outputs = call(self, inputs)
-        replays.append({} if needs_the_host(self._actions) else events)
+        replays.append({} if needs_the_host(self._plan.steps) else events)
         return outputs
 
     with pytest.MonkeyPatch.context() as patch:

@@ -90,7 +90,7 @@ def test_no_cupy(monkeypatch):
 def test_an_array_of_more_than_two_billion_elements_gets_wide_indices():
     dtype, size = np.dtype(np.float32), 3 * 2**30
     read, write = (Access(Buffer(size, dtype), 0, strides) for strides in ((1, 3), (2**30, 1)))
-    loop = Loop((3, 2**30), (Statement("load", dtype, (), (0, 0)),), [read], write)
+    loop = Loop((3, 2**30), (Statement("load", dtype, (), (0, 0)),), (0,), [read], [write])
     unit = source.KernelModule()
     unit.on_a_grid(source.function(*next(tiling.tiled(loop))), 2)
     assert " int " not in unit.text()
