@@ -25,9 +25,8 @@ from adinterface_native.compile.forms import FORMS
 from adinterface_native.cpu.program import program_for
 from adinterface_native.cpu.toolchain import CompilerError, find_compilers
 from adinterface_native.export.source import exported
-from adinterface_native.graph.builder import Builder
-from adinterface_native.graph.complex_parts import simplify_into_parts
 from adinterface_native.graph.operations import ENTRIES, OPERATIONS
+from adinterface_native.graph.simplify import Simplifier
 from adinterface_native.inplace import Versions
 
 # Even with no preparation, a scan is compiled if Python would spend more seconds than this on it.
@@ -93,7 +92,7 @@ class NumPyBackend(Engine):
         staged = self.stage(function, examples)
         try:
             find_compilers()
-            graph = Builder(simplify_into_parts, has_fast_paths=True).graph_of(staged)
+            graph = Simplifier(has_fast_paths=True).graph_of(staged)
             program = program_for(graph, examples, staged)
         except CompilerError as error:
             return Uncompiled(staged.on(None), np, str(error))

@@ -14,8 +14,7 @@ from adinterface_native.cpu import products, routines, source
 from adinterface_native.cpu.schedule import scheduled
 from adinterface_native.cpu.toolchain import has_features
 from adinterface_native.graph import extremes, increments, operations
-from adinterface_native.graph.builder import Builder
-from adinterface_native.graph.complex_parts import simplify_into_parts
+from adinterface_native.graph.simplify import Simplifier
 from benchmarks.schedules import staged
 from native import fusible
 from native.plans import NATIVE
@@ -87,7 +86,7 @@ def test_the_usual_random_programs_reach_every_pass(monkeypatch):
             watch(owner, name)
     monkeypatch.setattr(fusion, "LARGE", 1024)
     for seed in range(len(fusible.STAGES)):
-        graph = Builder(simplify_into_parts).graph_of(staged(*fusible.program(seed)[:2]))
+        graph = Simplifier().graph_of(staged(*fusible.program(seed)[:2]))
         products.spare_patches(plan := lower(graph, on_cpu=True))
         plan.expand(scheduled)
     assert not unreached

@@ -139,8 +139,9 @@ def operated(body: LoopBody, node: Node, index: Index) -> int:
     return body.emit(node.name, node.dtype, operands)
 
 
-def half(is_imaginary: bool, body: LoopBody, node: Node, index: Index) -> int:
-    return body.load(indices.access(body.lowering.place(node.args[0]), index, body.rank).half(is_imaginary))
+def half(body: LoopBody, node: Node, index: Index) -> int:
+    read = indices.access(body.lowering.place(node.args[0]), index, body.rank)
+    return body.load(read.half(node.name == "imag"))
 
 
 def taken(body: LoopBody, node: Node, index: Index) -> int:

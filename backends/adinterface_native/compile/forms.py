@@ -11,14 +11,18 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from adinterface.extend import Node
 from adinterface_native.compile import elements, indices, merging, writes
 from adinterface_native.compile.indices import Index
 from adinterface_native.compile.loops import Access
-from adinterface_native.compile.scalars import COMBINERS, can_combine, has_types, is_scalar_operation
+from adinterface_native.compile.scalars import is_scalar_operation
 
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering
+
+_NUMBERS = np.typecodes["AllInteger"] + "fd"
 
 
 class Read(enum.Enum):
@@ -42,7 +46,8 @@ class Lowered(NamedTuple):
         through: For a view, the index into its argument.
         cuts: For a node made of pieces, the axes and positions at which a reader's loop must be cut, or
             `None` if no cuts would do.
-        serves: Whether this form can take a node, on the CPU or not. If not, the array module computes it.
+        dtypes: The codes of those that it takes, if it is no view. The array module computes the others.
+        gpu_dtypes: Those on a GPU, if they are fewer.
         selects: It reads a part of its first argument.
         overwrites: It is its first argument with a part changed.
         keeps_axes: For a view, whether each axis of its argument follows at most one of its own.
@@ -53,75 +58,53 @@ class Lowered(NamedTuple):
     element: Callable[[elements.LoopBody, Node, Index], int] | None = None
     through: Callable[[Node, Index, int], Index] | None = None
     cuts: Callable[[Node], set[tuple[int, int]] | None] | None = None
-    serves: Callable[[Node, bool], bool] = lambda node, on_cpu: has_types(node)
+    dtypes: str = _NUMBERS + "?"
+    gpu_dtypes: str | None = None
     selects: bool = False
     overwrites: bool = False
     keeps_axes: bool = True
 
 
-def _view(through: Callable[[Node, Index, int], Index]) -> Lowered:
-    return Lowered(writes.viewed, through=through, serves=lambda node, on_cpu: True)
-
-
-def _adds(node: Node, on_cpu: bool) -> bool:
-    return has_types(node) and node.dtype.kind != "b"
-
-
-def _adds_to_rows(node: Node, on_cpu: bool) -> bool:
-    """A GPU adds atomically, which it can do for floats."""
-    return _adds(node, on_cpu) and (on_cpu or node.dtype.kind == "f")
-
-
-def _has_halves(node: Node, on_cpu: bool) -> bool:
-    return node.dtype.char in "fdFD"
-
-
-def _half(is_imaginary: bool) -> Lowered:
-    return Lowered(
-        writes.computed, element=functools.partial(elements.half, is_imaginary), serves=_has_halves
-    )
-
-
+_view = functools.partial(Lowered, writes.viewed)
 EXTERNAL = Lowered(writes.external)
 SCALAR = Lowered(writes.computed, (Read.BROADCAST,), elements.operated)
 MERGED = Lowered(writes.merged)
 SHORT_SUM = Lowered(writes.computed, (Read.ONCE,), elements.summed)
 _MASKED_CONCAT = Lowered(writes.computed, (Read.PIECE,), elements.joined_by_masks, cuts=lambda node: set())
-_SPLIT = _view(indices.reshaped)._replace(keeps_axes=False)
+_SPLIT = _view(through=indices.reshaped, keeps_axes=False)
 _INTO_ROWS = Read.PIECE, Read.ONCE, Read.ROWS
-_UPDATE = Lowered(writes.updated, (Read.PIECE, Read.ONCE, Read.MEMORY), overwrites=True)
+_HALF = Lowered(writes.computed, element=elements.half, dtypes="fd")
+_REDUCTION = Lowered(writes.reduced, (Read.ONCE,))
+_UPDATE = Lowered(writes.overwritten, (Read.PIECE, Read.ONCE, Read.MEMORY), overwrites=True)
 _LARGE_UPDATE = _UPDATE._replace(write=writes.renewed, element=elements.embedded, cuts=elements.embedded_cuts)
 
 FORMS: dict[str, Lowered] = {
-    "reshape": _view(indices.reshaped),
-    "slice": _view(indices.sliced)._replace(selects=True),
-    "permute_dims": _view(indices.permuted),
-    "flip": _view(indices.flipped),
-    "broadcast_to": _view(indices.spread),
-    "stop_gradient": _view(indices.spread),
-    "unfold": _view(indices.windows)._replace(keeps_axes=False),
+    "reshape": _view(through=indices.reshaped),
+    "slice": _view(through=indices.sliced, selects=True),
+    "permute_dims": _view(through=indices.permuted),
+    "flip": _view(through=indices.flipped),
+    "broadcast_to": _view(through=indices.spread),
+    "stop_gradient": _view(through=indices.spread),
+    "unfold": _view(through=indices.windows, keeps_axes=False),
     "take": Lowered(writes.computed, (Read.MEMORY, Read.ROWS), elements.taken, selects=True),
     "slice_at": Lowered(writes.computed, element=elements.sliced_at, selects=True),
     "embed": Lowered(writes.embedded, (Read.PIECE,), elements.embedded, cuts=elements.embedded_cuts),
     "concat": Lowered(writes.joined, (Read.PIECE,), elements.joined, cuts=elements.joined_cuts),
     "update": _UPDATE,
     "update_at": _UPDATE,
-    "put_rows": Lowered(
-        writes.rows_put, _INTO_ROWS, serves=lambda node, on_cpu: on_cpu and has_types(node), overwrites=True
-    ),
-    "add_rows": Lowered(writes.rows_added, _INTO_ROWS, serves=_adds_to_rows, overwrites=True),
-    "scatter_add": Lowered(writes.scattered, (Read.ONCE, Read.ROWS), serves=_adds_to_rows),
-    "fold": Lowered(writes.folded, (Read.ONCE,), serves=_adds),
-    "cumulative_sum": Lowered(
-        writes.accumulated, (Read.ONCE,), serves=lambda node, on_cpu: on_cpu and _adds(node, on_cpu)
-    ),
-    "real": _half(False),
-    "imag": _half(True),
-    "complex": Lowered(writes.halves, (Read.SPREAD,), serves=_has_halves),
-    "matmul": Lowered(writes.multiplied, serves=lambda node, on_cpu: node.dtype.char in "fd"),
-    **dict.fromkeys(
-        COMBINERS, Lowered(writes.reduced, (Read.ONCE,), serves=lambda node, _: can_combine(node))
-    ),
+    "put_rows": Lowered(writes.overwritten, _INTO_ROWS, gpu_dtypes="", overwrites=True),
+    # A GPU adds atomically, which it can do for floats.
+    "add_rows": Lowered(writes.overwritten, _INTO_ROWS, dtypes=_NUMBERS, gpu_dtypes="fd", overwrites=True),
+    "scatter_add": Lowered(writes.scattered, (Read.ONCE, Read.ROWS), dtypes=_NUMBERS, gpu_dtypes="fd"),
+    "fold": Lowered(writes.folded, (Read.ONCE,), dtypes=_NUMBERS),
+    "cumulative_sum": Lowered(writes.accumulated, (Read.ONCE,), dtypes=_NUMBERS, gpu_dtypes=""),
+    "real": _HALF,
+    "imag": _HALF,
+    "complex": Lowered(writes.halves, (Read.SPREAD,), dtypes="FD"),
+    "matmul": Lowered(writes.multiplied, dtypes="fd"),
+    "sum": _REDUCTION._replace(dtypes=_NUMBERS),
+    "max": _REDUCTION,
+    "min": _REDUCTION,
 }
 
 
@@ -133,7 +116,8 @@ def form_of(node: Node, on_cpu: bool) -> Lowered:
     if form.through is indices.reshaped:
         groups = indices.splits(node.args[0].shape, node.shape)
         return MERGED if groups is None else _SPLIT if any(len(group) > 1 for group in groups) else form
-    if not form.serves(node, on_cpu):
+    dtypes = form.dtypes if on_cpu or form.gpu_dtypes is None else form.gpu_dtypes
+    if form.through is None and node.dtype.char not in dtypes:
         return EXTERNAL
     if node.name == "sum" and node.size > merging.WIDE and node.args[0].size <= merging.SHORT * node.size:
         return SHORT_SUM

@@ -136,6 +136,7 @@ class Fusion:
     Attributes:
         stored: The nodes that get memory, and those without a primitive.
         readers: For each node that has memory, the stored nodes whose steps read it.
+        sources: What each stored node reads from memory.
     """
 
     def __init__(self, nodes: Sequence[Node], forms: Mapping[Node, Lowered], on_cpu: bool) -> None:
@@ -148,7 +149,8 @@ class Fusion:
             self._behind(arg): self.position[node] for node in nodes for arg in self._overwrites(node)
         }
         self.stored = {self._delivered(output) for output in nodes[-1].args}
-        self.readers: dict[Node, set[Node]] = {}
+        self.readers: defaultdict[Node, set[Node]] = defaultdict(set)
+        self.sources: defaultdict[Node, set[Node]] = defaultdict(set)
         uses: defaultdict[Node, set[_Use]] = defaultdict(set)
         for node in reversed(nodes):
             own, form = uses.pop(node, set()), forms.get(node)
@@ -156,13 +158,16 @@ class Fusion:
                 self.stored.add(self._delivered(node.args[0]))
             if form is None or node in self.stored or not self._fuses(node, form, own):
                 self.stored.add(node)
-                self.readers[node] = {use.root for use in own}
+                uses[node] = own
                 own = {_Use(node, None, 1, True)}
             for use in own:
                 self._operations[use.root] += form is not None and form.through is None
                 for arg, passed in _passed_on(node, form, use):
                     uses[arg].add(passed)
-        self.readers.update((node, {use.root for use in own}) for node, own in uses.items())
+        for node, own in uses.items():
+            for use in own:
+                self.readers[node].add(use.root)
+                self.sources[use.root].add(node)
 
     def _overwrites(self, node: Node) -> Sequence[Node]:
         """The arguments whose memory a node would like to have."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from adinterface_native.compile.fusion import Fusion
 from adinterface_native.compile.indices import Index
 from adinterface_native.compile.loops import Access, Buffer, External, Plan, Step, copied, whole
 from adinterface_native.compile.scalars import TYPES
-from adinterface_native.graph.nodes import Compound, Graph, is_host_constant
+from adinterface_native.graph.nodes import Compound, Graph, is_host_constant, reached
 
 # Other numbers are loaded, so that a loop whose numbers change at each iteration still repeats its kernels.
 _LITERALS = 32
@@ -26,27 +27,22 @@ _LITERALS = 32
 _MOVED_STEPS = 32
 
 
+@dataclass
 class _Block:
     """The state of one body while its stored nodes are written.
 
     Attributes:
-        sources: What each stored node reads from memory.
         waiting: For each buffer that the body may overwrite, the nodes that have yet to read it.
-        started: The nodes that are written or being written, and `end`.
+        started: The nodes that are written or being written, and the one that ends the body.
         rows: Where a scan's outputs must be copied.
         successors: For a loop's next state, the memory of the state that it replaces.
     """
 
-    def __init__(self, fusion: Fusion, end: Node) -> None:
-        self.fusion = fusion
-        self.sources: defaultdict[Node, list[Node]] = defaultdict(list)
-        for source, readers in fusion.readers.items():
-            for reader in readers:
-                self.sources[reader].append(source)
-        self.waiting: dict[Buffer, set[Node]] = {}
-        self.started = {end}
-        self.rows: dict[Node, Access] = {}
-        self.successors: dict[Node, Buffer] = {}
+    fusion: Fusion
+    waiting: dict[Buffer, set[Node]]
+    started: set[Node]
+    rows: dict[Node, Access]
+    successors: dict[Node, Buffer]
 
 
 class Lowering:
@@ -106,19 +102,15 @@ class Lowering:
         return whole(buffer, like.shape)
 
     def loops(
-        self,
-        shape: Shape,
-        element: Callable[[LoopBody, Index], int],
-        place: Access,
-        combine: str | None = None,
+        self, shape: Shape, element: Callable[[LoopBody], int], place: Access, combine: str | None = None
     ) -> None:
-        """Loops that write `element(body, index)` at `place`, for each index within `shape`."""
+        """Loops that write `element(body)` at `place`, for each index within `shape`."""
         boxes = [((0,) * len(shape), shape)]
         while boxes:
             starts, extents = boxes.pop()
             body = LoopBody(self, extents, starts)
             try:
-                result = element(body, body.index)
+                result = element(body)
             except Cut as cut:
                 axis, at = cut.axis, cut.position
                 rest = _with(starts, axis, starts[axis] + at), _with(extents, axis, extents[axis] - at)
@@ -127,8 +119,8 @@ class Lowering:
             write = indices.access(place, body.index, len(shape)) if any(starts) else place
             self.steps.append(body.loop(write, result, combine))
 
-    def store(self, node: Node, place: Access) -> None:
-        self.loops(node.shape, lambda body, index: body.value(node, index), place)
+    def store(self, node: Node, place: Access, combine: str | None = None) -> None:
+        self.loops(node.shape, lambda body: body.value(node, body.index), place, combine)
 
     def copy(self, read: Access, shape: Shape, write: Access) -> Access:
         if write.scalar_dtype in TYPES:
@@ -148,16 +140,14 @@ class Lowering:
     @contextmanager
     def set_aside(self, nodes: Sequence[Node]) -> Iterator[None]:
         """A context in which the nodes are read from new copies."""
-        before = {node: self._places.get(node) for node in nodes}
-        for node in before:
+        before = {node: self._places[node] for node in nodes if node in self._places}
+        for node in dict.fromkeys(nodes):
             self.store(node, place := self.fresh(node))
             self._places[node] = place
         yield
-        for node, old in before.items():
-            if old is None:
-                del self._places[node]
-            else:
-                self._places[node] = old
+        for node in set(nodes):
+            del self._places[node]
+        self._places |= before
 
     @contextmanager
     def holding(self, steps: list[Step], level: int) -> Iterator[list[Step]]:
@@ -178,14 +168,11 @@ class Lowering:
         if buffer not in block.waiting:
             return False
         while others := block.waiting[buffer] - {writer}:
-            needed, pending = set[Node](), list(others)
-            while pending:
-                node = pending.pop()
-                if node in block.started or len(needed) > _MOVED_STEPS:
-                    return False
-                if node not in needed:
-                    needed.add(node)
-                    pending += filter(self._is_unwritten, block.sources[node])
+            needed = reached(
+                others, lambda node: filter(self._is_unwritten, block.fusion.sources[node]), _MOVED_STEPS
+            )
+            if len(needed) > _MOVED_STEPS or not needed.isdisjoint(block.started):
+                return False
             for node in sorted(needed, key=block.fusion.position.__getitem__):
                 self._write(node)
         return True
@@ -198,7 +185,7 @@ class Lowering:
         block = self._blocks[-1]
         self._places[node] = place
         if place.buffer in block.waiting:
-            block.waiting[place.buffer] |= block.fusion.readers.get(node, set())
+            block.waiting[place.buffer] |= block.fusion.readers[node]
 
     def _write(self, node: Node) -> None:
         block = self._blocks[-1]
@@ -214,7 +201,7 @@ class Lowering:
             self.copy(self.place(node.args[0]), node.shape, block.rows[node])
         else:
             settled = [(node, self.forms[node].write(self, node))]
-        for source in block.sources[node]:
+        for source in block.fusion.sources[node]:
             if source in self._places and (waiting := block.waiting.get(self._places[source].buffer)):
                 waiting.discard(node)
         for pair in settled:
@@ -239,9 +226,9 @@ class Lowering:
         nodes = [*_as_soon_as_known(graph.nodes, list(copies)), end]
         numbers = Counter(arg for node in graph.nodes for arg in node.args if _is_finite_number(arg))
         self.literals.update(node for node, _ in numbers.most_common(_LITERALS))
-        block = _Block(Fusion(nodes, self.forms, self._on_cpu), end)
-        block.rows, block.waiting = copies, {place.buffer: set() for place in owned}
-        block.successors = {node: place.buffer for node, place in zip(outputs, state or (), strict=False)}
+        waiting = {place.buffer: set[Node]() for place in owned}
+        successors = {node: place.buffer for node, place in zip(outputs, state or (), strict=False)}
+        block = _Block(Fusion(nodes, self.forms, self._on_cpu), waiting, {end}, copies, successors)
         self._blocks.append(block)
         for pair in zip(graph.inputs, inputs, strict=True):
             self._settle(*pair)

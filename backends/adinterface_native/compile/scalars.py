@@ -111,20 +111,12 @@ DIVISIONS = frozenset({"divide", "sqrt"})
 COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
-def has_types(node: Node) -> bool:
-    return node.dtype in TYPES and all(arg.dtype in TYPES for arg in node.args)
-
-
 def is_scalar_operation(node: Node) -> bool:
     """Whether a node is an elementwise operation that can be generated."""
-    if node.primitive is None or not node.primitive.elementwise or not has_types(node):
+    if node.primitive is None or not node.primitive.elementwise:
         return False
-    return node.name == "astype" or node.name in _TEMPLATES[node.args[-1].dtype.kind]
-
-
-def can_combine(node: Node) -> bool:
-    """Whether a node is a reduction that can be generated."""
-    return node.name in COMBINERS and has_types(node) and COMBINERS[node.name] in _TEMPLATES[node.dtype.kind]
+    has_types = all(x.dtype in TYPES for x in (node, *node.args))
+    return has_types and (node.name == "astype" or node.name in _TEMPLATES[node.args[-1].dtype.kind])
 
 
 def literal(number: Any, dtype: np.dtype[Any]) -> str:

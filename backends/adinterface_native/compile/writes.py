@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from adinterface.extend import Node, Region, Shape
 from adinterface_native.compile import indices
 from adinterface_native.compile.elements import LoopBody, embedded_cuts, in_first_row
-from adinterface_native.compile.indices import Index
 from adinterface_native.compile.loops import Access, Loop, Product, Scatter, c_strides
 
 if TYPE_CHECKING:
@@ -26,13 +25,13 @@ def _in_region(place: Access, region: Region) -> Access:
 
 def _cleared(lowering: Lowering, node: Node, zero: float = 0) -> Access:
     place = lowering.fresh(node)
-    lowering.loops(node.shape, lambda body, _: body.number(zero, node.dtype), place)
+    lowering.loops(node.shape, lambda body: body.number(zero, node.dtype), place)
     return place
 
 
 def computed(lowering: Lowering, node: Node) -> Access:
     place = lowering.fresh(node)
-    lowering.loops(node.shape, lambda body, index: body.computed(node, index), place)
+    lowering.loops(node.shape, lambda body: body.computed(node, body.index), place)
     return place
 
 
@@ -61,8 +60,8 @@ def _totals(place: Access, shape: Shape) -> Access:
 
 
 def reduced(lowering: Lowering, node: Node) -> Access:
-    (x,), place = node.args, lowering.fresh(node)
-    lowering.loops(x.shape, lambda body, i: body.value(x, i), _totals(place, node.shape), node.name)
+    place = lowering.fresh(node)
+    lowering.store(node.args[0], _totals(place, node.shape), node.name)
     return place
 
 
@@ -92,8 +91,8 @@ def embedded(lowering: Lowering, node: Node) -> Access:
 
 
 def halves(lowering: Lowering, node: Node) -> Access:
-    def element(part: Node, body: LoopBody, index: Index) -> int:
-        return body.value(part, indices.broadcast(index, part.shape, body.rank))
+    def element(part: Node, body: LoopBody) -> int:
+        return body.value(part, indices.broadcast(body.index, part.shape, body.rank))
 
     place = lowering.fresh(node)
     for is_imaginary, part in zip((False, True), node.args, strict=True):
@@ -116,53 +115,49 @@ def folded(lowering: Lowering, node: Node) -> Access:
     return place
 
 
-def _scatter(mode: Literal["add", "put"], lowering: Lowering, node: Node, place: Access) -> Loop:
-    rows, targets = node.args[-2:]
-    body = LoopBody(lowering, rows.shape)
-    scatter = Scatter(body.bounded(targets, body.index[:1], 0, node.shape[0] - 1), place.strides[0], mode)
-    return body.loop(in_first_row(place, body.index, body.rank), body.value(rows, body.index), None, scatter)
+def _into_part(lowering: Lowering, node: Node, place: Access) -> Loop:
+    """The loop that writes a node's part or rows into the array at `place`."""
+    has_region = "region" in node.params
+    part = node.args[1 if has_region else -2]
+    body = LoopBody(lowering, part.shape)
+    if has_region:
+        write = _in_region(place, node.params["region"])
+        scatter = Scatter(body.shift(node, place), 1, "move") if len(node.args) > 2 else None
+    else:
+        write = in_first_row(place, body.index, body.rank)
+        row = body.bounded(node.args[-1], body.index[:1], 0, node.shape[0] - 1)
+        scatter = Scatter(row, place.strides[0], "put" if node.name == "put_rows" else "add")
+    return body.loop(write, body.value(part, body.index), None, scatter)
 
 
 def scattered(lowering: Lowering, node: Node) -> Access:
     place = _cleared(lowering, node)
-    lowering.steps.append(_scatter("add", lowering, node, place))
+    lowering.steps.append(_into_part(lowering, node, place))
     return place
 
 
-def _update(lowering: Lowering, node: Node, place: Access) -> Loop:
-    part, write = node.args[1], _in_region(place, node.params["region"])
-    body = LoopBody(lowering, part.shape)
-    scatter = Scatter(body.shift(node, place), 1, "move") if len(node.args) > 2 else None
-    return body.loop(write, body.value(part, body.index), None, scatter)
-
-
-def _overwritten(write: Callable[[Lowering, Node, Access], Loop], lowering: Lowering, node: Node) -> Access:
+def overwritten(lowering: Lowering, node: Node) -> Access:
     """A write into part of the first argument, in that argument's memory if nothing else will read it."""
     place = lowering.reusable(node.args[0], node)
     if place is None:
         lowering.store(node.args[0], place := lowering.fresh(node))
-    loop = write(lowering, node, place)
+    loop = _into_part(lowering, node, place)
     # What the write would spoil before it is read goes through memory of its own.
     for count in range(2, len(node.args) + 1):
         if loop.can_overwrite(place.buffer):
             break
         with lowering.set_aside(node.args[1:count]):
-            loop = write(lowering, node, place)
+            loop = _into_part(lowering, node, place)
     lowering.steps.append(loop)
     return place
-
-
-updated = functools.partial(_overwritten, _update)
-rows_added = functools.partial(_overwritten, functools.partial(_scatter, "add"))
-rows_put = functools.partial(_overwritten, functools.partial(_scatter, "put"))
 
 
 def renewed(lowering: Lowering, node: Node) -> Access:
     """An `update` of a large part. If that cannot be in place, one pass writes it and the rest."""
     if not 0 < len(embedded_cuts(node) or ()) <= 2:
-        return updated(lowering, node)
+        return overwritten(lowering, node)
     place = lowering.reusable(node.args[0], node)
-    if place is None or not (loop := _update(lowering, node, place)).can_overwrite(place.buffer):
+    if place is None or not (loop := _into_part(lowering, node, place)).can_overwrite(place.buffer):
         return computed(lowering, node)
     lowering.steps.append(loop)
     return place

@@ -139,14 +139,9 @@ class _Kernel(Iteration):
     def _bounds(self, axis: int) -> tuple[object, object]:
         return ("low", "high") if axis == 0 and self.is_shared else (0, self.loop.extents[axis])
 
-    def _for(
-        self,
-        axis: int,
-        lines: Sequence[str],
-        bounds: tuple[object, object] | None = None,
-        simd: str | None = None,
-    ) -> list[str]:
-        low, high = bounds or self._bounds(axis)
+    def _for(self, axis: int, lines: Sequence[str], simd: str | None = None, block: int = 0) -> list[str]:
+        """A loop along an axis, or with a size, along one of `_in_blocks`."""
+        low, high = ("start", "end") if block and not self._is_one_block(block) else self._bounds(axis)
         pragma = [f"#pragma omp simd {simd}"] if simd is not None and self.loop.extents[axis] > 1 else []
         return [*pragma, f"for (long long i{axis} = {low}; i{axis} < {high}; i{axis}++) {{", *lines, "}"]
 
@@ -155,18 +150,19 @@ class _Kernel(Iteration):
             lines = self._for(axis, lines)
         return lines
 
-    def _in_blocks(self, size: int, lines: Sequence[str]) -> tuple[list[str], tuple[object, object]]:
-        """`lines` for each block of the inner axis, and the bounds of a block."""
-        extent = self.loop.extents[self.inner]
-        if extent <= size:
-            return ["{ const long long start = 0;", *lines, "}"], (0, extent)
-        end = (
-            f"start + {size}"
-            if type(extent) is int and extent % size == 0
-            else f"start + {size} < {extent} ? start + {size} : {extent}"
+    def _is_one_block(self, size: int) -> bool:
+        return self._bounds(self.inner)[0] == 0 and self.loop.extents[self.inner] <= size
+
+    def _in_blocks(self, size: int, lines: Sequence[str]) -> list[str]:
+        """`lines` for each block of the inner axis."""
+        if self._is_one_block(size):
+            return ["{ const long long start = 0;", *lines, "}"]
+        (low, high), end = self._bounds(self.inner), f"start + {size}"
+        end += "" if type(high) is int and high % size == 0 else f" < {high} ? {end} : {high}"
+        head = (
+            f"for (long long start = {low}; start < {high}; start += {size}) {{ const long long end = {end};"
         )
-        head = f"for (long long start = 0; start < {extent}; start += {size}) {{ const long long end = {end};"
-        return [head, *lines, "}"], ("start", "end")
+        return [head, *lines, "}"]
 
     def _combined(self, total: str, value: str) -> str:
         assert self.loop.combine is not None
@@ -205,7 +201,7 @@ class _Kernel(Iteration):
         loop, in_vectors = self.loop, steps_in_vectors(self.loop)
 
         def each(lines: list[str]) -> list[str]:
-            return self._for(self.inner, lines, ("start", "end"), "") if in_vectors and lines else lines
+            return self._for(self.inner, lines, "", LANES) if in_vectors and lines else lines
 
         lanes, states = LANES if in_vectors else 1, self.states
         lines = [
@@ -216,21 +212,17 @@ class _Kernel(Iteration):
         ]
         if not in_vectors:
             return self._nest(loop.kept, lines)
-        low, high = self._bounds(self.inner)
-        head = f"for (long long start = {low}; start < {high}; start += {LANES}) {{"
-        end = f"const long long end = start + {LANES} < {high} ? start + {LANES} : {high};"
-        return self._nest(loop.kept[:-1], [head, end, *lines, "}"])
+        return self._nest(loop.kept[:-1], self._in_blocks(LANES, lines))
 
     def _reduction_inside(self) -> list[str]:
         """One running total for each result, for a reduction along the innermost axis."""
         loop, kind, each, value = self.loop, self.type, self._each_total, f"v{self.loop.values[0]}"
         if loop.combine == "sum" and self.dtype.kind == "f" and loop.terms > 16:
-            is_one_block = len(loop.reduced) == 1 and loop.extents[self.inner] <= _BLOCK
-            kind = kind if is_one_block else _WIDER[self.dtype]
-            bounds, clause = self._in_blocks(_BLOCK, [])[1], " ".join(each("reduction(+:block{n})"))
-            terms = self._for(self.inner, [*self.body, *each("block{n} += {term};")], bounds, clause)
+            kind = kind if len(loop.reduced) == 1 and self._is_one_block(_BLOCK) else _WIDER[self.dtype]
+            clause = " ".join(each("reduction(+:block{n})"))
+            terms = self._for(self.inner, [*self.body, *each("block{n} += {term};")], clause, _BLOCK)
             lines = [*each(self.type + " block{n} = 0;"), *terms, *each("total{n} += block{n};")]
-            lines = self._in_blocks(_BLOCK, lines)[0]
+            lines = self._in_blocks(_BLOCK, lines)
         elif loop.combine != "sum" and self.dtype.kind == "f" and loop.extents[self.inner] >= 32:
             # A vector maximum skips NaN, and clang starts it at a finite number. So `seen` is infinite after
             # a NaN, and zero while every element is the start.
@@ -239,12 +231,10 @@ class _Kernel(Iteration):
                 f"best = {value} {order} best ? {value} : best;",
                 f"seen += {value} != {value} ? __builtin_inff() : {value} != start_value ? 1.0f : 0.0f;",
             ]
-            terms = self._for(
-                self.inner, [*self.body, *steps], None, f"reduction({loop.combine}:best) reduction(+:seen)"
-            )
+            clause = f"reduction({loop.combine}:best) reduction(+:seen)"
             lines = [
                 f"const {kind} start_value = {self._start()}; {kind} best = start_value, seen = 0;",
-                *terms,
+                *self._for(self.inner, [*self.body, *steps], clause),
                 'best = seen == __builtin_inff() ? __builtin_nan("") : seen == 0 ? start_value : best;',
                 self._combined("total0", "best"),
             ]
@@ -254,7 +244,7 @@ class _Kernel(Iteration):
             step = f"count |= {value} ? {int(is_any)} : {int(not is_any)};"
             lines = [
                 f"{TYPES[np.dtype(f'u{wide}')]} count = 0;",
-                *self._for(self.inner, [*self.body, step], None, "reduction(|:count)"),
+                *self._for(self.inner, [*self.body, step], "reduction(|:count)"),
                 self._combined("total0", "(count != 0)" if is_any else "(count == 0)"),
             ]
         else:
@@ -269,10 +259,10 @@ class _Kernel(Iteration):
         """A tile of running totals for each result, for a reduction along outer axes."""
         loop, each = self.loop, self._each_total
         block, total, lost = (f"{name}{{n}}[i{self.inner} - start]" for name in ("block", "total", "lost"))
-        bounds, size = self._in_blocks(_TILE, [])[1], min(_TILE, int(loop.extents[self.inner]))
+        size = min(_TILE, int(loop.extents[self.inner]))
 
         def across(lines: list[str]) -> list[str]:
-            return self._for(self.inner, lines, bounds, "")
+            return self._for(self.inner, lines, "", _TILE)
 
         head, start = each(f"{self.type} block{{n}}[{size}];"), [f"{block} = {self._start()};"]
         terms, end = across([*self.body, *each(self._combined(block, "{term}"))]), [f"{{target}} = {block};"]
@@ -287,7 +277,7 @@ class _Kernel(Iteration):
             end = [added, "{target} = sum{n} - sum{n} == 0 ? sum{n} + rest{n} : sum{n};"]
         terms = self._nest(loop.reduced, self._unless_skipped(terms))
         lines = [*head, *across(each(*start)), *terms, *across(each(*end))]
-        return self._nest(loop.kept[:-1], self._in_blocks(_TILE, lines)[0])
+        return self._nest(loop.kept[:-1], self._in_blocks(_TILE, lines))
 
     def text(self, name: str, sizes: int) -> str:
         """A function of the bounds, the distinct accesses and so many sizes, to be inlined."""

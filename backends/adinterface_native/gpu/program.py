@@ -18,15 +18,14 @@ from adinterface_native.gpu import modules
 from adinterface_native.gpu.devices import on_device
 from adinterface_native.gpu.launches import Schedule
 from adinterface_native.gpu.stages import Stage, Stages
-from adinterface_native.graph.builder import Builder
-from adinterface_native.graph.complex_parts import simplify_into_parts
+from adinterface_native.graph.simplify import Simplifier
 
 _MOST_IDLE = 8
 _PER_THREAD_STREAM = 2  # cudaStreamPerThread, which names another stream in each thread.
 
 
 def plan_for(function: Function) -> Plan:
-    return lower(Builder(simplify_into_parts).graph_of(function), on_cpu=False)
+    return lower(Simplifier().graph_of(function), on_cpu=False)
 
 
 class _Workspace(NamedTuple):

@@ -1,91 +1,72 @@
-"""Turning a function into a graph for lowering, with each node simplified as it is added."""
+"""Turning a function into a graph for lowering. `simplify.py` adds the rewrites and the operations."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
-from adinterface.extend import (
-    PRIMITIVES,
-    Function,
-    Hoisting,
-    Node,
-    Operation,
-    Params,
-    Spec,
-    expanded,
-)
+from adinterface.extend import PRIMITIVES, Function, Hoisting, Node, Spec
 from adinterface_native.graph.boundary import settled, without_repeats
-from adinterface_native.graph.nodes import Compound, Graph
-from adinterface_native.graph.operations import OPERATIONS
-
-Rewrite = Callable[["Builder", Node], Node | None]
-"""Gives a cheaper node with the same values, or `None`."""
+from adinterface_native.graph.nodes import Compound, Graph, reached
 
 
 class Builder(Hoisting):
-    """The shared CSE and LICM, with the engine's rewrites, and bodies kept open as parts of a `Compound`."""
+    """The shared CSE and LICM, with bodies kept open as parts of a `Compound`."""
 
     largest = 2**16  # In its loop, a larger result may need no memory.
 
-    def __init__(self, rewrite: Rewrite, *, has_fast_paths: bool = False) -> None:
+    def __init__(self, *, has_fast_paths: bool = False) -> None:
         super().__init__()
-        self._rewrite, self.has_fast_paths = rewrite, has_fast_paths
+        self.has_fast_paths = has_fast_paths
         self._levels: list[list[Node]] = [[]]
         self._needs: dict[Node, list[Node]] = {}
         self._lifted: list[Any] = []
-
-    def rewritten(self, node: Node) -> Node | None:
-        assert node.primitive is not None
-        if node.primitive._is_composite:
-            return self.inline(expanded(node.primitive, node.args, node.params), node.args)[0]
-        return self._rewrite(self, node)
 
     def place(self, node: Node) -> None:
         super().place(node)
         self._levels[node.depth].append(node)
 
-    def operate(
-        self, operation: Operation, args: Sequence[Node], params: Params, specs: Sequence[Spec]
-    ) -> list[Node]:
-        if operation.name not in OPERATIONS:
-            return self.inline(expanded(operation, args, params), args)
-        return OPERATIONS[operation.name](operation.name, self, args, params)
-
     def constant(self, value: Any) -> Node:
-        """An array that never changes. Its memory is shared with its transposes, and repeats are dropped."""
-        if not isinstance(value, np.ndarray | np.generic):
-            return self._stored(id(value), value)
-        value = np.asarray(value)
-        key: Hashable = (value.dtype, value.shape, value.tobytes()) if value.size <= 16 else _address(value)
+        """An array that never changes. One on the host is found again by its bytes or its address."""
+        key: Hashable = id(value)
+        if is_on_host := isinstance(value, np.ndarray | np.generic):
+            value = np.asarray(value)
+            where = value.tobytes() if value.size <= 16 else (value.ctypes.data, value.strides)
+            key = value.dtype, value.shape, where
         if key not in self._known:
             self._lifted.append(value)  # Keeps its address from being used again.
-            self._known[key] = self._compressed(key, value)
+            self._known[key] = self._compressed(value) if is_on_host else self._stored(value)
         return self._known[key]
 
-    def _compressed(self, key: Hashable, value: Any) -> Node:
+    def _compressed(self, value: Any) -> Node:
+        """A constant whose memory is shared with its transposes, and whose repeats are dropped."""
         core = without_repeats(value) if value.size > 1 else value
-        if core.size == 1 and value.ndim:
-            return self("broadcast_to", self.constant(core.reshape(())), shape=value.shape)
-        if core.shape != value.shape:
+        if (core := core.reshape(()) if core.size == 1 else core).shape != value.shape:
             return self("broadcast_to", self.constant(core), shape=value.shape)
         order = sorted(range(value.ndim), key=lambda axis: -value.strides[axis])
         if not value.flags.c_contiguous and value.transpose(order).flags.c_contiguous:
             axes = tuple(order.index(axis) for axis in range(value.ndim))
             return self("permute_dims", self.constant(value.transpose(order)), axes=axes)
-        return self._stored(key, settled(value))
+        return self._stored(settled(value))
 
-    def _stored(self, key: Hashable, value: Any) -> Node:
-        if key not in self._known:
-            node = self._known[key] = Node("constant", value.shape, value.dtype)
-            node.value = value
-            self._levels[0].append(node)
-        return self._known[key]
+    def _stored(self, value: Any) -> Node:
+        self._levels[0].append(node := Node("constant", value.shape, value.dtype))
+        node.value = value
+        return node
 
-    def full(self, like: Node, number: float) -> Node:
-        return self("broadcast_to", self.constant(np.asarray(number, like.dtype)), shape=like.shape)
+    def number(self, value: float, dtype: np.dtype[Any]) -> Node:
+        return self.constant(np.asarray(value, dtype))
+
+    def zeros(self, like: Node) -> Node:
+        return self("broadcast_to", self.number(0, like.dtype), shape=like.shape)
+
+    def cast(self, node: Node, dtype: np.dtype[Any]) -> Node:
+        return node if node.dtype == dtype else self("astype", node, dtype=dtype)
+
+    def flat(self, node: Node) -> Node:
+        return self("reshape", node, shape=(node.size,))
 
     def _added(self, node: Node) -> Node:
         node.depth = len(self._levels) - 1
@@ -112,9 +93,9 @@ class Builder(Hoisting):
     def _unless_empty(self, node: Node) -> Node:
         return node if node.size else self.constant(np.empty(node.shape, node.dtype))
 
-    def results(self, compound: Compound, specs: Iterable[Spec | Node]) -> list[Node]:
-        """Add a compound node, and one for each of its results."""
-        self._added(compound)
+    def results(self, compound: Compound, specs: Iterable[Spec | Node], *args: Node) -> list[Node]:
+        """Add a compound node with its first arguments, and a node for each of its results."""
+        self._added(compound).args = args
         compound.results = [self._added(Node("result", s.shape, s.dtype, None, (compound,))) for s in specs]
         needs = self._needs
         for body in compound.bodies:
@@ -135,14 +116,7 @@ class Builder(Hoisting):
         inputs = [Node("input", *spec) for spec in function.input_specs]
         with np.errstate(all="ignore"):
             outputs = self.inline(function, inputs)
-        needed: set[Node] = set()
-        pending, needs = list(outputs), self._needs
-        while pending:
-            if (node := pending.pop()) not in needed:
-                needed.add(node)
-                pending += node.args
-                if node in needs:
-                    pending += needs[node]
+        needed = reached(outputs, lambda node: [*node.args, *self._needs.get(node, ())])
         return Graph(inputs, _pruned(self._levels[0], needed), outputs)
 
 
@@ -167,7 +141,3 @@ def _pruned(nodes: list[Node], needed: set[Node]) -> list[Node]:
         outer = dict.fromkeys(arg for arg in read if arg.depth <= node.depth)
         node.args = (*node.args, *node.operands, *outer)
     return kept
-
-
-def _address(array: Any) -> Hashable:
-    return array.ctypes.data, array.shape, array.strides, array.dtype

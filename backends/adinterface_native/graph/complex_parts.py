@@ -6,15 +6,13 @@ joined in memory only for a result or a call to NumPy.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-import numpy as np
-
-from adinterface.extend import Node, real_dtype
+from adinterface.extend import Node, Spec, real_dtype
 from adinterface_native.graph.builder import Builder
-from adinterface_native.graph.simplify import simplify_for_loops
 
 Parts: TypeAlias = tuple[Node, Node]
 
@@ -31,7 +29,7 @@ _LARGE_COPY = 2**12
 _LARGE_PRODUCT = 2**15
 
 
-def _is_complex(node: Node) -> bool:
+def is_complex(node: Node | Spec) -> bool:
     return node.dtype.char in "FD"
 
 
@@ -39,17 +37,10 @@ def _parts(build: Builder, z: Node) -> Parts:
     return build("real", z), build("imag", z)
 
 
-def _part_of(build: Builder, node: Node) -> Node | None:
-    (z,) = node.args
-    if z.name != "complex":
-        return None
-    return build("broadcast_to", z.args[node.name == "imag"], shape=node.shape)
-
-
 def separately(build: Builder, node: Node) -> Parts:
     """An operation on each part alone."""
     re, im = (
-        build(node.name, *(build(part, arg) if _is_complex(arg) else arg for arg in node.args), **node.params)
+        build(node.name, *(build(part, arg) if is_complex(arg) else arg for arg in node.args), **node.params)
         for part in ("real", "imag")
     )
     return re, im
@@ -65,7 +56,7 @@ def _product(build: Builder, node: Node) -> Parts:
 def _quotient(build: Builder, node: Node) -> Parts:
     """Smith's formula, as in NumPy: dividing by the larger part of the divisor first avoids overflow."""
     (a, b), (c, d) = _parts(build, node.args[0]), _parts(build, node.args[1])
-    zero, one = (build.constant(np.asarray(value, a.dtype)) for value in (0, 1))
+    zero, one = build.number(0, a.dtype), build.number(1, a.dtype)
     is_wide = build("less_equal", build("abs", d), build("abs", c))
     large, small = build("where", is_wide, c, d), build("where", is_wide, d, c)
     is_zero = build("bitwise_and", build("equal", c, zero), build("equal", d, zero))
@@ -85,18 +76,14 @@ def _conjugate(build: Builder, node: Node) -> Parts:
 
 def _cast(build: Builder, node: Node) -> Parts:
     (x,), dtype = node.args, real_dtype(node.dtype)
-    parts = _parts(build, x) if x.dtype.kind == "c" else (x, build.constant(np.zeros((), dtype)))
-    re, im = (part if part.dtype == dtype else build("astype", part, dtype=dtype) for part in parts)
-    return re, im
+    re, im = _parts(build, x) if x.dtype.kind == "c" else (x, build.number(0, dtype))
+    return build.cast(re, dtype), build.cast(im, dtype)
 
 
 def _exponential(build: Builder, node: Node) -> Parts:
     """`exp(re) * (cos(im), sin(im))`, with C's answers where that would multiply infinity by zero."""
     re, im = _parts(build, node.args[0])
-
-    def number(value: float) -> Node:
-        return build.constant(np.asarray(value, re.dtype))
-
+    number = functools.partial(build.number, dtype=re.dtype)
     # The size may overflow although neither part does, so a large one is applied as two factors.
     limit = 80 if re.dtype.itemsize == 4 else 700
     is_large = build("less", number(limit), re)
@@ -121,18 +108,15 @@ _FORMULAS: dict[str, Callable[[Builder, Node], Parts]] = {
 }
 
 
-def simplify_into_parts(build: Builder, node: Node) -> Node | None:
-    """`simplify_for_loops`, with complex arithmetic taken apart."""
-    if (simpler := simplify_for_loops(build, node)) is not None:
-        return simpler
-    if node.name in ("real", "imag"):
-        return _part_of(build, node)
-    if not _is_complex(node) or node.name not in _FORMULAS:
+def into_parts(build: Builder, node: Node) -> Node | None:
+    """The rewrite that takes complex arithmetic apart."""
+    if node.name in ("real", "imag") and node.args[0].name == "complex":
+        return build("broadcast_to", node.args[0].args[node.name == "imag"], shape=node.shape)
+    if not is_complex(node) or node.name not in _FORMULAS:
         return None
     is_large_copy = node.name in _COPIES and node.size > _LARGE_COPY and not any(a.depth for a in node.args)
     if (node.name in _VIEWS or is_large_copy) and not any(arg.name == "complex" for arg in node.args):
         return None
     if node.name == "matmul" and node.size * node.args[0].shape[-1] > _LARGE_PRODUCT:
         return None
-    re, im = _FORMULAS[node.name](build, node)
-    return build("complex", re, im)
+    return build("complex", *_FORMULAS[node.name](build, node))

@@ -7,13 +7,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from adinterface.extend import Node
+from adinterface_native.graph.builder import Builder
 from adinterface_native.graph.nodes import Compound, Graph
-
-if TYPE_CHECKING:
-    from adinterface_native.graph.builder import Builder
 
 # A smaller total is added to in registers.
 _LARGE_TOTAL = 1024

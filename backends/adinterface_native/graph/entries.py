@@ -11,16 +11,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from adinterface.extend import Node, Region, Shape
-from adinterface_native.graph.nodes import Compound, is_host_constant, unbroadcast
-
-if TYPE_CHECKING:
-    from adinterface_native.graph.builder import Builder
+from adinterface_native.graph.builder import Builder
+from adinterface_native.graph.nodes import Compound, is_host_constant, reached, unbroadcast
 
 Terms: TypeAlias = Any
 """A `csr_array` of weights, with a row for each element and a column for each atom. Atom 0 is 1."""
@@ -50,26 +48,9 @@ def _linear_args(node: Node) -> Sequence[Node]:
 
 
 def _after_arguments(root: Node, arguments: Callable[[Node], Sequence[Node]]) -> list[Node]:
-    order: dict[Node, None] = {}
-    pending = [root]
-    while pending:
-        if missing := [arg for arg in arguments(pending[-1]) if arg not in order]:
-            pending += missing
-        else:
-            order[pending.pop()] = None
-        if len(order) + len(pending) > _MOST_NODES:
-            raise _NoGain
-    return list(order)
-
-
-def _behind(outputs: Sequence[Node]) -> set[Node]:
-    found, pending = set(outputs), list(outputs)
-    while pending:
-        node = pending.pop()
-        new = {*node.args, *(node.operands if type(node) is Compound else ())} - found
-        found |= new
-        pending += new
-    return found
+    if len(nodes := reached([root], arguments, _MOST_NODES)) > _MOST_NODES:
+        raise _NoGain
+    return sorted(nodes, key=lambda node: node.number)
 
 
 def _seeded(root: Node, values: set[Node]) -> dict[Node, Sequence[Node]]:
@@ -108,12 +89,6 @@ class _Expansion:
         if self._budget < 0 or self._count >= _ATOMS:
             raise _NoGain
 
-    def _number(self, number: float) -> Node:
-        return self._build.constant(np.asarray(number, self._dtype))
-
-    def _flat(self, node: Node) -> Node:
-        return self._build("reshape", node, shape=(node.size,))
-
     def _start(self, node: Node) -> int:
         """The atom that is the first element of a node."""
         if node not in self._starts:
@@ -131,8 +106,8 @@ class _Expansion:
     def _at(self, node: Node, positions: Any) -> Node:
         first, last, step = int(positions[0]), int(positions[-1]), int(np.ptp(positions[:2])) or 1
         if not np.array_equal(positions, np.arange(first, last + 1, step)):
-            return self._build("take", self._flat(node), self._build.constant(positions))
-        return self._build("slice", self._flat(node), region=Region([range(first, last + 1, step)]))
+            return self._build("take", self._build.flat(node), self._build.constant(positions))
+        return self._build("slice", self._build.flat(node), region=Region([range(first, last + 1, step)]))
 
     def computed(self, terms: Terms) -> Node:
         """A node with an element for each row."""
@@ -143,7 +118,7 @@ class _Expansion:
         for node, own, positions in self._by_node(found.col):
             self._spend(len(own))
             rows, weights = found.row[own].astype(np.int64), found.data[own].astype(self._dtype)
-            factor = self._number(weights[0]) if np.all(weights == weights[0]) else build.constant(weights)
+            factor = build.constant(weights[0] if np.all(weights == weights[0]) else weights)
             part = build("multiply", self._at(node, positions), factor)
             if np.array_equal(rows, np.arange(len(known))):
                 total = build("add", total, part)
@@ -176,7 +151,7 @@ class _Expansion:
     def _scaled(self, node: Node, terms: Terms, factor: Node, apply: Callable[[Node, Node], Node]) -> Terms:
         """The terms of `apply(terms, factor)`, which is linear in the first."""
         core = unbroadcast(factor)
-        places, unit = _places(core.shape, node.shape), apply(self._number(1), core)
+        places, unit = _places(core.shape, node.shape), apply(self._build.number(1, self._dtype), core)
         if is_host_constant(scales := unbroadcast(unit)):
             terms = terms.copy()
             weights = np.broadcast_to(scales.value, node.shape).ravel()
@@ -228,7 +203,7 @@ class _Expansion:
             factor = args[args[0] is seeded[0]]
             return self._scaled(node, spread(seeded[0]), factor, lambda a, c: build(name, a, c))
         if name == "where":
-            zero = self._number(0)
+            zero = build.number(0, self._dtype)
             first = self._scaled(node, spread(args[1]), args[0], lambda a, c: build(name, c, a, zero))
             return first + self._scaled(node, spread(args[2]), args[0], lambda a, c: build(name, c, zero, a))
         if name in ("reshape", "broadcast_to"):
@@ -258,8 +233,9 @@ def entries(build: Builder, product: Node, positions: Any, outputs: Sequence[Nod
     """
     if product.dtype.char not in "fd" or product.size >= _ATOMS:
         return None
+    values = reached(outputs, lambda node: [*node.args, *(node.operands if type(node) is Compound else ())])
     try:
-        nodes = _seeded(product, _behind(outputs))
+        nodes = _seeded(product, values)
         expansion = _Expansion(build, product.dtype, sum(map(_cost, nodes)) + (_INDEXED - 1) * len(positions))
         readers = Counter(arg for args in nodes.values() for arg in args)
         known: dict[Node, Terms] = {}

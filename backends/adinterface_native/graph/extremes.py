@@ -5,8 +5,6 @@ As in a masked VJP, an element that takes no part then adds zero, even if its ot
 
 from __future__ import annotations
 
-import numpy as np
-
 from adinterface.extend import Node
 from adinterface_native.graph.builder import Builder
 from adinterface_native.graph.nodes import unbroadcast
@@ -51,4 +49,4 @@ def skip_losers(build: Builder, node: Node) -> Node | None:
     mask = _zeros(build, terms) if terms.size >= _LARGE else None
     if mask is None or _FEWEST_SPARED * mask.size > terms.size:
         return None
-    return build("sum", build("where", mask, build.constant(np.zeros((), terms.dtype)), terms), **node.params)
+    return build("sum", build("where", mask, build.number(0, terms.dtype), terms), **node.params)

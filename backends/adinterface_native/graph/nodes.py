@@ -5,12 +5,13 @@ A constant's `value` is in C order.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from adinterface.extend import NO_PARAMS, Node, Params
+from adinterface.extend import Node, Params
 
 
 def unbroadcast(node: Node) -> Node:
@@ -27,6 +28,18 @@ def is_number(node: Node, number: float) -> bool:
     return is_host_constant(core) and not core.shape and bool(core.value == number)
 
 
+def reached(
+    roots: Iterable[Node], needs: Callable[[Node], Iterable[Node]], most: float = math.inf
+) -> set[Node]:
+    """Some nodes and all that they need. The search ends early once it has more than `most`."""
+    found, pending = set[Node](), list(roots)
+    while pending and len(found) <= most:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += needs(node)
+    return found
+
+
 class Compound(Node):
     """A "scan", a "while_loop", a "cond" or a "callback". It has no value, but a node for each result.
 
@@ -39,17 +52,10 @@ class Compound(Node):
     __slots__ = "bodies", "operands", "results", "states"
 
     def __init__(
-        self,
-        name: str,
-        operands: Sequence[Node],
-        bodies: Sequence[Graph],
-        params: Params = NO_PARAMS,
-        *,
-        states: int = 0,
-        args: tuple[Node, ...] = (),
-    ) -> None:
-        super().__init__(name, (), np.dtype(bool), None, args, params)
-        self.operands, self.bodies, self.states = list(operands), list(bodies), states
+        self, name: str, operands: Sequence[Node], bodies: list[Graph], params: Params, states: int = 0
+    ):
+        super().__init__(name, (), np.dtype(bool), None, (), params)
+        self.operands, self.bodies, self.states = list(operands), bodies, states
         self.results: list[Node] = []
 
 

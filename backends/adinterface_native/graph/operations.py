@@ -2,39 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from adinterface.extend import Function, Node, Operation, Params, Spec
+from adinterface_native.graph.builder import Builder
+from adinterface_native.graph.complex_parts import is_complex
 from adinterface_native.graph.deferred_products import Deferred, defer_products, with_products
-from adinterface_native.graph.nodes import Compound, Graph, unbroadcast
-
-if TYPE_CHECKING:
-    from adinterface_native.graph.builder import Builder
+from adinterface_native.graph.nodes import Compound, unbroadcast
 
 Nodes: TypeAlias = Sequence[Node]
 
 
-def _has_parts(spec: Spec | Node) -> bool:
-    return spec.dtype.char in "FD"
-
-
 def _apart(build: Builder, nodes: Iterable[Node]) -> list[Node]:
-    """The nodes, with two parts for a complex one.
-
-    Joining them at each iteration would cost the whole array.
-    """
-    return [
-        part
-        for node in nodes
-        for part in ((build("real", node), build("imag", node)) if _has_parts(node) else (node,))
-    ]
+    """The nodes, with two parts for a complex one. Joining them at each step would cost the whole array."""
+    parts: list[Node] = []
+    for node in nodes:
+        parts += (build("real", node), build("imag", node)) if is_complex(node) else (node,)
+    return parts
 
 
 def _together(build: Builder, nodes: Nodes, like: Iterable[Spec | Node]) -> list[Node]:
     """The inverse of `_apart`."""
     rest = iter(nodes)
-    return [build("complex", next(rest), next(rest)) if _has_parts(s) else next(rest) for s in like]
+    return [build("complex", next(rest), next(rest)) if is_complex(s) else next(rest) for s in like]
 
 
 def _is_constant(node: Node) -> bool:
@@ -57,7 +49,7 @@ def _loop(name: str, build: Builder, args: Nodes, params: Params) -> list[Node]:
     body = build.body([*state, *(Spec(x.shape[1:], x.dtype) for x in xs)], run)
     ys = [Spec((params["length"], *y.shape), y.dtype) for y in body.outputs[len(state) :]]
     own = {key: params[key] for key in ("length", "reverse") if key in params}
-    results = build.results(Compound(name, [*state, *xs], [body], own, states=len(state)), [*state, *ys])
+    results = build.results(Compound(name, [*state, *xs], [body], own, len(state)), [*state, *ys])
     rows = [*body.outputs[len(state) :], *body.inputs[len(state) :]]
     stacks = dict(zip(rows, [*results[len(state) :], *xs], strict=True))
     for position, products in deferred.items():
@@ -73,15 +65,12 @@ def _cond(name: str, build: Builder, args: Nodes, params: Params) -> list[Node]:
     passed = [node for node in dict.fromkeys(given) if not _is_constant(node)]
     operands = _apart(build, passed)
 
-    def body(branch: Function) -> Graph:
-        def run(inputs: Nodes) -> list[Node]:
-            inside = dict(zip(passed, _together(build, inputs, passed), strict=True))
-            return _apart(build, build.inline(branch, [inside.get(node, node) for node in given]))
+    def run(branch: Function, inputs: Nodes) -> list[Node]:
+        inside = dict(zip(passed, _together(build, inputs, passed), strict=True))
+        return _apart(build, build.inline(branch, [inside.get(node, node) for node in given]))
 
-        return build.body(operands, run)
-
-    bodies = [body(branch) for branch in branches]
-    results = build.results(Compound(name, operands, bodies, args=(predicate,)), bodies[0].outputs)
+    bodies = [build.body(operands, functools.partial(run, branch)) for branch in branches]
+    results = build.results(Compound(name, operands, bodies, {}), bodies[0].outputs, predicate)
     return _together(build, results, branches[0].output_specs)
 
 
@@ -102,7 +91,7 @@ def _callback(name: str, build: Builder, args: Nodes, params: Params) -> list[No
         return call()
     holds, *found = build.inline(fast_path([Spec(arg.shape, arg.dtype) for arg in args]), args)
     bodies = [build.body([], lambda _: _apart(build, call())), build.body([], lambda _: _apart(build, found))]
-    results = build.results(Compound("cond", [], bodies, args=(holds,)), bodies[0].outputs)
+    results = build.results(Compound("cond", [], bodies, {}), bodies[0].outputs, holds)
     return _together(build, results, found)
 
 
@@ -111,9 +100,7 @@ def _entries(name: str, build: Builder, args: Nodes, params: Params) -> list[Nod
 
     (product, *outputs), positions = args, params["positions"]
     found = entries(build, product, positions, outputs)
-    return [
-        found or build("take", build("reshape", product, shape=(product.size,)), build.constant(positions))
-    ]
+    return [found or build("take", build.flat(product), build.constant(positions))]
 
 
 class _Entries(Operation):
