@@ -26,7 +26,6 @@ from adinterface_native.cpu.program import program_for
 from adinterface_native.cpu.toolchain import CompilerError, find_compilers
 from adinterface_native.export.source import exported
 from adinterface_native.graph.operations import ENTRIES, OPERATIONS
-from adinterface_native.graph.simplify import Simplifier
 from adinterface_native.inplace import Versions
 
 # Even with no preparation, a scan is compiled if Python would spend more seconds than this on it.
@@ -92,8 +91,7 @@ class NumPyBackend(Engine):
         staged = self.stage(function, examples)
         try:
             find_compilers()
-            graph = Simplifier(has_fast_paths=True).graph_of(staged)
-            program = program_for(graph, examples, staged)
+            program = program_for(staged, examples)
         except CompilerError as error:
             return Uncompiled(staged.on(None), np, str(error))
         vars(program).update(staged=staged, to_c=exported)  # For `ad.export_c`.

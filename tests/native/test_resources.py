@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import adinterface as ad
-from adinterface_native import _backend
 from adinterface_native.compile.loops import Loop
 from adinterface_native.compile.lowering import lower
 from adinterface_native.compile.memory import plan_memory
+from adinterface_native.cpu import program
 from support import assert_close, numerical_gradient
 
 NATIVE = ad.AutoNumPy()
@@ -26,8 +26,8 @@ def with_peak(call):
 @pytest.fixture
 def graphs(monkeypatch):
     """The graphs that are compiled during a test."""
-    seen, program = [], _backend.program_for
-    monkeypatch.setattr(_backend, "program_for", lambda graph, *x: seen.append(graph) or program(graph, *x))
+    seen = []
+    monkeypatch.setattr(program, "lower", lambda graph, **how: seen.append(graph) or lower(graph, **how))
     return seen
 
 

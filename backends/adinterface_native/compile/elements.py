@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adinterface.extend import Node, Shape
+from adinterface.extend import Node, Region, Shape
 from adinterface_native.compile import indices
 from adinterface_native.compile.indices import Affine, Index
 from adinterface_native.compile.loops import Access, Loop, Scatter, Statement
@@ -168,10 +168,14 @@ def summed(body: LoopBody, node: Node, index: Index) -> int:
     return functools.reduce(lambda total, term: body.emit("add", node.dtype, (total, term)), terms)
 
 
-def _edges(node: Node) -> set[tuple[int, int]]:
-    """The axis and the position of each edge of a node's region that is not an edge of the whole."""
-    pairs = enumerate(zip(node.params["region"].spans, node.shape, strict=True))
-    return {(axis, at) for axis, (span, n) in pairs for at in (span.start, span.stop) if 0 < at < n}
+def pieces(node: Node) -> list[tuple[Region, Node]]:
+    """The parts that a `concat`, an `embed` or an `update` puts in place, each after its region."""
+    if node.name != "concat":
+        return [(node.params["region"], node.args[-1])]
+    axis = node.params["axis"]
+    edges = itertools.pairwise([0, *itertools.accumulate(part.shape[axis] for part in node.args)])
+    regions = [Region.along(node.shape, axis, range(*edge)) for edge in edges]
+    return list(zip(regions, node.args, strict=True))
 
 
 def boxes(cuts: Iterable[tuple[int, int]]) -> int:
@@ -183,69 +187,52 @@ def has_large_part(node: Node) -> bool:
     return 3 * node.args[-1].size >= node.size
 
 
-def _is_masked(node: Node) -> bool:
-    """Whether a loop finds the part through masks: it is large, with edges on many axes."""
-    return node.dtype.kind == "f" and has_large_part(node) and boxes(_edges(node)) > _CUT_BOXES
+def cuts(node: Node) -> set[tuple[int, int]] | None:
+    """The axis and the position of each edge of a node's pieces that is not an edge of the whole.
 
-
-def embedded_cuts(node: Node) -> set[tuple[int, int]] | None:
-    if any(span.step != 1 for span in node.params["region"].spans):
+    A large part with edges on many axes has none: a loop finds it through masks.
+    """
+    spans = [pair for region, _ in pieces(node) for pair in enumerate(region.spans)]
+    if any(span.step != 1 for _, span in spans):
         return None
-    return set() if _is_masked(node) else _edges(node)
+    edges = {
+        (axis, at) for axis, span in spans for at in (span.start, span.stop) if 0 < at < node.shape[axis]
+    }
+    may_mask = node.name != "concat" and node.dtype.kind == "f" and has_large_part(node)
+    return set() if may_mask and boxes(edges) > _CUT_BOXES else edges
 
 
-def embedded(body: LoopBody, node: Node, index: Index) -> int:
-    """An element of an `embed`, or of an `update`, which has its first argument in place of zeros."""
-
-    def outside() -> int:
-        return body.value(node.args[0], index) if len(node.args) > 1 else body.number(0, node.dtype)
-
-    inner, masks, is_masked = [], [], _is_masked(node)
-    for axis, (span, affine) in enumerate(zip(node.params["region"].spans, index, strict=True)):
+def _masks(body: LoopBody, node: Node, region: Region, index: Index) -> list[Access] | None:
+    """Those that are all one where an index is within a node's piece, or `None` if it never is."""
+    masks = []
+    for size, span, affine in zip(node.shape, region.spans, index, strict=True):
         low, high = body.span(affine)
+        if len(span) == size or (low in span and high in span):
+            continue
         if high < span.start or low >= span.stop:
-            return outside()
-        if not is_masked:
-            if body.is_below(affine, span.start) or not body.is_below(affine, span.stop):
-                return outside()
-        elif low < span.start or high >= span.stop:
-            mask = body.lowering.mask(node.shape[axis], span, node.dtype.itemsize)
-            masks.append(indices.access(mask, (affine,), body.rank))
-        if isinstance(node.params["region"].axes[axis], range):
-            inner.append((affine[0] - span.start, *affine[1:]))
-    part = node.args[-1]
-    return body.value_if(masks, part, tuple(inner), outside()) if masks else body.value(part, tuple(inner))
+            return None
+        if (find_cuts := body.lowering.forms[node].cuts) and not find_cuts(node):
+            masks.append(
+                indices.access(body.lowering.mask(size, span, node.dtype.itemsize), (affine,), body.rank)
+            )
+        elif body.is_below(affine, span.start) or not body.is_below(affine, span.stop):
+            return None
+    return masks
 
 
-def joined_cuts(node: Node) -> set[tuple[int, int]]:
-    axis = node.params["axis"]
-    return {(axis, at) for at in itertools.accumulate(part.shape[axis] for part in node.args[:-1])}
-
-
-def _from(index: Index, axis: int, start: int) -> Index:
-    """The index into a part that begins at `start` along an axis."""
-    return *index[:axis], (index[axis][0] - start, *index[axis][1:]), *index[axis + 1 :]
-
-
-def joined(body: LoopBody, node: Node, index: Index) -> int:
-    axis, start = node.params["axis"], 0
-    for part in node.args:
-        if body.is_below(index[axis], start + part.shape[axis]):
-            break
-        start += part.shape[axis]
-    return body.value(part, _from(index, axis, start))
-
-
-def joined_by_masks(body: LoopBody, node: Node, index: Index) -> int:
-    """`joined`, in a loop that is not cut."""
-    axis, start, value = node.params["axis"], 0, body.number(0, node.dtype)
-    affine, (low, high) = index[axis], body.span(index[axis])
-    for part in node.args:
-        span, inner = range(start, start + part.shape[axis]), _from(index, axis, start)
-        if low in span and high in span:
-            return body.value(part, inner)
-        if low < span.stop and high >= span.start:
-            mask = body.lowering.mask(node.shape[axis], span, node.dtype.itemsize)
-            value = body.value_if([indices.access(mask, (affine,), body.rank)], part, inner, value)
-        start = span.stop
+def pieced(body: LoopBody, node: Node, index: Index) -> int:
+    """An element of a node with pieces. Outside them it is zero, or that of an `update`'s first argument."""
+    masked = []
+    for region, part in pieces(node):
+        if (masks := _masks(body, node, region, index)) is not None:
+            pairs = zip(region.axes, index, strict=True)
+            inner = tuple(
+                (affine[0] - span.start, *affine[1:]) for span, affine in pairs if type(span) is range
+            )
+            if not masks:
+                return body.value(part, inner)
+            masked.append((masks, part, inner))
+    value = body.value(node.args[0], index) if node.name == "update" else body.number(0, node.dtype)
+    for masks, part, inner in masked:
+        value = body.value_if(masks, part, inner, value)
     return value

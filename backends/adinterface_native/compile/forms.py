@@ -70,13 +70,14 @@ EXTERNAL = Lowered(writes.external)
 SCALAR = Lowered(writes.computed, (Read.BROADCAST,), elements.operated)
 MERGED = Lowered(writes.merged)
 SHORT_SUM = Lowered(writes.computed, (Read.ONCE,), elements.summed)
-_MASKED_CONCAT = Lowered(writes.computed, (Read.PIECE,), elements.joined_by_masks, cuts=lambda node: set())
+_PIECED = Lowered(writes.pieced, (Read.PIECE,), elements.pieced, cuts=elements.cuts)
+_MASKED_CONCAT = _PIECED._replace(write=writes.computed, cuts=lambda node: set())
 _SPLIT = _view(through=indices.reshaped, keeps_axes=False)
 _INTO_ROWS = Read.PIECE, Read.ONCE, Read.ROWS
 _HALF = Lowered(writes.computed, element=elements.half, dtypes="fd")
 _REDUCTION = Lowered(writes.reduced, (Read.ONCE,))
 _UPDATE = Lowered(writes.overwritten, (Read.PIECE, Read.ONCE, Read.MEMORY), overwrites=True)
-_LARGE_UPDATE = _UPDATE._replace(write=writes.renewed, element=elements.embedded, cuts=elements.embedded_cuts)
+_LARGE_UPDATE = _UPDATE._replace(write=writes.renewed, element=elements.pieced, cuts=elements.cuts)
 
 FORMS: dict[str, Lowered] = {
     "reshape": _view(through=indices.reshaped),
@@ -88,8 +89,8 @@ FORMS: dict[str, Lowered] = {
     "unfold": _view(through=indices.windows, keeps_axes=False),
     "take": Lowered(writes.computed, (Read.MEMORY, Read.ROWS), elements.taken, selects=True),
     "slice_at": Lowered(writes.computed, element=elements.sliced_at, selects=True),
-    "embed": Lowered(writes.embedded, (Read.PIECE,), elements.embedded, cuts=elements.embedded_cuts),
-    "concat": Lowered(writes.joined, (Read.PIECE,), elements.joined, cuts=elements.joined_cuts),
+    "embed": _PIECED,
+    "concat": _PIECED,
     "update": _UPDATE,
     "update_at": _UPDATE,
     "put_rows": Lowered(writes.overwritten, _INTO_ROWS, gpu_dtypes="", overwrites=True),

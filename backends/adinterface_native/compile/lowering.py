@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -270,23 +270,14 @@ def _is_finite_number(node: Node) -> bool:
     return is_host_constant(node) and not node.shape and node.dtype in TYPES and math.isfinite(node.value)
 
 
-def _input_place(node: Node, number: int, repeated: Shape) -> Access:
-    core = tuple(1 if axis in repeated else size for axis, size in enumerate(node.shape))
-    place = whole(Buffer(math.prod(core), node.dtype, "input", number), core)
-    return place._replace(strides=tuple(0 if i in repeated else s for i, s in enumerate(place.strides)))
-
-
-def lower(
-    graph: Graph, *, on_cpu: bool, repeated: Mapping[int, Shape] | None = None, wide: int | None = None
-) -> Plan:
+def lower(graph: Graph, *, on_cpu: bool, wide: int | None = None) -> Plan:
     """The steps of a graph, before memory is planned.
 
-    Only `on_cpu` do loops scatter in order. `repeated` names, by an input's number, the axes along which it
-    is broadcast: the program is given it with length one on those. Loops over more than `wide` elements
-    are merged, by default `merging.WIDE`.
+    Only `on_cpu` do loops scatter in order. Loops over more than `wide` elements are merged, by default
+    `merging.WIDE`.
     """
     lowering = Lowering(graph, on_cpu)
-    inputs = [_input_place(node, i, (repeated or {}).get(i, ())) for i, node in enumerate(graph.inputs)]
+    inputs = [whole(Buffer(x.size, x.dtype, "input", i), x.shape) for i, x in enumerate(graph.inputs)]
     places = lowering.block(graph, inputs, (), graph.outputs)
     for number, (node, place) in enumerate(zip(graph.outputs, places, strict=True)):
         lowering.deliver(node, place, number)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from adinterface.extend import Node, Region, Shape
 from adinterface_native.compile import indices
-from adinterface_native.compile.elements import LoopBody, embedded_cuts, in_first_row
+from adinterface_native.compile.elements import LoopBody, cuts, in_first_row, pieces
 from adinterface_native.compile.loops import Access, Loop, Product, Scatter, c_strides
 
 if TYPE_CHECKING:
@@ -76,17 +75,10 @@ def accumulated(lowering: Lowering, node: Node) -> Access:
     return place
 
 
-def joined(lowering: Lowering, node: Node) -> Access:
-    axis, place = node.params["axis"], lowering.fresh(node)
-    edges = itertools.pairwise([0, *itertools.accumulate(part.shape[axis] for part in node.args)])
-    for part, edge in zip(node.args, edges, strict=True):
-        lowering.store(part, _in_region(place, Region.along(node.shape, axis, range(*edge))))
-    return place
-
-
-def embedded(lowering: Lowering, node: Node) -> Access:
-    place = _cleared(lowering, node)
-    lowering.store(node.args[0], _in_region(place, node.params["region"]))
+def pieced(lowering: Lowering, node: Node) -> Access:
+    place = _cleared(lowering, node) if node.name == "embed" else lowering.fresh(node)
+    for region, part in pieces(node):
+        lowering.store(part, _in_region(place, region))
     return place
 
 
@@ -154,7 +146,7 @@ def overwritten(lowering: Lowering, node: Node) -> Access:
 
 def renewed(lowering: Lowering, node: Node) -> Access:
     """An `update` of a large part. If that cannot be in place, one pass writes it and the rest."""
-    if not 0 < len(embedded_cuts(node) or ()) <= 2:
+    if not 0 < len(cuts(node) or ()) <= 2:
         return overwritten(lowering, node)
     place = lowering.reusable(node.args[0], node)
     if place is None or not (loop := _into_part(lowering, node, place)).can_overwrite(place.buffer):

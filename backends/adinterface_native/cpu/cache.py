@@ -1,21 +1,34 @@
-"""Compiled code on disk. An entry ends with its own checksum, and any failure only costs a compilation."""
+"""Compiled code on disk. An entry ends with its own checksum, and any failure only costs a compilation.
+
+Code is loaded from a private file, so that nothing done to the cache later can reach it.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import hashlib
 import os
 import sys
 import tempfile
 import time
+import uuid
+import weakref
 from collections.abc import Callable
 from pathlib import Path
+
+from adinterface_native._compat import IS_WINDOWS, unloader
 
 LIMIT_BYTES = 128 * 2**20
 _CHECKSUM_BYTES = 32
 # A process that holds a lock for two minutes may have been stopped.
 _POLLS, _SECONDS_APART = 12_000, 0.01
 _HOMES = {"darwin": ("XDG_CACHE_HOME", "Library/Caches"), "win32": ("LOCALAPPDATA", "AppData/Local")}
+SUFFIX = ".dll" if IS_WINDOWS else ".so"
+_PREFIX = "adinterface-loaded-"
+# A younger file may be one that another process is about to load.
+_ABANDONED_SECONDS = 600
 
 
 def folder() -> Path | None:
@@ -119,3 +132,40 @@ def _trim(home: Path) -> None:
         total += size
         if total > LIMIT_BYTES:
             remove(path)
+
+
+@functools.cache
+def _remove_abandoned(home: Path) -> None:
+    """Remove the files of libraries that were still loaded when their processes ended."""
+    for path in home.glob(f"{_PREFIX}*{SUFFIX}"):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                path.unlink()
+
+
+def _unload(close: Callable[[], None], path: Path) -> None:
+    close()
+    remove(path)
+
+
+def _load_in(home: Path | None, code: bytes) -> ctypes.CDLL:
+    # The loader takes two libraries of one name for the same, even if the first one's file is gone.
+    descriptor, name = tempfile.mkstemp(SUFFIX, f"{_PREFIX}{uuid.uuid4().hex}", home)
+    try:
+        with os.fdopen(descriptor, "wb") as file:  # Windows cannot load a file that is open.
+            file.write(code)
+        library = ctypes.CDLL(name)
+    finally:
+        remove(path := Path(name))
+    weakref.finalize(library, _unload, unloader(library), path).atexit = False
+    if IS_WINDOWS:
+        _remove_abandoned(path.parent)
+    return library
+
+
+def load(code: bytes) -> ctypes.CDLL:
+    """A shared library from its bytes. It is unloaded when nothing refers to it any more."""
+    try:
+        return _load_in(None, code)
+    except OSError:  # The temporary folder may forbid running code.
+        return _load_in(folder(), code)

@@ -1,9 +1,10 @@
-"""A graph as a function that runs in C."""
+"""A staged function as a function that runs in C."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,19 +18,19 @@ from adinterface_native.cpu.runtime import entry
 from adinterface_native.cpu.schedule import scheduled
 from adinterface_native.cpu.sizes import Sizing, load_varying_literals
 from adinterface_native.cpu.tables import Tables
-from adinterface_native.graph.boundary import broadcast_axes, first_along, settled
-from adinterface_native.graph.nodes import Graph
+from adinterface_native.graph.boundary import settled, unspread
+from adinterface_native.graph.simplify import Simplifier
 
 # A broadcast input with fewer elements is copied.
 _LARGE_VIEW = 2**12
 
 
 class CPUProgram:
-    """A compiled graph. Each call takes scratch memory from a pool, so threads can share a program."""
+    """A compiled function. Each call takes scratch memory from a pool, so threads can share a program."""
 
-    def __init__(self, graph: Graph, staged: Function, repeated: Mapping[int, Shape] | None = None) -> None:
-        sizing = Sizing(staged)
-        plan = lower(graph, on_cpu=True, repeated=repeated, wide=sizing.wide)
+    def __init__(self, staged: Function, shapes: Sequence[Shape] = ()) -> None:
+        graph, sizing = Simplifier(has_fast_paths=True).graph_of(staged, shapes), Sizing(staged)
+        plan = lower(graph, on_cpu=True, wide=sizing.wide)
         spare_patches(plan)
         load_varying_literals(plan, sizing.is_steady)
         plan.expand(sizing.generalised)
@@ -58,21 +59,16 @@ class CPUProgram:
         return outputs
 
 
-def program_for(graph: Graph, examples: Values, staged: Function) -> ValuesMap:
+def program_for(staged: Function, examples: Values) -> ValuesMap:
     """A program that never spreads out an input which is a large broadcast view, as its example is."""
-    large = [i for i, x in enumerate(examples) if x.size >= _LARGE_VIEW and broadcast_axes(x)]
+    large = {i for i, x in enumerate(examples) if x.size >= _LARGE_VIEW and unspread(x).size < x.size}
     if not large:
-        return CPUProgram(graph, staged)
+        return CPUProgram(staged)
+    for_shapes = functools.cache(functools.partial(CPUProgram, staged))
 
-    @functools.cache
-    def for_layout(*axes: Shape) -> CPUProgram:
-        return CPUProgram(graph, staged, dict(zip(large, axes, strict=True)))
+    def with_cores(inputs: Values) -> tuple[CPUProgram, Values]:
+        cores = [unspread(x) if i in large else x for i, x in enumerate(inputs)]
+        return for_shapes(tuple(x.shape for x in cores)), cores
 
-    def call(inputs: Values) -> Values:
-        cores, layout = list(inputs), [broadcast_axes(inputs[i]) for i in large]
-        for i, axes in zip(large, layout, strict=True):
-            cores[i] = first_along(inputs[i], axes)
-        return for_layout(*layout)(cores)
-
-    for_layout(*(broadcast_axes(examples[i]) for i in large))
-    return call
+    with_cores(examples)
+    return lambda inputs: operator.call(*with_cores(inputs))

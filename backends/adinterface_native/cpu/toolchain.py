@@ -19,7 +19,7 @@ from pathlib import Path
 
 from adinterface.extend import after_fork
 from adinterface_native._compat import IS_WINDOWS
-from adinterface_native.cpu import cache, loading, prelude
+from adinterface_native.cpu import cache, prelude
 
 # Nothing here changes a value: no reassociation, no contraction, no flushing to zero. The first two undo the
 # options in CC that would, and keep out the start-up code that changes the mode of the whole process.
@@ -35,6 +35,7 @@ _FLAGS = (
 )
 # gcc would otherwise merge the conditions of nested selections, in a way that it then cannot vectorise.
 _KEEP_SELECTIONS = "-fno-tree-pre"
+_TO_LLVM = "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-mprefer-vector-width=512"
 _LOADED: weakref.WeakValueDictionary[str, ctypes.CDLL] = weakref.WeakValueDictionary()
 _LOCK = threading.Lock()
 
@@ -140,20 +141,13 @@ def _compile(compiler: tuple[str, ...], source: str, options: Sequence[str]) -> 
             flags.append("-static")
             native.append("-Wa,-muse-unaligned-vector-move")
     with tempfile.TemporaryDirectory(prefix="adinterface-") as folder:
-        text, code, library = (Path(folder, f"kernels{ending}") for ending in (".c", ".ll", loading.SUFFIX))
+        text, code, library = (Path(folder, f"kernels{ending}") for ending in (".c", ".ll", cache.SUFFIX))
         text.write_text(source, encoding="utf-8")
         for tuning in native, ["-mcpu=native"], []:
             command, given = [*compiler, *flags, *tuning], text
-            if goes_through_llvm:
-                unoptimised = (
-                    "-S",
-                    "-emit-llvm",
-                    "-Xclang",
-                    "-disable-llvm-passes",
-                    "-mprefer-vector-width=512",
-                )
-                if _run([*command, *unoptimised, str(text), "-o", str(code), *options], folder) is None:
-                    (given := code).write_text(prelude.with_vector_forms(code.read_text()))
+            to_llvm = [*command, *_TO_LLVM, str(text), "-o", str(code), *options]
+            if goes_through_llvm and _run(to_llvm, folder) is None:
+                (given := code).write_text(prelude.with_vector_forms(code.read_text()))
             problem = _run([*command, "-shared", str(given), "-o", str(library), *options], folder)
             if problem is None:
                 return library.read_bytes()
@@ -170,7 +164,7 @@ def _build_with(compiler: tuple[str, ...], source: str, options: Sequence[str]) 
         raise CompilerError(f"the C compiler {compiler[0]} could not be run: {error}") from error
     try:
         with _LOCK:  # Threads may compile side by side, but each library is loaded once.
-            return _LOADED.get(key) or _LOADED.setdefault(key, loading.load(code))
+            return _LOADED.get(key) or _LOADED.setdefault(key, cache.load(code))
     except OSError as error:
         raise CompilerError(f"the compiled code could not be loaded: {error}") from error
 

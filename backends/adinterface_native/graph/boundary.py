@@ -5,12 +5,9 @@ A stored boolean may be any byte, so it is settled where it is loaded.
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
-
 import numpy as np
-import numpy.typing as npt
 
-Array: TypeAlias = npt.NDArray[Any]
+from adinterface.extend import Array
 
 _C_CONTIGUOUS_AND_ALIGNED = 0x101
 
@@ -22,25 +19,22 @@ def settled(array: Array) -> Array:
     return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-def broadcast_axes(array: Array) -> tuple[int, ...]:
-    """The axes along which a view repeats its memory."""
-    return tuple(axis for axis, size in enumerate(array.shape) if size > 1 and not array.strides[axis])
-
-
-def first_along(array: Array, axes: tuple[int, ...]) -> Array:
+def _first_along(array: Array, axes: list[int]) -> Array:
     """A view with length one on `axes`."""
     return array[(*(slice(1 if axis in axes else None) for axis in range(array.ndim)), ...)]
 
 
+def unspread(array: Array) -> Array:
+    """A view with length one on each axis along which an array repeats its memory."""
+    return _first_along(array, [axis for axis, stride in enumerate(array.strides) if not stride])
+
+
 def without_repeats(array: Array) -> Array:
     """The array, with length one on each axis along which its bits never change."""
-    array = first_along(array, broadcast_axes(array))
+    array = unspread(array)
     for axis, size in enumerate(array.shape):
-        first = first_along(array, (axis,))
-        if (
-            size > 1
-            and first.tobytes() == array.take([-1], axis).tobytes()
-            and np.broadcast_to(first, array.shape).tobytes() == array.tobytes()
-        ):
+        first = _first_along(array, [axis])
+        may_repeat = size > 1 and first.tobytes() == array.take([-1], axis).tobytes()
+        if may_repeat and np.broadcast_to(first, array.shape).tobytes() == array.tobytes():
             array = first
     return array

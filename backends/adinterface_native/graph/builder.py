@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from adinterface.extend import PRIMITIVES, Function, Hoisting, Node, Spec
+from adinterface.extend import PRIMITIVES, Function, Hoisting, Node, Shape, Spec
 from adinterface_native.graph.boundary import settled, without_repeats
 from adinterface_native.graph.nodes import Compound, Graph, reached
 
@@ -111,11 +111,21 @@ class Builder(Hoisting):
             needs[compound] = compound.results[:1]
         return [self._unless_empty(result) for result in compound.results]
 
-    def graph_of(self, function: Function) -> Graph:
-        """The graph of a whole program, without the nodes that the rewrites left unused."""
-        inputs = [Node("input", *spec) for spec in function.input_specs]
+    def graph_of(self, function: Function, shapes: Sequence[Shape] = ()) -> Graph:
+        """The graph of a whole program, without the nodes that the rewrites left unused.
+
+        With `shapes`, it is given inputs of those, and broadcasts them to the function's.
+        """
+        specs = function.input_specs
+        inputs = [
+            Node("input", shapes[i] if shapes else shape, dtype) for i, (shape, dtype) in enumerate(specs)
+        ]
         with np.errstate(all="ignore"):
-            outputs = self.inline(function, inputs)
+            pairs = zip(inputs, specs, strict=True)
+            spread = [
+                x if x.shape == shape else self("broadcast_to", x, shape=shape) for x, (shape, _) in pairs
+            ]
+            outputs = self.inline(function, spread)
         needed = reached(outputs, lambda node: [*node.args, *self._needs.get(node, ())])
         return Graph(inputs, _pruned(self._levels[0], needed), outputs)
 
