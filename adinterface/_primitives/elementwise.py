@@ -223,7 +223,7 @@ astype: Primitive = define(
     "astype",
     lambda x, dtype: (x.shape, dtype),
     standard=_astype_kernel,
-    numpy=lambda x, dtype: x.astype(dtype),
+    numpy=lambda x, dtype: x.astype(dtype, copy=False),
     elementwise=True,
     transpose=lambda dy, y, x, **_: cast(dy, x.dtype),
 )

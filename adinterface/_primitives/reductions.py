@@ -190,7 +190,8 @@ def transposed(x: Array) -> Array:
 @rule(min)
 def _(dy: Array, y: Array, x: Array, *, axes: Shape) -> Array:
     chosen = astype(x == y, dtype=np.promote_types(x.dtype, np.float32))
-    return cast(chosen * (dy / sum(chosen, axes=axes)), x.dtype)
+    # The idle cast tells a compiler that this is the rule, whose zeros it may skip, and not the user's code.
+    return cast(chosen * (dy / astype(sum(chosen, axes=axes), dtype=chosen.dtype)), x.dtype)
 
 
 @jvp_rule(max)

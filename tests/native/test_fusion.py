@@ -215,9 +215,13 @@ def test_a_sum_skips_the_pairs_that_a_minimum_rejects_and_ties_still_share(monke
     assert np.isnan(step(centres, points)).all()
 
 
-def test_a_mask_that_the_user_multiplies_by_keeps_nan():
+@pytest.mark.parametrize("ties_share", [False, True])
+def test_a_mask_that_the_user_multiplies_by_keeps_nan(ties_share):
     def f(x, w):
-        return np.sum((x == x.min(axis=1, keepdims=True))[..., None] * w, axis=0)
+        mask = (x == x.min(axis=1, keepdims=True)).astype(float)
+        if ties_share:
+            mask = mask * (1 / mask.sum(axis=1, keepdims=True).astype(float))
+        return np.sum(mask[..., None] * w, axis=0)
 
     x, w = np.arange(600.0).reshape(100, 6), np.ones((100, 6, 8))
     w[:, 1] = np.inf

@@ -173,7 +173,7 @@ def _fold(columns: Array, spatial: Shape, stride: Shape, dilation: Shape) -> Arr
 _KERNELS: dict[str, Kernel] = {
     "add_rows": lambda x, rows, indices: x + _scatter_add(rows, indices, len(x)),
     "argsort": lambda x: x.argsort(axis=-1),  # CuPy's only sort is stable.
-    "astype": lambda x, dtype: x.astype(dtype),
+    "astype": lambda x, dtype: x.astype(dtype, copy=False),
     "complex": _complex,
     "cumulative_sum": lambda x, axis: x.cumsum(axis=axis, dtype=x.dtype),
     "embed": _embed,

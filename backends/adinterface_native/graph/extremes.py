@@ -17,11 +17,15 @@ _FACTORS = {"multiply": 2, "divide": 1, "negative": 1, "astype": 1, "broadcast_t
 
 
 def _losers(build: Builder, node: Node) -> Node | None:
-    """If a node is what the rule of an extreme gives, where that is zero. A row with NaN has no losers."""
+    """If a node is what the rule of an extreme gives, where that is zero. A row with NaN has no losers.
+
+    The rule casts its count to the dtype that it has, which the same formula in the user's code never does.
+    """
     chosen, share = node.args[0], unbroadcast(node.args[1])
-    if share.name != "divide" or share.args[1].name != "sum" or share.args[1].args != (chosen,):
+    if share.name != "divide" or share.args[1].name != "astype" or chosen.name != "astype":
         return None
-    if chosen.name != "astype" or chosen.args[0].name != "equal":
+    (count,) = share.args[1].args
+    if count.name != "sum" or count.args != (chosen,) or chosen.args[0].name != "equal":
         return None
     x, extreme = chosen.args[0].args
     if extreme.name not in ("min", "max") or extreme.args != (x,):
