@@ -15,7 +15,7 @@ from adinterface._core.selectors import Selector
 from adinterface._core.traced import TracedArray
 from adinterface._ir.examples import Examples
 from adinterface._ir.function import Function, function_of
-from adinterface._ir.nodes import NO_PARAMS, Application, Node, inputs_like, next_number
+from adinterface._ir.nodes import NO_PARAMS, Node, applied, inputs_like, next_number
 from adinterface._ir.operation import Operation, rows_of, specs_of
 from adinterface._ir.primitive import Params, Primitive
 from adinterface._ir.rules import REGISTERED
@@ -40,28 +40,6 @@ class _Recording(Selector):
         return "a recorded body"
 
 
-class Observer:
-    """What follows a recording as it grows. This one does nothing.
-
-    Attributes:
-        countdown: After how many primitives to call `grown`, or `None` for never.
-    """
-
-    countdown: int | None = None
-
-    def grown(self) -> int | None:
-        """Give the next `countdown`."""
-        return None
-
-    def apply(self, operation: Operation, args: Values, params: Params) -> Values:
-        """Record an operation."""
-        return Application(operation, args, params, operation.abstract(specs_of(args), params)).new_results()
-
-    def optimised(self, function: Function) -> Function:
-        """A function that is about to be differentiated, after any passes."""
-        return function
-
-
 class Recorder(Backend):
     """The backend that computes nothing, and notes each step. A value is a `Node`, or a constant's array.
 
@@ -69,9 +47,11 @@ class Recorder(Backend):
 
     Attributes:
         examples: The values of the nodes at one point, if it is recording at one.
+        countdown: After how many more primitives to call `grown`, or `None` for never.
     """
 
     cotangents = "transpose"
+    countdown: int | None = None
     _records = True
 
     def __init__(
@@ -79,12 +59,18 @@ class Recorder(Backend):
         selector: Selector | None = None,
         examples: Examples | None = None,
         reveals: Literal["never", "if needed", "always"] = "never",
-        observer: Observer | None = None,
     ) -> None:
         """`reveals` says when the traced code gets the examples, whose values then become constants."""
         super().__init__(selector or _Recording(), "cpu")
-        self.engine, self.examples = Recorder, examples
-        self._reveals, self._observer = reveals, observer or Observer()
+        self.engine, self.examples, self._reveals = Recorder, examples, reveals
+
+    def grown(self) -> int | None:
+        """Give the next `countdown`."""
+        return None
+
+    def optimised(self, function: Function) -> Function:
+        """A function that is about to be differentiated, after any passes."""
+        return function
 
     def asarray(self, array: Array) -> Value:
         return array if type(array) is Node else super().asarray(array)
@@ -102,21 +88,23 @@ class Recorder(Backend):
         return self._array(value, self._reveals != "never")
 
     def kernel(self, primitive: Primitive) -> Kernel:
-        name, observer = primitive.name, self._observer
-
         def note(*args: Any, **params: Any) -> Value:
             if Node not in map(type, args):
                 with np.errstate(all="ignore"):
                     return np.asarray(primitive.numpy(*args, **params))
-            if (left := observer.countdown) is not None:
-                observer.countdown = left - 1 or observer.grown()
+            if (left := self.countdown) is not None:
+                self.countdown = left - 1 or self.grown()
             shape, dtype = primitive.abstract(*args, **params)
-            return Node(name, shape, dtype, primitive, args, params or NO_PARAMS)
+            return Node(primitive.name, shape, dtype, primitive, args, params or NO_PARAMS)
 
         return note
 
     def operation(self, operation: Operation) -> Kernel:
-        return lambda *args, **params: self._observer.apply(operation, args, params)
+        return lambda *args, **params: self.apply(operation, args, params)
+
+    def apply(self, operation: Operation, args: Values, params: Params) -> Values:
+        """Record an operation."""
+        return applied(operation, args, params, operation.abstract(specs_of(args), params))
 
     def _capture(self, array: TracedArray) -> Value:
         """Another backend's array as a value: its numbers if they are known and constant, else a node."""
@@ -147,7 +135,7 @@ class Recorder(Backend):
             return [*outputs, *aux]
 
         body, captured = close_over(joined, specs_of(inputs))
-        return self._observer.optimised(body), [*inputs, *captured], counts[0]
+        return self.optimised(body), [*inputs, *captured], counts[0]
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         scope, (body, args, count) = self._ambient, self.stage(function, inputs)

@@ -22,7 +22,7 @@ from adinterface._ir.function import Function, functions_in
 from adinterface._ir.nodes import Node
 from adinterface._ir.operation import Operation, specs_of
 from adinterface._ir.primitive import Params
-from adinterface._ir.recorder import Observer, Recorder, derive
+from adinterface._ir.recorder import Recorder, derive
 from adinterface._jit.task import FailedCheck
 from adinterface._libraries import Array
 from adinterface._passes import optimised
@@ -57,25 +57,24 @@ def _flags() -> list[Value]:
     return [flag for scope in scopes for flag in scope.checks if flag.dtype.kind == "b"]
 
 
-class PathObserver(Observer):
-    """Follows one run of `f` for the backend that will compile it.
+class PathRecorder(Recorder):
+    """Records one run of `f` for the backend that will compile it.
 
     Attributes:
-        recorder: The backend to run `f` on.
-        examples: Its values at this point.
         path: The decisions so far.
         witness: If `f` calls back, a flag that is always true and that needs each callback to have run.
     """
+
+    examples: Examples
 
     def __init__(
         self, target: Backend, warn: Callable[[str], None], reveals: Literal["never", "always"] = "never"
     ) -> None:
         """`warn` is told if the recording grows long."""
-        self.examples = Examples()
-        self.recorder = Recorder(target.selector, self.examples, reveals, self)
+        super().__init__(target.selector, Examples(), reveals)
         self.path = Path(self._example)
         self.witness: list[Value] = []
-        self._step_cost = vars(self.recorder)["_step_cost"] = target._step_cost
+        vars(self)["_step_cost"] = target._step_cost
         self._compiles_loops = target.offers("compile") and target.operation(scan) is not None
         self._warn, self._depth = warn, stack_depth()
         self.countdown = self._length = MANY_OPERATIONS
@@ -105,7 +104,7 @@ class PathObserver(Observer):
         calls_back = operation is callback or any(body.calls_back for body in functions_in(params))
         apply = self._gated if self.path.decisions and calls_back else super().apply
         results = apply(operation, args, params)
-        running, scope = current(), self.recorder._ambient
+        running, scope = current(), self._ambient
         # A callback may raise, so it is never dead code. Those of an inner operator come by here again.
         if calls_back and running is not None and len([*running.chain()]) <= _DEPTH_OF_F:
             for result in [result for result in scope.arrays(results) if result.size][:1]:
@@ -116,7 +115,7 @@ class PathObserver(Observer):
         return results
 
     def _gated(self, operation: Operation, args: Values, params: Params) -> Values:
-        scope = self.recorder._ambient
+        scope = self._ambient
         holds = functools.reduce(np.logical_and, scope.arrays(_flags()), np.True_)
         body = derive(lambda *arrays: operation(*arrays, **params), specs_of(args))
         return super().apply(cond, [*scope.values([holds]), *args], {"branches": or_zeros(body)})

@@ -23,7 +23,7 @@ from adinterface._ir.control import cond
 from adinterface._ir.nodes import Node
 from adinterface._ir.operation import Operation
 from adinterface._ir.recorder import close_over
-from adinterface._jit.path_tracing import PathObserver, TooLong, or_zeros
+from adinterface._jit.path_tracing import PathRecorder, TooLong, or_zeros
 from adinterface._jit.progress import now_doing
 from adinterface._jit.rng_inputs import RNGRecorder
 from adinterface._jit.signature import Signature, leaves_of
@@ -69,13 +69,13 @@ class Recorded:
     """
 
     def __init__(self, task: Task, signature: Signature, target: Target, trace_state: TraceState) -> None:
-        observer = PathObserver(target.backend, functools.partial(task.warn_once, "long"))
-        recorder, self.path, self.trace_state = observer.recorder, observer.path, trace_state
+        recorder = PathRecorder(target.backend, functools.partial(task.warn_once, "long"))
+        self.path, self.trace_state = recorder.path, trace_state
         self._treedef = TUPLE, None, task.for_f(signature.treedef[2])
         self._places_of_f = dict.fromkeys(itertools.chain(*task.for_f(signature.places)))
         positions = [i for i, place in enumerate(signature.inputs) if place in self._places_of_f]
         self._inputs = [signature.inputs[position] for position in positions]
-        leaves, rng = signature.at(self._inputs), RNGRecorder(observer, signature.at(signature.generators))
+        leaves, rng = signature.at(self._inputs), RNGRecorder(recorder, signature.at(signature.generators))
         self._generators = dict(zip(map(id, rng.generators), signature.generators, strict=True))
         template = signature.template([*self._inputs, *signature.generators])
 
@@ -86,12 +86,12 @@ class Recorded:
             return call.value()
 
         def run(nodes: list[Node]) -> Values:
-            observer.examples.give(nodes, leaves)
+            recorder.examples.give(nodes, leaves)
             with Scope(recorder, "portable", target.like, compiles=True) as scope, rng:
                 scope.trace_state = trace_state
                 args = template([*map(scope.present, nodes, map(like_of, leaves)), *rng.generators])
                 self._output = traced_result(task, differentiable_value, args, scope, self.path)
-                results, flags = [*self._output.release()[1], *observer.witness], pending_flag(scope)
+                results, flags = [*self._output.release()[1], *recorder.witness], pending_flag(scope)
                 # The boolean alone says whether all is well, whatever is done with the guards' number.
                 if flags and flags[0].dtype.kind != "b":
                     flags = [value_for(recorder, np.greater(scope.wrap(flags[0]), 0)), *flags]
@@ -107,10 +107,10 @@ class Recorded:
         except TooLong as stop:
             raise stop.error from None
         finally:
-            observer.examples.forget()
+            recorder.examples.forget()
         now_doing(f"rerolling the loops of {len(function.steps):,} operations")
         function, self.draws = rng.separated(function, drawn, positions)
-        self.function, self._has_tie = observer.optimised(function), trace_state.has_tie
+        self.function, self._has_tie = recorder.optimised(function), trace_state.has_tie
 
     @property
     def may_need_masking(self) -> bool:

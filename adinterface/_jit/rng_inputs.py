@@ -19,7 +19,7 @@ from adinterface._core.traced import TracedArray
 from adinterface._frontend.random import GLOBAL_STREAM, TracedGenerator
 from adinterface._ir.function import Function
 from adinterface._ir.nodes import Node
-from adinterface._jit.path_tracing import PathObserver
+from adinterface._jit.path_tracing import PathRecorder
 from adinterface._libraries import NUMPY, Array, Like, Spec, canonical, convert, like_of
 from adinterface._pytree.parameters import is_numeric_array, spec_of
 from adinterface._pytree.walk import Flat
@@ -129,8 +129,8 @@ class RNGRecorder:
         parameters: The traced arguments of the draws.
     """
 
-    def __init__(self, observer: PathObserver, generators: Sequence[np.random.Generator]) -> None:
-        self._observer = observer
+    def __init__(self, recorder: PathRecorder, generators: Sequence[np.random.Generator]) -> None:
+        self._recorder = recorder
         # The examples come from copies, so that a branch on them goes the way that the next call will.
         self._copies = dict(enumerate(copy.deepcopy(list(generators)), -len(generators)))
         self._global: np.random.RandomState | None = None
@@ -163,14 +163,14 @@ class RNGRecorder:
         writes = method == "shuffle" or keywords.get("out") is not None
         if scope is None or scope.style != "portable" or writes:
             raise _refuse(f"This use of {method}")
-        self._observer.path.python_lines.setdefault("", user_line())
+        self._recorder.path.python_lines.setdefault("", user_line())
         flat = Flat((args, keywords))
         traced = [(place, leaf) for place, leaf in enumerate(flat.leaves) if type(leaf) is TracedArray]
         examples = [peek(leaf, f"The parameter of {method}") for _, leaf in traced]
         kinds = [(place, Like(NUMPY, None, kind_of(leaf).form)) for place, leaf in traced]
         flat.leaves = [None if type(x) is TracedArray else copy.copy(x) for x in flat.leaves]
         start = len(self.parameters)
-        self.parameters += [value_for(self._observer.recorder, leaf) for _, leaf in traced]
+        self.parameters += [value_for(self._recorder, leaf) for _, leaf in traced]
         draw = _Draw(stream, method, flat, kinds, slice(start, len(self.parameters)), None)
         example = draw.on(self._source(stream), examples)
         if example is None:
@@ -182,7 +182,7 @@ class RNGRecorder:
         # Older than any other variable, it becomes an input of the recording.
         variable = Node("input", *spec)
         variable.number = -1
-        self._observer.examples.give([variable], [example])
+        self._recorder.examples.give([variable], [example])
         self._numbers[variable] = len(self._draws)
         self._draws.append(draw._replace(spec=spec))
         return scope.present(variable, like_of(example))
