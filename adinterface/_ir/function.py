@@ -11,14 +11,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from adinterface._core.backend import Backend, Value, Values, ValuesMap
+from adinterface._core.backend import Backend, Values, ValuesMap
 from adinterface._core.errors import trace_error
-from adinterface._core.scope import Scope, isolated, scope_for
+from adinterface._core.scope import Scope, scope_for
 from adinterface._core.traced import TracedArray
 from adinterface._ir.nodes import Application, Node, live
 from adinterface._ir.operation import Operation, inherited, positions_in
 from adinterface._ir.primitive import PRIMITIVES, Params, Primitive, kernel_of
 from adinterface._ir.region import Region
+from adinterface._ir.rules import on_values
 from adinterface._libraries import Array, Spec, is_inexact, shared_spec
 
 _T = TypeVar("_T")
@@ -334,13 +335,6 @@ def _bound(step: Step, backend: Backend | None) -> Callable[..., Any]:
     )
     if kernel is not None:
         return functools.partial(kernel, **params) if params else kernel
-    scope = backend._ambient
-
-    def by_default(*values: Value) -> Any:
-        with isolated():
-            result = operation(*map(scope.wrap, values), **params)
-        if isinstance(operation, Operation):
-            return scope.values(result)
-        return scope.adopt(result)._value
-
-    return by_default
+    if isinstance(operation, Operation):
+        return lambda *values: on_values(backend, lambda arrays: operation(*arrays, **params), values)
+    return lambda *values: on_values(backend, lambda arrays: [operation(*arrays, **params)], values)[0]

@@ -7,6 +7,7 @@ one level down, and wraps the results. This file knows no mathematics and no arr
 from __future__ import annotations
 
 import itertools
+from dataclasses import dataclass
 from typing import Any
 
 from adinterface._core.backend import Backend, Kernel, Value, Values
@@ -20,6 +21,7 @@ from adinterface._libraries import DType, Shape, Spec, is_inexact, shared_spec
 _LEVELS = itertools.count()
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Tracer:
     """A value that a trace follows.
 
@@ -28,14 +30,11 @@ class Tracer:
         tag: What the trace adds to it: its place on a tape, or its tangent.
     """
 
-    __slots__ = "dtype", "inner", "shape", "tag", "trace"
-
-    def __init__(self, trace: Trace, inner: Any, tag: Any, shape: Shape, dtype: DType) -> None:
-        self.trace = trace
-        self.inner = inner
-        self.tag = tag
-        self.shape = shape
-        self.dtype = dtype
+    trace: Trace
+    inner: Any
+    tag: Any
+    shape: Shape
+    dtype: DType
 
 
 class Trace:

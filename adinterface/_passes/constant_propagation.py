@@ -39,27 +39,23 @@ def _narrowed(
     uses: Sequence[Step], same: Mapping[int, int], constants: Mapping[int, Array]
 ) -> Iterator[Step]:
     """Steps of the same bodies, without the arguments that are one small constant, or another one, in all."""
-    params, is_cond = uses[0].params, uses[0].operation is control.cond
-    states, items = params.get("states", 0), params.get("items", 0)
+    operation, args, params, _ = uses[0]
+    assert isinstance(operation, control.Control)
+    lead, states, items = operation.lead, operation.states(params), params.get("items", 0)
     taken: dict[int, Array | int] = {}
     seen: dict[object, int] = {}
-    # The predicate of a branch is no input of its bodies.
-    columns = zip(*([same.get(slot, slot) for slot in step.args[is_cond:]] for step in uses), strict=True)
+    columns = zip(*([same.get(slot, slot) for slot in step.args[lead:]] for step in uses), strict=True)
     for position, column in list(enumerate(columns))[states:]:
         is_item, constant = position < states + items, constants.get(column[0])
         if not is_item and constant is not None and constant.size <= SMALL and len(set(column)) == 1:
             taken[position] = constant
         elif (first := seen.setdefault((is_item, column), position)) != position:
             taken[position] = first
-    changes: Params
-    if is_cond:
-        changes = {"branches": tuple(propagate_constants(body, taken) for body in params["branches"])}
-    else:
-        items -= sum(position < states + items for position in taken)
-        changes = {"body": propagate_constants(params["body"], taken), "items": items}
+    kept = [position for position in range(len(args)) if position - lead not in taken]
+    changed = operation.with_bodies(params, lambda body: propagate_constants(body, taken), kept)
+    shared = {name: changed[name] for name in changed.keys() & {"body", "branches", "items"}}
     for step in uses:
-        args = tuple(slot for position, slot in enumerate(step.args, -is_cond) if position not in taken)
-        yield step._replace(args=args, params={**step.params, **changes})
+        yield step._replace(args=tuple(step.args[i] for i in kept), params={**step.params, **shared})
 
 
 def propagate_constants(function: Function, known: Mapping[int, Array | int] = {}) -> Function:

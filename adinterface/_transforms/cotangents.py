@@ -27,23 +27,23 @@ from adinterface._primitives.indexed import (
     update_at,
 )
 from adinterface._primitives.shapes import reshape, take, update
-from adinterface._transforms.tape import Linearised, Tape
+from adinterface._transforms.tape import Linearised, Sums, Tape
 
 
-class PlainSums:
+class PlainSums(Sums):
     """The `Sums` of values.
 
     The total at a place in `Tape.shapes` may have the shape of any of its reshapes.
     """
 
     def __init__(self, tape: Tape, cotangents: Values) -> None:
+        super().__init__(tape)
         self._interpreter = interpreter = tape.interpreter
         self._module, self._shapes = interpreter.module, tape.shapes
         self._is_concrete = not (
             self._module is None or tape.holds_tracers or Tracer in map(type, cotangents)
         )
         self._backend = None if self._is_concrete and interpreter.takes_arrays else interpreter.backend
-        self._totals: dict[int, Array] = {}
         self._patches: dict[int, list[tuple[Primitive, Array, Spec, Values, Params]]] = {}
         self._private: set[int] = set()
 
@@ -75,7 +75,6 @@ class PlainSums:
         totals[place] = total
 
     def pop(self, place: int, shape: Shape | None = None) -> Array:
-        """The complete total at a place, or `None` for zero."""
         total = self._totals.pop(place, None)
         self._private.discard(place)
         if place in self._patches:
@@ -174,7 +173,4 @@ class PlainSums:
             start = dict(zip(running, totals, strict=True))
             return step.pull(cotangents, start) if start else step.pull(cotangents)
 
-        parts = on_values(self._interpreter.backend, pull, given, [*running.values()])
-        for parent, part in zip(step.parents, parts, strict=True):
-            if part is not None:
-                self.add(parent, part)
+        self.add_all(step.parents, on_values(self._interpreter.backend, pull, given, [*running.values()]))

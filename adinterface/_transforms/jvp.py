@@ -103,22 +103,18 @@ def _of_default(primitive: Primitive, tangents: Derivatives, y: Array, args: Arr
     return zeros(y, *tangents) if found is None else found
 
 
-def _order(count: int, moving: Sequence[int]) -> list[int]:
-    """Where each of `count` arrays stands, with its tangent right after it if it is among the `moving`."""
-    return sorted(range(count + len(moving)), key=[*range(count), *moving].__getitem__)
-
-
 def _interleaved(arrays: Arrays, tangents: Derivatives, moving: Sequence[int]) -> list[Array]:
+    """The arrays, each with its tangent right after it if it is among the `moving`."""
     given = nonzero(tangents)
-    joined = [*arrays, *or_zeros(given, moving, specs_of(arrays), [*given.values(), *arrays])]
-    return [joined[i] for i in _order(len(arrays), moving)]
+    joined = [*arrays, *or_zeros(given, moving, arrays, [*given.values(), *arrays])]
+    return [joined[i] for i in np.argsort([*range(len(arrays)), *moving], kind="stable")]
 
 
 def _separated(arrays: Arrays, moving: Sequence[int]) -> tuple[Arrays, Derivatives]:
     """The inverse of `_interleaved`."""
-    count = len(arrays) - len(moving)
-    values, tangents = parted(picked(arrays, _order(count, moving), range(len(arrays))), count)
-    return values, picked(tangents, moving, range(count))
+    values = list(arrays)
+    tangents = [values.pop(position + 1) for position in moving]
+    return values, picked(tangents, moving, range(len(values)))
 
 
 @registers("jvp", "scan")

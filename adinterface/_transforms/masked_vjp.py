@@ -22,7 +22,7 @@ from adinterface._ir.recorder import derive
 from adinterface._ir.tracing import ON_ARRAYS, Tracer
 from adinterface._libraries import Array, Spec, is_inexact
 from adinterface._transforms.masked_rules import COUNT, Applied, Cotangent, only, pull_used
-from adinterface._transforms.tape import Linearised, Tape
+from adinterface._transforms.tape import Linearised, Sums, Tape
 from adinterface._transforms.vjp import taped
 from adinterface._transforms.vmap import vmap
 
@@ -63,37 +63,22 @@ class MaskedTape(Tape):
     def pullback(self, count: int, outputs: Values) -> MaskedPull:
         """From the cotangents of `outputs` to those of the first `count` values watched."""
         ends = self.places(outputs)
-
-        def pull(cotangents: Parts) -> Parts:
-            sums = _MaskedSums(self)
-            sums.add(ends, cotangents)
-            with np.errstate(all="ignore"):
-                self.backward(sums)
-            return [*map(sums.totals.get, range(count))]
-
-        return pull
+        return lambda cotangents: _MaskedSums(self).sweep(ends, cotangents, count)
 
 
-class _MaskedSums:
+class _MaskedSums(Sums):
     """The `Sums` of `Cotangent`s."""
 
-    def __init__(self, tape: MaskedTape) -> None:
-        self._tape, self.totals = tape, dict[int, Cotangent]()
+    _tape: MaskedTape
 
-    def holds(self, place: int) -> bool:
-        return place in self.totals
-
-    def add(self, places: Sequence[int | None], parts: Parts) -> None:
-        for place, part in zip(places, parts, strict=True):
-            if place is not None and part is not None:
-                self.totals[place] = self.totals[place].plus(part) if place in self.totals else part
+    def add(self, place: int, part: Cotangent) -> None:
+        self._totals[place] = self._totals[place].plus(part) if place in self._totals else part
 
     def through_primitive(self, place: int, step: Any) -> None:
-        self.add(step[5], self._tape.pull_step(place, [self.totals.pop(place)]))
+        self.add_all(step[5], self._tape.pull_step(place, [self.pop(place)]))
 
     def through_operation(self, places: range, step: Linearised) -> None:
-        given = [self.totals.pop(place, None) for place in places]
-        self.add(step.parents, self._tape.pull_step(places[0] - 1, given))
+        self.add_all(step.parents, self._tape.pull_step(places[0] - 1, [*map(self.pop, places)]))
 
 
 def masked_vjp(function: Function, args: Arrays, wanted: Sequence[int]) -> tuple[list[Array], MaskedPull]:

@@ -6,8 +6,10 @@ What the sweep does at a step depends on the kind of cotangent, so that is left 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from adinterface._core.backend import Value, Values
 from adinterface._ir.operation import Arrays, Operation
@@ -29,17 +31,6 @@ class Linearised(NamedTuple):
     params: Params
     parents: Sequence[int]
     pull: Callable[..., Any]
-
-
-class Sums(Protocol):
-    """The cotangents of one backward sweep so far, by place on the tape."""
-
-    def holds(self, place: int) -> bool: ...
-
-    def through_primitive(self, place: int, step: Any) -> None:
-        """Pass the cotangent of a result on to the arguments."""
-
-    def through_operation(self, places: range, step: Linearised) -> None: ...
 
 
 class Tape(Trace):
@@ -72,9 +63,8 @@ class Tape(Trace):
         interpreter = self.interpreter
         if primitive is reshape and math.prod((x := args[0]).shape) >= LONG_ARRAY:
             self.shapes.setdefault(x.tag, x.shape)
-            return Tracer(
-                self, interpreter.apply(reshape, [x.inner], params), x.tag, params["shape"], x.dtype
-            )
+            y = interpreter.apply(reshape, [x.inner], params)
+            return Tracer(self, y, x.tag, params["shape"], x.dtype)
         values, positions, parents, is_nested = list(args), [], [], False
         for position, arg in enumerate(args):
             if type(arg) is Tracer:
@@ -127,13 +117,47 @@ class Tape(Trace):
         """The place of each value that it follows."""
         return [value.tag if self.owns(value) else None for value in values]
 
-    def backward(self, sums: Sums) -> None:
-        """Pass the cotangents in `sums` back to the watched values."""
-        steps, holds, through_primitive = self.steps, sums.holds, sums.through_primitive
-        for place in range(len(steps) - 1, -1, -1):
-            step = steps[place]
-            if type(step) is Linearised:
-                if any(map(holds, places := range(place + 1, place + 1 + len(step.results)))):
-                    sums.through_operation(places, step)
-            elif step is not None and holds(place):
-                through_primitive(place, step)
+
+class Sums:
+    """One backward sweep over a tape, with the cotangents so far by place. Each kind has a subclass."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+        self._totals: dict[int, Any] = {}
+
+    def holds(self, place: int) -> bool:
+        return place in self._totals
+
+    def add(self, place: int, part: Any) -> None:
+        raise NotImplementedError
+
+    def pop(self, place: int) -> Any:
+        """The complete total at a place, or `None` for zero."""
+        return self._totals.pop(place, None)
+
+    def through_primitive(self, place: int, step: Any) -> None:
+        """Pass the cotangent of a result on to the arguments."""
+        raise NotImplementedError
+
+    def through_operation(self, places: range, step: Linearised) -> None:
+        raise NotImplementedError
+
+    def add_all(self, places: Iterable[int | None], parts: Iterable[Any]) -> None:
+        """`add`, wherever there is a place and a part."""
+        for place, part in zip(places, parts, strict=True):
+            if place is not None and part is not None:
+                self.add(place, part)
+
+    def sweep(self, places: Iterable[int | None], seeds: Iterable[Any], count: int) -> list[Any]:
+        """From the cotangents at some places, those of the first `count` values that the tape watched."""
+        steps, holds, through_primitive = self._tape.steps, self.holds, self.through_primitive
+        with np.errstate(all="ignore"):
+            self.add_all(places, seeds)
+            for place in range(len(steps) - 1, -1, -1):
+                step = steps[place]
+                if type(step) is Linearised:
+                    if any(map(holds, results := range(place + 1, place + 1 + len(step.results)))):
+                        self.through_operation(results, step)
+                elif step is not None and holds(place):
+                    through_primitive(place, step)
+            return [*map(self.pop, range(count))]

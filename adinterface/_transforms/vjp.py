@@ -6,8 +6,6 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 
-import numpy as np
-
 from adinterface._core.backend import Values
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, Derivatives, Pull, nonzero, or_zeros, picked
@@ -34,13 +32,9 @@ class Pullback:
 
     def __call__(self, cotangents: Values, start: Mapping[int, Array] = MappingProxyType({})) -> list[Array]:
         """The cotangents of the inputs, added to the running totals in `start`. `None` is a zero."""
-        sums = PlainSums(self._tape, [*cotangents, *start.values()])
-        with np.errstate(all="ignore"):
-            for place, part in [*start.items(), *zip(self._ends, cotangents, strict=True)]:
-                if place is not None and part is not None:
-                    sums.add(place, part)
-            self._tape.backward(sums)
-            return [self._tape.interpreter.pinned(sums.pop(place)) for place in range(len(self._wanted))]
+        seeds = [*start.values(), *cotangents]
+        totals = PlainSums(self._tape, seeds).sweep([*start, *self._ends], seeds, len(self._wanted))
+        return [*map(self._tape.interpreter.pinned, totals)]
 
     def by_position(self, cotangents: Mapping[int, Array], totals: Mapping[int, Array]) -> dict[int, Array]:
         """The same, with each derivative under the position of its output or input, and zeros left out."""

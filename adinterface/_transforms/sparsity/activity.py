@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from adinterface._core.scope import isolated
 from adinterface._ir import control
-from adinterface._ir.function import Function, Step
+from adinterface._ir.function import Function, Step, functions_in
 from adinterface._ir.operation import Operation, bits_of
 from adinterface._ir.recorder import expanded
 from adinterface._libraries import Spec, is_inexact
@@ -78,19 +78,15 @@ def _inside(step: Step, specs: Sequence[Spec], active_slots: set[int]) -> tuple[
         # A tolerance may change at every call, and must not change the pattern.
         exact = [i for i in sorted({*flag, *plan.indexing}) if not is_inexact(specs[step.args[i]].dtype)]
         return exact, [plan]
-    if operation is control.cond:
-        plans = [plan_of(branch, active >> 1) for branch in params["branches"]]
-        return sorted({slot + 1 for plan in plans for slot in plan.indexing}), plans
-    if operation is control.checkpoint:
-        body = params["body"]
-    elif isinstance(operation, Operation) or operation.elementwise:
+    if isinstance(operation, control.Control):
+        plans = [plan_of(body, active >> operation.lead) for body in functions_in(params)]
+        return sorted({slot + operation.lead for plan in plans for slot in plan.indexing}), plans
+    if isinstance(operation, Operation) or operation.elementwise:
         return [], []
-    elif operation._depends is None and operation.default is not None:
-        with isolated():
-            body = expanded(operation, [specs[slot] for slot in step.args], params)
-    else:
+    if operation._depends is not None or operation.default is None:
         return [i for i, slot in enumerate(step.args) if not is_inexact(specs[slot].dtype)], []
-    plan = plan_of(body, active)
+    with isolated():
+        plan = plan_of(expanded(operation, [specs[slot] for slot in step.args], params), active)
     return plan.indexing, [plan]
 
 
