@@ -57,9 +57,8 @@ def cond(predicate: Any, if_true: Callable[..., _R], if_false: Callable[..., _R]
         return (if_true if predicate else if_false)(*given.map(own))
 
     branches, _ = attempt(stage, lambda stage: _record_branches(stage, if_true, if_false, given), taken)
-    if branches is not None:
-        stage, layout = branches[0].stage, branches[0].layout
-        has_checks = any(body.has_checks for body in branches)
+    if stage is not None and branches is not None:
+        layout, has_checks = branches[0].layout, any(body.has_checks for body in branches)
 
         # What both branches read is one operand, so that it has one cotangent.
         keys = [[(id(value_of(array)), activity(array)) for array in body.captured] for body in branches]
@@ -102,11 +101,11 @@ def checkpoint(fn: Callable[_P, _R]) -> Callable[_P, _R]:
             return layout.arrays, layout
 
         body, obstacle = attempt(stage_for(given), lambda stage: stage.record(flat), run)
-        if body is not None and body.passes(
-            results := control.checkpoint(*body.captured, body=body.function)
-        ):
-            result: _R = body.stage.left(body.layout, results)
-            return result
+        if body is not None:
+            results = control.checkpoint(*body.captured, body=body.function)
+            if body.passes(results):
+                result: _R = body.stage.left(body.layout, results)
+                return result
         result = bodies.frugally(run, given.leaves)
         if obstacle:
             warn_slow(f"checkpoint saved no memory. {obstacle}")

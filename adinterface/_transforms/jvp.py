@@ -18,11 +18,10 @@ from adinterface._ir.operation import (
     or_zeros,
     parted,
     picked,
-    specs_of,
 )
 from adinterface._ir.primitive import Params, Primitive, zeros
 from adinterface._ir.recorder import derive, expanded
-from adinterface._ir.rules import REGISTERED, on_values, registers
+from adinterface._ir.rules import on_values, registers
 from adinterface._ir.tracing import ON_ARRAYS, Interpreter, Trace, Tracer
 from adinterface._libraries import Array
 from adinterface._passes.licm import hoisted_scan
@@ -91,15 +90,7 @@ def jvp(function: Function, args: Arrays, tangents: Derivatives) -> tuple[list[A
 
 @registers("jvp", "default")
 def _of_default(primitive: Primitive, tangents: Derivatives, y: Array, args: Arrays, params: Params) -> Array:
-    if primitive.has_rule:
-        given = nonzero(tangents)
-        (found,) = REGISTERED["jvp", "transpose"](
-            lambda dy: primitive._cotangents(dy[0], y, args, list(given), params),
-            specs_of([y]),
-            given.values(),
-        )
-    else:
-        (found,) = jvp(expanded(primitive, args, params), args, tangents)[1]
+    (found,) = jvp(expanded(primitive, args, params), args, tangents)[1]
     return zeros(y, *tangents) if found is None else found
 
 
