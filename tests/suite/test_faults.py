@@ -20,6 +20,7 @@ FAULTS = [
     ("Float32Values", "arrays/affine", "evaluate", "result", "value["),
     ("AlwaysFloat64", "dtypes/float32", "gradient", "result", "wrong dtype"),
     ("NotANumber", "arrays/affine", "gradient", "result", "is NaN"),
+    ("NotANumber", "primitives/tanh", "pullback", "result", "is NaN"),
     ("FlushesToZero", "arrays/tiny slope", "gradient", "result", "is zero"),
     ("WrongConjugate", "complex/holomorphic", "gradient", "result", "is wrong"),
     ("WrongKink", "conventions/stable softplus at 0", "gradient", "result", "is wrong"),

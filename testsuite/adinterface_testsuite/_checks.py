@@ -112,7 +112,7 @@ class Trial:
 
     def _leaves_out_a_nan(self, operator: Operator) -> bool:
         """Whether right rules give a NaN too, from an element that takes no part."""
-        native = Trial(Subject.of(ad.AutoNumPy(), "cpu"), "numpy", self.scenario, self.dtype)
+        native = type(self)(Subject.of(ad.AutoNumPy(), "cpu"), "numpy", self.scenario, self.dtype)
         with masking.watching() as seen:
             # A backend may build any operator from pullbacks.
             return any(native._check(each) and seen.needed for each in (OPERATORS["pullback"], operator))
