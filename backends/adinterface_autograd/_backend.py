@@ -66,33 +66,19 @@ def _lowered(values: Values, level: float) -> list[Array]:
     return [value if node_at(value, level) is None else unboxed(value) for value in values]
 
 
-def _with_borrowed_rule(backend: AutogradBackend, primitive: Primitive) -> Kernel:
-    """The primitive's NumPy kernel as an autograd primitive with the shared rule."""
+def _push(wanted: Any, given: Values, y: Array, args: Values, keywords: Any) -> Array:
+    moved = {i: keywords["backend"].like(t, args[i]) for i, t in zip(wanted, given, strict=True)}
+    return keywords["push"]([*map(moved.get, range(len(args)))], y, args)
 
-    def compute(*args: Array, params: Any) -> Array:
-        return primitive.numpy(*args, **params)
 
-    def make_pull(wanted: Any, y: Array, args: Values, keywords: Any) -> Any:
-        return lambda dy: primitive.pull(backend, backend.like(dy, y), y, args, wanted, keywords["params"])
-
-    def push(wanted: Any, given: Values, y: Array, args: Values, keywords: Any) -> Array:
-        moved = {i: backend.like(t, args[i]) for i, t in zip(wanted, given, strict=True)}
-        return primitive.push(backend, [moved.get(i) for i in range(len(args))], y, args, keywords["params"])
-
-    traced = autograd_primitive(compute)
-    defvjp_argnums(traced, make_pull)
-    defjvp_argnums(traced, push)
-
-    def kernel(*args: Array, **params: Any) -> Array:
-        if primitive.differentiable and primitive.abstract(*args, **params)[1].kind not in "biu":
-            return traced(*args, params=params)
-        return primitive.numpy(*map(getval, args), **params)
-
-    return kernel
+# autograd keeps the rules of every primitive for ever, so one primitive takes them as arguments.
+_WITH_RULES = autograd_primitive(lambda *args, backend, compute, pull, push: compute(*args))
+defvjp_argnums(_WITH_RULES, lambda wanted, y, args, rules: functools.partial(rules["pull"], wanted, y, args))
+defjvp_argnums(_WITH_RULES, _push)
 
 
 def _checkpoint(backend: AutogradBackend, operation: Operation, *args: Array, body: Function) -> Values:
-    """A checkpoint as one autograd primitive, whose result is a tuple of the outputs with derivatives."""
+    """A checkpoint as one step, whose result is a tuple of the outputs with derivatives."""
     boxed = sum(1 << i for i, arg in enumerate(args) if isbox(arg))
     moving, params = [j for j, bits in enumerate(body.sources) if bits & boxed], {"body": body}
     results: dict[int, Array] = {}
@@ -104,29 +90,17 @@ def _checkpoint(backend: AutogradBackend, operation: Operation, *args: Array, bo
     def filled(parts: Values, like: Values) -> tuple[Array, ...]:
         return tuple(np.zeros(x.shape, x.dtype) if p is None else p for p, x in zip(parts, like, strict=True))
 
-    def make_pull(wanted: Any, ys: Values, values: Values, keywords: Any) -> Any:
-        def pull(dys: Values) -> Values:
-            given = {j: backend.like(dys[k], body.output_specs[j]) for k, j in enumerate(moving)}
-            placed = [*map(given.get, range(len(body.outputs)))]
-            return filled(
-                operation.pull(backend, placed, values, wanted, params), [values[i] for i in wanted]
-            )
+    def pull(wanted: Any, ys: Values, values: Values, dys: Values) -> Values:
+        given = {j: backend.like(dys[k], body.output_specs[j]) for k, j in enumerate(moving)}
+        placed = [*map(given.get, range(len(body.outputs)))]
+        return filled(operation.pull(backend, placed, values, wanted, params), [values[i] for i in wanted])
 
-        return pull
-
-    def push(wanted: Any, given: Values, ys: Values, values: Values, keywords: Any) -> Array:
-        moved = {i: backend.like(t, values[i]) for i, t in zip(wanted, given, strict=True)}
-        pushed = operation.push(backend, [*map(moved.get, range(len(values)))], values, params)
+    def push(tangents: Values, ys: Values, values: Values) -> Array:
+        pushed = operation.push(backend, tangents, values, params)
         return filled([pushed[j] for j in moving], [body.output_specs[j] for j in moving])
 
-    ys = _CHECKPOINT(*args, compute=compute, make_pull=make_pull, push=push)
+    ys = _WITH_RULES(*args, backend=backend, compute=compute, pull=pull, push=push)
     return [results[j] if j in results else ys[moving.index(j)] for j in range(len(body.outputs))]
-
-
-# autograd keeps the rules of every primitive for ever, so one primitive takes them as arguments.
-_CHECKPOINT = autograd_primitive(lambda *args, compute, **rules: compute(*args))
-defvjp_argnums(_CHECKPOINT, lambda *given: given[-1]["make_pull"](*given))
-defjvp_argnums(_CHECKPOINT, lambda *given: given[-1]["push"](*given))
 
 
 @functools.cache
@@ -165,37 +139,31 @@ class AutogradBackend(Backend):
             tangent = np.asarray(tangent)
         if tangent.dtype != value.dtype:
             if tangent.dtype.kind == "c" and value.dtype.kind != "c":
-                tangent = self._own("real")(tangent)
-            tangent = self._own("astype")(tangent, dtype=value.dtype)
-        return (
-            tangent if tangent.shape == value.shape else self._own("broadcast_to")(tangent, shape=value.shape)
-        )
-
-    def _own(self, name: str) -> Kernel:
-        kernel = self.kernel(PRIMITIVES[name])
-        assert kernel is not None
-        return kernel
+                tangent = self._apply(PRIMITIVES["real"], tangent)
+            tangent = self._apply(PRIMITIVES["astype"], tangent, dtype=value.dtype)
+        if tangent.shape != value.shape:
+            tangent = self._apply(PRIMITIVES["broadcast_to"], tangent, shape=value.shape)
+        return tangent
 
     def kernel(self, primitive: Primitive) -> Kernel | None:
-        own = KERNELS.get(primitive.name)
-        if own is None:
-            return None if primitive.differentiable and not primitive.has_rule else self._borrowing(primitive)
-        borrowing = self._borrowing(primitive)
+        has_rule = primitive.name in KERNELS or primitive.has_rule or not primitive.differentiable
+        return functools.partial(self._apply, primitive) if has_rule else None
 
-        def kernel(*args: Array, **params: Any) -> Array:
-            if not any(map(isbox, args)):
-                return primitive.numpy(*args, **params)
-            return (borrowing if adds_badly(primitive.name, args) else own)(*args, **params)
-
-        return kernel
-
-    def _borrowing(self, primitive: Primitive) -> Kernel:
-        if primitive not in _BORROWED:
-            kernel = _with_borrowed_rule(self, primitive)
-            if PRIMITIVES.get(primitive.name) is not primitive:
-                return kernel
-            _BORROWED[primitive] = kernel
-        return _BORROWED[primitive]
+    def _apply(self, primitive: Primitive, /, *args: Array, **params: Any) -> Array:
+        """A primitive with autograd's own rule where that is right, and else with the shared one."""
+        if not any(map(isbox, args)):
+            return primitive.numpy(*args, **params)
+        if (own := KERNELS.get(primitive.name)) is not None and not adds_badly(primitive.name, args):
+            return own(*args, **params)
+        if not primitive.differentiable or primitive.abstract(*args, **params)[1].kind in "biu":
+            return primitive.numpy(*map(getval, args), **params)
+        return _WITH_RULES(
+            *args,
+            backend=self,
+            compute=functools.partial(primitive.numpy, **params),
+            pull=lambda wanted, y, xs, dy: primitive.pull(self, self.like(dy, y), y, xs, wanted, params),
+            push=functools.partial(primitive.push, self, params=params),
+        )
 
     def operation(self, operation: Operation) -> Kernel | None:
         return functools.partial(_checkpoint, self, operation) if operation.name == "checkpoint" else None
@@ -229,6 +197,3 @@ class AutogradBackend(Backend):
             outputs, aux = function([new_box(x, level, JVPNode.new_root(dx)) for x, dx in pairs])
         pushed = [None if (node := node_at(y, level)) is None else self.like(node.g, y) for y in outputs]
         return _lowered(outputs, level), _lowered(aux, level), pushed
-
-
-_BORROWED: dict[Primitive, Kernel] = {}
