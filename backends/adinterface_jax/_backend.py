@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
@@ -19,7 +18,6 @@ from adinterface.extend import (
     Backend,
     BackendUnavailableError,
     FlatFunction,
-    Function,
     Kernel,
     NotConcreteError,
     Operation,
@@ -61,6 +59,7 @@ class JaxBackend(Backend):
     cotangents = "transpose"
     supports_raw = True
     _step_cost = 4_000_000
+    _stage = stage
 
     @classmethod
     def choose_device(cls, selector: Selector, found: str) -> str:
@@ -88,9 +87,7 @@ class JaxBackend(Backend):
             return jnp.asarray(array)
         value: Array = super().asarray(array)
         # Outside 64-bit mode, a 64-bit array narrows as JAX itself would narrow it.
-        narrow = (
-            jax.dtypes.canonicalize_dtype(value.dtype) if isinstance(value.dtype, np.dtype) else value.dtype
-        )
+        narrow = _allowed(value.dtype) if isinstance(value.dtype, np.dtype) else value.dtype
         return value if narrow == value.dtype else value.astype(narrow)
 
     def constant(self, array: Any) -> Array:
@@ -156,11 +153,6 @@ class JaxBackend(Backend):
     def operation(self, operation: Operation) -> Kernel | None:
         kernel = _OPERATIONS.get(operation.name)
         return None if kernel is None else functools.partial(kernel, self, operation)
-
-    def _stage(
-        self, body: Callable[..., Values], specs: Sequence[Any], weak: Sequence[bool]
-    ) -> tuple[Function, Values]:
-        return stage(self, body, specs, weak)
 
     def _borrowing(self, primitive: Primitive, kernel: Kernel) -> Kernel:
         """`kernel` with the shared rule in place of JAX's."""

@@ -15,7 +15,7 @@ from jax.interpreters import mlir
 
 from adinterface.extend import Array, Backend, HostCallback, Operation, Spec, Values
 from adinterface_jax._compat import finish_callbacks, require_waiting
-from adinterface_jax._opaque import batched, define, in_width, is_wide
+from adinterface_jax._opaque import define, in_width, is_wide
 from adinterface_jax._sharding import gathered, on_mesh_of, result_type, typed_like, varying_alike
 
 # What host callbacks raised inside compiled code, which passes on only a message.
@@ -115,9 +115,4 @@ def _lower(context: Any, *operands: Any, host: HostCallback, specs: Sequence[Spe
         return decode(context.replace(avals_in=avals), *words)
 
 
-def _batch(args: Values, axes: Any, *, specs: Sequence[Spec], **params: Any) -> tuple[Values, list[int]]:
-    with in_width([*args, *specs]):
-        return batched(args, axes, **params), [0] * len(specs)
-
-
-_CALL = define("callback", _run, _abstract, _batch, _lower)
+_CALL = define("callback", _run, _abstract, _lower)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from adinterface.extend import Array, Backend, Function, Operation, Values
-from adinterface_jax._opaque import batched, define, in_width
+from adinterface_jax._opaque import define, in_width
 from adinterface_jax._sharding import gathered, typed_like, varying_alike
 
 
@@ -70,13 +70,8 @@ def _checkpoint(backend: Backend, _: Operation, *args: Array, body: Function) ->
 
 
 def _while(backend: Backend, operation: Operation, *args: Array, body: Function) -> Values:
-    results: Values = _LOOP.bind(
-        *varying_alike([gathered(_firm(x, x.dtype)) for x in args]),
-        backend=backend,
-        operation=operation,
-        body=body,
-    )
-    return results
+    whole = varying_alike([gathered(_firm(x, x.dtype)) for x in args])
+    return list(_LOOP.bind(*whole, backend=backend, operation=operation, body=body))
 
 
 def _loop(*args: Array, backend: Backend, operation: Operation, body: Function) -> Values:
@@ -91,16 +86,8 @@ def _loop(*args: Array, backend: Backend, operation: Operation, body: Function) 
     return results
 
 
-def _batch(args: Values, axes: Any, *, backend: Backend, operation: Operation, body: Function) -> Any:
-    reads = operation.reads(len(args), len(body.outputs), {"body": body})
-    varying = [any(axis is not None and bits >> i & 1 for i, axis in enumerate(axes)) for bits in reads]
-    with in_width(args):
-        pairs = zip(batched(args, axes, backend, operation, body=body), varying, strict=True)
-        return [y if flag else y[0] for y, flag in pairs], [0 if flag else None for flag in varying]
-
-
 # JAX cannot reverse its own while loop.
-_LOOP = define("while", _loop, lambda *args, body, **_: args[: len(body.outputs)], _batch)
+_LOOP = define("while", _loop, lambda *args, body, **_: args[: len(body.outputs)])
 
 CONSTRUCTS: dict[str, Callable[..., Values]] = {
     "scan": _scan,

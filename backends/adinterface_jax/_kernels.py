@@ -11,9 +11,9 @@ import jax.scipy.special
 import numpy as np
 from jax import lax
 
-from adinterface.extend import Array, Kernel, Region
+from adinterface.extend import Array, Kernel
 from adinterface_jax import _indexed, _linalg, _windows
-from adinterface_jax._sharding import on_mesh_of
+from adinterface_jax._indexed import BLOCK, HALVES
 
 BORROWED = frozenset(
     {
@@ -28,63 +28,12 @@ BORROWED = frozenset(
 )
 """The primitives for which JAX's rule differs from the shared one."""
 
-_BLOCK = 1024
-_HALVES = jnp.float16, jnp.bfloat16
-
-
-def _bounds(region: Region) -> list[range]:
-    return [axis if isinstance(axis, range) else range(axis, axis + 1) for axis in region.axes]
-
-
-def _slice(x: Array, region: Region) -> Array:
-    if 0 in region.shape:
-        return jnp.zeros(region.shape, x.dtype)
-    spans = _bounds(region)
-    part = lax.slice(x, [s.start for s in spans], [s[-1] + 1 for s in spans], [s.step for s in spans])
-    return lax.reshape(part, region.shape)
-
-
-def _embed(x: Array, region: Region, shape: tuple[int, ...]) -> Array:
-    if 0 in region.shape:
-        return jnp.zeros(shape, x.dtype)
-    spans = _bounds(region)
-    padding = [(s.start, size - 1 - s[-1], s.step - 1) for s, size in zip(spans, shape, strict=True)]
-    return lax.pad(lax.reshape(x, [len(s) for s in spans]), jnp.zeros((), x.dtype), padding)
-
-
-def _update(x: Array, part: Array, region: Region) -> Array:
-    spans = _bounds(region)
-    if any(span.step != 1 for span in spans):
-        return jnp.asarray(x).at[region.key].set(part)
-    part = on_mesh_of(lax.reshape(part, [len(s) for s in spans]), [x])
-    return lax.dynamic_update_slice(on_mesh_of(x, [part]), part, [s.start for s in spans])
-
 
 def spread(x: Array, shape: tuple[int, ...]) -> Array:
     """`x` broadcast. Half precision goes through float32, in which the backward pass then adds."""
-    if x.dtype not in _HALVES or x.shape == shape or type(x) is np.ndarray:
+    if x.dtype not in HALVES or x.shape == shape or type(x) is np.ndarray:
         return jnp.broadcast_to(x, shape)
     return jnp.broadcast_to(x.astype(jnp.float32), shape).astype(x.dtype)
-
-
-def _take(x: Array, indices: Array) -> Array:
-    """The backward pass adds the rows of a repeated index one by one, so many indices share some copies."""
-    if x.dtype in _HALVES:
-        return _take(x.astype(jnp.float32), indices).astype(x.dtype)
-    size, count = len(x), len(indices)
-    if x.dtype.char in "fF" and count > max(_BLOCK, 2 * size):
-        copies = count // max(size, 64)
-        x = jnp.broadcast_to(x, (copies, *x.shape)).reshape(copies * size, *x.shape[1:])
-        indices = indices + size * (jnp.arange(count) % copies)
-    return jnp.asarray(x).at[indices].get(mode="promise_in_bounds")
-
-
-def _scatter_add(rows: Array, indices: Array, size: int) -> Array:
-    return jnp.zeros((size, *rows.shape[1:]), rows.dtype).at[indices].add(rows, mode="promise_in_bounds")
-
-
-def _last_position(indices: Array, size: int) -> Array:
-    return jnp.full(size, -1, indices.dtype).at[indices].max(jnp.arange(len(indices), dtype=indices.dtype))
 
 
 def _plain_product(a: Array, b: Array) -> Array:
@@ -94,20 +43,20 @@ def _plain_product(a: Array, b: Array) -> Array:
 
 def _matmul(a: Array, b: Array) -> Array:
     """With a vector, the backward pass adds along the long side one by one, so that side is cut up."""
-    if a.ndim + b.ndim > 4 or 1 not in (len(a), *b.shape) or max(len(a), b.shape[1]) <= 8 * _BLOCK:
+    if a.ndim + b.ndim > 4 or 1 not in (len(a), *b.shape) or max(len(a), b.shape[1]) <= 8 * BLOCK:
         return _plain_product(a, b)
     if len(a) < b.shape[1]:
         return _matmul(b.T, a.T).T
-    blocks = len(a) // _BLOCK
-    count = blocks * _BLOCK
-    most = _plain_product(a[:count].reshape(blocks, _BLOCK, len(b)), jnp.broadcast_to(b, (blocks, *b.shape)))
+    blocks = len(a) // BLOCK
+    count = blocks * BLOCK
+    most = _plain_product(a[:count].reshape(blocks, BLOCK, len(b)), jnp.broadcast_to(b, (blocks, *b.shape)))
     return jnp.concat([most.reshape(count, b.shape[1]), _plain_product(a[count:], b)])
 
 
 def _extreme(reduce: Any) -> Kernel:
     def kernel(x: Array, axes: tuple[int, ...]) -> Array:
         # The backward pass counts ties in the dtype of the argument.
-        wide = x.astype(jnp.float32) if x.dtype in _HALVES else x
+        wide = x.astype(jnp.float32) if x.dtype in HALVES else x
         return reduce(wide, axes, keepdims=True).astype(x.dtype)
 
     return kernel
@@ -151,10 +100,6 @@ def _sqrt(x: Array) -> Array:
     return jnp.where((root.real == 0) & (jnp.signbit(root.imag) != jnp.signbit(x.imag)), -root, root)
 
 
-def _pair(function: Any) -> Kernel:
-    return lambda a, b: function(*jnp.broadcast_arrays(a, b))
-
-
 KERNELS: dict[str, Kernel | None] = {
     **_indexed.KERNELS,
     **_linalg.KERNELS,
@@ -166,11 +111,9 @@ KERNELS: dict[str, Kernel | None] = {
     "polygamma": _polygamma,
     "astype": lambda x, dtype: lax.convert_element_type(x, dtype) if dtype.kind != "b" else x != 0,
     "broadcast_to": spread,
-    "complex": _pair(lax.complex),
-    "embed": _embed,
+    "complex": lambda a, b: lax.complex(*jnp.broadcast_arrays(a, b)),
     "erf": jax.scipy.special.erf,
     "erfc": jax.scipy.special.erfc,
-    "last_position": _last_position,
     "log_softmax": lambda x, axes: jax.nn.log_softmax(x, axes),
     "logsumexp": lambda x, axes: jax.nn.logsumexp(x, axes, keepdims=True),
     "matmul": _matmul,
@@ -178,14 +121,10 @@ KERNELS: dict[str, Kernel | None] = {
     "min": _extreme(jnp.min),
     "relu": jax.nn.relu,
     "remainder": _remainder,
-    "scatter_add": _scatter_add,
     "sech_squared": lambda x: jnp.square(1 / jnp.cosh(x)),
     "sigmoid": lax.logistic,
     "sign": lambda x: jnp.where(x == 0, 0, jnp.sign(x)),
-    "slice": _slice,
     "softmax": lambda x, axes: jax.nn.softmax(x, axes),
     "sqrt": _sqrt,
     "stop_gradient": lax.stop_gradient,
-    "take": _take,
-    "update": _update,
 }

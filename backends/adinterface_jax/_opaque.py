@@ -128,7 +128,20 @@ def _batch_of_tangents(operands: Values, axes: Any, *, linear: _Tangents) -> tup
     return pushed, [0] * len(pushed)
 
 
-def define(name: str, run: Any, abstract: Any, batch: Any, lower: Callable[..., Any] | None = None) -> Any:
+def _batch(
+    args: Values, axes: Any, *, backend: Backend, operation: Operation, specs: Values = (), **params: Any
+) -> tuple[Values, list[int | None]]:
+    """The shared vmap rule. A result that reads no batched argument stays unbatched."""
+    flags = [axis is not None for axis in axes]
+    mapped = sum(flag << i for i, flag in enumerate(flags))
+    with in_width([*args, *specs]):
+        moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(args, axes, strict=True)]
+        results = [*map(jnp.asarray, operation.batch(backend, moved, flags, params))]
+        places = [0 if bits & mapped else None for bits in operation.reads(len(args), len(results), params)]
+        return [y[0] if place is None else y for y, place in zip(results, places, strict=True)], places
+
+
+def define(name: str, run: Any, abstract: Any, lower: Callable[..., Any] | None = None) -> Any:
     """A primitive with the parameters `backend`, `operation` and its own. By default, `run` lowers it."""
 
     def traced(context: Any, *operands: Any, **params: Any) -> Any:
@@ -141,21 +154,15 @@ def define(name: str, run: Any, abstract: Any, batch: Any, lower: Callable[..., 
     primitive.def_abstract_eval(abstract)
     mlir.register_lowering(primitive, lower or traced, cacheable=False)
     ad.primitive_jvps[primitive] = functools.partial(_jvp, primitive)
-    batching.primitive_batchers[primitive] = batch
+    batching.primitive_batchers[primitive] = _batch
     return primitive
-
-
-def batched(args: Values, axes: Any, backend: Backend, operation: Operation, **params: Any) -> Values:
-    """The shared vmap rule, for arguments that JAX has batched along these axes."""
-    batches = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(args, axes, strict=True)]
-    return [*map(jnp.asarray, operation.batch(backend, batches, [axis is not None for axis in axes], params))]
 
 
 _TANGENTS = define(
     "tangents",
     lambda *operands, linear: linear.push(*operands),
     lambda *operands, linear: linear.likes(operands),
-    _batch_of_tangents,
 )
 ad.primitive_jvps[_TANGENTS] = _jvp_of_tangents
+batching.primitive_batchers[_TANGENTS] = _batch_of_tangents
 ad.primitive_transposes[_TANGENTS] = lambda cotangents, *operands, linear: linear.pull(cotangents, *operands)
