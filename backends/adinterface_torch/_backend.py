@@ -7,7 +7,6 @@ checkpointing and old-style functions. Inside a `torch.func` transformation only
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -15,6 +14,7 @@ from typing import Any
 
 import array_api_compat.torch
 import torch
+import torch.utils.checkpoint
 from torch import Tensor
 
 from adinterface.extend import (
@@ -31,7 +31,6 @@ from adinterface.extend import (
     ValuesMap,
     after_fork,
 )
-from adinterface_torch._attention import plain_attention
 from adinterface_torch._borrowing import with_right_rule
 from adinterface_torch._compat import (
     backward,
@@ -44,10 +43,10 @@ from adinterface_torch._compat import (
     unwrapped,
     without_transformations,
 )
-from adinterface_torch._control import checkpoint_kernel, frugally
+from adinterface_torch._control import Checkpoint
 from adinterface_torch._graphs import differentiable_backward, guard_attention, outside, reaches, watched_leaf
 from adinterface_torch._kernels import KERNELS
-from adinterface_torch._no_grad import HonouringNoGrad
+from adinterface_torch._modes import HonouringNoGrad, plain_attention
 from adinterface_torch._opaque import opaque_kernel
 
 _NOTHING = contextlib.nullcontext()
@@ -128,6 +127,8 @@ class TorchBackend(Backend):
     supports_raw = True
     repeats_kernels = True
     _attaches = True
+    _outside = staticmethod(outside)
+    _for_tangents = staticmethod(plain_attention)
 
     @classmethod
     def choose_device(cls, selector: Selector, found: str) -> str:
@@ -175,21 +176,17 @@ class TorchBackend(Backend):
         return with_right_rule(self, primitive, super().kernel(primitive))
 
     def operation(self, operation: Operation) -> Kernel | None:
-        return (
-            functools.partial(checkpoint_kernel, self, operation) if operation.name == "checkpoint" else None
-        )
+        if operation.name != "checkpoint":
+            return None
+        return lambda *args, body: list(Checkpoint.apply(self, operation, body, *args))
 
     def _frugally(self, run: Callable[[], Any]) -> Any:
-        return frugally(run)
+        if is_transforming() or not torch.is_grad_enabled():
+            return run()
+        return torch.utils.checkpoint.checkpoint(run, use_reentrant=False)
 
     def _attached(self, attachment: Any) -> AbstractContextManager[object]:
         return _RUNNING.having(attachment=attachment)
-
-    def _outside(self, outputs: Values, inputs: Values) -> list[Tensor]:
-        return outside(outputs, inputs)
-
-    def _for_tangents(self) -> AbstractContextManager[object]:
-        return plain_attention()
 
     def _spare(self, cotangents: Values, others: Values) -> list[bool]:
         if _RUNNING.reverse or _RUNNING.compiling or is_transforming():
@@ -294,11 +291,12 @@ class TorchBackend(Backend):
 
         return outputs, aux, push
 
-    def vmap(self, function: ValuesMap, batches: Values) -> Values:
-        return _mapped(function, batches, "same")
+    def vmap(self, function: ValuesMap, batches: Values, randomness: str = "same") -> Values:
+        stacked: Values = torch.func.vmap(lambda *row: tuple(function(row)), randomness=randomness)(*batches)
+        return stacked
 
     def _lanes(self, function: ValuesMap, batches: Values) -> Values:
-        return _mapped(function, batches, "different")
+        return self.vmap(function, batches, "different")
 
     def compile(self, function: ValuesMap, examples: Values) -> ValuesMap:
         from torch.fx.experimental.proxy_tensor import make_fx
@@ -329,11 +327,6 @@ class TorchBackend(Backend):
 def _restore(generators: Values, states: Values) -> None:
     for generator, state in zip(generators, states, strict=True):
         generator.set_state(state)
-
-
-def _mapped(function: ValuesMap, batches: Values, randomness: str) -> Values:
-    stacked: Values = torch.func.vmap(lambda *row: tuple(function(row)), randomness=randomness)(*batches)
-    return stacked
 
 
 def _addresses(tensors: Values) -> set[int]:

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-import torch.utils.checkpoint
 from torch import Tensor
 
 from adinterface.extend import Backend, Function, Operation, Values
-from adinterface_torch._compat import is_transforming
 
 
 def _conjugated(values: Values) -> list[Tensor]:
     return [None if value is None else value.conj().resolve_conj() for value in values]
 
 
-class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
+class Checkpoint(torch.autograd.Function):  # type: ignore[misc]
+    """`apply(backend, operation, body, *args)`, with the shared rules of the operation."""
+
     @staticmethod
     def forward(backend: Backend, operation: Operation, body: Function, *args: Tensor) -> tuple[Tensor, ...]:
         # PyTorch treats a result apart if it is an argument, a view, or another result.
@@ -62,15 +61,3 @@ class _Checkpoint(torch.autograd.Function):  # type: ignore[misc]
         batches = [x if axis is None else x.movedim(axis, 0) for x, axis in zip(args, axes[3:], strict=True)]
         results = operation.batch(backend, batches, [axis is not None for axis in axes[3:]], {"body": body})
         return tuple(results), (0,) * len(results)
-
-
-def checkpoint_kernel(backend: Backend, operation: Operation, *args: Tensor, body: Function) -> Values:
-    """The kernel of `checkpoint`, once the first two arguments are bound."""
-    return list(_Checkpoint.apply(backend, operation, body, *args))
-
-
-def frugally(run: Callable[[], Any]) -> Any:
-    """`Backend._frugally`."""
-    if is_transforming() or not torch.is_grad_enabled():
-        return run()
-    return torch.utils.checkpoint.checkpoint(run, use_reentrant=False)

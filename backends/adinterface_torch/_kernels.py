@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from adinterface.extend import Kernel, Region
-from adinterface_torch import _indexed, _integers, _linalg, _slopes, _windows
+from adinterface_torch import _integers, _linalg, _slopes, _windows
 from adinterface_torch._compat import is_transforming
 
 _SAME_NAME = (
@@ -20,10 +18,6 @@ _SAME_NAME = (
     "not_equal less less_equal bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift "
     "where sigmoid erf erfc relu matmul atan2 hypot logaddexp"
 )
-
-
-def torch_dtype(dtype: np.dtype[Any]) -> Any:
-    return getattr(torch, dtype.name)
 
 
 def _pow(a: Tensor, b: Tensor) -> Tensor:
@@ -56,6 +50,18 @@ def _update(x: Tensor, part: Tensor, region: Region) -> Tensor:
     return result
 
 
+def _moved(x: Tensor, region: Region, axes: Sequence[int], offsets: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """A moved region as index arrays that keep every axis. No offset is read on the host."""
+    key = [span.start + span.step * torch.arange(len(span), device=x.device) for span in region.spans]
+    for axis, offset in zip(axes, offsets, strict=True):
+        key[axis] = key[axis] + offset
+    return tuple(run.reshape(len(run), *[1] * (x.ndim - 1 - axis)) for axis, run in enumerate(key))
+
+
+def _update_at(x: Tensor, part: Tensor, *offsets: Tensor, region: Region, axes: Sequence[int]) -> Tensor:
+    return x.index_put(_moved(x, region, axes, offsets), part.reshape([len(span) for span in region.spans]))
+
+
 def _take(x: Tensor, indices: Tensor) -> Tensor:
     # The backward pass adds the rows of a repeated index one by one, in the dtype that they were read in.
     if x.is_floating_point() or x.is_complex():
@@ -86,7 +92,6 @@ def _along(function: Callable[[Tensor, int], Tensor]) -> Kernel:
 
 _KERNELS: dict[str, Kernel] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
-    **_indexed.KERNELS,
     **_linalg.KERNELS,
     **_windows.KERNELS,
     "gammaln": lambda x: torch.where(x == -math.inf, x, torch.lgamma(x)),
@@ -94,10 +99,11 @@ _KERNELS: dict[str, Kernel] = {
     "polygamma": _polygamma,
     "pow": _pow,
     "sign": lambda x: torch.where(x != x, x.detach(), torch.sign(x)),
+    "add_rows": lambda x, rows, indices: x.index_add(0, indices, rows),
     "argmax": lambda x, axis: x.argmax(axis, keepdim=True),
     "argmin": lambda x, axis: x.argmin(axis, keepdim=True),
     "argsort": lambda x: torch.argsort(x, dim=-1, stable=True),
-    "astype": lambda x, dtype: x.to(torch_dtype(dtype)),
+    "astype": lambda x, dtype: x.to(getattr(torch, dtype.name)),
     "bitwise_invert": torch.bitwise_not,
     "broadcast_to": lambda x, shape: x.expand(shape),
     "complex": lambda re, im: torch.complex(*torch.broadcast_tensors(re, im)),
@@ -119,10 +125,12 @@ _KERNELS: dict[str, Kernel] = {
         0, indices, rows
     ),
     "sech_squared": lambda x: torch.cosh(x).reciprocal().square(),
+    "slice_at": lambda x, *offsets, region, axes: x[_moved(x, region, axes, offsets)].reshape(region.shape),
     "softmax": _along(torch.softmax),
     "stop_gradient": torch.Tensor.detach,
     "sum": lambda x, axes: x.sum(axes, keepdim=True, dtype=x.dtype),
     "take": _take,
     "update": _update,
+    "update_at": _update_at,
 }
 KERNELS = _integers.as_in_numpy(_KERNELS)
