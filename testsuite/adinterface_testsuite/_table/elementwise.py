@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from adinterface_testsuite._table.rows import LARGE, RANKS, SIGNED, Case, Domain, Draw, row
+from adinterface_testsuite._table.rows import LARGE, RANKS, SIGNED, Case, Domain, Draw, enter
 
-_SECTION = "Elementwise"
+row = functools.partial(enter, "Elementwise")
 _BROADCASTS = ((2, 3), ()), ((), (2, 3)), ((2, 1), (3,)), ((3,), (2, 3)), ((3, 1, 4), (2, 4))
 
 
@@ -71,7 +71,7 @@ def _row(
     variants = [{param[0]: value} for value in param[2]] if param else [{}]
     described = {param[0]: param[1]} if param else {}
     generate = functools.partial(_cases, domains=domains, regions=also, edges=edges, variants=variants)
-    row(_SECTION, names, "x" if len(domains) == 1 else "a, b", result, kinds, **described)(generate)
+    row(names, "x" if len(domains) == 1 else "a, b", result, kinds, **described)(generate)
 
 
 _SAME = "As in the Array API."
@@ -150,7 +150,7 @@ _real(
 )
 
 
-@row(_SECTION, "pow", "a, b", _SAME + " `0 ** 0` is the constant 1.", "fc")
+@row("pow", "a, b", _SAME + " `0 ** 0` is the constant 1.", "fc")
 def _(draw: Draw) -> Iterator[Case]:
     yield from _cases(draw, [POSITIVE, SIGNED], [EXTREMES, [(-5, -3), (3, 5), *_points(0, 1, 2)]], (), [{}])
     for note, bases, powers in ("negative", SIGNED[:2], range(-3, 5)), ("zero", _ZERO, range(5)):
@@ -158,7 +158,7 @@ def _(draw: Draw) -> Iterator[Case]:
         yield case.but(held=(1,), note=f"with whole powers of {note} bases")
 
 
-@row(_SECTION, "where", "condition, a, b", "`a` where the boolean `condition` holds, else `b`.", "fcib")
+@row("where", "condition, a, b", "`a` where the boolean `condition` holds, else `b`.", "fcib")
 def _(draw: Draw) -> Iterator[Case]:
     layouts = [*((shape,) * 3 for shape in RANKS), *(((3,), *pair) for pair in _BROADCASTS[:4])]
     for condition, a, b in [*layouts, ((), (5,), (5,)), ((2, 3), (), ()), (LARGE,) * 3]:
@@ -167,14 +167,7 @@ def _(draw: Draw) -> Iterator[Case]:
     yield draw.case(np.True_, draw(()), draw(()))
 
 
-@row(
-    _SECTION,
-    "astype",
-    "x",
-    "`x` in another dtype. A complex one never becomes real.",
-    "fcib",
-    dtype="a NumPy dtype",
-)
+@row("astype", "x", "`x` in another dtype. A complex one never becomes real.", "fcib", dtype="a NumPy dtype")
 def _(draw: Draw) -> Iterator[Case]:
     for shape in *RANKS, LARGE:
         yield draw.case(draw(shape), dtype=np.dtype("complex128"))

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from adinterface._libraries import Array, Shape
-from adinterface_testsuite._table.rows import Case, Draw, row
+from adinterface_testsuite._table.rows import Case, Draw, enter
 
-_SECTION = "Linear algebra"
+row = functools.partial(enter, "Linear algebra")
 
 # Engines have formulas or kernels of their own for the small sizes.
 _SQUARE: list[Shape] = [(3, 3), (1, 1), (2, 2), (4, 4), (5, 5), (9, 9), (2, 3, 3), (3, 2, 2), (2, 5, 5)]
@@ -38,13 +38,7 @@ def _with_spectrum(draw: Draw, shape: Shape, *, hermitian: bool = False, signed:
     return (left * values) @ _adjoint(left if hermitian else right)
 
 
-@row(
-    _SECTION,
-    "matmul",
-    "a, b",
-    "The product. Each has two axes or more, and the leading ones broadcast.",
-    "fci",
-)
+@row("matmul", "a, b", "The product. Each has two axes or more, and the leading ones broadcast.", "fci")
 def _(draw: Draw) -> Iterator[Case]:
     for rows, inner, columns in (2, 3, 4), (3, 3, 3), (1, 4, 1), (3, 1, 2), (1, 3, 2), (4, 3, 1), (2, 0, 3):
         yield draw.case(draw((rows, inner)), draw((inner, columns)))
@@ -56,14 +50,14 @@ def _(draw: Draw) -> Iterator[Case]:
         yield draw.case(draw((*batch, rows, inner)), draw((*batch, inner, columns)))
 
 
-@row(_SECTION, "solve", "a, b", "`inv(a) @ b`, in the shape of `b`, which has as many axes as `a`.")
+@row("solve", "a, b", "`inv(a) @ b`, in the shape of `b`, which has as many axes as `a`.")
 def _(draw: Draw) -> Iterator[Case]:
     for number, shape in enumerate(_SQUARE):
         yield draw.case(_with_spectrum(draw, shape), draw((*shape[:-1], (2, 1, shape[-1])[number % 3])))
     yield draw.case(np.eye(3)[::-1] * 2, draw((3, 1))).but(note="which needs pivoting")
 
 
-@row(_SECTION, "solve_triangular", "a, b", "`solve`, reading one triangle of `a`.", lower="which triangle")
+@row("solve_triangular", "a, b", "`solve`, reading one triangle of `a`.", lower="which triangle")
 def _(draw: Draw) -> Iterator[Case]:
     for number, shape in enumerate(_SQUARE):
         size = shape[-1]
@@ -72,15 +66,15 @@ def _(draw: Draw) -> Iterator[Case]:
             yield draw.case(a, draw((*shape[:-1], (2, 1, size)[number % 3])), lower=lower)
 
 
-@row(_SECTION, "cholesky", "a", "The lower factor of Hermitian `a`, with zeros above the diagonal.")
+@row("cholesky", "a", "The lower factor of Hermitian `a`, with zeros above the diagonal.")
 def _(draw: Draw) -> Iterator[Case]:
     for shape in _SQUARE:
         yield draw.case(_with_spectrum(draw, shape, hermitian=True)).but(before=_hermitian)
 
 
-@row(_SECTION, "det", "a", "The determinants, of shape `(...)`.")
-@row(_SECTION, "slogdet", "a", "`(..., 2)`: the determinant's sign, then the logarithm of its size.")
-@row(_SECTION, "cofactor", "a", "`det(a) * inv(a).mT`, and its limit at a singular matrix.")
+@row("det", "a", "The determinants, of shape `(...)`.")
+@row("slogdet", "a", "`(..., 2)`: the determinant's sign, then the logarithm of its size.")
+@row("cofactor", "a", "`det(a) * inv(a).mT`, and its limit at a singular matrix.")
 def _(draw: Draw) -> Iterator[Case]:
     yield from (draw.case(_with_spectrum(draw, shape)) for shape in _SQUARE)
     for size in 2, 3, 4:
@@ -104,7 +98,6 @@ def _phases(vectors: Array) -> Array:
 
 
 @row(
-    _SECTION,
     "eigh",
     "a",
     "`(..., n + 1, n)`: a row of ascending eigenvalues of Hermitian `a`, above the eigenvectors as columns.",
@@ -121,7 +114,6 @@ def _(draw: Draw) -> Iterator[Case]:
 
 
 @row(
-    _SECTION,
     "qr",
     "a",
     "For `(..., m, n)` with `m >= n`, `(..., m + n, n)`: `Q` above `R`, whose diagonal is real.",
@@ -155,7 +147,6 @@ def _unique_in_svd(y: Array, shape: Shape, full: bool, with_extras: bool) -> Arr
 
 
 @row(
-    _SECTION,
     "svd",
     "a",
     "`U`, the descending `s`, and `Vh`, each flattened in C order and joined along one last axis.",
@@ -172,7 +163,6 @@ def _(draw: Draw) -> Iterator[Case]:
 
 
 @row(
-    _SECTION,
     "pinv",
     "a",
     "The pseudo-inverse, `(..., n, m)` for `(..., m, n)`. Its derivative holds the rank fixed.",

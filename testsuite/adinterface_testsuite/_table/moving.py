@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -10,14 +11,14 @@ import numpy as np
 
 from adinterface._libraries import Shape
 from adinterface.extend import Region
-from adinterface_testsuite._table.rows import LARGE, RANKS, Case, Draw, axis_sets, row
+from adinterface_testsuite._table.rows import LARGE, RANKS, Case, Draw, axis_sets, enter
 
-_SECTION = "Moving elements"
+row = functools.partial(enter, "Moving elements")
 _ANY = "fcib"
 _REGION = "a `Region`"
 
 
-@row(_SECTION, "reshape", "x", "The elements in C order.", _ANY, shape="the result's, with no -1")
+@row("reshape", "x", "The elements in C order.", _ANY, shape="the result's, with no -1")
 def _(draw: Draw) -> Iterator[Case]:
     for shape in *RANKS, LARGE:
         for target in dict.fromkeys([shape[::-1], (math.prod(shape),), (1, *shape)]):
@@ -25,14 +26,7 @@ def _(draw: Draw) -> Iterator[Case]:
     yield draw.case(draw((1, 1)), shape=())
 
 
-@row(
-    _SECTION,
-    "broadcast_to",
-    "x",
-    "`x`, repeated along new axes and those of length 1.",
-    _ANY,
-    shape="the result's",
-)
+@row("broadcast_to", "x", "`x`, repeated along new axes and those of length 1.", _ANY, shape="the result's")
 def _(draw: Draw) -> Iterator[Case]:
     yield draw.case(draw((2, 1)), shape=(4, 2, 3))
     for shape in *RANKS, LARGE:
@@ -42,7 +36,7 @@ def _(draw: Draw) -> Iterator[Case]:
     yield draw.case(draw(()), shape=LARGE)
 
 
-@row(_SECTION, "permute_dims", "x", "Its axis `i` is axis `axes[i]` of `x`.", _ANY, axes="a permutation")
+@row("permute_dims", "x", "Its axis `i` is axis `axes[i]` of `x`.", _ANY, axes="a permutation")
 def _(draw: Draw) -> Iterator[Case]:
     orders = [(1, 2, 0), (0,), (1, 0), *itertools.permutations(range(3))]
     for axes in dict.fromkeys([*orders, (0, 2, 3, 1), (3, 0, 1, 2), (2, 3, 0, 1), (0, 1, 3, 2)]):
@@ -51,14 +45,14 @@ def _(draw: Draw) -> Iterator[Case]:
     yield draw.case(draw(LARGE), axes=(1, 0))
 
 
-@row(_SECTION, "flip", "x", "`x`, reversed along each of `axes`.", _ANY, axes="a tuple")
+@row("flip", "x", "`x`, reversed along each of `axes`.", _ANY, axes="a tuple")
 def _(draw: Draw) -> Iterator[Case]:
     for shape in *RANKS, LARGE:
         for axes in axis_sets(len(shape)):
             yield draw.case(draw(shape), axes=axes)
 
 
-@row(_SECTION, "concat", "*parts", "The parts, joined along an axis that they have.", _ANY, axis="an integer")
+@row("concat", "*parts", "The parts, joined along an axis that they have.", _ANY, axis="an integer")
 def _(draw: Draw) -> Iterator[Case]:
     for shape in *RANKS, LARGE:
         for axis, size in enumerate(shape):
@@ -81,15 +75,15 @@ def _regions() -> Iterator[tuple[Shape, Region]]:
     yield (150, 80), Region([range(3, 149, 2), range(2, 75)])
 
 
-@row(_SECTION, "slice", "x", "`x[region.key]`.", _ANY, region=_REGION)
-@row(_SECTION, "update", "x, part", "A copy of `x` in which the region holds `part`.", _ANY, region=_REGION)
+@row("slice", "x", "`x[region.key]`.", _ANY, region=_REGION)
+@row("update", "x, part", "A copy of `x` in which the region holds `part`.", _ANY, region=_REGION)
 def _(draw: Draw) -> Iterator[Case]:
     for shape, region in _regions():
         parts = [draw(region.shape)] if draw.name == "update" else []
         yield draw.case(draw(shape), *parts, region=region)
 
 
-@row(_SECTION, "embed", "x", "Zeros in which the region holds `x`.", region=_REGION, shape="the result's")
+@row("embed", "x", "Zeros in which the region holds `x`.", region=_REGION, shape="the result's")
 def _(draw: Draw) -> Iterator[Case]:
     for shape, region in _regions():
         yield draw.case(draw(region.shape), region=region, shape=shape)
@@ -98,8 +92,8 @@ def _(draw: Draw) -> Iterator[Case]:
 _MOVED = {"region": _REGION, "axes": "the axis along which each offset, an int64 scalar, moves the region"}
 
 
-@row(_SECTION, "slice_at", "x, *offsets", "`slice` of the moved region.", "fci", **_MOVED)
-@row(_SECTION, "update_at", "x, part, *offsets", "`update` of the moved region.", "fci", **_MOVED)
+@row("slice_at", "x, *offsets", "`slice` of the moved region.", "fci", **_MOVED)
+@row("update_at", "x, part, *offsets", "`update` of the moved region.", "fci", **_MOVED)
 def _(draw: Draw) -> Iterator[Case]:
     for shape, region in _regions():
         lasts = [span[-1] if isinstance(span, range) else span for span in region.axes]
@@ -123,14 +117,13 @@ _TABLES += [((5003,), 90), ((9,), 5003), (LARGE, 90)]
 _INDICES = " `indices` is one axis of int64, in bounds and not negative."
 
 
-@row(_SECTION, "take", "x, indices", "`x[indices]`." + _INDICES, _ANY)
+@row("take", "x, indices", "`x[indices]`." + _INDICES, _ANY)
 def _(draw: Draw) -> Iterator[Case]:
     for shape, count in _TABLES:
         yield draw.case(draw(shape), draw.indices(count, shape[0]))
 
 
 @row(
-    _SECTION,
     "scatter_add",
     "rows, indices",
     "Zeros, with each row added at its index.",
@@ -142,17 +135,14 @@ def _(draw: Draw) -> Iterator[Case]:
         yield draw.case(draw((count, *rest)), draw.indices(count, size), size=size)
 
 
-@row(_SECTION, "add_rows", "x, rows, indices", "A copy of `x` with each row added at its index.", "fci")
-@row(
-    _SECTION, "put_rows", "x, rows, indices", "A copy of `x` with each row at its index. The last wins.", _ANY
-)
+@row("add_rows", "x, rows, indices", "A copy of `x` with each row added at its index.", "fci")
+@row("put_rows", "x, rows, indices", "A copy of `x` with each row at its index. The last wins.", _ANY)
 def _(draw: Draw) -> Iterator[Case]:
     for shape, count in _TABLES:
         yield draw.case(draw(shape), draw((count, *shape[1:])), draw.indices(count, shape[0]))
 
 
 @row(
-    _SECTION,
     "last_position",
     "indices",
     "For each number below `size`, the last position in `indices` that holds it, or -1.",

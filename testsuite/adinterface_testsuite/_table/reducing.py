@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 
-from adinterface_testsuite._table.rows import LARGE, RANKS, Case, Draw, axis_sets, row
+from adinterface_testsuite._table.rows import LARGE, RANKS, Case, Draw, axis_sets, enter
 
-_SECTION = "Along axes"
+row = functools.partial(enter, "Along axes")
 _SHAPES = *RANKS, (3, 1), (5003,), LARGE
 _AXES = "a sorted tuple of at least one"
 _KEPT = " The reduced axes stay, with length 1."
 _TIED = np.array([[1.0, 3, 3, 1, 2], [-2, -2, -np.inf, -2, -np.inf]])
 
 
-@row(_SECTION, "sum", "x", "The sum, in the dtype of `x`." + _KEPT, "fci", axes=_AXES)
-@row(_SECTION, "max min", "x", "The extreme. Ties share the derivative." + _KEPT, "fib", axes=_AXES)
-@row(_SECTION, "logsumexp", "x", "`log(sum(exp(x)))`, with no overflow." + _KEPT, "f", axes=_AXES)
-@row(_SECTION, "softmax", "x", "`exp(x - logsumexp(x))`.", "f", axes=_AXES)
-@row(_SECTION, "log_softmax", "x", "`x - logsumexp(x)`.", "f", axes=_AXES)
+@row("sum", "x", "The sum, in the dtype of `x`." + _KEPT, "fci", axes=_AXES)
+@row("max min", "x", "The extreme. Ties share the derivative." + _KEPT, "fib", axes=_AXES)
+@row("logsumexp", "x", "`log(sum(exp(x)))`, with no overflow." + _KEPT, "f", axes=_AXES)
+@row("softmax", "x", "`exp(x - logsumexp(x))`.", "f", axes=_AXES)
+@row("log_softmax", "x", "`x - logsumexp(x)`.", "f", axes=_AXES)
 def _(draw: Draw) -> Iterator[Case]:
     values = draw.distinct if draw.name in ("max", "min") else draw
     for shape in _SHAPES:
@@ -30,15 +31,8 @@ def _(draw: Draw) -> Iterator[Case]:
     yield draw.case(_TIED, axes=(1,)).value_only("at ties and infinities")
 
 
-@row(
-    _SECTION,
-    "argmax argmin",
-    "x",
-    "The first position of the extreme, as int64." + _KEPT,
-    "fi",
-    axis="an integer",
-)
-@row(_SECTION, "cumulative_sum", "x", "The running sums, in the dtype of `x`.", "fci", axis="an integer")
+@row("argmax argmin", "x", "The first position of the extreme, as int64." + _KEPT, "fi", axis="an integer")
+@row("cumulative_sum", "x", "The running sums, in the dtype of `x`.", "fci", axis="an integer")
 def _(draw: Draw) -> Iterator[Case]:
     values = draw if draw.name == "cumulative_sum" else draw.distinct
     for shape in _SHAPES:
@@ -47,19 +41,18 @@ def _(draw: Draw) -> Iterator[Case]:
     yield draw.case(_TIED, axis=1).value_only("at ties and infinities")
 
 
-@row(_SECTION, "argsort", "x", "The stable ascending order along the last axis, as int64.", "fi")
+@row("argsort", "x", "The stable ascending order along the last axis, as int64.", "fi")
 def _(draw: Draw) -> Iterator[Case]:
     yield from (draw.case(draw.distinct(shape)) for shape in _SHAPES if shape)
     yield draw.case(np.tile(_TIED, 20)).value_only("at ties and infinities")
 
 
-_FOURIER = "Fourier transforms"
+fourier_row = functools.partial(enter, "Fourier transforms")
 _NORMS = "backward", "ortho", "forward"
 _NORM = '`"backward"`, `"ortho"` or `"forward"`'
 
 
-@row(
-    _FOURIER,
+@fourier_row(
     "fft",
     "x",
     "`fftn` or `ifftn`, in the shape of `x`.",
@@ -80,9 +73,8 @@ def _(draw: Draw) -> Iterator[Case]:
 _HALF = {"axis": "negative", "norm": _NORM}
 
 
-@row(_FOURIER, "rfft", "x", "Complex, with `n // 2 + 1` frequencies for a length `n`.", "f", **_HALF)
-@row(
-    _FOURIER,
+@fourier_row("rfft", "x", "Complex, with `n // 2 + 1` frequencies for a length `n`.", "f", **_HALF)
+@fourier_row(
     "irfft",
     "x",
     "The real signal with the `n // 2 + 1` frequencies of `x`. Impossible imaginary parts are ignored.",

@@ -176,17 +176,17 @@ class Row:
 TABLE: dict[str, Row] = {}
 
 
-def row(
+def enter(
     section: str, names: str, arguments: str, result: str, kinds: str = "fc", /, **params: str
 ) -> Callable[[Generator], Generator]:
     """Enter primitives in the table, with a function that makes their cases. Keywords describe parameters."""
 
-    def enter(generate: Generator) -> Generator:
+    def decorate(generate: Generator) -> Generator:
         for name in names.split():
             TABLE[name] = Row(name, section, arguments, result, kinds, params, generate)
         return generate
 
-    return enter
+    return decorate
 
 
 def axis_sets(rank: int) -> list[Shape]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from adinterface._libraries import Shape
-from adinterface_testsuite._table.rows import Case, Draw, row
+from adinterface_testsuite._table.rows import Case, Draw, enter
 
-_SECTION = "Windows"
+row = functools.partial(enter, "Windows")
 _EACH = "one for each spatial axis"
 _STEPS = {"stride": _EACH, "dilation": _EACH}
 _GROUPS = "the number of separate groups of channels"
@@ -51,12 +52,7 @@ def _lead(layout: dict[str, Any]) -> Shape:
 
 
 @row(
-    _SECTION,
-    "unfold",
-    "x",
-    "Every window: `(*lead, *spatial)` gives `(*lead, *window, *out)`.",
-    window=_EACH,
-    **_STEPS,
+    "unfold", "x", "Every window: `(*lead, *spatial)` gives `(*lead, *window, *out)`.", window=_EACH, **_STEPS
 )
 def _(draw: Draw) -> Iterator[Case]:
     for layout in _layouts(draw, dilation=_DILATIONS):
@@ -64,7 +60,6 @@ def _(draw: Draw) -> Iterator[Case]:
 
 
 @row(
-    _SECTION,
     "fold",
     "cols",
     "The transpose of `unfold`: the windows added up in `(*lead, *spatial)`.",
@@ -78,7 +73,6 @@ def _(draw: Draw) -> Iterator[Case]:
 
 
 @row(
-    _SECTION,
     "conv",
     "x, w",
     "The cross-correlation of `(batch, in, *spatial)` with `(out, in / groups, *window)`, as in PyTorch.",
@@ -97,7 +91,6 @@ def _(draw: Draw) -> Iterator[Case]:
 
 
 @row(
-    _SECTION,
     "conv_transpose",
     "x, w",
     "The transpose of `conv` in `x`, with weights `(in, out / groups, *window)`, as in PyTorch.",
@@ -121,10 +114,8 @@ def _(draw: Draw) -> Iterator[Case]:
 _POOLED = " of each window of `(batch, channels, *spatial)`."
 
 
-@row(
-    _SECTION, "max_pool", "x", f"The largest{_POOLED} Ties share the derivative.", "f", window=_EACH, **_STEPS
-)
-@row(_SECTION, "avg_pool", "x", f"The mean{_POOLED}", "f", window=_EACH, stride=_EACH)
+@row("max_pool", "x", f"The largest{_POOLED} Ties share the derivative.", "f", window=_EACH, **_STEPS)
+@row("avg_pool", "x", f"The mean{_POOLED}", "f", window=_EACH, stride=_EACH)
 def _(draw: Draw) -> Iterator[Case]:
     options = {"dilation": _DILATIONS} if draw.name == "max_pool" else {}
     for layout in _layouts(draw, **options):
