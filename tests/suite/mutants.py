@@ -132,17 +132,16 @@ def mutants():
 def _trial(name):
     """The primitive's own scenario, whose right answers serve all its mutants."""
     (scenario,) = (s for s in scenarios() if s.id == f"primitives/{name}")
-    return trial_of(
-        Subject.of(Mutant(name, 0, "never", lambda *_: False), None), "mutant", scenario, "float64"
-    )
+    return trial_of(Subject.of(Mutant(name, 0, "never", lambda *_: False), None), scenario, "float64")
 
 
 def is_caught(mutant):
     """Whether the suite finds a wrong derivative and names the primitive. An exception does not count."""
     trial = _trial(mutant.primitive)
     trial.subject = Subject.of(mutant, None)
-    result = trial.run("pullback")
-    return result.failed and result.primitive == mutant.primitive and "is wrong along" in result.message
+    outcome = trial.run("pullback")
+    is_named = outcome["status"] == "fail" and outcome["primitive"] == mutant.primitive
+    return is_named and "is wrong along" in outcome["message"]
 
 
 def main():

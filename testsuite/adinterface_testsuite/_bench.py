@@ -11,21 +11,21 @@ from typing import Any
 
 import adinterface as ad
 from adinterface_testsuite._calls import Problem
-from adinterface_testsuite._checks import Trial, describe_error, quietly
+from adinterface_testsuite._checks import NOT_FOR_DIFFERENCES, Trial, describe_error, quietly
 from adinterface_testsuite._operators import OPERATORS
-from adinterface_testsuite._placement import Place, fetch
+from adinterface_testsuite._placement import fetch
 
 _SECONDS = 0.05
 _FEWEST_CALLS = 5
 
 
-def _median_seconds(call: Callable[[Any], object], make_arguments: Callable[[], Any]) -> float:
+def _median_seconds(call: Callable[..., object], make_arguments: Callable[[], Any]) -> float:
     times: list[float] = []
     end = time.perf_counter() + _SECONDS
     while len(times) < _FEWEST_CALLS or time.perf_counter() < end:
         arguments = make_arguments()
         start = time.perf_counter()
-        call(arguments)
+        call(*arguments)
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
@@ -48,28 +48,24 @@ def _peak_of_call(call: Callable[[], object]) -> int:
 
 
 def _timings(trial: Trial) -> dict[str, Any]:
-    operator, subject = OPERATORS["gradient"], trial.subject
-    problem = Problem(operator, trial.here, subject.is_exact)
-    arguments = problem.arguments(subject.place)
+    subject = trial.subject
+    problem = Problem(OPERATORS["gradient"], trial.here, subject)
+    arguments = problem.arguments()
     start = time.perf_counter()
-    prepared = ad.prepare(operator.full, problem.function(subject.place, False), subject.selector, *arguments)
+    prepared = problem.prepare(subject.selector, arguments)
     first = prepared(*arguments)
     preparation = time.perf_counter() - start
-    problem.judge(operator.name_parts(first, False), arguments, subject.place)
+    problem.judge(first, arguments)
 
-    def call(arguments: Any) -> None:
+    def call(*arguments: Any) -> None:
         value, gradient = prepared(*arguments)
         if subject.device == "gpu":  # Reading results waits for the device.
             fetch(value)
             fetch(ad.tree.leaves(gradient)[-1])
 
-    f, reference = problem.plain_function(False), trial.here
     seconds = _median_seconds(call, lambda: arguments)
     # f may write into x, so each plain call gets its own.
-    plain = _median_seconds(
-        lambda arguments: f(*arguments),
-        lambda: [reference.run(lambda x, *_: x), *problem.arguments(Place())[1:]],
-    )
+    plain = _median_seconds(problem.plain_f, lambda: trial.here.run(lambda *fresh: fresh, *problem.weights))
     return {
         "status": "pass",
         "compiled": prepared.info.compiled,
@@ -77,7 +73,7 @@ def _timings(trial: Trial) -> dict[str, Any]:
         "call_seconds": seconds,
         "f_seconds": plain,
         "ratio": seconds / plain,
-        "call_peak_bytes": _peak_of_call(lambda: call(arguments)),
+        "call_peak_bytes": _peak_of_call(lambda: call(*arguments)),
         "process_peak_bytes": _peak_of_process(),
     }
 
@@ -85,7 +81,7 @@ def _timings(trial: Trial) -> dict[str, Any]:
 def measure(trial: Trial) -> dict[str, Any]:
     """Times and memory, or why there are none. A wrong answer is not timed."""
     if not (trial.scenario.smooth or trial.subject.is_exact):
-        return {"status": "skip", "message": "Conventions do not bind differences."}
+        return NOT_FOR_DIFFERENCES
     try:
         with quietly():
             return _timings(trial)

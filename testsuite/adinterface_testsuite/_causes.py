@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import adinterface as ad
 from adinterface.extend import Kernel, Primitive, Selector
 from adinterface_testsuite._checks import quietly
 from adinterface_testsuite._results import Result
-from adinterface_testsuite._scenario import Scenario
+from adinterface_testsuite._scenario import Scenario, grouped_by
 
 _MOST_NAMES = 4
 
@@ -62,51 +62,39 @@ def reached_by(scenario: Scenario) -> set[str]:
 
 def _by_primitive(failures: list[Result], scenarios: dict[str, Scenario]) -> list[Group]:
     """Blame the suspect that explains the most failures, again and again."""
-    suspects = dict.fromkeys(result.primitive for result in failures if result.primitive)
-    wrong = [result for result in failures if result.status == "fail"] if suspects else []
-    ids = {result: f"{result.family}/{result.scenario}" for result in wrong}
-    reached = {name: reached_by(scenarios[name]) for name in set(ids.values())}
-    # The suite's own losses multiply and sum.
-    uses = {
-        result: {result.primitive, *reached[name]}
-        | ({"sum", "multiply"} if result.operator in ("gradient", "jacobian", "hvp", "hessian") else set())
-        for result, name in ids.items()
-    }
+    if not any(result.primitive for result in failures):
+        return []
+    reached = functools.cache(lambda name: reached_by(scenarios[name]))
+    uses = {r: {r.primitive, *reached(f"{r.family}/{r.scenario}")} for r in failures if r.status == "fail"}
+    for result, used in uses.items():
+        if result.operator in ("gradient", "jacobian", "hvp", "hessian"):
+            used |= {"sum", "multiply"}  # The suite's own losses.
     groups = []
-    while suspects:
+    while suspects := dict.fromkeys(result.primitive for result in uses if result.primitive):
         members = {name: [result for result in uses if name in uses[result]] for name in suspects}
         # A sound primitive that many failures happen to use is not to blame for them.
-        credible = [
-            n
-            for n in suspects
-            if any(
-                r.primitive == n and r.operator in ("evaluate", "pullback", "pushforward") for r in members[n]
-            )
-        ]
-        name = max(credible or suspects, key=lambda name: len(members[name]))
+        credible = {r.primitive for r in uses if r.operator in ("evaluate", "pullback", "pushforward")}
+        name = max(suspects, key=lambda name: (name in credible, len(members[name])))
         members[name].sort(key=lambda result: (result.primitive != name, result.check != "kernel"))
         groups.append(Group(f"use {name}", members[name]))
         for result in members[name]:
             del uses[result]
-        suspects = dict.fromkeys(result.primitive for result in uses if result.primitive)
     return groups
 
 
-def _symptom(result: Result) -> str:
-    """The message without what differs between scenarios: the leaf and the numbers."""
-    return re.sub(r" \(.*\)|\d+", "", result.message.removeprefix(result.path).partition("\n")[0])
+def _symptom(result: Result) -> tuple[str, ...]:
+    """How it failed, without what differs between scenarios: the leaf and the numbers."""
+    message = result.message.removeprefix(result.path).partition("\n")[0]
+    return result.status, result.check, re.sub(r" \(.*\)|\d+", "", message)
 
 
 def grouped(results: Sequence[Result], scenarios: Iterable[Scenario]) -> list[Group]:
     """The failures by the faulty primitive that they use, and else by their symptom."""
     by_id, groups = {scenario.id: scenario for scenario in scenarios}, []
-    for backend in dict.fromkeys(result.backend for result in results):
-        failures = [result for result in results if result.failed and result.backend == backend]
+    for own in grouped_by(results, lambda result: result.backend).values():
+        failures = [result for result in own if result.failed]
         found = _by_primitive(failures, by_id)
         explained = {result for group in found for result in group.results}
-        alike = collections.defaultdict(list)
-        for result in failures:
-            if result not in explained:
-                alike[result.status, result.check, _symptom(result)].append(result)
+        alike = grouped_by([result for result in failures if result not in explained], _symptom)
         groups += found + [Group("fail in the same way", members) for members in alike.values()]
     return groups

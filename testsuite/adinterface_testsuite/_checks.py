@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 import adinterface as ad
 from adinterface._call import masking
-from adinterface_testsuite import _comparison
 from adinterface_testsuite._calls import Problem
-from adinterface_testsuite._comparison import Mismatch, Tolerance
+from adinterface_testsuite._comparison import EXACT, Mismatch, Tolerance, compare, require_holds
 from adinterface_testsuite._coordinates import like, map_leaves, untied
 from adinterface_testsuite._differences import BadScenario
-from adinterface_testsuite._operators import OPERATORS, PARTS, Operator
+from adinterface_testsuite._operators import OPERATORS, Operator
 from adinterface_testsuite._placement import Place, Subject, fetch, place_of
 from adinterface_testsuite._reference import Reference, blaming_the_scenario
-from adinterface_testsuite._results import Result
 from adinterface_testsuite._scenario import Scenario
 
 DTYPES = "float64", "float32"
+NOT_FOR_DIFFERENCES = {"status": "skip", "message": "Conventions do not bind differences."}
 
 
 @contextlib.contextmanager
@@ -51,19 +50,13 @@ def describe_error(error: BaseException) -> dict[str, Any]:
     return {"status": "fail", "message": message}
 
 
+@dataclass
 class Trial:
     """One scenario on one backend, in one dtype."""
 
-    def __init__(self, subject: Subject, label: str, scenario: Scenario, dtype: str) -> None:
-        self.subject, self.scenario, self.dtype = subject, scenario, dtype
-        self._result = functools.partial(
-            Result,
-            backend=label,
-            scenario=scenario.name,
-            family=scenario.family,
-            device=subject.device,
-            dtype=dtype,
-        )
+    subject: Subject
+    scenario: Scenario
+    dtype: str
 
     def _reference(self, *, is_other: bool) -> Reference:
         with blaming_the_scenario():
@@ -71,14 +64,8 @@ class Trial:
             if self.subject.place.library != "jax" or not reference.has_ties:
                 return reference
             # JAX's arrays are values, so the formulas for tied ones do not hold.
-            free = dataclasses.replace(
-                self.scenario,
-                x=untied(self.scenario.x),
-                gradient=None,
-                jacobian=None,
-                hessian=None,
-                other=None,
-            )
+            x = untied(self.scenario.x)
+            free = replace(self.scenario, x=x, gradient=None, jacobian=None, hessian=None, other=None)
             return Reference(free, self.dtype, is_other=is_other)
 
     @functools.cached_property
@@ -97,37 +84,79 @@ class Trial:
         except BadScenario:
             return list(operators[:1])
 
-    def run(self, name: str) -> Result:
+    def run(self, name: str) -> dict[str, Any]:
+        """The fields of a `Result` that say how one operator did."""
         operator, start = OPERATORS[name], time.perf_counter()
         if operator.order and not (self.scenario.smooth or self.subject.is_exact):
-            return self._result(operator=name, status="skip", message="Conventions do not bind differences.")
+            return NOT_FOR_DIFFERENCES
         with quietly():
             with masking.watching() as seen:
-                fields = self._check(operator)
+                fields = self._outcome(operator)
             # An operator mends a NaN by a second run on its own rules, which would hide a backend's fault.
             if seen.needed and not self._leaves_out_a_nan(operator):
                 with masking.decided(False):
-                    fields = self._check(operator)
-        return self._result(operator=name, seconds=round(time.perf_counter() - start, 4), **fields)
+                    fields = self._outcome(operator)
+        return {**fields, "seconds": round(time.perf_counter() - start, 4)}
 
     def _leaves_out_a_nan(self, operator: Operator) -> bool:
         """Whether right rules give a NaN too, from an element that takes no part."""
-        native = type(self)(Subject.of(ad.AutoNumPy(), "cpu"), "numpy", self.scenario, self.dtype)
+        native = replace(self, subject=Subject.of(ad.AutoNumPy(), "cpu"))
         with masking.watching() as seen:
             # A backend may build any operator from pullbacks.
-            return any(native._check(each) and seen.needed for each in (OPERATORS["pullback"], operator))
+            return any(native._outcome(each) and seen.needed for each in (OPERATORS["pullback"], operator))
 
-    def _check(self, operator: Operator) -> dict[str, Any]:
-        """The fields of a `Result` that say how it went."""
-        fields: dict[str, Any] = {"status": "pass"}
+    def _outcome(self, operator: Operator) -> dict[str, Any]:
+        fields, self._note = {}, ""
         try:
-            checks = _Checks(self, operator)
-            for fields["check"], check in checks.in_order():
-                check()
-            fields.update(check="", message=checks.note)
+            for name in self._checks(Problem(operator, self.here, self.subject)):
+                fields["check"] = name
         except (Exception, SystemExit) as error:
-            fields.update(describe_error(error))
-        return fields
+            return fields | describe_error(error)
+        return {"status": "pass", "message": self._note}
+
+    def _checks(self, problem: Problem) -> Iterator[str]:
+        """Give the name of each check, and then make it. One that does not pass raises."""
+        operator, own = problem.operator, self.subject.own_place
+        yield "result"
+        first = problem.solve()
+        yield "second call"
+        _check_second_call(problem, first)
+        yield "aux"
+        replace(problem, has_aux=True).solve()
+        if self.subject.place.library != "jax":
+            yield "out"
+            out = _stale_buffer(first)
+            require_holds(operator.parts[-1], problem.solve(out), out)
+        if own is not None and not (own.library == "jax" and self.here.has_ties):
+            yield "own arrays"
+            replace(problem, subject=replace(self.subject, place=own)).solve()
+        if operator.name != "vjp":
+            yield "prepared"
+            # Preparation is the costly step, so one serves all its checks. The commonest use has no aux.
+            here = replace(problem, has_aux=operator.name != "gradient" or self.scenario.has_aux)
+            self._note = _check_prepared(here, replace(here, reference=self.elsewhere))
+        if self.scenario.family == "sparse" and operator.name in ("jacobian", "hessian"):
+            yield "sparse"
+            _check_sparse(problem, replace(problem, reference=self.elsewhere))
+
+
+class HazardTrial(Trial):
+    """A `Hazard`, whose gradient may be infinite or NaN, but never finite and wrong."""
+
+    def plan(self, operators: Sequence[str]) -> list[str]:
+        return [name for name in operators if name == "gradient"]
+
+    def _checks(self, problem: Problem) -> Iterator[str]:
+        f, selector, arguments = problem.f, self.subject.selector, problem.arguments()
+        yield "result"
+        self._judge(ad.gradient(f, selector, *arguments))
+        yield "prepared"
+        self._judge(ad.prepare(ad.gradient, f, selector, *arguments)(*arguments))
+
+    def _judge(self, gradient: Any) -> None:
+        found, right = fetch(gradient), self.scenario.gradient.astype(self.here.x.dtype)
+        tolerance = Tolerance.of(self.here.epsilon, 1, is_exact=True)
+        compare("gradient", np.where(np.isfinite(found), found, right), right, tolerance)
 
 
 def uncompiled_note(reason: str | None, must_compile: bool) -> str:
@@ -153,107 +182,42 @@ def _stale_buffer(result: Any) -> Any:
     return ad.tree.map(stale, result)
 
 
-class _Checks:
-    """Each check raises if it does not pass. Later ones compare with the result of the first."""
+def _check_second_call(problem: Problem, first: Any) -> None:
+    name, is_on_cpu = problem.operator.parts[-1], problem.subject.device == "cpu"
+    before = map_leaves(lambda leaf: np.array(fetch(leaf)) if place_of(leaf) else leaf, first)
+    again = replace(problem, operator=problem.operator.brief).solve()
+    compare(f"the earlier {name}", first, before, EXACT)
+    # A GPU may add in another order each time.
+    rounding = problem.reference.epsilon * (4 if is_on_cpu else 200)
+    compare(name, again, before, Tolerance(rounding, rounding, 0 if is_on_cpu else problem.right(name).error))
 
-    def __init__(self, trial: Trial, operator: Operator) -> None:
-        self.trial, self.operator = trial, operator
-        self.selector, self.place = trial.subject.selector, trial.subject.place
-        self.problem = Problem(operator, trial.here, trial.subject.is_exact)
-        self.highest = operator.parts[-1]
-        self.note = ""
 
-    def in_order(self) -> Iterator[tuple[str, Callable[[], None]]]:
-        yield "result", self.result
-        yield "second call", self.second_call
-        yield "aux", self.aux
-        if self.place.library != "jax":
-            yield "out", self.out
-        own = self.trial.subject.own_place
-        if own is not None and not (own.library == "jax" and self.trial.here.has_ties):
-            yield "own arrays", functools.partial(self._call, own)
-        if self.operator.prepares:
-            yield "prepared", self.prepared
-        if self.trial.scenario.family == "sparse" and self.highest in ("jacobian", "hessian"):
-            yield "sparse", self.sparse
+def _check_prepared(here: Problem, there: Problem) -> str:
+    """Prepare at one point and call at both. Gives what is worth knowing of a pass."""
+    prepared = here.prepare(here.subject.selector, there.arguments())
+    arguments, moved = here.arguments(), there.arguments()
+    first = prepared(*arguments)
+    derivative = here.judge(first, arguments)
 
-    def _call(self, place: Place, has_aux: bool = False, out: Any = None) -> Any:
-        operator, problem = self.operator, self.problem
-        arguments = problem.arguments(place)
-        result = operator.full(
-            problem.function(place, has_aux), self.selector, *arguments, has_aux=has_aux, out=out
-        )
-        parts = operator.name_parts(result, has_aux)
-        problem.judge(parts, arguments, place)
-        return parts
+    # Second differences at a second point would double the cost of the references.
+    there.judge(prepared(*moved), moved, up_to_order=1)
+    try:
+        here.judge(first, arguments)
+    except Mismatch as error:
+        raise Mismatch("was overwritten by a later call", error.path, error.expected, error.actual) from None
 
-    def result(self) -> None:
-        self.first = self._call(self.place)
+    out = None if here.subject.place.library == "jax" else _stale_buffer(derivative)
+    for _ in range(2):
+        again = here.judge(prepared(*arguments, out=out), arguments)
+    if out is not None:
+        require_holds(here.operator.parts[-1], again, out)
+    return uncompiled_note(prepared.info.reason, here.reference.scenario.compiles)
 
-    def second_call(self) -> None:
-        problem, highest = self.problem, self.highest
-        before = map_leaves(
-            lambda leaf: np.array(fetch(leaf)) if place_of(leaf) else leaf, self.first[highest]
-        )
-        if self.operator.brief is None:
-            again = self._call(self.place)[highest]
-        else:
-            arguments = problem.arguments(self.place)
-            again = self.operator.brief(problem.function(self.place, False), self.selector, *arguments)
-            problem.judge({highest: again}, arguments, self.place)
-        _comparison.compare(f"the earlier {highest}", self.first[highest], before, _comparison.EXACT)
-        # A GPU may add in another order each time.
-        rounding = self.trial.here.epsilon * (4 if self.place.device == "cpu" else 200)
-        tolerance = Tolerance(rounding, rounding, problem.right(highest).error * (self.place.device != "cpu"))
-        _comparison.compare(highest, again, before, tolerance)
 
-    def aux(self) -> None:
-        self._call(self.place, has_aux=True)
-
-    def out(self) -> None:
-        out = _stale_buffer(self.first[self.highest])
-        _comparison.require_holds(self.highest, self._call(self.place, out=out)[self.highest], out)
-
-    def sparse(self) -> None:
-        operator, place, here = self.operator, self.place, self.problem
-        there = Problem(operator, self.trial.elsewhere, self.trial.subject.is_exact)
-        f, selector = here.function(place, False), ad.AutoSparse(self.selector)
-        prepared = ad.prepare(operator.full, f, selector, *there.arguments(place))
-        rows = here.reference.ys if self.highest == "jacobian" else here.reference.xs
-        for call in functools.partial(operator.full, f, selector), prepared:
-            matrix = call(*here.arguments(place))[-1]
-            found, right = here.reference.blocks(matrix.toarray(), rows), here.right(self.highest).values
-            _comparison.compare(self.highest, found, right, here.tolerance(self.highest), allows_numbers=True)
-
-    def prepared(self) -> None:
-        operator, place, here = self.operator, self.place, self.problem
-        there = Problem(operator, self.trial.elsewhere, self.trial.subject.is_exact)
-        # Preparation is the costly step, so one serves all its checks. The commonest use goes without aux.
-        has_aux = operator.name != "gradient" or self.trial.scenario.has_aux
-        f = here.function(place, has_aux)
-        prepared = ad.prepare(operator.full, f, self.selector, *there.arguments(place), has_aux=has_aux)
-
-        arguments = here.arguments(place)
-        first = operator.name_parts(prepared(*arguments), has_aux)
-        here.judge(first, arguments, place)
-
-        moved = there.arguments(place)
-        second = operator.name_parts(prepared(*moved), has_aux)
-        # Second differences at a second point would double the cost of the references.
-        there.judge({k: v for k, v in second.items() if k == "aux" or PARTS[k].order < 2}, moved, place)
-        try:
-            here.judge(first, arguments, place)
-        except Mismatch as error:
-            raise Mismatch(
-                "was overwritten by a later call", error.path, error.expected, error.actual
-            ) from None
-
-        out = None if place.library == "jax" else _stale_buffer(first[self.highest])
-        for _ in range(2):
-            again = operator.name_parts(prepared(*arguments, out=out), has_aux)
-            here.judge(again, arguments, place)
-        if out is not None:
-            _comparison.require_holds(self.highest, again[self.highest], out)
-        self.note = uncompiled_note(
-            prepared.info.reason, self.trial.scenario.compiles and operator.name != "vjp"
-        )
+def _check_sparse(here: Problem, there: Problem) -> None:
+    name, selector = here.operator.name, ad.AutoSparse(here.subject.selector)
+    prepared = here.prepare(selector, there.arguments())
+    rows = here.reference.ys if name == "jacobian" else here.reference.xs
+    for call in functools.partial(here.operator.function, here.f, selector), prepared:
+        found = here.reference.blocks(call(*here.arguments())[-1].toarray(), rows)
+        compare(name, found, here.right(name).values, here.tolerance(name), allows_numbers=True)

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import functools
 import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import adinterface as ad
 from adinterface._core.selectors import backend_names
 from adinterface_testsuite import _display
 from adinterface_testsuite._causes import grouped
 from adinterface_testsuite._checks import DTYPES
-from adinterface_testsuite._loading import load_scenarios
+from adinterface_testsuite._loading import load_scenarios, with_command
 from adinterface_testsuite._operators import OPERATORS, operator_names
 from adinterface_testsuite._reports import WRITERS, json_document
-from adinterface_testsuite._results import FAILURES, Result
-from adinterface_testsuite._runner import Job, Runner
+from adinterface_testsuite._results import FAILURES, Job, Result
+from adinterface_testsuite._runner import Runner
 from adinterface_testsuite._scenario import Scenario, select
 from adinterface_testsuite._scenarios.edges import Hazard
 from adinterface_testsuite._scenarios.primitives import Pack
@@ -135,8 +135,8 @@ def _reports_first(texts: Mapping[Path, str]) -> Iterator[None]:
             raise _UsageError(" ".join(problems))
 
 
-def _exit_status(backends: Sequence[str], outcomes: Sequence[tuple[str, str]]) -> int:
-    """From the backend and status of each result."""
+def _exit_status(backends: Sequence[str], entries: Sequence[dict[str, Any]]) -> int:
+    outcomes = {(entry["backend"], entry["status"]) for entry in entries}
     if any(status in FAILURES for _, status in outcomes):
         return _FAILED
     for backend in backends:
@@ -167,34 +167,38 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _entries(
+    options: argparse.Namespace, jobs: Sequence[Job], operators: Sequence[str], count: int
+) -> list[dict[str, Any]]:
+    settings = {"device": options.device, "scenarios": options.scenarios, "operators": operators}
+    runner = Runner({**settings, "is_timed": options.run is _bench}, options.timeout)
+    with runner.running(options.backends, jobs, count) as outcomes:
+        return [entry for entries in _display.with_progress(outcomes, len(jobs)) for entry in entries]
+
+
 def _check(options: argparse.Namespace) -> int:
     try:
         operators = operator_names(options.operator)
     except ValueError as error:
         raise _UsageError(error) from error
     jobs, files = _jobs(options), _report_files(options)
-    count = options.jobs or (1 if options.device == "gpu" else _cores())
-    results: list[Result] = []
-    with Runner(options.backends, options.device, options.scenarios, options.timeout, count) as runner:
-        outcomes = runner.map(functools.partial(runner.check, operators=operators), jobs)
-        for outcome in _display.with_progress(outcomes, len(jobs)):
-            results += outcome
-    if not results:
+    entries = _entries(options, jobs, operators, options.jobs or (1 if options.device == "gpu" else _cores()))
+    if not entries:
         raise _UsageError("None of the selected operators suits a selected scenario.")
+    results = [with_command(Result(**entry), options.scenarios) for entry in entries]
     with _reports_first({path: WRITERS[kind](results) for kind, path in files.items()}):
         _display.show_results(results, grouped(results, (job.scenario for job in jobs)))
-    return _exit_status(options.backends, [(result.backend, result.status) for result in results])
+    return _exit_status(options.backends, entries)
 
 
 def _bench(options: argparse.Namespace) -> int:
     # A pack of primitives is no program that anyone would time, and has no dense reference.
     jobs = [job for job in _jobs(options) if not isinstance(job.scenario, Pack | Hazard)]
     files = _report_files(options)
-    with Runner(options.backends, options.device, options.scenarios, options.timeout, 1) as runner:
-        entries = list(_display.with_progress(runner.map(runner.bench, jobs), len(jobs)))
+    entries = _entries(options, jobs, ["gradient"], 1)
     with _reports_first({path: json_document(entries) for path in files.values()}):
         _display.show_timings(entries)
-    return _exit_status(options.backends, [(entry["backend"], entry["status"]) for entry in entries])
+    return _exit_status(options.backends, entries)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -126,9 +126,7 @@ def compare_form(path: str, leaf: Any, right: Any, *, allows_numbers: bool = Fal
 def require_place(name: str, actual: Any, expected: Any, place: Place) -> None:
     """Require arrays to have come back where the arguments live."""
     for path, leaf, right in _paired(name, actual, expected):
-        if _is_numeric(right) and np.ndim(right) + isinstance(
-            right, np.floating | np.complexfloating | np.ndarray
-        ):
+        if is_array(right) or isinstance(right, np.inexact):
             found = place_of(leaf)
             if found != place and not (found is None and place == Place()):
                 raise Mismatch("is in the wrong place", path, place, found or type(leaf).__name__)

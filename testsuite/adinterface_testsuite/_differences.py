@@ -31,6 +31,10 @@ class Estimate(NamedTuple):
     values: Any
     error: float = 0.0
 
+    def map(self, arrange: Callable[[Any], Any]) -> Estimate:
+        """The same numbers in another form."""
+        return Estimate(arrange(self.values), self.error)
+
 
 def along(function: Function, point: Vector, centre: Vector, direction: Vector, order: int) -> Estimate:
     """A derivative of `t -> function(point + t * direction)` at 0, where it has the value `centre`.
@@ -62,17 +66,19 @@ def along(function: Function, point: Vector, centre: Vector, direction: Vector, 
     )
 
 
-def jacobian(function: Function, point: Vector, centre: Vector) -> Estimate:
-    columns = [along(function, point, centre, unit, 1) for unit in np.eye(len(point))]
-    matrix = np.array([column.values for column in columns]).reshape(len(point), len(centre)).T
-    return Estimate(matrix, max((column.error for column in columns), default=0.0))
+def matrix_of(column: Callable[[Vector], Estimate], rows: int, columns: int) -> Estimate:
+    """The matrix of a linear map, from what it gives for each unit vector."""
+    found = [column(unit) for unit in np.eye(columns)]
+    matrix = np.array([each.values for each in found]).reshape(columns, rows).T
+    return Estimate(matrix, max((each.error for each in found), default=0.0))
 
 
-def hessian_times(function: Function, point: Vector, centre: Vector, direction: Vector) -> Estimate:
+def hessian_times(function: Function, point: Vector, direction: Vector) -> Estimate:
     """For a function with one value: `4 u H v` is the curvature along `u + v` less that along `u - v`."""
-    pairs = [
-        [along(function, point, centre, unit + sign * direction, 2) for sign in (1, -1)]
-        for unit in np.eye(len(point))
-    ]
-    values = np.array([(plus.values[0] - minus.values[0]) / 4 for plus, minus in pairs])
-    return Estimate(values, max(((plus.error + minus.error) / 4 for plus, minus in pairs), default=0.0))
+    centre = function(point)
+
+    def element(unit: Vector) -> Estimate:
+        plus, minus = (along(function, point, centre, unit + sign * direction, 2) for sign in (1, -1))
+        return Estimate((plus.values - minus.values) / 4, (plus.error + minus.error) / 4)
+
+    return matrix_of(element, 1, len(point)).map(np.ravel)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -47,24 +47,21 @@ class CaseReference:
         floats = [array.dtype for array in (like, *args) if array.dtype.kind in "fc"]
         self._epsilon = max((float(np.finfo(kind).eps) for kind in floats), default=1e-16)
         self._size = float(np.max(np.abs(self.y * 1.0), initial=0, where=np.isfinite(self.y)))
-        self._rng = generator_for(str(case))
+        rng = generator_for(str(case))
         self.x = [args[i] for i in case.varied]
         self._xs = Coordinates(self.x, "x")
-        self._dx = random_direction(self._rng, self._xs.size)
+        self._dx = random_direction(rng, self._xs.size)
         self.dx = self._xs.split(self._dx)
         if self.is_smooth:
             self._ys = Coordinates([self.y], "y")
-            self._dy = [random_direction(self._rng, self._ys.size) for _ in range(2)]
+            self._dy = [random_direction(rng, self._ys.size) for _ in range(2)]
             self.dy = [self._ys.split(dy)[0] for dy in self._dy]
             self._point = self._xs.join(self.x)
-            self._probes = list(self._directions())
-
-    def _directions(self) -> Iterator[tuple[int, Vector]]:
-        for slot, span in enumerate(self._xs.spans):
-            for _ in range(_DIRECTIONS_PER_ARGUMENT):
-                direction = np.zeros(self._xs.size)
-                direction[span] = random_direction(self._rng, span.stop - span.start)
-                yield slot, direction
+            self._probes: list[tuple[int, Vector]] = []
+            for slot, span in enumerate(self._xs.spans):
+                for direction in np.zeros((_DIRECTIONS_PER_ARGUMENT, self._xs.size)):
+                    direction[span] = random_direction(rng, span.stop - span.start)
+                    self._probes.append((slot, direction))
 
     def _result_at(self, point: Vector) -> Array:
         args = list(self._wide)
@@ -72,9 +69,12 @@ class CaseReference:
             args[position] = self._xs.part(slot, point)
         return self._smooth(*args)
 
-    def _along(self, measure: Callable[[Array], Array], direction: Vector, order: int) -> Estimate:
+    def _along(self, direction: Vector, order: int) -> Estimate:
+        """The slope of the result, or the curvature of the `bent` result."""
+
         def function(point: Vector) -> Vector:
-            return self._ys.join([measure(self._result_at(point))])
+            y = self._result_at(point)
+            return self._ys.join([y if order == 1 else bent(y)])
 
         with blaming_the_scenario():
             centre = function(self._point)
@@ -82,46 +82,38 @@ class CaseReference:
                 return Estimate(np.zeros_like(centre))
             return along(function, self._point, centre, direction, order)
 
-    def _slope(self, direction: Vector) -> Estimate:
-        return self._along(lambda y: y, direction, 1)
-
     @functools.cached_property
     def _slopes(self) -> list[Estimate]:
-        return [self._slope(direction) for _, direction in self._probes]
+        return [self._along(direction, 1) for _, direction in self._probes]
 
-    def _tolerance(self, order: int) -> Tolerance:
-        return Tolerance.of(self._epsilon, order, self._is_exact)
+    def _curvature(self, direction: Vector) -> Estimate:
+        """`4 <H dx, v>` is the curvature along `v + dx` less that along `v - dx`. These are its two terms."""
+        plus, minus = (self._along(direction + sign * self._dx, 2) for sign in (1, -1))
+        return Estimate(np.stack([plus.values, -minus.values]) / 4, (plus.error + minus.error) / 4)
 
     def require_value(self, y: Any) -> None:
-        compare("value", y, self.y, self._tolerance(0))
+        compare("value", y, self.y, Tolerance.of(self._epsilon, 0, self._is_exact))
 
-    def require_pushforward(self, dy: Any) -> None:
-        right, tolerance = self._slope(self._dx), self._tolerance(1)
-        # A slope may be what is left of terms as large as the value, as in 1 - tanh(x)**2.
-        error = right.error + tolerance.shared * self._size
-        compare("pushforward", dy, self._ys.split(right.values)[0], tolerance._replace(error=error))
+    def require_derivative(self, operator: str, found: Any) -> None:
+        if operator == "pushforward":
+            right, tolerance = self._along(self._dx, 1), Tolerance.of(self._epsilon, 1, self._is_exact)
+            # A slope may be what is left of terms as large as the value, as in 1 - tanh(x)**2.
+            error = right.error + tolerance.shared * self._size
+            compare(operator, found, self._ys.split(right.values)[0], tolerance._replace(error=error))
+        elif operator == "jacobian":
+            for row, dy in enumerate(self._dy):
+                self._require_projections(operator, [block[row, ...] for block in found], dy)
+        else:
+            self._require_projections(operator, found, self._dy[0])
 
-    def require_pullback(self, name: str, dx: Sequence[Any], which: int = 0) -> None:
-        """`<dx, v>` must be `<dy, J v>`, for the cotangent number `which`."""
-        dy = self._dy[which]
-        rights = [
-            Estimate(dy * slope.values, slope.error * float(np.linalg.norm(dy))) for slope in self._slopes
-        ]
-        self._require_projections(name, dx, rights, self._tolerance(1), self._size)
-
-    def require_hvp(self, product: Sequence[Any]) -> None:
-        """`4 <H u, v>` must be the curvature of `<dy, bent(y)>` along `v + u` less that along `v - u`."""
-        rights, dy = [], self._dy[0]
-        for _, direction in self._probes:
-            plus, minus = (self._along(bent, direction + sign * self._dx, 2) for sign in (1, -1))
-            terms = np.append(dy * plus.values, -dy * minus.values) / 4
-            rights.append(Estimate(terms, (plus.error + minus.error) / 4 * float(np.linalg.norm(dy))))
-        self._require_projections("hvp", product, rights, self._tolerance(2), self._size * (1 + self._size))
-
-    def _require_projections(
-        self, name: str, parts: Sequence[Any], rights: Sequence[Estimate], tolerance: Tolerance, size: float
-    ) -> None:
-        """Each of `rights` has the terms of the right inner product of `parts` with one direction."""
+    def _require_projections(self, name: str, parts: Sequence[Any], dy: Vector) -> None:
+        """Along each probe `v`, `<parts, v>` must be the inner product of `dy` with the derivative."""
+        if name == "hvp":
+            order, size = 2, self._size * (1 + self._size)
+            rights = [self._curvature(direction) for _, direction in self._probes]
+        else:
+            order, size, rights = 1, self._size, self._slopes
+        tolerance = Tolerance.of(self._epsilon, order, self._is_exact)
         paths = [f"{name} of argument {position}" for position in self.case.varied]
         for path, part, x in zip(paths, parts, self.x, strict=True):
             compare_form(path, part, x)
@@ -129,11 +121,11 @@ class CaseReference:
                 raise Mismatch("is NaN or infinite", path, "finite numbers", fetch(part))
         found = self._xs.join([fetch(part) for part in parts])
         for (slot, direction), right in zip(self._probes, rights, strict=True):
-            terms, expected = found * direction, right.values.sum()
-            scale = max(np.linalg.norm(terms), np.linalg.norm(right.values))
-            allowed = tolerance.relative * scale + tolerance.shared * size + right.error
-            if not abs(terms.sum() - expected) <= allowed:
-                raise Mismatch("is wrong along a random direction", paths[slot], expected, terms.sum())
+            actual, expected = found * direction, dy * right.values
+            scale = max(np.linalg.norm(actual), np.linalg.norm(expected))
+            allowed = tolerance.relative * scale + tolerance.shared * size + right.error * np.linalg.norm(dy)
+            if not abs(actual.sum() - expected.sum()) <= allowed:
+                raise Mismatch("is wrong along a random direction", paths[slot], expected.sum(), actual.sum())
 
 
 def _wider(value: object) -> object:

@@ -17,6 +17,7 @@ from rich.text import Text
 from adinterface_testsuite._causes import Group
 from adinterface_testsuite._reports import matrix, printable
 from adinterface_testsuite._results import Result, tally
+from adinterface_testsuite._scenario import grouped_by
 
 _T = TypeVar("_T")
 
@@ -73,11 +74,8 @@ def _summary(results: Sequence[Result], prefix: str = "") -> Text:
 
 
 def show_results(results: Sequence[Result], failures: Sequence[Group]) -> None:
-    cells = matrix(results)
-    backends = list(dict.fromkeys(result.backend for result in results))
-    show_table(
-        ["family", *backends], ([family, *map(_summary, row.values())] for family, row in cells.items())
-    )
+    (_, *backends), *rows = matrix(results, _summary)
+    show_table(["family", *backends], rows)
     reasons = collections.Counter(
         (result.backend, result.status, result.message.partition("\n")[0].partition(" (at ")[0])
         for result in results
@@ -111,16 +109,10 @@ def _timing_cells(entry: dict[str, Any]) -> list[str]:
 
 def show_timings(entries: Sequence[dict[str, Any]]) -> None:
     """A table for each backend and dtype, which as columns would leave the names no room on a terminal."""
-    tables: dict[str, list[list[str]]] = {}
-    problems = []
-    for entry in entries:
-        name, backend = f"{entry['family']}/{entry['scenario']}", entry["backend"]
-        tables.setdefault(f"{backend}, in {entry['dtype']}", []).append([name, *_timing_cells(entry)])
-        if entry["status"] != "pass":
-            problems.append(f"{entry['status'].upper()} {backend}: {name}: {entry['message']}")
     headings = "scenario", "prepare", "call", "call / f", "call\npeak", "process\npeak", "compiled"
-    for title, rows in tables.items():
+    for title, own in grouped_by(entries, "{backend}, in {dtype}".format_map).items():
         say(title, "bold")
-        show_table(headings, rows)
-    for problem in problems:
-        say(problem)
+        show_table(headings, (["{family}/{scenario}".format_map(e), *_timing_cells(e)] for e in own))
+    for entry in entries:
+        if entry["status"] != "pass":
+            say(entry["status"].upper() + " {backend}: {family}/{scenario}: {message}".format_map(entry))

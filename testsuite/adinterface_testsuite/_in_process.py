@@ -10,7 +10,7 @@ from adinterface_testsuite._loading import load_backend, load_scenarios, with_co
 from adinterface_testsuite._operators import operator_names
 from adinterface_testsuite._packs import trial_of
 from adinterface_testsuite._placement import Subject
-from adinterface_testsuite._results import Result, tally
+from adinterface_testsuite._results import Job, Result, tally
 from adinterface_testsuite._scenario import Scenario, select
 
 
@@ -54,8 +54,9 @@ def check(
     label, built_in = _name_on_command_line(backend), load_scenarios(None)
     results = []
     for scenario in _chosen(scenarios, quick):
-        trial = trial_of(subject, label or repr(backend), scenario, dtype)
-        for result in map(trial.run, trial.plan(names)):
+        job, trial = Job(label or repr(backend), scenario, dtype), trial_of(subject, scenario, dtype)
+        for name in trial.plan(names):
+            result = Result(**job.entry(subject.device, name, trial.run(name)))
             results.append(with_command(result, None) if label and scenario in built_in else result)
     return results
 

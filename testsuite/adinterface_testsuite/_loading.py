@@ -26,13 +26,9 @@ def _attribute(source: str) -> Any:
 
 
 def load_backend(backend: Selector | str) -> Selector:
-    found = (
-        backend
-        if not isinstance(backend, str)
-        else _attribute(backend)
-        if ":" in backend
-        else ad.backend(backend)
-    )
+    found: object = backend
+    if isinstance(backend, str):
+        found = _attribute(backend) if ":" in backend else ad.backend(backend)
     if not isinstance(found, Selector):
         raise TypeError(f"{backend!r} is not a backend. Give a name, a selector, or module:attribute of one.")
     return found

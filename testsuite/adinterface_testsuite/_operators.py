@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -25,62 +25,49 @@ class Part(NamedTuple):
     right: Callable[[Reference], Estimate]
 
 
-def _as(build: Callable[[Any], Any], estimate: Estimate) -> Estimate:
-    return Estimate(build(estimate.values), estimate.error)
-
-
-def _loss(r: Reference) -> Estimate:
-    return _as(np.result_type(*(np.asarray(leaf).real.dtype for leaf in r.ys.leaves)).type, r.loss)
-
-
-def _hessian(r: Reference) -> Estimate:
-    rows = [r.curved(unit) for unit in np.eye(r.xs.size)]
-    matrix = np.array([row.values for row in rows]).reshape(r.xs.size, r.xs.size)
-    return Estimate(r.blocks(matrix, r.xs), max((row.error for row in rows), default=0.0))
-
-
 PARTS = {
     "value": Part(0, False, lambda r: Estimate(r.ys.point(r.values))),
-    "loss": Part(0, False, _loss),
-    "gradient": Part(1, True, lambda r: _as(r.xs.tangent, r.pulled())),
-    "pullback": Part(1, True, lambda r: _as(r.xs.tangent, r.pulled(r.dy))),
-    "pushforward": Part(1, False, lambda r: _as(r.ys.tangent, r.pushed(r.dx))),
-    "derivative": Part(1, False, lambda r: _as(r.ys.tangent, r.pushed(np.ones(1)))),
-    "jacobian": Part(1, False, lambda r: _as(lambda matrix: r.blocks(matrix, r.ys), r.jacobian)),
-    "hvp": Part(2, True, lambda r: _as(r.xs.tangent, r.curved(r.dx))),
-    "hessian": Part(2, False, _hessian),
-    "second_derivative": Part(2, False, lambda r: _as(r.ys.tangent, r.second_derivative())),
+    "loss": Part(0, False, lambda r: r.loss),
+    "gradient": Part(1, True, lambda r: r.pulled().map(r.xs.tangent)),
+    "pullback": Part(1, True, lambda r: r.pulled(r.dy).map(r.xs.tangent)),
+    "pushforward": Part(1, False, lambda r: r.pushed(r.dx).map(r.ys.tangent)),
+    "derivative": Part(1, False, lambda r: r.pushed(np.ones(1)).map(r.ys.tangent)),
+    "jacobian": Part(1, False, lambda r: r.jacobian.map(lambda matrix: r.blocks(matrix, r.ys))),
+    "hvp": Part(2, True, lambda r: r.curved(r.dx).map(r.xs.tangent)),
+    "hessian": Part(2, False, Reference.hessian),
+    "second_derivative": Part(2, False, lambda r: r.second_derivative().map(r.ys.tangent)),
 }
 
 
 @dataclass(frozen=True)
 class Operator:
-    """An operator with its variant that also returns the lower orders.
+    """An operator, in its variant that also returns the lower orders.
 
     Attributes:
-        parts: What `full` returns. `brief` returns the last of them.
+        parts: What `function` returns.
         tangent: Whether it takes a tangent like `x` or like `y`.
         suits: Whether it has a meaning, and a bearable cost, for a scenario.
     """
 
     name: str
-    brief: Callable[..., Any] | None
-    full: Callable[..., Any]
+    function: Callable[..., Any]
     parts: tuple[str, ...]
     tangent: Literal["x", "y"] | None = None
     suits: Callable[[Reference], bool] = lambda r: True
-    prepares: bool = True
 
     @property
     def order(self) -> int:
         return PARTS[self.parts[-1]].order
 
     @property
-    def needs_loss(self) -> bool:
-        return "gradient" in self.parts
+    def brief(self) -> Operator:
+        """The variant that returns only the last part. With none, this one."""
+        if self.name != self.parts[-1]:
+            return self
+        return replace(self, function=getattr(ad, self.name), parts=(self.name,))
 
     def name_parts(self, result: Any, has_aux: bool) -> dict[str, Any]:
-        """What `full` returned, by name."""
+        """What `function` returned, by name."""
         aux = None
         if has_aux and (len(self.parts) == 1 or PARTS[self.parts[0]].order):
             result, aux = result
@@ -113,25 +100,17 @@ def _has_hessian(r: Reference) -> bool:
 
 
 _ALL = [
-    Operator("evaluate", None, ad.evaluate, ("value",)),
-    Operator("gradient", ad.gradient, ad.value_and_gradient, ("loss", "gradient")),
-    Operator("pullback", ad.pullback, ad.value_and_pullback, ("value", "pullback"), "y"),
-    Operator("vjp", None, _pull_again, ("value", "pullback"), "y", prepares=False),
-    Operator("pushforward", ad.pushforward, ad.value_and_pushforward, ("value", "pushforward"), "x"),
-    Operator("derivative", ad.derivative, ad.value_and_derivative, ("value", "derivative"), None, _is_number),
-    Operator("jacobian", ad.jacobian, ad.value_and_jacobian, ("value", "jacobian"), None, _has_jacobian),
-    Operator("hvp", ad.hvp, ad.gradient_and_hvp, ("gradient", "hvp"), "x", lambda r: r.scenario.smooth),
-    Operator(
-        "hessian",
-        ad.hessian,
-        ad.value_gradient_and_hessian,
-        ("loss", "gradient", "hessian"),
-        None,
-        _has_hessian,
-    ),
+    Operator("evaluate", ad.evaluate, ("value",)),
+    Operator("gradient", ad.value_and_gradient, ("loss", "gradient")),
+    Operator("pullback", ad.value_and_pullback, ("value", "pullback"), "y"),
+    Operator("vjp", _pull_again, ("value", "pullback"), "y"),
+    Operator("pushforward", ad.value_and_pushforward, ("value", "pushforward"), "x"),
+    Operator("derivative", ad.value_and_derivative, ("value", "derivative"), None, _is_number),
+    Operator("jacobian", ad.value_and_jacobian, ("value", "jacobian"), None, _has_jacobian),
+    Operator("hvp", ad.gradient_and_hvp, ("gradient", "hvp"), "x", lambda r: r.scenario.smooth),
+    Operator("hessian", ad.value_gradient_and_hessian, ("loss", "gradient", "hessian"), None, _has_hessian),
     Operator(
         "second_derivative",
-        ad.second_derivative,
         ad.value_derivative_and_second_derivative,
         ("value", "derivative", "second_derivative"),
         suits=lambda r: r.scenario.smooth and _is_number(r),
@@ -140,7 +119,7 @@ _ALL = [
 OPERATORS = {operator.name: operator for operator in _ALL}
 
 _GROUPS = {
-    **{operator.full.__name__: [operator.name] for operator in _ALL if operator.brief},
+    **{operator.function.__name__: [operator.name] for operator in _ALL if operator.brief is not operator},
     **{name: [name] for name in OPERATORS},
     "first_order": [operator.name for operator in _ALL if operator.order < 2],
     "second_order": [operator.name for operator in _ALL if operator.order == 2],

@@ -32,6 +32,10 @@ class Place:
         """A structure with copies of its arrays in this place."""
         return map_leaves(lambda leaf: self._put(leaf) if is_array(leaf) else leaf, tree)
 
+    def accepting(self, f: Any) -> Any:
+        """Portable code, marked as such if this place's arrays would otherwise make it raw code."""
+        return f if self == Place() else ad.portable(f)
+
     def _put(self, array: Any) -> Any:
         if self.library == "numpy":
             return copied(array)
@@ -65,13 +69,9 @@ def place_of(leaf: Any) -> Place | None:
 def fetch(leaf: Any) -> Any:
     """An array of any library, or a number, as a NumPy array."""
     library = (place_of(leaf) or Place()).library
-    return (
-        leaf.get()
-        if library == "cupy"
-        else leaf.numpy(force=True)
-        if library == "torch"
-        else np.asarray(leaf)
-    )
+    if library == "cupy":
+        return leaf.get()
+    return leaf.numpy(force=True) if library == "torch" else np.asarray(leaf)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 import adinterface as ad
-from adinterface_testsuite import _differences
 from adinterface_testsuite._coordinates import (
     Coordinates,
     Flat,
@@ -21,7 +20,7 @@ from adinterface_testsuite._coordinates import (
     map_leaves,
     untied,
 )
-from adinterface_testsuite._differences import BadScenario, Estimate
+from adinterface_testsuite._differences import BadScenario, Estimate, along, hessian_times, matrix_of
 from adinterface_testsuite._scenario import Scenario, generator_for
 
 
@@ -87,10 +86,12 @@ class Reference:
         dx: The tangent that operators are given; `dy` is the cotangent.
         is_scalar: Whether `f` returns one real number. If not, the loss is its inner product with `dy`.
         epsilon: The rounding unit of the narrowest float in sight.
+        answers: The right results that were worked out so far, by name.
     """
 
     def __init__(self, scenario: Scenario, dtype: str, *, is_other: bool = False) -> None:
         self.scenario, self._is_other = scenario, is_other
+        self.answers: dict[str, Estimate] = {}
         point = other_point(scenario) if is_other else (scenario.x, scenario.constants)
         self.x, self.constants = narrowed(point, dtype)
         self.xs = Coordinates(self.x, "x")
@@ -122,9 +123,6 @@ class Reference:
 
     def _values_at(self, vector: Vector) -> Vector:
         return self.ys.join(self.ys.leaves_of(self.f(self._wide.point(vector), *self._wide_constants)))
-
-    def _loss_at(self, vector: Vector) -> Vector:
-        return self._weights[None] @ self._values_at(vector)
 
     def _given(self, name: str) -> Any:
         given = getattr(self.scenario, name)
@@ -158,12 +156,15 @@ class Reference:
             return Estimate(self.xs.join([_shaped("gradient", g, np.shape(x)) for x, g in pairs])[None])
         if (matrix := self._given_matrix("jacobian", self.ys)) is not None:
             return Estimate(matrix)
-        return _differences.jacobian(self._values_at, self._point, self.values)
+        slope = functools.partial(along, self._values_at, self._point, self.values, order=1)
+        return matrix_of(slope, self.ys.size, self.xs.size)
 
     @property
     def loss(self) -> Estimate:
         terms = self._weights * self.values
-        return Estimate(terms.sum(), 0.0 if self.is_scalar else 32 * self.epsilon * np.abs(terms).sum())
+        dtype = np.result_type(*(np.asarray(leaf).real.dtype for leaf in self.ys.leaves))
+        error = 0.0 if self.is_scalar else 32 * self.epsilon * np.abs(terms).sum()
+        return Estimate(dtype.type(terms.sum()), error)
 
     def pulled(self, cotangent: Vector | None = None) -> Estimate:
         """A pullback; by default the gradient of the loss."""
@@ -179,12 +180,15 @@ class Reference:
         """The product of the Hessian of the loss with a tangent."""
         if (matrix := self._given_matrix("hessian", self.xs)) is not None:
             return Estimate(matrix @ tangent)
-        return _differences.hessian_times(self._loss_at, self._point, self._loss_at(self._point), tangent)
+        return hessian_times(lambda point: self._weights[None] @ self._values_at(point), self._point, tangent)
+
+    def hessian(self) -> Estimate:
+        return matrix_of(self.curved, self.xs.size, self.xs.size).map(lambda h: self.blocks(h.T, self.xs))
 
     def second_derivative(self) -> Estimate:
         if self.scenario.hessian is not None:
             return self.curved(np.ones(1))
-        return _differences.along(self._values_at, self._point, self.values, np.ones(1), 2)
+        return along(self._values_at, self._point, self.values, np.ones(1), 2)
 
     def blocks(self, matrix: Any, rows: Coordinates) -> Any:
         """A real matrix in the form that `ad.jacobian` returns."""

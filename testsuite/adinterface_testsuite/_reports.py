@@ -10,18 +10,17 @@ import json
 import platform
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 from xml.etree import ElementTree
 
 import adinterface as ad
 from adinterface_testsuite._results import Result, tally
+from adinterface_testsuite._scenario import grouped_by
 
 FORMAT = 1
 """Fields may be added to a format. Removing one, or changing its meaning, needs a new number."""
 
 _PACKAGES = "numpy", "scipy", "jax", "torch", "autograd", "cupy", "cupy-cuda12x", "cupy-cuda13x"
-
-Matrix: TypeAlias = dict[str, dict[str, list[Result]]]
 
 
 def printable(text: str) -> str:
@@ -29,13 +28,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
-def matrix(results: Sequence[Result]) -> Matrix:
-    """The results by family, then by backend, with every cell present."""
-    backends = dict.fromkeys(result.backend for result in results)
-    cells: Matrix = {result.family: {backend: [] for backend in backends} for result in results}
-    for result in results:
-        cells[result.family][result.backend].append(result)
-    return cells
+def matrix(results: Sequence[Result], cell: Callable[[list[Result]], Any]) -> list[list[Any]]:
+    """A row with the backends, then one for each family, with a `cell` for each backend's results in it."""
+    backends = grouped_by(results, lambda result: result.backend)
+    rows = [["Family", *backends]]
+    for family, own in grouped_by(results, lambda result: result.family).items():
+        rows.append([family, *(cell([r for r in own if r.backend == backend]) for backend in backends)])
+    return rows
 
 
 def environment() -> dict[str, Any]:
@@ -71,8 +70,7 @@ _JUNIT_TAGS = {
 
 def as_junit(results: Sequence[Result]) -> str:
     root = ElementTree.Element("testsuites", name="adinterface")
-    for backend in dict.fromkeys(result.backend for result in results):
-        own = [result for result in results if result.backend == backend]
+    for backend, own in grouped_by(results, lambda result: result.backend).items():
         tags = [_JUNIT_TAGS.get(result.status) for result in own]
         counts = {"tests": len(own), "failures": tags.count("failure"), "errors": tags.count("error")}
         counts["skipped"] = tags.count("skipped")
@@ -102,8 +100,9 @@ def _inline(text: str) -> str:
     )
 
 
-def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(map(_inline, cells))} |"
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    headings, *body = (f"| {' | '.join(map(_inline, cells))} |" for cells in rows)
+    return [headings, "|---" * len(rows[0]) + "|", *body]
 
 
 def _block(text: str) -> str:
@@ -112,19 +111,13 @@ def _block(text: str) -> str:
 
 
 def as_markdown(results: Sequence[Result]) -> str:
-    cells = matrix(results)
-    backends = list(dict.fromkeys(result.backend for result in results))
-    lines = ["# Conformance report", "", f"In all: {tally(results)}.", ""]
-    lines += [_row(["Family", *backends]), "|---" * (1 + len(backends)) + "|"]
-    lines += [_row([family, *map(tally, row.values())]) for family, row in cells.items()]
+    lines = ["# Conformance report", "", f"In all: {tally(results)}.", "", *_table(matrix(results, tally))]
     if failures := [result for result in results if result.failed]:
         lines += ["", "## Failures", "", *(_block(str(result)) for result in failures)]
     if others := [result for result in results if result.status in ("unsupported", "skip")]:
-        lines += ["", "## Not checked", "", _row(["Backend", "Scenario", "Operator", "Status", "Reason"])]
-        lines.append("|---" * 5 + "|")
-        lines += [
-            _row([r.backend, f"{r.family}/{r.scenario}", r.operator, r.status, r.message]) for r in others
-        ]
+        rows = [[r.backend, f"{r.family}/{r.scenario}", r.operator, r.status, r.message] for r in others]
+        headings = ["Backend", "Scenario", "Operator", "Status", "Reason"]
+        lines += ["", "## Not checked", "", *_table([headings, *rows])]
     return "\n".join(lines) + "\n"
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+
+from adinterface_testsuite._scenario import Scenario
 
 Status: TypeAlias = Literal["pass", "fail", "crash", "timeout", "unsupported", "skip"]
 
@@ -64,6 +66,17 @@ class Result:
         }
         lines = [*self.message.splitlines(), *(f"{name}: {text}" for name, text in details.items() if text)]
         return "\n  ".join([f"{self.status.upper()} {where}", *lines])
+
+
+class Job(NamedTuple):
+    backend: str
+    scenario: Scenario
+    dtype: str
+
+    def entry(self, device: str, operator: str, outcome: dict[str, Any]) -> dict[str, Any]:
+        """An entry of a report: what was run, and then how it went."""
+        names = {"backend": self.backend, "scenario": self.scenario.name, "family": self.scenario.family}
+        return {**names, "device": device, "dtype": self.dtype, "operator": operator, **outcome}
 
 
 def tally(results: Iterable[Result]) -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import collections
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+_T = TypeVar("_T")
 
 _QUICK_PER_FAMILY = 2
 
@@ -85,16 +86,17 @@ def select(scenarios: Iterable[Scenario], text: str | None = None, quick: bool =
             raise TypeError(
                 f"Expected scenarios, but one is a {type(scenario).__name__}. Wrap it in Scenario."
             )
-    for name, count in collections.Counter(scenario.id for scenario in chosen).items():
-        if count > 1:
-            raise ValueError(f"{count} scenarios are called {name!r}. Give each a name of its own.")
+    for name, alike in grouped_by(chosen, lambda scenario: scenario.id).items():
+        if len(alike) > 1:
+            raise ValueError(f"{len(alike)} scenarios are called {name!r}. Give each a name of its own.")
     if text is not None:
         chosen = [s for s in chosen if s.id == text] or [s for s in chosen if text.lower() in s.id.lower()]
-    return _first_of_each_family(chosen) if quick else chosen
+    families = grouped_by(chosen, lambda scenario: scenario.family).values()
+    return [scenario for members in families for scenario in members[:_QUICK_PER_FAMILY]] if quick else chosen
 
 
-def _first_of_each_family(scenarios: Sequence[Scenario]) -> list[Scenario]:
-    families: dict[str, list[Scenario]] = {}
-    for scenario in scenarios:
-        families.setdefault(scenario.family, []).append(scenario)
-    return [scenario for members in families.values() for scenario in members[:_QUICK_PER_FAMILY]]
+def grouped_by(items: Iterable[_T], key: Callable[[_T], Any]) -> dict[Any, list[_T]]:
+    groups: dict[Any, list[_T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -1,18 +1,17 @@
 """The process in which one backend runs, so that a crash or a hang costs one scenario.
 
-It reads JSON lines: the settings, then jobs. Its answers to a job end with the line `{"done": true}`.
+It reads JSON lines: the settings, then jobs. It answers a job with the operators that suit it, and then with
+the outcome of each.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import faulthandler
 import json
 import os
 import queue
 import sys
 import threading
-from collections.abc import Iterator
 from typing import Any, TextIO
 
 from adinterface_testsuite._bench import measure
@@ -35,34 +34,30 @@ def _listen(requests: TextIO, jobs: queue.Queue[Any]) -> None:
     os._exit(0)  # The runner has gone, and the main thread may be stuck.
 
 
-def _answers(jobs: queue.Queue[Any]) -> Iterator[dict[str, Any]]:
+def main() -> None:
+    requests, replies = _take_streams()
+    faulthandler.enable(all_threads=False)
+    jobs: queue.Queue[Any] = queue.Queue()
+    threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()
+
+    def answer(**fields: Any) -> None:
+        print(json.dumps(fields), file=replies)
+
     settings = jobs.get()
     sys.path[:] = settings["path"]
     try:
         subject = Subject.of(load_backend(settings["backend"]), settings["device"])
         scenarios = {scenario.id: scenario for scenario in load_scenarios(settings["scenarios"])}
     except Exception as error:
-        yield {"unavailable": str(error)}
+        answer(unavailable=str(error))
         return
-    yield {"device": subject.device}
-    while True:
-        job = jobs.get()
-        trial = trial_of(subject, settings["backend"], scenarios[job["scenario"]], job["dtype"])
-        if job["kind"] == "bench":
-            yield {"timing": measure(trial)}
-        else:
-            yield {"plan": (plan := trial.plan(job["operators"]))}
-            yield from ({"result": dataclasses.asdict(trial.run(name))} for name in plan)
-        yield {"done": True}
-
-
-def main() -> None:
-    requests, replies = _take_streams()
-    faulthandler.enable(all_threads=False)
-    jobs: queue.Queue[Any] = queue.Queue()
-    threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()
-    for answer in _answers(jobs):
-        print(json.dumps(answer), file=replies)
+    answer(device=subject.device)
+    while job := jobs.get():
+        trial = trial_of(subject, scenarios[job["scenario"]], job["dtype"])
+        plan = settings["operators"] if settings["is_timed"] else trial.plan(settings["operators"])
+        answer(plan=plan)
+        for name in plan:
+            answer(**(measure(trial) if settings["is_timed"] else trial.run(name)))
 
 
 if __name__ == "__main__":

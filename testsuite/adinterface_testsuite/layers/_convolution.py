@@ -189,9 +189,6 @@ class GlobalMeanPool(Layer):
     (2, 3, 1, 1)
     """
 
-    def __init__(self) -> None:
-        pass
-
     def forward(self, x: Array) -> Array:
         if x.ndim < 3:
             raise ValueError(
