@@ -370,3 +370,12 @@ def test_a_parameter_is_a_constant(backend):
     assert_close(ad.jacobian(lambda x: scale(x, weight), backend, X), 2 * np.eye(3))
     with pytest.raises(ad.TraceError, match="constant"):
         scale(torch.ones(2, requires_grad=True), weight).sum().backward()
+
+
+def test_a_call_leaves_no_rule_behind_in_autograd():
+    rules = pytest.importorskip("autograd.core").primitive_vjps
+    sine, counts = ad.custom_rule(np.sin, lambda x, y, dy: np.cos(x) * dy), []
+    for _ in range(2):
+        assert_close(ad.gradient(sine, ad.AutoAutograd(), 1.0), np.cos(1.0))
+        counts.append(len(rules))
+    assert counts[0] == counts[1]

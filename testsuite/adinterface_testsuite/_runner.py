@@ -183,11 +183,8 @@ class Runner:
                 outcomes.append(worker.receive(self._timeout))
             self._idle[job.backend].append(worker)
         except _Lost as error:
-            skipped = {
-                "status": "skip",
-                "message": f"It was not run, after the {error.status} of this scenario.",
-            }
             outcomes.append({"status": error.status, "message": str(error)})
-            outcomes += [skipped] * (len(plan) - len(outcomes))
+            reason = f"It was not run, after the {error.status} of this scenario."
+            outcomes += [{"status": "skip", "message": reason}] * (len(plan) - len(outcomes))
         device = self._devices[job.backend]
         return [job.entry(device, name, outcome) for name, outcome in zip(plan, outcomes, strict=True)]
