@@ -74,11 +74,9 @@ class Versions(Trace):
 
         def write(*args: Array, **params: Any) -> Array:
             y = plain(*args, **params)
-            return (
-                y
-                if y.size < _LONG
-                else Tracer(self, _Version(np.ascontiguousarray(y)), None, y.shape, y.dtype)
-            )
+            if y.size < _LONG:
+                return y
+            return Tracer(self, _Version(np.ascontiguousarray(y)), None, y.shape, y.dtype)
 
         def read(*args: Array, **params: Any) -> Array:
             y = plain(*args, **params)
@@ -97,12 +95,8 @@ class Versions(Trace):
         whole = args[0]
         if primitive.name == "reshape":
             return Tracer(self, whole.inner, None, params["shape"], whole.dtype)
-        if not (
-            primitive in WRITES
-            and self.owns(whole)
-            and whole.inner.is_free()
-            and is_small_part(args[1], whole)
-        ):
+        is_own = primitive in WRITES and self.owns(whole)
+        if not (is_own and whole.inner.is_free() and is_small_part(args[1], whole)):
             return self.kernel(primitive)(*map(self.lower, args), **params)
         old, (array, part, *indices) = whole.inner, map(self.lower, args)
         key, new = key_of(indices, params), _Version(old.array)

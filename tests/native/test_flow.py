@@ -262,7 +262,7 @@ def test_loops_that_differ_in_size_share_their_code(monkeypatch):
         return a
 
     units, whole = [], source.translation_unit
-    monkeypatch.setattr(source, "translation_unit", lambda unit: units.append(unit) or whole(unit))
+    monkeypatch.setattr(source, "translation_unit", lambda unit, new: units.append(unit) or whole(unit, new))
     x = np.random.default_rng(0).random((32, 32))
     assert_close(ad.prepare(ad.evaluate, f, NATIVE, x, ad)(x, ad), f(x, Plain))
-    assert len(units[0].texts) < 60
+    assert len(units[0].loops) + len(units[0].kernels) < 60

@@ -108,7 +108,7 @@ def test_a_folder_that_anyone_can_write_to_is_not_trusted(tmp_path, monkeypatch)
 
 def test_no_text_of_the_users_reaches_the_source(monkeypatch):
     texts, generate = [], source.translation_unit
-    monkeypatch.setattr(source, "translation_unit", lambda loops: texts.append(generate(loops)) or texts[-1])
+    monkeypatch.setattr(source, "translation_unit", lambda *args: texts.append(generate(*args)) or texts[-1])
     x = {"*/ secret_key": np.ones(2)}
     p = ad.prepare(
         ad.gradient, lambda x, word: np.sum(x["*/ secret_key"] ** 2), ad.AutoNumPy(), x, "secret_word"

@@ -111,7 +111,7 @@ def test_arm(tmp_path):
 
 def test_the_runtime_and_a_program_build_for_macos(tmp_path, monkeypatch):
     texts, generate = [], source.translation_unit
-    monkeypatch.setattr(source, "translation_unit", lambda unit: texts.append(generate(unit)) or texts[-1])
+    monkeypatch.setattr(source, "translation_unit", lambda *args: texts.append(generate(*args)) or texts[-1])
     ad.prepare(ad.gradient, lambda x: np.sum(np.sin(x) * np.tanh(x)), ad.AutoNumPy(), np.ones(999))
     for text, options in (runtime.runtime_source(), ["-pthread"]), (texts[0], prelude.libraries()):
         (code := tmp_path / "code.c").write_text(text)

@@ -102,15 +102,23 @@ class LoopBody:
         above = self.emit("maximum", _INDEX, (self.value(node, index), self.number(low, _INDEX)))
         return self.emit("minimum", _INDEX, (above, self.number(high, _INDEX)))
 
-    def shift(self, node: Node, place: Access) -> int:
-        """How many elements a node's offsets move its region, in its first argument at `place`."""
-        axes, total = node.params["axes"], None
+    def in_part(self, node: Node, place: Access, shape: Shape, index: Index) -> tuple[Access, Shape, int]:
+        """Where an element of the region or the rows that a node names lies in the array at `place`.
+
+        With the access come the statement that says how far data moves it, if there is one, and its stride.
+        """
+        if "region" not in node.params:
+            row = self.bounded(node.args[-1], index[:1], 0, shape[0] - 1)
+            first = indices.access(place._replace(strides=place.strides[1:]), index[1:], self.rank)
+            return first, (row,), place.strides[0]
+        axes, total = node.params.get("axes", ()), None
         for axis, offset in zip(axes, node.args[len(node.args) - len(axes) :], strict=True):
             span = node.params["region"].spans[axis]
-            term = self.bounded(offset, (), -span[0], node.args[0].shape[axis] - 1 - span[-1])
+            term = self.bounded(offset, (), -span[0], shape[axis] - 1 - span[-1])
             term = self.emit("multiply", _INDEX, (term, self.number(place.strides[axis], _INDEX)))
             total = term if total is None else self.emit("add", _INDEX, (total, term))
-        return self.number(0, _INDEX) if total is None else total
+        access = indices.access(place, indices.sliced(node, index, self.rank), self.rank)
+        return (access, (), 0) if total is None else (access, (total,), 1)
 
     def is_below(self, affine: Affine, bound: int) -> bool:
         """Whether `affine < bound`, which must hold in all of the box or in none of it."""
@@ -129,11 +137,6 @@ class LoopBody:
         return Loop(self.extents, body, (value,), [*self.reads], [write], combine, scatter).normalised()
 
 
-def in_first_row(place: Access, index: Index, rank: int) -> Access:
-    """A loop's access to an index of the array at `place`, with zero for its first axis."""
-    return indices.access(place._replace(strides=place.strides[1:]), index[1:], rank)
-
-
 def operated(body: LoopBody, node: Node, index: Index) -> int:
     operands = tuple([body.value(arg, indices.broadcast(index, arg.shape, body.rank)) for arg in node.args])
     return body.emit(node.name, node.dtype, operands)
@@ -144,16 +147,8 @@ def half(body: LoopBody, node: Node, index: Index) -> int:
     return body.load(read.half(node.name == "imag"))
 
 
-def taken(body: LoopBody, node: Node, index: Index) -> int:
-    table, rows = node.args
-    place, row = body.lowering.place(table), body.bounded(rows, index[:1], 0, table.shape[0] - 1)
-    return body.load(in_first_row(place, index, body.rank), (row,), place.strides[0])
-
-
-def sliced_at(body: LoopBody, node: Node, index: Index) -> int:
-    place = body.lowering.place(node.args[0])
-    read = indices.access(place, indices.sliced(node, index, body.rank), body.rank)
-    return body.load(read, (body.shift(node, place),), 1)
+def selected(body: LoopBody, node: Node, index: Index) -> int:
+    return body.load(*body.in_part(node, body.lowering.place(node.args[0]), node.args[0].shape, index))
 
 
 def summed(body: LoopBody, node: Node, index: Index) -> int:

@@ -123,7 +123,7 @@ class Scatter(NamedTuple):
 
     statement: int
     stride: int
-    mode: Literal["add", "put", "move"]
+    mode: str
 
 
 class Step:

@@ -10,11 +10,13 @@ import numpy as np
 
 from adinterface.extend import Node, Region, Shape
 from adinterface_native.compile import indices
-from adinterface_native.compile.elements import LoopBody, cuts, in_first_row, pieces
+from adinterface_native.compile.elements import LoopBody, cuts, pieces
 from adinterface_native.compile.loops import Access, Loop, Product, Scatter, c_strides
 
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering
+
+_MODES = {"update_at": "move", "put_rows": "put", "add_rows": "add", "scatter_add": "add"}
 
 
 def _in_region(place: Access, region: Region) -> Access:
@@ -109,16 +111,10 @@ def folded(lowering: Lowering, node: Node) -> Access:
 
 def _into_part(lowering: Lowering, node: Node, place: Access) -> Loop:
     """The loop that writes a node's part or rows into the array at `place`."""
-    has_region = "region" in node.params
-    part = node.args[1 if has_region else -2]
+    part = node.args[0 if node.name == "scatter_add" else 1]
     body = LoopBody(lowering, part.shape)
-    if has_region:
-        write = _in_region(place, node.params["region"])
-        scatter = Scatter(body.shift(node, place), 1, "move") if len(node.args) > 2 else None
-    else:
-        write = in_first_row(place, body.index, body.rank)
-        row = body.bounded(node.args[-1], body.index[:1], 0, node.shape[0] - 1)
-        scatter = Scatter(row, place.strides[0], "put" if node.name == "put_rows" else "add")
+    write, shift, stride = body.in_part(node, place, node.shape, body.index)
+    scatter = Scatter(shift[0], stride, _MODES[node.name]) if shift else None
     return body.loop(write, body.value(part, body.index), None, scatter)
 
 

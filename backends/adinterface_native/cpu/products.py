@@ -73,23 +73,20 @@ def row(step: Product, pointer: Pointer) -> Row:
     head = [*pointer(a), *pointer(b), *pointer(step.write), step.rows, step.inner, step.columns]
     axes = zip(step.batch, a.strides, b.strides, strict=False)
     batch = [len(step.batch), *(word for axis in axes for word in axis)]
-    if not _is_tiled(step):
-        left = leading_dimension((step.rows, step.inner), a.strides[-2:])
-        right = leading_dimension((step.inner, step.columns), b.strides[-2:])
-        own, count = (
-            [int(word) for pair in (blas(dtype), left, right) for word in pair or ()],
-            math.prod(step.batch),
-        )
-        chunks = 1 if work > _THREADED_BY_BLAS * count else min(chunks_for(work // 2), count)
-        return Row(address(runtime()[f"product_{dtype.name}"]), [*head, *own, *batch], count, chunks, work)
-    tiles = _count(step, *(tile := _tile(step, dtype.itemsize)))
-    own = [*tile, *a.strides[-2:], *b.strides[-2:]]
-    own += [*step.write.strides[-2:], *pointer(table[0])] if table else [step.columns, 1, -1, 0]
-    macros = f"-DT={TYPES[dtype]}", f"-DTILE_COLUMNS={_TILE_BYTES // dtype.itemsize}"
-    function = routine("products.c", "tiled_product", *_OPTIONS, *macros)
-    return Row(
-        function, [*head, *own, *batch], tiles, max(min(tiles, work // _LEAST_TILE, _MOST_CHUNKS), 1), work
-    )
+    if _is_tiled(step):
+        macros = f"-DT={TYPES[dtype]}", f"-DTILE_COLUMNS={_TILE_BYTES // dtype.itemsize}"
+        function = routine("products.c", "tiled_product", *_OPTIONS, *macros)
+        tile = _tile(step, dtype.itemsize)
+        own, count = [*tile, *a.strides[-2:], *b.strides[-2:]], _count(step, *tile)
+        own += [*step.write.strides[-2:], *pointer(table[0])] if table else [step.columns, 1, -1, 0]
+        chunks = max(min(count, work // _LEAST_TILE, _MOST_CHUNKS), 1)
+        return Row(function, [*head, *own, *batch], count, chunks, work)
+    left = leading_dimension((step.rows, step.inner), a.strides[-2:])
+    right = leading_dimension((step.inner, step.columns), b.strides[-2:])
+    own = [int(word) for pair in (blas(dtype), left, right) for word in pair or ()]
+    count = math.prod(step.batch)
+    chunks = 1 if work > _THREADED_BY_BLAS * count else min(chunks_for(work // 2), count)
+    return Row(address(runtime()[f"product_{dtype.name}"]), [*head, *own, *batch], count, chunks, work)
 
 
 def _on_windows(step: Step, copy: Loop, plan: Plan) -> Product | None:

@@ -52,12 +52,8 @@ def _factorisation(step: External) -> list[int] | None:
     lapack, matrix = runtime.lapack(_LAPACK[step.name]) if _LAPACK[step.name] else 0, step.shapes[-1][-2:]
     if lapack is None or not all(0 < size <= runtime.LARGEST_SMALL_MATRIX for size in matrix):
         return None
-    return [
-        address(runtime.runtime()[f"small_{step.name}"]),
-        lapack,
-        *matrix,
-        int(step.params.get("lower", 0)),
-    ]
+    function = address(runtime.runtime()[f"small_{step.name}"])
+    return [function, lapack, *matrix, int(step.params.get("lower", 0))]
 
 
 def row(step: External, pointer: Pointer) -> Row | None:
@@ -66,9 +62,8 @@ def row(step: External, pointer: Pointer) -> Row | None:
         (keys,), count, length = step.reads, math.prod(step.shapes[0][:-1]), step.shapes[0][-1]
         args = [*pointer(keys), *pointer(step.write), length, count, int(keys.buffer.dtype.kind == "f")]
         work = _COMPARISON_WORK * count * length * length.bit_length()
-        return Row(
-            runtime.routine("sorting.c", "sort_rows"), args, count, min(runtime.chunks_for(work), count), work
-        )
+        chunks = min(runtime.chunks_for(work), count)
+        return Row(runtime.routine("sorting.c", "sort_rows"), args, count, chunks, work)
     if (head := _factorisation(step)) is None:
         return None
     args, batch = [*head, int(step.write.buffer.dtype.char == "f"), len(step.reads)], step.shapes[1][:-2]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -279,7 +279,7 @@ class _Kernel(Iteration):
         lines = [*head, *across(each(*start)), *terms, *across(each(*end))]
         return self._nest(loop.kept[:-1], self._in_blocks(_TILE, lines))
 
-    def text(self, name: str, sizes: int) -> str:
+    def text(self, sizes: int) -> str:
         """A function of the bounds, the distinct accesses and so many sizes, to be inlined."""
         loop = self.loop
         if not loop.combine:
@@ -294,20 +294,21 @@ class _Kernel(Iteration):
             ),
             *(f"const word n{number}" for number in range(sizes)),
         ]
-        return "\n".join([f"INLINE void {name}({', '.join(parameters)}) {{", *lines, "}"])
+        return "\n".join([f"({', '.join(parameters)}) {{", *lines, "}"])
 
 
 class Unit:
     """The C functions of a program, each made once. It is given all the loops that it may be asked for.
 
     Attributes:
-        names: Those of the functions that a table can call.
+        loops: The parameters and the body of each function that is inlined, by its name.
+        kernels: The name of each function that a table can call, by its body.
         identities: For each loop, what it shares with those that differ only in their sizes; and its sizes.
     """
 
     def __init__(self, loops: Sequence[Loop]) -> None:
-        self.names: list[str] = []
-        self.texts: list[str] = []
+        self.loops: dict[str, str] = {}
+        self.kernels: dict[str, str] = {}
         self.identities: dict[Loop, tuple[Hashable, Shape]] = {}
         self._known: dict[Hashable, str] = {}
         kinds: defaultdict[Hashable, set[Shape]] = defaultdict(set)
@@ -331,7 +332,7 @@ class Unit:
         )
         if key not in self._known:
             name = self._known[key] = f"loop{len(self._known)}"
-            self.texts.append(_Kernel(loop, is_shared, varying).text(name, len(varying)))
+            self.loops[name] = _Kernel(loop, is_shared, varying).text(len(varying))
         return self._known[key]
 
     def call(self, loop: Loop, pointer: Callable[[Access], str]) -> str:
@@ -341,11 +342,7 @@ class Unit:
 
     def function(self, body: str) -> str:
         """The name of a function that a table can call."""
-        if body not in self._known:
-            name = self._known[body] = f"k{len(self.names)}"
-            self.names.append(name)
-            self.texts.append(f"KERNEL({name}) {{\n{body}\n}}")
-        return self._known[body]
+        return self.kernels.setdefault(body, f"k{len(self.kernels)}")
 
     def kernel(self, loop: Loop, is_shared: bool, free: Sequence[int] = ()) -> tuple[str, list[int]]:
         """The name of a function for an ordered loop, and the sizes that follow its pointers.
@@ -359,6 +356,11 @@ class Unit:
         call = f"{self._inline(loop, is_shared, varying)}(low, high, {', '.join(args)});"
         return self.function(call), [sizes[place] for place in varying]
 
+    def texts(self, wanted: Container[str] = ()) -> list[str]:
+        """The functions that are inlined, and the `wanted` kernels."""
+        kernels = [f"KERNEL({name}) {{\n{body}\n}}" for body, name in self.kernels.items() if name in wanted]
+        return [*(f"INLINE void {name}{text}" for name, text in self.loops.items()), *kernels]
 
-def translation_unit(unit: Unit) -> str:
-    return "\n\n".join([text_of("call.h"), prelude(), text_of("factorisations.h"), *unit.texts])
+
+def translation_unit(unit: Unit, wanted: Container[str]) -> str:
+    return "\n\n".join([text_of("call.h"), prelude(), text_of("factorisations.h"), *unit.texts(wanted)])

@@ -22,7 +22,7 @@ from adinterface_native.cpu.toolchain import build
 
 # A program with more distinct kernels than this is optimised less, to keep compilation short.
 _MANY_KERNELS = 300
-_NAME = re.compile(r"(?<=KERNEL\()k\d+|\bloop\d+(?=\()")
+_LOOP = re.compile(r"\bloop\d+(?=\()")
 
 
 class Tables:
@@ -57,20 +57,13 @@ class Tables:
     def _built(self) -> dict[str, int]:
         """The address of each function of the unit. Those that an earlier size has built are used again."""
         unit, known = self.unit, self.sizing.kernels
-        texts = {found[0]: text for text in unit.texts if (found := _NAME.search(text))}
-        nameless = {name: text.replace(name, "", 1) for name, text in texts.items()}
-        keys = {name: _NAME.sub(lambda call: nameless[call[0]], nameless[name]) for name in unit.names}
-        built = {name for name, key in keys.items() if key in known}
-        if len(built) < len(keys):
-            spared = {texts[name] for name in built}
-            unit.texts = [text for text in unit.texts if text not in spared]
-            level = "-O2" if len(unit.names) <= _MANY_KERNELS else "-O1"
-            library = build(
-                source.translation_unit(unit), [level, "-fno-strict-aliasing", *prelude.libraries()]
-            )
-            known |= {
-                key: (library, address(library[name])) for name, key in keys.items() if name not in built
-            }
+        keys = {
+            name: _LOOP.sub(lambda call: unit.loops[call[0]], body) for body, name in unit.kernels.items()
+        }
+        if new := [name for name, key in keys.items() if key not in known]:
+            options = ["-O2" if len(keys) <= _MANY_KERNELS else "-O1", "-fno-strict-aliasing"]
+            library = build(source.translation_unit(unit, set(new)), [*options, *prelude.libraries()])
+            known |= {keys[name]: (library, address(library[name])) for name in new}
         self._kept += [known[key] for key in keys.values()]
         return {name: known[key][1] for name, key in keys.items()}
 
@@ -90,9 +83,8 @@ class Tables:
         around, self._moving = self._moving, {}
         table: Table = []
         for function, args, *sharing in map(self._row, steps):
-            table.append(
-                [self._aside.submit(function) if callable(function) else function, *sharing, len(args), *args]
-            )
+            word: Word = self._aside.submit(function) if callable(function) else function
+            table.append([word, *sharing, len(args), *args])
         moving, self._moving = self._moving, around
         self.addresses = max(self.addresses, self.arrays + len(moving))
         return table, moving

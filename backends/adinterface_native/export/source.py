@@ -196,7 +196,7 @@ def exported(function: Function, name: str, parameters: Sequence[str]) -> tuple[
         "typedef int64_t word;",
         *map(_indented, writer.constants.values()),
         *map(_standard, writer.routines.values()),
-        *(_indented(_standard(text)) for text in (*writer.unit.texts, "\n".join(body))),
+        *(_indented(_standard(text)) for text in (*writer.unit.texts(), "\n".join(body))),
     ]
     text = re.sub(rf"\b{name}\b", f"{name}_own", "\n\n".join(parts)).replace("@", name)
     headers = ["complex.h"] * ("_Complex" in text) + ["math.h", "stdint.h"]
