@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -67,9 +67,10 @@ class Composite:
 def implements(*names: str, always: bool = False) -> Callable[[_F], _F]:
     """Declare a function as the traced form of some of SciPy's, named like `linalg.expm`.
 
-    It has SciPy's parameter names, and leaves out those that it does not support. It is called if an argument
-    holds a traced array. With `always` it is called whenever portable code runs, since a callable may close
-    over one. It returns `NotImplemented` to leave the call to SciPy.
+    It has SciPy's parameter names, and leaves out those that it does not support. A parameter with no default
+    gets SciPy's. It is called if an argument holds a traced array. With `always` it is called whenever
+    portable code runs, since a callable may close over one. It returns `NotImplemented` to leave the call to
+    SciPy.
     """
 
     def declare(function: _F) -> _F:
@@ -113,6 +114,14 @@ def _changes_nothing(key: str, value: object, default: object) -> bool:
 _signature = functools.cache(inspect.signature)
 
 
+@functools.cache
+def _defaults(original: Callable[..., Any], rule: Callable[..., Any]) -> dict[str, Any]:
+    """SciPy's defaults, for the parameters to which a rule gives none."""
+    lacking = [x.name for x in _signature(rule).parameters.values() if x.default is x.empty]
+    optional = [x for x in _signature(original).parameters.values() if x.default is not x.empty]
+    return {x.name: x.default for x in optional if x.name in lacking}
+
+
 def _arguments(
     original: Callable[..., Any], rule: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[Sequence[Any], dict[str, Any]]:
@@ -125,8 +134,9 @@ def _arguments(
         skipped = kinds.count(inspect.Parameter.POSITIONAL_ONLY)
         named = zip(list(theirs.parameters)[skipped:], args[skipped:], strict=False)
         args, keywords = args[:skipped], {**dict(named), **keywords}
+    keywords = {**_defaults(original, rule), **keywords}
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in ours.values()):
-        return args, dict(keywords)
+        return args, keywords
     for key in keywords.keys() - ours.keys():
         if not _changes_nothing(key, keywords[key], getattr(theirs.parameters.get(key), "default", None)):
             raise NoRule(f"{key}=")
@@ -176,18 +186,29 @@ def override(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def method_override(name: str, original: object) -> Callable[..., Any]:
-    """`override` for the method that ends `name`, in a subclass of an object with no state to speak of."""
-    plain = getattr(type(original), name.rpartition(".")[2])
+def object_override(name: str, original: object, methods: Iterable[str], **members: Any) -> Any:
+    """A copy of an object with no state to speak of, in a subclass with `override` for these methods."""
+    base = type(original)
 
-    @functools.wraps(plain)
-    def method(self: object, *args: Any, **keywords: Any) -> Any:
-        if not is_traced(args) and not is_traced(keywords):
-            return plain(self, *args, **keywords)
-        rule = RULES[name].function if name in RULES else None
-        return call(name, plain.__get__(original), rule, args, keywords)
+    def overridden(key: str) -> Callable[..., Any]:
+        plain, full_name = getattr(base, key), f"{name}.{key}"
 
-    return method
+        @functools.wraps(plain)
+        def method(self: object, *args: Any, **keywords: Any) -> Any:
+            if not is_traced(args) and not is_traced(keywords):
+                return plain(self, *args, **keywords)
+            rule = RULES[full_name].function if full_name in RULES else None
+            return call(full_name, plain.__get__(original), rule, args, keywords)
+
+        return method
+
+    members.update({key: overridden(key) for key in methods if hasattr(base, key)})
+    members.update(
+        __module__=f"adinterface.scipy.{name}".rpartition(".")[0], __doc__=base.__doc__, _stands_for=original
+    )
+    copy: Any = object.__new__(type(base.__name__, (base,), members))
+    vars(copy).update(vars(original))
+    return copy
 
 
 def stand_in(name: str) -> Callable[[type[_T]], type[_T]]:

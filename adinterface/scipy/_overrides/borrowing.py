@@ -75,15 +75,17 @@ def _copy(function: FunctionType) -> FunctionType:
     return copy
 
 
+def borrowed(name: str, /, *args: Any, **keywords: Any) -> Any:
+    """Call the copy of a function, named like `signal.hilbert`."""
+    module, _, short = name.rpartition(".")
+    function = getattr(importlib.import_module(f"scipy.{module}"), short)
+    # If the module has been adapted, the name gives our override.
+    while not function.__globals__["__name__"].startswith("scipy."):
+        function = function.__wrapped__
+    return _copy(function)(*args, **keywords)
+
+
 def borrow(module: str, names: str) -> None:
     """Declare that these functions of a module, such as `signal`, differentiate as SciPy has written them."""
-
-    def rule(name: str, /, *args: Any, **keywords: Any) -> Any:
-        function = getattr(importlib.import_module(f"scipy.{module}"), name)
-        # If the module has been adapted, the name gives our override.
-        while not function.__globals__["__name__"].startswith("scipy."):
-            function = function.__wrapped__
-        return _copy(function)(*args, **keywords)
-
     for name in names.split():
-        implements(f"{module}.{name}")(functools.partial(rule, name))
+        implements(f"{module}.{name}")(functools.partial(borrowed, f"{module}.{name}"))

@@ -5,10 +5,9 @@ SciPy gives it numbers, and we give it traced ones. If it refuses those, a copy 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NoReturn
@@ -18,6 +17,7 @@ import numpy as np
 from adinterface._call.packages import home_of, is_users
 from adinterface._compat.bytecode import closed_over, copied, with_names_frozen
 from adinterface._compat.rewriting import rewritten
+from adinterface._core.context import setting
 from adinterface._core.errors import trace_error
 from adinterface._core.scope import current
 from adinterface._core.traced import TracedArray, in_form, value_of
@@ -132,14 +132,9 @@ class _Copies:
         return made
 
 
-@contextlib.contextmanager
-def copying() -> Iterator[None]:
+def copying() -> setting[bool]:
     """Within this, `for_traced` makes copies."""
-    token = _COPIES.set(True)
-    try:
-        yield
-    finally:
-        _COPIES.reset(token)
+    return setting(_COPIES, True)
 
 
 def for_traced(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -120,15 +120,14 @@ def override_of(value: Any) -> Any:
     module, name = home
     if module == "math":
         return math_override(value)
-    if module.startswith("scipy") or isinstance(value, type):
-        override = (
-            _scipy_override(module, name, value)
-            if module.startswith("scipy")
-            else getattr(importlib.import_module(f"adinterface.{module}"), name)
-        )
-        # A class that is not its own override's base could not be told from it by `isinstance`.
-        return value if isinstance(value, type) and not isinstance(override, StandIn) else override
-    return _switching(module_proxy(module), name, value)
+    if module.startswith("scipy"):
+        override = _scipy_override(module, name, value)
+    elif isinstance(value, type):
+        override = getattr(importlib.import_module(f"adinterface.{module}"), name)
+    else:
+        return _switching(module_proxy(module), name, value)
+    # A class that is not its own override's base could not be told from it by `isinstance`.
+    return value if isinstance(value, type) and not isinstance(override, StandIn) else override
 
 
 def held_override(value: Any) -> Any:

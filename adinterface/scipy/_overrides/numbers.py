@@ -17,25 +17,18 @@ from adinterface._libraries import Array
 from adinterface.scipy._registry import is_traced
 
 _SAME = (
-    "cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod isfinite isinf isnan log10 log1p log2 radians "
-    "sin sinh sqrt tan tanh"
+    "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod isfinite "
+    "isinf isnan log10 log1p log2 pow radians sin sinh sqrt tan tanh"
 )
 _RAISING = "acos acosh asin atanh cosh exp exp2 expm1 fmod gamma lgamma log log10 log1p log2 pow sinh sqrt"
 
 
-def _special(name: str) -> Callable[..., Array]:
-    return lambda x: getattr(S, name)(x)
-
-
 _FORMULAS: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in _SAME.split()},
-    **{
-        f"a{name}": getattr(np, f"arc{name}")
-        for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
-    },
-    **{name: _special(name) for name in ("erf", "erfc", "gamma")},
-    "lgamma": _special("gammaln"),
-    "pow": np.power,
+    "erf": lambda x: S.erf(x),
+    "erfc": lambda x: S.erfc(x),
+    "gamma": lambda x: S.gamma(x),
+    "lgamma": lambda x: S.gammaln(x),
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     "hypot": lambda *sides: functools.reduce(np.hypot, sides, np.float64(0)),
 }

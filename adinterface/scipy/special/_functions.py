@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -16,10 +17,11 @@ from adinterface._frontend.functions.host_callbacks import Formula, elementwise
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import stop_gradient
+from adinterface.scipy._overrides.borrowing import borrowed
 from adinterface.scipy._registry import NoRule, implements
 
 
-def _real(x: Any) -> Array:
+def real(x: Any) -> Array:
     array = as_inexact(x)
     if array.dtype.kind == "c":
         raise NoRule("complex numbers")
@@ -27,13 +29,11 @@ def _real(x: Any) -> Array:
 
 
 @implements("special.logsumexp")
-def logsumexp(
-    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
-) -> Any:
-    x = np.atleast_1d(_real(a))
+def logsumexp(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> Any:
+    x = np.atleast_1d(real(a))
     if b is None and not return_sign:
         return ops.logsumexp(x, axis, keepdims=keepdims)
-    x, weights = np.broadcast_arrays(*promote(x, 1 if b is None else _real(b) if np.ndim(b) else b))
+    x, weights = np.broadcast_arrays(*promote(x, 1 if b is None else real(b) if np.ndim(b) else b))
     top = stop_gradient(np.max(np.where(weights == 0, -math.inf, x), axis, keepdims=True, initial=-math.inf))
     top = np.where(np.isfinite(top), top, 0)
     # A term with no weight still has a slope in that weight, unless it is out of range.
@@ -44,18 +44,18 @@ def logsumexp(
 
 
 @implements("special.softmax")
-def softmax(x: Any, axis: Any = None) -> Array:
-    return ops.softmax(_real(x), axis)
+def softmax(x: Any, axis: Any) -> Array:
+    return ops.softmax(real(x), axis)
 
 
 @implements("special.log_softmax")
-def log_softmax(x: Any, axis: Any = None) -> Array:
-    return ops.log_softmax(_real(x), axis)
+def log_softmax(x: Any, axis: Any) -> Array:
+    return ops.log_softmax(real(x), axis)
 
 
 @implements("special.softplus")
 def softplus(x: Any) -> Array:
-    return ops.softplus(_real(x))
+    return ops.softplus(real(x))
 
 
 @implements("special.sinc")
@@ -64,18 +64,18 @@ def sinc(x: Any) -> Array:
 
 
 @implements("special.lambertw")
-def lambertw(z: Any, k: Any = 0, tol: float = 1e-8) -> Array:
+def lambertw(z: Any, k: Any, tol: float) -> Array:
     return S.lambertw(as_array(z), as_array(k).astype("long"), tol)
 
 
 @implements("special.zeta")
-def zeta(x: Any, q: Any = None) -> Array:
+def zeta(x: Any, q: Any) -> Array:
     return S.riemann_zeta(as_array(x)) if q is None else S.zeta(*promote(x, q))
 
 
 @implements("special.polygamma")
 def polygamma(n: Any, x: Any) -> Array:
-    return _polygamma(as_array(n), _real(x))
+    return _polygamma(as_array(n), real(x))
 
 
 _polygamma: Formula = elementwise(
@@ -85,7 +85,7 @@ _polygamma: Formula = elementwise(
 
 @implements("special.multigammaln")
 def multigammaln(a: Any, d: int) -> Array:
-    x, count = _real(a), operator.index(d)
+    x, count = real(a), operator.index(d)
     check(
         ~(x <= (count - 1) / 2), lambda: ValueError(f"condition a > 0.5 * (d-1) ({(count - 1) / 2}) not met")
     )
@@ -94,7 +94,7 @@ def multigammaln(a: Any, d: int) -> Array:
 
 @implements("special.factorial")
 def factorial(n: Any) -> Array:
-    x = _real(n)
+    x = real(n)
     return np.where(x < 0, 0, S.gamma(np.where(x < 0, 0, x) + 1))[()]
 
 
@@ -104,8 +104,8 @@ def _counted(count: Formula, n: Array, k: Array) -> Array:
 
 
 @implements("special.comb")
-def comb(N: Any, k: Any, repetition: bool = False) -> Array:
-    n, k = _real(N), _real(k)
+def comb(N: Any, k: Any, repetition: bool) -> Array:
+    n, k = real(N), real(k)
     if repetition:
         return np.where((k == 0) & (n == 0), 1, _counted(S.binom, n + k - 1, k))[()]
     return _counted(S.binom, n, k)
@@ -113,7 +113,7 @@ def comb(N: Any, k: Any, repetition: bool = False) -> Array:
 
 @implements("special.perm")
 def perm(N: Any, k: Any) -> Array:
-    return _counted(lambda n, k: S.poch(n - k + 1, k), _real(N), _real(k))
+    return _counted(lambda n, k: S.poch(n - k + 1, k), real(N), real(k))
 
 
 def _harmonic_in_theta(y: Array, n: Array, m: Array, theta: Array, phi: Array) -> Array:
@@ -139,7 +139,7 @@ _harmonic: Formula = elementwise(
 def sph_harm_y(n: Any, m: Any, theta: Any, phi: Any, *, diff_n: int = 0) -> Array:
     if diff_n:
         raise NoRule("diff_n=")
-    return _harmonic(as_array(n), as_array(m), _real(theta), _real(phi))
+    return _harmonic(as_array(n), as_array(m), real(theta), real(phi))
 
 
 def _spherical(name: str, below: int, above: int) -> None:
@@ -151,23 +151,16 @@ def _spherical(name: str, below: int, above: int) -> None:
     function = elementwise(f"scipy.special.{name}", getattr(scipy.special, name), None, slope)
 
     @implements(f"special.{name}")
-    def traced(n: Any, z: Any, derivative: bool = False) -> Array:
+    def traced(n: Any, z: Any, derivative: bool) -> Array:
         n, z = as_array(n), as_inexact(z)
         return slope(None, n, z) if derivative else function(n, z)
 
 
-def _cylinder_derivative(name: str, function: str, below: int, above: int) -> None:
-    @implements(f"special.{name}")
-    def traced(v: Any, z: Any, n: int = 1) -> Array:
-        if operator.index(n) < 0:
-            raise ValueError("n must be a non-negative integer")
-        v, z = promote(v, z)
-        weights = (math.comb(n, i) * below ** (n - i) * above**i / 2**n for i in range(n + 1))
-        return sum(weight * getattr(S, function)(v - n + 2 * i, z) for i, weight in enumerate(weights))
+def _cylinder_derivative(name: str, /, v: Any, z: Any, n: int) -> Array:
+    return borrowed(name, v, as_array(z), n)
 
 
 for _letter, _signs in {"j": (1, -1), "y": (1, -1), "i": (1, 1), "k": (-1, -1)}.items():
     _spherical(f"spherical_{_letter}n", *_signs)
-    _cylinder_derivative(f"{_letter}vp", f"{_letter}v", *_signs)
-_cylinder_derivative("h1vp", "hankel1", 1, -1)
-_cylinder_derivative("h2vp", "hankel2", 1, -1)
+for _name in ("jvp", "yvp", "ivp", "kvp", "h1vp", "h2vp"):
+    implements(f"special.{_name}")(functools.partial(_cylinder_derivative, f"special.{_name}"))

@@ -17,6 +17,7 @@ from adinterface._compat.scipy import mends_chances
 from adinterface._core.checks import check
 from adinterface._core.errors import trace_error
 from adinterface._frontend.array.operands import as_array
+from adinterface._frontend.functions.host_callbacks import Formula
 from adinterface._frontend.functions.special import S, log_rising
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import stop_gradient
@@ -28,7 +29,7 @@ from adinterface.scipy._registry import (
     NoRule,
     implements,
     is_traced,
-    method_override,
+    object_override,
     replaces,
     stand_in,
 )
@@ -38,13 +39,75 @@ from adinterface.scipy.stats._univariate import double
 _LOG_2PI = math.log(2 * math.pi)
 
 
-def _exponentiated(name: str, log: Callable[..., Array]) -> None:
-    """Declare a logarithm of a density or a mass, and the plain one."""
-    prefix, _, method = name.rpartition(".")
-    implements(f"stats.{prefix}.log{method}")(log)
-    implements(f"stats.{name}")(
-        functools.wraps(log)(lambda *args, **keywords: np.exp(log(*args, **keywords)))
-    )
+_CENTRE_AND_SPREAD = {
+    "multivariate_normal": ("mean", "cov"),
+    "multivariate_t": ("loc", "shape"),
+    "wishart": ("", "scale"),
+    "invwishart": ("", "scale"),
+}
+
+
+class _Frozen(Composite):
+    """A distribution whose parameters are traced. They are its attributes, and its methods pass them on."""
+
+    def __init__(self, name: str, parameters: dict[str, Any]) -> None:
+        self.original, given = type(getattr(scipy.stats, name)), dict(parameters)
+        given.pop("seed", None)
+        if name in _CENTRE_AND_SPREAD:
+            centre, spread = _CENTRE_AND_SPREAD[name]
+            given[centre], given[spread] = _in_full(given.get(centre), given.get(spread))
+            given["dim"] = len(given[spread])
+        vars(self).update(given, _name=name)
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_") or (rule := RULES.get(f"stats.{self._name}.{attribute}")) is None:
+            return super().__getattr__(attribute)
+        wanted = inspect.signature(rule.function).parameters.keys() & vars(self).keys()
+        return functools.partial(rule.function, **{key: vars(self)[key] for key in wanted})
+
+
+def _override(name: str, density: str) -> Any:
+    original = getattr(scipy.stats, name)
+
+    def freeze(self: Any, *args: Any, **keywords: Any) -> Any:
+        parameters = dict(inspect.signature(original).bind(*args, **keywords).arguments)
+        if is_traced(parameters):
+            return _Frozen(name, parameters)
+        frozen = original(*args, **keywords)
+        for method in (density, f"log{density}"):
+            setattr(frozen, method, _AtPoints(getattr(frozen, method), name, method, parameters))
+        return frozen
+
+    methods = [key for key in dir(original) if key[0] != "_" and inspect.ismethod(getattr(original, key))]
+    return object_override(f"stats.{name}", original, methods, __call__=freeze, __reduce__=lambda self: name)
+
+
+class _AtPoints:
+    """A method of one of SciPy's frozen distributions, which also takes traced points."""
+
+    def __init__(self, plain: Callable[..., Any], name: str, method: str, parameters: dict[str, Any]) -> None:
+        self._plain = plain
+        self._name = name
+        self._method = method
+        self._parameters = copy.deepcopy(parameters)
+
+    def __call__(self, x: Any) -> Any:
+        if not is_traced(x):
+            return self._plain(x)
+        return getattr(_Frozen(self._name, self._parameters), self._method)(x)
+
+
+def _distribution(name: str, method: str) -> Callable[[Formula], Formula]:
+    """Declare a distribution by the logarithm of its `pdf` or `pmf`, which is the only rule that it needs."""
+
+    def declare(log: Formula) -> Formula:
+        implements(f"stats.{name}.log{method}")(log)
+        plain = functools.wraps(log)(lambda *args, **keywords: np.exp(log(*args, **keywords)))
+        implements(f"stats.{name}.{method}")(plain)
+        replaces(f"stats.{name}")(_override(name, method))
+        return log
+
+    return declare
 
 
 def _in_full(centre: Any, spread: Any) -> tuple[Array, Array]:
@@ -88,6 +151,7 @@ def _distances(x: Any, mean: Array, factor: Array) -> Array:
     return np.squeeze(np.sum(whitened * whitened, 0).reshape(offsets.shape[:-1]))[()]
 
 
+@_distribution("multivariate_normal", "pdf")
 def _normal_log(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
     centre, factor = _ellipsoid(mean, cov, allow_singular)
     return -0.5 * (_distances(x, centre, factor) + len(centre) * _LOG_2PI) - _half_log_det(factor)
@@ -99,6 +163,7 @@ def _normal_entropy(mean: Any = None, cov: Any = 1) -> Array:
     return 0.5 * len(centre) * (1 + _LOG_2PI) + _half_log_det(factor)
 
 
+@_distribution("multivariate_t", "pdf")
 def _student_log(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Array:
     if type(df) is float and df == math.inf:
         return _normal_log(x, loc, shape, True)
@@ -121,6 +186,7 @@ def _log_beta(a: Array) -> Array:
     return np.sum(S.gammaln(a)) - S.gammaln(np.sum(a))
 
 
+@_distribution("dirichlet", "pdf")
 def _dirichlet_log(x: Any, alpha: Any) -> Array:
     a, shares = _concentrations(alpha), double(x)
     if len(shares) == len(a) - 1:
@@ -156,6 +222,7 @@ def _log_arrangements(counts: Array, n: Array) -> tuple[Array, Array]:
     return is_possible, S.gammaln(n + 1) - np.sum(S.gammaln(np.abs(counts) + 1), -1)
 
 
+@_distribution("multinomial", "pmf")
 def _multinomial_log(x: Any, n: Any, p: Any) -> Array:
     counts, chances = double(x), double(p)
     rest, last = 1 - np.sum(chances[..., :-1], -1, keepdims=True), chances[..., -1:]
@@ -171,6 +238,7 @@ def _multinomial_log(x: Any, n: Any, p: Any) -> Array:
     return (found * np.where(is_valid, 1, math.nan))[()]
 
 
+@_distribution("dirichlet_multinomial", "pmf")
 def _dirichlet_multinomial_log(x: Any, alpha: Any, n: Any) -> Array:
     counts, a, trials = double(x), double(alpha), double(n)
     check(~(a <= 0), lambda: ValueError("`alpha` must contain only positive values."))
@@ -199,92 +267,8 @@ def _wishart_log(is_inverse: bool, /, x: Any, df: Any, scale: Any) -> Array:
     return np.squeeze(gap - (size + 1) * logs - trace / 2 - norm)[()]
 
 
-_exponentiated("wishart.pdf", lambda x, df, scale: _wishart_log(False, x, df, scale))
-_exponentiated("invwishart.pdf", lambda x, df, scale: _wishart_log(True, x, df, scale))
-_exponentiated("multivariate_normal.pdf", _normal_log)
-_exponentiated("multivariate_t.pdf", _student_log)
-_exponentiated("dirichlet.pdf", _dirichlet_log)
-_exponentiated("multinomial.pmf", _multinomial_log)
-_exponentiated("dirichlet_multinomial.pmf", _dirichlet_multinomial_log)
-
-
-_CENTRE_AND_SPREAD = {
-    "multivariate_normal": ("mean", "cov"),
-    "multivariate_t": ("loc", "shape"),
-    "wishart": ("", "scale"),
-    "invwishart": ("", "scale"),
-}
-
-
-class _Frozen(Composite):
-    """A distribution whose parameters are traced. They are its attributes, and its methods pass them on."""
-
-    def __init__(self, name: str, parameters: dict[str, Any]) -> None:
-        self.original, given = type(getattr(scipy.stats, name)), dict(parameters)
-        given.pop("seed", None)
-        if name in _CENTRE_AND_SPREAD:
-            centre, spread = _CENTRE_AND_SPREAD[name]
-            given[centre], given[spread] = _in_full(given.get(centre), given.get(spread))
-            given["dim"] = len(given[spread])
-        vars(self).update(given, _name=name)
-
-    def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("_") or (rule := RULES.get(f"stats.{self._name}.{attribute}")) is None:
-            return super().__getattr__(attribute)
-        wanted = inspect.signature(rule.function).parameters.keys() & vars(self).keys()
-        return functools.partial(rule.function, **{key: vars(self)[key] for key in wanted})
-
-
-def _declare(name: str) -> None:
-    original = getattr(scipy.stats, name)
-    methods = [key for key in dir(original) if key[0] != "_" and inspect.ismethod(getattr(original, key))]
-
-    def freeze(self: Any, *args: Any, **keywords: Any) -> Any:
-        parameters = dict(inspect.signature(original).bind(*args, **keywords).arguments)
-        if is_traced(parameters):
-            return _Frozen(name, parameters)
-        frozen = original(*args, **keywords)
-        for method in methods:
-            if f"stats.{name}.{method}" in RULES and method.endswith(("pdf", "pmf")):
-                setattr(frozen, method, _AtPoints(getattr(frozen, method), name, method, parameters))
-        return frozen
-
-    members: dict[str, object] = {
-        "__call__": freeze,
-        "__reduce__": lambda self: name,
-        **{key: method_override(f"stats.{name}.{key}", original) for key in methods},
-    }
-    members.update(__module__="adinterface.scipy.stats", _stands_for=original)
-    replaces(f"stats.{name}")(type(type(original).__name__, (type(original),), members)())
-
-
-class _AtPoints:
-    """A method of one of SciPy's frozen distributions, which also takes traced points."""
-
-    def __init__(self, plain: Callable[..., Any], name: str, method: str, parameters: dict[str, Any]) -> None:
-        self._plain = plain
-        self._name = name
-        self._method = method
-        self._parameters = copy.deepcopy(parameters)
-
-    def __call__(self, x: Any) -> Any:
-        return (
-            getattr(_Frozen(self._name, self._parameters), self._method)(x)
-            if is_traced(x)
-            else self._plain(x)
-        )
-
-
-for _name in (
-    "multivariate_normal",
-    "multivariate_t",
-    "dirichlet",
-    "multinomial",
-    "dirichlet_multinomial",
-    "wishart",
-    "invwishart",
-):
-    _declare(_name)
+_distribution("wishart", "pdf")(lambda x, df, scale: _wishart_log(False, x, df, scale))
+_distribution("invwishart", "pdf")(lambda x, df, scale: _wishart_log(True, x, df, scale))
 
 
 @stand_in("stats.gaussian_kde")
@@ -330,7 +314,7 @@ class gaussian_kde(scipy.stats.gaussian_kde, metaclass=StandIn):  # type: ignore
             raise ValueError(f"points have dimension {len(points)}, dataset has dimension {self.d}")
         here, there = (ops.solve_triangular(self.cho_cov, y, lower=True) for y in (points, self.dataset))
         exponents = -0.5 * np.sum((here[:, :, None] - there[:, None, :]) ** 2, 0)
-        return logsumexp(exponents, 1, self.weights) - self.log_det / 2
+        return logsumexp(exponents, 1, self.weights, False, False) - self.log_det / 2
 
     def evaluate(self, points: Any) -> Array:
         return np.exp(self.logpdf(points)) if self._is_traced(points) else super().evaluate(points)

@@ -13,8 +13,8 @@ from adinterface._frontend.functions.host_callbacks import is_active, on_stacks
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array, Spec
 from adinterface._primitives.elementwise import stop_gradient
-from adinterface.scipy._overrides.borrowing import borrow
-from adinterface.scipy._registry import RULES, NoRule, implements
+from adinterface.scipy._overrides.borrowing import borrowed
+from adinterface.scipy._registry import NoRule, implements
 
 
 def _count(x: Array, axis: Any) -> int:
@@ -22,7 +22,7 @@ def _count(x: Array, axis: Any) -> int:
 
 
 @implements("stats.moment")
-def moment(a: Any, order: Any = 1, axis: Any = 0, center: Any = None, keepdims: bool = False) -> Array:
+def moment(a: Any, order: Any, axis: Any, center: Any, keepdims: bool) -> Array:
     if np.ndim(order):
         return np.stack([moment(a, k, axis, center, keepdims) for k in order])
     if order != int(order):
@@ -37,13 +37,13 @@ def _standardised(x: Array, order: int, axis: Any, keepdims: bool) -> Array:
 
 
 @implements("stats.skew")
-def skew(a: Any, axis: Any = 0, bias: bool = True, keepdims: bool = False) -> Array:
+def skew(a: Any, axis: Any, bias: bool, keepdims: bool) -> Array:
     found, n = _standardised(x := as_inexact(a), 3, axis, keepdims), _count(x, axis)
     return found if bias or n < 3 else found * (math.sqrt(n * (n - 1)) / (n - 2))
 
 
 @implements("stats.kurtosis")
-def kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True, keepdims: bool = False) -> Array:
+def kurtosis(a: Any, axis: Any, fisher: bool, bias: bool, keepdims: bool) -> Array:
     found, n = _standardised(x := as_inexact(a), 4, axis, keepdims), _count(x, axis)
     if not bias and n > 3:
         found = ((n * n - 1) * found - 3 * (n - 1) ** 2) / ((n - 2) * (n - 3)) + 3
@@ -51,25 +51,25 @@ def kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True, keep
 
 
 @implements("stats.sem")
-def sem(a: Any, axis: Any = 0, ddof: int = 1, keepdims: bool = False) -> Array:
+def sem(a: Any, axis: Any, ddof: int, keepdims: bool) -> Array:
     return np.std(x := as_inexact(a), axis, ddof=ddof, keepdims=keepdims) / math.sqrt(_count(x, axis))
 
 
 @implements("stats.variation")
-def variation(a: Any, axis: Any = 0, ddof: int = 0, keepdims: bool = False) -> Array:
+def variation(a: Any, axis: Any, ddof: int, keepdims: bool) -> Array:
     return np.std(x := as_inexact(a), axis, ddof=ddof, keepdims=keepdims) / np.mean(
         x, axis, keepdims=keepdims
     )
 
 
 @implements("stats.zmap")
-def zmap(scores: Any, compare: Any, axis: Any = 0, ddof: int = 0) -> Array:
+def zmap(scores: Any, compare: Any, axis: Any, ddof: int) -> Array:
     x = as_inexact(compare)
     return (as_inexact(scores) - np.mean(x, axis, keepdims=True)) / np.std(x, axis, ddof=ddof, keepdims=True)
 
 
 @implements("stats.zscore")
-def zscore(a: Any, axis: Any = 0, ddof: int = 0) -> Array:
+def zscore(a: Any, axis: Any, ddof: int) -> Array:
     return zmap(a, a, axis, ddof)
 
 
@@ -78,33 +78,27 @@ def _average(x: Array, axis: Any, weights: Any, keepdims: Any) -> Array:
 
 
 @implements("stats.gmean")
-def gmean(a: Any, axis: Any = 0, weights: Any = None, keepdims: bool = False) -> Array:
+def gmean(a: Any, axis: Any, weights: Any, keepdims: bool) -> Array:
     return np.exp(_average(np.log(as_inexact(a)), axis, weights, keepdims))
 
 
 @implements("stats.hmean")
-def hmean(a: Any, axis: Any = 0, weights: Any = None, keepdims: bool = False) -> Array:
+def hmean(a: Any, axis: Any, weights: Any, keepdims: bool) -> Array:
     x = as_inexact(a)
     return 1 / _average(np.where(x < 0, math.nan, 1) / x, axis, weights, keepdims)
-
-
-borrow("stats", "pmean")
-_scipys_pmean = RULES["stats.pmean"].function
 
 
 @implements("stats.pmean")
 def pmean(a: Any, p: Any, **options: Any) -> Array:
     # At a power of zero SciPy takes a branch that has no slope in it.
     if not is_active(p) or not -0.01 < p < 0.01 or options.keys() - {"axis", "weights", "keepdims"}:
-        return _scipys_pmean(a, p, **options)
+        return borrowed("stats.pmean", a, p, **options)
     how = options.get("axis", 0), options.get("weights"), options.get("keepdims", False)
     return S.inv_boxcox(_average(S.boxcox(as_inexact(a), p), *how), p)
 
 
 @implements("stats.entropy")
-def entropy(
-    pk: Any, qk: Any = None, base: float | None = None, axis: Any = 0, keepdims: bool = False
-) -> Array:
+def entropy(pk: Any, qk: Any, base: float | None, axis: Any, keepdims: bool) -> Array:
     if base is not None and base <= 0:
         raise ValueError("`base` must be a positive number or `None`.")
     arrays = np.broadcast_arrays(*(as_inexact(x) for x in (pk, qk) if x is not None))
@@ -114,14 +108,14 @@ def entropy(
 
 
 @implements("stats.boxcox")
-def boxcox(x: Any, lmbda: Any = None) -> Array:
+def boxcox(x: Any, lmbda: Any) -> Array:
     if lmbda is None:
         raise NoRule("lmbda=None")
     return S.boxcox(as_inexact(x), lmbda)
 
 
 @implements("stats.yeojohnson")
-def yeojohnson(x: Any, lmbda: Any = None) -> Array:
+def yeojohnson(x: Any, lmbda: Any) -> Array:
     if lmbda is None:
         raise NoRule("lmbda=None")
     is_negative = (x := as_inexact(x)) < 0
@@ -130,9 +124,7 @@ def yeojohnson(x: Any, lmbda: Any = None) -> Array:
 
 
 @implements("stats.boxcox_llf")
-def boxcox_llf(
-    lmb: Any, data: Any, axis: Any = 0, keepdims: bool = False, nan_policy: str = "propagate"
-) -> Array:
+def boxcox_llf(lmb: Any, data: Any, axis: Any, keepdims: bool, nan_policy: str) -> Array:
     if nan_policy not in ("propagate", "omit"):
         raise NoRule(f"nan_policy={nan_policy!r}")
     is_kept = ~np.isnan(x := as_inexact(data)) | (nan_policy == "propagate")
@@ -153,7 +145,7 @@ _ranks = on_stacks(
 
 
 @implements("stats.rankdata")
-def rankdata(a: Any, method: str = "average", axis: int | None = None) -> Array:
+def rankdata(a: Any, method: str, axis: int | None) -> Array:
     x = as_inexact(a)
     # The host callback takes no infinity, and the order among the finite values is all that matters.
     lines = np.clip(

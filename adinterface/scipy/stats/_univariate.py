@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import importlib
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,88 +16,25 @@ import scipy.stats
 from adinterface import _primitives as p
 from adinterface._compat.scipy import parse_arguments, with_traced_support
 from adinterface._core.checks import check
+from adinterface._core.scope import isolated
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import as_array
-from adinterface._frontend.functions.host_callbacks import Formula
+from adinterface._frontend.functions.host_callbacks import Formula, elementwise
 from adinterface._libraries import Array
-from adinterface.scipy._registry import RULES, NoRule, implements, is_traced, method_override, replaces
+from adinterface.scipy._registry import RULES, NoRule, implements, is_traced, object_override, replaces
+from adinterface.scipy.special._functions import real
+from adinterface.scipy.stats._formulas import INF, Formulas
 
-INF = math.inf
 _CIRCULAR = "vonmises", "wrapcauchy"
+_NEEDS = {"median": "ppf", "interval": "ppf", "std": "var", "stats": "var"}
 _METHODS = (
     "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf median interval support mean var std entropy stats "
     "nnlf moment expect fit fit_loc_scale rvs"
 )
 
 
-def positive(*shapes: Array) -> Array:
-    return functools.reduce(np.logical_and, (shape > 0 for shape in shapes), True)
-
-
-@dataclass(frozen=True)
-class Formulas:
-    """A distribution at a location of 0 and a scale of 1. Each formula takes its shapes last.
-
-    A formula is only asked about the inside of the support. `sf` and `isf` default to reflections if the
-    distribution `is_symmetric`, and otherwise to complements.
-
-    Attributes:
-        log: The logarithm of the density or the mass.
-        density: The density itself, where it reaches zero with a slope that the logarithm would lose.
-        support: The ends, or a formula for them.
-        is_open: Whether the density is zero at the ends, whatever the formula gives there.
-        valid: Whether shapes are allowed.
-    """
-
-    log: Formula
-    support: tuple[float, float] | Formula = (-INF, INF)
-    cdf: Formula | None = None
-    sf: Formula | None = None
-    ppf: Formula | None = None
-    isf: Formula | None = None
-    logcdf: Formula | None = None
-    logsf: Formula | None = None
-    mean: Formula | None = None
-    var: Formula | None = None
-    entropy: Formula | None = None
-    density: Formula | None = None
-    valid: Formula = positive
-    is_open: bool = False
-    is_symmetric: bool = False
-
-    def ends(self, *shapes: Array) -> tuple[Array, Array]:
-        return self.support(*shapes) if callable(self.support) else self.support
-
-    def formula(self, method: str) -> Formula | None:
-        """The formula of a method, derived from the others if it is not given."""
-        if (given := getattr(self, method)) is not None:
-            return given  # type: ignore[no-any-return]
-        cdf, ppf, logcdf = self.cdf, self.ppf, self.logcdf
-        if method == "sf" and cdf:
-            return (lambda z, *s: cdf(-z, *s)) if self.is_symmetric else lambda z, *s: 1 - cdf(z, *s)
-        if method == "isf" and ppf:
-            return (lambda q, *s: -ppf(q, *s)) if self.is_symmetric else lambda q, *s: ppf(1 - q, *s)
-        if method == "logsf" and logcdf and self.is_symmetric:
-            return lambda z, *s: logcdf(-z, *s)
-        if method in ("logcdf", "logsf") and cdf:
-            tails = cdf, self.formula("sf")
-            return functools.partial(_log_tail, *(tails if method == "logcdf" else tails[::-1]))
-        return None
-
-
-def _log_tail(tail: Any, other: Any, *args: Array) -> Array:
-    near = tail(*args)
-    is_large = near > 0.5
-    return np.where(
-        is_large, np.log1p(-np.where(is_large, other(*args), 0)), np.log(np.where(is_large, 1, near))
-    )
-
-
 def double(value: Any) -> Array:
-    array = as_array(value)
-    if array.dtype.kind == "c":
-        raise NoRule("complex numbers")
-    return p.cast(array, np.dtype(float))
+    return p.cast(real(value), np.dtype(float))
 
 
 def _where(condition: Array, chosen: Array, otherwise: Array) -> Array:
@@ -117,7 +55,7 @@ class _Placed:
     ) -> None:
         self._law, self._is_discrete = formulas, is_discrete
         self._shapes, self._loc, self._scale = [*map(double, shapes)], double(loc), double(scale)
-        self._low, self._high = formulas.ends(*self._shapes)
+        self._low, self._high = self._formula("support")(*self._shapes)
 
     def _checked(self, result: Array, is_usable: Array = True) -> Array:
         """A result that is NaN, with its derivatives, wherever an argument is not allowed."""
@@ -170,7 +108,7 @@ class _Placed:
         assert formula is not None
         return formula
 
-    def _tail(self, method: str, x: Any, before: float, after: float) -> Array:
+    def _tail(self, method: str, before: float, after: float, x: Any) -> Array:
         x = double(x)
         # An infinite edge of a bin must not meet the scale, whose derivative would be NaN.
         is_finite = ~np.isinf(x)
@@ -180,17 +118,10 @@ class _Placed:
         found = self._formula(method)(np.where(is_before | is_after, self._inner(), z), *self._shapes)
         return self._checked(np.where(is_before, before, np.where(is_after, after, found)), ~np.isnan(z))
 
-    def cdf(self, x: Any) -> Array:
-        return self._tail("cdf", x, 0, 1)
-
-    def sf(self, x: Any) -> Array:
-        return self._tail("sf", x, 1, 0)
-
-    def logcdf(self, x: Any) -> Array:
-        return self._tail("logcdf", x, -INF, 0)
-
-    def logsf(self, x: Any) -> Array:
-        return self._tail("logsf", x, 0, -INF)
+    cdf = functools.partialmethod(_tail, "cdf", 0, 1)
+    sf = functools.partialmethod(_tail, "sf", 1, 0)
+    logcdf = functools.partialmethod(_tail, "logcdf", -INF, 0)
+    logsf = functools.partialmethod(_tail, "logsf", 0, -INF)
 
     def _placed(self, z: Array) -> Array:
         if type(z) is not TracedArray and np.isfinite(z).all():
@@ -231,6 +162,12 @@ class _Placed:
     def std(self) -> Array:
         return np.sqrt(self.var())
 
+    def stats(self, moments: str = "mv") -> Any:
+        if set(moments) - set("mv"):
+            raise NoRule(f"moments={moments!r}")
+        found = [method() for letter, method in (("m", self.mean), ("v", self.var)) if letter in moments]
+        return found[0] if len(found) == 1 else tuple(found)
+
     def entropy(self) -> Array:
         return self._checked(self._formula("entropy")(*self._shapes) + np.log(self._scale))
 
@@ -240,28 +177,14 @@ def _undefined(q: Array, is_inside: Array) -> Array:
     return np.sqrt(np.where(is_inside, 1, q - p.stop_gradient(q)))
 
 
-def _rule(formulas: Formulas, original: Any, method: str) -> Formula:
+def _method(formulas: Formulas, original: Any, method: str, /, *args: Any, **keywords: Any) -> Any:
+    """Call a method of `_Placed`. Its own argument comes before the shapes, or for `stats` after them all."""
     is_discrete = isinstance(original, scipy.stats.rv_discrete)
-    takes_point = method not in ("median", "support", "mean", "var", "std", "entropy")
-    point = {"ppf": "q", "isf": "q", "interval": "confidence"}.get(method, "k" if is_discrete else "x")
-
-    def rule(*args: Any, **keywords: Any) -> Any:
-        points = [keywords.pop(point)] if takes_point and point in keywords else args[:takes_point]
-        shapes, loc, scale = parse_arguments(original, *args[takes_point:], **keywords)
-        return getattr(_Placed(formulas, is_discrete, shapes, loc, scale), method)(*points)
-
-    return rule
-
-
-def _moments(formulas: Formulas, original: Any, /, *args: Any, **keywords: Any) -> Any:
-    count = original.numargs + 1 + isinstance(original, scipy.stats.rv_continuous)
-    moments = args[count] if len(args) > count else keywords.pop("moments", "mv")
-    shapes, loc, scale = parse_arguments(original, *args[:count], **keywords)
-    if set(moments) - set("mv"):
-        raise NoRule(f"moments={moments!r}")
-    placed = _Placed(formulas, False, shapes, loc, scale)
-    found = [method() for letter, method in (("m", placed.mean), ("v", placed.var)) if letter in moments]
-    return found[0] if len(found) == 1 else tuple(found)
+    start = 0 if method in ("median", "support", "mean", "var", "std", "entropy", "stats") else 1
+    stop = original.numargs + 2 - is_discrete if method == "stats" else len(args)
+    named = [keywords.pop(key) for key in ("x", "k", "q", "confidence", "moments") if key in keywords]
+    placed = _Placed(formulas, is_discrete, *parse_arguments(original, *args[start:stop], **keywords))
+    return getattr(placed, method)(*args[:start], *args[stop:], *named)
 
 
 def _negative_log_likelihood(formulas: Formulas, original: Any, /, theta: Any, x: Any) -> Array:
@@ -296,51 +219,55 @@ def _restored(name: str, state: dict[str, Any]) -> Any:
 
 def _override(name: str, original: Any, formulas: Formulas | None) -> Any:
     """A distribution like SciPy's. Freezing it makes another of its class, so frozen ones follow."""
-    base = type(original)
 
     def support(self: Any, shapes: Any) -> Any:
         if not is_traced(shapes):
             return None
-        return (self.a, self.b) if formulas is None else formulas.ends(*map(double, shapes))
+        return formulas.support(*map(double, shapes)) if formulas and formulas.support else (self.a, self.b)
 
-    members = {
-        method: method_override(f"stats.{name}.{method}", original)
-        for method in _METHODS.split()
-        if hasattr(base, method)
-    }
-    members.update(
-        with_traced_support(base, support), __reduce__=lambda self: (_restored, (name, self.__getstate__()))
-    )
-    override: Any = object.__new__(
-        type(base.__name__, (base,), {"__doc__": base.__doc__, "_stands_for": original, **members})
-    )
-    vars(override).update(vars(original))
-    return override
+    members = with_traced_support(type(original), support)
+    members["__reduce__"] = lambda self: (_restored, (name, self.__getstate__()))
+    return object_override(f"stats.{name}", original, _METHODS.split(), **members)
+
+
+@functools.cache
+def _constant(original: Any, method: str) -> float:
+    with isolated():  # An adapted SciPy would give a traced array, which must not outlive `f`.
+        return float(getattr(original, method)())
+
+
+def _completed(formulas: Formulas, original: Any) -> Formulas:
+    """The formulas, and from SciPy those that have no slope: constants, and quantiles that move in steps."""
+    ends = float(original.a), float(original.b)
+    known: dict[str, Any] = {"support": formulas.support or (lambda *shapes: ends)}
+    if not original.numargs:
+        known |= {key: functools.partial(_constant, original, key) for key in ("mean", "var", "entropy")}
+    if isinstance(original, scipy.stats.rv_discrete) and formulas.cdf:
+        slopes = [lambda y, *args: np.zeros_like(y)] * (original.numargs + 1)
+        known["ppf"] = elementwise(f"scipy.stats.{original.name}.ppf", original.ppf, *slopes)
+    return replace(formulas, **known)
 
 
 def _declare(name: str, original: Any, formulas: Formulas) -> None:
     """Give a distribution the methods that it has formulas for."""
-    mass = "pmf" if isinstance(original, scipy.stats.rv_discrete) else "pdf"
-    needs = {"median": "ppf", "interval": "ppf", "std": "var", mass: "log", f"log{mass}": "log"}
-    if mass == "pdf":
-        needs["support"] = "log"
-    for method in (*needs, "cdf", "sf", "logcdf", "logsf", "ppf", "isf", "mean", "var", "entropy"):
-        if formulas.formula(needs.get(method, method)) is not None:
-            implements(f"stats.{name}.{method}")(_rule(formulas, original, method))
-    if mass == "pdf" and name not in _CIRCULAR:
+    is_discrete = isinstance(original, scipy.stats.rv_discrete)
+    optional = "cdf sf logcdf logsf ppf isf median interval mean var std stats entropy"
+    methods = [method for method in optional.split() if formulas.formula(_NEEDS.get(method, method))]
+    for method in methods + (["pmf", "logpmf"] if is_discrete else ["pdf", "logpdf", "support"]):
+        implements(f"stats.{name}.{method}")(functools.partial(_method, formulas, original, method))
+    if not is_discrete and name not in _CIRCULAR:
         implements(f"stats.{name}.rvs")(functools.partial(_draws, original))
     implements(f"stats.{name}.nnlf")(functools.partial(_negative_log_likelihood, formulas, original))
-    if formulas.mean and formulas.var:
-        implements(f"stats.{name}.stats")(functools.partial(_moments, formulas, original))
 
 
-def distributions(table: Mapping[str, Formulas]) -> dict[str, Any]:
-    """Ours for each of SciPy's. Given a traced array, a method that has no formula in `table` says so."""
+def distributions(*tables: ModuleType) -> dict[str, Any]:
+    """Ours for each of SciPy's. Given a traced array, a method that has no formula in `tables` says so."""
+    known = {name: x for table in tables for name, x in vars(table).items() if isinstance(x, Formulas)}
     found = {}
     for name, original in vars(scipy.stats).items():
         if isinstance(original, scipy.stats.rv_continuous | scipy.stats.rv_discrete):
-            found[name] = _override(name, original, table.get(name))
-            if name in table:
-                _declare(name, original, table[name])
+            found[name] = _override(name, original, known.get(name))
+            if name in known:
+                _declare(name, original, _completed(known[name], original))
                 replaces(f"stats.{name}")(found[name])
     return found
