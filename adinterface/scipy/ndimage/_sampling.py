@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from typing import Any
@@ -41,9 +40,7 @@ def _prefiltered_back(y: Array, axis: int, order: int, mode: str) -> Array:
 
 
 @implements("ndimage.spline_filter1d")
-def spline_filter1d(
-    input: Any, order: int = 3, axis: int = -1, output: Any = np.float64, mode: str = "mirror"
-) -> Array:
+def spline_filter1d(input: Any, order: int, axis: int, output: Any, mode: str) -> Array:
     if output is not np.float64:
         raise NoRule("output=")
     if not 0 <= order <= 5:
@@ -57,10 +54,10 @@ def spline_filter1d(
 
 
 @implements("ndimage.spline_filter")
-def spline_filter(input: Any, order: int = 3, output: Any = np.float64, mode: str = "mirror") -> Array:
-    return functools.reduce(
-        lambda x, axis: spline_filter1d(x, order, axis, output, mode), range(np.ndim(input)), input
-    )
+def spline_filter(input: Any, order: int, output: Any, mode: str) -> Array:
+    for axis in range(np.ndim(input)):
+        input = spline_filter1d(input, order, axis, output, mode)
+    return input
 
 
 def _weights(offset: Array, order: int) -> list[Array]:
@@ -97,20 +94,11 @@ def _taps(at: Array, size: int, order: int, mode: str) -> list[tuple[Array, Arra
     whole = np.floor(shifted)
     first = np.clip(np.nan_to_num(whole), -(2**40), 2**40).astype(int) - order // 2
     pairs = ((first + j, weight) for j, weight in enumerate(_weights(shifted - whole, order)))
-    return [
-        (_folded(places, size, mode), weight, (places >= 0) & (places < size)) for places, weight in pairs
-    ]
+    return [(_folded(place, size, mode), weight, (place >= 0) & (place < size)) for place, weight in pairs]
 
 
 @implements("ndimage.map_coordinates")
-def map_coordinates(
-    input: Any,
-    coordinates: Any,
-    order: int = 3,
-    mode: str = "constant",
-    cval: Any = 0.0,
-    prefilter: bool = True,
-) -> Array:
+def map_coordinates(input: Any, coordinates: Any, order: int, mode: str, cval: Any, prefilter: bool) -> Array:
     x, at, way = image(input), as_array(coordinates).astype(float), padding_mode(mode)
     if not 0 <= order <= 5:
         raise RuntimeError("spline order not supported")
@@ -119,18 +107,15 @@ def map_coordinates(
     c = x
     if prefilter and order > 1:
         margin = _MARGINS.get(mode, 0)
-        c = spline_filter(padded(x, [(margin, margin)] * x.ndim, way, cval), order, mode=mode)
+        c = spline_filter(padded(x, [(margin, margin)] * x.ndim, way, cval), order, np.float64, mode)
         at = at + margin
+    taps = [_taps(line, size, order, mode) for line, size in zip(at, c.shape, strict=True)]
     total: Array = 0.0
-    for corner in itertools.product(
-        *(_taps(line, size, order, mode) for line, size in zip(at, c.shape, strict=True))
-    ):
+    for corner in itertools.product(*taps):
         places, weights, are_inside = zip(*corner, strict=True)
-        pixel = (
-            np.where(np.all(np.stack(are_inside), 0), c[places], cval)
-            if mode == "grid-constant"
-            else c[places]
-        )
+        pixel = c[places]
+        if mode == "grid-constant":
+            pixel = np.where(np.all(np.stack(are_inside), 0), pixel, cval)
         total = total + math.prod(weights) * pixel
     if mode == "constant":
         ends = along(np.array(c.shape) - 1, 0, at.ndim)
@@ -142,14 +127,7 @@ def map_coordinates(
 
 @implements("ndimage.affine_transform")
 def affine_transform(
-    input: Any,
-    matrix: Any,
-    offset: Any = 0.0,
-    output_shape: Any = None,
-    order: int = 3,
-    mode: str = "constant",
-    cval: Any = 0.0,
-    prefilter: bool = True,
+    input: Any, matrix: Any, offset: Any, output_shape: Any, order: int, mode: str, cval: Any, prefilter: bool
 ) -> Array:
     x, linear_part = image(input), as_array(matrix)
     grid = np.indices(x.shape if output_shape is None else output_shape, float)
@@ -162,9 +140,7 @@ def affine_transform(
 
 
 @implements("ndimage.shift")
-def shift(
-    input: Any, shift: Any, order: int = 3, mode: str = "constant", cval: Any = 0.0, prefilter: bool = True
-) -> Array:
+def shift(input: Any, shift: Any, order: int, mode: str, cval: Any, prefilter: bool) -> Array:
     rank = np.ndim(input)
     return affine_transform(
         input, np.ones(rank), -as_array(each(shift, rank)), None, order, mode, cval, prefilter
@@ -173,14 +149,7 @@ def shift(
 
 @implements("ndimage.rotate")
 def rotate(
-    input: Any,
-    angle: Any,
-    axes: Any = (1, 0),
-    reshape: bool = True,
-    order: int = 3,
-    mode: str = "constant",
-    cval: Any = 0.0,
-    prefilter: bool = True,
+    input: Any, angle: Any, axes: Any, reshape: bool, order: int, mode: str, cval: Any, prefilter: bool
 ) -> Array:
     plane = sorted(np.lib.array_utils.normalize_axis_tuple(axes, np.ndim(input)))
     if len(plane) != 2:
@@ -197,15 +166,7 @@ def rotate(
 
 
 @implements("ndimage.zoom")
-def zoom(
-    input: Any,
-    zoom: Any,
-    order: int = 3,
-    mode: str = "constant",
-    cval: Any = 0.0,
-    prefilter: bool = True,
-    grid_mode: bool = False,
-) -> Array:
+def zoom(input: Any, zoom: Any, order: int, mode: str, cval: Any, prefilter: bool, grid_mode: bool) -> Array:
     before = np.array(np.shape(input))
     after = decide(
         np.rint(before * as_array(each(zoom, len(before)))).astype(int), "The size of a zoomed image"

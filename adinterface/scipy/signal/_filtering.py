@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,8 @@ from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
 from adinterface.scipy._registry import NoRule, implements, is_traced
-from adinterface.scipy._sliding import correlated, padded
+from adinterface.scipy._sliding import correlated
+from adinterface.scipy.ndimage._filtering import convolve1d
 
 
 def _lagged(g: Array, x: Array, count: int) -> Array:
@@ -77,7 +80,7 @@ def _coefficients(b: Any, a: Any, *others: Any) -> list[Array]:
 
 
 @implements("signal.lfilter")
-def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+def lfilter(b: Any, a: Any, x: Any, axis: int, zi: Any) -> Any:
     if zi is None:
         b, a, x = _coefficients(b, a, x)
         return np.moveaxis(_filtered(b, a, np.moveaxis(x, axis, -1)), -1, axis)
@@ -105,7 +108,7 @@ def lfilter_zi(b: Any, a: Any) -> Array:
 
 
 @implements("signal.bilinear")
-def bilinear(b: Any, a: Any, fs: Any = 1.0) -> tuple[Array, Array]:
+def bilinear(b: Any, a: Any, fs: Any) -> tuple[Array, Array]:
     b, a = (np.atleast_1d(as_inexact(taps)) for taps in (b, a))
     if b.ndim != 1 or a.ndim != 1:
         raise ValueError(f"b {b.shape} and a {a.shape} must be vectors.")
@@ -118,7 +121,7 @@ def bilinear(b: Any, a: Any, fs: Any = 1.0) -> tuple[Array, Array]:
 
 
 @implements("signal.lfiltic")
-def lfiltic(b: Any, a: Any, y: Any, x: Any = None) -> Array:
+def lfiltic(b: Any, a: Any, y: Any, x: Any) -> Array:
     b, a, y, x = _coefficients(b, a, y, np.zeros(1) if x is None else x)
     order = max(len(a), len(b)) - 1
     lags = np.arange(order)[:, None] + np.arange(1, order + 1)
@@ -132,102 +135,79 @@ def _sections(sos: Any) -> Array:
     sections = np.atleast_2d(as_inexact(sos))
     if sections.ndim != 2 or sections.shape[1] != 6:
         raise ValueError("sos array must be shape (n_sections, 6)")
+    check(sections[:, 3] == 1, lambda: ValueError("sos[:, 3] should be all ones"))
     return sections
 
 
 @implements("signal.sosfilt")
-def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
-    sections, finals = _sections(sos), []
-    check(sections[:, 3] == 1, lambda: ValueError("sos[:, 3] should be all ones"))
-    for i, row in enumerate(sections):
+def sosfilt(sos: Any, x: Any, axis: int, zi: Any) -> Any:
+    finals = []
+    for i, row in enumerate(_sections(sos)):
         if zi is None:
-            x = lfilter(row[:3], row[3:], x, axis)
+            x = lfilter(row[:3], row[3:], x, axis, None)
         else:
             x, final = lfilter(row[:3], row[3:], x, axis, as_array(zi)[i])
             finals.append(final)
     return x if zi is None else (x, np.stack(finals))
 
 
-@implements("signal.sosfilt_zi")
-def sosfilt_zi(sos: Any) -> Array:
-    gain, states = 1.0, []
-    for row in _sections(sos):
-        states.append(gain * lfilter_zi(row[:3], row[3:]))
-        gain = gain * np.sum(row[:3]) / np.sum(row[3:])
-    return np.stack(states)
-
-
-def _both_ways(run: Any, steady: Array, x: Any, axis: int, padtype: str | None, edge: int) -> Array:
-    """A filter run forwards and then backwards, each time from its steady state."""
+def _both_ways(stages: Sequence[Arrays], x: Any, axis: int, padtype: str | None, edge: int) -> Array:
+    """Filters `(b, a)` in series, run forwards and then backwards, each time from their steady state."""
     if padtype not in ("even", "odd", "constant", None):
         raise ValueError(f"Unknown value '{padtype}' given to padtype.")
     y, edge = np.moveaxis(as_inexact(x), axis, -1), edge if padtype else 0
     if y.shape[-1] <= edge:
         raise ValueError(f"The length of the input vector x must be greater than padlen, which is {edge}.")
-    y = extended(y, edge, padtype or "constant")
+    gain = math.prod(np.sum(b) / np.sum(a) for b, a in stages)
+    y, gain = promote(extended(y, edge, padtype or "constant"), gain)
     for _ in range(2):
-        start = steady.reshape(steady.shape[:-1] + (1,) * (y.ndim - 1) + steady.shape[-1:]) * y[..., :1]
-        y = run(y, zi=start)[0][..., ::-1]
+        # The first level passes through at that gain, and only the changes from it start from rest.
+        level, changes = y[..., :1], y - y[..., :1]
+        for b, a in stages:
+            changes = _filtered(*promote(b, a, changes))
+        y = (changes + gain * level)[..., ::-1]
     return np.moveaxis(y[..., edge : y.shape[-1] - edge], -1, axis)
 
 
 def extended(x: Array, edge: int, kind: str) -> Array:
     """The last axis, longer at both ends in one of the ways that SciPy names."""
-    mode: Any = {"even": "reflect", "odd": "reflect", "constant": "edge", "zeros": "constant"}[kind]
-    return np.pad(
-        x,
-        [(0, 0)] * (x.ndim - 1) + [(edge, edge)],
-        mode,
-        **({"reflect_type": "odd"} if kind == "odd" else {}),
-    )
+    widths = [(0, 0)] * (x.ndim - 1) + [(edge, edge)]
+    if kind in ("even", "odd"):
+        return np.pad(x, widths, "reflect", reflect_type="odd" if kind == "odd" else "even")
+    return np.pad(x, widths, "edge" if kind == "constant" else "constant")
 
 
 @implements("signal.filtfilt")
-def filtfilt(
-    b: Any, a: Any, x: Any, axis: int = -1, padtype: str | None = "odd", padlen: int | None = None
-) -> Array:
+def filtfilt(b: Any, a: Any, x: Any, axis: int, padtype: str | None, padlen: int | None) -> Array:
     b, a = _coefficients(b, a)
     edge = 3 * max(len(a), len(b)) if padlen is None else padlen
-    return _both_ways(functools.partial(lfilter, b, a), lfilter_zi(b, a), x, axis, padtype, edge)
+    return _both_ways([(b, a)], x, axis, padtype, edge)
 
 
 @implements("signal.sosfiltfilt")
-def sosfiltfilt(
-    sos: Any, x: Any, axis: int = -1, padtype: str | None = "odd", padlen: int | None = None
-) -> Array:
+def sosfiltfilt(sos: Any, x: Any, axis: int, padtype: str | None, padlen: int | None) -> Array:
     sections = _sections(sos)
     if padlen is None:
-        padlen = 3 * (
-            2 * len(sections)
-            + 1
-            - int(decide(np.min(np.sum(sections[:, 2::3] == 0, 0)), "The order of a filter"))
-        )
-    return _both_ways(functools.partial(sosfilt, sections), sosfilt_zi(sections), x, axis, padtype, padlen)
+        of_first_order = decide(np.min(np.sum(sections[:, 2::3] == 0, 0)), "The order of a filter")
+        padlen = 3 * (2 * len(sections) + 1 - int(of_first_order))
+    return _both_ways([(row[:3], row[3:]) for row in sections], x, axis, padtype, padlen)
 
 
 @implements("signal.freqz")
-def freqz(
-    b: Any,
-    a: Any = 1,
-    worN: Any = 512,
-    whole: bool = False,
-    fs: float = 2 * np.pi,
-    include_nyquist: bool = False,
-) -> Any:
+def freqz(b: Any, a: Any, worN: Any, whole: bool, fs: float, include_nyquist: bool) -> Any:
     b, a = (np.atleast_1d(as_inexact(taps)) for taps in (b, a))
     if b.ndim > 1 or a.ndim > 1:
         raise NoRule("a stack of filters")
-    w = (
-        np.atleast_1d(as_array(worN))
-        if is_traced(worN)
-        else scipy.signal.freqz(1, 1, worN, whole, None, fs, include_nyquist)[0]
-    )
+    if is_traced(worN):
+        w = np.atleast_1d(as_array(worN))
+    else:
+        w = scipy.signal.freqz(1, 1, worN, whole, None, fs, include_nyquist)[0]
     delay = np.exp(-2j * np.pi / fs * w)
     return w, np.polyval(b[::-1], delay) / np.polyval(a[::-1], delay)
 
 
 @implements("signal.detrend")
-def detrend(data: Any, axis: int = -1, type: str = "linear", bp: Any = 0) -> Array:
+def detrend(data: Any, axis: int, type: str, bp: Any) -> Array:
     if type not in ("linear", "l", "constant", "c"):
         raise ValueError("Trend type must be 'linear' or 'constant'.")
     x = np.moveaxis(as_inexact(data), axis, -1)
@@ -245,28 +225,13 @@ def detrend(data: Any, axis: int = -1, type: str = "linear", bp: Any = 0) -> Arr
 
 @implements("signal.savgol_filter")
 def savgol_filter(
-    x: Any,
-    window_length: int,
-    polyorder: int,
-    deriv: int = 0,
-    delta: float = 1.0,
-    axis: int = -1,
-    mode: str = "interp",
-    cval: Any = 0.0,
+    x: Any, window_length: int, polyorder: int, deriv: int, delta: float, axis: int, mode: str, cval: Any
 ) -> Array:
-    modes = {
-        "mirror": "reflect",
-        "constant": "constant",
-        "nearest": "edge",
-        "wrap": "wrap",
-        "interp": "constant",
-    }
-    if mode not in modes:
+    if mode not in ("mirror", "constant", "nearest", "wrap", "interp"):
         raise ValueError("mode must be 'mirror', 'constant', 'nearest' 'wrap' or 'interp'.")
     y, half = np.moveaxis(as_inexact(x), axis, -1), window_length // 2
-    taps = scipy.signal.savgol_coeffs(window_length, polyorder, deriv, delta).astype(y.dtype)
-    widths = [(0, 0)] * (y.ndim - 1) + [((window_length - 1) // 2, half)]
-    smooth = correlated(padded(y, widths, modes[mode], cval), along(taps[::-1], -1, y.ndim))
+    taps = scipy.signal.savgol_coeffs(window_length, polyorder, deriv, delta)
+    smooth = convolve1d(y, taps, -1, "constant" if mode == "interp" else mode, cval, 0)
     if mode == "interp" and half:
         if window_length > y.shape[-1]:
             raise ValueError(
@@ -281,7 +246,7 @@ def savgol_filter(
 
 
 @implements("signal.hilbert")
-def hilbert(x: Any, N: int | None = None, axis: int = -1) -> Array:
+def hilbert(x: Any, N: int | None, axis: int) -> Array:
     signal = as_inexact(x)
     if signal.dtype.kind == "c":
         raise ValueError("x must be real.")

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
-from adinterface._frontend.array.axes import along, to_length
+from adinterface._frontend.array.axes import to_length
 from adinterface._frontend.array.operands import as_array, as_inexact
+from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements
 from adinterface.scipy.signal import _filtering
@@ -33,137 +34,97 @@ def _step(size: int, noverlap: int | None) -> int:
     return size - (size // 2 if noverlap is None else int(noverlap))
 
 
-def _spectra(
-    x: Array, taper: Array, step: int, nfft: int | None, detrend: Any, one_sided: bool, fs: float
-) -> Any:
-    """The frequencies, and the transform of each segment of the last axis, as the last two."""
-    size = len(taper) if nfft is None else int(nfft)
-    if size < len(taper):
-        raise ValueError("nfft must be greater than or equal to nperseg.")
-    segments = x[..., np.arange(0, x.shape[-1] - len(taper) + 1, step)[:, None] + np.arange(len(taper))]
-    if detrend:
-        segments = detrend(segments) if callable(detrend) else _filtering.detrend(segments, type=detrend)
-    frequencies, transform = (np.fft.rfftfreq, np.fft.rfft) if one_sided else (np.fft.fftfreq, np.fft.fft)
-    return frequencies(size) * fs, transform(segments * taper.astype(x.real.dtype), size)
-
-
 def _power_scale(taper: Array, scaling: str, fs: float) -> Array:
     if scaling not in ("density", "psd", "spectrum"):
         raise ValueError(f"Unknown scaling: {scaling!r}")
     return 1 / np.sum(taper) ** 2 if scaling == "spectrum" else 1 / (fs * np.sum(taper * taper))
 
 
+class _Segments:
+    """How signals are cut into windowed segments and transformed. The options are those of `csd`."""
+
+    def __init__(
+        self,
+        signals: Arrays,
+        fs: float = 1.0,
+        window: Any = "hann",
+        nperseg: int | None = None,
+        noverlap: int | None = None,
+        nfft: int | None = None,
+        detrend: Any = "constant",
+        return_onesided: bool = True,
+        scaling: str = "density",
+    ) -> None:
+        self.length, self._fs, self._detrend = max(x.shape[-1] for x in signals), fs, detrend
+        self._taper = _window(window, nperseg, self.length)
+        self.size, self.step = len(self._taper), _step(len(self._taper), noverlap)
+        self._nfft = self.size if nfft is None else int(nfft)
+        if self._nfft < self.size:
+            raise ValueError("nfft must be greater than or equal to nperseg.")
+        self._is_one_sided = return_onesided and all(x.dtype.kind != "c" for x in signals)
+        self.frequencies = (np.fft.rfftfreq if self._is_one_sided else np.fft.fftfreq)(self._nfft) * fs
+        self._scale = np.sqrt(_power_scale(self._taper, scaling, fs))
+
+    def spectra(self, x: Array) -> Array:
+        """The scaled transform of each segment of the last axis, as the last two."""
+        parts = x[..., np.arange(0, x.shape[-1] - self.size + 1, self.step)[:, None] + np.arange(self.size)]
+        if way := self._detrend:
+            parts = way(parts) if callable(way) else _filtering.detrend(parts, -1, way, 0)
+        transform = np.fft.rfft if self._is_one_sided else np.fft.fft
+        return transform(parts * (self._taper * self._scale).astype(x.real.dtype), self._nfft)
+
+    def folded(self, power: Array) -> Array:
+        """A spectrum of powers. If it has one side, that gets the power of the other too."""
+        places = np.arange(power.shape[-1])
+        is_doubled = self._is_one_sided & (places > 0) & (2 * places != self._nfft)
+        return power * (1 + is_doubled).astype(power.real.dtype)
+
+    def in_time(self, spectra: Array, axis: int, start: float) -> tuple[Array, Array, Array]:
+        """The frequencies, the times, and the spectra with their frequencies along the signal's `axis`."""
+        times = (np.arange(spectra.shape[-2]) * self.step + start) / self._fs
+        return self.frequencies, times, np.moveaxis(spectra, -1, axis % (spectra.ndim - 1))
+
+
 @implements("signal.csd")
-def csd(
-    x: Any,
-    y: Any,
-    fs: float = 1.0,
-    window: Any = "hann",
-    nperseg: int | None = None,
-    noverlap: int | None = None,
-    nfft: int | None = None,
-    detrend: Any = "constant",
-    return_onesided: bool = True,
-    scaling: str = "density",
-    axis: int = -1,
-    average: str = "mean",
-) -> tuple[Array, Array]:
+def csd(x: Any, y: Any, axis: int, average: str, **options: Any) -> tuple[Array, Array]:
     if average != "mean":
         raise NoRule(f"average={average!r}")
     signals = [np.moveaxis(as_inexact(signal), axis, -1) for signal in ([x] if y is x else [x, y])]
-    length = max(signal.shape[-1] for signal in signals)
-    taper = _window(window, nperseg, length)
-    one_sided = return_onesided and all(signal.dtype.kind != "c" for signal in signals)
-    options = taper, _step(len(taper), noverlap), nfft, detrend, one_sided, fs
-    found = [_spectra(to_length(signal, length), *options) for signal in signals]
-    frequencies, power = found[0][0], np.mean(np.conj(found[0][1]) * found[-1][1], -2)
-    places = np.arange(len(frequencies))
-    is_doubled = one_sided & (places > 0) & (2 * places != (nfft or len(taper)))
-    factors = (1 + is_doubled) * _power_scale(taper, scaling, fs)
-    return frequencies, np.moveaxis(power * factors.astype(power.real.dtype), -1, axis)
-
-
-@implements("signal.welch")
-def welch(x: Any, **options: Any) -> tuple[Array, Array]:
-    frequencies, power = csd(x, x, **options)
-    return frequencies, power.real
-
-
-@implements("signal.periodogram")
-def periodogram(
-    x: Any, window: Any = "boxcar", nfft: int | None = None, axis: int = -1, **options: Any
-) -> Any:
-    signal = as_inexact(x)
-    size = min(signal.shape[axis], nfft or signal.shape[axis])
-    window = "boxcar" if window is None else window
-    return welch(
-        np.take(signal, np.arange(size), axis),
-        window=window,
-        nperseg=size,
-        noverlap=0,
-        nfft=nfft,
-        axis=axis,
-        **options,
-    )
+    segments = _Segments(signals, **options)
+    found = [segments.spectra(to_length(signal, segments.length)) for signal in signals]
+    power = segments.folded(np.mean(np.conj(found[0]) * found[-1], -2))
+    return segments.frequencies, np.moveaxis(power, -1, axis)
 
 
 @implements("signal.stft")
 def stft(
-    x: Any,
-    fs: float = 1.0,
-    window: Any = "hann",
-    nperseg: int = 256,
-    noverlap: int | None = None,
-    nfft: int | None = None,
-    detrend: Any = False,
-    return_onesided: bool = True,
-    boundary: str | None = "zeros",
-    padded: bool = True,
-    axis: int = -1,
-    scaling: str = "spectrum",
+    x: Any, nperseg: int, detrend: Any, boundary: Any, padded: bool, axis: int, scaling: str, **options: Any
 ) -> tuple[Array, Array, Array]:
     if boundary not in ("even", "odd", "constant", "zeros", None):
         raise ValueError(f"Unknown boundary option '{boundary}'")
     signal = np.moveaxis(as_inexact(x), axis, -1)
-    taper = _window(window, nperseg, signal.shape[-1])
-    size, step = len(taper), _step(len(taper), noverlap)
+    segments = _Segments([signal], nperseg=nperseg, detrend=detrend, scaling=scaling, **options)
+    size = segments.size
     signal = _filtering.extended(signal, size // 2, boundary) if boundary else signal
     if padded:
-        signal = to_length(signal, signal.shape[-1] + (size - signal.shape[-1]) % step % size)
-    one_sided = return_onesided and signal.dtype.kind != "c"
-    frequencies, spectra = _spectra(signal, taper, step, nfft, detrend, one_sided, fs)
-    times = (np.arange(spectra.shape[-2]) * step + (0 if boundary else size / 2)) / fs
-    scale = np.sqrt(_power_scale(taper, scaling, fs)).astype(signal.real.dtype)
-    return frequencies, times, np.moveaxis(spectra * scale, -1, axis % signal.ndim)
+        signal = to_length(signal, signal.shape[-1] + (size - signal.shape[-1]) % segments.step % size)
+    return segments.in_time(segments.spectra(signal), axis, 0 if boundary else size / 2)
 
 
 @implements("signal.spectrogram")
 def spectrogram(
-    x: Any,
-    fs: float = 1.0,
-    window: Any = ("tukey", 0.25),
-    nperseg: int | None = None,
-    noverlap: int | None = None,
-    nfft: int | None = None,
-    detrend: Any = "constant",
-    return_onesided: bool = True,
-    scaling: str = "density",
-    axis: int = -1,
-    mode: str = "psd",
+    x: Any, window: Any, nperseg: int | None, noverlap: int | None, axis: int, mode: str, **options: Any
 ) -> tuple[Array, Array, Array]:
     if mode not in ("psd", "complex", "magnitude"):
         raise NoRule(f"mode={mode!r}")
-    size = len(taper := _window(window, nperseg, np.shape(x)[axis]))
+    signal = np.moveaxis(as_inexact(x), axis, -1)
+    size = len(taper := _window(window, nperseg, signal.shape[-1]))
     overlap = size // 8 if noverlap is None else noverlap
-    frequencies, times, z = stft(
-        x, fs, taper, size, overlap, nfft, detrend, return_onesided, None, False, axis, scaling
-    )
-    if mode != "psd":
-        return frequencies, times, z if mode == "complex" else np.abs(z)
-    places = np.arange(len(frequencies))
-    is_doubled = (return_onesided and not np.iscomplexobj(x)) & (places > 0) & (2 * places != (nfft or size))
-    factors = along((1 + is_doubled).astype(z.real.dtype), axis % np.ndim(x), z.ndim)
-    return frequencies, times, (z.real**2 + z.imag**2) * factors
+    segments = _Segments([signal], window=taper, noverlap=overlap, **options)
+    z = segments.spectra(signal)
+    if mode != "complex":
+        z = segments.folded(z.real**2 + z.imag**2) if mode == "psd" else np.abs(z)
+    return segments.in_time(z, axis, size / 2)
 
 
 def _overlapped(segments: Array, step: int) -> Array:
@@ -179,14 +140,14 @@ def _overlapped(segments: Array, step: int) -> Array:
 @implements("signal.istft")
 def istft(
     Zxx: Any,
-    fs: float = 1.0,
-    window: Any = "hann",
-    nperseg: int | None = None,
-    noverlap: int | None = None,
-    nfft: int | None = None,
-    input_onesided: bool = True,
-    boundary: bool = True,
-    scaling: str = "spectrum",
+    fs: float,
+    window: Any,
+    nperseg: int | None,
+    noverlap: int | None,
+    nfft: int | None,
+    input_onesided: bool,
+    boundary: bool,
+    scaling: str,
 ) -> tuple[Array, Array]:
     spectra = as_inexact(Zxx).mT
     natural = 2 * (spectra.shape[-1] - 1) if input_onesided else spectra.shape[-1]
