@@ -253,6 +253,7 @@ for _type in (1, 2, 3):
 rows(
     "linalg",
     cho_solve=lambda f, x: f((stable(x), True), right(x)),
+    cho_solve__stack=lambda f, x: f((np.stack([stable(x), definite(x), definite(x, 9)]), True), x[:3]),
     convolution_matrix=lambda f, x: f(x, 3, "same"),
     diagsvd=lambda f, x: f(x, 4, 5),
     eig=lambda f, x: unsigned(f(general(x, 9))),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,19 @@ from adinterface import ops
 from adinterface._core.checks import decide
 from adinterface._frontend.array.operands import as_array, fresh
 from adinterface._frontend.functions.eigen import eigenvalues, eigenvectors
-from adinterface._frontend.functions.host_callbacks import on_stacks
+from adinterface._frontend.functions.host_callbacks import Formula, on_stacks
 from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array, Spec
 from adinterface._primitives.matrices import adjoint, hermitian
 from adinterface.scipy._registry import NoRule, implements
-from adinterface.scipy.linalg._operands import identity, matrix, on_columns, operands, square
+from adinterface.scipy.linalg._operands import matrix, on_columns, operands, square
 from adinterface.scipy.linalg._solving import sylvester
 
 _PIVOT = np.dtype(np.int32)
 
 
 @implements("linalg.cholesky")
-def cholesky(a: Any, lower: bool = False, check_finite: bool = True) -> Array:
+def cholesky(a: Any, lower: bool, check_finite: bool) -> Array:
     return np.linalg.cholesky(square(*operands(a, check_finite=check_finite)), upper=not lower)
 
 
@@ -33,7 +34,7 @@ _LEAVES_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.eye(2) + 1)[0][1, 0])
 
 
 @implements("linalg.cho_factor")
-def cho_factor(a: Any, lower: bool = False, check_finite: bool = True) -> tuple[Array, bool]:
+def cho_factor(a: Any, lower: bool, check_finite: bool) -> tuple[Array, bool]:
     x = square(*operands(a, check_finite=check_finite))
     is_factor, other = np.tri(x.shape[-1], dtype=bool), x if _LEAVES_OTHER_TRIANGLE else 0
     return np.where(is_factor if lower else is_factor.T, cholesky(x, lower, False), other), lower
@@ -84,12 +85,12 @@ _lu = on_stacks(
 
 
 @implements("linalg.lu_factor")
-def lu_factor(a: Any, check_finite: bool = True) -> Any:
+def lu_factor(a: Any, check_finite: bool) -> Any:
     return _lu(matrix(*operands(a, check_finite=check_finite)))
 
 
 @implements("linalg.lu")
-def lu(a: Any, permute_l: bool = False, check_finite: bool = True, p_indices: bool = False) -> Arrays:
+def lu(a: Any, permute_l: bool, check_finite: bool, p_indices: bool) -> Arrays:
     packed, pivots = lu_factor(a, check_finite)
     (lower, upper), rows = _triangles(packed), packed.shape[-2]
     places = np.argsort(_row_order(pivots, rows=rows), axis=-1)
@@ -104,7 +105,7 @@ def lu(a: Any, permute_l: bool = False, check_finite: bool = True, p_indices: bo
 
 
 @implements("linalg.lu_solve")
-def lu_solve(lu_and_piv: tuple[Any, Any], b: Any, trans: int = 0, check_finite: bool = True) -> Array:
+def lu_solve(lu_and_piv: tuple[Any, Any], b: Any, trans: int, check_finite: bool) -> Array:
     packed, b = operands(lu_and_piv[0], b, check_finite=check_finite)
     order = _row_order(as_array(lu_and_piv[1]), rows=square(packed).shape[-1])
 
@@ -125,9 +126,7 @@ _column_order = on_stacks(
 
 
 @implements("linalg.qr")
-def qr(
-    a: Any, lwork: Any = None, mode: str = "full", pivoting: bool = False, check_finite: bool = True
-) -> Any:
+def qr(a: Any, lwork: Any, mode: str, pivoting: bool, check_finite: bool) -> Any:
     if mode == "raw":
         raise NoRule('mode="raw"')
     if mode not in ("full", "qr", "r", "economic"):
@@ -141,19 +140,20 @@ def qr(
 
 
 @implements("linalg.rq")
-def rq(a: Any, lwork: Any = None, mode: str = "full", check_finite: bool = True) -> Any:
+def rq(a: Any, lwork: Any, mode: str, check_finite: bool) -> Any:
     x = adjoint(matrix(*operands(a, check_finite=check_finite)))
-    factors = [adjoint(np.flip(y, (-2, -1))) for y in qr(np.flip(x, (-2, -1)), mode=mode, check_finite=False)]
+    factors = [adjoint(np.flip(y, (-2, -1))) for y in qr(np.flip(x, (-2, -1)), lwork, mode, False, False)]
     return factors[0] if mode == "r" else (factors[1], factors[0])
 
 
 @implements("linalg.hessenberg")
-def hessenberg(a: Any, calc_q: bool = False, check_finite: bool = True) -> Any:
+def hessenberg(a: Any, calc_q: bool, check_finite: bool) -> Any:
     h = square(*operands(a, check_finite=check_finite))
     if h.dtype.kind == "c":
         raise NoRule("complex numbers")
-    q, places = np.zeros_like(h) + identity(h), np.arange(h.shape[-1])[:, None]
-    for k in range(1, h.shape[-1] - 1):
+    size = h.shape[-1]
+    q, places = np.zeros_like(h) + np.eye(size, dtype=h.dtype), np.arange(size)[:, None]
+    for k in range(1, size - 1):
         # Householder's reflection, with LAPACK's sign. It leaves a column that is reduced already as it is,
         # and then the result jumps, so the derivative is NaN.
         column, first = np.where(places >= k, h[..., k - 1 : k], 0), h[..., k : k + 1, k - 1 : k]
@@ -167,20 +167,14 @@ def hessenberg(a: Any, calc_q: bool = False, check_finite: bool = True) -> Any:
 
 
 @implements("linalg.svd")
-def svd(
-    a: Any,
-    full_matrices: bool = True,
-    compute_uv: bool = True,
-    check_finite: bool = True,
-    lapack_driver: str = "gesdd",
-) -> Any:
+def svd(a: Any, full_matrices: bool, compute_uv: bool, check_finite: bool, lapack_driver: str) -> Any:
     a = matrix(*operands(a, check_finite=check_finite))
     return tuple(np.linalg.svd(a, full_matrices)) if compute_uv else np.linalg.svd(a, compute_uv=False)
 
 
 @implements("linalg.svdvals")
-def svdvals(a: Any, check_finite: bool = True) -> Array:
-    return svd(a, compute_uv=False, check_finite=check_finite)
+def svdvals(a: Any, check_finite: bool) -> Array:
+    return np.linalg.svdvals(matrix(*operands(a, check_finite=check_finite)))
 
 
 def _push_unitary(da: Array, u: Array, a: Array) -> Array:
@@ -196,7 +190,7 @@ _unitary = on_stacks("polar", lambda a: scipy.linalg.polar(a)[0], [2], push=_pus
 
 
 @implements("linalg.polar")
-def polar(a: Any, side: str = "right") -> Arrays:
+def polar(a: Any, side: str) -> Arrays:
     if side not in ("right", "left"):
         raise ValueError("`side` must be either 'right' or 'left'")
     u = _unitary(x := matrix(*operands(a)))
@@ -204,30 +198,29 @@ def polar(a: Any, side: str = "right") -> Arrays:
 
 
 @implements("linalg.orthogonal_procrustes")
-def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> Arrays:
+def orthogonal_procrustes(A: Any, B: Any, check_finite: bool) -> Arrays:
     a, b = map(matrix, operands(A, B, check_finite=check_finite))
     if a.shape != b.shape:
         raise ValueError(f"the shapes of A and B differ ({a.shape} vs {b.shape})")
-    rotation, stretch = polar(adjoint(a) @ b)
+    rotation, stretch = polar(adjoint(a) @ b, "right")
     return rotation, np.trace(stretch, axis1=-2, axis2=-1).real
 
 
-def _like_scipys(vectors: Array, theirs: Array) -> Array:
+@functools.cache
+def _scipys_vectors(name: str, *ranks: int) -> Formula:
+    return on_stacks(
+        name,
+        lambda *args, count, **options: getattr(scipy.linalg, name)(*args, **options)[1],
+        ranks,
+        lambda a, *rest, count, **options: [Spec((a.shape[0], count), a.dtype)],
+    )
+
+
+def _like_scipys(vectors: Array, solver: Formula, *args: Array, **options: Any) -> Array:
     """Eigenvectors with the signs, or the phases, of those from SciPy's driver."""
+    theirs = solver(*args, count=vectors.shape[-1], **options)
     overlap = p.stop_gradient(np.sum(np.conj(vectors) * theirs, -2, keepdims=True))
     return vectors * np.where(overlap == 0, 1, np.sign(overlap))
-
-
-def _scipy_vectors(*matrices: Array, **options: Any) -> Array:
-    return scipy.linalg.eigh(*matrices, **options)[1]
-
-
-def _columns(a: Spec, *rest: Spec, subset_by_index: tuple[int, int] | None, **options: Any) -> list[Spec]:
-    first, last = subset_by_index or (0, a.shape[0] - 1)
-    return [Spec((a.shape[0], last - first + 1), a.dtype)]
-
-
-_signed_vectors = [on_stacks("eigh", _scipy_vectors, [2] * count, _columns) for count in (1, 2)]
 
 
 @implements("linalg.eigh")
@@ -277,7 +270,7 @@ def eigh(
         )
     if vectors.size:
         options = {"lower": bool(lower), "type": type, "subset_by_index": subset, "driver": driver}
-        vectors = _like_scipys(vectors, _signed_vectors[len(given) - 1](*given, **options))
+        vectors = _like_scipys(vectors, _scipys_vectors("eigh", *[2] * len(given)), *given, **options)
     return values[..., kept].copy(), vectors
 
 
@@ -288,22 +281,9 @@ def eigvalsh(a: Any, **options: Any) -> Array:
     )
 
 
-_tridiagonal_vectors = on_stacks(
-    "eigh_tridiagonal",
-    lambda d, e, size, **options: scipy.linalg.eigh_tridiagonal(d, e, **options)[1],
-    [1, 1],
-    lambda d, e, size, **options: [Spec((d.shape[0], size), d.dtype)],
-)
-
-
 @implements("linalg.eigh_tridiagonal")
 def eigh_tridiagonal(
-    d: Any,
-    e: Any,
-    eigvals_only: bool = False,
-    select: Any = "a",
-    select_range: Any = None,
-    lapack_driver: str = "auto",
+    d: Any, e: Any, eigvals_only: bool, select: Any, select_range: Any, lapack_driver: str
 ) -> Any:
     d, e = operands(d, e)
     if d.ndim != 1 or e.shape != (len(d) - 1,):
@@ -313,17 +293,9 @@ def eigh_tridiagonal(
     found = eigh(np.diag(d) + np.diag(e, -1), eigvals_only=eigvals_only, **subset)
     if eigvals_only:
         return found
-    options = {
-        "select": kind,
-        "select_range": None if select_range is None else tuple(select_range),
-        "lapack_driver": lapack_driver,
-    }
-    return found[0], _like_scipys(found[1], _tridiagonal_vectors(d, e, size=len(found[0]), **options))
-
-
-@implements("linalg.eigvalsh_tridiagonal")
-def eigvalsh_tridiagonal(d: Any, e: Any, select: Any = "a", select_range: Any = None) -> Array:
-    return eigh_tridiagonal(d, e, True, select, select_range)
+    bounds = None if select_range is None else tuple(select_range)
+    options = {"select": kind, "select_range": bounds, "lapack_driver": lapack_driver}
+    return found[0], _like_scipys(found[1], _scipys_vectors("eigh_tridiagonal", 1, 1), d, e, **options)
 
 
 def _scipys_order(w: Array, a: Array, b: Array) -> Array:
@@ -338,7 +310,7 @@ _pencil_order = on_stacks("eigvals", _scipys_order, [1, 2, 2], lambda w, a, b: [
 
 
 @implements("linalg.eigvals")
-def eigvals(a: Any, b: Any = None, check_finite: bool = True) -> Array:
+def eigvals(a: Any, b: Any, check_finite: bool) -> Array:
     if b is None:
         return eigenvalues(square(*operands(a, check_finite=check_finite)))
     a, b = map(square, operands(a, b, check_finite=check_finite))
@@ -350,7 +322,7 @@ def eigvals(a: Any, b: Any = None, check_finite: bool = True) -> Array:
 
 
 @implements("linalg.eig")
-def eig(a: Any, b: Any = None, right: bool = True, check_finite: bool = True) -> Any:
+def eig(a: Any, b: Any, right: bool, check_finite: bool) -> Any:
     if not right:
         return eigvals(a, b, check_finite)
     if b is not None:

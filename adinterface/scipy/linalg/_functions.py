@@ -90,9 +90,7 @@ def expm(A: Any) -> Array:
 
 
 @implements("linalg.expm_frechet")
-def expm_frechet(
-    A: Any, E: Any, method: Any = None, compute_expm: bool = True, check_finite: bool = True
-) -> Any:
+def expm_frechet(A: Any, E: Any, method: Any, compute_expm: bool, check_finite: bool) -> Any:
     a, e = map(square, operands(A, E, check_finite=check_finite))
     if a.shape != e.shape:
         raise ValueError("expected A and E to be the same shape")

@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from adinterface._core.checks import check
-from adinterface._frontend.array.operands import as_array, as_inexact
+from adinterface._frontend.array.operands import as_array, as_inexact, promote
 from adinterface._libraries import Array
-from adinterface.scipy._arranging import arranged
 from adinterface.scipy._registry import NoRule, implements
 
 
+def arranged(function: Callable[..., Array], *values: Any) -> Array:
+    """A function that places its arguments' elements among zeros. It is run on their labels."""
+    arrays = promote(*values, weak=False)
+    starts = itertools.accumulate((array.size for array in arrays), initial=1)
+    labels = [
+        np.arange(start, start + x.size).reshape(x.shape) for x, start in zip(arrays, starts, strict=False)
+    ]
+    elements = np.concatenate([np.zeros(1, arrays[0].dtype), *(array.reshape(-1) for array in arrays)])
+    return elements[np.asarray(function(*labels)).astype(int)]
+
+
 @implements("linalg.toeplitz")
-def toeplitz(c: Any, r: Any = None) -> Array:
+def toeplitz(c: Any, r: Any) -> Array:
     return arranged(scipy.linalg.toeplitz, c, np.conj(as_array(c)) if r is None else r)
 
 
 @implements("linalg.hankel")
-def hankel(c: Any, r: Any = None) -> Array:
+def hankel(c: Any, r: Any) -> Array:
     return arranged(scipy.linalg.hankel, *([c] if r is None else [c, r]))
 
 
@@ -40,7 +52,7 @@ def leslie(f: Any, s: Any) -> Array:
 
 
 @implements("linalg.convolution_matrix")
-def convolution_matrix(a: Any, n: int, mode: str = "full") -> Array:
+def convolution_matrix(a: Any, n: int, mode: str) -> Array:
     return arranged(lambda a: scipy.linalg.convolution_matrix(a, n, mode), a)
 
 

@@ -35,10 +35,6 @@ def square(a: Array) -> Array:
     return a
 
 
-def identity(a: Array) -> Array:
-    return np.eye(a.shape[-1], dtype=a.dtype)
-
-
 def succeeded(result: Array, message: str) -> Array:
     """The result of a host callback that gives NaN where SciPy raises."""
     check(result == result, lambda: LinAlgError(message))

@@ -23,10 +23,6 @@ def _symmetric(a: Array, lower: bool) -> Array:
     return np.where(np.tri(a.shape[-1], dtype=bool) == lower, a, a.mT)
 
 
-def _triangular(lower: bool) -> Formula:
-    return lambda a, b, _: ops.solve_triangular(a, b, lower=lower)
-
-
 _SOLVERS: dict[tuple[str | None, ...], Formula] = {
     (None, "gen", "general", "banded"): lambda a, b, lower: np.linalg.solve(a, b),
     ("sym", "symmetric"): lambda a, b, lower: np.linalg.solve(_symmetric(a, lower), b),
@@ -36,20 +32,13 @@ _SOLVERS: dict[tuple[str | None, ...], Formula] = {
     ),
     ("diagonal",): lambda a, b, lower: ops.solve_triangular(np.tril(a), b),
     ("tridiagonal",): lambda a, b, lower: np.linalg.solve(np.triu(np.tril(a, 1), -1), b),
-    ("lower triangular",): _triangular(True),
-    ("upper triangular",): _triangular(False),
+    ("lower triangular",): lambda a, b, lower: ops.solve_triangular(a, b, lower=True),
+    ("upper triangular",): lambda a, b, lower: ops.solve_triangular(a, b),
 }
 
 
 @implements("linalg.solve")
-def solve(
-    a: Any,
-    b: Any,
-    lower: bool = False,
-    check_finite: bool = True,
-    assume_a: str | None = None,
-    transposed: bool = False,
-) -> Array:
+def solve(a: Any, b: Any, lower: bool, check_finite: bool, assume_a: str | None, transposed: bool) -> Array:
     a, b = operands(a, b, check_finite=check_finite)
     solver = next((solver for kinds, solver in _SOLVERS.items() if assume_a in kinds), None)
     if solver is None:
@@ -62,21 +51,17 @@ def solve(
 
 @implements("linalg.solve_triangular")
 def solve_triangular(
-    a: Any,
-    b: Any,
-    trans: Any = 0,
-    lower: bool = False,
-    unit_diagonal: bool = False,
-    check_finite: bool = True,
+    a: Any, b: Any, trans: Any, lower: bool, unit_diagonal: bool, check_finite: bool
 ) -> Array:
     a, b = operands(a, b, check_finite=check_finite)
     return ops.solve_triangular(square(a), b, trans=trans, lower=lower, unit_diagonal=unit_diagonal)
 
 
 @implements("linalg.cho_solve")
-def cho_solve(c_and_lower: tuple[Any, Any], b: Any, check_finite: bool = True) -> Array:
+def cho_solve(c_and_lower: tuple[Any, Any], b: Any, check_finite: bool) -> Array:
     factor, b = operands(c_and_lower[0], b, check_finite=check_finite)
-    return _cho_solve(factor, bool(np.all(c_and_lower[1])), b)
+    lower = bool(np.all(c_and_lower[1]))
+    return on_columns(lambda b: _cho_solve(factor, lower, b), b, square(factor).shape[-1])
 
 
 def _cho_solve(factor: Array, lower: bool, b: Array) -> Array:
@@ -85,50 +70,38 @@ def _cho_solve(factor: Array, lower: bool, b: Array) -> Array:
 
 
 @implements("linalg.inv")
-def inv(a: Any, check_finite: bool = True) -> Array:
+def inv(a: Any, check_finite: bool) -> Array:
     return np.linalg.inv(square(*operands(a, check_finite=check_finite)))
 
 
 @implements("linalg.det")
-def det(a: Any, check_finite: bool = True) -> Array:
+def det(a: Any, check_finite: bool) -> Array:
     found = np.linalg.det(square(*operands(a, check_finite=check_finite)))
     return found.astype(np.promote_types(found.dtype, float))
 
 
 @implements("linalg.norm")
-def norm(
-    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
-) -> Array:
+def norm(a: Any, ord: Any, axis: Any, keepdims: bool, check_finite: bool) -> Array:
     return np.linalg.norm(operands(a, check_finite=check_finite)[0], ord, axis, keepdims)
 
 
-def _relative_cutoff(a: Array, atol: float | None, rtol: float | None) -> float:
+@implements("linalg.pinv")
+def pinv(a: Any, atol: float | None, rtol: float | None, return_rank: bool) -> Any:
+    x = matrix(*operands(a))
     if atol:
         raise NoRule("atol=")
-    return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps) if rtol is None else rtol
-
-
-@implements("linalg.pinv")
-def pinv(a: Any, atol: float | None = None, rtol: float | None = None, return_rank: bool = False) -> Any:
-    x = matrix(*operands(a))
-    cutoff = _relative_cutoff(x, atol, rtol)
+    cutoff = max(x.shape[-2:]) * float(np.finfo(x.dtype).eps) if rtol is None else rtol
     found = np.linalg.pinv(x, cutoff)
     return (found, np.linalg.matrix_rank(x, rtol=cutoff)) if return_rank else found
 
 
 @implements("linalg.pinvh")
-def pinvh(
-    a: Any,
-    atol: float | None = None,
-    rtol: float | None = None,
-    lower: bool = True,
-    return_rank: bool = False,
-) -> Any:
+def pinvh(a: Any, atol: float | None, rtol: float | None, lower: bool, return_rank: bool) -> Any:
     return pinv(hermitian(square(*operands(a)), lower), atol, rtol, return_rank)
 
 
 @implements("linalg.lstsq")
-def lstsq(a: Any, b: Any, cond: float | None = None, lapack_driver: str | None = None) -> tuple[Any, ...]:
+def lstsq(a: Any, b: Any, cond: float | None, lapack_driver: str | None) -> tuple[Any, ...]:
     a, b = operands(a, b)
     if a.ndim > 2 or b.ndim > 2:
         raise NoRule("a stack of matrices")
@@ -176,7 +149,7 @@ banded = on_stacks(
 
 
 @implements("linalg.solve_banded")
-def solve_banded(l_and_u: tuple[int, int], ab: Any, b: Any, check_finite: bool = True) -> Array:
+def solve_banded(l_and_u: tuple[int, int], ab: Any, b: Any, check_finite: bool) -> Array:
     (lower, upper), (bands, b) = l_and_u, operands(ab, b, check_finite=check_finite)
     if matrix(bands).shape[-2] != lower + upper + 1:
         raise ValueError(f"l+u+1 ({lower + upper + 1}) does not equal ab.shape[0] ({bands.shape[-2]})")
@@ -192,7 +165,7 @@ _banded_factor = on_stacks("cholesky_banded", scipy.linalg.cholesky_banded, [2])
 
 
 @implements("linalg.solveh_banded")
-def solveh_banded(ab: Any, b: Any, lower: bool = False, check_finite: bool = True) -> Array:
+def solveh_banded(ab: Any, b: Any, lower: bool, check_finite: bool) -> Array:
     half = matrix(*operands(ab, check_finite=check_finite))
     width = half.shape[-2] - 1
     mirrored = conjugate(_transposed_bands(half, 0 if lower else width))
@@ -204,7 +177,7 @@ def solveh_banded(ab: Any, b: Any, lower: bool = False, check_finite: bool = Tru
 
 
 @implements("linalg.solve_toeplitz")
-def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Array:
+def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool) -> Array:
     c, r = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr, np.conj(as_array(c_or_cr)))
     c, r, b = operands(c, r, b, check_finite=check_finite)
     if c.ndim != 1 or c.shape != r.shape:
@@ -269,7 +242,7 @@ _stein: Callable[..., Array] = on_stacks(
 
 
 @implements("linalg.solve_discrete_lyapunov")
-def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
+def solve_discrete_lyapunov(a: Any, q: Any, method: str | None) -> Array:
     if method is not None and method.lower() not in ("direct", "bilinear"):
         raise ValueError(f"Unknown solver {method}")
     a, q = map(square, operands(a, q))
@@ -301,7 +274,7 @@ def _riccati(name: str, push: Formula) -> None:
     )
 
     @implements(f"linalg.{name}")
-    def solve(a: Any, b: Any, q: Any, r: Any, balanced: bool = True) -> Array:
+    def solve(a: Any, b: Any, q: Any, r: Any, balanced: bool) -> Array:
         a, b, q, r = map(np.atleast_2d, operands(a, b, q, r))
         if (square(a).shape[-1], square(r).shape[-1]) != b.shape[-2:] or a.shape[-2:] != q.shape[-2:]:
             raise ValueError(f"The shapes {a.shape}, {b.shape}, {q.shape} and {r.shape} do not agree.")

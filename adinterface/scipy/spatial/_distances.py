@@ -14,8 +14,8 @@ from adinterface._frontend.functions.host_callbacks import Formula
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array
 from adinterface._primitives.elementwise import stop_gradient
-from adinterface.scipy._arranging import arranged
 from adinterface.scipy._registry import NoRule, implements, is_traced
+from adinterface.scipy.linalg._matrices import arranged
 
 _METRICS: dict[str, Formula] = {}
 
@@ -141,7 +141,7 @@ def _measured(u: Array, v: Array, metric: Any, everyone: Array, options: dict[st
 
 
 @implements("spatial.distance.cdist")
-def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Array:
+def cdist(XA: Any, XB: Any, metric: Any, **options: Any) -> Array:
     a, b = _rows(XA), _rows(XB)
     if a.shape[1] != b.shape[1]:
         raise ValueError("XA and XB must have the same number of columns (i.e. feature dimension.)")
@@ -149,13 +149,13 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Array:
 
 
 @implements("spatial.distance.pdist")
-def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Array:
+def pdist(X: Any, metric: Any, **options: Any) -> Array:
     first, second = np.triu_indices(len(x := _rows(X)), 1)
     return _measured(x[first], x[second], metric, x, options)
 
 
 @implements("spatial.distance.squareform")
-def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
+def squareform(X: Any, force: str, checks: bool) -> Array:
     x = as_array(X)
     if x.ndim != 2 or force.lower() == "tomatrix":
         return arranged(lambda labels: scipy.spatial.distance.squareform(labels, force), x)
@@ -170,5 +170,5 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
 
 
 @implements("spatial.distance_matrix")
-def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: int = 0) -> Array:
+def distance_matrix(x: Any, y: Any, p: Any, threshold: int) -> Array:
     return cdist(x, y, "minkowski", p=p)
