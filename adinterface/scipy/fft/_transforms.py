@@ -19,12 +19,10 @@ _IN_NUMPY = "fft fft2 fftn ifft ifft2 ifftn rfft rfft2 rfftn irfft irfft2 irfftn
 
 
 def _as_numpy(name: str) -> None:
-    def on_a_line(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    def on_a_line(x: Any, n: int | None, axis: int, norm: str | None) -> Array:
         return getattr(np.fft, name)(as_array(x), n, axis, norm)
 
-    def on_axes(
-        x: Any, s: Any = None, axes: Any = (-2, -1) if name[-1] == "2" else None, norm: str | None = None
-    ) -> Array:
+    def on_axes(x: Any, s: Any, axes: Any, norm: str | None) -> Array:
         return getattr(np.fft, name)(as_array(x), *_sizes_and_axes(np.ndim(x), s, axes), norm)
 
     implements(f"fft.{name}")(on_axes if name[-1] in "2n" else on_a_line)
@@ -70,12 +68,7 @@ def _ends_scaled(x: Array, axis: int, ends: list[int], factor: float) -> Array:
 
 def _real_transform(kind: str, is_inverse: bool) -> None:
     def on_a_line(
-        x: Any,
-        type: int = 2,
-        n: int | None = None,
-        axis: int = -1,
-        norm: str | None = None,
-        orthogonalize: bool | None = None,
+        x: Any, type: int, n: int | None, axis: int, norm: str | None, orthogonalize: bool | None
     ) -> Array:
         if type not in _INVERSE_TYPES or norm not in (None, "backward", "ortho", "forward"):
             raise ValueError(f"Invalid type {type!r} or norm {norm!r}.")
@@ -92,14 +85,7 @@ def _real_transform(kind: str, is_inverse: bool) -> None:
         power = 0 if norm == "ortho" else 0.5 if (norm == "forward") == is_inverse else -0.5
         return np.moveaxis(y * period**power, -1, axis)
 
-    def on_axes(
-        x: Any,
-        type: int = 2,
-        s: Any = None,
-        axes: Any = None,
-        norm: str | None = None,
-        orthogonalize: bool | None = None,
-    ) -> Array:
+    def on_axes(x: Any, type: int, s: Any, axes: Any, norm: str | None, orthogonalize: bool | None) -> Array:
         sizes, chosen = _sizes_and_axes(np.ndim(x), s, axes)
         for size, axis in itertools.zip_longest(sizes or (), chosen):
             x = on_a_line(x, type, size, axis, norm, orthogonalize)

@@ -57,7 +57,7 @@ def _require_no_smoothing(s: Any) -> None:
 
 
 @implements("interpolate.splrep")
-def splrep(x: Any, y: Any, k: int = 3, s: Any = None) -> tuple[Array, Array, int]:
+def splrep(x: Any, y: Any, k: int, s: Any) -> tuple[Array, Array, int]:
     _require_no_smoothing(s or 0)
     if not 1 <= k <= 5:
         raise TypeError(f"Given degree of the spline (k={k}) is not supported. (1<=k<=5)")
@@ -66,18 +66,18 @@ def splrep(x: Any, y: Any, k: int = 3, s: Any = None) -> tuple[Array, Array, int
 
 
 @implements("interpolate.splev")
-def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
+def splev(x: Any, tck: Any, der: int, ext: int) -> Any:
     t, c, k = tck.tck if hasattr(tck, "tck") else tck
     if isinstance(c, list) and np.ndim(c[0]):  # A curve from splprep.
         return [Curve((t, row, k), ext)(x, der) for row in c]
     return Curve((t, c, k), ext)(x, der)
 
 
-def _interpolating(x: Any, y: Any, k: int = 3, ext: Any = 0) -> Curve:
-    return Curve(splrep(x, y, k), ext)
+def _interpolating(x: Any, y: Any, k: int, ext: Any) -> Curve:
+    return Curve(splrep(x, y, k, 0), ext)
 
 
-def _smoothing(x: Any, y: Any, k: int = 3, s: Any = None, ext: Any = 0) -> Curve:
+def _smoothing(x: Any, y: Any, k: int, s: Any, ext: Any) -> Curve:
     _require_no_smoothing(s)
     return _interpolating(x, y, k, ext)
 
@@ -113,7 +113,7 @@ class Surface(Composite):
         return self(xi, yi, dx, dy, grid=False)
 
 
-def _surface(x: Any, y: Any, z: Any, kx: int = 3, ky: int = 3, s: Any = 0) -> Surface:
+def _surface(x: Any, y: Any, z: Any, kx: int, ky: int, s: Any) -> Surface:
     _require_no_smoothing(s)
     tx, c = fitted(*samples(x, z, 0)[:2], kx)
     ty, c = fitted(*samples(y, c, 1)[:2], ky)

@@ -17,16 +17,17 @@ from adinterface.scipy._registry import REPLACEMENTS, call, is_traced, stand_in
 from adinterface.scipy._solving import in_double
 
 
-def _keeping_class(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A method of FITPACK's splines, which would give one of SciPy's own class."""
+def giving_ours(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with our class `name`, which takes traced points, in place of SciPy's for its result."""
 
-    @functools.wraps(method)
-    def function(self: Any, *args: Any, **keywords: Any) -> Any:
-        spline = method(self, *args, **keywords)
-        spline.__class__ = REPLACEMENTS["interpolate.UnivariateSpline"]
+    @functools.wraps(function)
+    def reclassing(*args: Any, **keywords: Any) -> Any:
+        spline, ours = function(*args, **keywords), REPLACEMENTS[f"interpolate.{name}"]
+        if type(spline) is ours.__base__:
+            spline.__class__ = ours
         return spline
 
-    return function
+    return reclassing
 
 
 def interpolator(
@@ -54,9 +55,8 @@ def interpolator(
 
     members = {"__new__": new, "__doc__": original.__doc__, "__signature__": inspect.signature(original)}
     if issubclass(original, scipy.interpolate.UnivariateSpline):
-        members.update(
-            {method: _keeping_class(getattr(original, method)) for method in ("derivative", "antiderivative")}
-        )
+        for method in ("derivative", "antiderivative"):
+            members[method] = giving_ours("UnivariateSpline", getattr(original, method))
     members.update({method: forwarded(method) for method in ("__call__", *methods)})
     return stand_in(f"interpolate.{name}")(StandIn(name, (original,), members))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -83,7 +82,7 @@ class Pieces(Composite):
         return between(integral, a, b, self.x[0], self.x[-1], way or True)
 
 
-def _ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Pieces:
+def _ppoly(c: Any, x: Any, extrapolate: Any, axis: int) -> Pieces:
     c, x = np.moveaxis(in_double(c), (axis, axis + 1), (0, 1)), in_double(x)
     if x.shape != (c.shape[1] + 1,):
         raise ValueError("number of coefficients != len(x)-1")
@@ -104,7 +103,7 @@ def _through(x: Array, y: Array, slopes: Array, extrapolate: Any, axis: int) -> 
     )
 
 
-def _hermite(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) -> Pieces:
+def _hermite(x: Any, y: Any, dydx: Any, axis: int, extrapolate: Any) -> Pieces:
     if np.shape(y) != np.shape(dydx):
         raise ValueError("The shapes of `y` and `dydx` must be identical.")
     x, y, axis = samples(x, y, axis)
@@ -117,7 +116,7 @@ def _monotone_end(h: Array, m: Array) -> Array:
     return np.where(np.sign(slope) != np.sign(m[0]), 0, np.where(overshoots, 3 * m[0], slope))[None]
 
 
-def _pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Pieces:
+def _pchip(x: Any, y: Any, axis: int, extrapolate: Any) -> Pieces:
     x, y, axis = samples(x, y, axis)
     if y.dtype.kind == "c":
         raise NoRule("complex numbers")
@@ -131,7 +130,7 @@ def _pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Pieces:
     return _through(x, y, np.concatenate(slopes), extrapolate, axis)
 
 
-def _akima(x: Any, y: Any, axis: int = 0, method: str = "akima", extrapolate: Any = None) -> Pieces:
+def _akima(x: Any, y: Any, axis: int, method: str, extrapolate: Any) -> Pieces:
     if method not in ("akima", "makima"):
         raise NotImplementedError(f"`method`={method} is unsupported.")
     x, y, axis = samples(x, y, axis)
@@ -183,7 +182,7 @@ def _periodic_slopes(h: Array, m: Array) -> Array:
     return np.concatenate([slopes, slopes[:1]])
 
 
-def _cubic(x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None) -> Pieces:
+def _cubic(x: Any, y: Any, axis: int, bc_type: Any, extrapolate: Any) -> Pieces:
     x, y, axis = samples(x, y, axis)
     h, (wide, m) = np.diff(x), _secants(x, y)
     if isinstance(bc_type, str) and bc_type == "periodic":
@@ -208,18 +207,14 @@ def _converted(plain: Any) -> Pieces:
     return Pieces(plain.c, plain.x, plain.extrapolate, plain.axis)
 
 
-_BUILDERS: dict[str, Callable[..., Any]] = {
-    "PPoly": _ppoly,
-    "Akima1DInterpolator": _akima,
-    "CubicHermiteSpline": _hermite,
-    "PchipInterpolator": _pchip,
-    "CubicSpline": _cubic,
-}
-for _name, _build in _BUILDERS.items():
-    interpolator(_name, _build, _converted, "integrate")
+interpolator("PPoly", _ppoly, _converted, "integrate")
+interpolator("Akima1DInterpolator", _akima, _converted, "integrate")
+interpolator("CubicHermiteSpline", _hermite, _converted, "integrate")
+interpolator("PchipInterpolator", _pchip, _converted, "integrate")
+interpolator("CubicSpline", _cubic, _converted, "integrate")
 
 
 @implements("interpolate.pchip_interpolate")
-def pchip_interpolate(xi: Any, yi: Any, x: Any, der: Any = 0, axis: int = 0) -> Any:
-    pieces = _pchip(xi, yi, axis)
+def pchip_interpolate(xi: Any, yi: Any, x: Any, der: Any, axis: int) -> Any:
+    pieces = _pchip(xi, yi, axis, None)
     return [pieces(x, nu) for nu in der] if np.ndim(der) else pieces(x, der)

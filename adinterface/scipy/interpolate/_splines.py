@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ from adinterface.scipy._registry import Composite, NoRule, implements, override,
 from adinterface.scipy._solving import in_double, like
 from adinterface.scipy.interpolate._objects import (
     between,
+    giving_ours,
     interpolator,
     interval_of,
     nan_at_nan,
@@ -126,7 +126,7 @@ class Spline(Composite):
         return self.t, self.c, self.k
 
 
-def _spline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> Spline:
+def _spline(t: Any, c: Any, k: int, extrapolate: Any, axis: int) -> Spline:
     knots, c = in_double(t), in_double(c)
     if knots.ndim != 1 or not 0 <= k < len(knots) - k - 1 <= c.shape[axis]:
         raise ValueError("Knots, coefficients and degree are inconsistent.")
@@ -134,31 +134,17 @@ def _spline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> S
     return Spline(knots, np.moveaxis(c, axis, 0), int(k), extrapolate, axis % c.ndim)
 
 
-_BSpline = interpolator(
-    "BSpline",
-    _spline,
-    lambda plain: Spline(plain.t, plain.c, plain.k, plain.extrapolate, plain.axis),
-    "integrate",
-)
+interpolator("BSpline", _spline, lambda s: Spline(s.t, s.c, s.k, s.extrapolate, s.axis), "integrate")
 
 
 @implements("interpolate.make_interp_spline")
-def _interpolating(x: Any, y: Any, k: int = 3, axis: int = 0) -> Spline:
+def _interpolating(x: Any, y: Any, k: int, axis: int) -> Spline:
     x, y, axis = samples(x, y, axis)
     return Spline(*fitted(x, y, k), k, axis=axis)
 
 
 _make = override("interpolate.make_interp_spline", scipy.interpolate.make_interp_spline)
-
-
-@replaces("interpolate.make_interp_spline")
-@functools.wraps(_make)
-def make_interp_spline(*args: Any, **keywords: Any) -> Any:
-    spline = _make(*args, **keywords)
-    # Made from ordinary data, it may still be given traced points.
-    if type(spline) is scipy.interpolate.BSpline:
-        spline.__class__ = _BSpline
-    return spline
+replaces("interpolate.make_interp_spline")(giving_ours("BSpline", _make))
 
 
 _DEGREES = {"zero": 0, "linear": 1, "slinear": 1, "quadratic": 2, "cubic": 3, "quintic": 5}
@@ -174,12 +160,12 @@ class Line(Composite):
         self,
         x: Any,
         y: Any,
-        kind: str | int = "linear",
-        axis: int = -1,
-        copy: bool = True,
-        bounds_error: bool | None = None,
-        fill_value: Any = math.nan,
-        assume_sorted: bool = False,
+        kind: str | int,
+        axis: int,
+        copy: bool,
+        bounds_error: bool | None,
+        fill_value: Any,
+        assume_sorted: bool,
     ) -> None:
         self.x, self.y, self.axis = in_double(x), as_inexact(y), axis % np.ndim(y)
         if self.x.shape != (self.y.shape[axis],):
@@ -256,14 +242,7 @@ class Grid(Composite):
     spline: Any = None
     """SciPy's own fit, which it finds only to the tolerance of an iteration."""
 
-    def __init__(
-        self,
-        points: Any,
-        values: Any,
-        method: str = "linear",
-        bounds_error: bool = True,
-        fill_value: Any = math.nan,
-    ) -> None:
+    def __init__(self, points: Any, values: Any, method: str, bounds_error: bool, fill_value: Any) -> None:
         self.method, self.bounds_error, self.fill_value = method, bounds_error, fill_value
         self.values, grid = as_inexact(values), [*map(in_double, points)]
         if tuple(x.shape for x in grid) != tuple((size,) for size in self.values.shape[: len(grid)]):
@@ -326,5 +305,5 @@ interpolator("RegularGridInterpolator", Grid, _grid)
 
 
 @implements("interpolate.interpn")
-def interpn(points: Any, values: Any, xi: Any, **options: Any) -> Array:
-    return Grid(points, values, **options)(xi)
+def interpn(points: Any, values: Any, xi: Any, method: str, bounds_error: bool, fill_value: Any) -> Array:
+    return Grid(points, values, method, bounds_error, fill_value)(xi)
