@@ -86,7 +86,7 @@ class Call:
         arguments.require_modules_fit(self.x.flat, backend, self.style)
         self.has_aux, self._differentiates = has_aux, differentiates
         self.constants = [(constant, self._opened(constant)) for constant in constants]
-        self.f = with_proxies(self.f, self.constants)
+        self.f = with_proxies(self.f, self.constants) if constants else self.f
         self.leaves = list(self.x.flat.leaves)
         self._modules = list(self.x.flat.modules)
         self._stateful = [0] if self._modules else []

@@ -83,7 +83,11 @@ def are_finite(backend: Backend, values: Values) -> bool:
         return not values or bool(
             backend.to_array(value_of(backend._ambient.adopt(_all_finite(backend, arrays))))
         )
-    return all(np.isfinite(a if type(a) is np.ndarray else backend.to_numpy(a)).all() for a in arrays)
+    for array in arrays:
+        flags = np.isfinite(array if type(array) is np.ndarray else backend.to_numpy(array))
+        if np.count_nonzero(flags) < flags.size:  # On a few elements, `all` takes twice as long.
+            return False
+    return True
 
 
 def _all_finite(backend: Backend, values: Values) -> Any:

@@ -82,7 +82,7 @@ class Backend:
     """
 
     _has_specs: ClassVar[bool] = False
-    """Whether a value has NumPy's `shape` and `dtype`, which are quicker to read than a traced array's."""
+    """Whether its kernels check shapes as NumPy's do, and give values with NumPy's `shape` and `dtype`."""
 
     _records: ClassVar[bool] = False
     """Whether its values are the symbols of a body that is being recorded."""

@@ -285,7 +285,9 @@ def scope_for(args: Sequence[Array]) -> tuple[Scope | None, Any]:
     """
     scope, running = None, current()
     for arg in args:
-        if type(arg) is not TracedArray or arg._scope is not running or arg._view or arg._bare is not None:
+        if type(arg) is not TracedArray or arg._scope is not running or arg._bare is not None:
+            break
+        if arg._view and arg._view.seen != arg._view.root._version:
             break
     else:
         return running if args else None, args

@@ -125,11 +125,11 @@ class Primitive:
             permuted |= arg._permuted
             magnitude = magnitude or arg._radicand
             values.append(arg._value)
-        if backend._records:  # Its kernels work out the shape.
+        if backend._has_specs or backend._records:
             value = kernel(*values, **params)
             shape, dtype = value.shape, value.dtype
         else:
-            shape, dtype = self.abstract(*(values if backend._has_specs else args), **params)
+            shape, dtype = self.abstract(*args, **params)
             value = kernel(*values, **params)
         if not self.differentiable or dtype.kind in "biu":
             active = 0
@@ -139,12 +139,13 @@ class Primitive:
 
     def reads(self, wanted: tuple[int, ...]) -> frozenset[int]:
         """The arguments, by position, whose values `pull` needs for `wanted`; -1 stands for the result."""
+        if wanted in self._reads:
+            return self._reads[wanted]
         if None in self._rules:
             return self._rules[None][1]
         if not self._rules:
             return frozenset(range(_ARGUMENTS[inspect.Parameter.VAR_POSITIONAL]))
-        if wanted not in self._reads:
-            self._reads[wanted] = frozenset().union(*(self._rules[position][1] for position in wanted))
+        self._reads[wanted] = frozenset().union(*(self._rules[position][1] for position in wanted))
         return self._reads[wanted]
 
     def pull(

@@ -16,7 +16,7 @@ from adinterface._ir.nodes import NO_PARAMS, Node, applied
 from adinterface._ir.operation import Operation, specs_of
 from adinterface._ir.primitive import Params, Primitive
 from adinterface._ir.recorder import close_over
-from adinterface._ir.tracing import Interpreter, Trace, Tracer, beneath, innermost_trace
+from adinterface._ir.tracing import Interpreter, Trace, Tracer, beneath
 from adinterface._libraries import Array, Spec
 from adinterface._primitives.shapes import broadcast_to
 from adinterface._transforms.jvp import JVP
@@ -72,11 +72,10 @@ class Engine(Interpreter, Backend):
         untraced = self.untraced(primitive)
 
         def kernel(*args: Value, **params: Any) -> Value:
-            # Most primitives have one or two arguments, and at most one trace among them.
-            first, last = (args[0], args[-1]) if 0 < len(args) < 3 else (None, None)
-            if type(first) is Tracer and (type(last) is not Tracer or last.trace is first.trace):
-                return first.trace.process(primitive, args, params)
-            trace = innermost_trace(args)
+            trace = None
+            for arg in args:  # This is `innermost_trace`, whose call would cost every step.
+                if type(arg) is Tracer and (trace is None or arg.trace.level > trace.level):
+                    trace = arg.trace
             return untraced(*args, **params) if trace is None else trace.process(primitive, args, params)
 
         return kernel

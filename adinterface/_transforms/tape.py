@@ -5,7 +5,6 @@ What the sweep does at a step depends on the kind of cotangent, so that is left 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from adinterface._ir.primitive import Params, Primitive
 from adinterface._ir.rules import on_values
 from adinterface._ir.tracing import Interpreter, Trace, Tracer
 from adinterface._libraries import Shape, shared_spec
-from adinterface._primitives.indexed import LONG_ARRAY
 from adinterface._primitives.shapes import reshape
 
 
@@ -40,7 +38,7 @@ class Tape(Trace):
         steps: `None` for a value that is watched. A primitive's is `(primitive, result, args, wanted, params,
             parents)`, where `parents` are the places of the arguments at the positions `wanted`, and a value
             that its rule does not read is only a `Spec`.
-        shapes: The shape at each place that reshapes of a long array share, so that they share a cotangent.
+        shapes: The shape at each place that the reshapes of an array share, so that they share a cotangent.
         holds_tracers: Whether a step keeps a value that another trace follows.
     """
 
@@ -61,24 +59,28 @@ class Tape(Trace):
 
     def process(self, primitive: Primitive, args: Values, params: Params) -> Value:
         interpreter = self.interpreter
-        if primitive is reshape and math.prod((x := args[0]).shape) >= LONG_ARRAY:
+        if primitive is reshape:
+            (x,) = args
             self.shapes.setdefault(x.tag, x.shape)
             y = interpreter.apply(reshape, [x.inner], params)
             return Tracer(self, y, x.tag, params["shape"], x.dtype)
-        values, positions, parents, is_nested = list(args), [], [], False
-        for position, arg in enumerate(args):
-            if type(arg) is Tracer:
-                if arg.trace is self:
+        wanted: tuple[int, ...]
+        if len(args) == 1:
+            values, wanted, parents = [args[0].inner], (0,), (args[0].tag,)
+        else:
+            values, positions, places = [*args], [], []
+            for position, arg in enumerate(args):
+                if type(arg) is Tracer and arg.trace is self:
                     positions.append(position)
-                    parents.append(arg.tag)
+                    places.append(arg.tag)
                     values[position] = arg.inner
-                if type(values[position]) is Tracer:
-                    is_nested = True
+            wanted, parents = tuple(positions), tuple(places)
+        is_nested = Tracer in map(type, values)
         if is_nested:
             y = interpreter.apply(primitive, values, params)
         else:
             y = interpreter.compute(primitive)(*values, **params)
-        shape, dtype, wanted = y.shape, y.dtype, tuple(positions)
+        shape, dtype = y.shape, y.dtype
         if not primitive.differentiable or dtype.kind in "biu":
             return y
         reads = primitive.reads(wanted)
@@ -88,7 +90,7 @@ class Tape(Trace):
             elif is_nested:
                 values[position] = self._kept(value)
         kept = shared_spec(shape, dtype) if -1 not in reads else self._kept(y) if is_nested else y
-        self.steps.append((primitive, kept, tuple(values), wanted, params, tuple(parents)))
+        self.steps.append((primitive, kept, tuple(values), wanted, params, parents))
         return Tracer(self, y, len(self.steps) - 1, shape, dtype)
 
     def linearise(

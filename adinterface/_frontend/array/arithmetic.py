@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from adinterface import _primitives as p
 from adinterface._compat.numpy import USUAL_ERROR_STATE, error_state
 from adinterface._core.checks import assume
 from adinterface._core.members import serves
@@ -15,14 +16,14 @@ from adinterface._core.scope import request_cross_check, to_host
 from adinterface._core.traced import TracedArray, bare, veiled
 from adinterface._frontend.array import dispatch, error_states, indexing, selections
 from adinterface._frontend.array.operands import FAMILIAR, NUMBERS, as_proxy, is_sparse, takes_over
-from adinterface._frontend.array.registry import UFUNCS
 from adinterface._frontend.array.selections import OPEN
 from adinterface._frontend.array.ufunc_calls import call_in_full, call_ufunc
 from adinterface._frontend.functions import products
+from adinterface._frontend.functions.ufuncs import small_power
 from adinterface._libraries import Array, library_of
 
 _LOGICAL = np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert
-_KEEP_FLOATS = {ufunc: UFUNCS[ufunc.__name__] for ufunc in (np.add, np.subtract, np.multiply, np.divide)}
+_KEEP_FLOATS = {np.add: p.add, np.subtract: p.subtract, np.multiply: p.multiply, np.divide: p.divide}
 
 # Where NumPy's result is not finite, these raise or turn complex.
 _PYTHONS_OWN: dict[np.ufunc, Callable[[Any, Any], Any]] = {
@@ -102,11 +103,14 @@ def _defers(x: TracedArray, other: Any) -> bool:
 def _binary(ufunc: np.ufunc, x: TracedArray, other: Any, reflected: bool = False) -> Any:
     """A binary operator. It starts with a short way for floats of one dtype, which most operands are."""
     cls, dtype, is_usual = type(other), x._dtype, not OPEN and error_state() is USUAL_ERROR_STATE
-    if is_usual and dtype.kind == "f" and ufunc in _KEEP_FLOATS and x._form != "number":
-        if cls is float or cls is int:
-            other, cls = x._scope.scalar(other, dtype), TracedArray
-        if cls is TracedArray and other._dtype is dtype and other._bare is None:
-            return _KEEP_FLOATS[ufunc](other, x) if reflected else _KEEP_FLOATS[ufunc](x, other)
+    if is_usual and dtype.kind == "f" and x._form != "number":
+        if (primitive := _KEEP_FLOATS.get(ufunc)) is not None:
+            if cls is float or cls is int:
+                other, cls = x._scope.scalar(other, dtype), TracedArray
+            if cls is TracedArray and other._dtype is dtype and other._bare is None:
+                return primitive(other, x) if reflected else primitive(x, other)
+        elif ufunc is np.power and cls is int and not reflected and (y := small_power(x, other)) is not None:
+            return y
     operands = (other, x) if reflected else (x, other)
     if x._bare is not None and ufunc in (np.equal, np.not_equal) and cls in (list, tuple):
         return ufunc is np.not_equal

@@ -42,7 +42,6 @@ class CuPyBackend(Engine):
     """
 
     library = "cupy"
-    _has_specs = True
     operations = frozenset(OPERATIONS)
 
     @classmethod
