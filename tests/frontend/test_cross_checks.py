@@ -50,7 +50,7 @@ class Doubling(np.ndarray):
 
 
 WRONG = {
-    "imag": (lambda x: np.array([x[0] + 1j * x[1]]).imag.sum() + x[0], "object array"),
+    "isrealobj": (lambda x: x[0] + x[1] * (not np.isrealobj(np.array([1j * x[1]]))), "object array"),
     "nan_to_num": (lambda x: np.nan_to_num(np.array([x[0], np.nan])).sum(), "object array"),
     "iscomplexobj": (lambda x: x[0] * np.iscomplexobj(np.asarray(x * 1j)), "object array"),
     "a library's refusal": (solved_or_penalised, "object array"),
@@ -90,13 +90,25 @@ def test_a_refusal_that_is_caught_on_another_thread(run, engine):
     [
         (WRONG["std of a Series"][0], np.zeros(2)),
         (lambda x: (pd.Series([1.0, 1.0]) * x).std(), np.ones(2)),
-        (WRONG["imag"][0], np.array([1.0, 0.0], np.float32)),
-        (lambda z: np.array([z]).imag.sum() + z.real, 0j),
+        (WRONG["isrealobj"][0], np.array([1.0, 0.0], np.float32)),
+        (lambda z: z.real + z.imag * np.iscomplexobj(np.array([z])), 0j),
     ],
 )
 def test_values_that_agree_only_at_a_starting_point(run, f, x):
     with pytest.raises(ad.TraceError, match=r"At a point near x|the slope of"):
         run(ad.gradient, f, x)
+
+
+def test_the_imaginary_part_of_an_object_array_is_right_or_refused(run):
+    def f(x):
+        return np.array([x[0] + 2j * x[1]]).imag.sum() + x[0]
+
+    # Recent releases of NumPy ask each element for its part, and earlier ones give zeros.
+    if np.array([1j], object).imag[0] == 1:
+        assert_close(run(ad.gradient, f, X), [1, 2])
+    else:
+        with pytest.raises(ad.TraceError, match="object array"):
+            run(ad.gradient, f, X)
 
 
 def test_a_point_near_x_may_be_outside_the_domain():
@@ -114,12 +126,12 @@ def test_a_point_near_x_may_be_outside_the_domain():
 @pytest.mark.parametrize("op", [ad.jacobian, ad.hessian, ad.vjp])
 def test_every_operator_compares(engine, op):
     with pytest.raises(ad.TraceError, match="on ordinary arrays"):
-        op(WRONG["imag"][0], engine, X)
+        op(WRONG["isrealobj"][0], engine, X)
 
 
 def test_a_nested_operator_compares():
     with pytest.raises(ad.TraceError, match="object array"):
-        ad.gradient(lambda x: ad.gradient(WRONG["imag"][0], NATIVE, x) @ x, NATIVE, X)
+        ad.gradient(lambda x: ad.gradient(WRONG["isrealobj"][0], NATIVE, x) @ x, NATIVE, X)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

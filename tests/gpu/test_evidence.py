@@ -31,7 +31,7 @@ def run_pytest(*arguments, **environment):
 def test_on_the_stand_in(files):
     done = run_pytest("-p", "gpu.standin.plugin", *files.split())
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
-    assert "skipped" not in done.stdout
+    assert "skipped" not in done.stdout.splitlines()[-1]
 
 
 def test_the_real_cupy_with_no_gpu_fails_the_gpu_tests_and_says_why():
