@@ -97,6 +97,14 @@ def calling_module() -> str:
     return str(sys._getframe(2).f_globals.get("__name__"))
 
 
+def is_called_by_user(through: tuple[str, ...]) -> bool:
+    """Whether the innermost call outside the modules whose names start so is not a library's."""
+    frame = sys._getframe(1)
+    while (module := str(frame.f_globals.get("__name__"))).startswith(through) and frame.f_back is not None:
+        frame = frame.f_back
+    return module.partition(".")[0] not in LIBRARIES
+
+
 def _user_frame() -> tuple[FrameType, int]:
     frame, depth = sys._getframe(2), 1
     while frame.f_back is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in LIBRARIES:

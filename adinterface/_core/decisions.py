@@ -8,12 +8,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from adinterface._compat.frames import user_line
+from adinterface._compat.frames import is_called_by_user, user_line
 from adinterface._core.checks import example, guard
 from adinterface._core.scope import current, known
 from adinterface._core.trace_state import TraceState
 from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array
+
+_DISPATCH = "adinterface._core.", "adinterface._frontend.array.", "adinterface._frontend.functions.ufuncs"
 
 
 def note_comparison(a: Array, b: Array, result: Array, if_equal: bool | None) -> None:
@@ -26,12 +28,14 @@ def note_comparison(a: Array, b: Array, result: Array, if_equal: bool | None) ->
     if not scope.trace_state.compared_at:
         scope.trace_state.compared_at = user_line()
     if if_equal is None:
-        # A bound on a magnitude, as in `abs(p) < 1e-12`, is another way to ask whether it is zero.
-        if a._radicand is not None and scope.bit:
-            scope.equality = a, False
         note_kink(a, a, b)
-    elif a is not b and scope.bit:
-        scope.equality = result, if_equal
+    # A bound on a magnitude, as in `abs(p) < 1e-12`, is another way to ask whether it is zero.
+    if scope.bit and (a._radicand is not None if if_equal is None else a is not b):
+        scope.equality = (a, False) if if_equal is None else (result, if_equal)
+        if is_called_by_user(_DISPATCH):
+            # It may select, as in `np.where`. But distances are zero on their diagonal wherever x is.
+            is_x = scope.was_given(a if a._view is None else a._view.root)
+            _note_equality(*scope.equality, np.any if is_x else np.all)
 
 
 def note_decision(flag: TracedArray) -> None:
@@ -40,12 +44,18 @@ def note_decision(flag: TracedArray) -> None:
     equality, scope.equality = scope.equality, None
     if flag._active:
         equality = flag, False
-    if equality is None or scope.trace_state.equal_at:
+    if equality is not None:
+        _note_equality(*equality, np.any)
+
+
+def _note_equality(array: TracedArray, if_equal: bool, holds: Callable[[Array], Array]) -> None:
+    """Keep the line if `holds` of the elements that are `if_equal`, as far as those are known."""
+    scope = array._scope
+    if scope.trace_state.equal_at or not array.size:
         return
-    array, if_equal = equality
     if (values := example(array)) is None and (values := known(array)) is not None:
-        values = array._scope.backend.to_numpy(values)
-    if values is not None and (values == if_equal).any():
+        values = scope.backend.to_numpy(values)
+    if values is not None and holds(values == if_equal):
         scope.trace_state.equal_at = user_line()
 
 

@@ -132,6 +132,10 @@ class Scope:
         """Note the kind of object that a traced array or a tracer stands for."""
         self._likes[id(array)] = array, like
 
+    def was_given(self, array: Array) -> bool:
+        """Whether a traced array is one of the arguments of this run."""
+        return id(array) in self._likes
+
     def like_of(self, array: Array) -> Like:
         """The kind of object that a traced array or a tracer stands for."""
         for scope in self.chain():

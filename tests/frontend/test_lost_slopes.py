@@ -19,6 +19,10 @@ def special(p):
     return 1 + 0 * p if p == 0 else np.expm1(p) / p
 
 
+def guarded(p):
+    return np.where(p == 0, 1, np.expm1(p) / np.where(p == 0, 1, p))
+
+
 def series(p):
     return 1 + p / 2 if p == 0 else np.expm1(p) / p
 
@@ -70,6 +74,7 @@ def by_type(x):
 
 LOST = {
     "a special value": (special, 0.0, "only at this point"),
+    "a guarded argument": (guarded, 0.0, "only at this point"),
     "0/0": (rotated, np.zeros(3), "not finite at this point"),
     "bisection": (bisected, 2.0, "only through comparisons"),
     "a caught refusal": (caught, 1.5, "caught"),
@@ -82,6 +87,10 @@ ALIKE = {
     "allclose": (lambda x: 0 * x if np.allclose(x, 1) else np.log(x), np.ones(2), "only at this point"),
     "a small size": (lambda p: 1.0 if abs(p) < 1e-12 else np.expm1(p) / p, 0.0, "only at this point"),
     "a norm": (lambda w: rotated(w) if np.linalg.norm(w) > 0 else V, np.zeros(3), "only at this point"),
+    "one element of x": (guarded, np.array([1.0, 0.0]), "only at this point"),
+    "all of a product": (lambda x: guarded(V * x), np.zeros(3), "only at this point"),
+    "a mask as a factor": (lambda x: (x != 1) * x + (x == 1), np.ones(2), "only at this point"),
+    "cond": (lambda p: ad.cond(p == 0, lambda: 0 * p, lambda: np.sin(p)), 0.0, "only at this point"),
     "float32": (special, np.float32(0), "only at this point"),
     "a start at the solution": (lambda p: 1.5 if abs(p - 1.5) < 1e-9 else p, 1.5, "only at this point"),
     "a caught conversion": (caught_as_complex, 1.5, "__complex__"),
@@ -106,7 +115,20 @@ def test_its_kin_are_refused_too(name):
     assert_refused(lambda op, f, x: op(f, NATIVE, x), *ALIKE[name])
 
 
+def test_a_mask_of_a_diagonal_costs_no_further_run():
+    runs = []
+
+    def energy(x):
+        runs.append(None)
+        gaps = x[:, None] - x
+        return np.sum(np.where(gaps == 0, 0, np.log(np.abs(np.where(gaps == 0, 1, gaps)))))
+
+    assert_close(ad.gradient(energy, NATIVE, V), [-3, 0, 3])
+    assert len(runs) == 1
+
+
 def test_each_remedy_works():
+    assert ad.derivative(lambda p: np.where(p == 0, 1 + p / 2, guarded(p)), NATIVE, 0.0) == 0.5
     assert ad.derivative(series, NATIVE, 0.0) == 0.5
     assert_close(ad.jacobian(rotated_by_sinc, NATIVE, np.zeros(3))[0], [0, 3, -2])
     assert_close(ad.derivative(lambda p: brentq(lambda u: u * u - p, 0, 2), NATIVE, 2.0), 8**-0.5)
