@@ -27,6 +27,7 @@ from adinterface._ir.nodes import Node as Node
 from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params as Params
 from adinterface._ir.recorder import expanded as expanded
+from adinterface._ir.region import key_of as key_of
 from adinterface._ir.tracing import Interpreter as Interpreter
 from adinterface._ir.tracing import Trace as Trace
 from adinterface._ir.tracing import Tracer as Tracer
@@ -35,11 +36,10 @@ from adinterface._libraries import Shape as Shape
 from adinterface._libraries import Spec
 from adinterface._libraries import real_dtype as real_dtype
 from adinterface._operators.stopping import HeldValues
-from adinterface._passes.licm import Hoisting as Hoisting
+from adinterface._passes.cse import ValueNumbering as ValueNumbering
 from adinterface._primitives import PRIMITIVES, Primitive, Region
 from adinterface._primitives.indexed import WRITES as WRITES
 from adinterface._primitives.indexed import is_small_part as is_small_part
-from adinterface._primitives.indexed import key_of as key_of
 from adinterface._public import publish as _publish
 from adinterface._transforms.engine import Engine as Engine
 from adinterface._transforms.engine import Staging as Staging

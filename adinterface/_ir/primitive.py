@@ -70,9 +70,9 @@ class Primitive:
         self.batches = batches
         self.differentiable = differentiable
         self._batch: rules.BatchRule | None = (
-            rules.broadcasting if elementwise else rules.with_params() if batches else None
+            rules.broadcasting if elementwise else rules.stacking if batches else None
         )
-        self._depends: rules.DependencyRule | None = rules.pointwise if elementwise else None
+        self._depends: rules.DependencyRule | None = None
         self._standard = standard
         self._numpy = numpy
         self._rules: dict[int | None, tuple[Rule, frozenset[int]]] = {}
@@ -246,7 +246,7 @@ def define(
     That gets only the shapes and dtypes of this argument and of the result.
     """
     primitive = PRIMITIVES[name] = Primitive(name, abstract, **options)
-    primitive._batch, primitive._depends = batch or primitive._batch, depends or primitive._depends
+    primitive._batch, primitive._depends = batch or primitive._batch, depends
     if transpose is not None:
         primitive.linear, primitive._rules[0] = True, (transpose, _read_by(transpose) - {-1, 0})
     return primitive

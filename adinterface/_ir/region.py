@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from adinterface._libraries import Shape
+from adinterface._libraries import Array, Shape
 
 
 class Region:
@@ -56,3 +57,10 @@ class Region:
 
     def __repr__(self) -> str:
         return f"Region({self.axes})"
+
+
+def key_of(indices: Sequence[Array], params: Mapping[str, Any]) -> Any:
+    """The index of the part that a read or a write touches, given its known integer arguments."""
+    if "region" not in params:
+        return indices[0]
+    return (params["region"]._shifted(params["axes"], indices) if indices else params["region"]).key

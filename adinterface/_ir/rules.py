@@ -36,8 +36,8 @@ class Link(NamedTuple):
     targets: Array
 
 
-DependencyRule: TypeAlias = Callable[["Primitive", Spec, Sequence[Any], "Params"], Iterable[Link]]
-"""`rule(primitive, y, args, params)`. An argument is a `Spec`, or a NumPy array if it is a known index."""
+DependencyRule: TypeAlias = Callable[..., Iterable[Link]]
+"""`rule(y, *args, **params)`. An argument is a `Spec`, or a NumPy array if it is a known index."""
 
 
 _R = TypeVar("_R", bound=Callable[..., Any])
@@ -99,30 +99,25 @@ def broadcasting(
     return primitive(*[aligned(arg, rank) if flag else arg for arg, flag in pairs], **params)
 
 
-def with_params(**changes: Callable[[Any, int], Any]) -> BatchRule:
-    """The batching rule of a primitive that takes a batch as one array, once some parameters allow for it.
-
-    Each change is given the parameter and the size of the batch.
-    """
-
-    def rule(primitive: Primitive, args: Sequence[Array], batched: Sequence[bool], params: Params) -> Array:
-        size = batch_size(args, batched)
-        changed = {name: change(params[name], size) for name, change in changes.items()}
-        return primitive(*all_stacked(args, batched), **{**params, **changed})
-
-    return rule
+def stacking(primitive: Primitive, args: Sequence[Array], batched: Sequence[bool], params: Params) -> Array:
+    """The batching rule of a primitive that takes any leading axes as they are."""
+    return primitive(*all_stacked(args, batched), **params)
 
 
-def next_axis(axis: int, size: int) -> int:
-    return axis + 1
+def shifting(primitive: Primitive, args: Sequence[Array], batched: Sequence[bool], params: Params) -> Array:
+    """`stacking`, for a primitive whose parameters count axes from the front."""
+    return stacking(primitive, args, batched, shifted(params, batch_size(args, batched)))
 
 
-def next_axes(axes: Shape, size: int) -> Shape:
-    return tuple(axis + 1 for axis in axes)
-
-
-def longer_shape(shape: Shape, size: int) -> Shape:
-    return size, *shape
+def shifted(params: Params, size: int) -> Params:
+    """Parameters for arrays with a new first axis, of this size."""
+    changes: dict[str, Callable[[Any], Any]] = {
+        "axis": lambda axis: axis + 1,
+        "axes": lambda axes: tuple(axis + 1 for axis in axes),
+        "shape": lambda shape: (size, *shape),
+        "region": lambda region: region._batched(size),
+    }
+    return {name: changes[name](value) for name, value in params.items()}
 
 
 def labels(shape: Shape, shared: Iterable[int] = ()) -> Array:
@@ -132,69 +127,32 @@ def labels(shape: Shape, shared: Iterable[int] = ()) -> Array:
     return np.arange(1, math.prod(kept) + 1).reshape(kept)
 
 
-def floating(args: Sequence[Spec]) -> Iterator[tuple[int, Spec]]:
-    """The arguments that can have a derivative, with their positions."""
-    return ((position, arg) for position, arg in enumerate(args) if is_inexact(arg.dtype))
+def moving(y: Spec, x: Spec, second: Spec, *indices: Spec, **params: Any) -> Iterable[Link]:
+    """The dependency rule of a primitive that only moves elements, and so can be applied to labels itself.
 
-
-def pointwise(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
-    """The dependency rule of a primitive whose arguments broadcast."""
-    for position, arg in floating(args):
-        own = labels(arg.shape)
-        yield Link(position, own, own)
-
-
-def moving(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
-    """The dependency rule of a primitive that only moves elements: it is applied to their labels.
-
-    Where an index is not known, any element may move anywhere.
+    It is called only for a read or a write at an index that is not known, which mixes the axes that it moves
+    along. The `second` argument is the part that is written, or else an index.
     """
-    is_known = all(is_inexact(arg.dtype) or type(arg) is not Spec for arg in args)
-    for position, arg in floating(args):
-        if not is_known:
-            yield Link(position, np.ones((), int), np.ones((), int))
-            continue
-        given = [np.broadcast_to(0, other.shape) if is_inexact(other.dtype) else other for other in args]
-        given[position] = labels(arg.shape)
-        yield Link(position, given[position], primitive.numpy(*given, **params))
-
-
-def reading(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
-    """`moving`, for a read at indices. One that is not known mixes only the axes that it moves along."""
-    if Spec not in map(type, args[1:]):
-        yield from moving(primitive, y, args, params)
-    else:
-        yield Link(0, *_whole_and_part(args[0].shape, params))
-
-
-def writing(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
-    """`reading`, for a write of the second argument into the first."""
-    if Spec not in map(type, args[2:]):
-        yield from moving(primitive, y, args, params)
-    else:
-        (whole, part), own = _whole_and_part(y.shape, params), labels(y.shape)
-        yield from (Link(0, own, own), Link(1, part, whole))
-
-
-def _whole_and_part(shape: Shape, params: Params) -> tuple[Array, Array]:
-    """Labels for an array and for its rows or its region, wherever those lie."""
-    if "region" not in params:
-        return (labels(shape, [0]),) * 2
-    whole = labels(shape, params["axes"])
-    return whole, np.asarray(np.broadcast_to(whole, shape)[params["region"].key])
+    whole = part = labels(x.shape, params.get("axes", [0]))
+    if "region" in params:
+        part = np.asarray(np.broadcast_to(whole, x.shape)[params["region"].key])
+    if not is_inexact(second.dtype):
+        return [Link(0, whole, part)]
+    own = labels(x.shape)
+    return [Link(0, own, own), Link(1, part, whole)]
 
 
 def mixing(axes: Callable[[Params], Iterable[int]]) -> DependencyRule:
     """The dependency rule of a primitive that mixes the elements along some axes, and keeps its rank."""
 
-    def rule(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
-        yield Link(0, labels(args[0].shape, axes(params)), labels(y.shape, axes(params)))
+    def rule(y: Spec, x: Spec, **params: Any) -> Iterator[Link]:
+        yield Link(0, labels(x.shape, axes(params)), labels(y.shape, axes(params)))
 
     return rule
 
 
-def within_matrices(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
+def within_matrices(y: Spec, *args: Spec, **params: Any) -> Iterator[Link]:
     """The dependency rule of a primitive that mixes all the elements of each matrix in a stack."""
     lead = len(args[0].shape) - 2
-    for position, arg in floating(args):
+    for position, arg in enumerate(args):
         yield Link(position, labels(arg.shape, (-2, -1)), labels(y.shape, range(lead, len(y.shape))))

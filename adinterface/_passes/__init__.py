@@ -13,7 +13,7 @@ import functools
 from collections.abc import Callable
 
 from adinterface._ir.function import Function
-from adinterface._passes.early_cse import early_cse
+from adinterface._passes.cse import early_cse
 from adinterface._passes.merge_products import merge_products
 from adinterface._passes.reroll import reroll
 

@@ -14,7 +14,8 @@ from adinterface._ir.nodes import Node, applied
 from adinterface._ir.primitive import Params
 from adinterface._ir.recorder import close_over
 from adinterface._libraries import Array, Spec
-from adinterface._passes.repeats import SMALL, first_copies
+from adinterface._passes.cse import first_copies
+from adinterface._passes.repeats import SMALL
 
 
 def _at_offsets(step: Step, args: Values) -> tuple[Any, Values, Params]:

@@ -6,6 +6,7 @@ to be computed again.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,12 +17,18 @@ from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import PRIMITIVES, Params, Primitive
 from adinterface._libraries import Array, Spec
 
+# CSE spoils exact repeats, so it comes first only for a long function that it shortens this many times.
+_LONG, _SHORTENING = 1000, 4
+
 
 class ValueNumbering:
-    """Builds a graph that computes nothing twice.
+    """Builds a graph that computes nothing twice, nor inside a body that it need not be in.
 
-    A subclass may rewrite each new node, and choose its body.
+    A subclass may rewrite each new node.
     """
+
+    largest = math.inf
+    """A result that is larger than this and than its arguments stays in its loop."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Node] = {}
@@ -37,8 +44,11 @@ class ValueNumbering:
         return None
 
     def place(self, node: Node) -> None:
-        """Choose the body that a new node goes into."""
-        node.depth = self.depth
+        """Put a new node into the outermost body that has all its arguments."""
+        if self._inner_keys:
+            limit = max(self.largest, *(arg.size for arg in node.args))
+            is_large = node.name != "broadcast_to" and node.size > limit
+            node.depth = self.depth if is_large else max(arg.depth for arg in node.args)
 
     def __call__(self, name: str, *args: Node, **params: Any) -> Node:
         return self.apply(PRIMITIVES[name], args, params)
@@ -92,3 +102,40 @@ class ValueNumbering:
         finally:
             for key in self._inner_keys.pop():
                 self._known.pop(key, None)
+
+
+def first_copies(function: Function) -> dict[int, int]:
+    """For each constant that equals an earlier one bit for bit, the slot of that one."""
+    seen: dict[Hashable, int] = {}
+    copies = {}
+    for slot, array in function.constants.items():
+        data = array.tobytes()
+        first = seen.setdefault((function.specs[slot], hash(data)), slot)
+        if first != slot and function.constants[first].tobytes() == data:
+            copies[slot] = first
+    return copies
+
+
+def early_cse(function: Function) -> Function:
+    """The function with each value computed once, or itself if that would leave most of its steps.
+
+    This is for a recursion, say, before rerolling. It makes no nodes, since it nearly always gives up.
+    """
+    if len(function.steps) < _LONG:
+        return function
+    same, steps = list(range(len(function.specs))), []
+    known: dict[Hashable, int] = {}
+    for slot, first in first_copies(function).items():
+        same[slot] = first
+    for step in function.steps:
+        args, slot = tuple([same[arg] for arg in step.args]), step.results[0]
+        if not isinstance(step.operation, Operation):
+            same[slot] = known.setdefault((step.operation, args, *step.params.items()), slot)
+        if same[slot] == slot:
+            steps.append((step, args))
+            if _SHORTENING * len(steps) > len(function.steps):
+                return function
+    outputs = [same[slot] for slot in function.outputs]
+    shared = [step._replace(args=args) for step, args in steps]
+    whole = Function(function.arity, function.specs, function.constants, shared, outputs)
+    return whole.cut(range(function.arity), outputs)

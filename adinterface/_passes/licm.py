@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from adinterface._ir.control import scan
@@ -12,20 +11,6 @@ from adinterface._ir.operation import Arrays, parted, rows_of, specs_of
 from adinterface._ir.recorder import record
 from adinterface._libraries import Array
 from adinterface._passes.cse import ValueNumbering
-
-
-class Hoisting(ValueNumbering):
-    """Puts each node into the outermost body that has all its arguments."""
-
-    largest = math.inf
-    """A result that is larger than this and than its arguments stays in its loop."""
-
-    def place(self, node: Node) -> None:
-        if self._inner_keys:
-            is_large = node.name != "broadcast_to" and node.size > max(
-                self.largest, *(x.size for x in node.args)
-            )
-            node.depth = self.depth if is_large else max(arg.depth for arg in node.args)
 
 
 def _is_hoisted(node: Node) -> bool:
@@ -44,7 +29,7 @@ def hoisted_scan(
     moving = [i for i in range(states) if body.outputs[i] != i]
     varying = {*moving, *range(states, end)}
     inputs = [Node("input", *spec, depth=int(i in varying)) for i, spec in enumerate(body.input_specs)]
-    build = Hoisting()
+    build = ValueNumbering()
     with build.inside_body():
         outputs = build.inline(body, inputs)
     outputs = [*(outputs[i] for i in moving), *outputs[states:]]

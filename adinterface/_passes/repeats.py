@@ -14,6 +14,7 @@ import numpy as np
 from adinterface._ir.function import Function, Step, functions_in, with_functions
 from adinterface._ir.operation import Operation
 from adinterface._libraries import Array, Spec
+from adinterface._passes.cse import first_copies
 
 MOVABLE = frozenset({"slice", "update", "slice_at", "update_at"})
 """The primitives whose region may move from one iteration to the next."""
@@ -42,18 +43,6 @@ class Repeat(NamedTuple):
     @property
     def stop(self) -> int:
         return self.start + self.period * self.iterations
-
-
-def first_copies(function: Function) -> dict[int, int]:
-    """For each constant that equals an earlier one bit for bit, the slot of that one."""
-    seen: dict[Hashable, int] = {}
-    copies = {}
-    for slot, array in function.constants.items():
-        data = array.tobytes()
-        first = seen.setdefault((function.specs[slot], hash(data)), slot)
-        if first != slot and function.constants[first].tobytes() == data:
-            copies[slot] = first
-    return copies
 
 
 def _weight(step: Step) -> int:

@@ -6,15 +6,13 @@ Every position is int64 and in bounds.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from adinterface._ir import rules
 from adinterface._ir.primitive import Params, Primitive, define, rule, same_spec
 from adinterface._ir.region import Region
-from adinterface._ir.rules import Link
 from adinterface._libraries import Array, Shape, Spec
 from adinterface._primitives.half import in_single
 from adinterface._primitives.reductions import INDEX, argsort
@@ -22,9 +20,9 @@ from adinterface._primitives.shapes import (
     concat,
     full,
     last_position,
+    overwriting,
     reshape,
     scatter_add,
-    scattering,
     slice,
     take,
     update,
@@ -41,27 +39,24 @@ def _add_rows(x: Array, rows: Array, indices: Array) -> Array:
     return result
 
 
-def _adding(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
-    own = rules.labels(y.shape)
-    yield Link(0, own, own)
-    yield from (link._replace(position=1) for link in scattering(primitive, y, args[1:], params))
-
-
 add_rows = define(
     "add_rows",
     same_spec,
     numpy=_add_rows,
     default=lambda x, rows, indices: x + scatter_add(rows, indices, size=x.shape[0]),
     linear=True,
-    depends=_adding,
 )
 """A copy of `x` with each of `rows` added at its index."""
 
 
-def _put_rows(x: Array, rows: Array, indices: Array) -> Array:
-    result = np.array(x)
-    result[indices] = rows
-    return result
+@rule(add_rows, 0)
+def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
+    return dy
+
+
+@rule(add_rows, 1)
+def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
+    return take(dy, indices)
 
 
 def _per_row(mask: Array, like: Array) -> Array:
@@ -75,9 +70,26 @@ def _put_by_selection(x: Array, rows: Array, indices: Array) -> Array:
     return np.where(_per_row(source >= 0, x), take(rows, np.maximum(source, 0)), x)
 
 
-put_rows = define(
-    "put_rows", same_spec, numpy=_put_rows, default=_put_by_selection, linear=True, depends=rules.writing
-)
+def _is_last(indices: Array, size: int) -> Array:
+    """Whether no later index is the same, at a cost that does not grow with `size` beyond the indices'."""
+    count = len(indices)
+    if count <= _FEW_INDICES:
+        return ~np.any((indices[:, None] == indices) & ~np.tri(count, dtype=bool), axis=1)
+    if size <= 16 * count:
+        return take(last_position(indices, size=size), indices) == np.arange(count)
+    order = argsort(indices)
+    ordered = take(indices, order)
+    ends = concat(ordered[1:] != ordered[:-1], np.ones(1, bool), axis=0)
+    return scatter_add(ends.astype(INDEX), order, size=count) > 0
+
+
+def _take_last(x: Array, indices: Array) -> Array:
+    """`take`, with zeros for each index that comes again."""
+    taken = take(x, indices)
+    return taken if len(indices) < 2 else np.where(_per_row(_is_last(indices, x.shape[0]), taken), taken, 0)
+
+
+put_rows = overwriting("put_rows", _take_last, default=_put_by_selection, batch=None)
 """A copy of `x` with each of `rows` at its index. Among repeated indices the last wins."""
 
 
@@ -112,32 +124,22 @@ def _with_shared_offsets(
     count, size = len(args) - len(params["axes"]), rules.batch_size(args, batched)
     if any(batched[count:]):
         return None
-    region, axes = params["region"]._batched(size), rules.next_axes(params["axes"], size)
-    return primitive(
-        *rules.all_stacked(args[:count], batched[:count]), *args[count:], region=region, axes=axes
-    )
+    arrays = rules.all_stacked(args[:count], batched[:count])
+    return primitive(*arrays, *args[count:], **rules.shifted(params, size))
 
 
-slice_at = define(
+slice_at: Primitive = define(
     "slice_at",
     lambda x, *offsets, region, axes: (region.shape, x.dtype),
     numpy=lambda x, *offsets, region, axes: x[region._shifted(axes, offsets).key],
     default=_slice_by_taking,
     transpose=lambda dy, y, x, *offsets, **params: update_at(full(dy, x.shape, 0), dy, *offsets, **params),
     batch=_with_shared_offsets,
-    depends=rules.reading,
+    depends=rules.moving,
 )
 """`slice`, with `region` moved along each of `axes` by its offset, which is a scalar."""
 
-update_at: Primitive = define(
-    "update_at",
-    same_spec,
-    numpy=lambda x, part, *offsets, region, axes: update.numpy(x, part, region._shifted(axes, offsets)),
-    default=_update_by_putting,
-    linear=True,
-    batch=_with_shared_offsets,
-    depends=rules.writing,
-)
+update_at = overwriting("update_at", slice_at, default=_update_by_putting, batch=_with_shared_offsets)
 """`update`, with `region` moved along each of `axes` by its offset, which is a scalar."""
 
 
@@ -163,54 +165,3 @@ LONG_ARRAY = 64
 
 def is_small_part(part: Spec, whole: Spec) -> bool:
     return math.prod(whole.shape) >= LONG_ARRAY + 8 * math.prod(part.shape)
-
-
-def key_of(indices: Sequence[Array], params: Params) -> Any:
-    """The index of the part that one of `READS` or `WRITES` touches, given its known integer arguments."""
-    if "region" not in params:
-        return indices[0]
-    return (params["region"]._shifted(params["axes"], indices) if indices else params["region"]).key
-
-
-@rule(add_rows, 0)
-def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
-    return dy
-
-
-@rule(add_rows, 1)
-def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
-    return take(dy, indices)
-
-
-def _is_last(indices: Array, size: int) -> Array:
-    """Whether no later index is the same, at a cost that does not grow with `size` beyond the indices'."""
-    count = len(indices)
-    if count <= _FEW_INDICES:
-        return ~np.any((indices[:, None] == indices) & ~np.tri(count, dtype=bool), axis=1)
-    if size <= 16 * count:
-        return take(last_position(indices, size=size), indices) == np.arange(count)
-    order = argsort(indices)
-    ordered = take(indices, order)
-    ends = concat(ordered[1:] != ordered[:-1], np.ones(1, bool), axis=0)
-    return scatter_add(ends.astype(INDEX), order, size=count) > 0
-
-
-@rule(put_rows, 0)
-def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
-    return put_rows(dy, full(dy, rows.shape, 0), indices)
-
-
-@rule(put_rows, 1)
-def _(dy: Array, y: Spec, x: Spec, rows: Spec, indices: Array) -> Array:
-    taken = take(dy, indices)
-    return taken if len(indices) < 2 else np.where(_per_row(_is_last(indices, x.shape[0]), taken), taken, 0)
-
-
-@rule(update_at, 0)
-def _(dy: Array, y: Spec, x: Spec, part: Spec, *offsets: Array, region: Region, axes: Shape) -> Array:
-    return update_at(dy, full(dy, region.shape, 0), *offsets, region=region, axes=axes)
-
-
-@rule(update_at, 1)
-def _(dy: Array, y: Spec, x: Spec, part: Spec, *offsets: Array, region: Region, axes: Shape) -> Array:
-    return slice_at(dy, *offsets, region=region, axes=axes)

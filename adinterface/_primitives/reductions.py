@@ -28,8 +28,6 @@ def reduced(x: Spec, axes: Shape) -> tuple[Shape, DType]:
     return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype
 
 
-_OVER_AXES = rules.with_params(axes=rules.next_axes)
-_ALONG_AXIS = rules.with_params(axis=rules.next_axis)
 _MIXES_AXES = rules.mixing(lambda params: params["axes"])
 
 # NumPy's pairwise sum adds 16 terms one by one. Up to 128, that saves too little to be worth a second pass.
@@ -68,7 +66,7 @@ sum = define(
     standard=lambda xp: lambda x, axes: xp.sum(x, axis=axes, dtype=x.dtype, keepdims=True),
     numpy=_pairwise_sum,
     transpose=lambda dy, y, x, **_: broadcast_to(dy, shape=x.shape),
-    batch=_OVER_AXES,
+    batch=rules.shifting,
     depends=_MIXES_AXES,
 )
 
@@ -79,7 +77,7 @@ def _extreme(name: str, ufunc: np.ufunc) -> Primitive:
         reduced,
         standard=lambda xp: lambda x, axes: getattr(xp, name)(x, axis=axes, keepdims=True),
         numpy=lambda x, axes: ufunc.reduce(x, axes, keepdims=True),
-        batch=_OVER_AXES,
+        batch=rules.shifting,
         depends=_MIXES_AXES,
     )
 
@@ -90,7 +88,7 @@ def _position_of_extreme(name: str) -> Primitive:
         lambda x, axis: (reduced(x, (axis,))[0], INDEX),
         standard=lambda xp: lambda x, axis: getattr(xp, name)(x, axis=axis, keepdims=True),
         differentiable=False,
-        batch=_ALONG_AXIS,
+        batch=rules.shifting,
     )
 
 
@@ -100,11 +98,10 @@ argmax = _position_of_extreme("argmax")
 argmin = _position_of_extreme("argmin")
 
 
-def _on_earlier(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
+def _on_earlier(y: Spec, x: Spec, axis: int) -> Iterator[Link]:
     """Each element depends on itself, and at each scale, the second half of a block on its first half."""
-    axis, own = params["axis"], rules.labels(y.shape)
+    own, places = rules.labels(y.shape), np.arange(y.shape[axis])
     yield Link(0, own, own)
-    places = np.arange(y.shape[axis])
     for level in range((y.shape[axis] - 1).bit_length() if own.size else 0):
         blocks = own.take(places >> (level + 1), axis)
         is_late = (places >> level & 1).reshape(-1, *(1,) * (len(y.shape) - axis - 1))
@@ -117,7 +114,7 @@ cumulative_sum = define(
     standard=lambda xp: lambda x, axis: xp.cumulative_sum(x, axis=axis, dtype=x.dtype),
     numpy=in_single(lambda x, axis: np.add.accumulate(x, axis, x.dtype)),
     linear=True,
-    batch=_ALONG_AXIS,
+    batch=rules.shifting,
     depends=_on_earlier,
 )
 
@@ -161,9 +158,7 @@ def _batched_product(
     return product.reshape(rows, size, columns).swapaxes(0, 1)
 
 
-def _on_rows_and_columns(
-    primitive: Primitive, y: Spec, args: Sequence[Any], params: Params
-) -> Iterator[Link]:
+def _on_rows_and_columns(y: Spec, *args: Spec) -> Iterator[Link]:
     for position, inner in enumerate((-1, -2)):
         if args[position].shape[inner]:
             own = rules.labels(args[position].shape, [inner])

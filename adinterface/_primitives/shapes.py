@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from adinterface._core.traced import TracedArray, scope_of
 from adinterface._ir import rules
 from adinterface._ir.primitive import Params, Primitive, define, rule, same_spec
-from adinterface._ir.region import Region
+from adinterface._ir.region import Region, key_of
 from adinterface._ir.rules import Link
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import cast, widened
@@ -26,7 +26,28 @@ def _with_shape(x: Spec, shape: Shape, **params: Any) -> tuple[Shape, DType]:
 
 
 def _moves(name: str, abstract: Any, **options: Any) -> Primitive:
-    return define(name, abstract, linear=True, **{"depends": rules.moving, **options})
+    return define(name, abstract, linear=True, depends=rules.moving, **{"batch": rules.shifting, **options})
+
+
+def _overwritten(x: Array, part: Array, *indices: Array, **params: Any) -> Array:
+    result = np.array(x)
+    result[key_of(indices, params)] = part
+    return result
+
+
+def overwriting(name: str, read: Callable[..., Array], **options: Any) -> Primitive:
+    """A primitive that writes `part` into a copy of `x`. `read` gives back what was written."""
+    write = _moves(name, same_spec, numpy=_overwritten, **options)
+
+    @rule(write, 0)
+    def _(dy: Array, y: Spec, x: Spec, part: Spec, *indices: Array, **params: Any) -> Array:
+        return write(dy, full(dy, part.shape, 0), *indices, **params)
+
+    @rule(write, 1)
+    def _(dy: Array, y: Spec, x: Spec, part: Spec, *indices: Array, **params: Any) -> Array:
+        return read(dy, *indices, **params)
+
+    return write
 
 
 reshape: Primitive = _moves(
@@ -35,7 +56,6 @@ reshape: Primitive = _moves(
     standard=lambda xp: lambda x, shape: xp.reshape(x, shape),
     numpy=lambda x, shape: x.reshape(shape),
     transpose=lambda dy, y, x, **_: reshape(dy, shape=x.shape),
-    batch=rules.with_params(shape=rules.longer_shape),
 )
 
 
@@ -67,14 +87,13 @@ permute_dims: Primitive = _moves(
     standard=lambda xp: lambda x, axes: xp.permute_dims(x, axes),
     numpy=lambda x, axes: x.transpose(axes),
     transpose=lambda dy, y, x, *, axes: permute_dims(dy, axes=tuple(map(axes.index, range(len(axes))))),
-    batch=rules.with_params(axes=lambda axes, size: (0, *rules.next_axes(axes, size))),
+    batch=lambda permute, args, _, params: permute(*args, axes=(0, *(axis + 1 for axis in params["axes"]))),
 )
 flip: Primitive = _moves(
     "flip",
     same_spec,
     standard=lambda xp: lambda x, axes: xp.flip(x, axis=axes),
     transpose=lambda dy, y, x, *, axes: flip(dy, axes=axes),
-    batch=rules.with_params(axes=rules.next_axes),
 )
 
 
@@ -83,19 +102,13 @@ def _joined(*parts: Spec, axis: int) -> tuple[Shape, DType]:
     return (*shape[:axis], sum(part.shape[axis] for part in parts), *shape[axis + 1 :]), parts[0].dtype
 
 
-concat = _moves(
-    "concat",
-    _joined,
-    standard=lambda xp: lambda *parts, axis: xp.concat(parts, axis=axis),
-    batch=rules.with_params(axis=rules.next_axis),
-)
+concat = _moves("concat", _joined, standard=lambda xp: lambda *parts, axis: xp.concat(parts, axis=axis))
 
 slice = _moves(
     "slice",
     lambda x, region: (region.shape, x.dtype),
     standard=lambda xp: lambda x, region: x[region.key],
     transpose=lambda dy, y, x, *, region: embed(dy, region=region, shape=x.shape),
-    batch=rules.with_params(region=Region._batched),
 )
 """`x[region]`."""
 
@@ -106,12 +119,6 @@ def _embed(x: Array, region: Region, shape: Shape) -> Array:
     return result
 
 
-def _update(x: Array, part: Array, region: Region) -> Array:
-    result = np.array(x)
-    result[region.key] = part
-    return result
-
-
 def _update_by_selection(x: Array, part: Array, region: Region) -> Array:
     positions = np.full(x.shape, -1)
     positions[region.key] = np.arange(part.size).reshape(part.shape)
@@ -119,13 +126,7 @@ def _update_by_selection(x: Array, part: Array, region: Region) -> Array:
     return np.where(positions >= 0, reshape(chosen, shape=x.shape), x)
 
 
-update = _moves(
-    "update",
-    same_spec,
-    numpy=_update,
-    default=_update_by_selection,
-    batch=rules.with_params(region=Region._batched),
-)
+update = overwriting("update", slice, default=_update_by_selection)
 """A copy of `x` in which `region` holds `part`, which has the region's shape."""
 
 embed: Primitive = _moves(
@@ -134,7 +135,6 @@ embed: Primitive = _moves(
     numpy=_embed,
     default=lambda x, region, shape: update(full(x, shape, 0), x, region=region),
     transpose=lambda dy, y, x, *, region, shape: slice(dy, region=region),
-    batch=rules.with_params(region=Region._batched, shape=rules.longer_shape),
 )
 """Zeros of `shape` in which `region` holds `x`: the transpose of `slice`."""
 
@@ -163,7 +163,6 @@ take = _moves(
     standard=lambda xp: operator.getitem,
     numpy=lambda x, indices: x.take(indices, axis=0),
     batch=_take_rows,
-    depends=rules.reading,
 )
 """The rows of `x` at `indices`: one axis of int64, each from 0 to `len(x) - 1`."""
 
@@ -186,9 +185,7 @@ def _scatter_rows(
     return reshape(added, shape=(len(rows), size, *rows.shape[2:]))
 
 
-def scattering(primitive: Primitive, y: Spec, args: Sequence[Any], params: Params) -> Iterator[Link]:
-    """The dependency rule for rows that are added at their indices."""
-    indices = args[1]
+def _scattering(y: Spec, rows: Spec, indices: Any, size: int) -> Iterator[Link]:
     targets = rules.labels(y.shape, [0] if type(indices) is Spec else [])
     yield Link(0, targets if type(indices) is Spec else targets[indices], targets)
 
@@ -199,7 +196,7 @@ scatter_add = define(
     numpy=_scatter_add,
     transpose=lambda dy, y, rows, indices, **_: take(dy, indices),
     batch=_scatter_rows,
-    depends=scattering,
+    depends=_scattering,
 )
 """`size` rows of zeros, with each of `rows` added at its index: the transpose of `take`."""
 
@@ -238,16 +235,6 @@ def full(like: Array, shape: Shape, number: complex) -> Array:
 def _(dy: Array, y: Spec, *parts: Spec, wanted: Sequence[int], axis: int) -> list[Array]:
     edges = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
     return [slice(dy, region=Region.along(y.shape, axis, range(edges[i], edges[i + 1]))) for i in wanted]
-
-
-@rule(update, 0)
-def _(dy: Array, y: Spec, x: Spec, part: Spec, *, region: Region) -> Array:
-    return update(dy, full(dy, region.shape, 0), region=region)
-
-
-@rule(update, 1)
-def _(dy: Array, y: Spec, x: Spec, part: Spec, *, region: Region) -> Array:
-    return slice(dy, region=region)
 
 
 @rule(take)

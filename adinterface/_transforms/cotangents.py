@@ -13,19 +13,12 @@ import numpy as np
 
 from adinterface._core.backend import Values
 from adinterface._ir.primitive import Params, Primitive
+from adinterface._ir.region import key_of
 from adinterface._ir.rules import on_values
 from adinterface._ir.tracing import Tracer
 from adinterface._libraries import Array, Shape, Spec
 from adinterface._primitives.elementwise import add, astype
-from adinterface._primitives.indexed import (
-    READS,
-    WRITES,
-    add_rows,
-    is_small_part,
-    key_of,
-    slice_at,
-    update_at,
-)
+from adinterface._primitives.indexed import READS, WRITES, add_rows, is_small_part, slice_at, update_at
 from adinterface._primitives.shapes import reshape, take, update
 from adinterface._transforms.tape import Linearised, Sums, Tape
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._ir.primitive import Params, Primitive, sum_to
+from adinterface._ir.rules import moving
 from adinterface._libraries import Array, Shape, Spec
-from adinterface._primitives.indexed import READS, WRITES
 from adinterface._primitives.reductions import transposed
 from adinterface._primitives.spectral import OF_USED_PAIRS
 
@@ -104,10 +104,9 @@ def _elementwise(step: Applied, dy: Cotangent) -> list[Cotangent]:
     return parts
 
 
-# These move or add elements, so their own rules count the uses.
+# These move or add elements, and drop none.
 _MOVING = frozenset({p.broadcast_to, p.concat, p.embed, p.flip, p.permute_dims, p.reshape})
 _ADDING = frozenset({p.add_rows, p.cumulative_sum, p.fold, p.scatter_add, p.sum})
-_DROPPING = (READS | WRITES | {p.unfold}) - _ADDING
 
 
 def uses_all(primitive: Primitive) -> bool:
@@ -118,6 +117,7 @@ def uses_all(primitive: Primitive) -> bool:
 
 
 def _moving(step: Applied, dy: Cotangent) -> list[Cotangent]:
+    """A primitive that moves or adds elements, whose own rule counts the uses."""
     values = step.pull(dy.value)
     if dy.used is not None and step.primitive in (p.sum, p.broadcast_to):
         return [Cotangent(values[0], _any_to(dy.used, step.args[0].shape))]
@@ -144,7 +144,7 @@ def _mixing(step: Applied, dy: Cotangent) -> list[Cotangent]:
         used = None if dy.used is None else np.any(dy.used)
         return [only(value, used) for value in values]
     spec, *specs = (Spec(array.shape, array.dtype) for array in (y, *args))
-    links = list(primitive._depends(primitive, spec, specs, params))
+    links = list(primitive._depends(spec, *specs, **params))
     parts = []
     for position, value in zip(wanted, values, strict=True):
         own = (_linked(dy.used, sources, targets) for i, sources, targets in links if i == position)
@@ -186,7 +186,7 @@ def _solution(step: Applied, dy: Cotangent) -> list[Cotangent]:
 
 
 _RULES: dict[Primitive, Callable[[Applied, Cotangent], list[Cotangent]]] = {
-    **dict.fromkeys(_MOVING | _ADDING | _DROPPING, _moving),
+    **dict.fromkeys(_ADDING, _moving),
     p.max: _extreme,
     p.min: _extreme,
     p.matmul: _product,
@@ -201,4 +201,4 @@ def pull_used(step: Applied, dy: Cotangent) -> list[Cotangent]:
         return _elementwise(step, dy)
     if dy.used is None and uses_all(step.primitive):
         return [Cotangent(value) for value in step.pull(dy.value)]
-    return _RULES.get(step.primitive, _mixing)(step, dy)
+    return _RULES.get(step.primitive, _moving if step.primitive._depends is moving else _mixing)(step, dy)

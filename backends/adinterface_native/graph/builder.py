@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from adinterface.extend import PRIMITIVES, Function, Hoisting, Node, Shape, Spec
+from adinterface.extend import PRIMITIVES, Function, Node, Shape, Spec, ValueNumbering
 from adinterface_native.graph.boundary import settled, without_repeats
 from adinterface_native.graph.nodes import Compound, Graph, reached
 
 
-class Builder(Hoisting):
+class Builder(ValueNumbering):
     """The shared CSE and LICM, with bodies kept open as parts of a `Compound`."""
 
     largest = 2**16  # In its loop, a larger result may need no memory.
