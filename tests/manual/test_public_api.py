@@ -50,6 +50,9 @@ def class_lines(path, cls, public):
         yield path + signature(cls)
     own = [base for base in cls.__mro__ if is_ours(base) and (base is cls or base not in bases)]
     names = {name for base in own for name in (*vars(base), *inspect.get_annotations(base))}
+    fields = getattr(cls, "__dataclass_fields__", {})
+    # These are only arguments.
+    names -= {name for name, field in fields.items() if "InitVar" in str(field.type) or name == "rng"}
     for name in sorted(name for name in names if not name.startswith("_") or name == "__call__"):
         member = getattr(cls, name, None)
         yield f"{path}.{name}" + (signature(member) if callable(member) and inspect.isroutine(member) else "")

@@ -56,6 +56,11 @@ def test_only_parameters_are_differentiated():
     ]
 
 
+def test_a_layer_shows_no_default_in_place_of_its_argument():
+    assert getattr(L.RNNCell(1, 1, nonlinearity="relu"), "nonlinearity", "relu") == "relu"
+    assert not getattr(L.LayerNorm(2, elementwise_affine=False), "elementwise_affine", False)
+
+
 def test_setup_is_seeded_and_keeps_ties():
     first, second = L.Dense(3, 3), L.Dense(3, 3)
     second.weight = first.weight
@@ -158,6 +163,8 @@ def test_attention_masks():
         (lambda: L.Dense(4, 2)(X), ValueError, "length 4 on axis -1"),
         (lambda: L.Dense(0, 2), ValueError, "in_features"),
         (lambda: L.Dense(3, 2, np.tanh), TypeError, "activation="),
+        (lambda: L.GRUCell(3, 2, np.tanh), TypeError, "activation="),
+        (lambda: L.Conv(2, 2, 3, groups=0), ValueError, "positive integer for groups"),
         (lambda: L.Conv(6, 2, 3)(X[None]), ValueError, r"such as \(3,\)"),
         (lambda: L.GroupNorm(2, 3), ValueError, "must divide"),
         (lambda: L.Dropout(1.5), ValueError, "probability"),

@@ -9,7 +9,7 @@ import numpy as np
 
 from adinterface import ops
 from adinterface_testsuite.layers._dropout import Dropout
-from adinterface_testsuite.layers._layer import Activation, Array, Layer, Seed, require_sizes
+from adinterface_testsuite.layers._layer import Activation, Array, Layer, Seed
 from adinterface_testsuite.layers._linear import Dense
 
 
@@ -48,7 +48,7 @@ class MultiHeadAttention(Layer):
         dtype: Any = np.float32,
         rng: Seed = None,
     ) -> None:
-        require_sizes(self, embed_dim=embed_dim, num_heads=num_heads)
+        self._require_sizes(embed_dim=embed_dim, num_heads=num_heads)
         if embed_dim % num_heads:
             raise ValueError(f"num_heads={num_heads} must divide embed_dim={embed_dim}.")
         generator = np.random.default_rng(rng)

@@ -3,42 +3,38 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal, TypeAlias
+from dataclasses import KW_ONLY, InitVar, dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from adinterface import ops
-from adinterface_testsuite.layers._layer import (
-    Activation,
-    Array,
-    Layer,
-    Seed,
-    Weighted,
-    along_channels,
-    require_axis,
-    require_sizes,
-)
+from adinterface_testsuite.layers._layer import Array, Biased, Layer, Size, along_channels
 
 Sizes: TypeAlias = int | tuple[int, ...]
 
 
-class _Convolution(Weighted):
-    def _describe(self, in_channels: int, out_channels: int, kernel_size: Sizes, groups: int) -> None:
-        self.kernel_size = tuple(kernel_size) if isinstance(kernel_size, tuple | list) else (kernel_size,) * 2
-        require_sizes(self, in_channels=in_channels, out_channels=out_channels, groups=groups)
-        for size in self.kernel_size:
-            require_sizes(self, kernel_size=size)
+class _Convolution(Biased):
+    in_channels: int
+    out_channels: int
+    kernel_size: tuple[int, ...]
+    groups: int
+
+    def __post_init__(self, kernel_size: Sizes, bias: bool) -> None:
+        self.kernel_size = self._as_shape("kernel_size", kernel_size, rank=2)
         if not 1 <= len(self.kernel_size) <= 3:
             raise ValueError(f"kernel_size must have one to three lengths, not {kernel_size!r}.")
-        if in_channels % groups or out_channels % groups:
-            raise ValueError(f"groups={groups} must divide both {in_channels} and {out_channels} channels.")
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        if self.in_channels % self.groups or self.out_channels % self.groups:
+            raise ValueError(
+                f"groups={self.groups} must divide both {self.in_channels} and {self.out_channels} channels."
+            )
+        super().__post_init__(bias)
 
-    def _draw(self, rng: np.random.Generator, first: int, second: int, has_bias: bool) -> None:
+    def _draw(self, rng: np.random.Generator, first: int, second: int) -> None:
         shape = first, second // self.groups, *self.kernel_size
         fan_in = math.prod(shape[1:])
         self.weight = self._uniform(rng, fan_in, *shape)
-        self.bias = self._uniform(rng, fan_in, self.out_channels) if has_bias else None
+        self.bias = self._uniform(rng, fan_in, self.out_channels) if self.has_bias else None
 
     def _convolve(self, x: Array) -> Array:
         raise NotImplementedError
@@ -50,10 +46,11 @@ class _Convolution(Weighted):
                 f"and {len(self.kernel_size)} of space, but its input has the shape {x.shape}.\n"
                 "Give kernel_size one length for each axis of space, such as (3,) or (3, 3, 3)."
             )
-        require_axis(self, x, 1, self.in_channels)
+        self._require_axis(x, 1, self.in_channels)
         return self._finish(self._convolve(x), along_channels(self.bias, x.ndim))
 
 
+@dataclass(eq=False, repr=False)
 class Conv(_Convolution):
     """A convolution, as `torch.nn.Conv1d` to `Conv3d`. An integer `kernel_size` means two dimensions.
 
@@ -62,32 +59,23 @@ class Conv(_Convolution):
     (2, 4, 8, 8)
     """
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes | Literal["same", "valid"] = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        *,
-        activation: Activation = None,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        self._describe(in_channels, out_channels, kernel_size, groups)
-        self.stride, self.padding, self.dilation, self.has_bias = stride, padding, dilation, bias
-        super().__init__(activation, dtype, rng)
+    in_channels: Size
+    out_channels: Size
+    kernel_size: InitVar[Sizes]
+    stride: Sizes = 1
+    padding: Sizes | Literal["same", "valid"] = 0
+    dilation: Sizes = 1
+    groups: Size = 1
+    bias: InitVar[bool] = True
 
     def reset_parameters(self, rng: np.random.Generator) -> None:
-        self._draw(rng, self.out_channels, self.in_channels, self.has_bias)
+        self._draw(rng, self.out_channels, self.in_channels)
 
     def _convolve(self, x: Array) -> Array:
         return ops.conv(x, self.weight, self.stride, self.padding, self.dilation, self.groups)
 
 
+@dataclass(eq=False, repr=False)
 class ConvTranspose(_Convolution):
     """The transpose of a convolution, as `torch.nn.ConvTranspose1d` to `ConvTranspose3d`.
 
@@ -96,29 +84,18 @@ class ConvTranspose(_Convolution):
     (2, 1, 16)
     """
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        output_padding: Sizes = 0,
-        groups: int = 1,
-        bias: bool = True,
-        dilation: Sizes = 1,
-        *,
-        activation: Activation = None,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        self._describe(in_channels, out_channels, kernel_size, groups)
-        self.stride, self.padding, self.dilation, self.has_bias = stride, padding, dilation, bias
-        self.output_padding = output_padding
-        super().__init__(activation, dtype, rng)
+    in_channels: Size
+    out_channels: Size
+    kernel_size: InitVar[Sizes]
+    stride: Sizes = 1
+    padding: Sizes = 0
+    output_padding: Sizes = 0
+    groups: Size = 1
+    bias: InitVar[bool] = True
+    dilation: Sizes = 1
 
     def reset_parameters(self, rng: np.random.Generator) -> None:
-        self._draw(rng, self.in_channels, self.out_channels, self.has_bias)
+        self._draw(rng, self.in_channels, self.out_channels)
 
     def _convolve(self, x: Array) -> Array:
         return ops.conv_transpose(
@@ -132,6 +109,7 @@ class ConvTranspose(_Convolution):
         )
 
 
+@dataclass(eq=False, repr=False)
 class MaxPool(Layer):
     """The largest value in each window, as `torch.nn.MaxPool1d` to `MaxPool3d`.
 
@@ -140,22 +118,18 @@ class MaxPool(Layer):
     array([[[5., 3.]]])
     """
 
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
-        *,
-        ceil_mode: bool = False,
-    ) -> None:
-        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
-        self.dilation, self.ceil_mode = dilation, ceil_mode
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
+    dilation: Sizes = 1
+    _: KW_ONLY
+    ceil_mode: bool = False
 
     def forward(self, x: Array) -> Array:
         return ops.max_pool(x, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
 
 
+@dataclass(eq=False, repr=False)
 class MeanPool(Layer):
     """The mean of each window, as `torch.nn.AvgPool1d` to `AvgPool3d`.
 
@@ -164,16 +138,11 @@ class MeanPool(Layer):
     array([[[3. , 2.5]]])
     """
 
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-    ) -> None:
-        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
-        self.ceil_mode, self.count_include_pad = ceil_mode, count_include_pad
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
+    ceil_mode: bool = False
+    count_include_pad: bool = True
 
     def forward(self, x: Array) -> Array:
         return ops.avg_pool(

@@ -21,6 +21,8 @@ Array: TypeAlias = Any
 Activation: TypeAlias = Callable[[Array], Array] | None
 Seed: TypeAlias = np.random.Generator | int | None
 Tree: TypeAlias = dict[str, Any]
+Size: TypeAlias = int
+"""The annotation of a field that must be a positive integer."""
 
 STATIC = {"static": True}
 
@@ -62,9 +64,7 @@ class Layer:
     def step(self, *inputs: Any, **options: Any) -> tuple[Any, Self]:
         """The output, and a model with the same parameters and the new state."""
         y, state = _output_and_state(_copied(self, working=True), inputs, options)
-        stepped = _copied(self, working=False)
-        _load(stepped, state, "state", is_state=True)
-        return y, stepped
+        return y, _load(_copied(self, working=False), state, "state", is_state=True)
 
     def train(self, mode: bool = True) -> Self:
         """Put this layer and those inside it in training mode, or in test mode with `mode=False`."""
@@ -75,6 +75,13 @@ class Layer:
     def eval(self) -> Self:
         """Put this layer and those inside it in test mode."""
         return self.train(False)
+
+    def _require_sizes(self, **sizes: object) -> None:
+        """Refuse a size that is not a positive integer, among these and the fields of the type `Size`."""
+        own = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.type == "Size"}
+        for name, size in (own | sizes).items():
+            if isinstance(size, bool) or not isinstance(size, numbers.Integral) or int(size) < 1:
+                raise ValueError(f"{type(self).__name__} needs a positive integer for {name}, not {size!r}.")
 
     def __repr__(self) -> str:
         shown = (
@@ -225,36 +232,41 @@ def apply(model: Layer, x: Any, params: Tree, state: Tree, **options: Any) -> tu
     return _output_and_state(working, x if isinstance(x, tuple) else (x,), options)
 
 
-def require_sizes(layer: Layer, **sizes: object) -> None:
-    """Refuse a size that is not a positive integer."""
-    for name, size in sizes.items():
-        if isinstance(size, bool) or not isinstance(size, numbers.Integral) or int(size) < 1:
-            raise ValueError(f"{type(layer).__name__} needs a positive integer for {name}, not {size!r}.")
-
-
-def require_axis(layer: Layer, x: Array, axis: int, size: int) -> None:
-    """Refuse an input whose `axis` does not have the length that the layer was built for."""
-    shape = np.shape(x)
-    if not -len(shape) <= axis < len(shape) or shape[axis] != size:
-        raise ValueError(
-            f"{type(layer).__name__} needs length {size} on axis {axis}, but its input has the shape {shape}."
-        )
-
-
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Weighted(Layer):
-    """A layer that draws arrays of a dtype, and ends with an activation."""
+    """A layer that draws arrays of a dtype, and ends with an activation.
 
-    dtype: str = field(metadata=STATIC)
-    activation: Activation = field(metadata=STATIC)
+    A subclass lists its other arguments as fields. One that is not kept under its name is an `InitVar`.
+    """
 
-    def __init__(self, activation: Activation, dtype: Any, rng: Seed) -> None:
-        if not np.dtype(dtype).name.startswith(("float", "bfloat", "complex")):
-            raise ValueError(f"{type(self).__name__} needs a floating dtype, not {np.dtype(dtype)}.")
+    activation: Activation = field(default=None, metadata=STATIC)
+    dtype: Any = field(default=np.float32, metadata=STATIC)
+    rng: Seed = None
+
+    def __post_init__(self) -> None:
+        self._require_sizes()
+        self.dtype, activation = np.dtype(self.dtype).name, self.activation
+        if not self.dtype.startswith(("float", "bfloat", "complex")):
+            raise ValueError(f"{type(self).__name__} needs a floating dtype, not {self.dtype}.")
         if activation is not None and not callable(activation):
             raise TypeError(f"activation must be a function such as ops.relu or np.tanh, not {activation!r}.")
-        self.dtype, self.activation = np.dtype(dtype).name, activation
-        self.reset_parameters(np.random.default_rng(rng))
+        self.reset_parameters(np.random.default_rng(vars(self).pop("rng")))  # It is not kept.
+
+    def _as_shape(self, name: str, sizes: int | tuple[int, ...], rank: int = 1) -> tuple[int, ...]:
+        """An argument as a tuple of sizes. An integer stands for `rank` equal ones."""
+        shape = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,) * rank
+        for size in shape:
+            self._require_sizes(**{name: size})
+        return shape
+
+    def _require_axis(self, x: Array, axis: int, size: int) -> None:
+        """Refuse an input whose `axis` does not have the length that the layer was built for."""
+        shape = np.shape(x)
+        if not -len(shape) <= axis < len(shape) or shape[axis] != size:
+            raise ValueError(
+                f"{type(self).__name__} needs length {size} on axis {axis}, "
+                f"but its input has the shape {shape}."
+            )
 
     def _uniform(self, rng: np.random.Generator, fan_in: int, *shape: int) -> Array:
         return rng.uniform(-(fan_in**-0.5), fan_in**-0.5, shape).astype(self.dtype)
@@ -263,6 +275,20 @@ class Weighted(Layer):
         if bias is not None:
             y = y + bias
         return y if self.activation is None else self.activation(y)
+
+
+class Biased(Weighted):
+    """A layer whose argument `bias` is kept as `has_bias`, since the attribute `bias` is the array."""
+
+    bias: Array
+
+    def __post_init__(self, bias: bool) -> None:
+        if callable(bias):
+            raise TypeError(
+                f"{type(self).__name__} got a function as bias. Pass the function as activation=."
+            )
+        self.has_bias = bias
+        super().__post_init__()
 
 
 def along_channels(vector: Array | None, ndim: int) -> Array | None:

@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from dataclasses import InitVar, dataclass
 
 import numpy as np
 
 import adinterface as ad
 import adinterface.numpy as traced
-from adinterface_testsuite.layers._layer import (
-    Activation,
-    Array,
-    Layer,
-    Seed,
-    Weighted,
-    require_axis,
-    require_sizes,
-)
+from adinterface_testsuite.layers._layer import Array, Biased, Layer, Size, Weighted
 
 
-class Dense(Weighted):
+@dataclass(eq=False, repr=False)
+class Dense(Biased):
     """`activation(x @ weight.T + bias)`, as `torch.nn.Linear`.
 
     >>> from adinterface_testsuite.layers import Dense
@@ -28,32 +21,21 @@ class Dense(Weighted):
     (5, 2)
     """
 
-    def __init__(
-        self,
-        in_features: int,
-        out_features: int,
-        bias: bool = True,
-        *,
-        activation: Activation = None,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        require_sizes(self, in_features=in_features, out_features=out_features)
-        if callable(bias):
-            raise TypeError("The third argument of Dense is bias. Pass the function as activation=.")
-        self.in_features, self.out_features, self.has_bias = in_features, out_features, bias
-        super().__init__(activation, dtype, rng)
+    in_features: Size
+    out_features: Size
+    bias: InitVar[bool] = True
 
     def reset_parameters(self, rng: np.random.Generator) -> None:
         self.weight = self._uniform(rng, self.in_features, self.out_features, self.in_features)
         self.bias = self._uniform(rng, self.in_features, self.out_features) if self.has_bias else None
 
     def forward(self, x: Array) -> Array:
-        require_axis(self, x, -1, self.in_features)
+        self._require_axis(x, -1, self.in_features)
         return self._finish(x @ self.weight.T, self.bias)
 
 
-class Scale(Weighted):
+@dataclass(eq=False, repr=False)
+class Scale(Biased):
     """`activation(x * weight + bias)`, element by element.
 
     >>> from adinterface_testsuite.layers import Scale
@@ -61,19 +43,12 @@ class Scale(Weighted):
     array([3., 4.])
     """
 
-    def __init__(
-        self,
-        shape: int | tuple[int, ...],
-        bias: bool = True,
-        *,
-        activation: Activation = None,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        self.shape, self.has_bias = tuple(shape) if isinstance(shape, tuple | list) else (shape,), bias
-        for size in self.shape:
-            require_sizes(self, shape=size)
-        super().__init__(activation, dtype, rng)
+    shape: int | tuple[int, ...]
+    bias: InitVar[bool] = True
+
+    def __post_init__(self, bias: bool) -> None:
+        self.shape = self._as_shape("shape", self.shape)
+        super().__post_init__(bias)
 
     def reset_parameters(self, rng: np.random.Generator) -> None:
         self.weight = np.ones(self.shape, self.dtype)
@@ -83,7 +58,8 @@ class Scale(Weighted):
         return self._finish(x * self.weight, self.bias)
 
 
-class Bilinear(Weighted):
+@dataclass(eq=False, repr=False)
+class Bilinear(Biased):
     """`activation(x1 @ weight[k] @ x2 + bias[k])` for each output `k`. With one input, `x2` is `x1`.
 
     >>> from adinterface_testsuite.layers import Bilinear
@@ -91,21 +67,10 @@ class Bilinear(Weighted):
     (5, 2)
     """
 
-    def __init__(
-        self,
-        in1_features: int,
-        in2_features: int,
-        out_features: int,
-        bias: bool = True,
-        *,
-        activation: Activation = None,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        require_sizes(self, in1_features=in1_features, in2_features=in2_features, out_features=out_features)
-        self.in1_features, self.in2_features = in1_features, in2_features
-        self.out_features, self.has_bias = out_features, bias
-        super().__init__(activation, dtype, rng)
+    in1_features: Size
+    in2_features: Size
+    out_features: Size
+    bias: InitVar[bool] = True
 
     def reset_parameters(self, rng: np.random.Generator) -> None:
         fan_in = self.in1_features
@@ -114,13 +79,14 @@ class Bilinear(Weighted):
 
     def forward(self, x1: Array, x2: Array | None = None) -> Array:
         x2 = x1 if x2 is None else x2
-        require_axis(self, x1, -1, self.in1_features)
-        require_axis(self, x2, -1, self.in2_features)
+        self._require_axis(x1, -1, self.in1_features)
+        self._require_axis(x2, -1, self.in2_features)
         pairs = x1[..., :, None] * x2[..., None, :]
         pairs = pairs.reshape(*pairs.shape[:-2], self.in1_features * self.in2_features)
         return self._finish(pairs @ self.weight.reshape(self.out_features, -1).T, self.bias)
 
 
+@dataclass(eq=False, repr=False)
 class Embedding(Weighted):
     """The rows of `weight` at integer indices. The row `padding_idx` starts at zero and gets no gradient.
 
@@ -129,22 +95,17 @@ class Embedding(Weighted):
     (1, 2, 3)
     """
 
-    def __init__(
-        self,
-        num_embeddings: int,
-        embedding_dim: int,
-        padding_idx: int | None = None,
-        *,
-        activation: Activation = None,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        require_sizes(self, num_embeddings=num_embeddings, embedding_dim=embedding_dim)
-        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
-            raise ValueError(f"padding_idx is {padding_idx}, but there are only {num_embeddings} rows.")
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
-        super().__init__(activation, dtype, rng)
+    num_embeddings: Size
+    embedding_dim: Size
+    padding_idx: int | None = None
+
+    def __post_init__(self) -> None:
+        self._require_sizes()
+        index, count = self.padding_idx, self.num_embeddings
+        if index is not None and not -count <= index < count:
+            raise ValueError(f"padding_idx is {index}, but there are only {count} rows.")
+        self.padding_idx = None if index is None else index % count
+        super().__post_init__()
 
     def reset_parameters(self, rng: np.random.Generator) -> None:
         self.weight = rng.standard_normal((self.num_embeddings, self.embedding_dim)).astype(self.dtype)

@@ -3,32 +3,22 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import InitVar, dataclass, field
 
 import numpy as np
 
 import adinterface as ad
-from adinterface_testsuite.layers._layer import (
-    STATIC,
-    Activation,
-    Array,
-    Seed,
-    Weighted,
-    along_channels,
-    require_axis,
-    require_sizes,
-)
+from adinterface_testsuite.layers._layer import STATIC, Array, Biased, Size, along_channels
 
 
-@dataclass(init=False, eq=False, repr=False)
-class _Normalisation(Weighted):
-    eps: float = field(metadata=STATIC)
+class _Normalisation(Biased):
+    eps: float
 
-    def _describe(self, shape: tuple[int, ...], eps: float, affine: bool, bias: bool = True) -> None:
-        if not eps >= 0:
-            raise ValueError(f"eps must not be negative, but it is {eps!r}.")
-        self.shape, self.eps, self.affine, self.has_bias = shape, float(eps), affine, affine and bias
+    def __post_init__(self, shape: tuple[int, ...], affine: bool, bias: bool = True) -> None:
+        if not self.eps >= 0:
+            raise ValueError(f"eps must not be negative, but it is {self.eps!r}.")
+        self.shape, self.eps, self.affine = shape, float(self.eps), affine
+        super().__post_init__(affine and bias)
 
     def reset_parameters(self, rng: np.random.Generator) -> None:
         self.weight = np.ones(self.shape, self.dtype) if self.affine else None
@@ -49,19 +39,24 @@ class _Normalisation(Weighted):
         return self._finish(scaled, along_channels(self.bias, y.ndim))
 
 
-@dataclass(init=False, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class _Tracking(_Normalisation):
     """A normalisation that may keep running statistics of each channel."""
 
-    momentum: float = field(metadata=STATIC)
-    running_mean: Array = field(metadata=STATIC)
-    running_var: Array = field(metadata=STATIC)
+    num_features: InitVar[int]
+    eps: float = field(default=1e-5, metadata=STATIC)
+    momentum: float = field(default=0.1, metadata=STATIC)
+    affine: bool = True
+    track_running_stats: bool = True
+    running_mean: Array = field(init=False, metadata=STATIC)
+    running_var: Array = field(init=False, metadata=STATIC)
 
-    def _track(self, num_features: int, momentum: float, track_running_stats: bool) -> None:
-        require_sizes(self, num_features=num_features)
-        if momentum is None or not 0 <= momentum <= 1:
-            raise ValueError(f"momentum must be between 0 and 1, not {momentum!r}.")
-        self.momentum, self.track_running_stats = float(momentum), track_running_stats
+    def __post_init__(self, num_features: int) -> None:
+        self._require_sizes(num_features=num_features)
+        if self.momentum is None or not 0 <= self.momentum <= 1:
+            raise ValueError(f"momentum must be between 0 and 1, not {self.momentum!r}.")
+        self.momentum = float(self.momentum)
+        super().__post_init__((num_features,), self.affine)
 
     def reset_parameters(self, rng: np.random.Generator) -> None:
         super().reset_parameters(rng)
@@ -73,7 +68,7 @@ class _Tracking(_Normalisation):
         return ((1 - self.momentum) * running + self.momentum * seen).astype(running.dtype)
 
     def _normalise(self, x: Array, axes: tuple[int, ...], remedy: str) -> Array:
-        require_axis(self, x, 1, self.shape[0])
+        self._require_axis(x, 1, self.shape[0])
         if self.track_running_stats and not self.training:
             mean, deviation = self.running_mean, np.sqrt(self.running_var + self.eps)
             return self._by_channel((x - along_channels(mean, x.ndim)) / along_channels(deviation, x.ndim))
@@ -99,26 +94,11 @@ class BatchNorm(_Tracking):
     (array([-1.,  1.]), array([0.2], dtype=float32))
     """
 
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
-        *,
-        activation: Activation = None,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        self._track(num_features, momentum, track_running_stats)
-        self._describe((num_features,), eps, affine)
-        super().__init__(activation, dtype, rng)
-
     def forward(self, x: Array) -> Array:
         return self._normalise(x, (0, *range(2, x.ndim)), "Pass a larger batch, or call model.eval() first.")
 
 
+@dataclass(eq=False, repr=False)
 class InstanceNorm(_Tracking):
     """Normalise each channel of each example over space.
 
@@ -127,26 +107,14 @@ class InstanceNorm(_Tracking):
     array([[[-1.,  1.]]])
     """
 
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float = 0.1,
-        affine: bool = False,
-        track_running_stats: bool = False,
-        *,
-        activation: Activation = None,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        self._describe((num_features,), eps, affine)
-        self._track(num_features, momentum, track_running_stats)
-        super().__init__(activation, dtype, rng)
+    affine: bool = False
+    track_running_stats: bool = False
 
     def forward(self, x: Array) -> Array:
         return self._normalise(x, tuple(range(2, x.ndim)), "Give it axes of space, or use LayerNorm.")
 
 
+@dataclass(eq=False, repr=False)
 class GroupNorm(_Normalisation):
     """Normalise each group of channels of each example.
 
@@ -155,30 +123,24 @@ class GroupNorm(_Normalisation):
     array([[-1.,  1.,  1., -1.]])
     """
 
-    def __init__(
-        self,
-        num_groups: int,
-        num_channels: int,
-        eps: float = 1e-5,
-        affine: bool = True,
-        *,
-        activation: Activation = None,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        require_sizes(self, num_groups=num_groups, num_channels=num_channels)
-        if num_channels % num_groups:
-            raise ValueError(f"num_groups={num_groups} must divide num_channels={num_channels}.")
-        self.num_groups = num_groups
-        self._describe((num_channels,), eps, affine)
-        super().__init__(activation, dtype, rng)
+    num_groups: Size
+    num_channels: InitVar[int]
+    eps: float = field(default=1e-5, metadata=STATIC)
+    affine: bool = True
+
+    def __post_init__(self, num_channels: int) -> None:
+        self._require_sizes(num_channels=num_channels)
+        if num_channels % self.num_groups:
+            raise ValueError(f"num_groups={self.num_groups} must divide num_channels={num_channels}.")
+        super().__post_init__((num_channels,), self.affine)
 
     def forward(self, x: Array) -> Array:
-        require_axis(self, x, 1, self.shape[0])
+        self._require_axis(x, 1, self.shape[0])
         groups = x.reshape(x.shape[0], self.num_groups, math.prod(x.shape[1:]) // self.num_groups)
         return self._by_channel(self._standardised(groups, (2,))[0].reshape(x.shape))
 
 
+@dataclass(eq=False, repr=False)
 class LayerNorm(_Normalisation):
     """Normalise over the last axes, which have the shape `normalized_shape`.
 
@@ -187,26 +149,21 @@ class LayerNorm(_Normalisation):
     array([-1.,  1.])
     """
 
-    def __init__(
-        self,
-        normalized_shape: int | tuple[int, ...],
-        eps: float = 1e-5,
-        elementwise_affine: bool = True,
-        bias: bool = True,
-        *,
-        activation: Activation = None,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        shape = tuple(normalized_shape) if isinstance(normalized_shape, tuple | list) else (normalized_shape,)
-        for size in shape:
-            require_sizes(self, normalized_shape=size)
-        self._describe(shape, eps, elementwise_affine, bias)
-        super().__init__(activation, dtype, rng)
+    normalized_shape: InitVar[int | tuple[int, ...]]
+    eps: float = field(default=1e-5, metadata=STATIC)
+    elementwise_affine: InitVar[bool] = True
+    bias: InitVar[bool] = True
+
+    def __post_init__(self, shape: int | tuple[int, ...], affine: bool, bias: bool) -> None:
+        super().__post_init__(self._as_shape("normalized_shape", shape), affine, bias)
 
     def forward(self, x: Array) -> Array:
         axes = tuple(range(-len(self.shape), 0))
         for axis in axes:
-            require_axis(self, x, axis, self.shape[axis])
+            self._require_axis(x, axis, self.shape[axis])
         y = self._standardised(x, axes)[0]
         return self._finish(y if self.weight is None else y * self.weight, self.bias)
+
+
+# The argument's default would pass for a layer's own value.
+del LayerNorm.elementwise_affine  # type: ignore[attr-defined]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import InitVar, dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,15 +10,7 @@ import numpy as np
 import adinterface as ad
 from adinterface import ops
 from adinterface_testsuite.layers._dropout import Dropout
-from adinterface_testsuite.layers._layer import (
-    Activation,
-    Array,
-    Layer,
-    Seed,
-    Weighted,
-    require_axis,
-    require_sizes,
-)
+from adinterface_testsuite.layers._layer import STATIC, Activation, Array, Biased, Layer, Seed, Size
 
 Memory = tuple[Array, ...]
 """What a cell carries from step to step: `(h,)`, or `(h, c)` for an LSTM."""
@@ -33,23 +26,15 @@ def _memory(layer: Layer, hx: Any, count: int, shape: tuple[int, ...], dtype: An
     return parts
 
 
-class _Cell(Weighted):
+@dataclass(eq=False, repr=False)
+class _Cell(Biased):
     _gates: ClassVar[int]
     _carried: ClassVar[int] = 1
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        *,
-        activation: Activation = np.tanh,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        require_sizes(self, input_size=input_size, hidden_size=hidden_size)
-        self.input_size, self.hidden_size, self.has_bias = input_size, hidden_size, bias
-        super().__init__(activation, dtype, rng)
+    input_size: Size
+    hidden_size: Size
+    bias: InitVar[bool] = True
+    activation: Activation = field(default=np.tanh, kw_only=True, metadata=STATIC)
 
     def reset_parameters(self, rng: np.random.Generator) -> None:
         size, rows = self.hidden_size, self._gates * self.hidden_size
@@ -59,7 +44,7 @@ class _Cell(Weighted):
         self.bias_hh = self._uniform(rng, size, rows) if self.has_bias else None
 
     def _from_input(self, x: Array) -> Array:
-        require_axis(self, x, -1, self.input_size)
+        self._require_axis(x, -1, self.input_size)
         return x @ self.weight_ih.T + self.bias_ih if self.has_bias else x @ self.weight_ih.T
 
     def _from_hidden(self, h: Array) -> Array:
@@ -97,6 +82,7 @@ def _nonlinearity(name: str, activation: Activation) -> Activation:
     return activation or (np.tanh if name == "tanh" else ops.relu)
 
 
+@dataclass(eq=False, repr=False)
 class RNNCell(_Cell):
     """One step of an Elman network: `cell(x, h)` is the next `h`.
 
@@ -107,22 +93,19 @@ class RNNCell(_Cell):
 
     _gates = 1
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        nonlinearity: str = "tanh",
-        *,
-        activation: Activation = None,
-        dtype: Any = np.float32,
-        rng: Seed = None,
-    ) -> None:
-        activation = _nonlinearity(nonlinearity, activation)
-        super().__init__(input_size, hidden_size, bias, activation=activation, dtype=dtype, rng=rng)
+    nonlinearity: InitVar[str] = "tanh"
+    activation: Activation = field(default=None, kw_only=True, metadata=STATIC)
+
+    def __post_init__(self, bias: bool, nonlinearity: str) -> None:
+        self.activation = _nonlinearity(nonlinearity, self.activation)
+        super().__post_init__(bias)
 
     def _advance(self, projected: Array, memory: Memory) -> Memory:
         return (self._finish(projected + self._from_hidden(memory[0])),)
+
+
+# The argument's default would pass for a cell's own value.
+del RNNCell.nonlinearity  # type: ignore[attr-defined]
 
 
 class LSTMCell(_Cell):
@@ -179,7 +162,7 @@ class _Recurrence(Layer):
         dtype: Any = np.float32,
         rng: Seed = None,
     ) -> None:
-        require_sizes(self, num_layers=num_layers)
+        self._require_sizes(num_layers=num_layers)
         generator = np.random.default_rng(rng)
         self.batch_first, self.directions = batch_first, 2 if bidirectional else 1
         self.cells = [
