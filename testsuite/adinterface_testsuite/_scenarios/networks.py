@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,55 +16,49 @@ from adinterface_testsuite._scenarios.family import Family
 WIDE: dict[str, Any] = {"dtype": np.float64, "rng": 0}
 
 
-class _Case(NamedTuple):
-    name: str
-    model: nn.Layer
-    inputs: tuple[Any, ...]
-    options: dict[str, Any] = {}  # noqa: RUF012
-
-
 def _used(model: nn.Layer, x: Any) -> nn.Layer:
     """A layer in test mode, whose running statistics are no longer 0 and 1."""
     return model.step(3 * x + 1)[1].eval()
 
 
-def _cases(add: Family) -> Iterator[_Case]:
+def _each_layer(add: Family, case: Callable[..., None]) -> None:
+    """Call `case(name, model, *inputs, **options)` for each layer."""
     normal = add.normal
 
     def dense(activation: Callable[[Any], Any] | None = None) -> nn.Dense:
         return nn.Dense(2, 2, activation=activation, **WIDE)
 
     batch, images, steps = normal(3, 2), normal(1, 2, 3, 3), normal(3, 1, 2)
-    yield _Case("Conv", nn.Conv(2, 2, (2, 2), padding=1, stride=2, activation=np.tanh, **WIDE), (images,))
-    yield _Case("Dropout", nn.Chain(dense(np.tanh), nn.Dropout(0.4, rng=0)), (batch,))
-    yield _Case("Dense", nn.Dense(2, 3, activation=ops.gelu, **WIDE), (batch,))
-    yield _Case("Scale", nn.Scale(2, activation=ops.sigmoid, **WIDE), (batch,))
-    yield _Case("Bilinear", nn.Bilinear(2, 3, 2, **WIDE), (batch, normal(3, 3)))
-    yield _Case("Embedding", nn.Embedding(4, 2, activation=np.tanh, **WIDE), (np.array([[3, 0], [3, 1]]),))
-    yield _Case("Conv 1d grouped", nn.Conv(2, 4, (2,), dilation=2, groups=2, **WIDE), (normal(2, 2, 4),))
-    yield _Case("Conv 3d", nn.Conv(1, 1, (2, 1, 2), bias=False, **WIDE), (normal(1, 1, 3, 2, 2),))
-    yield _Case("ConvTranspose", nn.ConvTranspose(2, 1, 2, 2, 1, 1, **WIDE), (images,))
-    yield _Case("MaxPool", nn.MaxPool(2, stride=1), (images,))
-    yield _Case("MeanPool", nn.MeanPool(2, padding=1), (images,))
-    yield _Case("GlobalMeanPool", nn.GlobalMeanPool(), (images,))
-    yield _Case("Flatten", nn.Flatten(), (steps,))
-    yield _Case("Chain", nn.Chain(dense(ops.relu), np.sin, dense()), (batch,))
-    yield _Case("Parallel", nn.Parallel(np.multiply, dense(), dense(np.tanh)), (batch,))
-    yield _Case("SkipConnection", nn.SkipConnection(dense(ops.softplus)), (batch,))
-    yield _Case("Maxout", nn.Maxout(dense(), dense()), (batch,))
-    yield _Case("BatchNorm", nn.BatchNorm(2, **WIDE), (normal(2, 2, 3),))
-    yield _Case("BatchNorm test mode", _used(nn.BatchNorm(2, activation=np.tanh, **WIDE), batch), (batch,))
-    yield _Case("GroupNorm", nn.GroupNorm(2, 4, **WIDE), (normal(1, 4, 2),))
-    yield _Case("LayerNorm", nn.LayerNorm(4, **WIDE), (normal(2, 4),))
-    yield _Case("InstanceNorm", nn.InstanceNorm(2, affine=True, **WIDE), (images,))
-    yield _Case("RNNCell", nn.RNNCell(2, 2, **WIDE), (batch, normal(3, 2)))
-    yield _Case("LSTMCell", nn.LSTMCell(2, 1, **WIDE), (batch, (normal(3, 1), normal(3, 1))))
-    yield _Case("GRUCell", nn.GRUCell(2, 1, **WIDE), (batch, normal(3, 1)))
-    yield _Case("RNN", nn.RNN(2, 2, bidirectional=True, **WIDE), (steps,))
-    yield _Case("LSTM", nn.LSTM(2, 2, **WIDE), (steps[:2],))
-    yield _Case("GRU", nn.GRU(2, 2, **WIDE), (steps[:2],))
+    case("Conv", nn.Conv(2, 2, (2, 2), padding=1, stride=2, activation=np.tanh, **WIDE), images)
+    case("Dropout", nn.Chain(dense(np.tanh), nn.Dropout(0.4, rng=0)), batch)
+    case("Dense", nn.Dense(2, 3, activation=ops.gelu, **WIDE), batch)
+    case("Scale", nn.Scale(2, activation=ops.sigmoid, **WIDE), batch)
+    case("Bilinear", nn.Bilinear(2, 3, 2, **WIDE), batch, normal(3, 3))
+    case("Embedding", nn.Embedding(4, 2, activation=np.tanh, **WIDE), np.array([[3, 0], [3, 1]]))
+    case("Conv 1d grouped", nn.Conv(2, 4, (2,), dilation=2, groups=2, **WIDE), normal(2, 2, 4))
+    case("Conv 3d", nn.Conv(1, 1, (2, 1, 2), bias=False, **WIDE), normal(1, 1, 3, 2, 2))
+    case("ConvTranspose", nn.ConvTranspose(2, 1, 2, 2, 1, 1, **WIDE), images)
+    case("MaxPool", nn.MaxPool(2, stride=1), images)
+    case("MeanPool", nn.MeanPool(2, padding=1), images)
+    case("GlobalMeanPool", nn.GlobalMeanPool(), images)
+    case("Flatten", nn.Flatten(), steps)
+    case("Chain", nn.Chain(dense(ops.relu), np.sin, dense()), batch)
+    case("Parallel", nn.Parallel(np.multiply, dense(), dense(np.tanh)), batch)
+    case("SkipConnection", nn.SkipConnection(dense(ops.softplus)), batch)
+    case("Maxout", nn.Maxout(dense(), dense()), batch)
+    case("BatchNorm", nn.BatchNorm(2, **WIDE), normal(2, 2, 3))
+    case("BatchNorm test mode", _used(nn.BatchNorm(2, activation=np.tanh, **WIDE), batch), batch)
+    case("GroupNorm", nn.GroupNorm(2, 4, **WIDE), normal(1, 4, 2))
+    case("LayerNorm", nn.LayerNorm(4, **WIDE), normal(2, 4))
+    case("InstanceNorm", nn.InstanceNorm(2, affine=True, **WIDE), images)
+    case("RNNCell", nn.RNNCell(2, 2, **WIDE), batch, normal(3, 2))
+    case("LSTMCell", nn.LSTMCell(2, 1, **WIDE), batch, (normal(3, 1), normal(3, 1)))
+    case("GRUCell", nn.GRUCell(2, 1, **WIDE), batch, normal(3, 1))
+    case("RNN", nn.RNN(2, 2, bidirectional=True, **WIDE), steps)
+    case("LSTM", nn.LSTM(2, 2, **WIDE), steps[:2])
+    case("GRU", nn.GRU(2, 2, **WIDE), steps[:2])
     mask = np.triu(np.ones((3, 3), bool), 1)
-    yield _Case("MultiHeadAttention", nn.MultiHeadAttention(2, 2, **WIDE), (steps,), {"attn_mask": mask})
+    case("MultiHeadAttention", nn.MultiHeadAttention(2, 2, **WIDE), steps, attn_mask=mask)
 
 
 def shaken(add: Family, tree: Any) -> Any:
@@ -74,22 +68,25 @@ def shaken(add: Family, tree: Any) -> Any:
 
 @Family
 def _flux_layers(add: Family) -> None:
-    for name, model, inputs, options in _cases(add):
+    def case(name: str, model: nn.Layer, *inputs: Any, **options: Any) -> None:
         add(name, lambda p, options: p[0](*p[1], **options), (shaken(add, model), inputs), options)
 
-
-def _applied(model: nn.Layer) -> Callable[..., Any]:
-    return lambda p, state, options: nn.apply(model, p[1], p[0], state, **options)
+    _each_layer(add, case)
 
 
 @Family
 def _lux_layers(add: Family) -> None:
-    for name, model, inputs, options in _cases(add):
+    def case(name: str, model: nn.Layer, *inputs: Any, **options: Any) -> None:
+        def f(p: Any, state: Any, options: Any) -> Any:
+            return nn.apply(model, p[1], p[0], state, **options)
+
         params, state = nn.setup(add.rng, model)
         state = ad.tree.map(lambda leaf: leaf + add.positive(*leaf.shape), state)
         x = shaken(add, params), inputs
         later = map_leaves(lambda leaf: leaf + 1, state), options
-        add(name, _applied(model), x, state, options, has_aux=True, other=(shaken(add, x), later))
+        add(name, f, x, state, options, has_aux=True, other=(shaken(add, x), later))
+
+    _each_layer(add, case)
 
 
 @Family
