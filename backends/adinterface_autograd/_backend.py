@@ -55,13 +55,6 @@ class _Levels(threading.local):
 _LEVELS = _Levels()
 
 
-class _End:
-    """A node whose parents are the outputs."""
-
-    def __init__(self, parents: list[Any]) -> None:
-        self.parents = parents
-
-
 def _lowered(values: Values, level: float) -> list[Array]:
     return [value if node_at(value, level) is None else unboxed(value) for value in values]
 
@@ -174,7 +167,9 @@ class AutogradBackend(Backend):
         with _LEVELS.new() as level:
             outputs, aux = function([new_box(x, level, root) for x, root in zip(inputs, roots, strict=True)])
         ends = [node_at(y, level) for y in outputs]
-        order = list(toposort(_End([end for end in ends if end is not None])))[1:]
+        last = VJPNode.new_root()  # The sort starts from one node.
+        last.parents = [end for end in ends if end is not None]
+        order = list(toposort(last))[1:]
 
         def pull(cotangents: Values) -> Values:
             totals: dict[Any, Any] = {}
