@@ -24,7 +24,7 @@ from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, specs_of
 from adinterface._ir.recorder import RECORDER, record
-from adinterface._jit.path_tracing import PathRecorder
+from adinterface._jit.path_tracing import PathRecorder, TooLong
 from adinterface._libraries import Array, Spec
 
 _MOST_FORKS = 63
@@ -118,14 +118,20 @@ def record_at(body: Callable[..., Arrays], point: Arrays) -> _Traced:
 
     So it serves one uncompiled call, and raises `NotConcreteError` in any other.
     """
-    recorder = PathRecorder(RECORDER, warn_slow, "always")
+    recorder = PathRecorder(RECORDER, lambda text: warn_slow(f"A solver's function {text}."), "always")
 
     def run(*arrays: Array) -> Arrays:
         recorder.examples.give([*map(value_of, arrays)], [*map(np.array, point)])
         return body(*map(fresh, arrays))
 
+    def trace() -> _Traced:
+        try:
+            return record(run, specs_of(point), recorder)
+        except TooLong as stop:
+            raise stop.error from None
+
     if recording() is None:
-        function, captured = _stateless(lambda: record(run, specs_of(point), recorder), body)
+        function, captured = _stateless(trace, body)
         if all(known(array) is not None for array in captured):
             return function, captured
     raise NotConcreteError(f"A solver's function needs the values of its arguments (at {user_line()}).")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import adinterface as ad
+from adinterface._jit import path_tracing
 from support import assert_close, numerical_gradient
 
 X = np.array([0.5, 1.5, 2.5])
@@ -123,6 +124,23 @@ def test_a_residual_may_need_values_and_leave_nan_unused():
     root = ad.implicit(residual, lambda p: np.where(p > 0, p * p, p))
     with np.errstate(invalid="ignore"):
         assert_close(ad.jacobian(root, ad.AutoNumPy(), np.array([-2.0, 3])), np.diag([1, 6]))
+
+
+def test_a_residual_that_needs_values_and_is_too_long_is_refused(monkeypatch):
+    monkeypatch.setattr(path_tracing, "MANY_OPERATIONS", 200)
+    monkeypatch.setattr(path_tracing, "MOST_OPERATIONS", 1000)
+
+    def residual(u, p):
+        u = np.unique(u)
+        for _ in range(2000):
+            u = np.sin(u)
+        return u - p
+
+    with (
+        pytest.warns(ad.PerformanceWarning, match="A solver's function has recorded"),
+        pytest.raises(ad.UnsupportedError, match=r"ad\.scan"),
+    ):
+        ad.jacobian(ad.implicit(residual, np.copy), ad.AutoNumPy(), X)
 
 
 @pytest.mark.filterwarnings("error::adinterface.PerformanceWarning")
