@@ -6,12 +6,10 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from adinterface import _primitives as p
 from adinterface._call.styles import Styled
 from adinterface._core.selectors import SecondOrder, Selector
-from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback, filled
 from adinterface._ir.operation import Arrays, Derivatives, nonzero, specs_of
 from adinterface._libraries import Array, Spec
 from adinterface._operators import forward, reverse
@@ -70,12 +68,6 @@ def refusing(refuse: Compute, varied: Sequence[int], moving: int) -> Formula:
         return refusing(refuse, varied, len(wanted) if is_pull else moving)
 
     return Formula(refuse, varied, moving, derive)
-
-
-def filled(derivatives: Derivatives, like: Arrays) -> list[Array]:
-    """Tangents or cotangents, with zeros for `None`."""
-    pairs = zip(derivatives, like, strict=True)
-    return [np.zeros(array.shape, array.dtype) if part is None else part for part, array in pairs]
 
 
 def conjugated(arrays: Arrays) -> list[Array]:

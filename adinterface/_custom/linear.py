@@ -12,8 +12,7 @@ import numpy as np
 from adinterface import _primitives as p
 from adinterface._core.checks import example, guard
 from adinterface._core.traced import TracedArray
-from adinterface._custom.formulas import filled
-from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback, filled
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, Derivatives, picked, specs_of
 from adinterface._ir.recorder import derive

@@ -87,6 +87,12 @@ class HostCallback:
         return on_values(backend, lambda *lists: pull(*lists, wanted), cotangents, results, args)
 
 
+def filled(derivatives: Derivatives, like: Arrays) -> list[Array]:
+    """Tangents or cotangents, with zeros for `None`."""
+    pairs = zip(derivatives, like, strict=True)
+    return [np.zeros(array.shape, array.dtype) if part is None else part for part, array in pairs]
+
+
 class _Callback(Operation):
     """`callback(*args, host=...)`."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import operator
@@ -15,17 +16,14 @@ from adinterface._core.errors import TraceError, trace_error
 from adinterface._core.scope import recording
 from adinterface._core.traced import TracedArray, activity
 from adinterface._ir import rules
-from adinterface._ir.callback import HostCallback, callback
-from adinterface._ir.operation import Arrays, Derivatives
-from adinterface._libraries import Array, Spec, is_inexact
+from adinterface._ir.callback import HostCallback, callback, filled
+from adinterface._ir.operation import Arrays, Derivatives, specs_of
+from adinterface._libraries import Array, Shape, Spec
 from adinterface._transforms.vjp import transposed
 
 Formula: TypeAlias = Callable[..., Any]
 
 _MISSING = {"b": False, "i": 0, "u": 0, "c": complex(math.nan, math.nan)}
-
-# The same host callback for the same shapes lets the compiler see that two calls are alike.
-_remembered = functools.lru_cache(64)
 
 
 def is_active(value: object) -> bool:
@@ -47,6 +45,32 @@ def _total(factors: Derivatives, slopes: Arrays, like: Array) -> Array:
         return None
     total = functools.reduce(operator.add, terms)
     return p.cast(total if like.dtype.kind == "c" else total.real, like.dtype)
+
+
+def broadcasting(ranks: Sequence[int], make: Callable[..., HostCallback]) -> Callable[..., Arrays]:
+    """A function of arrays of these `ranks`, with any leading axes that broadcast. A batch is one more.
+
+    `make(lead, specs, **options)` gives its callback, from the shape of those axes and the specs of the rest.
+    """
+
+    # The same host callback for the same shapes lets the compiler see that two calls are alike.
+    @functools.lru_cache(64)
+    def host(lead: Shape, *cores: Spec, **options: Hashable) -> HostCallback:
+        def batch(args: Arrays, batched: Sequence[bool]) -> Arrays:
+            return apply(*rules.all_stacked(args, batched), **options)
+
+        return dataclasses.replace(make(lead, cores, **options), batch=batch)
+
+    def apply(*args: Array, **options: Hashable) -> Arrays:
+        cores = [Spec(x.shape[x.ndim - rank :], x.dtype) for x, rank in zip(args, ranks, strict=True)]
+        lead = np.broadcast_shapes(*(x.shape[: x.ndim - rank] for x, rank in zip(args, ranks, strict=True)))
+        spread = [
+            x if x.shape == lead + core.shape else p.broadcast_to(x, shape=lead + core.shape)
+            for x, core in zip(args, cores, strict=True)
+        ]
+        return callback(*spread, host=host(lead, *cores, **options))
+
+    return apply
 
 
 def elementwise(name: str, compute: Formula, *slopes: Formula | None) -> Formula:
@@ -78,34 +102,19 @@ def elementwise(name: str, compute: Formula, *slopes: Formula | None) -> Formula
         with np.errstate(all="ignore"):
             return _listed(compute(*args))
 
-    @_remembered
-    def host(shape: tuple[int, ...], *dtypes: Any) -> HostCallback:
-        samples = run(*(np.ones(1, dtype) for dtype in dtypes))
-        return HostCallback(
-            name, [Spec(shape, sample.dtype) for sample in samples], run, pull, push, batch, elementwise=True
-        )
-
-    def apply(args: Arrays) -> Arrays:
-        shape = np.broadcast_shapes(*(arg.shape for arg in args))
-        spread = [arg if arg.shape == shape else p.broadcast_to(arg, shape=shape) for arg in args]
-        return callback(*spread, host=host(shape, *(arg.dtype for arg in args)))
-
-    def batch(args: Arrays, batched: Sequence[bool]) -> Arrays:
-        return apply(rules.all_stacked(args, batched))
+    def host(shape: Shape, cores: Sequence[Spec]) -> HostCallback:
+        samples = run(*(np.ones(1, core.dtype) for core in cores))
+        return HostCallback(name, [Spec(shape, y.dtype) for y in samples], run, pull, push, elementwise=True)
 
     def function(*args: Array) -> Any:
         # In a recorded body everything counts as followed, so there the refusal waits for the derivative.
         for position, arg in enumerate(args):
             if slopes[position] is None and is_active(arg) and recording() is None:
                 raise refusal(position)
-        return _unlisted([y if y.shape else y[()] for y in apply(args)])
+        return _unlisted([y if y.shape else y[()] for y in apply(*args)])
 
+    apply = broadcasting([0] * len(slopes), host)
     return function
-
-
-def _or_zeros(derivatives: Derivatives, like: Arrays) -> Any:
-    pairs = zip(derivatives, like, strict=True)
-    return [np.zeros(x.shape, x.dtype) if d is None and is_inexact(x.dtype) else d for d, x in pairs]
 
 
 def on_stacks(
@@ -128,8 +137,7 @@ def on_stacks(
             and with neither the results are constants. With several arrays, `dx`, `dy` and `y` are tuples.
     """
 
-    @_remembered
-    def host(lead: tuple[int, ...], cores: tuple[Spec, ...], **options: Hashable) -> HostCallback:
+    def host(lead: Shape, cores: Sequence[Spec], **options: Hashable) -> HostCallback:
         specs = [Spec(lead + shape, dtype) for shape, dtype in results(*cores, **options)]
 
         def run(*args: Array) -> Arrays:
@@ -146,49 +154,31 @@ def on_stacks(
 
         def forward(tangents: Derivatives, ys: Arrays, args: Arrays) -> Derivatives:
             assert push is not None
-            return _listed(push(_unlisted(_or_zeros(tangents, args)), _unlisted(ys), *args, **options))
+            return _listed(push(_unlisted(filled(tangents, args)), _unlisted(ys), *args, **options))
 
         def backward(cotangents: Derivatives, ys: Arrays, args: Arrays, wanted: Sequence[int]) -> Derivatives:
             if pull is None:
-                inputs = [Spec(arg.shape, arg.dtype) for arg in args]
-                parts = transposed(lambda dx: forward(dx, ys, args), inputs, cotangents)
+                parts = transposed(lambda dx: forward(dx, ys, args), specs_of(args), cotangents)
             else:
-                parts = _listed(pull(_unlisted(_or_zeros(cotangents, ys)), _unlisted(ys), *args, **options))
+                parts = _listed(pull(_unlisted(filled(cotangents, ys)), _unlisted(ys), *args, **options))
             return [parts[i] for i in wanted]
 
-        def batch(args: Arrays, batched: Sequence[bool]) -> Arrays:
-            return _listed(apply(*rules.all_stacked(args, batched), **options))
+        return HostCallback(name, specs, run, backward if pull or push else None, forward if push else None)
 
-        return HostCallback(
-            name, specs, run, backward if pull or push else None, forward if push else None, batch
-        )
-
-    def apply(*args: Array, **options: Hashable) -> Any:
-        cores = tuple(Spec(x.shape[x.ndim - rank :], x.dtype) for x, rank in zip(args, ranks, strict=True))
-        lead = np.broadcast_shapes(*(x.shape[: x.ndim - rank] for x, rank in zip(args, ranks, strict=True)))
-        spread = [
-            x if x.shape == lead + core.shape else p.broadcast_to(x, shape=lead + core.shape)
-            for x, core in zip(args, cores, strict=True)
-        ]
-        return _unlisted(callback(*spread, host=host(lead, cores, **options)))
-
-    return apply
+    apply = broadcasting(ranks, host)
+    return lambda *args, **options: _unlisted(apply(*args, **options))
 
 
-@_remembered
-def _linear_routine(
-    name: str, compute: Formula, transposed: Formula, spec: Spec, axis: int, *options: Hashable
+@functools.partial(broadcasting, [0])
+def _linear(
+    shape: Shape, cores: Sequence[Spec], name: str, compute: Formula, transposed: Formula, rest: Sequence[Any]
 ) -> HostCallback:
-    def apply(x: Array, forward: Formula = compute, backward: Formula = transposed) -> Arrays:
-        return [linear(name, forward, backward, x, axis, *options)]
-
     return HostCallback(
         name,
-        [spec],
-        lambda x: [compute(x, axis, *options)],
-        pull=lambda dy, y, x, wanted: apply(dy[0], transposed, compute),
-        push=lambda dx, y, x: apply(dx[0]),
-        batch=lambda x, batched: apply(x[0]),
+        [Spec(shape, cores[0].dtype)],
+        lambda x: [compute(x, *rest)],
+        pull=lambda dy, y, x, wanted: [linear(name, transposed, compute, dy[0], *rest)],
+        push=lambda dx, y, x: [linear(name, compute, transposed, dx[0], *rest)],
     )
 
 
@@ -197,5 +187,4 @@ def linear(
 ) -> Array:
     """A linear map `compute(x, axis, *options)` along one axis, that keeps the shape, given its transpose."""
     from_end = np.lib.array_utils.normalize_axis_index(axis, x.ndim) - x.ndim
-    host = _linear_routine(name, compute, transposed, Spec(x.shape, x.dtype), from_end, *options)
-    return callback(x, host=host)[0]
+    return _linear(x, name=name, compute=compute, transposed=transposed, rest=(from_end, *options))[0]

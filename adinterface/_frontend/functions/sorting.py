@@ -17,8 +17,9 @@ from adinterface._frontend.array.operands import as_array, fresh, promote
 from adinterface._frontend.array.registry import computes, implements, where_offered
 from adinterface._frontend.array.views import laid_out_as
 from adinterface._frontend.functions.creation import as_real
+from adinterface._frontend.functions.host_callbacks import broadcasting
 from adinterface._frontend.functions.shaping import on_axis
-from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.callback import HostCallback
 from adinterface._libraries import Array, Shape, Spec, complex_dtype
 from adinterface._primitives.elementwise import BOOL
 from adinterface._primitives.reductions import INDEX
@@ -40,12 +41,9 @@ def _has_ties(x: Array, order: Array, axis: int = -1) -> Array:
     return np.any(lines[1:] == lines[:-1])
 
 
-@functools.lru_cache(64)
-def _numpys_order(shape: Shape, axis: int) -> HostCallback:
-    def batch(args: Any, _: Any) -> Any:
-        return callback(*args, host=_numpys_order(args[0].shape, axis))
-
-    return HostCallback("argsort", [Spec(shape, INDEX)], lambda x: [np.argsort(x, axis)], None, None, batch)
+@functools.partial(broadcasting, [0])
+def _numpys_order(shape: Shape, _: object, axis: int) -> HostCallback:
+    return HostCallback("argsort", [Spec(shape, INDEX)], lambda x: [np.argsort(x, axis)])
 
 
 def _may_be_constant(x: Array) -> bool:
@@ -72,7 +70,7 @@ def argsort(
     # A constant is traced only when it is prepared, so it needs the order that NumPy gives it otherwise.
     is_open = kind in (None, "quicksort") and not stable and not descending
     if is_open and _may_be_constant(x) and decided(_has_ties(x, order, axis)):
-        return callback(x, host=_numpys_order(x.shape, axis - x.ndim))[0]
+        return _numpys_order(x, axis=axis - x.ndim)[0]
     return order
 
 

@@ -18,9 +18,8 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._core.errors import ConvergenceError
-from adinterface._custom.formulas import filled
 from adinterface._custom.linear import pulled, pushed
-from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback, filled
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Arrays, Derivatives, nonzero, parted, specs_of
 from adinterface._ir.recorder import derive
