@@ -17,7 +17,12 @@ from adinterface._core.selectors import Selector
 Function: TypeAlias = Callable[..., Any]
 _X = TypeVar("_X")
 _S = TypeVar("_S")
+_Form = TypeVar("_Form")
+_OfModule = TypeVar("_OfModule", covariant=True)
+_WithAux = TypeVar("_WithAux", covariant=True)
 Named: TypeAlias = dict[str, Any]
+_PullNamed: TypeAlias = Callable[..., Named]
+Pair: TypeAlias = tuple[Any, Any]
 No: TypeAlias = Literal[False]
 Yes: TypeAlias = Literal[True]
 
@@ -40,127 +45,59 @@ class typed(Generic[_S]):
 
 
 # fmt: off
-class LikeX(Protocol):
-    """`gradient`, `pullback` and `hvp`."""
+class Operator(Protocol[_Form, _OfModule, _WithAux]):
+    """`_Form` names the shape of its result. The others are its result for a PyTorch module."""
 
     __name__: str
+    _form: _Form
 
     @overload
     def __call__(self, f: Function, backend: Selector, x: NnxModule, *args: Any, has_aux: bool = ...,
                  out: Any = ...) -> Any: ...
     @overload
     def __call__(self, f: Function, backend: Selector, x: TorchModule, *args: Any, has_aux: No = ...,
-                 out: Any = ...) -> Named: ...
+                 out: Any = ...) -> _OfModule: ...
     @overload
     def __call__(self, f: Function, backend: Selector, x: TorchModule, *args: Any, has_aux: Yes,
-                 out: Any = ...) -> tuple[Named, Any]: ...
+                 out: Any = ...) -> _WithAux: ...
     @overload
-    def __call__(self, f: Function, backend: Selector, x: _X, *args: Any, has_aux: No = ...,
+    def __call__(self: LikeX, f: Function, backend: Selector, x: _X, *args: Any, has_aux: No = ...,
                  out: Any = ...) -> _X: ...
     @overload
-    def __call__(self, f: Function, backend: Selector, x: _X, *args: Any, has_aux: Yes,
+    def __call__(self: LikeX, f: Function, backend: Selector, x: _X, *args: Any, has_aux: Yes,
                  out: Any = ...) -> tuple[_X, Any]: ...
     @overload
-    def __call__(self, f: Function, backend: Selector, x: Any, *args: Any, has_aux: bool,
-                 out: Any = ...) -> Any: ...
-
-
-class ValueAndLikeX(Protocol):
-    """`value_and_gradient` and `value_and_pullback`."""
-
-    __name__: str
-
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: NnxModule, *args: Any, has_aux: bool = ...,
-                 out: Any = ...) -> Any: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: TorchModule, *args: Any, has_aux: No = ...,
-                 out: Any = ...) -> tuple[Any, Named]: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: TorchModule, *args: Any, has_aux: Yes,
-                 out: Any = ...) -> tuple[tuple[Any, Any], Named]: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: _X, *args: Any, has_aux: No = ...,
+    def __call__(self: ValueAndLikeX, f: Function, backend: Selector, x: _X, *args: Any, has_aux: No = ...,
                  out: Any = ...) -> tuple[Any, _X]: ...
     @overload
-    def __call__(self, f: Function, backend: Selector, x: _X, *args: Any, has_aux: Yes,
-                 out: Any = ...) -> tuple[tuple[Any, Any], _X]: ...
+    def __call__(self: ValueAndLikeX, f: Function, backend: Selector, x: _X, *args: Any, has_aux: Yes,
+                 out: Any = ...) -> tuple[Pair, _X]: ...
     @overload
-    def __call__(self, f: Function, backend: Selector, x: Any, *args: Any, has_aux: bool,
-                 out: Any = ...) -> Any: ...
-
-
-class TwoLikeX(Protocol):
-    """`gradient_and_hvp`."""
-
-    __name__: str
-
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: NnxModule, *args: Any, has_aux: bool = ...,
-                 out: Any = ...) -> Any: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: TorchModule, *args: Any, has_aux: No = ...,
-                 out: Any = ...) -> tuple[Named, Named]: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: TorchModule, *args: Any, has_aux: Yes,
-                 out: Any = ...) -> tuple[tuple[Named, Named], Any]: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: _X, *args: Any, has_aux: No = ...,
+    def __call__(self: TwoLikeX, f: Function, backend: Selector, x: _X, *args: Any, has_aux: No = ...,
                  out: Any = ...) -> tuple[_X, _X]: ...
     @overload
-    def __call__(self, f: Function, backend: Selector, x: _X, *args: Any, has_aux: Yes,
+    def __call__(self: TwoLikeX, f: Function, backend: Selector, x: _X, *args: Any, has_aux: Yes,
                  out: Any = ...) -> tuple[tuple[_X, _X], Any]: ...
     @overload
-    def __call__(self, f: Function, backend: Selector, x: Any, *args: Any, has_aux: bool,
-                 out: Any = ...) -> Any: ...
-
-
-class ValueAndPull(Protocol):
-    """`vjp`."""
-
-    __name__: str
-
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: NnxModule, *args: Any, has_aux: bool = ...,
-                 out: Any = ...) -> Any: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: TorchModule, *args: Any, has_aux: No = ...,
-                 out: Any = ...) -> tuple[Any, Callable[..., Named]]: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: TorchModule, *args: Any, has_aux: Yes,
-                 out: Any = ...) -> tuple[tuple[Any, Any], Callable[..., Named]]: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: _X, *args: Any, has_aux: No = ...,
+    def __call__(self: ValueAndPull, f: Function, backend: Selector, x: _X, *args: Any, has_aux: No = ...,
                  out: Any = ...) -> tuple[Any, Callable[..., _X]]: ...
     @overload
-    def __call__(self, f: Function, backend: Selector, x: _X, *args: Any, has_aux: Yes,
-                 out: Any = ...) -> tuple[tuple[Any, Any], Callable[..., _X]]: ...
+    def __call__(self: ValueAndPull, f: Function, backend: Selector, x: _X, *args: Any, has_aux: Yes,
+                 out: Any = ...) -> tuple[Pair, Callable[..., _X]]: ...
     @overload
-    def __call__(self, f: Function, backend: Selector, x: Any, *args: Any, has_aux: bool,
-                 out: Any = ...) -> Any: ...
-
-
-class ValueLikeXAndMatrix(Protocol):
-    """`value_gradient_and_hessian`."""
-
-    __name__: str
-
+    def __call__(self: ValueLikeXAndMatrix, f: Function, backend: Selector, x: _X, *args: Any,
+                 has_aux: No = ..., out: Any = ...) -> tuple[Any, _X, Any]: ...
     @overload
-    def __call__(self, f: Function, backend: Selector, x: NnxModule, *args: Any, has_aux: bool = ...,
-                 out: Any = ...) -> Any: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: TorchModule, *args: Any, has_aux: No = ...,
-                 out: Any = ...) -> tuple[Any, Named, Any]: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: TorchModule, *args: Any, has_aux: Yes,
-                 out: Any = ...) -> tuple[tuple[Any, Any], Named, Any]: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: _X, *args: Any, has_aux: No = ...,
-                 out: Any = ...) -> tuple[Any, _X, Any]: ...
-    @overload
-    def __call__(self, f: Function, backend: Selector, x: _X, *args: Any, has_aux: Yes,
-                 out: Any = ...) -> tuple[tuple[Any, Any], _X, Any]: ...
+    def __call__(self: ValueLikeXAndMatrix, f: Function, backend: Selector, x: _X, *args: Any, has_aux: Yes,
+                 out: Any = ...) -> tuple[Pair, _X, Any]: ...
     @overload
     def __call__(self, f: Function, backend: Selector, x: Any, *args: Any, has_aux: bool,
                  out: Any = ...) -> Any: ...
 # fmt: on
+
+
+LikeX: TypeAlias = Operator[Literal["dx"], Named, tuple[Named, Any]]
+ValueAndLikeX: TypeAlias = Operator[Literal["y, dx"], tuple[Any, Named], tuple[Pair, Named]]
+TwoLikeX: TypeAlias = Operator[Literal["dx, dx"], tuple[Named, Named], tuple[tuple[Named, Named], Any]]
+ValueAndPull: TypeAlias = Operator[Literal["y, pull"], tuple[Any, _PullNamed], tuple[Pair, _PullNamed]]
+ValueLikeXAndMatrix: TypeAlias = Operator[Literal["Hessian"], tuple[Any, Named, Any], tuple[Pair, Named, Any]]
