@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,50 @@ from adinterface._core.backend import Backend
 from adinterface._core.errors import NotConcreteError, StructureError, UnsupportedError
 from adinterface._core.reruns import IS_REFERENCE
 from adinterface._core.scope import Style, current, enclosing, is_transformed
-from adinterface._core.selectors import AutoNumPy, SecondOrder, Selector, resolve
+from adinterface._core.selectors import AutoNumPy, Selector, resolve
 from adinterface._core.traced import TracedArray, scope_of
 from adinterface._libraries import NUMBER, NUMPY_SCALAR, Like, library_of, like_of
+from adinterface._pytree.nodes import FREE
 from adinterface._pytree.parameters import Parameters, dtype_of
-from adinterface._pytree.walk import Flat, describe
+from adinterface._pytree.walk import Flat, Opener, describe
+
+
+class Argument(Flat):
+    """An argument, taken apart if it can be. One with a cycle is left whole, as its own only leaf."""
+
+    __slots__ = "is_whole", "tree"
+
+    def __init__(self, tree: Any, *, varies: bool = False, look_inside: Opener | None = None) -> None:
+        self.tree, self.name, self.is_whole = tree, "x" if varies else "a constant", False
+        if type(tree) is np.ndarray:  # The usual constant is spared the walk.
+            self.leave_whole()
+            return
+        try:
+            super().__init__(tree, self.name, look_inside=look_inside, varies=varies)
+        except StructureError:
+            self.leave_whole()
+
+    def leave_whole(self) -> None:
+        self.is_whole, self.treedef, self._paths = True, None, None
+        self.leaves, self.roles, self.modules = [self.tree], [FREE], []
+
+    def map(self, change: Callable[[Any], Any]) -> Any:
+        """It with each distinct leaf changed. If none is, and it holds no module, that is the same object."""
+        if self.is_whole:
+            return change(self.tree)
+        leaves = map_distinct(change, self.leaves)
+        is_same = not self.modules and all(map(operator.is_, leaves, self.leaves))
+        return self.tree if is_same else self.build(leaves)
+
+
+def map_distinct(change: Callable[[Any], Any], leaves: Sequence[Any]) -> list[Any]:
+    """Each leaf changed, and one that stands at several places only once."""
+    changed = {key: change(leaf) for key, leaf in {id(leaf): leaf for leaf in leaves}.items()}
+    return [changed[id(leaf)] for leaf in leaves]
+
+
+def leaves_in(args: Iterable[Any]) -> list[Any]:
+    return [leaf for arg in args for leaf in Argument(arg).leaves]
 
 
 def require_parameters(parameters: Parameters, x: Any) -> None:
@@ -44,7 +84,7 @@ def choose_backend(selector: Selector, parameters: Parameters, likes: Sequence[L
     """The backend that serves a selector, on the device where the leaves live."""
     scope = current()
     if scope is not None and (scope.backend._records or scope.trace_state.is_probe):
-        if not resolve(selector.inner if isinstance(selector, SecondOrder) else selector, "cpu").traces:
+        if not resolve(selector, "cpu").traces:
             raise NotConcreteError(f"{selector!r} needs values, which a recorded body does not have.")
         return scope.backend
     first: dict[str, int] = {}
@@ -61,9 +101,7 @@ def choose_backend(selector: Selector, parameters: Parameters, likes: Sequence[L
             f"{parameters.path(a)} is on {one} and {parameters.path(b)} is on {other}.\n"
             "Move all the arrays of x to one device."
         )
-    return resolve(
-        selector.inner if isinstance(selector, SecondOrder) else selector, next(iter(first), "cpu")
-    )
+    return resolve(selector, next(iter(first), "cpu"))
 
 
 def for_a_reference(backend: Backend, leaves: Iterable[Any]) -> Backend:
@@ -86,8 +124,7 @@ def require_own_tracers(backend: Backend, leaves: Iterable[Any]) -> None:
 
 def name_transform(error: NotConcreteError, args: Sequence[Any]) -> None:
     """Say which transform of a framework has hidden the values of the outermost operator's arguments."""
-    leaves = [leaf for flat in map(open_constant, args) if flat is not None for leaf in flat.leaves]
-    if (tracer := next(filter(is_transformed, leaves), None)) is not None:
+    if (tracer := next(filter(is_transformed, leaves_in(args)), None)) is not None:
         error.args = (
             f"{error}\nThe operator runs under {like_of(tracer).library.transform_of(tracer)}. Use np.where "
             "or ad.cond, or let the framework differentiate ad.differentiate_with(f, ad.AutoNumPy()).",
@@ -124,13 +161,3 @@ def require_modules_fit(flat: Flat, backend: Backend, style: Style) -> None:
             f"x holds a {type(module).__name__}, a module that only runs as raw code on its own framework.\n"
             f"Use {own} without ad.portable, or ad.AutoFiniteDiff()."
         )
-
-
-def open_constant(constant: Any, is_x: bool = False) -> Flat | None:
-    """A constant taken apart, or `None` if it is a bare NumPy array or has no end."""
-    if type(constant) is np.ndarray:
-        return None
-    try:
-        return Flat(constant, "x" if is_x else "a constant", varies=is_x)
-    except StructureError:
-        return None

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from contextvars import ContextVar
 
+from adinterface._call.arguments import Argument
 from adinterface._core.backend import Backend, Value, Values
 from adinterface._core.errors import trace_error
 from adinterface._core.scope import current
@@ -25,17 +26,12 @@ class Attachment:
     """
 
     def __init__(
-        self,
-        is_enabled: bool,
-        is_needed: bool,
-        is_compiled: bool,
-        x: tuple[object, Flat],
-        parameters: Collection[int],
+        self, is_enabled: bool, is_needed: bool, is_compiled: bool, x: Argument, parameters: Collection[int]
     ) -> None:
-        """`x` is whole and flat. `f` must reach `parameters`, which are given by `id`, only through it."""
+        """`f` must reach `parameters`, which are given by `id`, only through `x`."""
         self.is_enabled, self.is_followed = is_enabled, False
         self.keeps = self._is_needed = is_enabled and is_needed
-        (self._whole, self._x), self._parameters, self._is_inspected = x, parameters, False
+        self._x, self._parameters, self._is_inspected = x, parameters, False
         self._owner: object = self if is_compiled else None
 
     def inspect(self, backend: Backend, outputs: Values, inputs: Values) -> None:
@@ -67,7 +63,7 @@ ATTACHMENT: ContextVar[Attachment | None] = ContextVar("adinterface_attachment",
 def flatten(x: object) -> Flat:
     """`x` taken apart. For the first call, that has just been done."""
     attachment = ATTACHMENT.get()
-    is_first = attachment is not None and attachment._owner is None and attachment._whole is x
+    is_first = attachment is not None and attachment._owner is None and attachment._x.tree is x
     return attachment._x if attachment is not None and is_first else Flat(x, varies=True)
 
 

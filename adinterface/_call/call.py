@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,14 @@ from adinterface._call.calculus import Calculus
 from adinterface._call.constant_proxies import with_proxies
 from adinterface._call.outputs import Output
 from adinterface._call.rng import generators_in, named_sources
-from adinterface._call.running import commit_state, pending_flag, run_watched, spoiled
+from adinterface._call.running import (
+    StateLayout,
+    commit_state,
+    module_state,
+    pending_flag,
+    run_watched,
+    spoiled,
+)
 from adinterface._call.slope_check import check_run
 from adinterface._call.styles import choose_style, forced_style, keeps_width
 from adinterface._call.tangents import read_tangents
@@ -47,9 +55,10 @@ class Call:
     ask for the results.
 
     Attributes:
+        again: Makes a new call of the same, for a run of `f` in another way.
         x: The differentiated leaves of `x`.
-        constants: Each constant, with its leaves if it is a structure that can be rebuilt.
-        leaves: All those of `x`, and then of the constants.
+        flats: `x` and then the constants, each taken apart.
+        leaves: All of theirs.
         parent: The innermost running scope on the same engine.
         y: What `f` returned on its first run.
         outputs: The values of the differentiated leaves of `y`, after `receive`.
@@ -57,8 +66,11 @@ class Call:
 
     y: Output
     outputs: Values
-    _counts: Sequence[int] = ()
+    _layout: StateLayout = ()
     _plain_state: Sequence[Any] = ()
+    _flag: Value | None = None
+    _active = 0
+    _ran = _has_tangents = False
 
     def __init__(
         self,
@@ -71,6 +83,7 @@ class Call:
         differentiates: bool = True,
     ) -> None:
         check_arguments(f, selector)
+        self.again = functools.partial(Call, f, selector, x, constants, has_aux)
         self.x = Parameters(flatten(x))
         if differentiates:
             arguments.require_parameters(self.x, x)
@@ -85,16 +98,14 @@ class Call:
         self.f = f if self.style == "plain" else forced_style(f)[0]
         arguments.require_modules_fit(self.x.flat, backend, self.style)
         self.has_aux, self._differentiates = has_aux, differentiates
-        self.constants = [(constant, self._opened(constant)) for constant in constants]
-        self.f = with_proxies(self.f, self.constants) if constants else self.f
-        self.leaves = list(self.x.flat.leaves)
-        self._modules = list(self.x.flat.modules)
-        self._stateful = [0] if self._modules else []
-        for position, (constant, flat) in enumerate(self.constants, 1):
-            self.leaves += [constant] if flat is None else flat.leaves
-            if flat is not None and flat.modules:
-                self._modules += flat.modules
-                self._stateful.append(position)
+        self._constants = [*map(self._opened, constants)]
+        if constants:
+            self.f = with_proxies(self.f, self._constants)
+        self.flats = self.x.flat, *self._constants
+        self.leaves, self._modules = list(self.x.flat.leaves), list(self.x.flat.modules)
+        for constant in self._constants:
+            self.leaves += constant.leaves
+            self._modules += constant.modules
         self._wide = arguments.is_wide(self.style, self.leaves) and not keeps_width(backend, self.x.leaves)
         if current() is None:
             arguments.require_own_tracers(backend, self.leaves)
@@ -104,13 +115,12 @@ class Call:
         self._is_traced = TracedArray in map(type, self.x.leaves)
         if self.parent is not None and self.parent.thread != threading.get_ident():
             raise other_thread()
-        self._active = 0
-        self._flag: Value | None = None
-        self._ran = self._has_tangents = False
 
-    def _opened(self, constant: Any) -> Flat | None:
-        flat = arguments.open_constant(constant)
-        return flat if flat is None or arguments.fits_modules(flat, self.backend, self.style) else None
+    def _opened(self, constant: Any) -> arguments.Argument:
+        opened = arguments.Argument(constant)
+        if opened.modules and not arguments.fits_modules(opened, self.backend, self.style):
+            opened.leave_whole()
+        return opened
 
     def context(self) -> AbstractContextManager[object]:
         if self.style == "plain":
@@ -164,7 +174,7 @@ class Call:
                 self.f,
                 lambda: [
                     wrap_x(self.x, self.likes, values, scope, nested, self._is_followed),
-                    *wrap_constants(self.constants, scope, self._is_followed),
+                    *wrap_constants(self._constants, scope, self._is_followed),
                 ],
                 scope,
             )
@@ -188,7 +198,7 @@ class Call:
         if not self._ran and self.style == "portable":
             check_run(self, scope, args[0], result.origins)
         if not self._ran:
-            self.y, self._aux, self._ran = result, extra, True
+            self.y, self._aux, self._state_count, self._ran = result, extra, len(state), True
         elif result.shapes != self.y.shapes:
             raise StructureError(
                 "f returned results of different shapes on two runs.\n"
@@ -202,13 +212,10 @@ class Call:
 
     def _module_state(self, args: Sequence[Any]) -> list[Any]:
         """The values that a run may have changed in its modules. Ordinary arrays are kept here instead."""
-        copies = [pair for i in self._stateful for pair in Flat(args[i]).modules]
-        states = [node.state(copy) for node, copy in copies]
-        arrays = [array for state in states for array in state]
+        stateful = [arg for arg, flat in zip(args, self.flats, strict=True) if flat.modules]
+        layout, arrays = module_state(Flat(stateful).modules)
         if not self._ran:
-            pairs = zip(copies, self._modules, strict=True)
-            self._modules = [(node.after(copy), module) for (node, copy), (_, module) in pairs]
-            self._counts, self._plain_state = [*map(len, states)], arrays if self.style == "plain" else []
+            self._layout, self._plain_state = layout, arrays if self.style == "plain" else []
         return [] if self.style == "plain" else arrays
 
     def receive(self, outputs: Values, aux: Values) -> None:
@@ -216,13 +223,12 @@ class Call:
         self.outputs = outputs
         y = self.y
         origins = y.extra_origins + (self._aux.extra_origins if self._aux else [])
-        end = len(origins) + sum(self._counts) - len(self._plain_state)
-        if len(aux) > end:
+        if len(aux) > len(origins) + self._state_count:
             scope = current()
             if scope is not None and scope.compiles:
-                scope.checks.append(aux[end])
+                scope.checks.append(aux[-1])
             else:
-                self._flag = aux[end]
+                self._flag = aux[-1]
         for origin in y.origins:
             self._active |= origin.active
         if origins or y._plain_at or self._aux:
@@ -231,7 +237,8 @@ class Call:
             if self._aux:
                 self._aux.flat.leaves = self._aux.leaves_with(extras[len(y.extra_origins) :])
         if self._modules:
-            commit_state(self._modules, self._counts, self._plain_state or aux[len(origins) : end])
+            modules = [module for _, module in self._modules]
+            commit_state(self._layout, modules, self._plain_state or aux[len(origins) :])
 
     def export(self, value: Value, like: Like, active: int | None = None, *, fresh: bool = False) -> Any:
         """A value as the user's object, or as a traced one for an enclosing operator.

@@ -68,9 +68,31 @@ def epsilon_of(dtype: DType) -> float:
     return float(finfo(dtype).eps)
 
 
+def doubled(array: Any) -> Array:
+    """An array of any library, or a number, as NumPy's in double precision."""
+    host = convert(array, NUMPY, None)
+    return np.asarray(host, complex if host.dtype.kind == "c" else float)
+
+
 def _size(array: Array) -> float:
-    sizes = np.abs(array.astype(complex if array.dtype.kind == "c" else float))
+    sizes = np.abs(array)
     return float(sizes.max(initial=0, where=np.isfinite(sizes)))
+
+
+def random_move(random: np.random.Generator, like: Any, parts: int = 2) -> Array:
+    """Steps of about 1 in either direction. No element stays nearly still, which would hide its error."""
+    draws = random.uniform(-0.5, 0.5, (parts, *np.shape(like)))
+    draws += np.copysign(0.5, draws)
+    return draws[0] + 1j * draws[1] if np.iscomplexobj(like) else draws[0]
+
+
+def direction_at(leaves: Sequence[Any]) -> list[Array]:
+    """A move of each element by about its own size, or if it is zero, by that of its array."""
+    random, moves = np.random.default_rng(0), []
+    for leaf in leaves:
+        sizes = np.nan_to_num(np.abs(doubled(leaf)), posinf=0)
+        moves.append(np.where(sizes, sizes, sizes.max(initial=0) or 1) * random_move(random, leaf))
+    return moves
 
 
 class Reference:
@@ -119,10 +141,10 @@ class Reference:
                 continue
             if is_inexact(a.dtype) or is_inexact(b.dtype):
                 epsilon = max(self._epsilon, *(epsilon_of(x.dtype) for x in (a, b) if is_inexact(x.dtype)))
+                a, b = doubled(a), doubled(b)
                 # The last term is for a result that should be zero, and is only what rounding left.
                 size = max(_size(a), _size(b))
                 tolerance = 16 * epsilon * size if closely else epsilon**0.4 * size + epsilon**0.7
-                a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (a, b))
                 with np.errstate(all="ignore"):
                     # A complex infinity has no direction to compare, and its other part may be any size.
                     are_infinite = np.isinf(a) & np.isinf(b) & (a.dtype.kind == "c")

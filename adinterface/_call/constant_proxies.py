@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from adinterface._call.arguments import Argument
 from adinterface._call.rng import generators_in
-from adinterface._core.errors import StructureError
 from adinterface._core.members import HiddenMemberError
 from adinterface._core.reruns import Rerun, RNGState
 from adinterface._core.scope import current
 from adinterface._frontend.array.operands import as_proxy, is_sparse, is_traced_sparse
 from adinterface._frontend.random import TracedGenerator, stream_of
 from adinterface._pytree.nodes import NodeType
-from adinterface._pytree.walk import Flat, TreeDef, node_of
+from adinterface._pytree.walk import TreeDef, node_of
 
 _KINDS = np.random.Generator, TracedGenerator
 
@@ -26,22 +26,16 @@ def _has_proxy(leaf: Any) -> bool:
     return type(leaf) in _KINDS or is_sparse(leaf)
 
 
-def _with_proxies(leaves: Iterable[Any]) -> Iterator[Any]:
-    for leaf in leaves:
-        if type(leaf) is np.ndarray:
-            continue
-        if _has_proxy(leaf):
-            yield leaf
-        elif node_of(leaf) is not None and (flat := _opened(leaf)) is not None:
-            yield from filter(_has_proxy, flat.leaves)
+def _needing_proxies(constants: Iterable[Argument]) -> Iterator[Any]:
+    for constant in constants:
+        for leaf in () if constant.is_whole else constant.leaves:
+            if type(leaf) is not np.ndarray:
+                yield from filter(_has_proxy, [leaf] if node_of(leaf) is None else _opened(leaf).leaves)
 
 
-def _opened(value: Any) -> Flat | None:
-    """A value taken apart, objects that hold no array included; or `None` if it has no end."""
-    try:
-        return Flat(value, look_inside=node_of)
-    except StructureError:
-        return None
+def _opened(value: Any) -> Argument:
+    """A value taken apart, objects that hold no array included."""
+    return Argument(value, look_inside=node_of)
 
 
 class _Proxies:
@@ -53,7 +47,7 @@ class _Proxies:
         self._copies: list[tuple[NodeType, Any, Any, Sequence[Any]]] = []
 
     def wrap(self, value: Any) -> Any:
-        return value if (flat := _opened(value)) is None else self._wrap(flat.treedef, value)
+        return self._wrap(_opened(value).treedef, value)
 
     def _wrap(self, treedef: TreeDef, value: Any) -> Any:
         if treedef is None:
@@ -89,18 +83,17 @@ class _Proxies:
     def returned(self, result: Any) -> Any:
         """A result, with the caller's own objects in place of their proxies."""
         flat = _opened(result)
-        if flat is None or self._originals.keys().isdisjoint(map(id, flat.leaves)):
+        if self._originals.keys().isdisjoint(map(id, flat.leaves)):
             return result
         return flat.build(self._own(flat.leaves))
 
 
-def with_proxies(f: Callable[..., Any], constants: Iterable[tuple[Any, Flat | None]]) -> Callable[..., Any]:
+def with_proxies(f: Callable[..., Any], constants: Iterable[Argument]) -> Callable[..., Any]:
     """`f`, for one call.
 
     Each of its runs draws the same numbers, and in portable code it gets the proxies.
     """
-    found = [leaf for _, flat in constants if flat is not None for leaf in _with_proxies(flat.leaves)]
-    if not found:
+    if not (found := [*_needing_proxies(constants)]):
         return f
     sources, first = generators_in(found), list[RNGState]()
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from adinterface._call.arguments import open_constant
+from adinterface._call.arguments import Argument, leaves_in
 from adinterface._call.attachment import ATTACHMENT, Attachment
 from adinterface._call.closures import Walk
 from adinterface._call.invocation import Invocation
@@ -35,8 +35,6 @@ from adinterface._pytree.parameters import Parameters
 from adinterface._pytree.walk import Flat
 
 _DETACHED: ContextVar[bool] = ContextVar("adinterface_detached", default=False)
-# The operators whose result is what a hook on a parameter expects.
-_PULLBACKS = frozenset({"gradient", "value_and_gradient", "pullback", "value_and_pullback"})
 _DEVICES = "cpu", "cuda", "mps"
 
 
@@ -55,9 +53,9 @@ def _is_parameter(leaf: Any) -> bool:
     return isinstance(leaf, TORCH.module.nn.Parameter)
 
 
-def with_tensors(x: Any) -> Flat | None:
+def with_tensors(x: Any) -> Argument | None:
     """`x` taken apart, if it holds a tensor."""
-    flat = open_constant(x, is_x=True) if "torch" in sys.modules else None
+    flat = Argument(x, varies=True) if "torch" in sys.modules else None
     return flat if flat is not None and TORCH in map(library_of, flat.leaves) else None
 
 
@@ -86,17 +84,15 @@ def _operator(name: str) -> Callable[..., Any]:
 class _Repeat:
     """A call as it is about to be made, which can be made again with other tensors in its arguments."""
 
-    def __init__(self, call: Invocation, flats: Sequence[Flat | None], given: Sequence[Array]) -> None:
+    def __init__(self, call: Invocation, flats: Sequence[Argument], given: Sequence[Array]) -> None:
         self.call = call._replace(f=in_style_of(call.f, with_names_frozen(forced_style(call.f)[0])), out=None)
         self.given, self._flats = given, flats
-        leaves = [leaf for flat in flats if flat is not None for leaf in flat.leaves]
+        leaves = [leaf for flat in flats for leaf in flat.leaves]
         self._streams = [*random_sources(leaves), *generators_in(leaves), *named_sources(call.f)]
         self._start = RNGState(self._streams)
         torch = TORCH.module
         # The call will update a module's buffers in place.
-        state = _tensors(
-            [leaf for flat in flats if flat is not None and flat.modules for leaf in flat.leaves]
-        )
+        state = _tensors([leaf for flat in flats if flat.modules for leaf in flat.leaves])
         self._buffers = {id(t): t.clone() for t in state if not (t.requires_grad or _is_parameter(t))}
         self._casts = {d: torch.get_autocast_dtype(d) for d in _DEVICES if torch.is_autocast_enabled(d)}
 
@@ -109,10 +105,7 @@ class _Repeat:
     def __call__(self, call: Invocation, places: Sequence[int], tensors: Sequence[Array]) -> list[Array]:
         """The leaves of the result at `places`."""
         new = self._buffers | dict(zip(map(id, self.given), tensors, strict=True))
-        args = [
-            replaced(flat, new) if flat is not None and new.keys() & map(id, flat.leaves) else arg
-            for arg, flat in zip(self.call.args, self._flats, strict=True)
-        ]
+        args = [replaced(a, new) if new.keys() & map(id, a.leaves) else a.tree for a in self._flats]
         with Rerun.BACKWARD.aside(self._streams, self._start), ExitStack() as casts:
             for device, dtype in self._casts.items():
                 casts.enter_context(TORCH.module.autocast(device, dtype))
@@ -213,11 +206,9 @@ def in_graph(results: Sequence[Array], pull: Callable[..., Any], sources: Sequen
     return attached
 
 
-def sources_in(flats: Sequence[Flat | None]) -> list[Array]:
+def sources_in(flats: Sequence[Flat]) -> list[Array]:
     """The tensors in some structures that require gradients."""
-    found = {
-        id(t): t for flat in flats if flat for t in flat.leaves if library_of(t) is TORCH and t.requires_grad
-    }
+    found = {id(t): t for flat in flats for t in flat.leaves if library_of(t) is TORCH and t.requires_grad}
     return list(found.values())
 
 
@@ -241,8 +232,8 @@ def _deferred(repeat: _Repeat, result: Any, named: Sequence[Array]) -> Any:
 
 def _through_hooks(call: Invocation, result: Any) -> Any:
     """A pullback's result, after the hooks of each parameter, as `.backward()` would leave it."""
-    x, name, new = Parameters.of(call.args[0]), call.op.__name__, {}
-    cotangent = result[1] if name.startswith("value") else result[0] if call.has_aux else result
+    x, new = Parameters.of(call.args[0]), {}
+    cotangent = result[1] if call.form.value else result[0] if call.has_aux else result
     for leaf, ((_, gradient), *_) in zip(x.leaves, x.match(cotangent, "dx"), strict=True):
         hooked = gradient
         for hook in hooks_of(leaf) if library_of(leaf) is TORCH else ():
@@ -273,8 +264,7 @@ def _attached_pull(call: Invocation, attachment: Attachment, pull: Callable[...,
 
 
 def _require_no_duals(call: Invocation) -> None:
-    leaves = [leaf for flat in map(open_constant, call.args) if flat is not None for leaf in flat.leaves]
-    if any(map(TORCH.is_dual, _tensors([*leaves, *named_tensors(call.f)]))):
+    if any(map(TORCH.is_dual, _tensors([*leaves_in(call.args), *named_tensors(call.f)]))):
         raise UnsupportedError(
             f"{call.op.__name__} would drop the tangents of torch.autograd.forward_ad (at {user_line()}).\n"
             "Use torch.func.jvp, or ad.pushforward."
@@ -287,7 +277,7 @@ def attached(
     *,
     is_compiled: bool = False,
     named: Sequence[Array] | None = None,
-    x: Flat | None = None,
+    x: Argument | None = None,
 ) -> Any:
     """`compute()`, the result of a call whose `x` holds tensors, as a part of PyTorch's graph.
 
@@ -299,10 +289,10 @@ def attached(
     is_enabled = is_attaching() and (call.out is None or name == "vjp")
     if has_dual_level() and not is_transforming():
         _require_no_duals(call)
-    flats = [x := x or Flat(call.args[0], varies=True), *map(open_constant, call.args[1:])]
+    flats = [x := x or Argument(call.args[0], varies=True), *map(Argument, call.args[1:])]
     given, others = sources_in(flats), set(map(id, sources_in(flats[1:])))
     own = [] if name == "evaluate" else sources_in(flats[:1]) if others else given
-    if (is_hooked := any(map(hooks_of, own))) and name not in _PULLBACKS:
+    if (is_hooked := any(map(hooks_of, own))) and call.form.kind != "pullback":
         raise UnsupportedError(
             f"A parameter in x has a hook on its gradient, which has no meaning for {name}.\n"
             "Remove the hook for this call, or use ad.gradient or ad.pullback."
@@ -310,7 +300,7 @@ def attached(
     # With parameters alone, a backward pass is unlikely. Anything else is in a graph under way.
     is_needed = len(own) < len(given) or bool(others) or not all(t.is_leaf for t in own) or is_transforming()
     parameters = {id(t) for t in own if _is_parameter(t)} - others
-    attachment = Attachment(is_enabled, is_needed, is_compiled, (call.args[0], x), parameters)
+    attachment = Attachment(is_enabled, is_needed, is_compiled, x, parameters)
     # PyTorch itself follows what f names, and keeps its graph if that is needed.
     is_followed = type(call.selector) is AutoTorch and not is_compiled
     may_defer = (given and not is_needed) if is_followed else (given or named != ())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from adinterface._call import masking
 from adinterface._call.call import Call
-from adinterface._call.results import FORMS
+from adinterface._call.results import FORMS, ResultForm
 from adinterface._core.backend import Values
 from adinterface._core.selectors import Selector
 
@@ -25,18 +25,19 @@ class Invocation(NamedTuple):
     def run(self) -> Any:
         return self.op(self.f, self.selector, *self.args, has_aux=self.has_aux, out=self.out)
 
-    def new_call(self) -> Call:
-        return Call(
-            self.f, self.selector, self.args[0], self.args[1 + FORMS[self.op].tangents :], self.has_aux
-        )
+    @property
+    def form(self) -> ResultForm:
+        return FORMS[self.op]
 
-    def differentiate(
-        self, compute: Callable[[Call], masking.Derived], arrange: Callable[[Call, Values], Any]
-    ) -> Any:
+    def new_call(self) -> Call:
+        constants = self.args[1 + FORMS[self.op].tangents :]
+        return Call(self.f, self.selector, self.args[0], constants, self.has_aux)
+
+    def differentiate(self, compute: masking.Compute, arrange: Callable[[Call, Values], Any]) -> Any:
         """The result, from how the operator computes its derivatives and makes the user's objects of them."""
         form, call = FORMS[self.op], self.new_call()
         with call.context():
-            call, derived = masking.derive(call, self.new_call, compute)
+            call, derived = masking.derive(call, compute)
             result = arrange(call, derived.derivatives)
             if form.value:
                 result = call.value(), result

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -45,6 +45,9 @@ class Derived(NamedTuple):
     aux: Values
     derivatives: Values
 
+
+Compute: TypeAlias = Callable[[Call], Derived]
+"""How an operator computes its derivatives."""
 
 _T = TypeVar("_T")
 _DECISION: ContextVar[bool | None] = ContextVar("adinterface_masked", default=None)
@@ -118,15 +121,15 @@ def may_mask(call: Call) -> bool:
     return call.style == "portable" and _DECISION.get() is None
 
 
-def derive(call: Call, again: Callable[[], Call], compute: Callable[[Call], Derived]) -> tuple[Call, Derived]:
+def derive(call: Call, compute: Compute) -> tuple[Call, Derived]:
     """`compute(call)`, or if that is not finite, the same for a new, masked call. It is then received.
 
     Where the masked VJP cannot run, as when a part of `f` is raw code, the first result stands.
     """
-    (call, derived), tie = noting_tie(call, lambda: _masked_if_needed(call, again, compute))
+    (call, derived), tie = noting_tie(call, lambda: _masked_if_needed(call, compute))
     if tie is None:
         return call, derived
-    return call, derived._replace(derivatives=_at_tie(call, again, compute, derived, tie))
+    return call, derived._replace(derivatives=_at_tie(call, compute, derived, tie))
 
 
 def noting_tie(call: Call, run: Callable[[], _T]) -> tuple[_T, RNGState | None]:
@@ -138,9 +141,7 @@ def noting_tie(call: Call, run: Callable[[], _T]) -> tuple[_T, RNGState | None]:
         return run(), start if state.has_tie else None
 
 
-def _at_tie(
-    call: Call, again: Callable[[], Call], compute: Callable[[Call], Derived], first: Derived, start: RNGState
-) -> Values:
+def _at_tie(call: Call, compute: Compute, first: Derived, start: RNGState) -> Values:
     """The derivatives in `first`, made to change as they do with every tie broken, if `f` can run so."""
 
     def broken(call: Call) -> Derived:
@@ -153,9 +154,9 @@ def _at_tie(
     count, specs = len(REFUSALS.get() or ()), call.calculus().specs
     try:
         with Rerun.TIE.aside(call.random_sources(), start), np.errstate(all="ignore"), refusals():
-            if not call.backend._records and not _moves_a_tie(again(), start):
+            if not call.backend._records and not _moves_a_tie(call.again(), start):
                 return first.derivatives
-            piece = _masked_if_needed(again(), again, broken)[1]
+            piece = _masked_if_needed(call.again(), broken)[1]
     except (Refusal, ADError, ValueError, ArithmeticError):
         # The move may leave the domain of f, or f may hold raw code or another operator.
         del (REFUSALS.get() or [])[count:]
@@ -175,45 +176,39 @@ def _moves_a_tie(call: Call, start: RNGState) -> bool:
         start.restore()
 
 
-def _masked_if_needed(
-    call: Call, again: Callable[[], Call], compute: Callable[[Call], Derived]
-) -> tuple[Call, Derived]:
+def _masked_if_needed(call: Call, compute: Compute) -> tuple[Call, Derived]:
     if _DECISION.get() and not is_inside_tape():
-        found = _with_masking(again, compute) or (call, _plainly(call, compute))
+        found = _with_masking(call, compute) or (call, _plainly(call, compute))
     else:
         start = RNGState(call.random_sources() if may_mask(call) else ())
         found = call, compute(as_decided(call))
         is_spared = call.parent is not None and call.parent is _INNER.get() and call.parent.compiles
         if may_mask(call) and not is_spared and not are_finite(call.backend, found[1].derivatives):
             Rerun.MASKED.instead(start)
-            found = _with_masking(again, compute) or found
+            found = _with_masking(call, compute) or found
     found[0].receive(found[1].outputs, found[1].aux)
     return found
 
 
-def _plainly(call: Call, compute: Callable[[Call], Derived]) -> Derived:
+def _plainly(call: Call, compute: Compute) -> Derived:
     with decided(False):
         return compute(call)
 
 
-def _with_masking(
-    again: Callable[[], Call], compute: Callable[[Call], Derived]
-) -> tuple[Call, Derived] | None:
+def _with_masking(call: Call, compute: Compute) -> tuple[Call, Derived] | None:
     """A new call under the masked VJP with its results, or `None` if that cannot run it."""
     for seen in _SEEN.get():
         seen.needed = True
     # NumPy has given its warnings about f already.
     with decided(True), np.errstate(all="ignore"):
         try:
-            call = as_decided(again())
+            call = as_decided(call.again())
             return call, compute(call)
         except UnsupportedError:
             return None
 
 
-def pulled_again(
-    call: Call, again: Callable[[], Call], inputs: Values, seeds: Values, first: Derived, tie: RNGState | None
-) -> Values:
+def pulled_again(call: Call, inputs: Values, seeds: Values, first: Derived, tie: RNGState | None) -> Values:
     """The cotangents from a kept pullback, mended as `derive` would. `tie` is from `noting_tie`."""
 
     def compute(new: Call) -> Derived:
@@ -222,16 +217,14 @@ def pulled_again(
         return Derived(outputs, aux, pull(seeds) if fits else [])
 
     if may_mask(call) and not are_finite(call.backend, first.derivatives):
-        first = first._replace(derivatives=_masked_again(call, again, compute, first))
-    return first.derivatives if tie is None else _at_tie(call, again, compute, first, tie)
+        first = first._replace(derivatives=_masked_again(call, compute, first))
+    return first.derivatives if tie is None else _at_tie(call, compute, first, tie)
 
 
-def _masked_again(
-    call: Call, again: Callable[[], Call], compute: Callable[[Call], Derived], first: Derived
-) -> Values:
+def _masked_again(call: Call, compute: Compute, first: Derived) -> Values:
     """The arguments may have changed since. So this run counts only if it repeats the first's values."""
     with Rerun.MASKED.aside(call.random_sources()):
-        found = _with_masking(again, compute)
+        found = _with_masking(call, compute)
     if found is None or not found[1].derivatives:
         return first.derivatives
     backend, second = call.backend, found[1]

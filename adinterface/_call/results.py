@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from adinterface._libraries import library_of
 from adinterface._pytree.parameters import Parameters, dtype_of, spec_of
 from adinterface._pytree.walk import describe
 
+Kind: TypeAlias = Literal["pullback", "second order", "other"]
+"""A "pullback" gives one cotangent of `x`, as a gradient does."""
+
 
 class ResultForm(NamedTuple):
     """How an operator is called and what it returns.
@@ -25,6 +28,7 @@ class ResultForm(NamedTuple):
         derivatives: How many derivatives follow.
     """
 
+    kind: Kind
     tangents: int
     value: bool
     derivatives: int

@@ -20,7 +20,8 @@ from adinterface._core.trace_state import CrossCheck
 from adinterface._libraries import Array, is_inexact
 from adinterface._pytree.nodes import NodeType
 
-Modules = Sequence[tuple[NodeType, Any]]
+StateLayout = Sequence[tuple[NodeType, int]]
+"""For each module, the node that can store its state, and the number of arrays in that."""
 
 
 def run_watched(
@@ -81,10 +82,17 @@ def _masked_refusal(error: Exception) -> ADError | None:
     return cause if isinstance(cause, ADError) else _masked_refusal(cause)
 
 
-def commit_state(modules: Modules, counts: Sequence[int], arrays: Sequence[Any]) -> None:
-    """Store the arrays that a call may have changed in the caller's modules, so many in each."""
+def module_state(copies: Sequence[tuple[NodeType, Any]]) -> tuple[StateLayout, list[Any]]:
+    """The arrays that a run may have changed in its copies of the modules, and where they belong."""
+    states = [node.state(copy) for node, copy in copies]
+    layout = [(node.after(copy), len(state)) for (node, copy), state in zip(copies, states, strict=True)]
+    return layout, [array for state in states for array in state]
+
+
+def commit_state(layout: StateLayout, modules: Sequence[Any], arrays: Sequence[Any]) -> None:
+    """Store such arrays in the caller's own modules."""
     rest = iter(arrays)
-    for (node, module), count in zip(modules, counts, strict=True):
+    for (node, count), module in zip(layout, modules, strict=False):
         node.commit(module, [next(rest) for _ in range(count)])
 
 

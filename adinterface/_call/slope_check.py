@@ -15,25 +15,36 @@ from adinterface._call.comparing import (
     Difference,
     Numbers,
     Reference,
+    direction_at,
+    doubled,
     epsilon_of,
     numbers_in,
     ordinary,
     warn_inconsistent,
 )
 from adinterface._call.masked_backend import MaskedBackend
-from adinterface._call.outputs import Origin
-from adinterface._call.slopes import direction_at, moved, slope_difference, traced_run
+from adinterface._call.outputs import Origin, gathered
+from adinterface._call.running import run_watched
+from adinterface._call.wrapping import wrap_x
 from adinterface._compat.frames import user_line
 from adinterface._compat.type_calls import line_calling_type
+from adinterface._core.backend import Value, Values
 from adinterface._core.context import setting
 from adinterface._core.errors import TraceError
 from adinterface._core.reruns import Rerun
-from adinterface._core.scope import Scope, is_transformed, known, suspended
+from adinterface._core.scope import Scope, is_transformed, known, suspended, value_for
+from adinterface._core.selectors import AutoNumPy, resolve
 from adinterface._core.trace_state import CrossCheck
-from adinterface._core.traced import TracedArray, scope_of, writes_to
-from adinterface._libraries import Array
+from adinterface._core.traced import TracedArray, scope_of, value_of, writes_to
+from adinterface._ir.function import functions_in
+from adinterface._ir.operation import Operation
+from adinterface._ir.primitive import Params, Primitive
+from adinterface._ir.tracing import beneath
+from adinterface._libraries import Array, is_half, is_inexact, like_of
+from adinterface._primitives.reductions import argsort
 from adinterface._pytree.parameters import Parameters, spec_of
-from adinterface._pytree.walk import Flat
+from adinterface._pytree.walk import Flat, build
+from adinterface._transforms.jvp import JVP
 
 if TYPE_CHECKING:
     from adinterface._call.call import Call
@@ -41,6 +52,8 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 _MOST_NAMED, _MOST_STEPS = 3, 2048
+# The short step is no power of two of the long one, so that their roundings are unrelated.
+_SHORTER = 0.137
 _IS_ASIDE: ContextVar[bool] = ContextVar("adinterface_near_x", default=False)
 
 _EQUALITY = CrossCheck(
@@ -116,6 +129,104 @@ def check_run(call: Call, scope: Scope, shown: Any, results: Sequence[Origin]) -
             _Comparison(call, list(state.cross_checks.values()), parted, scope.differentiates).make()
 
 
+class _Probe(JVP):
+    """Forward mode that gives up at a custom rule or a solver, whose slope need not be that of its value."""
+
+    has_given_up = False
+
+    def process(self, primitive: Primitive, args: Values, params: Params) -> Value:
+        # The median of equal elements is straight along each line, so differences miss that it has a kink.
+        if primitive is argsort and type(x := beneath(args[0])) is np.ndarray:
+            self.has_given_up |= bool((np.diff(np.sort(x)) == 0).any())
+        return super().process(primitive, args, params)
+
+    def operate(self, operation: Operation, args: Values, params: Params) -> Values:
+        is_own = operation.name == "callback" and not params["host"].elementwise
+        if is_own or any(body.calls_back for body in functions_in(params)):
+            self.has_given_up = True
+            return self.interpreter.operate(operation, [*map(self.lower, args)], params)
+        return super().operate(operation, args, params)
+
+
+def _traced_run(
+    f: Callable[..., Any], x: Any, constants: Sequence[Any], direction: Sequence[Array] | None
+) -> tuple[Any, Numbers | None]:
+    """What `f` gives when it is traced, and the slopes of that by path; `None` for what cannot be had."""
+    backend: Any = resolve(AutoNumPy(), "cpu")
+    parameters, probe = Parameters.of(x), _Probe(backend)
+    likes = list(map(like_of, parameters.leaves))
+    with Scope(backend, differentiates=direction is not None) as scope, np.errstate(all="ignore"):
+        scope.trace_state.is_probe = True
+        values = [value_for(backend, leaf, copy=True) for leaf in parameters.leaves]
+        if direction is not None:
+            values = [probe.paired(v, np.asarray(d, v.dtype)) for v, d in zip(values, direction, strict=True)]
+        try:
+            y, _ = run_watched(
+                f, lambda: [wrap_x(parameters, likes, values, scope, False), *constants], scope
+            )
+            flat, slopes = gathered(y, "y"), {}
+            for place, (path, leaf) in enumerate(zip(flat.paths(), flat.leaves, strict=True)):
+                if type(leaf) is TracedArray:
+                    flat.leaves[place] = scope_of(leaf).backend.to_numpy(known(leaf))
+                    if (tangent := probe.tangent(value_of(leaf))) is not None:
+                        slopes[path] = np.array(backend.pinned(tangent))
+        except Exception:  # f may need its own backend, and then there is nothing to compare.
+            return None, None
+    is_exact = direction is not None and not probe.has_given_up and not scope.trace_state.stops_gradient
+    return flat.build(flat.leaves), slopes if is_exact else None
+
+
+def _moved(x: Any, direction: Sequence[Array], step: float) -> Any:
+    """`x` a step further along a direction. An array moves in place, to keep its layout and memory."""
+    parameters, leaves = Parameters.of(x), []
+    for leaf, move in zip(parameters.leaves, direction, strict=True):
+        if type(leaf) is np.ndarray:
+            leaf = leaf if leaf.flags.writeable else leaf.copy()
+            leaf[...] = leaf + step * move
+        leaves.append(leaf if type(leaf) is np.ndarray else type(leaf)(leaf + step * move))
+    return parameters.replace(leaves)
+
+
+def _slope_difference(
+    plain_at: Callable[[float], Numbers | None], base: Numbers, ours: Numbers, leaves: Sequence[Any]
+) -> Difference | None:
+    """Where plain `f` is smooth, and has another slope than `ours`. It takes at most four runs.
+
+    `plain_at(step)` is the result that far along the direction, and `base` the part of it to compare, at 0.
+    """
+    arrays = {
+        path: array for path, array in base.items() if is_inexact(array.dtype) and not is_half(array.dtype)
+    }
+    epsilon = max(epsilon_of(spec_of(array).dtype) for array in (*leaves, *arrays.values()))
+    long = epsilon**0.25
+    steps = _SHORTER * long, -_SHORTER * long, long, -long
+    quotients: dict[str, list[Array]] = {path: [] for path in arrays}
+    for step in steps:
+        if (found := plain_at(step)) is None:
+            return None
+        wrong = {}
+        for path, array in arrays.items():
+            if path not in found or found[path].shape != array.shape:
+                return None
+            quotients[path].append((doubled(found[path]) - doubled(array)) / step)
+            sides = np.stack(quotients[path])
+            slope, claimed = sides[:2].mean(0), doubled(ours.get(path, np.zeros(array.shape)))
+            # At a kink or a jump, the sides are as far apart as any convention is from them.
+            spread = np.abs(sides[:, None] - sides).max((0, 1))
+            rounding = (
+                8 * epsilon * np.abs(doubled(array)).max(initial=0, where=np.isfinite(array)) / steps[0]
+            )
+            allowed = 4 * spread + rounding + max(1e-3, steps[0]) * np.abs(slope)
+            # A result that stays just as it is may have been rounded, as by a cast to half precision.
+            is_wrong = (np.abs(claimed - slope) > allowed) & np.isfinite(claimed) & (slope != 0)
+            if is_wrong.any():
+                wrong[path] = tuple(map(int, np.argwhere(is_wrong)[0])), claimed, slope
+        if not wrong:
+            return None
+    path, (at, claimed, slope) = next(iter(wrong.items()))
+    return Difference(path + (str(list(at)) if at else ""), f"{claimed[at]:.4g}", f"{slope[at]:.4g}")
+
+
 def _copy(leaf: Any) -> Any:
     return copy.deepcopy(leaf) if type(leaf) is np.random.RandomState else ordinary(leaf)
 
@@ -150,10 +261,7 @@ class _Comparison:
         for place in sorted(self._parted, reverse=True):
             leaves[place][...] = self._parted[place]
         rest = iter(leaves)
-        flats = call.x.flat, *(flat for _, flat in call.constants)
-        return [
-            next(rest) if flat is None else flat.build([next(rest) for _ in flat.leaves]) for flat in flats
-        ]
+        return [build(flat.treedef, rest) for flat in call.flats]
 
     def _note_invalid(self, *_: Any) -> None:
         self._invalid_at = self._invalid_at or user_line()
@@ -172,7 +280,7 @@ class _Comparison:
             return self._aside(lambda *args: self._reference.plain(args), change or _kept)
 
     def _traced(self, change: Callable[[Any], Any] = _kept) -> tuple[Any, Numbers | None]:
-        return self._aside(lambda x, *rest: traced_run(self._call.f, x, rest, self._direction), change)
+        return self._aside(lambda x, *rest: _traced_run(self._call.f, x, rest, self._direction), change)
 
     def _aside(self, run: Callable[..., _T], change: Callable[[Any], Any]) -> _T:
         def once() -> _T:
@@ -209,13 +317,13 @@ class _Comparison:
         near: list[tuple[Callable[[Any], Any], Numbers | None]] = []
 
         def plain_at(step: float) -> Numbers | None:
-            move = functools.partial(moved, direction=self._direction or (), step=step)
+            move = functools.partial(_moved, direction=self._direction or (), step=step)
             near.append((move, self._plain(move)))
             return near[-1][1]
 
         part = "y[0]" if self._call.has_aux else "y"
         base = {path: array for path, array in first.items() if path.startswith(part)}
-        if (difference := slope_difference(plain_at, base, slopes, self._leaves)) is not None:
+        if (difference := _slope_difference(plain_at, base, slopes, self._leaves)) is not None:
             # A random factor of zero has not shown in the value.
             again = self._traced()[1] or {}
             if self._reference.difference(slopes, again) is None:
@@ -243,4 +351,4 @@ class _Comparison:
 
 
 def _nudged(x: Any) -> Any:
-    return moved(x, [epsilon_of(spec_of(leaf).dtype) * leaf for leaf in Parameters.of(x).leaves], 4)
+    return _moved(x, [epsilon_of(spec_of(leaf).dtype) * leaf for leaf in Parameters.of(x).leaves], 4)

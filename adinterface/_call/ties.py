@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from adinterface import _primitives as p
-from adinterface._call.comparing import epsilon_of
-from adinterface._call.slopes import direction_at
+from adinterface._call.comparing import direction_at, epsilon_of
 from adinterface._call.wrapper_backend import WrapperBackend
 from adinterface._core.backend import Backend, FlatFunction, Values, ValuesMap
 from adinterface._ir.function import Function

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from adinterface._call.arguments import Argument, map_distinct
 from adinterface._core.backend import Values
 from adinterface._core.scope import (
     Scope,
@@ -20,10 +22,6 @@ from adinterface._core.traced import TracedArray, activity, copy_of, in_form, or
 from adinterface._frontend.array.operands import as_proxy
 from adinterface._libraries import CUPY, NUMPY, Library, Like, library_of, like_of
 from adinterface._pytree.parameters import Parameters, is_numeric_array
-from adinterface._pytree.walk import Flat
-
-Constants = Sequence[tuple[Any, Flat | None]]
-"""Each constant, with its leaves if it is a structure that can be rebuilt."""
 
 
 def _for_raw_code(leaf: Any, library: Library | None, scope: Scope, nested: bool, private: bool) -> Any:
@@ -37,7 +35,7 @@ def _for_raw_code(leaf: Any, library: Library | None, scope: Scope, nested: bool
     return scope.present(backend.asarray(value_for(backend, leaf, copy=private or library is NUMPY)), like)
 
 
-def _passive(leaf: Any, scope: Scope, nested: bool, private: bool) -> Any:
+def _passive(scope: Scope, nested: bool, private: bool, leaf: Any) -> Any:
     """A leaf that is not differentiated. A write to a `private` one does not reach the original."""
     if not is_numeric_array(leaf) or issubclass(type(leaf), np.generic):
         return leaf
@@ -57,12 +55,6 @@ def _passive(leaf: Any, scope: Scope, nested: bool, private: bool) -> Any:
     in_form(traced, "array")
     scope.stands_for(traced, like_of(leaf))
     return traced
-
-
-def _all_passive(leaves: Sequence[Any], scope: Scope, nested: bool, private: bool) -> list[Any]:
-    distinct = {id(leaf): leaf for leaf in leaves}
-    shown = {key: _passive(leaf, scope, nested, private) for key, leaf in distinct.items()}
-    return [shown[id(leaf)] for leaf in leaves]
 
 
 def wrap_x(
@@ -96,7 +88,7 @@ def wrap_x(
     if len(active) == len(slots):
         return flat.build(active)
     rest = [leaf for slot, leaf in zip(slots, flat.leaves, strict=True) if slot is None]
-    shown = _all_passive(rest, scope, nested or is_followed, True)
+    shown = map_distinct(functools.partial(_passive, scope, nested or is_followed, True), rest)
     passive = map(as_proxy, shown) if scope.style == "portable" else iter(shown)
     return flat.build([next(passive) if slot is None else active[slot] for slot in slots])
 
@@ -107,14 +99,7 @@ def _activity(leaf: Any, value: Any, outer: int, scope: Scope) -> int:
     return outer if scope.backend.owns(leaf) and (library_of(value) or NUMPY).is_tracer(value) else 0
 
 
-def wrap_constants(constants: Constants, scope: Scope, nested: bool) -> list[Any]:
+def wrap_constants(constants: Sequence[Argument], scope: Scope, nested: bool) -> list[Any]:
     """The constants, each as it was passed unless one of its arrays had to be converted."""
-    shown = []
-    for constant, opened in constants:
-        if opened is None:
-            shown.append(_passive(constant, scope, nested, False))
-            continue
-        leaves = _all_passive(opened.leaves, scope, nested, False)
-        is_same = not opened.modules and all(a is b for a, b in zip(leaves, opened.leaves, strict=True))
-        shown.append(constant if is_same else opened.build(leaves))
-    return shown
+    change = functools.partial(_passive, scope, nested, False)
+    return [constant.map(change) for constant in constants]

@@ -36,15 +36,13 @@ class Path:
     Attributes:
         example: The NumPy array that a value is at the point of preparation, or `None` if that is not known.
         decisions: What each guard found, in order.
-        line: The line of the latest decision.
-        lines: That of each.
+        lines: The line of each.
         python_lines: The first line of each callback, by its name, and of a random draw, by "".
         has_raised: Whether a callback raised at this point, which no program can foresee.
     """
 
     example: Callable[[Value], Array | None]
     decisions: list[Hashable] = field(default_factory=list)
-    line: str = ""
     lines: list[str] = field(default_factory=list)
     python_lines: dict[str, str] = field(default_factory=dict)
     has_raised: bool = False
@@ -142,8 +140,7 @@ def guard(array: Array, found: Array) -> Array:
     if not scope.body_bit:
         _put_off(np.where(holds, np.int32(1), np.int32(FIRST_GUARD + len(path.decisions))), np.minimum)
     path.decisions.append(found.tobytes())
-    path.line = user_line()
-    path.lines.append(path.line)
+    path.lines.append(user_line())
     return found
 
 

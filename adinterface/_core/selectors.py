@@ -268,7 +268,7 @@ def available_backends() -> list[Selector]:
 
 def resolve(selector: Selector, found: str) -> Backend:
     """The backend that serves a selector when `x` lives on the device `found`."""
-    if isinstance(selector, Compressing):
+    if isinstance(selector, (Compressing, SecondOrder)):
         selector = orders(selector)[1]
     loaded = _first_resolved(selector, found)
     if loaded.device in (found, "cpu", getattr(selector, "device", None)):

@@ -108,7 +108,7 @@ class HostCall:
         self.where = f"{getattr(fn, '__name__', type(fn).__name__)} (at {self._line})"
         flat = _opened(Flat(x, "x"))
         varied = Parameters(flat).leaves
-        flats = [_opened(arguments.open_constant(c) or _whole(c)) for c in constants]
+        flats = [_opened(arguments.Argument(c)) for c in constants]
         others = [leaf for part in (flat, *flats) for leaf in part.leaves]
         scope = innermost(others)
         # With no operator running, a framework's own transform may trace the constants alone.
@@ -378,12 +378,6 @@ def require_repeated(where: str, first: Arrays, second: Arrays) -> None:
                 f"{where} gave other results when it ran again for its derivative",
                 "Pass its random numbers, and whatever else changes, as constants.",
             )
-
-
-def _whole(constant: Any) -> Flat:
-    flat = Flat(None, "a constant")
-    flat.leaves = [constant]
-    return flat
 
 
 def _compiling(leaves: Sequence[Any]) -> Backend | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from adinterface._call.arguments import open_constant
+from adinterface._call.arguments import Argument
 from adinterface._call.deferred import detached, in_graph, named_tensors, replaced, sources_in, with_tensors
 from adinterface._call.styles import own_backend
 from adinterface._compat.torch import has_dual_level, is_transforming
@@ -49,7 +49,7 @@ def guarded(call: Callable[[], Any], fn: Any, x: Any, constants: Sequence[Any], 
         result = call()
     finally:
         CONVERTED.reset(token)
-    flats, parameters = [flat for flat in map(open_constant, constants) if flat is not None], Parameters.of(x)
+    flats, parameters = [*map(Argument, constants)], Parameters.of(x)
     fixed = sources_in([parameters.flat, *(flat for flat in flats if not flat.modules)])
     varied = set(map(id, parameters.leaves)) - set(map(id, sources_in(flats)))
     lost = [tensor for tensor in fixed if id(tensor) not in varied]

@@ -215,10 +215,7 @@ class _Elsewhere(Wrapper):
             self._programs = Programs(self._fn, self._selector)
         if host_call.is_eager:
             # A function may be wrapped anew for each call, and a derivative must see its value's draws.
-            leaves = [
-                leaf for flat in map(arguments.open_constant, constants) if flat for leaf in flat.leaves
-            ]
-            return None if is_new or generators_in(leaves) else self._programs
+            return None if is_new or generators_in(arguments.leaves_in(constants)) else self._programs
         if forced_style(self._fn)[1] != "raw":
             host_call.give_numpy()
         return self._programs

@@ -5,30 +5,35 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from adinterface._call import arguments
+from adinterface._call.arguments import Argument, map_distinct
 from adinterface._call.call import Call
-from adinterface._call.comparing import Reference, epsilon_of, numbers_in, ordinary, warn_inconsistent
+from adinterface._call.comparing import (
+    Reference,
+    doubled,
+    epsilon_of,
+    numbers_in,
+    ordinary,
+    random_move,
+    warn_inconsistent,
+)
 from adinterface._call.constant_proxies import with_proxies
 from adinterface._call.styles import forced_style, in_style_of
 from adinterface._core.scope import suspended
 from adinterface._core.selectors import AutoFiniteDiff, Selector, check_arguments
-from adinterface._libraries import NUMPY, Array, convert, is_inexact, library_of, like_of
+from adinterface._libraries import Array, is_inexact, library_of, like_of
 from adinterface._operators.reverse import evaluate, value_and_gradient
 from adinterface._operators.stopping import HeldValues
 from adinterface._pytree.parameters import Parameters, dtype_of, spec_of
-from adinterface._pytree.walk import Flat
 
 _DIRECTIONS = 2
 # Multiples of the usual step. A wrong gradient fails at all of them; a nearby kink spoils only the long ones.
 _STEPS = 1, 2**-4, 2**-8, 2**-12, 2**4
 # With more leaves than this, they move in groups, and only a group that fails is split.
 _GROUPS = 64
-
-_Opened: TypeAlias = Sequence[tuple[Any, Flat | None]]
 
 
 @dataclass(frozen=True)
@@ -59,26 +64,12 @@ class GradientReport:
         return "\n".join([f"The gradient differs from finite differences in {count}:", *lines])
 
 
-def _double(array: Array) -> Array:
-    host = convert(array, NUMPY, None)
-    return host.astype(complex if host.dtype.kind == "c" else float)
-
-
 def _widened(leaf: Any) -> Any:
     """A float array in double precision."""
     dtype = dtype_of(leaf)
     if dtype is None or not is_inexact(dtype) or dtype.char in "dD" or library_of(leaf) is None:
         return leaf
-    return like_of(leaf).make(_double(leaf))
-
-
-def _changed(change: Callable[[Any], Any], structure: Any, flat: Flat | None, *, copies: bool) -> Any:
-    """A structure with `change` applied to its leaves. Unless it `copies`, that may be the same object."""
-    if flat is None:
-        return change(structure)
-    new = {id(leaf): change(leaf) for leaf in flat.leaves}
-    is_same = not (copies or flat.modules) and all(new[id(leaf)] is leaf for leaf in flat.leaves)
-    return structure if is_same else flat.build([new[id(leaf)] for leaf in flat.leaves])
+    return like_of(leaf).make(doubled(leaf))
 
 
 class _Differences:
@@ -98,10 +89,7 @@ class _Differences:
         return float(outputs[0].real.item()), epsilon_of(outputs[0].dtype)
 
     def _direction(self, x: Array) -> Array:
-        # No element may stay nearly still, or an error in it would be missed.
-        draws = self._random.uniform(-0.5, 0.5, (1 + (x.dtype.kind == "c"), *x.shape))
-        draws += np.copysign(0.5, draws)
-        return np.maximum(1, np.abs(_double(x))) * (draws[0] + 1j * draws[1] if len(draws) > 1 else draws[0])
+        return np.maximum(1, np.abs(doubled(x))) * random_move(self._random, x, 1 + (x.dtype.kind == "c"))
 
     def _moved(self, directions: Mapping[int, Array], step: float) -> dict[int, Array]:
         return {i: np.asarray(self.point[i] + step * d, self.point[i].dtype) for i, d in directions.items()}
@@ -129,7 +117,7 @@ class _Differences:
             if not math.isfinite(change := high - low):
                 continue
             claimed = sum(
-                np.vdot(g, _double(above[s]) - _double(below[s])).real for s, g in gradients.items()
+                np.vdot(g, doubled(above[s]) - doubled(below[s])).real for s, g in gradients.items()
             )
             if scale is None:
                 # Where a gradient should vanish, rounding leaves a trace of its neighbours and of x's error.
@@ -144,23 +132,23 @@ class _Differences:
         return float(best)
 
 
-def _differences(f: Callable[..., Any], backend: Selector, opened: _Opened) -> _Differences:
+def _differences(f: Callable[..., Any], backend: Selector, opened: Sequence[Argument]) -> _Differences:
     def function(x: Any, *constants: Any) -> Any:
         return evaluate(f, backend, x, *constants)
 
     plain = function if forced_style(f)[1] == "raw" else f
     try:
-        return _Differences(plain, *(_changed(_widened, *pair, copies=False) for pair in opened))
+        return _Differences(plain, *(arg.map(_widened) for arg in opened))
     except Exception:  # The user's f may insist on its own precision. Any other fault comes again.
-        return _Differences(plain, *(arg for arg, _ in opened))
+        return _Differences(plain, *(arg.tree for arg in opened))
 
 
-def _compare(f: Callable[..., Any], opened: _Opened, y: Any) -> None:
+def _compare(f: Callable[..., Any], opened: Sequence[Argument], y: Any) -> None:
     """Warn if portable `f`, which gave `y` when it was traced, gives another value on ordinary arrays."""
-    if any(flat and flat.modules for _, flat in opened):
+    if any(arg.modules for arg in opened):
         return
-    reference = Reference(f, [leaf for _, flat in opened if flat for leaf in flat.leaves])
-    plain = reference.plain([_changed(ordinary, *pair, copies=True) for pair in opened])
+    reference = Reference(f, [leaf for arg in opened for leaf in arg.leaves])
+    plain = reference.plain([arg.build(map_distinct(ordinary, arg.leaves)) for arg in opened])
     if plain is not None and (difference := reference.difference(numbers_in(y), plain)):
         warn_inconsistent("check_gradient", difference)
 
@@ -180,17 +168,17 @@ def check_gradient(f: Callable[..., Any], backend: Selector, x: Any, *constants:
     """
     check_arguments(f, backend)
     # Every run draws the same numbers from a generator among the constants.
-    opened = [(constant, arguments.open_constant(constant)) for constant in constants]
-    if (drawing := with_proxies(bare := forced_style(f)[0], opened)) is not bare:
+    opened = [*map(Argument, (x, *constants))]
+    if (drawing := with_proxies(bare := forced_style(f)[0], opened[1:])) is not bare:
         f = in_style_of(f, drawing)
     with suspended():
-        differences = _differences(f, backend, opened := [(x, Flat(x)), *opened])
+        differences = _differences(f, backend, opened)
         parameters = Parameters.of(x)
         y, slopes = value_and_gradient(f, backend, x, *constants)
         if Call(f, backend, x, constants, False).style == "portable":
             _compare(f, opened, y)
         found = parameters.match(slopes, "gradient")
-        gradients = [_double(places[0][1]) for places in found]
+        gradients = [doubled(places[0][1]) for places in found]
         precisions = [epsilon_of(spec_of(leaf).dtype) for leaf in parameters.leaves]
         norm = math.sqrt(sum(np.sum(np.abs(g[np.isfinite(g)]) ** 2) for g in gradients))
         count = len(gradients)

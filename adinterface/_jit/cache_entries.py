@@ -121,7 +121,7 @@ class Paths(CacheEntry):
         if seen.needed and type(failure) is FailedCheck and self._may_mask:
             try:
                 with self._task.lock:
-                    self._may_mask = sum(program.is_masked for program in self._programs) < MOST_PATHS
+                    self._may_mask = sum(bool(program.is_masked) for program in self._programs) < MOST_PATHS
                     self._note_success(self._planner(args).program(is_masked=True), result)
                 return result, self.reason
             except Uncompilable as error:
@@ -143,7 +143,7 @@ class Paths(CacheEntry):
         if program.is_masked and not self._is_masked and not _is_finite(result):
             self._programs = [*(other for other in self._programs if other is not program), program]
         else:
-            self._is_masked |= program.is_masked
+            self._is_masked |= bool(program.is_masked)
             self.prefer(program)
 
     def _is_full(self) -> bool:
@@ -160,11 +160,11 @@ class Paths(CacheEntry):
             if self._is_full():
                 if not miss.is_wrong_path:
                     raise FailedCheck
-                line = self._programs[0].path.line
+                lines = self._programs[0].path.lines
+                where = f" (it decides at {lines[-1]})" if lines else ""
                 raise Uncompilable(
-                    f"f takes too many paths{line and f' (it decides at {line})'}; write a branch "
-                    "with np.where, np.maximum or ad.cond, a loop with ad.while_loop, and a moving window "
-                    "as x[i + np.arange(n)]"
+                    f"f takes too many paths{where}; write a branch with np.where, np.maximum or ad.cond, a "
+                    "loop with ad.while_loop, and a moving window as x[i + np.arange(n)]"
                 )
             known = [] if miss.flag is None else [program.path.decisions for program in self._programs]
             program = self._planner(args).program(known, is_masked=self._is_masked)

@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from adinterface._call.arguments import open_constant
+from adinterface._call.arguments import Argument
 from adinterface._call.attachment import claim
 from adinterface._call.outputs import Output
 from adinterface._call.running import run
@@ -38,8 +38,8 @@ def _applies(task: Task, backend: Backend, x: Parameters, constants: Sequence[An
     if not x.leaves or x.flat.modules or not _SETTINGS.issuperset(map(type, others)):
         return False
     arrays = list(x.leaves)
-    for flat in map(open_constant, constants):
-        if flat is None or flat.modules:
+    for flat in map(Argument, constants):
+        if flat.is_whole or flat.modules:
             return False
         arrays += filter(is_numeric_array, flat.leaves)
     return all(backend.owns(array) and like_of(array).device == backend.device for array in arrays)

@@ -19,25 +19,16 @@ from adinterface._core.selectors import Compressing, orders, resolve
 from adinterface._core.shape_discovery import with_shape_discovery
 from adinterface._core.trace_state import TraceState
 from adinterface._jit.closure_guards import ClosureGuards
-from adinterface._jit.program import Compilation, GuardFailure, Program
+from adinterface._jit.program import GuardFailure, Program
 from adinterface._jit.progress import now_doing, progress
 from adinterface._jit.recorded import Recorded, Target
 from adinterface._jit.replay import ReplayBackend
 from adinterface._jit.signature import Signature
 from adinterface._jit.task import FailedCheck, Task, TracingFailed, Uncompilable, Unrepeatable
 from adinterface._libraries import is_inexact, library_of
-from adinterface._operators.reverse import (
-    evaluate,
-    gradient,
-    pullback,
-    value_and_gradient,
-    value_and_pullback,
-    vjp,
-)
-from adinterface._operators.second_order import SECOND_ORDER
+from adinterface._operators.reverse import evaluate, vjp
 from adinterface._pytree.parameters import Parameters, is_numeric_array
 
-_ONE_PULLBACK = gradient, value_and_gradient, pullback, value_and_pullback
 # If the loops of a plain run take more steps than this between them, each is cut short.
 _MOST_STEPS = 128
 
@@ -74,7 +65,8 @@ class Planner:
         lacking = [part for part in (outer, backend) if not part.offers("compile")]
         self.no_compiler = f"{lacking[0].selector!r} has no compiler" if lacking else None
         self._is_portable = self.target.style == "portable"
-        self._pulls_once = task.op in _ONE_PULLBACK and getattr(backend.selector, "mode", None) != "forward"
+        is_forward = getattr(backend.selector, "mode", None) == "forward"
+        self._pulls_once = task.form.kind == "pullback" and not is_forward
         self._streams = [*signature.at(signature.generators), *names.sources]
         self._reference = Reference(task.f, signature.leaves)
 
@@ -106,7 +98,7 @@ class Planner:
     def _recorded(self) -> Recorded | None:
         """Portable `f` as a function, unless it needs the backend's own tracers."""
         record = functools.partial(Recorded, self._task, self._signature, self.target)
-        state = functools.partial(TraceState, is_second_order=self._task.op in SECOND_ORDER)
+        state = functools.partial(TraceState, is_second_order=self._task.form.kind == "second order")
         try:
             recorded = record(state())
             if recorded.trace_state.needs_members and recorded.draws:
@@ -117,7 +109,9 @@ class Planner:
                 raise Uncompilable(self.no_compiler) from failure
             return None
 
-    def _compiled(self, known: Sequence[Sequence[Hashable]], is_masked: bool) -> Compilation:
+    def _compiled(
+        self, known: Sequence[Sequence[Hashable]], is_masked: bool
+    ) -> tuple[Program, Recorded | None]:
         target, recorded = self.target, self._recorded() if self._is_portable else None
         if recorded is None:
             self._require_known(self._signature.generators)
@@ -131,7 +125,9 @@ class Planner:
         if self.no_compiler is not None:
             target = target._replace(backend=ReplayBackend(target.backend, needs_finite=not is_decided))
             is_decided = True
-        return Compilation(self._task, self._signature, target, recorded, is_masked if is_decided else None)
+        return Program(
+            self._task, self._signature, target, recorded, is_masked if is_decided else None
+        ), recorded
 
     def program(self, known: Sequence[Sequence[Hashable]] = (), *, is_masked: bool = False) -> Program:
         """A program for these arguments, unless their decisions are `known`; or raise `Uncompilable`.
@@ -147,12 +143,13 @@ class Planner:
         task, streams, before = self._task, self._streams, RNGState(self._streams).key()
         with rewound(streams), progress(task.name):
             with collector_paused(), masking.decided(True) if is_masked else contextlib.nullcontext():
-                made = with_shape_discovery(lambda: self._compiled(known, is_masked), self._run_uncompiled)
+                make = functools.partial(self._compiled, known, is_masked)
+                program, recorded = with_shape_discovery(make, self._run_uncompiled)
             now_doing("checking itself")
             self._names.allow_changes()
             has_pattern = isinstance(task.selector, Compressing) and task.selector.pattern is not None
             # An uncompiled call makes the cross-checks, and tests the pattern.
-            if made.trace_state.cross_checks or has_pattern:
+            if program.trace_state.cross_checks or has_pattern:
                 self._run_uncompiled()
             # If f drew by itself, it is repeatable only if it also seeds the stream.
             if (after := RNGState(streams).key()) != before:
@@ -161,12 +158,13 @@ class Planner:
                     raise Unrepeatable(task)
             elif self._is_portable:
                 inputs = self._signature.at([*self._signature.inputs, *self._signature.generators])
-                self._validate(lambda: self._value(made, inputs), made.draws.streams(inputs), is_frozen=True)
+                value = functools.partial(self._value, program, recorded, inputs)
+                self._validate(value, program.draws.streams(inputs), is_frozen=True)
         self._names.allow_changes()
         # The state of a callback is no matter, since that runs at every call.
-        if self._names.counter and made.recorded is not None and not made.recorded.function.calls_back:
+        if self._names.counter and recorded is not None and not recorded.function.calls_back:
             raise Unrepeatable(task, self._names.counter)
-        return made.program
+        return program
 
     def dry_run(self) -> None:
         """Run uncompiled on copies of the arguments, so that a fault that is not the compiler's is raised."""
@@ -188,12 +186,12 @@ class Planner:
         with Rerun.PREPARATION.aside(self._streams):
             self._on_copies(self._task.operate)
 
-    def _value(self, made: Compilation, inputs: Sequence[Any]) -> Any:
+    def _value(self, program: Program, recorded: Recorded | None, inputs: Sequence[Any]) -> Any:
         """The value of `f` by the program, or if that gives none, by what the program was made from."""
         if (form := self._task.form).value:
-            result = made.program.run(inputs)
+            result = program.run(inputs)
             return None if type(result) is GuardFailure else result[0] if form.derivatives else result
-        return made.recorded.value_at(self._signature, inputs) if made.recorded else self._uncompiled_value()
+        return recorded.value_at(self._signature, inputs) if recorded else self._uncompiled_value()
 
     def _uncompiled_value(self) -> Any:
         """The value of `f` on traced arrays."""

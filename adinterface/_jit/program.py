@@ -12,10 +12,9 @@ import numpy as np
 
 from adinterface import _primitives as p
 from adinterface._call import arguments, masking
-from adinterface._call.outputs import Output
-from adinterface._call.running import commit_state, pending_flag, spoiled
+from adinterface._call.running import commit_state, module_state, pending_flag, spoiled
 from adinterface._call.shared_memory import overlapping
-from adinterface._core.backend import Backend, Value, Values, ValuesMap
+from adinterface._core.backend import Backend, Value, Values
 from adinterface._core.checks import FIRST_GUARD, OtherPath, Path
 from adinterface._core.reruns import RNGState
 from adinterface._core.scope import Scope, value_for
@@ -23,7 +22,7 @@ from adinterface._core.trace_state import TraceState
 from adinterface._jit.codegen import Source, indented, listed
 from adinterface._jit.recorded import Recorded, Target, traced_result
 from adinterface._jit.rng_inputs import RNGInputs
-from adinterface._jit.signature import Position, Signature, compact
+from adinterface._jit.signature import Position, Signature, Template, compact
 from adinterface._jit.task import FailedCheck, Task, Uncompilable, attempt
 from adinterface._libraries import (
     NUMBER,
@@ -65,33 +64,6 @@ class GuardFailure(NamedTuple):
         return len(decisions) > at and decisions[:at] == own[:at] and decisions[at] != own[at]
 
 
-class Program(NamedTuple):
-    """An operator, compiled for arguments of one signature that take one path.
-
-    Attributes:
-        compiled: Takes `inputs` and then the draws. Gives the traced leaves of `output`, and any flag.
-        inputs: The path of each, and whether it is a differentiated leaf.
-        shapes: By position, the whole shape of each input that is given without its repeats.
-        steps: How many operations of `f` it was compiled from, after rerolling.
-        is_masked: Whether it keeps unused elements out of its derivatives, which takes longer.
-    """
-
-    run: Run
-    path: Path
-    compiled: ValuesMap
-    inputs: Sequence[tuple[str, bool]]
-    shapes: dict[int, tuple[int, ...]]
-    output: Output
-    has_flag: bool
-    steps: int
-    is_masked: bool
-
-    @property
-    def reason(self) -> str | None:
-        """Why the backend's program is slower than it should be, if it is."""
-        return getattr(self.compiled, "reason", None)
-
-
 def _converter(target: Target, leaf: Any, is_broadcast: bool) -> Callable[[Any], Value]:
     backend = target.backend
     # In raw code a Python number must promote as the framework's own conversion of it does.
@@ -103,11 +75,18 @@ def _converter(target: Target, leaf: Any, is_broadcast: bool) -> Callable[[Any],
     return enter
 
 
-class Compilation:
-    """Makes the `program` of an operator on what was `recorded` of `f`, or on `f` itself.
+class Program:
+    """An operator, compiled for arguments of one signature that take one path.
 
-    It raises `Uncompilable` if there can be none. Unless `is_masked` says whether to use the masked VJP, a
-    derivative that is not finite fails a check.
+    Attributes:
+        run: Calls it.
+        compiled: Takes `inputs` and then the draws. Gives the traced leaves of `output`, and any flag.
+        inputs: The path of each, and whether it is a differentiated leaf.
+        shapes: By position, the whole shape of each input that is given without its repeats.
+        steps: How many operations of `f` it was compiled from, after rerolling.
+        is_masked: Whether it keeps unused elements out of its derivatives, which takes longer. If that is
+            left open, a derivative that is not finite fails a check.
+        reason: Why the backend's program is slower than it should be, if it is.
     """
 
     def __init__(
@@ -118,73 +97,63 @@ class Compilation:
         recorded: Recorded | None,
         is_masked: bool | None,
     ) -> None:
-        self._task, self._target, self.recorded, self._is_masked = task, target, recorded, is_masked
+        """Compile the operator on what was `recorded` of `f`, or on `f` itself; or raise `Uncompilable`."""
+        self._task, self._target, self.is_masked = task, target, is_masked
         self.draws = draws = recorded.draws if recorded else RNGInputs()
         self.trace_state = recorded.trace_state if recorded else TraceState()
+        self.steps = len(recorded.function.steps) if recorded else 0
+        self._may_raise = recorded is None or recorded.function.calls_back
         self._wide, inputs = arguments.is_wide(target.style, signature.leaves), signature.inputs
-        self._template, self._examples = signature.template(inputs), signature.at(inputs)
-        backend, leaves = target.backend, self._examples
+        backend, leaves, roles = target.backend, signature.at(inputs), signature.roles
+        self.inputs = [(signature.paths[i], is_differentiated(signature.leaves[i], roles[i])) for i in inputs]
         self._likes = [*map(like_of, leaves), *[NUMPY_ARRAY] * len(draws.specs)]
-        self._shapes = {i: leaves[i].shape for i, place in enumerate(inputs) if place in signature.broadcast}
-        converters = [_converter(target, leaf, i in self._shapes) for i, leaf in enumerate(leaves)]
+        self.shapes = {i: leaves[i].shape for i, place in enumerate(inputs) if place in signature.broadcast}
+        converters = [_converter(target, leaf, i in self.shapes) for i, leaf in enumerate(leaves)]
+        trace = functools.partial(self._trace, recorded, signature.template(inputs), lent := list(leaves))
         try:
             with attempt(), backend.context(self._wide, True):
                 examples = [enter(leaf) for enter, leaf in zip(converters, leaves, strict=True)]
                 drawn = [backend.constant(np.zeros(*spec)) for spec in draws.specs]
-                compiled = backend.compile(self._trace, [*examples, *drawn])
+                self.compiled = backend.compile(trace, [*examples, *drawn])
         finally:
-            self._examples = []  # The backend may keep `_trace`.
+            lent.clear()  # The backend may keep `trace`.
         # Whether an immutable array needs converting depends on nothing that the guard lets change.
         needed = [
             None if new is leaf and not (library_of(leaf) or NUMPY).mutable else enter
             for leaf, new, enter in zip(leaves, examples, converters, strict=True)
         ]
-        self.program = Program(
-            self._caller(signature, compiled, needed),
-            self._path,
-            compiled,
-            [
-                (signature.paths[i], is_differentiated(signature.leaves[i], signature.roles[i]))
-                for i in inputs
-            ],
-            self._shapes,
-            self._output,
-            self._has_flag,
-            len(recorded.function.steps) if recorded else 0,
-            bool(is_masked),
-        )
+        self.run = self._caller(signature, needed)
+        self.reason: str | None = getattr(self.compiled, "reason", None)
 
-    def _trace(self, values: Values) -> Values:
-        (backend, style, like), task, recorded = self._target, self._task, self.recorded
+    def _trace(self, recorded: Recorded | None, template: Template, leaves: Values, values: Values) -> Values:
+        (backend, style, like), task = self._target, self._task
         values, count = list(values), len(values) - len(self.draws.specs)
         with Scope(backend, style, like, compiles=True) as scope:
             scope.trace_state = self.trace_state
-            for i, shape in self._shapes.items():
+            for i, shape in self.shapes.items():
                 values[i] = value_for(backend, p.broadcast_to(scope.wrap(values[i]), shape=shape))
-            known = dict(zip(map(id, values), self._examples, strict=False))
+            known = dict(zip(map(id, values), leaves, strict=False))
 
             def example(value: Value) -> Array | None:
                 return canonical(convert(known[id(value)], NUMPY, None)) if id(value) in known else None
 
             path = recorded.path if recorded else Path(example)
-            path = dataclasses.replace(
+            self.path = path = dataclasses.replace(
                 path, example=example, decisions=[*path.decisions], lines=[*path.lines]
             )
             arrays = [scope.present(*pair) for pair in zip(values, self._likes, strict=True)]
             f = recorded.stand_in(arrays[count:]) if recorded else task.f
             operate = functools.partial(task.op, f, task.selector, has_aux=task.has_aux)
-            with contextlib.nullcontext() if self._is_masked is None else masking.decided(self._is_masked):
-                self._output = traced_result(task, operate, args := self._template(arrays), scope, path)
+            with contextlib.nullcontext() if self.is_masked is None else masking.decided(self.is_masked):
+                self.output = traced_result(task, operate, args := template(arrays), scope, path)
             known.clear()
-            state = [node.state(module) for node, module in args.modules]
-            self._nodes = [node.after(module) for node, module in args.modules]
-            self._path, self._counts = path, [len(arrays) for arrays in state]
-            results, flag = self._output.release()[1], pending_flag(scope)
+            self._layout, state = module_state(args.modules)
+            results, flag = self.output.release()[1], pending_flag(scope)
             # Reading a flag waits for a GPU, which only a decision is worth.
             if flag and backend.device != "cpu" and not path.decisions:
                 results, flag = [spoiled(backend, value, flag[0]) for value in results], []
-            self._has_flag = bool(flag)
-            return [*results, *(array for arrays in state for array in arrays), *flag]
+            self.has_flag = bool(flag)
+            return [*results, *state, *flag]
 
     def _layout_misfits(self, source: Source, signature: Signature) -> Iterator[str]:
         """The conditions on the memory of `inputs` under which the program would be wrong."""
@@ -200,9 +169,7 @@ class Compilation:
             count = sum(place in signature.places[0] for place in signature.inputs)
             yield f"{source.constant(overlapping)}(inputs, {count}, True)"
 
-    def _caller(
-        self, signature: Signature, compiled: ValuesMap, converters: Sequence[Callable[[Any], Value] | None]
-    ) -> Run:
+    def _caller(self, signature: Signature, converters: Sequence[Callable[[Any], Value] | None]) -> Run:
         """The function that calls `compiled`."""
         source, backend, draws = Source(), self._target.backend, self.draws
         values = [
@@ -211,23 +178,23 @@ class Compilation:
         ]
         if draws:
             values.append(f"*map({source.constant(backend.constant)}, {source.constant(draws)}(inputs))")
-        call = [f"results = {source.constant(compiled)}({listed(values)})"]
+        call = [f"results = {source.constant(self.compiled)}({listed(values)})"]
         if type(backend).context is not Backend.context:
             call = [f"with {source.constant(backend.context)}({self._wide}, False): {call[0]}"]
-        if self._has_flag:
+        if self.has_flag:
             call.append("flag = results[-1].item()")
-        miss = f"return {source.constant(GuardFailure)}({source.constant(self._path.decisions)}, %s)"
+        miss = f"return {source.constant(GuardFailure)}({source.constant(self.path.decisions)}, %s)"
         source.lines += [f"if {misfit}: {miss % 0}" for misfit in self._layout_misfits(source, signature)]
         source.lines += ["try:", *indented(call), f"except {source.constant(OtherPath)}: {miss % None}"]
         # What a callback or raw code raises fails a check, so that the `except` of `f` gets to run.
-        may_raise = self.recorded is None or self.recorded.function.calls_back
-        source.lines.append(f"except {source.constant(Exception if may_raise else FailedCheck)}: {miss % 0}")
-        if self._has_flag:
+        caught = Exception if self._may_raise else FailedCheck
+        source.lines.append(f"except {source.constant(caught)}: {miss % 0}")
+        if self.has_flag:
             source.lines.append(f"if flag != 1: {miss % 'int(flag)'}")
-        if self._counts:
-            commit, counts = source.constant(commit_state), source.constant(self._counts)
-            source.lines.append(f"modules = zip({source.constant(self._nodes)}, inputs[{len(converters)}:])")
-            source.lines.append(f"{commit}(modules, {counts}, results[{len(self._output.extra_origins)}:])")
+        if self._layout:
+            commit = source.constant(functools.partial(commit_state, self._layout))
+            modules, state = f"inputs[{len(converters)}:]", f"results[{len(self.output.extra_origins)}:]"
+            source.lines.append(f"{commit}({modules}, {state})")
         source.lines.append(f"return {self._result(source, signature.at(signature.generators))}")
         run = source.function("program", "inputs")
         return functools.partial(_rewinding, run, draws) if draws else run
@@ -249,7 +216,7 @@ class Compilation:
         """An expression for the result, as the user's objects."""
         finished = [
             source.assign(self._finished(source, origin.like, f"results[{i}]"))
-            for i, origin in enumerate(self._output.extra_origins)
+            for i, origin in enumerate(self.output.extra_origins)
         ]
         # What differs from call to call, by the `id` of the leaf that stood for it.
         own = {id(generator): f"inputs[{i}]" for i, generator in enumerate(generators, -len(generators))}
@@ -263,8 +230,8 @@ class Compilation:
                 own[id(leaf)] = source.assign(f"{source.constant(library.copy)}({source.constant(leaf)})")
             return own.get(id(leaf)) or source.constant(leaf)
 
-        leaves = self._output.leaves_with([*map(Position, range(len(finished)))])
-        return source.build(self._output.flat.treedef, map(expression, leaves))
+        leaves = self.output.leaves_with([*map(Position, range(len(finished)))])
+        return source.build(self.output.flat.treedef, map(expression, leaves))
 
 
 def _rewinding(run: Run, draws: RNGInputs, inputs: Sequence[Any]) -> Any:

@@ -8,7 +8,7 @@ import enum
 import functools
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from adinterface._pytree.nodes import CALLABLES, FREE, STATIC, TUPLE, Children, 
 from adinterface._pytree.parameters import is_differentiated, is_numeric_array
 from adinterface._pytree.partition import first_tied
 from adinterface._pytree.walk import Flat, TreeDef, build, node_of
+
+Template: TypeAlias = Callable[[Sequence[Any]], Snapshot]
 
 # Immutable, though they compare by identity.
 _MARKERS = frozenset({"object", "ellipsis", "dtype", "layout", "memory_format", "Device"})
@@ -239,7 +241,7 @@ class Signature:
         """Whether an input belongs to a transformation that is running, or has run, around this call."""
         return any(type(leaf) is TracedArray or is_transformed(leaf) for leaf in self.at(self.inputs))
 
-    def template(self, places: Sequence[int]) -> Callable[[Sequence[Any]], Snapshot]:
+    def template(self, places: Sequence[int]) -> Template:
         """A function that makes the arguments again, with other leaves at these places.
 
         A part that holds none of them stays the same object. The function keeps no input alive.

@@ -11,7 +11,7 @@ from adinterface._call.arguments import name_transform
 from adinterface._call.attachment import ATTACHMENT
 from adinterface._call.deferred import attached, with_tensors
 from adinterface._call.invocation import Invocation
-from adinterface._call.results import FORMS, ResultForm
+from adinterface._call.results import FORMS, Kind, ResultForm
 from adinterface._core.errors import NotConcreteError
 from adinterface._core.scope import current
 from adinterface._core.selectors import check_arguments
@@ -20,7 +20,9 @@ from adinterface._libraries.torch import is_being_compiled, outside_the_graph
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) -> Callable[[_F], _F]:
+def operator(
+    kind: Kind = "other", *, tangents: int = 0, value: bool = False, derivatives: int = 1
+) -> Callable[[_F], _F]:
     """Declare a function as an operator, which `prepare` then accepts."""
 
     def declare(function: _F) -> _F:
@@ -59,7 +61,7 @@ def operator(*, tangents: int = 0, value: bool = False, derivatives: int = 1) ->
             invocation = Invocation(checked, args[0], args[1], args[2:], has_aux, out)
             return attached(invocation, lambda: function(*args, **keywords), x=x)
 
-        FORMS[checked] = ResultForm(tangents, value, derivatives)
+        FORMS[checked] = ResultForm(kind, tangents, value, derivatives)
         return cast(_F, checked)
 
     return declare

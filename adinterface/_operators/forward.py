@@ -16,25 +16,18 @@ from adinterface._pytree.walk import describe
 
 
 def push_forward(invocation: Invocation, name: str = "dx") -> Any:
-    """`name` is what errors call the tangent."""
+    """`name` is what errors call the tangent. An operator that takes none pushes 1 forward."""
+    x, has_tangent = invocation.args[0], invocation.form.tangents
 
     def compute(call: Call) -> masking.Derived:
-        inputs = call.inputs()
-        tangents = call.tangents(invocation.args[1], name, inputs)
-        return masking.Derived(*call.calculus().jvp(call.function, inputs, tangents))
-
-    return invocation.differentiate(compute, Call.like_y)
-
-
-def _derivative(invocation: Invocation) -> Any:
-    def compute(call: Call) -> masking.Derived:
-        if call.x.flat.treedef is not None or spec_of(invocation.args[0]).shape:
+        if not has_tangent and (call.x.flat.treedef is not None or spec_of(x).shape):
             raise StructureError(
-                f"A derivative needs x to be one number, but x is {describe(invocation.args[0])}.\n"
+                f"A derivative needs x to be one number, but x is {describe(x)}.\n"
                 "Use ad.gradient or ad.jacobian, or ad.pushforward along one direction."
             )
         inputs = call.inputs()
-        return masking.Derived(*call.calculus().jvp(call.function, inputs, call.tangents(1, "dx", inputs)))
+        tangents = call.tangents(invocation.args[1] if has_tangent else 1, name, inputs)
+        return masking.Derived(*call.calculus().jvp(call.function, inputs, tangents))
 
     return invocation.differentiate(compute, Call.like_y)
 
@@ -72,7 +65,7 @@ def derivative(
     >>> ad.derivative(lambda t: t * np.array([1.0, 2.0]), ad.AutoNumPy(), 3.0)
     array([1., 2.])
     """
-    return _derivative(Invocation(derivative, f, backend, (x, *constants), has_aux, out))
+    return push_forward(Invocation(derivative, f, backend, (x, *constants), has_aux, out))
 
 
 @operator(value=True)
@@ -84,4 +77,4 @@ def value_and_derivative(
     >>> ad.value_and_derivative(lambda t: t**2, ad.AutoNumPy(), 3.0)
     (9.0, 6.0)
     """
-    return _derivative(Invocation(value_and_derivative, f, backend, (x, *constants), has_aux, out))
+    return push_forward(Invocation(value_and_derivative, f, backend, (x, *constants), has_aux, out))

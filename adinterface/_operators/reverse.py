@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -65,7 +64,7 @@ def _gradient(call: Call) -> masking.Derived:
 
 
 @typed[LikeX]()
-@operator()
+@operator("pullback")
 def gradient(
     f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
 ) -> Any:
@@ -82,7 +81,7 @@ def gradient(
 
 
 @typed[ValueAndLikeX]()
-@operator(value=True)
+@operator("pullback", value=True)
 def value_and_gradient(
     f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
 ) -> Any:
@@ -106,7 +105,7 @@ def _pull_back(invocation: Invocation) -> Any:
 
 
 @typed[LikeX]()
-@operator(tangents=1)
+@operator("pullback", tangents=1)
 def pullback(
     f: Function, backend: Selector, x: Any, dy: Any, *constants: Any, has_aux: bool = False, out: Any = None
 ) -> Any:
@@ -119,7 +118,7 @@ def pullback(
 
 
 @typed[ValueAndLikeX]()
-@operator(tangents=1, value=True)
+@operator("pullback", tangents=1, value=True)
 def value_and_pullback(
     f: Function, backend: Selector, x: Any, dy: Any, *constants: Any, has_aux: bool = False, out: Any = None
 ) -> Any:
@@ -146,8 +145,7 @@ def vjp(
     >>> y, pull(1.0), pull(10.0)
     (9.0, 6.0, 60.0)
     """
-    new_call = functools.partial(Call, f, backend, x, constants, has_aux)
-    call = masking.as_decided(new_call())
+    call = masking.as_decided(Call(f, backend, x, constants, has_aux))
     with call.context():
         calculus, inputs = call.calculus(), call.inputs(keeps=True)
         linearise = calculus.reverse if calculus.has_reverse else calculus.vjp
@@ -160,7 +158,7 @@ def vjp(
         with call.context():
             seeds = call.tangents(dy, "dy", outputs, of_y=True)
             found = masking.Derived(outputs, aux, pull_values(seeds))
-            cotangent = call.like_x(masking.pulled_again(call, new_call, inputs, seeds, found, tie))
+            cotangent = call.like_x(masking.pulled_again(call, inputs, seeds, found, tie))
         return cotangent if out is None else fill(cotangent, out)
 
     return value, pull

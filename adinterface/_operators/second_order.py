@@ -9,7 +9,6 @@ from typing import Any
 from adinterface._call.calculus import size_of
 from adinterface._call.invocation import Invocation
 from adinterface._call.masking import only_differentiated
-from adinterface._call.results import FORMS
 from adinterface._call.styles import in_style_of
 from adinterface._core.selectors import Compressing, Selector, check_arguments, orders
 from adinterface._operators.declaring import operator
@@ -27,9 +26,9 @@ def compose(
     run: Callable[[Invocation], Any] = Invocation.run,
 ) -> Any:
     """The operator `outer` applied to the derivative that `inner` takes. `run` makes that outer call."""
-    op, f, selector, args, has_aux, out = invocation
+    _, f, selector, args, has_aux, out = invocation
     check_arguments(f, selector)
-    selectors, form = orders(selector), FORMS[op]
+    selectors, form = orders(selector), invocation.form
 
     def first_derivative(x: Any, *constants: Any) -> Any:
         with only_differentiated() if form.derivatives == 1 else nullcontext():
@@ -61,7 +60,7 @@ def _hessian(invocation: Invocation) -> Any:
 
 
 @typed[LikeX]()
-@operator(tangents=1)
+@operator("second order", tangents=1)
 def hvp(
     f: Function, backend: Selector, x: Any, v: Any, *constants: Any, has_aux: bool = False, out: Any = None
 ) -> Any:
@@ -74,7 +73,7 @@ def hvp(
 
 
 @typed[TwoLikeX]()
-@operator(tangents=1, derivatives=2)
+@operator("second order", tangents=1, derivatives=2)
 def gradient_and_hvp(
     f: Function, backend: Selector, x: Any, v: Any, *constants: Any, has_aux: bool = False, out: Any = None
 ) -> Any:
@@ -86,7 +85,7 @@ def gradient_and_hvp(
     return _hvp(Invocation(gradient_and_hvp, f, backend, (x, v, *constants), has_aux, out))
 
 
-@operator()
+@operator("second order")
 def hessian(
     f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
 ) -> Any:
@@ -100,7 +99,7 @@ def hessian(
 
 
 @typed[ValueLikeXAndMatrix]()
-@operator(value=True, derivatives=2)
+@operator("second order", value=True, derivatives=2)
 def value_gradient_and_hessian(
     f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
 ) -> Any:
@@ -112,7 +111,7 @@ def value_gradient_and_hessian(
     return _hessian(Invocation(value_gradient_and_hessian, f, backend, (x, *constants), has_aux, out))
 
 
-@operator()
+@operator("second order")
 def second_derivative(
     f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
 ) -> Any:
@@ -125,7 +124,7 @@ def second_derivative(
     return compose(invocation, value_and_derivative, value_and_derivative)
 
 
-@operator(value=True, derivatives=2)
+@operator("second order", value=True, derivatives=2)
 def value_derivative_and_second_derivative(
     f: Function, backend: Selector, x: Any, *constants: Any, has_aux: bool = False, out: Any = None
 ) -> Any:
@@ -136,13 +135,3 @@ def value_derivative_and_second_derivative(
     """
     invocation = Invocation(value_derivative_and_second_derivative, f, backend, (x, *constants), has_aux, out)
     return compose(invocation, value_and_derivative, value_and_derivative)
-
-
-SECOND_ORDER = (
-    hvp,
-    gradient_and_hvp,
-    hessian,
-    value_gradient_and_hessian,
-    second_derivative,
-    value_derivative_and_second_derivative,
-)

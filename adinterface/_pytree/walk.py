@@ -33,6 +33,8 @@ MAX_DEPTH = 200
 TreeDef: TypeAlias = Any
 """A structure without its leaves: `None` for a leaf, or `(node, static, treedefs of the children)`."""
 
+Opener: TypeAlias = Callable[[Any], NodeType | None]
+
 _NODES: dict[type, NodeType | None] = {
     list: LIST,
     tuple: TUPLE,
@@ -130,12 +132,7 @@ class Flat:
     __slots__ = "_look_inside", "_paths", "_varies", "leaves", "modules", "name", "roles", "treedef"
 
     def __init__(
-        self,
-        tree: Any,
-        name: str = "x",
-        *,
-        look_inside: Callable[[Any], NodeType | None] | None = None,
-        varies: bool = False,
+        self, tree: Any, name: str = "x", *, look_inside: Opener | None = None, varies: bool = False
     ) -> None:
         self.name = name
         self.leaves: list[Any] = []
