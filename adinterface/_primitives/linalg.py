@@ -61,32 +61,26 @@ solve_triangular = define(
 """`solve`, reading one triangle of `a`."""
 
 
+def _part_read(a: Array, lower: bool | None) -> Array:
+    """What a solver reads of its matrix. `solve` has no `lower`, and reads all."""
+    return a if lower is None else triangle(a, lower)
+
+
 @rule(solve, None)
-def _(dy: Array, y: Array, a: Array, b: Spec, *, wanted: Any) -> list[Array]:
-    db = solve(transposed(a), dy)
-    return [db if position else -db @ transposed(y) for position in wanted]
-
-
 @rule(solve_triangular, None)
-def _(dy: Array, y: Array, a: Array, b: Spec, *, wanted: Any, lower: bool) -> list[Array]:
-    db = solve_triangular(transposed(a), dy, lower=not lower)
-    return [db if position else triangle(-db @ transposed(y), lower) for position in wanted]
-
-
-def _moved_side(da: Array, db: Array, y: Array) -> Array:
-    """`db - da @ y`, where either may be `None` for zero."""
-    return db if da is None else -(da @ y) if db is None else db - da @ y
+def _(dy: Array, y: Array, a: Array, b: Spec, *, wanted: Any, lower: bool | None = None) -> list[Array]:
+    db = solve(transposed(a), dy) if lower is None else solve_triangular(transposed(a), dy, lower=not lower)
+    return [db if position else _part_read(-db @ transposed(y), lower) for position in wanted]
 
 
 @jvp_rule(solve)
-def _(tangents: Sequence[Array], y: Array, a: Array, b: Spec) -> Array:
-    return solve(a, _moved_side(tangents[0], tangents[1], y))
-
-
 @jvp_rule(solve_triangular)
-def _(tangents: Sequence[Array], y: Array, a: Array, b: Spec, *, lower: bool) -> Array:
-    da, db = tangents
-    return solve_triangular(a, _moved_side(None if da is None else triangle(da, lower), db, y), lower=lower)
+def _(tangents: Sequence[Array], y: Array, a: Array, b: Spec, *, lower: bool | None = None) -> Array:
+    da, side = tangents
+    if da is not None:
+        moved = _part_read(da, lower) @ y
+        side = -moved if side is None else side - moved
+    return solve(a, side) if lower is None else solve_triangular(a, side, lower=lower)
 
 
 def inverse(a: Array) -> Array:
@@ -163,7 +157,7 @@ def _(tangents: Sequence[Array], y: Array, a: Spec, *, complete: bool) -> Array:
 
 
 def _slogdet(xp: Any, a: Array) -> Array:
-    return xp.stack([xp.astype(xp.asarray(part), a.dtype) for part in xp.linalg.slogdet(a)], axis=-1)
+    return xp.stack([xp.astype(part, a.dtype) for part in xp.linalg.slogdet(a)], axis=-1)
 
 
 slogdet = define_on_matrices("slogdet", lambda a: ((*a.shape[:-2], 2), a.dtype), _slogdet)
@@ -188,14 +182,19 @@ def _(tangents: Sequence[Array], y: Array, a: Array) -> Array:
 det = define_on_matrices("det", lambda a: (a.shape[:-2], a.dtype), lambda xp, a: xp.linalg.det(a))
 
 
-def _cofactor(xp: Any, a: Array) -> Array:
-    u, s, vh = xp.linalg.svd(a)
+def _products_without_one(xp: Any, s: Array) -> Array:
+    """At `i` along the last axis, the product of all of `s` but `s[i]`."""
     ones = xp.ones_like(s[..., :1])
     # CuPy 14.0 has only the older name.
     running_product = getattr(xp, "cumulative_prod", None) or xp.cumprod
     before = running_product(xp.concat([ones, s[..., :-1]], axis=-1), axis=-1)
     after = running_product(xp.flip(xp.concat([s[..., 1:], ones], axis=-1), axis=-1), axis=-1)
-    scaled = u * (before * xp.flip(after, axis=-1))[..., None, :]
+    return before * xp.flip(after, axis=-1)
+
+
+def _cofactor(xp: Any, a: Array) -> Array:
+    u, s, vh = xp.linalg.svd(a)
+    scaled = u * _products_without_one(xp, s)[..., None, :]
     return (xp.linalg.det(u) * xp.linalg.det(vh))[..., None, None] * xp.conj(scaled @ vh)
 
 
@@ -240,13 +239,8 @@ def _(tangents: Sequence[Array], y: Spec, a: Array) -> Array:
 
 def _products_without_two(s: Array) -> Array:
     """At `[i, j]`, the product of all of `s` but `s[i]` and `s[j]`; zero on the diagonal."""
-    size = s.shape[-1]
-    same = np.eye(size, dtype=bool)
-    factors = np.where(same, 1, s[..., None, :])
-    ones = np.ones_like(factors[..., :1])
-    before = np.cumprod(np.concatenate([ones, factors[..., :-1]], axis=-1), axis=-1)
-    after = np.cumprod(np.concatenate([ones, factors[..., :0:-1]], axis=-1), axis=-1)[..., ::-1]
-    return np.where(same, 0, before * after)
+    same = np.eye(s.shape[-1], dtype=bool)
+    return np.where(same, 0, _products_without_one(np, np.where(same, 1, s[..., None, :])))
 
 
 @rule(cofactor)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adinterface._ir.primitive import Primitive, jvp_rule
+from adinterface._ir.primitive import Primitive, jvp_rule, rule
 from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives.elementwise import cast, stop_gradient
 from adinterface._primitives.matrices import (
@@ -225,19 +225,17 @@ pinv = define_on_matrices(
 """The pseudo-inverse. Its rule holds the rank fixed, and takes the singular values below `rtol` for zeros."""
 
 
-@adjoint_rule(pinv)
-def _pinv_adjoint(dy: Array, y: Array, a: Array, *, rtol: float) -> Array:
-    # Every product has a side of min(a.shape), so that a long, thin matrix stays cheap.
-    if a.shape[-2] < a.shape[-1]:
-        return transposed(_pinv_adjoint(transposed(dy), transposed(y), transposed(a), rtol=rtol))
-    left, right = adjoint(dy) @ (y @ adjoint(y)), y @ adjoint(dy)
-    return left - a @ (y @ left) + adjoint(y) @ (right - right @ (y @ a) - adjoint(right))
-
-
 @jvp_rule(pinv)
 def _pinv_tangent(tangents: Sequence[Array], y: Array, a: Array, *, rtol: float) -> Array:
     (da,) = tangents
+    # Every product has a side of min(a.shape), so that a long, thin matrix stays cheap.
     if a.shape[-2] < a.shape[-1]:
         return transposed(_pinv_tangent([transposed(da)], transposed(y), transposed(a), rtol=rtol))
     left, inner = (y @ adjoint(y)) @ adjoint(da), y @ da
     return left + (adjoint(inner) - (y @ a) @ adjoint(inner) - inner - left @ a) @ y
+
+
+@rule(pinv)
+def _(dy: Array, y: Array, a: Array, *, rtol: float) -> Array:
+    """On transposed matrices, the Jacobian is its own transpose."""
+    return transposed(_pinv_tangent([transposed(dy)], y, a, rtol=rtol))

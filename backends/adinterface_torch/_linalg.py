@@ -40,15 +40,9 @@ def _with_signs_of_numpy(name: str, option: str) -> Kernel:
     return kernel
 
 
-def _slogdet(a: Tensor) -> Tensor:
-    sign, size = torch.linalg.slogdet(a)
-    return torch.stack([sign, size.to(a.dtype)], -1)
-
-
 KERNELS: dict[str, Kernel] = {
     "cholesky": lambda a: _unless_failed(*torch.linalg.cholesky_ex(a)),
     "eigh": _with_signs_of_numpy("eigh", "lower"),
-    "slogdet": _slogdet,
     "solve": lambda a, b: _unless_failed(*torch.linalg.solve_ex(a, b)),
     "solve_triangular": lambda a, b, lower: torch.linalg.solve_triangular(a, b, upper=not lower),
     "svd": _with_signs_of_numpy("svd", "full"),
