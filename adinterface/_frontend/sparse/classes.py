@@ -27,7 +27,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 IN_ONE_ARRAY = "coo", "csr", "csc", "dia", "bsr"
 _OF_THE_PATTERN = {"check_format", "get_shape", "getformat", "getmaxprint", "getnnz"}
 # SciPy writes these with its other public methods, so they need no traced form.
-_DERIVED = "dot", "getH", "trace"
+_DERIVED = "__pow__", "dot", "getH", "trace"
 _OPERATORS = (
     "abs add bool eq ge getitem gt iadd imul isub itruediv le lt matmul mul ne neg pow radd rmatmul rmul "
     "round rsub setitem sub truediv"

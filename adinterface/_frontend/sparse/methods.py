@@ -22,6 +22,7 @@ from adinterface._frontend.sparse.patterns import (
     Labels,
     assembled,
     entries,
+    entrywise,
     fixed,
     moved,
     summed,
@@ -160,7 +161,7 @@ def _transpose(self: Matrix, axes: Any = None, copy: bool = False) -> Matrix:
 
 def _write(self: Matrix, value: Any, write: Callable[[Matrix, Any], None]) -> None:
     labels = Labels()
-    target = labels.of_matrix(without_duplicates(self))
+    target = labels.of_block(self)
     source = _to_array(value) if issparse(value) else as_array(value)
     write(target, labels.of_array(source.astype(self.dtype)))
     _become(self, labels.values(target))
@@ -221,15 +222,6 @@ def _power(self: Matrix, n: Any, dtype: Any = None) -> Matrix:
     if not _is_scalar(n) or not n:
         raise NotImplementedError("A sparse matrix takes only a scalar power, and not 0.")
     return _mapped(self, lambda data: (data if dtype is None else data.astype(dtype)) ** n)
-
-
-@serves("__pow__")
-def _raise(self: Matrix, n: Any) -> Matrix:
-    if not _is_matrix(self):
-        return _power(self, n)
-    if operator.index(n) < 1:
-        raise Unserved
-    return functools.reduce(_product, [self] * (n - 1), _copy(self))
 
 
 # Sums.
@@ -302,16 +294,7 @@ def _with_dense(self: Matrix, other: Array, combine: Callable[[Array, Array], Ar
 def _multiply(self: Matrix, other: Any) -> Matrix:
     if not issparse(other):
         return _with_dense(self, other, operator.mul)
-    if other.shape != self.shape:
-        small, large = sorted((self, other), key=lambda matrix: math.prod(matrix.shape))
-        left = entries(_with_dense(large, _to_array(small), operator.mul))
-        return assembled(left, self, _compressed(self))
-    left, right = entries(without_duplicates(self)), entries(without_duplicates(other))
-    _, here, there = np.intersect1d(left.keys(), right.keys(), assume_unique=True, return_indices=True)
-    values = taken(left.values, here) * taken(right.values, there)
-    return assembled(
-        Entries([axis[here] for axis in left.coords], values, self.shape), self, _compressed(self)
-    )
+    return entrywise(lambda a, b: a.multiply(b), self, other)
 
 
 @serves("__truediv__")

@@ -79,6 +79,15 @@ class Labels:
             matrix = matrix.tocsr()
         return with_data(matrix, self.of_array(matrix.data)).copy()
 
+    def of_block(self, block: Any) -> Any:
+        """Labels for the entries of a matrix, sparse or dense, each of which is there once. `None` stays."""
+        if block is None or scipy.sparse.issparse(block):
+            return block if block is None else self.of_matrix(without_duplicates(block))
+        parts = entries(np.atleast_2d(as_array(block)))
+        dense = np.zeros(parts.shape)
+        dense[tuple(parts.coords)] = self.of_array(parts.values)
+        return dense
+
     def values(self, labelled: Any) -> Any:
         """A matrix, an array or a number of labels, with their values instead."""
         if scipy.sparse.issparse(labelled):
@@ -97,7 +106,15 @@ class Labels:
 def moved(matrix: Matrix, move: Callable[[Matrix], Any]) -> Any:
     """`move(matrix)`, for an operation that only selects and rearranges values."""
     labels = Labels()
-    return labels.values(move(labels.of_matrix(without_duplicates(matrix))))
+    return labels.values(move(labels.of_block(matrix)))
+
+
+def entrywise(product: Callable[[Any, Any], Matrix], first: Any, second: Any) -> Matrix:
+    """A product in which each entry has one term. SciPy takes each side's labels by the other's pattern."""
+    of_first, of_second = Labels(), Labels()
+    a, b = of_first.of_block(first), of_second.of_block(second)
+    left, right = of_first.values(product(a, b.astype(bool))), of_second.values(product(a.astype(bool), b))
+    return with_data(left, left.data * right.data)
 
 
 def entries(value: Any) -> Entries:

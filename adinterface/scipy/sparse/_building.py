@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse import issparse, sparray
+from scipy.sparse import sparray
 
 from adinterface._compat.numpy import NO_VALUE
-from adinterface._frontend.array.operands import as_array
-from adinterface._frontend.sparse.classes import PROXIES, Matrix, proxy, with_data
-from adinterface._frontend.sparse.patterns import Labels, entries, fixed, without_duplicates
+from adinterface._frontend.sparse.classes import PROXIES, Matrix, proxy
+from adinterface._frontend.sparse.patterns import Labels, entrywise, fixed
 from adinterface.scipy._registry import implements, replaces
 
 for _base, _override in PROXIES.items():
@@ -35,35 +34,21 @@ def giving_proxies(get: Callable[[str], Any], namespace: dict[str, Any]) -> Call
     return attribute
 
 
-def _finished(matrix: Matrix, format: str | None = None, dtype: Any = None) -> Matrix:
-    matrix = matrix.asformat(format)
-    return matrix if dtype is None or dtype is NO_VALUE else matrix.astype(dtype)
-
-
 def _label_diagonals(labels: Labels, diagonals: Any) -> Any:
     if isinstance(diagonals, list | tuple):
         return [_label_diagonals(labels, diagonal) for diagonal in diagonals]
     return labels.of_array(diagonals)[()]
 
 
-def _label_block(labels: Labels, block: Any) -> Any:
-    if block is None or issparse(block):
-        return block if block is None else labels.of_matrix(without_duplicates(block))
-    parts = entries(np.atleast_2d(as_array(block)))
-    dense = np.zeros(parts.shape)
-    dense[tuple(parts.coords)] = labels.of_array(parts.values)
-    return dense
-
-
 def _label_blocks(labels: Labels, blocks: Any) -> Any:
-    return [_label_block(labels, block) for block in blocks]
+    return [labels.of_block(block) for block in blocks]
 
 
 def _label_grid(labels: Labels, blocks: Any) -> Any:
     labelled = np.empty((len(blocks), len(blocks[0])), object)
     for i, row in enumerate(blocks):
         for j, block in zip(range(labelled.shape[1]), row, strict=True):
-            labelled[i, j] = _label_block(labels, block)
+            labelled[i, j] = labels.of_block(block)
     return labelled
 
 
@@ -74,7 +59,7 @@ _BUILDERS: dict[str, tuple[str, Callable[[Labels, Any], Any]]] = {
     **dict.fromkeys(["bmat", "block_array"], ("blocks", _label_grid)),
     **dict.fromkeys(["hstack", "vstack"], ("blocks", _label_blocks)),
     "block_diag": ("mats", _label_blocks),
-    **dict.fromkeys(["tril", "triu"], ("A", _label_block)),
+    **dict.fromkeys(["tril", "triu"], ("A", Labels.of_block)),
 }
 
 
@@ -82,7 +67,8 @@ def _built(name: str, *args: Any, format: Any = None, dtype: Any = None, **keywo
     labels, (key, label) = Labels(), _BUILDERS[name]
     labelled = label(labels, args[0] if args else keywords.pop(key))
     made = getattr(scipy.sparse, name)(labelled, **{key: fixed(value) for key, value in keywords.items()})
-    return _finished(labels.values(made), format, dtype)
+    matrix = labels.values(made).asformat(format)
+    return matrix if dtype is None or dtype is NO_VALUE else matrix.astype(dtype)
 
 
 for _name in _BUILDERS:
@@ -91,13 +77,8 @@ for _name in _BUILDERS:
 
 @implements("sparse.kron")
 def _kron(A: Any, B: Any, format: Any = None) -> Matrix:
-    """SciPy's own product, of the labels of each side with the pattern of the other."""
-    first, second = Labels(), Labels()
-    a, b = _label_block(first, A), _label_block(second, B)
     stored = format if format in (None, "bsr") else "coo"
-    left = first.values(scipy.sparse.kron(a, b.astype(bool), stored))
-    right = second.values(scipy.sparse.kron(a.astype(bool), b, stored))
-    return _finished(with_data(left, left.data * right.data), format)
+    return entrywise(lambda a, b: scipy.sparse.kron(a, b, stored), A, B).asformat(format)
 
 
 @implements("sparse.kronsum")
@@ -106,4 +87,4 @@ def _kronsum(A: Any, B: Any, format: Any = None) -> Matrix:
         raise ValueError("kronsum takes two square matrices")
     eye = scipy.sparse.eye_array if isinstance(A, sparray) or isinstance(B, sparray) else scipy.sparse.eye
     small, large = (eye(np.shape(M)[0], dtype=np.int8) for M in (A, B))
-    return _finished(_kron(large, A, "coo") + _kron(B, small, "coo"), format)
+    return (_kron(large, A, "coo") + _kron(B, small, "coo")).asformat(format)

@@ -118,7 +118,9 @@ class _Given(LinearOperator):
         rmatmat: Product | None = None,
     ) -> None:
         super().__init__(dtype, shape)
-        self._forward, self._backward, self._many, self._many_backward = matvec, rmatvec, matmat, rmatmat
+        # The functions take the place of the methods that a subclass would define. SciPy derives the rest.
+        given = {"_matvec": matvec, "_rmatvec": rmatvec, "_matmat": matmat, "_rmatmat": rmatmat}
+        vars(self).update({name: product for name, product in given.items() if product is not None})
         if dtype is None:
             self.dtype = self.matvec(np.zeros(shape[1], np.int8)).dtype
 
@@ -127,19 +129,8 @@ class _Given(LinearOperator):
             raise no_rule("scipy.sparse.linalg.LinearOperator.args")
         raise AttributeError(f"'LinearOperator' object has no attribute {name!r}")
 
-    def _matvec(self, x: Array) -> Any:
-        return self._forward(x)
-
     def _rmatvec(self, x: Array) -> Any:
-        if self._backward is None:
-            raise NotImplementedError("rmatvec is not defined")
-        return self._backward(x)
-
-    def _matmat(self, X: Array) -> Any:
-        return (self._many or super()._matmat)(X)
-
-    def _rmatmat(self, X: Array) -> Any:
-        return (self._many_backward or super()._rmatmat)(X)
+        raise NotImplementedError("rmatvec is not defined")
 
 
 @replaces("sparse.linalg.aslinearoperator")
