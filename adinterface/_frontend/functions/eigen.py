@@ -13,8 +13,8 @@ from adinterface import _primitives as p
 from adinterface._compat.numpy import EighResult, EigResult, SVDResult
 from adinterface._core.checks import assume, check
 from adinterface._core.errors import trace_error
-from adinterface._frontend.array.operands import as_array, fresh
-from adinterface._frontend.array.registry import implements
+from adinterface._frontend.array.operands import fresh
+from adinterface._frontend.array.registry import borrowed, implements
 from adinterface._frontend.array.views import of_unknown_layout
 from adinterface._frontend.functions.host_callbacks import on_stacks
 from adinterface._frontend.functions.linalg import common, completed, matrices, of_matrices, results
@@ -27,9 +27,10 @@ from adinterface._primitives.spectral import eigh_parts, svd_parts, undefined_at
 _UNSET: Any = object()
 
 
-def _converged(values: Array, what: str) -> Array:
-    check(values == values, lambda: LinAlgError(f"{what} did not converge"))
-    return values
+def succeeded(result: Array, message: str) -> Array:
+    """The result of a kernel or a host callback that gives NaN where NumPy or SciPy raises."""
+    check(result == result, lambda: LinAlgError(message))
+    return result
 
 
 def _keeping_real(row: Array) -> Array:
@@ -44,7 +45,7 @@ def _eigenpairs(x: Array, triangle: str) -> tuple[Array, Array]:
         raise ValueError("UPLO argument must be 'L' or 'U'")
     lower = triangle.upper() == "L"
     values, vectors = eigh_parts(p.eigh(mirrored(x, lower), lower=lower))
-    return _converged(values, "Eigenvalues"), vectors
+    return succeeded(values, "Eigenvalues did not converge"), vectors
 
 
 @of_matrices(np.linalg.eigvalsh, square=True)
@@ -65,7 +66,7 @@ def eigh(a: Array, UPLO: str = "L") -> Any:
 def _triplets(x: Array, full: bool = False) -> tuple[Array, Array, Array]:
     u, s, v = svd_parts(p.svd(x, full=full), x.shape, full)
     # A singular value of zero is a kink, as in abs.
-    return u, np.abs(_converged(s, "SVD")), v
+    return u, np.abs(succeeded(s, "SVD did not converge")), v
 
 
 @of_matrices(np.linalg.svdvals)
@@ -154,18 +155,16 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array
     return x, np.zeros_like(s, shape=(0,)), rank, s
 
 
+_numpys_rank = borrowed(np.linalg.matrix_rank)
+
+
 @implements(np.linalg.matrix_rank)
 def matrix_rank(A: Array, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
-    if tol is not None and rtol is not None:
-        raise ValueError("`tol` and `rtol` can't be both set.")
     x = p.stop_gradient(A)
-    if x.ndim < 2:
+    # For a vector NumPy makes a Python integer, which a traced body could not.
+    if x.ndim < 2 and (tol is None or rtol is None):
         return np.any(x != 0).astype(int)
-    s = svd(x, compute_uv=False, hermitian=hermitian)
-    if tol is not None:
-        return (s > as_array(tol)[..., None]).sum(axis=-1)
-    rtol = _rounding_level(matrices(x)) if rtol is None else as_array(rtol)[..., None]
-    return (s > s[..., :1] * rtol).sum(axis=-1)
+    return _numpys_rank(x, tol, hermitian, rtol=rtol)
 
 
 # Matrices that are not Hermitian.

@@ -260,10 +260,6 @@ def eigh(
     if vectors is None:
         return values[..., kept].copy()
     vectors = vectors[..., kept]
-    if vectors.dtype.kind == "c":
-        # LAPACK's phases make the row real at which its reduction starts.
-        row = vectors[..., :1, :] if lower else vectors[..., -1:, :]
-        vectors = vectors * np.conj(np.sign(np.where(row == 0, 1, row)))
     if b is not None:
         vectors = (
             factor @ vectors if type == 3 else ops.solve_triangular(factor, vectors, trans=2, lower=True)
@@ -274,11 +270,7 @@ def eigh(
     return values[..., kept].copy(), vectors
 
 
-@implements("linalg.eigvalsh")
-def eigvalsh(a: Any, **options: Any) -> Array:
-    return eigh(
-        a, eigvals_only=True, **{key: value for key, value in options.items() if "overwrite" not in key}
-    )
+implements("linalg.eigvalsh")(functools.partial(eigh, eigvals_only=True))
 
 
 @implements("linalg.eigh_tridiagonal")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,55 +10,30 @@ import numpy as np
 import scipy.linalg
 
 from adinterface._core.checks import check
-from adinterface._frontend.array.operands import as_array, as_inexact, promote
+from adinterface._frontend.array.operands import as_array, as_inexact
+from adinterface._frontend.sparse.patterns import Labels
 from adinterface._libraries import Array
-from adinterface.scipy._registry import NoRule, implements
+from adinterface.scipy._registry import implements
+
+# The parameters that hold no elements.
+_OPTIONS = "n", "mode", "M", "N"
 
 
-def arranged(function: Callable[..., Array], *values: Any) -> Array:
+def arranged(function: Callable[..., Array], *values: Any, **keywords: Any) -> Array:
     """A function that places its arguments' elements among zeros. It is run on their labels."""
-    arrays = promote(*values, weak=False)
-    starts = itertools.accumulate((array.size for array in arrays), initial=1)
-    labels = [
-        np.arange(start, start + x.size).reshape(x.shape) for x, start in zip(arrays, starts, strict=False)
-    ]
-    elements = np.concatenate([np.zeros(1, arrays[0].dtype), *(array.reshape(-1) for array in arrays)])
-    return elements[np.asarray(function(*labels)).astype(int)]
+    labels = Labels()
+    args = [*map(labels.of_array, values)]
+    named = {key: x if x is None or key in _OPTIONS else labels.of_array(x) for key, x in keywords.items()}
+    return labels.values(function(*args, **named))
+
+
+for _name in "block_diag", "circulant", "convolution_matrix", "diagsvd", "hankel", "leslie":
+    implements(f"linalg.{_name}")(functools.partial(arranged, getattr(scipy.linalg, _name)))
 
 
 @implements("linalg.toeplitz")
 def toeplitz(c: Any, r: Any) -> Array:
     return arranged(scipy.linalg.toeplitz, c, np.conj(as_array(c)) if r is None else r)
-
-
-@implements("linalg.hankel")
-def hankel(c: Any, r: Any) -> Array:
-    return arranged(scipy.linalg.hankel, *([c] if r is None else [c, r]))
-
-
-@implements("linalg.circulant")
-def circulant(c: Any) -> Array:
-    return arranged(scipy.linalg.circulant, c)
-
-
-@implements("linalg.block_diag")
-def block_diag(*arrs: Any) -> Array:
-    return arranged(scipy.linalg.block_diag, *arrs)
-
-
-@implements("linalg.leslie")
-def leslie(f: Any, s: Any) -> Array:
-    return arranged(scipy.linalg.leslie, f, s)
-
-
-@implements("linalg.convolution_matrix")
-def convolution_matrix(a: Any, n: int, mode: str) -> Array:
-    return arranged(lambda a: scipy.linalg.convolution_matrix(a, n, mode), a)
-
-
-@implements("linalg.diagsvd")
-def diagsvd(s: Any, M: int, N: int) -> Array:
-    return arranged(lambda s: scipy.linalg.diagsvd(s, M, N), s)
 
 
 def _monic(a: Any) -> Array:
@@ -77,18 +52,9 @@ def companion(a: Any) -> Array:
 
 @implements("linalg.fiedler_companion")
 def fiedler_companion(a: Any) -> Array:
-    row = -_monic(a)
-    if row.ndim > 1 or len(row) < 2:
-        raise NoRule("a stack of polynomials, or one of a degree below two")
-    # The coefficients are labelled from 2, so that SciPy's zeros and ones keep their own places.
-    places = scipy.linalg.fiedler_companion(np.append(1.0, -np.arange(2, len(row) + 2))).astype(int)
-    return np.concatenate([np.arange(2, dtype=row.dtype), row])[places]
-
-
-@implements("linalg.fiedler")
-def fiedler(a: Any) -> Array:
-    x = np.atleast_1d(as_array(a))
-    return np.abs(x[..., :, None] - x[..., None, :])
+    # A one goes first, so that it is its own label, and SciPy's ones stand for it.
+    one = np.ones((), (row := -_monic(a)).dtype)
+    return arranged(lambda one, row: scipy.linalg.fiedler_companion(np.insert(-row, 0, one, -1)), one, row)
 
 
 @implements("linalg.khatri_rao")

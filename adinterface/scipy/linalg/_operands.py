@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.linalg import LinAlgError
 
 from adinterface import _primitives as p
 from adinterface._core.checks import check
@@ -33,12 +32,6 @@ def square(a: Array) -> Array:
     if a.shape[-1] != a.shape[-2]:
         raise ValueError(f"expected a square matrix, not an array of shape {a.shape}")
     return a
-
-
-def succeeded(result: Array, message: str) -> Array:
-    """The result of a host callback that gives NaN where SciPy raises."""
-    check(result == result, lambda: LinAlgError(message))
-    return result
 
 
 def on_columns(solve: Callable[[Array], Array], b: Array, rows: int) -> Array:

@@ -11,12 +11,13 @@ import scipy.linalg
 from adinterface import ops
 from adinterface._core.checks import check
 from adinterface._frontend.array.operands import as_array
+from adinterface._frontend.functions.eigen import succeeded
 from adinterface._frontend.functions.host_callbacks import Formula, on_stacks
 from adinterface._ir.operation import Arrays
 from adinterface._libraries import Array
 from adinterface._primitives.matrices import adjoint, conjugate, hermitian
 from adinterface.scipy._registry import NoRule, implements
-from adinterface.scipy.linalg._operands import matrix, on_columns, operands, square, succeeded
+from adinterface.scipy.linalg._operands import matrix, on_columns, operands, square
 
 
 def _symmetric(a: Array, lower: bool) -> Array:
@@ -90,9 +91,8 @@ def pinv(a: Any, atol: float | None, rtol: float | None, return_rank: bool) -> A
     x = matrix(*operands(a))
     if atol:
         raise NoRule("atol=")
-    cutoff = max(x.shape[-2:]) * float(np.finfo(x.dtype).eps) if rtol is None else rtol
-    found = np.linalg.pinv(x, cutoff)
-    return (found, np.linalg.matrix_rank(x, rtol=cutoff)) if return_rank else found
+    found = np.linalg.pinv(x, rtol=rtol)
+    return (found, np.linalg.matrix_rank(x, rtol=rtol)) if return_rank else found
 
 
 @implements("linalg.pinvh")
