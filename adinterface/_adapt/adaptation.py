@@ -7,18 +7,17 @@ import importlib.machinery
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from types import FunctionType, ModuleType
 from typing import Any, cast
 
 from adinterface._compat.bytecode import cells_of, closed_over
 from adinterface._compat.collector import all_objects
 from adinterface._compat.numpy import is_core
-from adinterface._compat.rewriting import rewritten
 from adinterface._compat.scipy import is_helper
 from adinterface._core.scope import isolated
 from adinterface._frontend.array.conversions import ADAPTED
-from adinterface.scipy._overrides.names import IN_BYTECODE, held_override, new_class, override_of
+from adinterface.scipy._overrides.names import code_with_overrides, held_override, new_class, override_of
 
 # The product itself runs on these.
 _FOUNDATIONS = "adinterface", "autograd", "builtins", "cupy", "jax", "torch"
@@ -29,25 +28,24 @@ def _within(name: str, package: str) -> bool:
     return name == package or name.startswith(f"{package}.")
 
 
-def _accessors(holder: object) -> tuple[Callable[..., Any], Callable[..., None]]:
-    return (dict.get, dict.__setitem__) if issubclass(type(holder), dict) else (getattr, setattr)
-
-
 class _Changes:
     """What was changed in one module. Undoing leaves alone whatever has been changed again since."""
 
     def __init__(self, module: ModuleType) -> None:
         self.namespace = vars(module)
-        self._made: list[tuple[object, str, Any, Any]] = []
+        self.undoing = ExitStack()
         is_numpys = _within(module.__name__, "numpy")
         # The overrides of NumPy's functions call them by these very names.
         self.rebind(self.namespace, lambda x: x if is_numpys and callable(x) else override_of(x))
 
     def _set(self, holder: object, name: str, value: Any) -> None:
         """Change an item of a dict, or an attribute of anything else."""
-        get, put = _accessors(holder)
-        self._made.append((holder, name, get(holder, name), value))
+        is_dict = issubclass(type(holder), dict)
+        get: Callable[..., Any] = dict.get if is_dict else getattr
+        put: Callable[..., None] = dict.__setitem__ if is_dict else setattr
+        original = get(holder, name)
         put(holder, name, value)
+        self.undoing.callback(lambda: put(holder, name, original) if get(holder, name) is value else None)
 
     def rebind(self, namespace: dict[str, Any], replaced: Callable[[Any], Any]) -> None:
         for name, value in list(namespace.items()):
@@ -58,7 +56,7 @@ class _Changes:
                 self._set(found[0], "__class__", found[1])
 
     def include(self, function: FunctionType) -> None:
-        if (code := rewritten(function, IN_BYTECODE)) is not None:
+        if (code := code_with_overrides(function)) is not function.__code__:
             self._set(function, "__code__", code)
         defaults = function.__defaults__ or ()
         if any(held_override(value) is not value for value in defaults):
@@ -66,12 +64,6 @@ class _Changes:
         for name, value in closed_over(function).items():
             if (override := held_override(value)) is not value:
                 self._set(cells_of(function)[name], "cell_contents", override)
-
-    def undo(self) -> None:
-        for holder, name, original, changed in self._made:
-            get, put = _accessors(holder)
-            if get(holder, name) is changed:
-                put(holder, name, original)
 
 
 _CHANGES: dict[str, _Changes] = {}
@@ -181,7 +173,7 @@ class _Adaptation(AbstractContextManager[None]):
             if ADAPTED.pop(self, None) is None:
                 return
             for name in [name for name in _CHANGES if not _is_wanted(name)]:
-                _CHANGES.pop(name).undo()
+                _CHANGES.pop(name).undoing.close()
             if not ADAPTED:
                 sys.meta_path.remove(_LATER)
 

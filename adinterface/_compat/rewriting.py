@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import dis
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from types import CodeType, ModuleType
+from typing import Any, TypeAlias
 
 from adinterface._compat.bytecode import instructions_of
 
@@ -18,19 +18,8 @@ _CALL = "PRECALL" if "PRECALL" in dis.opmap else "CALL"
 # Beside a function that is about to be called lies a NULL: below it until Python 3.12, and then above it.
 _NULL_IS_FIRST = instructions_of(compile("f()", "", "eval"))[1].opname == "PUSH_NULL"
 
-
-class Replacements(NamedTuple):
-    """What rewritten code loads.
-
-    Attributes:
-        builtins: By name, what to call in place of a builtin.
-        packages: The packages in which `module` may replace something.
-        module: Gives what to import in place of the module of some name, or `None`.
-    """
-
-    builtins: Mapping[str, Callable[..., Any]]
-    packages: tuple[str, ...]
-    module: Callable[[str], ModuleType | None]
+_Builtins: TypeAlias = Mapping[str, Callable[..., Any]]
+_Importer: TypeAlias = Callable[[str], ModuleType | None]
 
 
 def _encoded(opname: str, argument: int = 0) -> bytes:
@@ -51,21 +40,21 @@ def _has_other_arguments(steps: Sequence[dis.Instruction]) -> bool:
 
 
 def _loads(
-    steps: Sequence[dis.Instruction], namespace: Mapping[str, Any], replacements: Replacements
+    steps: Sequence[dis.Instruction], builtins: _Builtins, importer: _Importer
 ) -> Iterator[tuple[int, int, Any]]:
     """The first and the last of each run of instructions to replace, and what to load instead."""
     for position, step in enumerate(steps):
         name = step.argval
         # The lowest bit of the argument says that the global is about to be called.
-        if step.opname == "LOAD_GLOBAL" and name in replacements.builtins and (step.arg or 0) & 1:
+        if step.opname == "LOAD_GLOBAL" and name in builtins and (step.arg or 0) & 1:
             # Given three arguments, `type` reads its caller's frame.
-            if name not in namespace and not (name == "type" and _has_other_arguments(steps[position:])):
-                yield position, position, replacements.builtins[name]
+            if name != "type" or not _has_other_arguments(steps[position:]):
+                yield position, position, builtins[name]
         elif step.opname == "IMPORT_NAME" and steps[position - 2].argval == 0:  # Not a relative import.
             # Only `from a.b import c` gets the inner module.
             is_from = type(steps[position - 1].argval) is tuple
-            if (module := replacements.module(name)) is not None:
-                yield position - 2, position, module if is_from else replacements.module(name.split(".")[0])
+            if (module := importer(name)) is not None:
+                yield position - 2, position, module if is_from else importer(name.split(".")[0])
 
 
 def _start(code: bytes, step: dis.Instruction) -> int:
@@ -76,13 +65,17 @@ def _start(code: bytes, step: dis.Instruction) -> int:
     return offset
 
 
-def _rewritten(code: CodeType, namespace: Mapping[str, Any], replacements: Replacements) -> CodeType:
-    constants = [_rewritten(x, namespace, replacements) if type(x) is CodeType else x for x in code.co_consts]
+def rewritten(code: CodeType, builtins: _Builtins, importer: _Importer) -> CodeType:
+    """Code that calls these `builtins` and imports `importer(name)`, unless that is `None`.
+
+    The functions that it defines do so too. Code that needs no change is returned itself.
+    """
+    constants = [rewritten(x, builtins, importer) if type(x) is CodeType else x for x in code.co_consts]
     is_same = all(new is old for new, old in zip(constants, code.co_consts, strict=True))
     old, new = code.co_code, bytearray(code.co_code)
-    if any(name in replacements.builtins or name.startswith(replacements.packages) for name in code.co_names):
+    if not builtins.keys().isdisjoint(code.co_names) or dis.opmap["IMPORT_NAME"] in old[::2]:
         steps = instructions_of(code)
-        for first, last, value in _loads(steps, namespace, replacements):
+        for first, last, value in _loads(steps, builtins, importer):
             load = _encoded("LOAD_CONST", len(constants))
             if first == last:
                 load = _encoded("PUSH_NULL") + load if _NULL_IS_FIRST else load + _encoded("PUSH_NULL")
@@ -90,9 +83,3 @@ def _rewritten(code: CodeType, namespace: Mapping[str, Any], replacements: Repla
             new[start:stop] = load + _encoded("NOP") * ((stop - start - len(load)) // 2)
             constants.append(value)
     return code if is_same and new == old else code.replace(co_code=bytes(new), co_consts=tuple(constants))
-
-
-def rewritten(function: FunctionType, replacements: Replacements) -> CodeType | None:
-    """A function's code with the replacements, in nested functions too, or `None` if it needs none."""
-    code = _rewritten(function.__code__, function.__globals__, replacements)
-    return None if code is function.__code__ else code

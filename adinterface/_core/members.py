@@ -17,19 +17,26 @@ if TYPE_CHECKING:
 
 Function: TypeAlias = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
+_K = TypeVar("_K")
+_T = TypeVar("_T")
 
 SERVED: dict[str, Function] = {}
 """The front end's functions, by the name under which `TracedArray` asks for them."""
 
 
+def registering(table: dict[_K, Any], *keys: _K) -> Callable[[_T], _T]:
+    """A decorator that enters what it is given in a table, under each of some keys."""
+
+    def register(value: _T) -> _T:
+        table.update(dict.fromkeys(keys, value))
+        return value
+
+    return register
+
+
 def serves(*names: str) -> Callable[[_F], _F]:
     """Declare a function as the implementation of some members of `TracedArray`."""
-
-    def declare(function: _F) -> _F:
-        SERVED.update(dict.fromkeys(names, function))
-        return function
-
-    return declare
+    return registering(SERVED, *names)
 
 
 class HiddenMemberError(AttributeError, TypeError):

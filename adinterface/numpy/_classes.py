@@ -14,7 +14,7 @@ from adinterface._frontend.array.operands import as_array, holds_traced
 from adinterface._frontend.functions import creation
 
 _T = TypeVar("_T")
-_CONVERTING = frozenset(
+CONVERTING = frozenset(
     {np.ndarray, *(np.dtype(code).type for code in np.typecodes["AllInteger"] + np.typecodes["AllFloat"])}
 )
 
@@ -70,10 +70,6 @@ class _Converting(type):
 
     def __hash__(cls) -> int:
         return hash(cls._stands_for)
-
-
-def has_stand_in(value: object) -> bool:
-    return isinstance(value, type) and value in _CONVERTING
 
 
 @functools.cache

@@ -14,18 +14,13 @@ from adinterface._core.members import SERVED
 from adinterface._core.scope import Scope, current, innermost
 from adinterface._core.traced import TracedArray, form_of, is_view
 from adinterface._frontend.array.operands import as_array, holds_traced, promote, to_dtype
-from adinterface._frontend.array.registry import TAKE_LIKE
+from adinterface._frontend.array.registry import CONSTRUCTORS as CONSTRUCTORS
 from adinterface._frontend.array.views import is_contiguous, is_writable, plain
 from adinterface._frontend.functions import creation
 from adinterface._libraries import CUPY, NUMPY, Array, is_inexact, library_of
 from adinterface.numpy._forwarding import portable_scope, standing_for, whole
 
-CONSTRUCTORS: dict[str, Any] = {}
 _MADE_BY_NUMPY = "arange linspace logspace geomspace eye identity tri indices diag meshgrid tile"
-_TAKE_LIKE = (
-    "array asarray asanyarray ascontiguousarray asfortranarray fromiter empty zeros ones full arange eye "
-    "identity tri"
-)
 
 
 def _holds_cupy(value: Any) -> bool:
@@ -264,5 +259,4 @@ CONSTRUCTORS.update(
     mgrid=_Indexed(np.mgrid),
     ogrid=_Indexed(np.ogrid),
 )
-TAKE_LIKE.update({getattr(np, name): CONSTRUCTORS[name] for name in _TAKE_LIKE.split()})
 SERVED["namespace"] = lambda: sys.modules["adinterface.numpy"]

@@ -13,7 +13,7 @@ from adinterface._core.scope import Scope, current, innermost
 from adinterface._frontend.array.dispatch import call_function
 from adinterface._frontend.array.operands import holds_traced, operand
 from adinterface._frontend.array.registry import FUNCTIONS
-from adinterface.numpy._classes import has_stand_in, stand_in
+from adinterface.numpy._classes import CONVERTING, stand_in
 
 # Their lists are lists of arrays, or of axes.
 _TAKE_SEQUENCES = (
@@ -67,7 +67,7 @@ def forwarder(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], 
         if name in ("__path__", "__wrapped__"):
             raise AttributeError(name)
         value = getattr(module, name)
-        if has_stand_in(value):
+        if isinstance(value, type) and value in CONVERTING:
             return value if portable_scope() is None else stand_in(value)
         if type(value) is type(np.sum) and value in FUNCTIONS:
             value = standing_for(value, _accepting_lists(value), namespace["__name__"], name)

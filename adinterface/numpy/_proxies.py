@@ -21,7 +21,7 @@ from adinterface.numpy._forwarding import portable_scope
 
 # What these make may be stored into. The other constructors give tables, which are only read.
 _BUFFERS = "array copy empty empty_like eye full full_like identity ones ones_like zeros zeros_like"
-_MODULES = "numpy.fft", "numpy.linalg", "numpy.polynomial", "numpy.random"
+_MODULES = "numpy", "numpy.fft", "numpy.linalg", "numpy.polynomial", "numpy.random"
 
 
 class ModuleProxy(ModuleType):
@@ -95,15 +95,11 @@ def _sparing(name: str) -> Callable[..., Any]:
     return functools.wraps(plain)(construct)
 
 
-def has_proxy(module: str) -> bool:
-    return module in ("numpy", *_MODULES) or module.rpartition(".")[0] == "numpy.polynomial"
-
-
 def _converted(module: str, name: str, value: Any) -> Any:
     if portable_scope() is None or name.startswith("_") or value is np.ndarray:
         return value
     if isinstance(value, ModuleType):
-        return module_proxy(value.__name__) if has_proxy(value.__name__) else value
+        return module_proxy(value.__name__) or value
     is_function = hasattr(value, "__name__") and not isinstance(value, type)
     if module == "numpy" and name in CONSTRUCTORS and is_function:
         return _sparing(name)
@@ -111,6 +107,7 @@ def _converted(module: str, name: str, value: Any) -> Any:
 
 
 @functools.cache
-def module_proxy(module: str) -> ModuleProxy:
-    """The stand-in for one of NumPy's modules."""
-    return ModuleProxy(module, functools.partial(_converted, module))
+def module_proxy(module: str) -> ModuleProxy | None:
+    """The stand-in for a module, if it is one of NumPy's that the drop-in import has."""
+    is_ours = module in _MODULES or module.rpartition(".")[0] == "numpy.polynomial"
+    return ModuleProxy(module, functools.partial(_converted, module)) if is_ours else None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from inspect import Parameter, signature
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,8 +12,10 @@ import numpy as np
 from adinterface._compat.frames import user_line
 from adinterface._compat.scipy import public_keywords
 from adinterface._core.errors import TraceError
+from adinterface._core.members import registering
 from adinterface._core.traced import TracedArray
-from adinterface._frontend.array.dispatch import no_rule, on_host, unsupported
+from adinterface._frontend.array.dispatch import Binding, no_rule, on_host, unsupported
+from adinterface._frontend.array.dispatch import NoRule as NoRule
 from adinterface._frontend.array.operands import NUMBERS, is_traced_sparse
 from adinterface.numpy._classes import standing_for_class
 from adinterface.numpy._forwarding import portable_scope
@@ -34,10 +36,6 @@ RULES: dict[str, Rule] = {}
 
 REPLACEMENTS: dict[str, Any] = {}
 """Classes and other objects that stand in for SciPy's, by the same kind of name."""
-
-
-class NoRule(Exception):
-    """Raised by a rule, with words that finish "cannot be differentiated with", such as `"method='x'"`."""
 
 
 class _NoAttributeError(TraceError, AttributeError):
@@ -82,12 +80,7 @@ def implements(*names: str, always: bool = False) -> Callable[[_F], _F]:
 
 def replaces(name: str) -> Callable[[_T], _T]:
     """Declare an object, usually a subclass of SciPy's class, as what that name gives."""
-
-    def declare(replacement: _T) -> _T:
-        REPLACEMENTS[name] = replacement
-        return replacement
-
-    return declare
+    return registering(REPLACEMENTS, name)
 
 
 def is_traced(value: object) -> bool:
@@ -105,42 +98,22 @@ def is_traced(value: object) -> bool:
     return not NUMBERS.issuperset(map(type, items)) and any(map(is_traced, items))
 
 
-def _changes_nothing(key: str, value: object, default: object) -> bool:
-    if key in ("check_finite", "workers") or key.startswith("overwrite_"):
-        return True
-    return value is default or (type(value) in (*NUMBERS, str) and value == default)
-
-
-_signature = functools.cache(inspect.signature)
-
-
 @functools.cache
-def _defaults(original: Callable[..., Any], rule: Callable[..., Any]) -> dict[str, Any]:
-    """SciPy's defaults, for the parameters to which a rule gives none."""
-    lacking = [x.name for x in _signature(rule).parameters.values() if x.default is x.empty]
-    optional = [x for x in _signature(original).parameters.values() if x.default is not x.empty]
-    return {x.name: x.default for x in optional if x.name in lacking}
+def _bound(original: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
+    """A rule, as a function that takes the arguments of SciPy's and has its defaults."""
+    theirs, binding = signature(original), Binding(original, rule, None)
+    kinds = [x.kind for x in theirs.parameters.values()]
+    lacking = [x.name for x in signature(rule).parameters.values() if x.default is x.empty]
+    optional = [x for x in theirs.parameters.values() if x.default is not x.empty]
+    defaults = {x.name: x.default for x in optional if x.name in lacking}
 
+    def bound(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        theirs.bind(*args, **keywords)
+        # A rule may leave out a parameter in the middle, so it gets by name whatever it can.
+        count = len(args) if Parameter.VAR_POSITIONAL in kinds else kinds.count(Parameter.POSITIONAL_ONLY)
+        return rule(*args[:count], **defaults | binding.keywords(args, count, keywords))
 
-def _arguments(
-    original: Callable[..., Any], rule: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
-) -> tuple[Sequence[Any], dict[str, Any]]:
-    """A call of SciPy's function, as a call of a rule that may lack some of its parameters."""
-    theirs, ours = _signature(original), _signature(rule).parameters
-    keywords = public_keywords(keywords)
-    theirs.bind(*args, **keywords)
-    kinds = [parameter.kind for parameter in theirs.parameters.values()]
-    if inspect.Parameter.VAR_POSITIONAL not in kinds:
-        skipped = kinds.count(inspect.Parameter.POSITIONAL_ONLY)
-        named = zip(list(theirs.parameters)[skipped:], args[skipped:], strict=False)
-        args, keywords = args[:skipped], {**dict(named), **keywords}
-    keywords = {**_defaults(original, rule), **keywords}
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in ours.values()):
-        return args, keywords
-    for key in keywords.keys() - ours.keys():
-        if not _changes_nothing(key, keywords[key], getattr(theirs.parameters.get(key), "default", None)):
-            raise NoRule(f"{key}=")
-    return args, {key: value for key, value in keywords.items() if key in ours}
+    return bound
 
 
 def call(
@@ -155,8 +128,7 @@ def call(
     error = functools.partial(no_rule, name)
     if rule is not None:
         try:
-            given, named = _arguments(original, rule, args, keywords)
-            if (result := rule(*given, **named)) is not NotImplemented:
+            if (result := _bound(original, rule)(args, public_keywords(keywords))) is not NotImplemented:
                 return result
         except NoRule as problem:
             error = functools.partial(unsupported, name, str(problem))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from inspect import Parameter, signature
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from adinterface._core.traced import TracedArray, bare
 from adinterface._frontend.array import selections
 from adinterface._frontend.array.error_states import heeding
 from adinterface._frontend.array.operands import FAMILIAR, as_array, cross_check_foreign, lowered, takes_over
-from adinterface._frontend.array.registry import FUNCTIONS, TAKE_LIKE, name_of
+from adinterface._frontend.array.registry import CONSTRUCTORS, FUNCTIONS, name_of
 from adinterface._frontend.array.views import assign
 from adinterface._libraries import Array
 
@@ -98,46 +98,71 @@ def store_exactly(out: Array, result: Any, name: str) -> Array:
     return store(out, p.cast(result, out.dtype) if out.dtype.kind != "O" else result, name)
 
 
-class _Plan(NamedTuple):
-    """How NumPy's parameters map to those of our form of a function."""
-
-    positions: int
-    names: frozenset[str] | None
-    numpy_order: list[str]
-    defaults: dict[str, Any]
-    arrays: frozenset[int | str]
-    """The positions and the names of the parameters that are annotated `Array`."""
+class NoRule(Exception):
+    """A call that a rule cannot serve, with words that finish "cannot be differentiated with"."""
 
 
-def _positional(parameters: Sequence[inspect.Parameter]) -> list[str]:
+def _positional(parameters: Sequence[Parameter]) -> list[str]:
     return [item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD]
-
-
-@functools.cache
-def _plan(function: Callable[..., Any]) -> _Plan:
-    ours = list(inspect.signature(FUNCTIONS[function]).parameters.values())
-    try:
-        theirs = list(inspect.signature(function).parameters.values())
-    except ValueError:  # Before NumPy 2.4, functions written in C have no signature.
-        out = inspect.Parameter("out", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
-        theirs = [*ours, out, inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)]
-    kinds = {item.kind for item in ours}
-    return _Plan(
-        sys.maxsize if inspect.Parameter.VAR_POSITIONAL in kinds else len(_positional(ours)),
-        None if inspect.Parameter.VAR_KEYWORD in kinds else frozenset(item.name for item in ours),
-        _positional(theirs),
-        {item.name: item.default for item in theirs},
-        frozenset(key for i, item in enumerate(ours) if item.annotation == "Array" for key in (i, item.name)),
-    )
 
 
 def _changes_nothing(key: str, value: Any, default: Any) -> bool:
     if key == "device":
         return value is None or value == "cpu"
-    # No subclass is ever traced, and nothing obliges a function to overwrite its input.
-    if key in ("subok", "overwrite_input"):
+    # No subclass is ever traced, and the others only allow a faster way to the same result.
+    if key in ("subok", "check_finite", "workers") or key.startswith("overwrite_"):
         return True
     return value is default or (issubclass(type(value), str | int | float) and value == default)
+
+
+class Binding:
+    """How the parameters of a function of NumPy or SciPy map to those of its rule, which may lack some.
+
+    Attributes:
+        positions: How many arguments the rule can take by position.
+        arrays: The positions and the names of its parameters that are annotated `Array`.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], rule: Callable[..., Any], unlisted: Any, *served: str
+    ) -> None:
+        """`unlisted` is the default of what goes to `**kwargs`. The caller sees to the `served` keywords."""
+        ours = list(signature(rule).parameters.values())
+        try:
+            theirs = list(signature(function).parameters.values())
+        except ValueError:  # Before NumPy 2.4, functions written in C have no signature.
+            out = Parameter("out", Parameter.POSITIONAL_OR_KEYWORD, default=None)
+            theirs = [*ours, out, Parameter("kwargs", Parameter.VAR_KEYWORD)]
+        kinds = {item.kind for item in ours}
+        self.positions = sys.maxsize if Parameter.VAR_POSITIONAL in kinds else len(_positional(ours))
+        self.arrays = {key for i, x in enumerate(ours) if x.annotation == "Array" for key in (i, x.name)}
+        self._defaults = {item.name: item.default for item in theirs}
+        self._function, self._order, self._unlisted = function, _positional(theirs), unlisted
+        self._names = None if Parameter.VAR_KEYWORD in kinds else {*served, *(item.name for item in ours)}
+        self._is_open = any(item.kind is Parameter.VAR_KEYWORD for item in theirs)
+
+    def keywords(self, args: Sequence[Any], count: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The keywords of a call of the rule, which gets only `count` of `args` by position."""
+        if len(args) > count:
+            if len(args) > (most := len(self._order)):
+                raise TypeError(f"{name_of(self._function)} takes at most {most} positional arguments")
+            given = {**dict(zip(self._order[count:], args[count:], strict=False)), **given}
+        accepted = {}
+        for key, value in given.items():
+            if value is NO_VALUE:
+                continue
+            if self._names is None or key in self._names:
+                accepted[key] = value
+            elif not _changes_nothing(key, value, self._defaults.get(key, self._unlisted)):
+                if key in self._defaults or self._is_open:
+                    raise NoRule(f"{key}=")
+                raise TypeError(f"{name_of(self._function)}() got an unexpected keyword argument {key!r}")
+        return accepted
+
+
+@functools.cache
+def _binding(function: Callable[..., Any]) -> Binding:
+    return Binding(function, FUNCTIONS[function], NO_VALUE, "out")
 
 
 @serves("function")
@@ -147,32 +172,23 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], keywords: M
         return found
     implementation = FUNCTIONS.get(function)
     if implementation is None:
-        if function in TAKE_LIKE:
-            return TAKE_LIKE[function](*args, **keywords)
+        if function.__name__ in CONSTRUCTORS and function is getattr(np, function.__name__, None):
+            return CONSTRUCTORS[function.__name__](*args, **keywords)
         name = name_of(function)
         return on_host(function, args, keywords, name, lambda: no_rule(name))
-    plan, implementation = _plan(function), heeding(function, implementation)
-    args = [as_array(arg) if i in plan.arrays else bare(arg) for i, arg in enumerate(args)]
-    if not keywords and len(args) <= plan.positions:
+    binding, implementation = _binding(function), heeding(function, implementation)
+    args = [as_array(arg) if i in binding.arrays else bare(arg) for i, arg in enumerate(args)]
+    if not keywords and len(args) <= binding.positions:
         return implementation(*args)
-    count, given = plan.positions, keywords
-    if len(args) > count:
-        if len(args) > len(plan.numpy_order):
-            raise TypeError(f"{name_of(function)} takes at most {len(plan.numpy_order)} positional arguments")
-        given = {**dict(zip(plan.numpy_order[count:], args[count:], strict=False)), **given}
-    accepted = {}
-    for key, value in given.items():
-        if value is NO_VALUE or key == "out":
-            continue
-        if plan.names is None or key in plan.names:
-            accepted[key] = as_array(value) if key in plan.arrays else bare(value)
-        elif not _changes_nothing(key, value, plan.defaults.get(key, NO_VALUE)):
-            name = name_of(function)
-            if key not in plan.defaults and "kwargs" not in plan.defaults:
-                raise TypeError(f"{name}() got an unexpected keyword argument {key!r}")
-            return on_host(function, args, keywords, name, functools.partial(unsupported, name, f"{key}="))
-    result = implementation(*args[:count], **accepted)
-    out = given.get("out")
+    try:
+        named = binding.keywords(args, binding.positions, keywords)
+    except NoRule as problem:
+        name = name_of(function)
+        return on_host(function, args, keywords, name, functools.partial(unsupported, name, str(problem)))
+    out = named.pop("out", None)
+    for key, value in named.items():
+        named[key] = as_array(value) if key in binding.arrays else bare(value)
+    result = implementation(*args[: binding.positions], **named)
     if type(out) is tuple and type(result) is tuple:
         return tuple(store_exactly(*pair, function.__name__) for pair in zip(out, result, strict=True))
     return result if out is None else store_exactly(out, result, function.__name__)

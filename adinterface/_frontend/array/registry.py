@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from adinterface._compat.numpy import body_with
+from adinterface._core.members import registering
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import as_array
 from adinterface._libraries import Array
@@ -18,8 +19,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """For a NumPy function, ours, with NumPy's parameter names. It leaves out those it does not support."""
 
-TAKE_LIKE: dict[Callable[..., Any], Callable[..., Any]] = {}
-"""For a constructor of NumPy's, which dispatches only on `like=`, the one of the drop-in import."""
+CONSTRUCTORS: dict[str, Any] = {}
+"""By name, the constructors of the drop-in import, to which NumPy's own dispatch only on `like=`."""
 
 UFUNCS: dict[str, Callable[..., Array]] = {}
 """For the name of a NumPy or SciPy ufunc, a function of operands already cast to the ufunc's dtypes."""
@@ -40,12 +41,7 @@ def implements(*functions: Callable[..., Any]) -> Callable[[_F], _F]:
 
     Dispatch applies `as_array` to the argument of each parameter that is annotated `Array`.
     """
-
-    def declare(implementation: _F) -> _F:
-        FUNCTIONS.update(dict.fromkeys(functions, implementation))
-        return implementation
-
-    return declare
+    return registering(FUNCTIONS, *functions)
 
 
 def computes(*functions: Callable[..., Any]) -> Callable[[_F], _F]:
@@ -84,9 +80,4 @@ def name_of(function: Callable[..., Any]) -> str:
 
 def ufunc(*names: str) -> Callable[[_F], _F]:
     """Declare a function as the traced form of some ufuncs."""
-
-    def declare(implementation: _F) -> _F:
-        UFUNCS.update(dict.fromkeys(names, implementation))
-        return implementation
-
-    return declare
+    return registering(UFUNCS, *names)

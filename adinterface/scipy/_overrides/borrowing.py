@@ -10,10 +10,9 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from adinterface._compat.bytecode import closed_over, copied
-from adinterface._compat.rewriting import rewritten
 from adinterface._compat.scipy import is_vendored
 from adinterface.numpy._proxies import ModuleProxy
-from adinterface.scipy._overrides.names import IN_BYTECODE, override_of
+from adinterface.scipy._overrides.names import code_with_overrides, override_of
 from adinterface.scipy._registry import implements
 
 _CACHED = type(functools.cache(id))
@@ -69,7 +68,7 @@ def _copy(function: FunctionType) -> FunctionType:
     values = closed_over(function)
     cells = {name: CellType() for name in values}
     copy = _COPIES[function] = copied(function, cells, _globals(function.__globals__["__name__"]))
-    copy.__code__, copy.__dict__ = rewritten(function, IN_BYTECODE) or function.__code__, dict(vars(function))
+    copy.__code__, copy.__dict__ = code_with_overrides(function), dict(vars(function))
     for name, value in values.items():
         cells[name].cell_contents = _converted(value, is_held=True)
     return copy

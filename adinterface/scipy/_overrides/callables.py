@@ -16,14 +16,13 @@ import numpy as np
 
 from adinterface._call.packages import home_of, is_users
 from adinterface._compat.bytecode import closed_over, copied, with_names_frozen
-from adinterface._compat.rewriting import rewritten
 from adinterface._core.context import setting
 from adinterface._core.errors import trace_error
 from adinterface._core.scope import current
 from adinterface._core.traced import TracedArray, in_form, value_of
 from adinterface._frontend.array.operands import NUMBERS, as_array
 from adinterface.numpy._proxies import ModuleProxy
-from adinterface.scipy._overrides.names import IN_BYTECODE, override_of
+from adinterface.scipy._overrides.names import code_with_overrides, override_of
 from adinterface.scipy._overrides.numbers import math_override
 
 _COPIES: ContextVar[bool] = ContextVar("adinterface_copies", default=False)
@@ -42,7 +41,6 @@ def _whole(plain: Callable[..., Any], rounded: Callable[[Any], Any]) -> Callable
 _WHOLE = {name: _whole(getattr(math, name), getattr(np, name)) for name in ("floor", "ceil", "trunc")}
 _MATH = ModuleProxy("math", lambda name, value: _WHOLE.get(name) or math_override(value))
 _BUILTINS = {"int": _whole(int, lambda x: x), "round": _whole(round, np.rint)}
-_IN_BYTECODE = IN_BYTECODE._replace(builtins={**IN_BYTECODE.builtins, **_BUILTINS})
 
 
 class _Table(tuple[Any, ...]):
@@ -127,7 +125,7 @@ class _Copies:
         made = copied(function, cells := {name: CellType(x) for name, x in values.items()}, names)
         self.tests.append(lambda: all(cells[name].cell_contents is x for name, x in values.items()))
         self._unwritten(names)
-        made.__code__ = rewritten(function, _IN_BYTECODE) or function.__code__
+        made.__code__ = code_with_overrides(function, **_BUILTINS)
         made.__defaults__ = tuple(map(self, function.__defaults__ or ()))
         return made
 

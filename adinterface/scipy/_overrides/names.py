@@ -7,22 +7,18 @@ import importlib
 import math
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from adinterface._compat.rewriting import Replacements
+from adinterface._compat.rewriting import rewritten
 from adinterface._compat.scipy import distribution_name, public_module
 from adinterface.numpy._classes import StandIn
 from adinterface.numpy._forwarding import portable_scope
-from adinterface.numpy._proxies import ModuleProxy, has_proxy, module_proxy
+from adinterface.numpy._proxies import ModuleProxy, module_proxy
 from adinterface.scipy._overrides.numbers import math_override, traced_float, traced_type
 from adinterface.scipy._reexport import has_rule
-
-
-def _is_public_scipy(name: str) -> bool:
-    return name.partition(".")[0] == "scipy" and "._" not in name
 
 
 def is_distribution(value: object) -> bool:
@@ -53,15 +49,15 @@ def module_override(name: str) -> ModuleType | None:
         return ModuleProxy(
             name, lambda key, value: value if portable_scope() is None else math_override(value)
         )
-    if has_proxy(name):
-        return module_proxy(name)
-    return ModuleProxy(name, functools.partial(_from_scipy, name)) if _is_public_scipy(name) else None
+    is_scipys = name.partition(".")[0] == "scipy" and "._" not in name
+    return ModuleProxy(name, functools.partial(_from_scipy, name)) if is_scipys else module_proxy(name)
 
 
-IN_BYTECODE = Replacements(
-    {"float": traced_float, "type": traced_type}, ("numpy", "scipy", "math"), module_override
-)
-"""The overrides of the names that no global can rebind."""
+def code_with_overrides(function: FunctionType, **builtins: Callable[..., Any]) -> CodeType:
+    """A function's code, with overrides for the names that no global can rebind."""
+    builtins |= {"float": traced_float, "type": traced_type}
+    unshadowed = {name: builtins[name] for name in builtins if name not in function.__globals__}
+    return rewritten(function.__code__, unshadowed, module_override)
 
 
 def _is_or_stands_for(found: Any, value: object) -> bool:
@@ -101,10 +97,11 @@ def _text(value: object, attribute: str) -> str:
     return str(getattr(value, attribute, None)) if is_known else ""
 
 
-def _switching(module: ModuleType, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+def _switching(module: str, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def function(*args: Any, **keywords: Any) -> Any:
-        return (original if portable_scope() is None else getattr(module, name))(*args, **keywords)
+        chosen = original if portable_scope() is None else getattr(module_proxy(module), name)
+        return chosen(*args, **keywords)
 
     return function
 
@@ -125,7 +122,7 @@ def override_of(value: Any) -> Any:
     elif isinstance(value, type):
         override = getattr(importlib.import_module(f"adinterface.{module}"), name)
     else:
-        return _switching(module_proxy(module), name, value)
+        return _switching(module, name, value)
     # A class that is not its own override's base could not be told from it by `isinstance`.
     return value if isinstance(value, type) and not isinstance(override, StandIn) else override
 
