@@ -61,15 +61,6 @@ def differentiable(function: Compute, varied: Sequence[int], moving: int, select
     return Formula(function, varied, moving, derive)
 
 
-def refusing(refuse: Compute, varied: Sequence[int], moving: int) -> Formula:
-    """A formula whose derivatives refuse once they are computed, since an engine may yet drop them."""
-
-    def derive(wanted: Sequence[int], arity: int, end: int, is_pull: bool) -> Formula:
-        return refusing(refuse, varied, len(wanted) if is_pull else moving)
-
-    return Formula(refuse, varied, moving, derive)
-
-
 def conjugated(arrays: Arrays) -> list[Array]:
     """Around an adjoint, this makes it the transpose that a callback's `pull` is."""
     return [p.conj(array) if array.dtype.kind == "c" else array for array in arrays]

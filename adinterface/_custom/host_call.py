@@ -122,7 +122,7 @@ class HostCall:
         taken = set(self.x.places[: self.x.count])
         self._static = [leaf for place, leaf in enumerate(flat.leaves) if place not in taken]
         self._in_constants = others[len(flat.leaves) :]
-        self._constants = [self._constant(*pair) for pair in zip(constants, flats, strict=True)]
+        self._parts = [self.x, *map(self._constant, constants, flats)]
         self.is_eager = self.backend is None or (recording() is None and self._values(known) is not None)
         self.fn = fn if self.is_eager else with_closure_frozen(fn)
         self._is_wide = arguments.is_wide("raw", self._leaves)
@@ -132,17 +132,17 @@ class HostCall:
             self.backend is not None and self.backend.owns(leaf) and _tracing(leaf) is not None
         )
 
-    def _constant(self, constant: Any, flat: Flat) -> tuple[Any, HostArrays | None]:
+    def _constant(self, constant: Any, flat: Flat) -> Any:
         """The constant itself if it has no arrays or is a module, and otherwise its layout."""
         if flat.modules:
             for leaf in filter(self._passes, flat.leaves):
                 if known(self._traced(leaf)) is None:
                     raise NotConcreteError(f"{self.name} needs the values of a module (at {self._line}).")
         if flat.modules or not any(map(is_numeric_array, flat.leaves)):
-            return constant, None
+            return constant
         layout = HostArrays(flat, self._passes, constant=True)
         self._leaves += [flat.leaves[place] for place in layout.places]
-        return None, layout
+        return layout
 
     def _is_followed(self, leaf: Any) -> bool:
         if type(leaf) is TracedArray:
@@ -173,20 +173,17 @@ class HostCall:
 
     def arguments(self, arrays: Arrays) -> list[Any]:
         """`(x, *constants)` around the callback's arguments, which may be followed by other arrays."""
-        start = len(self.x.places)
-        found = [self.x.value(arrays[:start])]
-        for constant, layout in self._constants:
-            if layout is not None:
-                constant = layout.value(arrays[start : start + len(layout.places)])
-                start += len(layout.places)
-            found.append(constant)
-        return found
+        rest = iter(arrays)
+        return [
+            part.value([next(rest) for _ in part.places]) if type(part) is HostArrays else part
+            for part in self._parts
+        ]
 
     def give_numpy(self) -> None:
         """Make `arguments` hold NumPy's arrays in place of the framework's."""
-        for layout in self.x, *(layout for _, layout in self._constants):
-            if layout is not None:
-                layout.give_numpy()
+        for part in self._parts:
+            if type(part) is HostArrays:
+                part.give_numpy()
 
     def run(self, arrays: Arrays) -> Any:
         """`fn`, on the callback's arguments."""
@@ -194,16 +191,13 @@ class HostCall:
 
     def _outside(self, compute: Compute) -> Compute:
         """A function that calls the user's code, as one that a callback can run at any time."""
-        backend, is_wide = self.backend, self._is_wide
-        if self.is_eager or backend is None:
+        if self.is_eager or (backend := self.backend) is None:
             return compute
-        context = (lambda: backend.context(is_wide, False)) if self._is_raw else None
+        is_raw, is_wide = self._is_raw, self._is_wide
 
         def later(*arrays: Array) -> Arrays:
             try:
-                if context is None:
-                    return compute(*arrays)
-                with context():
+                with backend.context(is_wide, False) if is_raw else contextlib.nullcontext():
                     return compute(*arrays)
             except TraceError as error:
                 raise _StaleClosure(*error.args) from error

@@ -16,9 +16,9 @@ from adinterface._call.styles import Styled, choose_style, forced_style, in_styl
 from adinterface._compat.bytecode import with_closure_frozen
 from adinterface._core.errors import StructureError, UnsupportedError
 from adinterface._core.scope import Scope, current, kind_of, scope_for
-from adinterface._core.selectors import AutoTorch, Selector, check_arguments, orders, resolve
+from adinterface._core.selectors import AutoNumPy, AutoTorch, Selector, check_arguments, orders, resolve
 from adinterface._core.traced import activity, value_of
-from adinterface._custom.formulas import Formula, differentiable, refusing
+from adinterface._custom.formulas import Formula, differentiable
 from adinterface._custom.host_call import HostCall, Latest, Product, require_repeated
 from adinterface._custom.in_torch import by_gradient, guarded, is_loss, is_recorded
 from adinterface._custom.layout import HostArrays, on_host
@@ -116,15 +116,18 @@ class _CustomRule(Wrapper):
                 "ad.SecondOrder(ad.AutoFiniteDiff(), backend)."
             )
 
-        general = refusing(refuse, range(call.x.count), y.count)._replace(is_traceable=self._traceable)
-        if self._pushforward is None:
-            general = general._replace(
-                missing=f"The custom rule of {call.where} has no pushforward, which forward mode needs, as "
-                "does the derivative of a pullback.\nGive custom_rule a pushforward=, or leave mode out."
-            )
-        return functools.partial(
-            _as_portable_code, product, call.x.count
-        ) if self._traceable else product, general
+        missing = (
+            f"The custom rule of {call.where} has no pushforward, which forward mode needs, as does the "
+            "derivative of a pullback.\nGive custom_rule a pushforward=, or leave mode out."
+        )
+        # A higher derivative is refused only once it is computed, since an engine may yet drop it.
+        general = differentiable(refuse, range(call.x.count), y.count, AutoNumPy())
+        general = general._replace(missing=missing if self._pushforward is None else None)
+        if not self._traceable:
+            return product, general
+        return functools.partial(_as_portable_code, product, call.x.count), general._replace(
+            is_traceable=True
+        )
 
 
 def custom_rule(
