@@ -6,13 +6,12 @@ tied array once, and keeps ties.
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 
+from adinterface._call.calculus import size_of, spans
 from adinterface._call.styles import call_portably
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import innermost, kind_of
@@ -115,18 +114,18 @@ def ravel(tree: _T) -> tuple[Array, Callable[[Array], _T]]:
     parameters = Parameters.of(tree, "tree")
     specs = [spec_of(leaf) for leaf in parameters.leaves]
     likes = [kind_of(leaf) for leaf in parameters.leaves]
-    edges = [0, *itertools.accumulate(math.prod(spec.shape) for spec in specs)]
+    size, ranges = size_of(specs), spans(specs)
 
     def cut(vector: Array) -> list[Array]:
-        pairs = zip(specs, itertools.pairwise(edges), strict=True)
+        pairs = zip(specs, ranges, strict=True)
         return [_piece(vector[start:stop], spec) for spec, (start, stop) in pairs]
 
     def unravel(vector: Array) -> _T:
         if isinstance(vector, list | tuple):
             vector = np.stack(vector) if innermost(vector) else np.asarray(vector)
-        if tuple(getattr(vector, "shape", ())) != (edges[-1],):
+        if tuple(getattr(vector, "shape", ())) != (size,):
             raise StructureError(
-                f"unravel got {describe(vector)}.\nPass a vector of length {edges[-1]}, as ravel returned."
+                f"unravel got {describe(vector)}.\nPass a vector of length {size}, as ravel returned."
             )
         pieces = call_portably(cut, vector)
         result: _T = parameters.replace([as_kind(*pair) for pair in zip(pieces, likes, strict=True)])

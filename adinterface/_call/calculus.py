@@ -117,22 +117,16 @@ class Calculus:
     def specs(self, values: Values) -> list[Spec]:
         return [Spec(tuple(value.shape), self.backend.dtype(value)) for value in values]
 
-    def wrap(self, values: Values) -> list[Array]:
-        return [self.scope.wrap(value) for value in values]
-
     def unwrap(self, arrays: Sequence[Array]) -> list[Value]:
         return [value_of(self.scope.adopt(array)) for array in arrays]
 
-    def full(self, spec: Spec, number: float) -> Value:
-        scalar = self.scope.scalar(number, spec.dtype)
-        return value_of(p.broadcast_to(scalar, shape=spec.shape) if spec.shape else scalar)
-
     def _zeros(self, specs: Sequence[Spec]) -> list[Value]:
-        return [self.full(spec, 0) for spec in specs]
+        zeros = [(self.scope.scalar(0, dtype), shape) for shape, dtype in specs]
+        return [value_of(p.broadcast_to(zero, shape=shape) if shape else zero) for zero, shape in zeros]
 
     def _filled(self, values: Values, like: Values) -> Values:
         pairs = zip(values, like, strict=True)
-        return [self.full(self.specs([old])[0], 0) if value is None else value for value, old in pairs]
+        return [self._zeros(self.specs([old]))[0] if value is None else value for value, old in pairs]
 
     def _conjugated(self, values: Values) -> Values:
         dtype = self.backend.dtype
@@ -212,10 +206,10 @@ class Calculus:
         def adjoint(cotangents: Values) -> Values:
             if not image:
                 return self._zeros(domain)
-            weights = real_parts(self.wrap(cotangents))
+            weights = real_parts(self.scope.arrays(cotangents))
 
             def inner_product(tangents: Values) -> Values:
-                pairs = zip(real_parts(self.wrap(linear(tangents))), weights, strict=True)
+                pairs = zip(real_parts(self.scope.arrays(linear(tangents))), weights, strict=True)
                 return self.unwrap([sum(np.sum(part * weight) for part, weight in pairs)])
 
             scalar = Spec((), np.result_type(*(weight.dtype for weight in weights)))
@@ -231,7 +225,7 @@ class Calculus:
         specs = real_specs(domain)
         count = size_of(specs)
         if not count or not image:
-            return self.wrap(self._zeros([Spec((count, *spec.shape), spec.dtype) for spec in image]))
+            return self.scope.arrays(self._zeros([Spec((count, *spec.shape), spec.dtype) for spec in image]))
         step = max(1, _BATCH_ELEMENTS // max(count, size_of(image), width, self.widest()))
         chunks = []
         for start in range(0, count, step):
@@ -250,11 +244,13 @@ class Calculus:
         if backend.offers("vmap") and len(batches[0]) > 1:
             try:
                 with refusals():
-                    return self.wrap(backend.vmap(linear, [backend.constant(batch) for batch in batches]))
+                    return self.scope.arrays(
+                        backend.vmap(linear, [backend.constant(batch) for batch in batches])
+                    )
             except (Refusal, TraceError) as error:  # Not all code can be batched.
                 obstacle = _summary(error)
         rows = [
-            self.wrap(linear([backend.constant(np.asarray(part)) for part in row]))
+            self.scope.arrays(linear([backend.constant(np.asarray(part)) for part in row]))
             for row in zip(*batches, strict=True)
         ]
         if obstacle is not None and len(rows) > _MANY_ROWS:

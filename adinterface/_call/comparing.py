@@ -105,21 +105,17 @@ class Reference:
         self._epsilon = max((epsilon_of(dtype) for dtype in dtypes if is_inexact(dtype)), default=0.0)
         # NumPy itself adds such numbers up in half precision, so its values are no reference.
         self.is_coarse = any(map(is_half, dtypes))
-        self._is_cut: bool | None = None
-
-    @property
-    def is_cut_short(self) -> bool:
-        """Whether the runs that it `bounded` take only the first steps of each loop."""
-        return bool(self._is_cut)
+        # Whether the runs that it `bounded` take only the first steps of each loop, once there has been one.
+        self.is_cut_short: bool | None = None
 
     def bounded(self, run: Callable[[], _T], steps: int | None = None) -> _T:
         """`run()`. If the loops of the first run take more than `steps`, all runs have theirs cut alike."""
-        if self._is_cut is None:
-            self._is_cut = False
+        if self.is_cut_short is None:
+            self.is_cut_short = False
             with contextlib.suppress(LongLoop), limiting_loops(steps, cuts=False):
                 return run()
-            self._is_cut = True
-        with limiting_loops(None, cuts=self._is_cut):
+            self.is_cut_short = True
+        with limiting_loops(None, cuts=self.is_cut_short):
             return run()
 
     def plain(self, args: Sequence[Any]) -> Numbers | None:

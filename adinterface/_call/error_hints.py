@@ -72,18 +72,15 @@ _FOR_PACKAGE = {
 _FOLLOWING = AttributeError, IndexError, KeyError, TypeError, ValueError
 
 # Compiled code leaves no frame, so only its message tells what it was given.
-_TORCH_REFUSED = re.compile(r"Tensor.*TracedArray|TracedArray.*Tensor|infer dtype of TracedArray", re.DOTALL)
-_JAX_REFUSED = re.compile(
-    r"JAX.*TracedArray|TracedArray.*JAX|Error interpreting argument.*TracedArray", re.DOTALL
-)
-_CUPY_REFUSED = re.compile(
-    r"Unsupported (type .*TracedArray|dtype object)|expected cupy\S+, got \S*TracedArray"
-)
-_OBJECTS_REFUSED = re.compile(
-    r"dtype\('O'\)|[Oo]bject arrays are not supported|dtype object|numpy\.object_|which has no callable"
-    r"|ufunc '\w+' not supported for the input types|'TracedArray' object has no attribute '\w+'$"
-    r"|No numeric types to aggregate"
-)
+_FOR_MESSAGE = {
+    r"Unsupported type <class 'numpy\.ndarray'>": _MIXED_DEVICES,
+    r"(?s)JAX.*TracedArray|TracedArray.*JAX|Error interpreting argument.*TracedArray": _USE_JAX,
+    r"(?s)Tensor.*TracedArray|TracedArray.*Tensor|infer dtype of TracedArray": _USE_TORCH,
+    r"Unsupported (type .*TracedArray|dtype object)|expected cupy\S+, got \S*TracedArray": _USE_DROP_IN,
+    r"dtype\('O'\)|[Oo]bject arrays are not supported|dtype object|numpy\.object_": _USE_DROP_IN,
+    r"ufunc '\w+' not supported for the input types|which has no callable": _USE_DROP_IN,
+    r"'TracedArray' object has no attribute '\w+'$|No numeric types to aggregate": _USE_DROP_IN,
+}
 _WIDTHS_REFUSED = re.compile(
     r"must have (equal|identical|the same|same) (output )?d?types(?=.*float32)(?=.*float64)", re.DOTALL
 )
@@ -172,14 +169,9 @@ def _for_portable_code(error: Exception, called: list[Frame]) -> str | None:
         )
     if isinstance(error, ADError):
         return None
-    if "Unsupported type <class 'numpy.ndarray'>" in message:
-        return _MIXED_DEVICES
-    if _JAX_REFUSED.search(message):
-        return _USE_JAX
-    if _TORCH_REFUSED.search(message):
-        return _USE_TORCH
-    if _CUPY_REFUSED.search(message) or _OBJECTS_REFUSED.search(message):
-        return _USE_DROP_IN
+    for pattern, note in _FOR_MESSAGE.items():
+        if re.search(pattern, message):
+            return note
     if outside and any(map(_is_object_array, _arguments(outside[0]))):
         return _USE_DROP_IN
     return _NOT_COMPILED_CODE if "TracedArray" in message else None
@@ -224,9 +216,8 @@ def add_hint(error: Exception, f: Callable[..., Any], args: Sequence[Any], style
     if note is None and style == "plain":
         note = _PASS_TENSORS if re.search(r"must be Tensor, not numpy", str(error)) else None
     elif note is None:
-        note = (_for_raw_code if style == "raw" else _for_portable_code)(error, called) or _for_cross_check(
-            error
-        )
+        for_style = _for_raw_code if style == "raw" else _for_portable_code
+        note = for_style(error, called) or _for_cross_check(error)
     if note is None or note in getattr(error, "__notes__", ()):
         return
     if type(error) is TraceError and any(frame.package == "scipy" for frame in called):

@@ -25,7 +25,7 @@ from adinterface._core.traced import TracedArray, is_view
 from adinterface._libraries import AUTOGRAD, CUPY, JAX, NUMPY, TORCH, Library, library_of, like_of
 from adinterface._libraries.torch import is_being_compiled, outside_the_graph
 from adinterface._pytree.parameters import is_numeric_array
-from adinterface._pytree.partition import first_tied
+from adinterface._pytree.partition import Partition
 from adinterface._pytree.walk import Flat
 
 _P = ParamSpec("_P")
@@ -135,14 +135,8 @@ def keeps_width(backend: Backend, leaves: Sequence[Any]) -> bool:
 
 def _map_arrays(flat: Flat, convert: Callable[[Any], Any]) -> Any:
     """Rebuild a structure with each array converted, and a tied one converted once."""
-    leaves: list[Any] = []
-    seen: dict[int, int] = {}
-    for place, leaf in enumerate(flat.leaves):
-        if is_numeric_array(leaf):
-            first = first_tied(leaf, place, seen)
-            leaf = convert(leaf) if first == place else leaves[first]
-        leaves.append(leaf)
-    return flat.build(leaves)
+    arrays = Partition(flat, [i for i, leaf in enumerate(flat.leaves) if is_numeric_array(leaf)], ties=True)
+    return arrays.replace([*map(convert, arrays.leaves)])
 
 
 def call_portably(function: Callable[..., _R], /, *args: Any, **keywords: Any) -> _R:

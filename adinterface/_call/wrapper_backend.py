@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
 from typing import ClassVar, TypeGuard
 
-from adinterface._core.backend import Backend, Kernel, Value, Values, ValuesMap
-from adinterface._core.traced import TracedArray
+from adinterface._core.backend import Backend, Kernel, Value, Values
 from adinterface._ir.operation import Operation
 from adinterface._ir.primitive import Params, Primitive, kernel_of
 from adinterface._ir.rules import on_values
 from adinterface._ir.tracing import Interpreter, Trace, Tracer
 from adinterface._libraries import Array, DType, Spec
+
+# These are the base's own, since a tracer makes no difference to them.
+_ATTRIBUTES = "library", "_records"
+_METHODS = "constant", "to_numpy", "owns", "follows", "paused", "context", "vmap", "_capture"
 
 
 class WrapperBackend(Interpreter, Backend):
@@ -20,7 +22,7 @@ class WrapperBackend(Interpreter, Backend):
     trace_type: ClassVar[type[Trace]]
 
     def __init__(self, base: Backend) -> None:
-        vars(self).update(library=base.library, _records=base._records)
+        vars(self).update({name: getattr(base, name) for name in _ATTRIBUTES + _METHODS})
         Backend.__init__(self, base.selector, base.device)
         self.base, self.engine, self.backend = base, base.engine, self
 
@@ -41,37 +43,16 @@ class WrapperBackend(Interpreter, Backend):
     def asarray(self, array: Array) -> Value:
         return array if type(array) is Tracer else self.base.asarray(array)
 
-    def constant(self, array: Array) -> Value:
-        return self.base.constant(array)
-
     def to_array(self, value: Value) -> Array:
         while self._is_own(value):
             value = value.inner
         return self.base.to_array(value)
-
-    def to_numpy(self, array: Array) -> Array:
-        return self.base.to_numpy(array)
 
     def copy(self, value: Value) -> Value:
         return value if type(value) is Tracer else self.base.copy(value)
 
     def dtype(self, value: Value) -> DType:
         return value.dtype if type(value) is Tracer else self.base.dtype(value)
-
-    def owns(self, array: Array) -> bool:
-        return self.base.owns(array)
-
-    def follows(self, array: Array) -> bool:
-        return self.base.follows(array)
-
-    def paused(self) -> AbstractContextManager[object]:
-        return self.base.paused()
-
-    def context(self, wide: bool, differentiates: bool) -> AbstractContextManager[object]:
-        return self.base.context(wide, differentiates)
-
-    def _capture(self, array: TracedArray) -> Value:
-        return self.base._capture(array)
 
     def kernel(self, primitive: Primitive) -> Kernel | None:
         if primitive._is_composite or (own := kernel_of(self.base, primitive)) is None:
@@ -87,6 +68,3 @@ class WrapperBackend(Interpreter, Backend):
         return (super().operate if any(map(self._is_own, args)) else self.compute_operation)(
             operation, args, params
         )
-
-    def vmap(self, function: ValuesMap, batches: Values) -> Values:
-        return self.base.vmap(function, batches)

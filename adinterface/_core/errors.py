@@ -5,30 +5,21 @@ from __future__ import annotations
 import copyreg
 import warnings
 from contextvars import ContextVar
-from typing import NamedTuple
 
 from adinterface._compat.frames import user_line, user_stacklevel
+from adinterface._core.trace_state import CrossCheck
 
-
-class Refused(NamedTuple):
-    """The parts of a `TraceError` or an `UnsupportedError`."""
-
-    what: str
-    line: str
-    remedy: str
-
-
-REFUSALS: ContextVar[list[Refused] | None] = ContextVar("adinterface_refusals", default=None)
-"""While `f` runs, each refusal, which `f` or a library may catch."""
+REFUSALS: ContextVar[list[CrossCheck] | None] = ContextVar("adinterface_refusals", default=None)
+"""While `f` runs, each refusal, as the cross-check that is due if `f` or a library catches it."""
 
 
 class ADError(Exception):
     """The base of every error that adinterface raises."""
 
-    def __init__(self, *args: object, parts: Refused | None = None) -> None:
+    def __init__(self, *args: object, parts: CrossCheck | None = None) -> None:
         super().__init__(*args)
         if type(self) in (TraceError, UnsupportedError) and (refusals := REFUSALS.get()) is not None:
-            refusals.append(parts or Refused(str(self), user_line(), ""))
+            refusals.append(parts or CrossCheck(str(self), user_line(), ""))
 
     def __init_subclass__(cls) -> None:
         """A private class only steers our own recovery, so tracebacks and pickles show its public base."""
@@ -76,7 +67,7 @@ class ConsistencyWarning(UserWarning):
 
 def trace_error(what: str, remedy: str) -> TraceError:
     """A `TraceError` that says what happened, on which line, and what to write instead."""
-    parts = Refused(what, user_line(), remedy)
+    parts = CrossCheck(what, user_line(), remedy)
     return TraceError(f"{what} (at {parts.line}).\n{remedy}", parts=parts)
 
 

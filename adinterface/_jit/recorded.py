@@ -26,8 +26,7 @@ from adinterface._ir.recorder import close_over
 from adinterface._jit.path_tracing import PathRecorder, TooLong, or_zeros
 from adinterface._jit.progress import now_doing
 from adinterface._jit.rng_inputs import RNGRecorder
-from adinterface._jit.signature import Signature, leaves_of
-from adinterface._jit.snapshot import Snapshot
+from adinterface._jit.signature import Signature, Snapshot, leaves_of
 from adinterface._jit.task import FailedCheck, Task, Uncompilable, attempt
 from adinterface._libraries import NUMPY, Array, Like, Spec, canonical, convert, is_inexact, like_of
 from adinterface._operators.reverse import evaluate

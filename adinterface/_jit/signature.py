@@ -8,7 +8,7 @@ import enum
 import functools
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,16 +16,13 @@ from adinterface._core.errors import StructureError
 from adinterface._core.scope import is_transformed
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.operands import is_sparse
-from adinterface._jit.snapshot import Snapshot
 from adinterface._jit.task import Uncompilable
 from adinterface._libraries import Array
-from adinterface._pytree.keys import is_table
+from adinterface._pytree.keys import is_table, value_key, version_of
 from adinterface._pytree.nodes import CALLABLES, FREE, STATIC, TUPLE, Children, NodeType
-from adinterface._pytree.parameters import is_differentiated, is_numeric_array
+from adinterface._pytree.parameters import dtype_of, is_differentiated, is_numeric_array
 from adinterface._pytree.partition import first_tied
 from adinterface._pytree.walk import Flat, TreeDef, build, node_of
-
-Template: TypeAlias = Callable[[Sequence[Any]], Snapshot]
 
 # Immutable, though they compare by identity.
 _MARKERS = frozenset({"object", "ellipsis", "dtype", "layout", "memory_format", "Device"})
@@ -132,6 +129,63 @@ def leaves_of(treedef: TreeDef, value: Any) -> Iterator[Any]:
     else:
         for child, item in zip(treedef[2], treedef[0].split(value)[0], strict=True):
             yield from leaves_of(child, item)
+
+
+class _Record(NamedTuple):
+    node: NodeType | None
+    value: Any
+    static: Any
+    children: list[Any]
+    key: Any
+
+
+def _records(treedef: TreeDef, value: Any) -> Iterator[_Record]:
+    """Each container and leaf, outermost first. Modules are not opened, since a call may change them."""
+    if treedef is None:
+        is_array = dtype_of(value) is not None and not issubclass(type(value), np.generic)
+        key = (id(value), version_of(value)) if is_array else value_key(value)
+        yield _Record(None, value, None, list(value) if type(value) is set else [], key)
+        return
+    node, _, treedefs = treedef
+    if node.stateful:
+        yield _Record(node, value, None, [], id(value))
+        return
+    children, static = node.split(value)
+    yield _Record(node, value, static, list(children), (node.key(static), list(map(type, children))))
+    for child, item in zip(treedefs, children, strict=False):
+        yield from _records(child, item)
+
+
+class Snapshot:
+    """The contents of some arguments as they are now, by which to see and undo what `f` changes in them.
+
+    Attributes:
+        modules: The stateful containers in it, each with its node.
+    """
+
+    def __init__(self, treedef: TreeDef, tree: Any) -> None:
+        self._treedef, self.tree = treedef, tree
+        self._records = list(_records(treedef, tree))
+        self.modules = [(node, value) for node, value, *_ in self._records if node and node.stateful]
+
+    def has_changed(self) -> bool:
+        pairs = zip(self._records, _records(self._treedef, self.tree), strict=False)
+        return any(old.key != new.key for old, new in pairs)
+
+    def restore(self) -> None:
+        """Put back what each container held. Other threads may be reading those that did not change."""
+        for node, value, static, children, _ in self._records:
+            if node is None:
+                if type(value) is set and value != set(children):
+                    value.clear()
+                    value.update(children)
+            elif not node.stateful:
+                now, found = node.split(value)
+                if list(map(id, now)) != list(map(id, children)) or node.key(found) != node.key(static):
+                    node.refill(value, static, children)
+
+
+Template: TypeAlias = Callable[[Sequence[Any]], Snapshot]
 
 
 class Signature:

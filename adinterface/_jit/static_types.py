@@ -11,9 +11,9 @@ from adinterface._core.selectors import Selector
 from adinterface._operators.static_types import (
     Function,
     LikeX,
-    Named,
     NnxModule,
     No,
+    Operator,
     TorchModule,
     TwoLikeX,
     ValueAndLikeX,
@@ -32,11 +32,8 @@ class Prepare(Protocol):
     __name__: str
 
     @overload
-    def __call__(self, op: LikeX, f: Function, backend: Selector, x: TorchModule, *args: Any,
-                 has_aux: No = ...) -> Prepared[Named]: ...
-    @overload
-    def __call__(self, op: ValueAndLikeX, f: Function, backend: Selector, x: TorchModule, *args: Any,
-                 has_aux: No = ...) -> Prepared[tuple[Any, Named]]: ...
+    def __call__(self, op: Operator[Any, _X, Any], f: Function, backend: Selector, x: TorchModule, *args: Any,
+                 has_aux: No = ...) -> Prepared[_X]: ...
     @overload
     def __call__(self, op: Function, f: Function, backend: Selector, x: NnxModule | TorchModule, *args: Any,
                  has_aux: bool = ...) -> Prepared[Any]: ...
