@@ -38,10 +38,10 @@ from adinterface._core.scope import (
 )
 from adinterface._core.shape_discovery import known_shapes
 from adinterface._core.traced import TracedArray, activity, scope_of, value_of
-from adinterface._custom.formulas import Compute, Formula, as_host_callback, filled
+from adinterface._custom.formulas import Compute, Formula, as_host_callback
 from adinterface._custom.layout import HostArrays, made_up, on_host
 from adinterface._frontend.array.operands import operand
-from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback, filled
 from adinterface._ir.operation import Arrays, parted, picked
 from adinterface._libraries import NUMPY, Array, Spec, library_of, like_of
 from adinterface._libraries.jax import untraced
