@@ -117,6 +117,15 @@ class Stage:
 
         return Body(self, *self._trace(leaves_of, examples, kinds), layouts[0])
 
+    def record_call(self, fn: Callable[..., Any], examples: Arrays = (), kinds: Sequence[Kind] = ()) -> Body:
+        """`record`, for a function that returns any structure. Each leaf is an output, tied or not."""
+
+        def flat(*arrays: Array) -> tuple[Sequence[Any], Operands]:
+            layout = Operands(fn(*arrays), "result")
+            return layout.leaves, layout
+
+        return self.record(flat, examples, kinds)
+
     def _trace(self, body: Callable[..., Sequence[Any]], examples: Arrays, kinds: Sequence[Kind]) -> _Traced:
         is_outermost, flags = current() is None, []
 

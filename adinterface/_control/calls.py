@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -31,11 +31,8 @@ _BRANCHES = Wording(
 def _record_branches(
     stage: Stage, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Operands
 ) -> tuple[Body, Body]:
-    def first() -> tuple[Sequence[Any], Operands]:
-        layout = Operands(if_true(*operands.map(own)), "result")
-        return layout.leaves, layout
-
-    layout = (recorded := stage.record(first)).layout
+    recorded = stage.record_call(lambda: if_true(*operands.map(own)))
+    layout = recorded.layout
     return stage.record(lambda: (layout.receive(if_false(*operands.map(own)), _BRANCHES), layout)), recorded
 
 
@@ -96,15 +93,11 @@ def checkpoint(fn: Callable[_P, _R]) -> Callable[_P, _R]:
             args, keywords = given.map(own)
             return fn(*args, **keywords)
 
-        def flat() -> tuple[Sequence[Any], Operands]:
-            layout = Operands(run(), "result")
-            return layout.arrays, layout
-
-        body, obstacle = attempt(stage_for(given), lambda stage: stage.record(flat), run)
+        body, obstacle = attempt(stage_for(given), lambda stage: stage.record_call(run), run)
         if body is not None:
             results = control.checkpoint(*body.captured, body=body.function)
             if body.passes(results):
-                result: _R = body.stage.left(body.layout, results)
+                result: _R = body.stage.left(body.layout, body.layout.distinct(results))
                 return result
         result = bodies.frugally(run, given.leaves)
         if obstacle:

@@ -84,15 +84,6 @@ def _pair(result: Any) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-def _settled(state: Operands, record: Callable[[], Body]) -> Body:
-    """Record a step until the state that it gives is of the kinds and has the ties that it was given."""
-    while True:
-        before = state.kinds.copy(), state.firsts
-        body = record()
-        if (state.kinds, state.firsts) == before:
-            return body
-
-
 def _received(state: Operands, tree: Any) -> list[Any]:
     leaves = state.receive(tree, _STATE)
     return state.distinct([as_kind(*pair) for pair in zip(leaves, state.kinds, strict=True)])
@@ -191,17 +182,20 @@ def _in_stretches(
 
 
 def _record_step(stage: Stage, step: Callable[..., Any], state: Operands, xs: Operands) -> Body:
+    """Record a step until the state that it gives is of the kinds and has the ties that it was given."""
+
     def flat(*arrays: Any) -> tuple[Sequence[Any], Operands]:
         before, rows = parted(arrays, len(state.arrays))
         after, y = _pair(step(state.build(before), xs.build(rows)))
         ys = Operands(y, "y")
         return [*_received(state, after), *ys.arrays], ys
 
-    def record() -> Body:
+    while True:
+        given = state.kinds.copy(), state.firsts
         kinds = [*state.distinct(state.kinds), *(kind.row() for kind in xs.distinct(xs.kinds))]
-        return stage.record(flat, [*state.arrays, *xs.arrays], kinds)
-
-    return _settled(state, record)
+        body = stage.record(flat, [*state.arrays, *xs.arrays], kinds)
+        if (state.kinds, state.firsts) == given:
+            return body
 
 
 def scan(
@@ -288,13 +282,12 @@ def _unfinished(max_steps: int) -> ConvergenceError:
 def _record_turn(
     stage: Stage, condition: Callable[..., Any], step: Callable[..., Any], state: Operands
 ) -> tuple[Body, Body]:
-    def record(body: Callable[[Any], Sequence[Any]]) -> Body:
-        kinds = state.distinct(state.kinds)
-        return stage.record(lambda *arrays: (body(state.build(arrays)), state), state.arrays, kinds)
+    def test(*arrays: Any) -> tuple[Sequence[Any], Operands]:
+        return [truth(condition(state.build(arrays)), "The condition of while_loop")], state
 
-    iteration = _settled(state, lambda: record(lambda before: _received(state, step(before))))
+    iteration = _record_step(stage, lambda before, _: (step(before), None), state, Operands(None, "xs"))
     with ties_apart(carried_on=False):  # A condition has no derivative.
-        return record(lambda now: [truth(condition(now), "The condition of while_loop")]), iteration
+        return stage.record(test, state.arrays, state.distinct(state.kinds)), iteration
 
 
 def while_loop(

@@ -12,7 +12,7 @@ import numpy as np
 from adinterface._call.styles import call_portably
 from adinterface._compat.frames import user_line
 from adinterface._control import bodies
-from adinterface._control.bodies import Body, Stage, attempt, own, stage_for
+from adinterface._control.bodies import attempt, own, stage_for
 from adinterface._control.layouts import Kind, Operands, Wording
 from adinterface._core.backend import Backend, Values
 from adinterface._core.checks import check
@@ -116,14 +116,6 @@ def _placed(layout: Operands, stacks: Sequence[Array], out_axes: Any) -> Any:
     return layout.build(placed)
 
 
-def _record_lane(stage: Stage, fn: Callable[..., Any], lanes: _Lanes) -> Body:
-    def flat(*rows: Any) -> tuple[Sequence[Any], Operands]:
-        layout = Operands(fn(*lanes.one(rows)), "result")
-        return layout.leaves, layout
-
-    return stage.record(flat, lanes.batches, [Kind.of(batch).row() for batch in lanes.batches])
-
-
 def _in_framework(
     backend: Backend, fn: Callable[..., Any], lanes: _Lanes
 ) -> tuple[Operands, Sequence[Array]]:
@@ -169,9 +161,10 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     def batched(*args: Any, **keywords: Any) -> Any:
         lanes, lane = _Lanes(args, in_axes), functools.partial(fn, **keywords)
         stage, leaves = stage_for(lanes.layout, even_numpy=True), lanes.layout.leaves
+        kinds = [Kind.of(batch).row() for batch in lanes.batches]
         body, obstacle = attempt(
             stage,
-            lambda stage: _record_lane(stage, lane, lanes),
+            lambda stage: stage.record_call(lambda *rows: lane(*lanes.one(rows)), lanes.batches, kinds),
             lambda: lanes.size and lane(*lanes.one([own(batch[0]) for batch in lanes.batches])),
             lambda body: [body.function],
         )

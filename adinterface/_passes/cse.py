@@ -7,8 +7,7 @@ to be computed again.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from adinterface._ir.function import Function
@@ -30,14 +29,10 @@ class ValueNumbering:
     largest = math.inf
     """A result that is larger than this and than its arguments stays in its loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, depth: int = 0) -> None:
+        """`depth` is how many bodies are open."""
+        self.depth = depth
         self._known: dict[Hashable, Node] = {}
-        self._inner_keys: list[list[Hashable]] = []
-
-    @property
-    def depth(self) -> int:
-        """How many bodies are open."""
-        return len(self._inner_keys)
 
     def rewritten(self, node: Node) -> Node | None:
         """A cheaper node with the values of a new one, or `None`."""
@@ -45,7 +40,7 @@ class ValueNumbering:
 
     def place(self, node: Node) -> None:
         """Put a new node into the outermost body that has all its arguments."""
-        if self._inner_keys:
+        if self.depth:
             limit = max(self.largest, *(arg.size for arg in node.args))
             is_large = node.name != "broadcast_to" and node.size > limit
             node.depth = self.depth if is_large else max(arg.depth for arg in node.args)
@@ -64,8 +59,6 @@ class ValueNumbering:
             node = self._known[key] = self.rewritten(made) or made
             if node is made:
                 self.place(node)
-            if node.depth:
-                self._inner_keys[node.depth - 1].append(key)
         return node
 
     def constant(self, value: Array) -> Node:
@@ -92,16 +85,6 @@ class ValueNumbering:
             else:
                 nodes[results[0]] = self.apply(step, args, params, specs[results[0]])
         return [nodes[slot] for slot in function.outputs]
-
-    @contextmanager
-    def inside_body(self) -> Iterator[None]:
-        """Around the making of a body, whose own nodes are not shared with anything after it."""
-        self._inner_keys.append([])
-        try:
-            yield
-        finally:
-            for key in self._inner_keys.pop():
-                self._known.pop(key, None)
 
 
 def first_copies(function: Function) -> dict[int, int]:

@@ -29,9 +29,7 @@ def hoisted_scan(
     moving = [i for i in range(states) if body.outputs[i] != i]
     varying = {*moving, *range(states, end)}
     inputs = [Node("input", *spec, depth=int(i in varying)) for i, spec in enumerate(body.input_specs)]
-    build = ValueNumbering()
-    with build.inside_body():
-        outputs = build.inline(body, inputs)
+    outputs = ValueNumbering(depth=1).inline(body, inputs)
     outputs = [*(outputs[i] for i in moving), *outputs[states:]]
     if not outputs:
         return list(state)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from adinterface._core.backend import Value, Values
 from adinterface._ir import rules
 from adinterface._ir.building import branched, looped
-from adinterface._ir.control import Control
+from adinterface._ir.control import Control, cond, scan
 from adinterface._ir.function import Function, with_functions
 from adinterface._ir.operation import Arrays, Operation, bits_of, parted, specs_of
 from adinterface._ir.primitive import Params, Primitive, zeros
@@ -20,11 +21,15 @@ from adinterface._libraries import Array, Spec
 from adinterface._passes.licm import scanned
 from adinterface._primitives.shapes import broadcast_to, take
 
+_ALL = itertools.repeat(True)
 
-def _all_stacked(arrays: Arrays, batched: Sequence[bool], size: int) -> list[Array]:
-    """The arrays with the first axis of a batch, along which they need not vary."""
-    pairs = zip(arrays, batched, strict=True)
-    return [array if flag else broadcast_to(array, shape=(size, *array.shape)) for array, flag in pairs]
+
+def _widened(arrays: Arrays, batched: Iterable[bool], needed: Iterable[bool], size: int) -> list[Array]:
+    """The arrays, with the axis of the batch wherever it is `needed`, though they do not vary along it."""
+    return [
+        broadcast_to(array, shape=(size, *array.shape)) if needs and not has else array
+        for array, has, needs in zip(arrays, batched, needed, strict=False)
+    ]
 
 
 def _varying(operation: Operation, batched: Sequence[bool], results: int, params: Params) -> list[bool]:
@@ -58,18 +63,20 @@ class Batch(Trace):
         ]
 
 
-def _vmap_some(function: Function, args: Arrays, batched: Sequence[bool]) -> tuple[list[Array], list[bool]]:
-    """The outputs for a batch, and whether each has its first axis, which it lacks if it cannot vary."""
+def _batch_into(
+    function: Function, args: Arrays, batched: Sequence[bool], needed: Iterable[bool], size: int
+) -> list[Array]:
+    """The outputs for a batch. One that cannot vary has its axis only if that is `needed`."""
     trace = Batch(ON_ARRAYS)
     inputs = [trace.row(arg) if flag else arg for arg, flag in zip(args, batched, strict=True)]
     outputs = ON_ARRAYS.run(function, inputs, differentiates=False)
-    return [*map(trace.lower, outputs)], [*map(trace.owns, outputs)]
+    return _widened([*map(trace.lower, outputs)], map(trace.owns, outputs), needed, size)
 
 
 @rules.registers("vmap", "function")
 def vmap(function: Function, args: Arrays, batched: Sequence[bool]) -> list[Array]:
     """The outputs for each row of the `batched` arguments, stacked. As `vjp`, it takes arrays of any kind."""
-    return _all_stacked(*_vmap_some(function, args, batched), rules.batch_size(args, batched))
+    return _batch_into(function, args, batched, _ALL, rules.batch_size(args, batched))
 
 
 @rules.registers("vmap", "step")
@@ -90,35 +97,42 @@ def _of_step(step: Primitive | Operation, args: Arrays, batched: Sequence[bool],
     return [*map(np.stack, zip(*rows, strict=True) if isinstance(step, Operation) else [rows])]
 
 
-def _widened(arrays: Arrays, batched: Sequence[bool], needed: Sequence[bool], size: int) -> list[Array]:
-    """The arrays, with the axis of the batch wherever it is `needed`."""
-    return _all_stacked(arrays, [has or not needs for has, needs in zip(batched, needed, strict=True)], size)
-
-
-def _batch_into(
-    body: Function, args: Arrays, batched: Sequence[bool], needed: Sequence[bool], size: int
-) -> Arrays:
-    return _widened(*_vmap_some(body, args, batched), needed, size)
-
-
 def _swapped(arrays: Arrays, batched: Sequence[bool]) -> list[Array]:
     return [array.swapaxes(0, 1) if flag else array for array, flag in zip(arrays, batched, strict=True)]
 
 
 @rules.registers("vmap", "scan")
-def _of_scan(scan: Control, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
-    body, states, size = params["body"], params["states"], rules.batch_size(args, batched)
-    state, xs, captured = parted(args, states, params["items"])
-    varying = _varying(scan, batched, len(body.outputs), params)
-    inputs = [*varying[:states], *batched[states:]]
-    results = scanned(
-        lambda *given: _batch_into(body, [*given, *captured], inputs, varying, size),
-        _widened(state, batched[:states], varying[:states], size),
-        _swapped(xs, batched[states : states + len(xs)]),
-        params["length"],
-        params["reverse"],
-    )
-    return _all_stacked([*results[:states], *_swapped(results[states:], varying[states:])], varying, size)
+@rules.registers("vmap", "while_loop")
+@rules.registers("vmap", "cond")
+@rules.registers("vmap", "checkpoint")
+def _of_control(operation: Control, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
+    """The same operation on batched bodies, unless the lanes may take different paths."""
+    size, lead, states = rules.batch_size(args, batched), operation.lead, operation.states(params)
+    varying = _varying(operation, batched, len(operation.abstract((), params)), params)
+    inputs = [*varying[:states], *batched[states:]]  # A state that comes to vary has the axis from the start.
+    args = _widened(args, batched, inputs, size)
+    if operation.is_conditional and inputs[0]:
+        return (_cond_by_lane if operation is cond else _while_by_lane)(args, inputs, params)
+
+    def run(body: Function, *given: Array) -> Arrays:
+        return _batch_into(body, given, inputs[lead:], varying, size)
+
+    if operation is scan:
+        state, xs, captured = parted(args, states, params["items"])
+        found = scanned(
+            lambda *given: run(params["body"], *given, *captured),
+            state,
+            _swapped(xs, batched[states : states + len(xs)]),
+            params["length"],
+            params["reverse"],
+        )
+        results = [*found[:states], *_swapped(found[states:], varying[states:])]
+    else:
+        changed = with_functions(
+            params, lambda body: derive(functools.partial(run, body), specs_of(args[lead:]))
+        )
+        results = operation(*args, **changed)
+    return _widened(results, varying, _ALL, size)
 
 
 def _in_lanes(body: Function, args: Arrays, batched: Sequence[bool], taking: Array) -> Arrays:
@@ -129,47 +143,23 @@ def _in_lanes(body: Function, args: Arrays, batched: Sequence[bool], taking: Arr
     """
     lanes = np.where(taking, np.arange(len(taking)), np.argmax(taking))
     given = [take(arg, lanes) if flag else arg for arg, flag in zip(args, batched, strict=True)]
-    return _batch_into(body, given, batched, [True] * len(body.outputs), len(taking))
+    return _batch_into(body, given, batched, _ALL, len(taking))
 
 
 def _chosen(mask: Array, if_true: Arrays, if_false: Arrays) -> list[Array]:
     return [np.where(rules.aligned(mask, a.ndim - 1), a, b) for a, b in zip(if_true, if_false, strict=True)]
 
 
-@rules.registers("vmap", "while_loop")
-def _of_while(while_loop: Control, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
-    body, size = params["body"], rules.batch_size(args, batched)
-    states = len(body.outputs)
-    varying = _varying(while_loop, batched, states, params)
-    inputs = [*varying, *batched[states:]]
+def _while_by_lane(args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
+    states = len(params["body"].outputs)
 
     def step(*given: Array) -> Arrays:
-        if not varying[0]:
-            return _batch_into(body, given, inputs, varying, size)
-        return _chosen(given[0], _in_lanes(body, given, inputs, given[0]), given[:states])
+        return _chosen(given[0], _in_lanes(params["body"], given, batched, given[0]), given[:states])
 
-    start = _widened(args[:states], batched[:states], varying, size)
-    return _all_stacked(looped(lambda going, *_: np.any(going), step, start, args[states:]), varying, size)
+    return looped(lambda going, *_: np.any(going), step, args[:states], args[states:])
 
 
-@rules.registers("vmap", "checkpoint")
-def _of_call(operation: Control, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
-    """For an operation that runs one body once, the same body in all lanes."""
-    size, lead = rules.batch_size(args, batched), operation.lead
-    varying = _varying(operation, batched, len(operation.abstract((), params)), params)
-
-    def in_batch(body: Function) -> Function:
-        return derive(
-            lambda *given: _batch_into(body, given, batched[lead:], varying, size), specs_of(args[lead:])
-        )
-
-    return _all_stacked(operation(*args, **with_functions(params, in_batch)), varying, size)
-
-
-@rules.registers("vmap", "cond")
-def _of_cond(cond: Control, args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
-    if not batched[0]:
-        return _of_call(cond, args, batched, params)
+def _cond_by_lane(args: Arrays, batched: Sequence[bool], params: Params) -> Arrays:
     predicate, *operands = args
 
     def side(branch: Function, is_taken: bool, taking: Array, *given: Array) -> Arrays:

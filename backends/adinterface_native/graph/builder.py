@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -69,7 +70,7 @@ class Builder(ValueNumbering):
         return self("reshape", node, shape=(node.size,))
 
     def _added(self, node: Node) -> Node:
-        node.depth = len(self._levels) - 1
+        node.depth = self.depth
         self._levels[-1].append(node)
         return node
 
@@ -84,10 +85,15 @@ class Builder(ValueNumbering):
 
     def body(self, specs: Iterable[Spec | Node], run: Callable[[list[Node]], list[Node]]) -> Graph:
         """What `run` makes of new inputs, for a `Compound`."""
-        inputs = [Node("input", spec.shape, spec.dtype, depth=len(self._levels)) for spec in specs]
+        self.depth, count = self.depth + 1, len(self._known)
         self._levels.append([])
-        with self.inside_body():
-            outputs = run([self._unless_empty(node) for node in inputs])
+        inputs = [Node("input", spec.shape, spec.dtype, depth=self.depth) for spec in specs]
+        outputs = run([self._unless_empty(node) for node in inputs])
+        # Its own nodes are not shared with anything after it.
+        for key in list(itertools.islice(reversed(self._known), len(self._known) - count)):
+            if self._known[key].depth == self.depth:
+                del self._known[key]
+        self.depth -= 1
         return Graph(inputs, self._levels.pop(), outputs)
 
     def _unless_empty(self, node: Node) -> Node:
