@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, KeysView, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -142,10 +142,10 @@ class Step:
         return [*self.writes, *self.reads]
 
     @property
-    def touched(self) -> set[Buffer]:
-        """Its buffers, and those of all the steps that it holds."""
-        own = {access.buffer for access in self.accesses}
-        return own.union(*(step.touched for block in self.blocks for step in block)) if self.blocks else own
+    def touched(self) -> KeysView[Buffer]:
+        """Its buffers and those of all the steps that it holds, in a fixed order."""
+        steps = all_steps([self]) if self.blocks else [self]
+        return {access.buffer: None for step in steps for access in step.accesses}.keys()
 
 
 @dataclass(eq=False)

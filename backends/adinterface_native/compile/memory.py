@@ -65,7 +65,7 @@ def write_directly(steps: list[Step], outer: Container[Buffer]) -> None:
     for copy in [step for step in steps if type(step) is Loop and step.is_copy]:
         (read,), write = copy.reads, copy.write
         own, is_whole = read.buffer, math.prod(copy.extents) == read.buffer.size
-        if own in outer or own.role != "scratch" or write.buffer not in outer or copy.body[0].operands:
+        if own in outer or own.role != "scratch" or write.buffer not in outer:
             continue
         if own.dtype != write.buffer.dtype or own.dtype.kind == "c":
             continue
@@ -125,46 +125,32 @@ def work_in_place(steps: list[Step], outer: set[Buffer]) -> None:
     _redirect(steps, {old: Access(new, 0, ()) for old, new in merged.items()})
 
 
-def _spans(steps: Sequence[Step], now: int, spans: dict[Buffer, list[int]]) -> int:
-    """Note the first and last moment of each buffer, counting steps from `now`. Gives the moment after them.
+def _moments(steps: Sequence[Step], seen: set[Buffer]) -> Iterator[tuple[list[Buffer], list[Buffer]]]:
+    """For each moment, the scratch buffers whose lives begin and those whose lives end, other than `seen`.
 
     A buffer that several of these steps share is live throughout each, at every iteration of a loop.
     """
-    own: dict[Buffer, list[int]] = {}
-    alone: dict[Buffer, list[int]] = {}
-    for step in steps:
-        start, inner = now, dict[Buffer, list[int]]()
-        for block in step.blocks:
-            found: dict[Buffer, list[int]] = {}
-            now = _spans(block, now, found)
-            inner |= {b: [inner.get(b, span)[0], span[1]] for b, span in found.items()}
-        for buffer in *inner, *[access.buffer for access in step.accesses]:
-            if buffer in own:
-                own[buffer][1] = now
-                alone.pop(buffer, None)
-            else:
-                own[buffer] = [start, now]
-                if buffer in inner and not (type(step) is For and step.is_parallel):
-                    alone[buffer] = inner[buffer]
-        now += 1
-    spans |= own | alone
-    return now
+    last, ending = _lifetimes(steps)[1], defaultdict(list)
+    for number, step in enumerate(steps):
+        new = [buffer for buffer in step.touched if buffer.role == "scratch" and buffer not in seen]
+        if step.blocks and not (type(step) is For and step.is_parallel):
+            new = [b for b in new if last[b] > number or any(b is test.buffer for test in step.reads)]
+        seen.update(new)
+        for buffer in new:
+            ending[last[buffer]].append(buffer)
+        if step.blocks:
+            yield new, []
+            yield from _moments([inner for block in step.blocks for inner in block], seen)
+        yield [] if step.blocks else new, ending[number]
 
 
 def place_scratch(steps: Sequence[Step], alignment: int) -> int:
     """Give each scratch buffer an offset, and return the total size."""
-    spans: dict[Buffer, list[int]] = {}
-    moments = _spans(steps, 0, spans)
-    starting, ending = defaultdict(list), defaultdict(list)
-    for buffer, (first, last) in spans.items():
-        if buffer.role == "scratch":
-            starting[first].append(buffer)
-            ending[last].append(buffer)
     free: list[tuple[int, int, int]] = []  # By size, then the most recently used, which is still in cache.
     sizes: dict[Buffer, int] = {}
     total = 0
-    for number in range(moments):
-        for buffer in starting[number]:
+    for number, (starting, ending) in enumerate(_moments(steps, set())):
+        for buffer in starting:
             unit = max(alignment, _LINE if buffer.nbytes >= _LINE else 16)
             size = -(-buffer.nbytes // unit) * unit
             found = bisect.bisect_left(free, (size,))
@@ -173,7 +159,7 @@ def place_scratch(steps: Sequence[Step], alignment: int) -> int:
             else:
                 sizes[buffer], buffer.place = size, -(-total // unit) * unit
                 total = buffer.place + size
-        for buffer in ending[number]:
+        for buffer in ending:
             bisect.insort(free, (sizes[buffer], -number, buffer.place))
     return total
 
