@@ -15,6 +15,8 @@ from adinterface.extend import Node, Region, Shape
 from adinterface_native.compile import indices
 from adinterface_native.compile.indices import Affine, Index
 from adinterface_native.compile.loops import Access, Loop, Scatter, Statement
+from adinterface_native.compile.scalars import TYPES
+from adinterface_native.graph.nodes import is_host_constant
 
 if TYPE_CHECKING:
     from adinterface_native.compile.lowering import Lowering
@@ -29,6 +31,11 @@ class Cut(Exception):
 
     def __init__(self, axis: int, position: int) -> None:
         self.axis, self.position = axis, position
+
+
+def _is_literal(node: Node) -> bool:
+    """Whether a node is a number for a kernel's text. `load_varying_literals` may take it out again."""
+    return is_host_constant(node) and not node.shape and node.dtype in TYPES and math.isfinite(node.value)
 
 
 class LoopBody:
@@ -62,7 +69,7 @@ class LoopBody:
         if number is None:
             lowering = self.lowering
             source, position = lowering.behind_views(node, index, self.rank)
-            if source in lowering.literals:
+            if _is_literal(source):
                 number = self.number(source.value, source.dtype)
             elif (place := lowering.memory_of(source)) is not None:
                 number = self.load(indices.access(place, position, self.rank))

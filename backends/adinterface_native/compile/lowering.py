@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,10 +17,8 @@ from adinterface_native.compile.fusion import Fusion
 from adinterface_native.compile.indices import Index
 from adinterface_native.compile.loops import Access, Buffer, External, Plan, Step, copied, whole
 from adinterface_native.compile.scalars import TYPES
-from adinterface_native.graph.nodes import Compound, Graph, is_host_constant, reached
+from adinterface_native.graph.nodes import Compound, Graph, reached
 
-# Other numbers are loaded, so that a loop whose numbers change at each iteration still repeats its kernels.
-_LITERALS = 32
 # To let a write be in place, at most this many steps are moved before it.
 _MOVED_STEPS = 32
 
@@ -56,7 +52,6 @@ class Lowering:
     def __init__(self, graph: Graph, on_cpu: bool) -> None:
         self.plan = Plan(len(graph.inputs), [(node.shape, node.dtype) for node in graph.outputs])
         self.steps, self.level, self._on_cpu = self.plan.steps, 0, on_cpu
-        self.literals: set[Node] = set()
         self.forms = {node: form_of(node, on_cpu) for node in graph.all_nodes() if node.primitive is not None}
         self._places: dict[Node, Access] = {}
         self._masks: dict[tuple[int, range, int], Access] = {}
@@ -224,8 +219,6 @@ class Lowering:
         end = Node("end", (), np.dtype(bool), None, tuple(outputs))
         copies = {Node("row", node.shape, node.dtype, None, (node,)): place for node, place in rows}
         nodes = [*_as_soon_as_known(graph.nodes, list(copies)), end]
-        numbers = Counter(arg for node in graph.nodes for arg in node.args if _is_finite_number(arg))
-        self.literals.update(node for node, _ in numbers.most_common(_LITERALS))
         waiting = {place.buffer: set[Node]() for place in owned}
         successors = {node: place.buffer for node, place in zip(outputs, state or (), strict=False)}
         block = _Block(Fusion(nodes, self.forms, self._on_cpu), waiting, {end}, copies, successors)
@@ -264,10 +257,6 @@ def _as_soon_as_known(nodes: list[Node], extra: list[Node]) -> list[Node]:
 
 def _with(values: Shape, axis: int, value: int) -> Shape:
     return (*values[:axis], value, *values[axis + 1 :])
-
-
-def _is_finite_number(node: Node) -> bool:
-    return is_host_constant(node) and not node.shape and node.dtype in TYPES and math.isfinite(node.value)
 
 
 def lower(graph: Graph, *, on_cpu: bool, wide: int | None = None) -> Plan:
