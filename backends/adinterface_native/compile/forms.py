@@ -115,8 +115,8 @@ def form_of(node: Node, on_cpu: bool) -> Lowered:
     if form is None:
         return SCALAR if is_scalar_operation(node) else EXTERNAL
     if form.through is indices.reshaped:
-        groups = indices.splits(node.args[0].shape, node.shape)
-        return MERGED if groups is None else _SPLIT if any(len(group) > 1 for group in groups) else form
+        old, new = (tuple(size for size in x.shape if size != 1) for x in (node.args[0], node))
+        return form if new == old else _SPLIT if merging.refined(old, new) == new else MERGED
     dtypes = form.dtypes if on_cpu or form.gpu_dtypes is None else form.gpu_dtypes
     if form.through is None and node.dtype.char not in dtypes:
         return EXTERNAL

@@ -67,22 +67,6 @@ def windows(node: Node, index: Index, rank: int) -> Index:
     return (*lead, *(combined(0, [(d, offset), (s, position)], rank) for d, offset, s, position in terms))
 
 
-@functools.lru_cache(maxsize=4096)
-def splits(old: Shape, new: Shape) -> list[list[int]] | None:
-    """For each old axis, the new axes it is split into; `None` if the reshape also merges axes."""
-    axes = [axis for axis, size in enumerate(new) if size != 1][::-1]
-    groups = []
-    for size in old:
-        group, product = [], 1
-        while product < size:
-            group.append(axes.pop())
-            product *= new[group[-1]]
-        if product != size:
-            return None
-        groups.append(group)
-    return groups
-
-
 def sliced(view: Node, index: Index, rank: int) -> Index:
     """The index into the argument of a `slice`. The next functions do the same for the other views."""
     return within(view.params["region"], index, rank)
@@ -104,11 +88,9 @@ def spread(view: Node, index: Index, rank: int) -> Index:
 
 
 def reshaped(view: Node, index: Index, rank: int) -> Index:
-    result = []
-    for group in splits(view.args[0].shape, view.shape) or ():
-        if len(group) == 1:
-            result.append(index[group[0]])
-            continue
-        weights = c_strides(tuple(view.shape[axis] for axis in group))
-        result.append(combined(0, [(w, index[axis]) for w, axis in zip(weights, group, strict=True)], rank))
+    """For one that only splits axes. Each new axis is a part of the old one whose strides span its own."""
+    old, new, result = view.args[0].shape, [*zip(view.shape, c_strides(view.shape), index, strict=True)], []
+    for size, unit in zip(old, c_strides(old), strict=True):
+        parts = [(step // unit, affine) for n, step, affine in new if n > 1 and unit <= step < unit * size]
+        result.append(combined(0, parts, rank))
     return tuple(result)
