@@ -22,18 +22,6 @@ _SHARED_TRANSFORM = 2**15
 _ROW_MAJOR, _PLAIN, _TRANSPOSED, _UPPER, _LOWER, _NOT_UNIT, _LEFT = 101, 111, 112, 121, 122, 131, 141
 
 
-def _on_all_threads(transform: Kernel) -> Kernel:
-    import scipy.fft
-
-    workers = threads()
-
-    def shared(x: Any, **params: Any) -> Any:
-        with scipy.fft.set_workers(workers):
-            return transform(x, **params)
-
-    return shared
-
-
 def _substitution(address: int, dtype: np.dtype[Any]) -> Kernel:
     """A triangular solve in NumPy's BLAS. SciPy's is another, and their threads would fight for the cores."""
     word, pointer = ctypes.c_longlong, ctypes.c_void_p
@@ -59,7 +47,10 @@ def _substitution(address: int, dtype: np.dtype[Any]) -> Kernel:
 def _kernel(primitive: Primitive, shape: Shape, dtype: np.dtype[Any]) -> Kernel:
     """The function of NumPy arrays for a result of this shape and dtype."""
     if primitive.name in ("fft", "rfft", "irfft") and math.prod(shape) >= _SHARED_TRANSFORM:
-        return _on_all_threads(primitive.numpy)
+        import scipy.fft
+
+        shared: Kernel = scipy.fft.set_workers(threads())(primitive.numpy)
+        return shared
     is_one_real_system = primitive.name == "solve_triangular" and len(shape) == 2 and dtype.char in "fd"
     if is_one_real_system and 0 < min(shape) <= max(shape) < 2**31 and (trsm := blas_function("trsm", dtype)):
         return _substitution(trsm, dtype)

@@ -19,8 +19,7 @@ from adinterface_native.compile.memory import plan_memory
 from adinterface_native.compile.scalars import TYPES, advanced, flow_text
 from adinterface_native.cpu.sizes import load_varying_literals
 from adinterface_native.cpu.source import Unit, ordered
-from adinterface_native.export.expansions import ROUTINE
-from adinterface_native.export.graph import standalone_graph
+from adinterface_native.export.expansions import ROUTINE, standalone_graph
 
 _ALIGNMENT = 16
 # A buffer of no more bytes is a variable, which may stay in registers.
