@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from adinterface._core.checks import check
-from adinterface._frontend.array.operands import as_array, as_inexact
-from adinterface._frontend.sparse.patterns import Labels
+from adinterface._frontend.array.operands import as_array, as_inexact, promote
 from adinterface._libraries import Array
 from adinterface.scipy._registry import implements
 
@@ -21,10 +21,15 @@ _OPTIONS = "n", "mode", "M", "N"
 
 def arranged(function: Callable[..., Array], *values: Any, **keywords: Any) -> Array:
     """A function that places its arguments' elements among zeros. It is run on their labels."""
-    labels = Labels()
-    args = [*map(labels.of_array, values)]
-    named = {key: x if x is None or key in _OPTIONS else labels.of_array(x) for key, x in keywords.items()}
-    return labels.values(function(*args, **named))
+    keys = [key for key, value in keywords.items() if value is not None and key not in _OPTIONS]
+    arrays = promote(*values, *map(keywords.get, keys), weak=False)
+    starts = itertools.accumulate((array.size for array in arrays), initial=1)
+    labels = [
+        np.arange(start, start + x.size).reshape(x.shape) for x, start in zip(arrays, starts, strict=False)
+    ]
+    keywords.update(zip(keys, labels[len(values) :], strict=True))
+    elements = np.concatenate([np.zeros(1, arrays[0].dtype), *(array.reshape(-1) for array in arrays)])
+    return elements[np.asarray(function(*labels[: len(values)], **keywords)).astype(int)]
 
 
 for _name in "block_diag", "circulant", "convolution_matrix", "diagsvd", "hankel", "leslie":
@@ -55,6 +60,12 @@ def fiedler_companion(a: Any) -> Array:
     # A one goes first, so that it is its own label, and SciPy's ones stand for it.
     one = np.ones((), (row := -_monic(a)).dtype)
     return arranged(lambda one, row: scipy.linalg.fiedler_companion(np.insert(-row, 0, one, -1)), one, row)
+
+
+@implements("linalg.fiedler")
+def fiedler(a: Any) -> Array:
+    x = np.atleast_1d(as_array(a))
+    return np.abs(x[..., :, None] - x[..., None, :])
 
 
 @implements("linalg.khatri_rao")

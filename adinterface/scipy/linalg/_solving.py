@@ -91,8 +91,9 @@ def pinv(a: Any, atol: float | None, rtol: float | None, return_rank: bool) -> A
     x = matrix(*operands(a))
     if atol:
         raise NoRule("atol=")
-    found = np.linalg.pinv(x, rtol=rtol)
-    return (found, np.linalg.matrix_rank(x, rtol=rtol)) if return_rank else found
+    cutoff = max(x.shape[-2:]) * float(np.finfo(x.dtype).eps) if rtol is None else rtol
+    found = np.linalg.pinv(x, cutoff)
+    return (found, np.linalg.matrix_rank(x, rtol=cutoff)) if return_rank else found
 
 
 @implements("linalg.pinvh")

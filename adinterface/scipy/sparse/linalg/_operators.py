@@ -120,7 +120,7 @@ class _Given(LinearOperator):
         super().__init__(dtype, shape)
         # The functions take the place of the methods that a subclass would define. SciPy derives the rest.
         given = {"_matvec": matvec, "_rmatvec": rmatvec, "_matmat": matmat, "_rmatmat": rmatmat}
-        vars(self).update({name: product for name, product in given.items() if product is not None})
+        self.__dict__.update({name: product for name, product in given.items() if product is not None})
         if dtype is None:
             self.dtype = self.matvec(np.zeros(shape[1], np.int8)).dtype
 

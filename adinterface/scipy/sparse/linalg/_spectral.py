@@ -14,11 +14,10 @@ from adinterface import _primitives as p
 from adinterface._compat.frames import user_line
 from adinterface._core.checks import decide
 from adinterface._core.errors import ConvergenceError
-from adinterface._custom.formulas import filled
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.sparse.classes import Matrix, with_data
 from adinterface._frontend.sparse.patterns import Entries, assembled
-from adinterface._ir.callback import HostCallback, callback
+from adinterface._ir.callback import HostCallback, callback, filled
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
 from adinterface._passes.licm import scanned
