@@ -140,6 +140,7 @@ r = (x * 1j); s = r.view(float); s[0] = 3
 r = x * 1j; r.real = x; r.imag[0] = 2
 x.imag = 1
 x.flat[::5] = [1, 2]
+x.flat[::5] = []
 r = x.T.flat[3:9]
 x.T.flat = 3, 4
 r = np.array(list(x.T.flat))

@@ -187,8 +187,9 @@ class _FlatIterator:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         elements, value = self.copy(), as_array(value)
-        elements[key] = np.resize(value, elements[key].shape) if value.shape else value
-        assign(self.base, with_shape(elements, self.base.shape))
+        if value.size:
+            elements[key] = np.resize(value, elements[key].shape) if value.shape else value
+            assign(self.base, with_shape(elements, self.base.shape))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(flat(self.base), dtype)

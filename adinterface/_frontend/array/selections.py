@@ -55,7 +55,8 @@ def positions(mask: Array) -> Array:
     return _first(flat(mask), int(decide(np.sum(mask), _NEED)))
 
 
-def _unravelled(places: Array, shape: Shape) -> list[Array]:
+def unravelled(places: Array, shape: Shape) -> list[Array]:
+    """`np.unravel_index`, for places that are known to be in bounds."""
     indices = []
     for size in shape[:0:-1]:
         indices.append(places % size)
@@ -65,7 +66,7 @@ def _unravelled(places: Array, shape: Shape) -> list[Array]:
 
 def exact_indices(mask: Array) -> list[Array]:
     """`np.nonzero(mask)`, whose length is a decision."""
-    return _unravelled(positions(mask), mask.shape)
+    return unravelled(positions(mask), mask.shape)
 
 
 def _are_alike(a: Any, b: Any, depth: int = _DEEPEST) -> bool:
@@ -122,7 +123,7 @@ class Rows:
         if room < self.mask.size:
             guard(np.maximum(count, room), np.asarray(room, count.dtype))
         places = _first(flat(self.mask), room)
-        return Rows(np.arange(room) < count, self.scope), _unravelled(places, self.mask.shape)
+        return Rows(np.arange(room) < count, self.scope), unravelled(places, self.mask.shape)
 
 
 class Selection(tuple[int, ...]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ from adinterface._frontend.array.indexing import getitem
 from adinterface._frontend.array.operands import as_array, native, promote, require_cast, values_of
 from adinterface._frontend.array.registry import borrow, computes, implements
 from adinterface._frontend.array.views import of_unknown_layout, with_shape
-from adinterface._frontend.functions.shaping import on_axis, padded_shape
+from adinterface._frontend.functions.shaping import hollow, on_axis, padded_shape
 from adinterface._libraries import Array, Shape
 
 
@@ -39,17 +40,10 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting
     parts = promote(*parts, weak=False)
     if axis is None:
         parts, axis = [flat(item) for item in parts], 0
-    first = parts[0].shape
-    if not first:
-        raise ValueError("zero-dimensional arrays cannot be concatenated")
-    axis = normalize_axis_index(axis, len(first))
-    for item in parts:
-        shape = item.shape
-        if len(shape) != len(first) or (shape[:axis], shape[axis + 1 :]) != (first[:axis], first[axis + 1 :]):
-            raise ValueError(
-                "all the input array dimensions except for the concatenation axis must match exactly, "
-                f"but the shapes {first} and {shape} differ"
-            )
+    rank = parts[0].ndim
+    axis = normalize_axis_index(axis, rank) if rank else 0
+    if not rank or len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+        np.concatenate([hollow(x.shape) for x in parts], axis)  # This raises NumPy's error.
     return p.concat(*parts, axis=axis)
 
 
@@ -68,22 +62,14 @@ def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same
     return concatenate(parts, axis, dtype=dtype, casting=casting)
 
 
-@implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
-    parts = _reshaped(tup, lambda shape: shape or (1,))
-    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype, casting=casting)
+def _raising_rank(atleast: Callable[[Array], Array]) -> Callable[..., tuple[Array, ...]]:
+    """`np.atleast_1d` or one of its kin, without the cost of making views."""
+    shape_of = functools.lru_cache(1024)(lambda shape: atleast(hollow(shape)).shape)
+    return lambda *arrays: tuple(_reshaped(arrays, shape_of))
 
 
-@implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
-    return concatenate(_reshaped(tup, lambda shape: padded_shape(shape, 2)), dtype=dtype, casting=casting)
-
-
-@implements(np.dstack)
-def dstack(tup: Any) -> Array:
-    return concatenate(
-        _reshaped(tup, lambda shape: shape if len(shape) > 2 else (*padded_shape(shape, 2), 1)), 2
-    )
+_RANKS = {f.__name__: _raising_rank(f) for f in (np.atleast_1d, np.atleast_2d, np.atleast_3d)}
+borrow(np, "dstack hstack vstack", concatenate=concatenate, **_RANKS)
 
 
 @implements(np.column_stack)
@@ -110,11 +96,6 @@ def _joined(blocks: Any) -> tuple[Array, int]:
 @computes(np.block)
 def block(arrays: Any) -> Array:
     return _joined(arrays)[0]
-
-
-@implements(np.append)
-def append(arr: Any, values: Any, axis: int | None = None) -> Array:
-    return concatenate((arr, values), axis)
 
 
 def _positions(obj: Any, need: str) -> Any:
@@ -149,4 +130,5 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
     return [getitem(x, (*before, slice(a, b))) for a, b in itertools.pairwise([0, *cuts, size])]
 
 
+borrow(np, "append", concatenate=concatenate, ravel=lambda values: flat(as_array(values)))
 borrow(np, "dsplit hsplit split unstack vsplit")

@@ -14,7 +14,7 @@ from adinterface import _primitives as p
 from adinterface._frontend.array.axes import along, flat, merged, part, pick, pick_along
 from adinterface._frontend.array.dispatch import unsupported
 from adinterface._frontend.array.indexing import in_bounds
-from adinterface._frontend.array.operands import as_array, values_of
+from adinterface._frontend.array.operands import as_array, require_cast, values_of
 from adinterface._frontend.array.registry import computes, implements
 from adinterface._frontend.array.views import laid_out_as, view, with_shape
 from adinterface._frontend.functions.creation import as_shape
@@ -77,9 +77,7 @@ def bounded(indices: Any, size: int, mode: str, axis: int = 0) -> Array:
     """Indices as int64 from 0 to `size - 1`, under the `mode` of `np.take`."""
     index = as_array(indices)
     if index.dtype.kind not in "biu" and index.size:
-        raise TypeError(
-            f"Cannot cast array data from {index.dtype!r} to {INDEX!r} according to the rule 'safe'"
-        )
+        require_cast(index.dtype, INDEX, "safe")
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
     if mode == "raise" or not size:

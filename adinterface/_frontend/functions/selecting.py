@@ -16,7 +16,7 @@ from adinterface._core.checks import assume, check, decide, example
 from adinterface._core.traced import TracedArray
 from adinterface._frontend.array import selections
 from adinterface._frontend.array.axes import flat, pick
-from adinterface._frontend.array.operands import as_array, values_of
+from adinterface._frontend.array.operands import as_array, fresh, values_of
 from adinterface._frontend.array.registry import borrow, implements
 from adinterface._frontend.functions.creation import as_real
 from adinterface._libraries import Array, is_floating
@@ -181,11 +181,7 @@ def unravel_index(indices: Array, shape: Any) -> tuple[Array, ...]:
         (index >= 0) & (index < np.prod(sizes)),
         lambda: ValueError(f"An index is out of bounds for the shape {shape}"),
     )
-    coordinates = []
-    for size in sizes[::-1]:
-        index, coordinate = divmod(index, size)
-        coordinates.append(coordinate)
-    return tuple(coordinates[::-1])
+    return tuple(map(fresh, selections.unravelled(index, sizes))) if sizes else ()
 
 
 @implements(np.ravel_multi_index)

@@ -14,13 +14,13 @@ from adinterface._core.decisions import decided, note_kink
 from adinterface._core.traced import TracedArray, activity, scope_of
 from adinterface._frontend.array.axes import permute, pick, pick_along, unpermute
 from adinterface._frontend.array.operands import as_array, fresh, promote
-from adinterface._frontend.array.registry import computes, implements, where_offered
+from adinterface._frontend.array.registry import borrow, computes, implements, where_offered
 from adinterface._frontend.array.views import laid_out_as
 from adinterface._frontend.functions.creation import as_real
 from adinterface._frontend.functions.host_callbacks import broadcasting
 from adinterface._frontend.functions.shaping import on_axis
 from adinterface._ir.callback import HostCallback
-from adinterface._libraries import Array, Shape, Spec, complex_dtype
+from adinterface._libraries import Array, Shape, Spec
 from adinterface._primitives.elementwise import BOOL
 from adinterface._primitives.reductions import INDEX
 
@@ -86,12 +86,6 @@ def sort(
     _require_kind(kind, stable)
     x, axis = on_axis(a, axis)
     return laid_out_as(x, pick_along(x, _order(x, axis, descending), axis))
-
-
-@implements(np.sort_complex)
-def sort_complex(a: Array) -> Array:
-    x = sort(a)
-    return p.cast(x, complex_dtype(x.dtype) if x.dtype.char in "bhBHFD" else np.dtype(complex))
 
 
 @implements(np.lexsort)
@@ -181,3 +175,6 @@ def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: 
     table = sort(table, None)
     found = pick(table, np.minimum(searchsorted(table, x), len(table) - 1)) == x
     return ~found if invert else found
+
+
+borrow(np, "sort_complex", array=lambda a, copy: fresh(as_array(a)))

@@ -85,11 +85,7 @@ def place(arr: Target, mask: Any, vals: Any) -> None:
     assign(arr, p.where(mask, pick(values, turns), arr))
 
 
-@_writes(np.fill_diagonal)
-def fill_diagonal(a: Target, val: Any, wrap: bool = False) -> None:
-    marks = np.zeros(a.shape, bool)
-    np.fill_diagonal(marks, True, wrap)
-    put(a, np.flatnonzero(marks), val)
+_writes(np.fill_diagonal)(undispatched(np.fill_diagonal))
 
 
 @_writes(np.put_along_axis)
