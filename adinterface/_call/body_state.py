@@ -8,7 +8,6 @@ from typing import TypeVar
 import numpy as np
 
 from adinterface._call.closures import Walk
-from adinterface._call.rng import hidden_sources
 from adinterface._call.slots import Slot, contents_of
 from adinterface._compat.code_names import read_in
 from adinterface._compat.frames import stack
@@ -51,7 +50,7 @@ def recorded_once(
     walk = Walk([code], caller.package if caller else "")
     names, slots = walk.names_read, list(walk.slots)
     names.reads |= read_in(caller) if caller else set()  # A count of the steps may be used after them.
-    streams = RNGState(sources := [*hidden_sources(walk), *random_sources()])
+    streams = RNGState(sources := [*walk.random_sources(), *random_sources()])
     for label, array in walk.arrays:
         if type(array) is np.ndarray and (array.size <= _WORTH_COPYING or label in names.updates):
             slots.append(contents_of(label, array))

@@ -12,9 +12,9 @@ from typing import Any
 from adinterface._call import arguments
 from adinterface._call.attachment import Attachment, claim, flatten
 from adinterface._call.calculus import Calculus
+from adinterface._call.closures import named_sources
 from adinterface._call.constant_proxies import with_proxies
 from adinterface._call.outputs import Output
-from adinterface._call.rng import generators_in, named_sources
 from adinterface._call.running import (
     StateLayout,
     commit_state,
@@ -42,6 +42,7 @@ from adinterface._core.scope import (
 )
 from adinterface._core.selectors import Selector, check_arguments
 from adinterface._core.traced import TracedArray, activity, value_of
+from adinterface._frontend.random import generators_in
 from adinterface._libraries import NUMPY, Like, library_of
 from adinterface._libraries.conversion import full_width
 from adinterface._pytree.parameters import Parameters, is_numeric_array

@@ -19,7 +19,7 @@ import threading
 import types
 import weakref
 from array import array as PythonArray
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,12 @@ from adinterface._call import slots
 from adinterface._call.packages import TOO_LARGE, home_of, is_standard, is_users, package_of
 from adinterface._call.slots import MISSING, VALUES, Slot
 from adinterface._compat.bytecode import cells_of, closed_over
-from adinterface._compat.code_names import CodeNames, names_in
+from adinterface._compat.code_names import CodeNames, code_key, names_in
 from adinterface._compat.collector import held_by
 from adinterface._compat.frames import LIBRARIES
+from adinterface._core.reruns import GLOBAL_SOURCES
 from adinterface._core.traced import TracedArray
+from adinterface._frontend.random import TracedGenerator
 from adinterface._libraries import NUMPY, library_of
 from adinterface._pytree.nodes import slots_of
 
@@ -62,6 +64,8 @@ _HOUSEKEEPING = frozenset(
 _MOST_OBJECTS, _MOST_FUNCTIONS = 100_000, 500
 # More numbers than this are compared by ==, which is ten times as quick, but takes 1 for 1.0.
 _FEW_ITEMS = 16
+_REMEMBERED = 1024
+_DRAWS: dict[Hashable, bool] = {}
 _members = functools.lru_cache(maxsize=1024)(slots_of)
 
 
@@ -128,6 +132,13 @@ class Walk:
     def says_random(self) -> bool:
         """Whether the code has anything to do with a module of random numbers."""
         return "random" in self.names_read.words or "random" in self.names_read.methods
+
+    def random_sources(self) -> list[Any]:
+        """What the code might draw from by itself, where a recording would freeze the draws."""
+        # Another thread may be drawing from a global stream, which must then be left alone.
+        is_safe = self.says_random or threading.active_count() == 1
+        own = [source for source in self.generators if not isinstance(source, TracedGenerator)]
+        return [*own, *GLOBAL_SOURCES * is_safe]
 
     def _is_users(self, module: object) -> bool:
         if module not in self._users:
@@ -395,6 +406,18 @@ class Walk:
                     if (present := named.intersection(own)) not in lacking:
                         lacking[present] = named - present
                     self.slots.append(Slot(label, slots.LACKS, holder, lacking[present], MISSING))
+
+
+def named_sources(f: Callable[..., Any]) -> list[Any]:
+    """What `f` draws from by itself. Code that was once found to name no source is not scanned again."""
+    key = code_key(f)
+    if not _DRAWS.get(key, True):
+        return []
+    if len(_DRAWS) > _REMEMBERED:
+        _DRAWS.clear()
+    walk = Walk([f])
+    _DRAWS[key] = walk.says_random or bool(walk.generators)
+    return walk.random_sources() if _DRAWS[key] else []
 
 
 @functools.lru_cache(maxsize=1024)

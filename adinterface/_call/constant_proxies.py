@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from adinterface._call.arguments import Argument
-from adinterface._call.rng import generators_in
 from adinterface._core.members import HiddenMemberError
 from adinterface._core.reruns import Rerun, RNGState
 from adinterface._core.scope import current
 from adinterface._frontend.array.operands import as_proxy, is_sparse, is_traced_sparse
-from adinterface._frontend.random import TracedGenerator, stream_of
+from adinterface._frontend.random import TracedGenerator, generators_in, stream_of
 from adinterface._pytree.nodes import NodeType
 from adinterface._pytree.walk import TreeDef, node_of
 

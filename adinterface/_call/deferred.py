@@ -15,10 +15,8 @@ from typing import Any
 
 from adinterface._call.arguments import Argument, leaves_in
 from adinterface._call.attachment import ATTACHMENT, Attachment
-from adinterface._call.closures import Walk
-from adinterface._call.invocation import Invocation
-from adinterface._call.results import FORMS
-from adinterface._call.rng import generators_in, named_sources
+from adinterface._call.closures import Walk, named_sources
+from adinterface._call.invocation import FORMS, Invocation
 from adinterface._call.styles import Styled, forced_style, in_style_of
 from adinterface._compat.bytecode import with_names_frozen
 from adinterface._compat.frames import user_line
@@ -28,6 +26,7 @@ from adinterface._core.errors import UnsupportedError, trace_error
 from adinterface._core.reruns import Rerun, RNGState
 from adinterface._core.scope import current
 from adinterface._core.selectors import AutoTorch, orders, resolve
+from adinterface._frontend.random import generators_in
 from adinterface._libraries import TORCH, Array, library_of
 from adinterface._libraries.torch import is_being_compiled, outside_the_graph, random_sources
 from adinterface._pytree.keys import version_of

@@ -170,10 +170,8 @@ def _at_tie(call: Call, compute: Compute, first: Derived, start: RNGState) -> Va
 def _moves_a_tie(call: Call, start: RNGState) -> bool:
     """Most ties, as among dead units, last when `x` moves. A run with no derivatives shows that sooner."""
     inputs, call.backend = call.inputs(), (backend := on_one_piece(call.backend))
-    try:
+    with start:
         return backend.parts_a_tie(call.function, inputs)
-    finally:
-        start.restore()
 
 
 def _masked_if_needed(call: Call, compute: Compute) -> tuple[Call, Derived]:

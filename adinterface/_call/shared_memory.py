@@ -1,4 +1,4 @@
-"""Arguments that share memory. `f` has a private copy of each array of `x`, so a write parts them."""
+"""Arrays that share memory. `f` has a private copy of each array of `x`, so a write parts such arguments."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from adinterface._core.traced import TracedArray
 from adinterface._libraries import Array
 
 
@@ -35,6 +36,24 @@ def overlapping(leaves: Sequence[Any], count: int, within_x: bool) -> list[tuple
         and (j >= count or leaves[i] is not leaves[j])
         and np.shares_memory(leaves[i], leaves[j])
     ]
+
+
+def overlap(arrays: dict[int, tuple[Any, int, int]]) -> tuple[int, int] | None:
+    """The places of two NumPy arrays that belong to different leaves and share memory."""
+    bounds = sorted(
+        (byte_bounds(array), key)
+        for key, (array, _, _) in arrays.items()
+        if type(array) is not TracedArray and isinstance(array, np.ndarray) and array.size
+    )
+    open_: list[tuple[int, int]] = []
+    for (start, stop), key in bounds:
+        array, slot, place = arrays[key]
+        open_ = [(end, other) for end, other in open_ if end > start]
+        for _, other in open_:
+            if arrays[other][1] != slot and np.shares_memory(array, arrays[other][0]):
+                return arrays[other][2], place
+        open_.append((stop, key))
+    return None
 
 
 def copied_together(arrays: Sequence[Array]) -> list[Array]:

@@ -111,7 +111,11 @@ class Backend:
 
     @functools.cached_property
     def _ambient(self) -> scope.Scope:
-        return scope.ambient(self)
+        """A scope that never ends and keeps nothing, for computing with its values outside `f`."""
+        with scope.isolated():
+            ambient = scope.Scope(self)
+        ambient.bit = 0
+        return ambient
 
     def asarray(self, array: Array) -> Value:
         """An ordinary array of any library, or a Python number, as a value. It may share memory."""

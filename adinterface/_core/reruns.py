@@ -27,11 +27,17 @@ GLOBAL_SOURCES = np.random, random
 
 
 class RNGState:
-    """The states that some sources of random numbers have now, to put back later."""
+    """The states that some sources of random numbers have now, to put back later or on leaving a `with`."""
 
     def __init__(self, sources: Iterable[Any] = ()) -> None:
         self._sources = [s.bit_generator if isinstance(s, np.random.Generator) else s for s in sources]
         self.states = [*map(_state, self._sources)]
+
+    def __enter__(self) -> RNGState:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.restore()
 
     def key(self) -> list[Any]:
         """A value that is equal for equal states."""
@@ -59,16 +65,6 @@ def _comparable(state: Any) -> Any:
     return state if library is None else library.to_numpy(state).tobytes()
 
 
-@contextmanager
-def rewound(sources: Iterable[Any]) -> Iterator[None]:
-    """Afterwards, it is as if nothing had been drawn from these."""
-    before = RNGState(sources)
-    try:
-        yield
-    finally:
-        before.restore()
-
-
 class Rerun(enum.Enum):
     """Why `f` runs again. The manual has the same list."""
 
@@ -92,6 +88,6 @@ class Rerun(enum.Enum):
     @contextmanager
     def aside(self, sources: Sequence[Any] = (), start: RNGState | None = None) -> Iterator[None]:
         """Around a further run, which draws from `start` if that is given, and uses up nothing."""
-        with rewound(sources):
+        with RNGState(sources):
             self.instead(start)
             yield

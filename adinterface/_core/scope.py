@@ -264,14 +264,6 @@ def request_cross_check(route: str, remedy: str) -> None:
         scope.trace_state.cross_checks[route] = CrossCheck(route, user_line(), remedy)
 
 
-def ambient(backend: Backend) -> Scope:
-    """A scope that never ends and keeps nothing, for computing with a backend's values outside `f`."""
-    with isolated():
-        scope = Scope(backend)
-    scope.bit = 0
-    return scope
-
-
 def innermost(values: Iterable[object]) -> Scope | None:
     """The innermost scope among the traced arrays in `values`."""
     found = None

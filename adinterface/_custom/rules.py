@@ -11,7 +11,6 @@ import numpy as np
 
 from adinterface._call import arguments
 from adinterface._call.deferred import detached, with_tensors
-from adinterface._call.rng import generators_in
 from adinterface._call.styles import Styled, choose_style, forced_style, in_style_of
 from adinterface._compat.bytecode import with_closure_frozen
 from adinterface._core.errors import StructureError, UnsupportedError
@@ -22,6 +21,7 @@ from adinterface._custom.formulas import Formula, differentiable
 from adinterface._custom.host_call import HostCall, Latest, Product, require_repeated
 from adinterface._custom.in_torch import by_gradient, guarded, is_loss, is_recorded
 from adinterface._custom.layout import HostArrays, on_host
+from adinterface._frontend.random import generators_in
 from adinterface._ir.operation import Arrays, parted
 from adinterface._jit.prepared import Prepared
 from adinterface._libraries import Array

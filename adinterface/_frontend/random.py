@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -142,6 +142,10 @@ class TracedGenerator(np.random.Generator):
     def __init__(self, bit_generator: np.random.BitGenerator, stream: Stream) -> None:
         super().__init__(bit_generator)
         self._stream = stream
+
+
+def generators_in(leaves: Iterable[Any]) -> list[np.random.Generator]:
+    return [leaf for leaf in leaves if type(leaf) in (np.random.Generator, TracedGenerator)]
 
 
 def _method(name: str) -> Callable[..., Any]:

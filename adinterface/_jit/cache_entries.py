@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from adinterface._call import masking
+from adinterface._call.closures import Walk
 from adinterface._call.comparing import numbers_in
-from adinterface._call.deferred import with_tensors
+from adinterface._call.deferred import attached, is_attaching, named_tensors, sources_in, with_tensors
+from adinterface._call.invocation import Invocation
+from adinterface._compat.torch import has_dual_level
 from adinterface._core.reruns import Rerun
-from adinterface._jit.attaching import Attaching
-from adinterface._jit.closure_guards import ClosureGuards, OwnState
+from adinterface._jit.closure_guards import ClosureGuards, OwnState, all_hold
 from adinterface._jit.direct import Direct, direct_gradient
 from adinterface._jit.planning import Planner
 from adinterface._jit.program import GuardFailure, Program, Run
 from adinterface._jit.signature import Signature
 from adinterface._jit.signature_guards import Guard, GuardWriter
 from adinterface._jit.task import FailedCheck, Task, Uncompilable, Unrepeatable, is_surprise
+from adinterface._libraries.torch import random_sources
 from adinterface._pytree.keys import value_key
+from adinterface._pytree.walk import Flat
 
 MOST_PATHS = 16
 _MANY_DECISIONS, _MOST_STEPS = 64, 5000
@@ -28,6 +32,52 @@ _NO_PROGRAM = GuardFailure()
 
 def _is_finite(result: Any) -> bool:
     return all(np.isfinite(array).all() for array in numbers_in(result).values())
+
+
+def _require_gradients(arrays: Sequence[Any]) -> bool:
+    return any([getattr(array, "requires_grad", False) for array in arrays])  # noqa: C419  A list is quicker.
+
+
+class Attaching:
+    """Joins an entry's results to PyTorch's graph, unless its calls have shown that there is no need."""
+
+    def __init__(self, task: Task, is_compiled: bool) -> None:
+        self._task, self._is_compiled = task, is_compiled
+        self._named: Sequence[Any] | None = None
+        # Once a call has reached nothing that requires gradients: whether `f` still names the same objects.
+        self._is_same: Callable[[], bool | None] | None = None
+
+    def is_needless(self, inputs: Sequence[Any]) -> bool:
+        """Whether it is known, with no look at PyTorch's graph, that nothing is to be attached."""
+        if self._is_same is None or not self._is_same() or has_dual_level():
+            return False
+        return not _require_gradients([*inputs, *(self._named or ())])
+
+    def __call__(self, compute: Callable[[Any], Any], inputs: Sequence[Any], args: Any, out: Any) -> Any:
+        """`compute(out)`, attached. `inputs` are the arrays among `args`."""
+        task, is_compiled = self._task, self._is_compiled
+        if is_compiled and self._named is None:
+            named = named_tensors(task.f)
+            if set(map(id, named)) & set(map(id, inputs)):
+                # Only an uncompiled call can tell whether f reaches a parameter of x by that name.
+                with Rerun.PREPARATION.aside(random_sources()):
+                    task.operate(args)
+            self._named = named
+        call = Invocation(task.op, task.f, task.selector, args, task.has_aux, out)
+        result = attached(
+            call, lambda: compute(out), is_compiled=is_compiled, named=self._named if is_compiled else None
+        )
+        if self._is_same is None and out is None and is_attaching() and not _require_gradients(inputs):
+            self._is_same = self._watch(args) if not sources_in([Flat(result)]) else lambda: False
+        return result
+
+    def _watch(self, args: Sequence[Any]) -> Callable[[], bool | None]:
+        if self._is_compiled:  # Its own guards follow the names.
+            return lambda: True
+        signature = Signature(args, self._task.varying)
+        roots = self._task.f, *signature.fixed_objects()
+        walk, self._named = Walk(roots), named_tensors(*roots)
+        return (lambda: False) if signature.opaque or walk.unfollowed else all_hold(walk.slots)
 
 
 class CacheEntry:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from adinterface._call.closures import Walk
-from adinterface._call.rng import hidden_sources
 from adinterface._call.slots import HELPERS, KEYS, LACKS, MISSING, Slot, contents_of
 from adinterface._frontend.array.operands import holds_traced
 from adinterface._jit.codegen import Source
@@ -64,7 +63,7 @@ class ClosureGuards:
         self._walk: Walk | None = Walk(self._roots)
         self._names, self.unfollowed = self._walk.names_read, self._walk.unfollowed
         self._slots: list[Slot] = []
-        self.sources, self.counter = hidden_sources(self._walk), self._walk.iterator
+        self.sources, self.counter = self._walk.random_sources(), self._walk.iterator
         self.unchanged: Callable[[], bool | None] = lambda: True
 
     def follow(self) -> None:

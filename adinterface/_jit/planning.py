@@ -13,7 +13,7 @@ from adinterface._call import arguments, masking
 from adinterface._call.comparing import Numbers, Reference, numbers_in, ordinary, warn_inconsistent
 from adinterface._call.styles import choose_style
 from adinterface._compat.collector import collector_paused
-from adinterface._core.reruns import Rerun, RNGState, rewound
+from adinterface._core.reruns import Rerun, RNGState
 from adinterface._core.scope import kind_of
 from adinterface._core.selectors import Compressing, orders, resolve
 from adinterface._core.shape_discovery import with_shape_discovery
@@ -140,8 +140,8 @@ class Planner:
             with masking.watching() as seen:  # There no check is read, so the example decides.
                 self._run_uncompiled()
             is_masked = seen.needed
-        task, streams, before = self._task, self._streams, RNGState(self._streams).key()
-        with rewound(streams), progress(task.name):
+        task, streams = self._task, self._streams
+        with RNGState(streams) as before, progress(task.name):
             with collector_paused(), masking.decided(True) if is_masked else contextlib.nullcontext():
                 make = functools.partial(self._compiled, known, is_masked)
                 program, recorded = with_shape_discovery(make, self._run_uncompiled)
@@ -152,7 +152,7 @@ class Planner:
             if program.trace_state.cross_checks or has_pattern:
                 self._run_uncompiled()
             # If f drew by itself, it is repeatable only if it also seeds the stream.
-            if (after := RNGState(streams).key()) != before:
+            if (after := RNGState(streams).key()) != before.key():
                 self._plain() if self._is_portable else self._on_copies(task.operate)
                 if RNGState(streams).key() != after:
                     raise Unrepeatable(task)

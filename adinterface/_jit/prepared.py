@@ -1,7 +1,8 @@
 """`prepare`, our JIT, and the cache of programs behind a prepared operator."""
 
 # A result is built at run time, with the type that `Prepare` declares.
-# mypy: disable-error-code="no-any-return"
+# mypy: disable-error-code="no-any-return, overload-overlap"
+# pyright: reportOverlappingOverload=false
 
 from __future__ import annotations
 
@@ -9,9 +10,9 @@ import collections
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Never, TypeVar
+from typing import Any, Generic, Never, Protocol, TypeVar, overload
 
-from adinterface._call.results import FORMS
+from adinterface._call.invocation import FORMS
 from adinterface._core.checks import LOOPS_ARE_CUT
 from adinterface._core.errors import StructureError
 from adinterface._core.scope import current
@@ -21,10 +22,21 @@ from adinterface._jit.closure_guards import OwnState
 from adinterface._jit.program import GuardFailure
 from adinterface._jit.signature import Signature
 from adinterface._jit.signature_guards import Guard
-from adinterface._jit.static_types import Prepare
 from adinterface._jit.task import Task
 from adinterface._libraries.torch import is_being_compiled, outside_the_graph
-from adinterface._operators.static_types import typed
+from adinterface._operators.static_types import (
+    Function,
+    LikeX,
+    NnxModule,
+    No,
+    Operator,
+    TorchModule,
+    TwoLikeX,
+    ValueAndLikeX,
+    ValueLikeXAndMatrix,
+    Yes,
+    typed,
+)
 from adinterface._pytree.walk import register_node
 
 _CACHE_SIZE = 32
@@ -32,6 +44,7 @@ _CACHE_SIZE = 32
 _KEPT_BINDINGS = 3
 _MANY_REBINDINGS = 16
 _NOT_GIVEN: Any = object()
+_X = TypeVar("_X")
 _R_co = TypeVar("_R_co", covariant=True)
 
 
@@ -199,6 +212,42 @@ class Prepared(Generic[_R_co]):
 
 
 register_node(Prepared, None)
+
+
+# fmt: off
+class Prepare(Protocol):
+    """What type checkers see of `prepare`: the prepared operator gives what the operator would."""
+
+    __name__: str
+
+    @overload
+    def __call__(self, op: Operator[Any, _X, Any], f: Function, backend: Selector, x: TorchModule, *args: Any,
+                 has_aux: No = ...) -> Prepared[_X]: ...
+    @overload
+    def __call__(self, op: Function, f: Function, backend: Selector, x: NnxModule | TorchModule, *args: Any,
+                 has_aux: bool = ...) -> Prepared[Any]: ...
+    @overload
+    def __call__(self, op: LikeX, f: Function, backend: Selector, x: _X, *args: Any,
+                 has_aux: No = ...) -> Prepared[_X]: ...
+    @overload
+    def __call__(self, op: LikeX, f: Function, backend: Selector, x: _X, *args: Any,
+                 has_aux: Yes) -> Prepared[tuple[_X, Any]]: ...
+    @overload
+    def __call__(self, op: ValueAndLikeX, f: Function, backend: Selector, x: _X, *args: Any,
+                 has_aux: No = ...) -> Prepared[tuple[Any, _X]]: ...
+    @overload
+    def __call__(self, op: ValueAndLikeX, f: Function, backend: Selector, x: _X, *args: Any,
+                 has_aux: Yes) -> Prepared[tuple[tuple[Any, Any], _X]]: ...
+    @overload
+    def __call__(self, op: TwoLikeX, f: Function, backend: Selector, x: _X, *args: Any,
+                 has_aux: No = ...) -> Prepared[tuple[_X, _X]]: ...
+    @overload
+    def __call__(self, op: ValueLikeXAndMatrix, f: Function, backend: Selector, x: _X, *args: Any,
+                 has_aux: No = ...) -> Prepared[tuple[Any, _X, Any]]: ...
+    @overload
+    def __call__(self, op: Function, f: Function, backend: Selector, x: Any = ..., *args: Any,
+                 has_aux: bool = ...) -> Prepared[Any]: ...
+# fmt: on
 
 
 @typed[Prepare]()

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from adinterface._call.results import FORMS, ResultForm
+from adinterface._call.invocation import FORMS, ResultForm
 from adinterface._compat.frames import line_defining, user_line_of
 from adinterface._compat.processes import after_fork
 from adinterface._core.errors import ADError, NotConcreteError, warn_slow

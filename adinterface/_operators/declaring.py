@@ -10,8 +10,7 @@ from typing import Any, TypeVar, cast
 from adinterface._call.arguments import name_transform
 from adinterface._call.attachment import ATTACHMENT
 from adinterface._call.deferred import attached, with_tensors
-from adinterface._call.invocation import Invocation
-from adinterface._call.results import FORMS, Kind, ResultForm
+from adinterface._call.invocation import FORMS, Invocation, Kind, ResultForm
 from adinterface._core.errors import NotConcreteError
 from adinterface._core.scope import current
 from adinterface._core.selectors import check_arguments

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from adinterface._call.call import Call
-from adinterface._call.rng import generators_in
 from adinterface._call.styles import forced_style
 from adinterface._core import checks
 from adinterface._core.backend import Values
@@ -18,6 +17,7 @@ from adinterface._core.reruns import Rerun
 from adinterface._core.scope import Scope, Style, current, known
 from adinterface._core.selectors import AutoNumPy, Selector
 from adinterface._core.traced import TracedArray
+from adinterface._frontend.random import generators_in
 from adinterface._ir.examples import Examples, in_numpy
 from adinterface._ir.function import Function
 from adinterface._ir.nodes import Node

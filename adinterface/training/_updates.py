@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from adinterface._call.arguments import is_wide
-from adinterface._call.results import overlap
+from adinterface._call.shared_memory import overlap
 from adinterface._core.errors import StructureError, warn
 from adinterface._core.scope import current, kind_of
 from adinterface._libraries import NUMPY, TORCH, Array, Like, convert, library_of

@@ -10,7 +10,7 @@ import scipy.linalg
 
 from adinterface import _primitives as p
 from adinterface._core.checks import is_preparing
-from adinterface._core.reruns import rewound
+from adinterface._core.reruns import RNGState
 from adinterface._frontend.array.operands import fresh
 from adinterface._frontend.functions.eigen import eigenvalues
 from adinterface._frontend.functions.host_callbacks import Formula, on_stacks
@@ -58,7 +58,7 @@ def _principal(name: str) -> Formula:
 
     def compute(a: Array, **options: Any) -> Array:
         # SciPy estimates norms with NumPy's global stream, which a preparation would take for a draw of `f`.
-        with warnings.catch_warnings(), rewound([np.random] * is_preparing()):
+        with warnings.catch_warnings(), RNGState([np.random] * is_preparing()):
             warnings.simplefilter("ignore")
             return getattr(scipy.linalg, name)(a if a.imag.any() else a.real, **options)
 
