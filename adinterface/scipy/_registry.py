@@ -13,10 +13,10 @@ from adinterface._compat.frames import user_line
 from adinterface._compat.scipy import public_keywords
 from adinterface._core.errors import TraceError
 from adinterface._core.members import registering
-from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.dispatch import Binding, no_rule, on_host, unsupported
 from adinterface._frontend.array.dispatch import NoRule as NoRule
-from adinterface._frontend.array.operands import NUMBERS, is_traced_sparse
+from adinterface._frontend.array.operands import HoldsTraced, is_traced_sparse
+from adinterface._frontend.array.operands import is_traced as is_traced
 from adinterface.numpy._classes import standing_for_class
 from adinterface.numpy._forwarding import portable_scope
 
@@ -42,8 +42,8 @@ class _NoAttributeError(TraceError, AttributeError):
     """Only an instance of SciPy's class could tell whether it has the attribute."""
 
 
-class Composite:
-    """The base of an object, such as a spline, that holds traced arrays and counts as one.
+class Composite(HoldsTraced):
+    """The base of an object, such as a spline, that holds traced arrays.
 
     It stands for an instance of SciPy's class `original`, whose other members it refuses by name.
     """
@@ -81,21 +81,6 @@ def implements(*names: str, always: bool = False) -> Callable[[_F], _F]:
 def replaces(name: str) -> Callable[[_T], _T]:
     """Declare an object, usually a subclass of SciPy's class, as what that name gives."""
     return registering(REPLACEMENTS, name)
-
-
-def is_traced(value: object) -> bool:
-    """Whether a value is a traced array, or holds one in lists, tuples, dicts and object arrays."""
-    cls = type(value)
-    if cls is TracedArray or issubclass(cls, Composite):
-        return True
-    items: Any = value
-    if cls is np.ndarray:
-        return items.dtype.kind == "O" and any(map(is_traced, items.flat))
-    if issubclass(cls, dict):
-        items = items.values()
-    elif not issubclass(cls, list | tuple):
-        return is_traced_sparse(value)
-    return not NUMBERS.issuperset(map(type, items)) and any(map(is_traced, items))
 
 
 @functools.cache

@@ -59,7 +59,7 @@ CASES = {
     ],
     "vectors": lambda sp, A, F, x: [A @ x[:4], x[:4] @ A, F @ x[:4], x[:4] @ F, A @ DENSE[0], DENSE[0] @ A],
     "blocks": lambda sp, A, F, x: [A @ x.reshape(4, 2), x.reshape(2, 4) @ F, A.dot(DENSE), DENSE @ A],
-    "products": lambda sp, A, F, x: [A @ A, A @ F, F.T @ A, A * A, A * F, A**2, A.dot(F)],
+    "products": lambda sp, A, F, x: [A @ A, A @ F, F.T @ A, A * A, A * F, A**2, A**3, A.dot(F)],
     "sums": lambda sp, A, F, x: [A + F, F - A, A - A.T, -A, sum([A, A]), A + DENSE, A.toarray() - F],
     "scaling": lambda sp, A, F, x: [x[0] * A, F * x[1], x[2] * F, A / x[3], 2 * A, scaled_in_place(F, x[0])],
     "each": lambda sp, A, F, x: [A.multiply(F), A.multiply(x[:4]), F.multiply(x[:4, None]), A / (2 + DENSE)],
@@ -92,6 +92,7 @@ CASES = {
         x[0] * sp.eye(3) + sp.identity(3),
     ],
     "kron": lambda sp, A, F, x: [sp.kron(A, F), sp.kron(sp.eye(2), A, "csc"), sp.kronsum(A, FIXED[:2, :2])],
+    "keys": lambda sp, A, F, x: [sp.kron(A.todok(), F), sp.hstack([F.todok(), A.todok()])],
     "joining": lambda sp, A, F, x: [
         sp.bmat([[A, None], [F, A.T]], format="csr"),
         sp.block_array([[A, sp.coo_array(x[:4, None])]]),

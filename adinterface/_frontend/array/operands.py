@@ -60,6 +60,25 @@ def is_traced_sparse(value: Any) -> bool:
     return is_sparse(value) and type(vars(value).get("data")) is TracedArray
 
 
+class HoldsTraced:
+    """The base of an object that counts as a traced array for `is_traced`."""
+
+
+def is_traced(value: object) -> bool:
+    """Whether a value is a traced array, or holds one in lists, tuples, dicts and object arrays."""
+    cls = type(value)
+    if cls is TracedArray or issubclass(cls, HoldsTraced):
+        return True
+    items: Any = value
+    if cls is np.ndarray:
+        return items.dtype.kind == "O" and any(map(is_traced, items.flat))
+    if issubclass(cls, dict) and not is_sparse(value):  # A DOK matrix is a dict too.
+        items = items.values()
+    elif not issubclass(cls, list | tuple):
+        return is_traced_sparse(value)
+    return not NUMBERS.issuperset(map(type, items)) and any(map(is_traced, items))
+
+
 def as_proxy(value: Any) -> Any:
     """One of SciPy's sparse matrices as one that can meet traced arrays. Anything else stays as it is."""
     if not is_sparse(value):

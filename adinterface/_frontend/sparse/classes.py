@@ -10,13 +10,11 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
 import scipy.sparse
 
 from adinterface._core.errors import TraceError, trace_error
-from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.dispatch import on_host
-from adinterface._frontend.array.operands import NUMBERS, is_traced_sparse
+from adinterface._frontend.array.operands import is_traced, is_traced_sparse
 from adinterface._libraries import Array
 
 Matrix: TypeAlias = Any
@@ -50,18 +48,6 @@ def serves(*names: str) -> Callable[[_F], _F]:
     return declare
 
 
-def _any_traced(values: Iterable[Any]) -> bool:
-    for value in values:
-        cls = type(value)
-        if cls is TracedArray or is_traced_sparse(value):
-            return True
-        if cls is np.ndarray and value.dtype.kind == "O":
-            value, cls = value.ravel().tolist(), list
-        if cls in (list, tuple) and not NUMBERS.issuperset(map(type, value)) and _any_traced(value):
-            return True
-    return False
-
-
 def _no_rule(name: str) -> TraceError:
     return trace_error(
         f"{name} has no derivative rule for these arguments",
@@ -82,7 +68,7 @@ def _method(base: type, name: str) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def method(self: Matrix, *args: Any, **keywords: Any) -> Any:
-        if name in _DERIVED or not _any_traced((self, *args, *keywords.values())):
+        if name in _DERIVED or not any(map(is_traced, (self, *args, *keywords.values()))):
             return proxy(original(self, *args, **keywords))
         try:
             if name in _METHODS and keywords.pop("out", None) is None:
