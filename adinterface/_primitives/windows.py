@@ -20,7 +20,7 @@ from adinterface._libraries import Array, DType, Shape, Spec
 from adinterface._primitives import reductions, shapes
 from adinterface._primitives.elementwise import add
 from adinterface._primitives.reductions import matmul, transposed
-from adinterface._primitives.shapes import concat, embed, full, reshape, update
+from adinterface._primitives.shapes import embed, full, reshape, update
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 """The elements added before and after each spatial axis."""
@@ -57,13 +57,6 @@ def padded(x: Array, padding: Padding, fill: float = 0) -> Array:
     return update(full(x, shape, fill), x, region=region) if fill else embed(x, region=region, shape=shape)
 
 
-def _taps(window: Shape, out: Shape, stride: Shape, dilation: Shape) -> Iterator[tuple[Shape, list[range]]]:
-    """Each place in the window, with the elements that come under it as the window slides."""
-    for tap in np.ndindex(*window):
-        axes = zip(tap, out, stride, dilation, strict=True)
-        yield tap, [range(i * gap, i * gap + (count - 1) * step + 1, step) for i, count, step, gap in axes]
-
-
 def _unfolded(x: Spec, window: Shape, stride: Shape, dilation: Shape) -> tuple[Shape, DType]:
     rank = len(window)
     return (*x.shape[:-rank], *window, *positions(x.shape[-rank:], window, stride, dilation)), x.dtype
@@ -77,11 +70,18 @@ def _unfold_by_strides(x: Array, window: Shape, stride: Shape, dilation: Shape) 
 
 
 def _unfold_by_slices(x: Array, window: Shape, stride: Shape, dilation: Shape) -> Array:
-    shape = _unfolded(x, window, stride, dilation)[0]
-    lead, out = x.shape[: -len(window)], shape[-len(window) :]
-    parts = (shapes.slice(x, region=_box(lead, spans)) for _, spans in _taps(window, out, stride, dilation))
-    stacked = concat(*(reshape(part, shape=(*lead, 1, *out)) for part in parts), axis=len(lead))
-    return reshape(stacked, shape=shape)
+    lead, last = x.ndim - len(window), x.ndim - 1
+    axes = zip(window, positions(x.shape[lead:], window, stride, dilation), stride, dilation, strict=True)
+    before = (slice(None),) * last
+    # From the last axis back. Each new axis of the window moves the next one to that same position.
+    for size, count, step, gap in reversed([*axes]):
+        if size == step and gap == 1:  # The windows tile the axis.
+            shape = (*x.shape[:last], count, size, *x.shape[last + 1 :])
+            x = np.moveaxis(reshape(x[(*before, slice(count * size))], shape=shape), last + 1, lead)
+        else:
+            span = (count - 1) * step + 1
+            x = np.stack([x[(*before, slice(i, i + span, step))] for i in range(0, size * gap, gap)], lead)
+    return x
 
 
 unfold = define(
@@ -96,39 +96,40 @@ unfold = define(
 """Every window of `x`: `(*lead, *spatial)` gives `(*lead, *window, *out)`. At least one window fits."""
 
 
-def _split(shape: Shape, rank: int) -> tuple[Shape, Shape, Shape]:
-    """`(lead, window, out)` from the shape of an unfolded array."""
-    return shape[: -2 * rank], shape[-2 * rank : -rank], shape[-rank:]
+def _taps(cols: Spec, stride: Shape, dilation: Shape) -> Iterator[tuple[Region, Region]]:
+    """For each place in the window, its part of an unfolded array, and the elements that those came from."""
+    rank = len(stride)
+    lead, window, out = cols.shape[: -2 * rank], cols.shape[-2 * rank : -rank], cols.shape[-rank:]
+    for tap in np.ndindex(*window):
+        axes = zip(tap, out, stride, dilation, strict=True)
+        spans = [range(i * gap, i * gap + (count - 1) * step + 1, step) for i, count, step, gap in axes]
+        yield _box(lead, [*tap, *map(range, out)]), _box(lead, spans)
+
+
+def _folded(cols: Spec, spatial: Shape, **_: Shape) -> tuple[Shape, DType]:
+    return cols.shape[: -2 * len(spatial)] + spatial, cols.dtype
 
 
 def _fold_in_place(cols: Array, spatial: Shape, stride: Shape, dilation: Shape) -> Array:
-    lead, window, out = _split(cols.shape, len(spatial))
-    result = np.zeros(lead + spatial, cols.dtype)
-    for tap, spans in _taps(window, out, stride, dilation):
-        result[_box(lead, spans).key] += cols[(slice(None),) * len(lead) + tap]
+    result = np.zeros(*_folded(cols, spatial))
+    for part, source in _taps(cols, stride, dilation):
+        result[source.key] += cols[part.key]
     return result
 
 
 def _fold_by_embedding(cols: Array, spatial: Shape, stride: Shape, dilation: Shape) -> Array:
-    lead, window, out = _split(cols.shape, len(spatial))
-    parts = (
-        embed(
-            shapes.slice(cols, region=_box(lead, [*tap, *map(range, out)])),
-            region=_box(lead, spans),
-            shape=lead + spatial,
-        )
-        for tap, spans in _taps(window, out, stride, dilation)
-    )
+    shape, taps = _folded(cols, spatial)[0], _taps(cols, stride, dilation)
+    parts = (embed(shapes.slice(cols, region=part), region=source, shape=shape) for part, source in taps)
     return functools.reduce(add, parts)
 
 
 fold: Primitive = define(
     "fold",
-    lambda cols, spatial, **params: (_split(cols.shape, len(spatial))[0] + spatial, cols.dtype),
+    _folded,
     numpy=_fold_in_place,
     default=_fold_by_embedding,
     transpose=lambda dy, y, x, *, spatial, **steps: unfold(
-        dy, window=_split(x.shape, len(spatial))[1], **steps
+        dy, window=x.shape[-2 * len(spatial) : -len(spatial)], **steps
     ),
     batches=True,
 )

@@ -38,29 +38,14 @@ def _conv_transpose(
     return _conv(x, filters, (1,) * len(window), pairs, dilation, groups, stride)
 
 
-def _max_pool(x: Array, window: Shape, stride: Shape, dilation: Shape) -> Array:
-    # The rule of reduce_window gives all to the first of equal elements, and refuses a dilation.
-    for axis, (size, step, gap) in enumerate(zip(window, stride, dilation, strict=True)):
-        place = 2 + 2 * axis
-        count = (x.shape[place] - gap * (size - 1) - 1) // step + 1
-        if step == size and gap == 1:
-            tiles = lax.slice_in_dim(x, 0, count * size, axis=place)
-            x = tiles.reshape(*x.shape[:place], count, size, *x.shape[place + 1 :])
-        else:
-            starts = range(0, size * gap, gap)
-            taps = [lax.slice_in_dim(x, i, i + (count - 1) * step + 1, step, place) for i in starts]
-            x = jnp.stack(taps, place + 1)
-    return jnp.max(x, tuple(range(3, x.ndim, 2)))
-
-
 def _avg_pool(x: Array, window: Shape, stride: Shape) -> Array:
     total = lax.reduce_window(x, np.zeros((), x.dtype), lax.add, (1, 1, *window), (1, 1, *stride), "VALID")
     return total / math.prod(window)
 
 
+# Not max_pool: the rule of reduce_window gives all to the first of equal elements, and refuses a dilation.
 KERNELS: dict[str, Kernel] = {
     "avg_pool": _avg_pool,
     "conv": _conv,
     "conv_transpose": _conv_transpose,
-    "max_pool": _max_pool,
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -34,25 +33,9 @@ def _conv_transpose(
     return F.pad(whole, [size for cut, extra in reversed(axes) for size in (-cut, extra - cut)])
 
 
-def _max_pool(x: Tensor, window: Shape, stride: Shape, dilation: Shape) -> Tensor:
-    # The rule of PyTorch's max_pool gives all to the first of equal elements.
-    for axis, (size, step, gap) in enumerate(zip(window, stride, dilation, strict=True)):
-        place = 2 + 2 * axis
-        if step == size and gap == 1:
-            count = x.shape[place] // size
-            tiles = x if count * size == x.shape[place] else x.narrow(place, 0, count * size)
-            x = tiles.unflatten(place, (count, size))
-        else:
-            # The rule of Tensor.unfold cannot be batched.
-            span, lead = x.shape[place] - gap * (size - 1), (slice(None),) * place
-            taps = [x[(*lead, slice(i, i + span, step))] for i in range(0, size * gap, gap)]
-            x = torch.stack(taps, place + 1)
-    return x.amax(tuple(range(3, x.ndim, 2)))
-
-
+# Not max_pool, whose rule in PyTorch gives all to the first of equal elements.
 KERNELS: dict[str, Kernel] = {
     "avg_pool": lambda x, window, stride: getattr(F, f"avg_pool{len(window)}d")(x, window, stride),
     "conv": _conv,
     "conv_transpose": _conv_transpose,
-    "max_pool": _max_pool,
 }
