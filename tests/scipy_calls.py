@@ -85,6 +85,7 @@ each("special", "ellipeinc ellipj ellipkinc", lambda f, x: f(2 * x, x[::-1] / 3 
 each("special", "betainc betaincc betainccinv betaincinv", lambda f, x: f(x + 0.5, x[::-1] + 1, x / 3))
 each("special", "elliprd elliprf fdtr fdtrc gdtr gdtrc voigt_profile", lambda f, x: f(x, x[::-1], x + 1))
 each("special", "binom comb perm", lambda f, x: f(x + 3, x[::-1]))
+rows("special", comb__repetition=lambda f, x: f(x, x[::-1] + 1, repetition=True))
 each("special", "eval_gegenbauer eval_genlaguerre", lambda f, x: f(np.arange(4), 0.7, x))
 each("special", "hyp1f1 hyperu log_wright_bessel wright_bessel", lambda f, x: f(0.5, 1.7, x))
 each("special", "dawsn erfcx wofz", lambda f, x: 1e3 * f(x + 29), "__far")

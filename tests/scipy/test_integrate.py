@@ -292,6 +292,15 @@ def test_each_integral(name):
     check_integral(lambda op, f, *args: op(f, NATIVE, *args), name)
 
 
+@pytest.mark.parametrize("shape", [(2,), (3,), (4,), (7,), (2, 5), (2, 6)])
+def test_simpsons_rule_has_scipys_dtype(shape):
+    y = np.linspace(1, 2, np.prod(shape), dtype=np.float32).reshape(shape) ** 3
+    x = np.arange(shape[-1]) ** 2
+    for options in {}, {"dx": np.float64(0.3)}, {"x": x}, {"x": x.astype(np.float32)}, {"x": x / 3}:
+        found = ad.evaluate(lambda y, options=options: integrate.simpson(y, **options), NATIVE, y)
+        np.testing.assert_allclose(found, scipy.integrate.simpson(y, **options), 1e-6, strict=True)
+
+
 @COMPILES
 @pytest.mark.parametrize("name", ["quad", "quad_vec"])
 def test_integrals_on_every_engine(run, name):

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.integrate
 import scipy.special
 
+from adinterface import _primitives as p
 from adinterface._core.checks import check
-from adinterface._frontend.array.operands import as_array, as_inexact
-from adinterface._libraries import Array
+from adinterface._frontend.array.operands import as_array, lowered
+from adinterface._libraries import Array, DType, real_dtype
 from adinterface.scipy._overrides.borrowing import borrow
 from adinterface.scipy._registry import implements
 
@@ -22,18 +24,29 @@ def _over(a: Array, b: Array) -> Array:
     return np.where(b == 0, 0, a / np.where(b == 0, 1, b))
 
 
+def _simpson_dtype(y: Array, x: Array | None, dx: Any) -> DType:
+    """SciPy's, from a few samples. It depends on the release, and on whether their number is odd."""
+    count = y.shape[-1]
+    shape = (*[1] * (y.ndim - 1), min(count, 4 - count % 2))
+    points = None if x is None else np.ones(shape[-1], x.dtype)
+    step = lowered(dx, lambda traced: np.ones((), traced.dtype))
+    return np.result_type(scipy.integrate.simpson(np.ones(shape, y.dtype), points, dx=step))
+
+
 @implements("integrate.simpson")
-def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
-    y = np.moveaxis(as_inexact(y), axis, -1)
+def simpson(y: Any, x: Any, dx: Any, axis: int) -> Array:
+    y, x = np.moveaxis(as_array(y), axis, -1), None if x is None else as_array(x)
+    y = p.cast(y, _simpson_dtype(y, x, dx))
     count = y.shape[-1]
     if x is None:
-        widths = dx * np.ones(max(count - 1, 0), np.finfo(y.dtype).dtype)
-    elif (x := as_array(x)).ndim not in (1, y.ndim):
+        widths = dx * np.ones(max(count - 1, 0))
+    elif x.ndim not in (1, y.ndim):
         raise ValueError("If given, shape of x must be 1-D or the same as y.")
     elif (x := x if x.ndim == 1 else np.moveaxis(x, axis, -1)).shape[-1] != count:
         raise ValueError("If given, length of x along axis must be the same as y.")
     else:
         widths = np.diff(x)
+    widths = p.cast(widths, y.dtype if widths.dtype.kind == "c" else real_dtype(y.dtype))
     if count == 2:
         return widths[..., 0] * np.sum(y, axis=-1) / 2
     end = count - 2 + count % 2

@@ -106,9 +106,12 @@ def _counted(count: Formula, n: Array, k: Array) -> Array:
 @implements("special.comb")
 def comb(N: Any, k: Any, repetition: bool) -> Array:
     n, k = real(N), real(k)
-    if repetition:
-        return np.where((k == 0) & (n == 0), 1, _counted(S.binom, n + k - 1, k))[()]
-    return _counted(S.binom, n, k)
+    if not repetition:
+        return _counted(S.binom, n, k)
+    # For fewer than one kind of thing, older releases of SciPy give zero.
+    is_continued = scipy.special.comb(0.5, 2, repetition=True) != 0
+    ways = S.binom(n + k - 1, k) if is_continued else _counted(S.binom, n + k - 1, k)
+    return np.where((k == 0) & (n == 0), 1, ways)[()]
 
 
 @implements("special.perm")
