@@ -13,6 +13,7 @@ from adinterface._frontend.array.operands import as_array, as_inexact, fresh, pr
 from adinterface._frontend.array.registry import borrow, computes, implements
 from adinterface._frontend.functions.eigen import as_dtype_of, is_made_real, require_finite
 from adinterface._frontend.functions.host_callbacks import is_active, on_stacks
+from adinterface._frontend.functions.joining import concatenate
 from adinterface._libraries import Array, Spec, complex_dtype
 from adinterface._primitives.reductions import INDEX
 
@@ -62,27 +63,6 @@ def polydiv(u: Any, v: Any) -> tuple[Array, Array]:
     return np.stack(quotient) if quotient else zero, rest if len(rest) else 0 * np.sum(
         np.stack(quotient), keepdims=True
     )
-
-
-@computes(np.polyder)
-def polyder(p: Array, m: int = 1) -> Array:
-    if m < 0:
-        raise ValueError("Order of derivative must be positive (see polyint)")
-    for _ in range(m):
-        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
-    return p
-
-
-@computes(np.polyint)
-def polyint(p: Any, m: int = 1, k: Any = None) -> Array:
-    if m < 0:
-        raise ValueError("Order of integral must be positive (see polyder)")
-    x, constants = as_array(p), _coefficients(0.0 if k is None else k)
-    if 1 < len(constants) < m:
-        raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
-    for i in range(m):
-        x = np.append(x / np.arange(len(x), 0, -1), constants[i % len(constants)])
-    return x
 
 
 @computes(np.vander)
@@ -181,4 +161,10 @@ _characteristic = on_stacks(
 
 
 # A `poly1d` counts as its coefficients: as a result, it would drop a leading zero that has a derivative.
-borrow(np, "polyadd polysub polyval", atleast_1d=_coefficients, poly1d=())
+borrow(
+    np,
+    "polyadd polyder polyint polysub polyval",
+    atleast_1d=_coefficients,
+    concatenate=concatenate,
+    poly1d=(),
+)

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from adinterface import _primitives as p
 from adinterface._core.checks import assume, check
 from adinterface._frontend.array.axes import along, flat, part, pick
+from adinterface._frontend.array.indexing import getitem
 from adinterface._frontend.array.operands import (
     as_array,
     as_inexact,
@@ -29,7 +30,7 @@ from adinterface._frontend.functions.shaping import hollow, padded_shape
 from adinterface._libraries import Array, real_dtype
 
 # Up to this many taps, a sum of shifted copies beats gathering windows.
-_FEW_TAPS = 8
+_FEW_TAPS = 16
 
 
 @implements(np.linspace)
@@ -157,11 +158,46 @@ def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, 
     return p.cast(np.where(is_below | is_above, outside, inside), fp.dtype)
 
 
-def _sliding_products(a: Array, taps: Array) -> Array:
-    """`sum(a[i + k] * taps[k])` for each `i` at which all the taps fit."""
+def spline_basis(knots: Array, degree: int, points: Array, places: Array) -> list[Array]:
+    """The B-splines that are not zero at points after the knots at `places`, by de Boor's recurrence."""
+    weights: list[Array] = [1.0]
+    for level in range(1, degree + 1):
+        carried, raised = 0.0, []
+        for j, weight in enumerate(weights):
+            right, left = getitem(knots, places + (j + 1)), getitem(knots, places + (j + 1 - level))
+            share = weight / (right - left)
+            raised.append(carried + (right - points) * share)
+            carried = (points - left) * share
+        weights = [*raised, carried]
+    return weights
+
+
+def correlated(x: Array, taps: Array) -> Array:
+    """The sum of `taps` times each window of `x` that has their shape, with no conjugate.
+
+    Every convolution and linear filter of NumPy's and SciPy's comes to this.
+    """
+    x, taps = promote(x, taps, weak=False)
+    axes = [axis for axis, width in enumerate(taps.shape) if width > 1]
+    if taps.size > _FEW_TAPS and x.ndim == 1:
+        return _correlated_in_blocks(x, taps)
+    if taps.size > _FEW_TAPS and len(axes) < 4 and x.dtype.kind == "f":
+        last, ones = range(-len(axes), 0), (1,) * len(axes)
+        moved = np.moveaxis(x, axes, last)
+        images = moved.reshape(-1, 1, *moved.shape[last[0] :])
+        weights = taps.reshape(1, 1, *(taps.shape[axis] for axis in axes))
+        sums = p.conv(images, weights, stride=ones, padding=((0, 0),) * len(axes), dilation=ones, groups=1)
+        return np.moveaxis(sums.reshape(moved.shape[: last[0]] + sums.shape[2:]), last, axes)
+    counts = [size - width + 1 for size, width in zip(x.shape, taps.shape, strict=True)]
+    terms = (
+        p.slice(x, region=p.Region([range(i, i + n) for i, n in zip(tap, counts, strict=True)])) * taps[tap]
+        for tap in np.ndindex(taps.shape)
+    )
+    return functools.reduce(np.add, terms)
+
+
+def _correlated_in_blocks(a: Array, taps: Array) -> Array:
     size, count = len(taps), len(a) - len(taps) + 1
-    if size <= _FEW_TAPS:
-        return functools.reduce(np.add, [part(a, 0, k, k + count) * taps[k] for k in range(size)])
     # The taps form a near-square matrix, so that memory grows only with the root of their number.
     width = math.isqrt(size)
     blocks = size // width
@@ -170,7 +206,7 @@ def _sliding_products(a: Array, taps: Array) -> Array:
     products = windows @ with_shape(part(taps, 0, 0, used), (blocks, width)).T
     places = np.arange(count)[:, None] * blocks + np.arange(blocks) * (used + 1)
     total = np.sum(pick(flat(products), places), 1, a.dtype)
-    return total if used == size else total + _sliding_products(a[used:], taps[used:])
+    return total if used == size else total + correlated(a[used:], taps[used:])
 
 
 def _signals(a: Any, v: Any) -> list[Array]:
@@ -180,16 +216,19 @@ def _signals(a: Any, v: Any) -> list[Array]:
     return signals
 
 
-def _correlation(a: Array, taps: Array, mode: str) -> Array:
-    reach = len(taps) - 1
-    margins = {"valid": (0, 0), "same": (len(taps) // 2, reach - len(taps) // 2), "full": (reach, reach)}
-    if mode not in margins:
+def margins(width: int, mode: str) -> tuple[int, int]:
+    """What a mode of convolution adds before and after an axis, for a window of that width."""
+    if mode not in ("valid", "same", "full"):
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
-    before, after = margins[mode]
+    return {"full": (width - 1, width - 1), "same": (width // 2, (width - 1) // 2), "valid": (0, 0)}[mode]
+
+
+def _correlation(a: Array, taps: Array, mode: str) -> Array:
+    before, after = margins(len(taps), mode)
     if mode == "valid" or assume(np.isfinite(taps)):
-        return _sliding_products(np.pad(a, (before, after)), taps)
+        return correlated(np.pad(a, (before, after)), taps)
     # The margins must not meet a tap that would turn their zeros into NaN.
-    count = len(a) + before + after - reach
+    count = len(a) + before + after - len(taps) + 1
     return functools.reduce(
         np.add, (np.pad(a * tap, (before, after))[k : k + count] for k, tap in enumerate(taps))
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -166,41 +167,41 @@ def _end_equation(condition: Any, h: Array, m: Array, outward: int, is_parabola:
     return (1.0, 0.0, value) if order == 1 else (2.0, 1.0, 3 * m[0] + outward * value * h[0] / 2)
 
 
+def _smooth_slopes(h: Array, m: Array, first: Sequence[Array], last: Sequence[Array]) -> Array:
+    """The slopes at the knots that leave no jump in the curvature, given the equation of each end."""
+    wide = trailing(h, m.ndim)
+    rows = [0.0, first[1], h[:-1]], [first[0], 2 * (h[:-1] + h[1:]), last[0]], [h[1:], last[1], 0.0]
+    totals = np.concatenate([first[2][None], 3 * (wide[1:] * m[:-1] + wide[:-1] * m[1:]), last[2][None]])
+    bands = np.stack([np.hstack(row) for row in rows]).astype(totals.dtype)
+    return banded(bands, totals.reshape(len(totals), -1), upper=1).reshape(totals.shape)
+
+
 def _periodic_slopes(h: Array, m: Array) -> Array:
-    """The cyclic system is a tridiagonal one in all slopes but the first, which then has one equation."""
-    before, count = np.roll(h, 1), len(h)
-    totals = 3 * (trailing(h, m.ndim) * np.roll(m, 1, 0) + trailing(before, m.ndim) * m).reshape(count, -1)
-    if count == 1:
-        return np.concatenate([m, m])
-    places, diagonal = np.arange(1, count), 2 * (before + h)
-    coupling = np.where(places == 1, h[1], 0) + np.where(places == count - 1, before[-1], 0)
-    bands = np.stack([np.append(0, before[1:-1]), diagonal[1:], np.append(h[2:], 0)]).astype(totals.dtype)
-    found = banded(bands, np.concatenate([totals[1:], coupling[:, None]], 1), upper=1)
-    ends = before[0] * found[0] + h[0] * found[-1]
-    first = (totals[0] - ends[:-1]) / (diagonal[0] - ends[-1])
-    slopes = np.concatenate([first[None], found[:, :-1] - found[:, -1:] * first]).reshape(m.shape)
-    return np.concatenate([slopes, slopes[:1]])
+    """Those of the spline with level ends, plus a multiple of those that slopes of 1 there give to zeros."""
+    columns = np.pad(m.reshape(len(m), -1), [(0, 0), (0, 1)])
+    end = 1.0, 0.0, np.append(np.zeros(columns.shape[1] - 1), 1.0)
+    slopes = _smooth_slopes(h, columns, end, end)
+    # The multiple is that for which the curvature has no jump where the ends meet.
+    jumps = h[[-1, 0]] @ (slopes[[1, -2]] + 2 * end[2] - 3 * columns[[0, -1]])
+    return (slopes[:, :-1] - slopes[:, -1:] * (jumps[:-1] / jumps[-1])).reshape(-1, *m.shape[1:])
 
 
 def _cubic(x: Any, y: Any, axis: int, bc_type: Any, extrapolate: Any) -> Pieces:
     x, y, axis = samples(x, y, axis)
-    h, (wide, m) = np.diff(x), _secants(x, y)
+    h, m = np.diff(x), _secants(x, y)[1]
     if isinstance(bc_type, str) and bc_type == "periodic":
         is_closed = np.isclose(y[0], y[-1], rtol=1e-15, atol=1e-15)
         check(
             is_closed, lambda: ValueError("The first and last `y` must be identical when bc_type='periodic'.")
         )
-        slopes = _periodic_slopes(h, m).astype(y.dtype)
-        return _through(x, y, slopes, "periodic" if extrapolate is None else extrapolate, axis)
+        return _through(
+            x, y, _periodic_slopes(h, m), "periodic" if extrapolate is None else extrapolate, axis
+        )
     ends = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
     is_parabola = len(x) == 3 and all(isinstance(end, str) and end == "not-a-knot" for end in ends)
     first = _end_equation(ends[0], h, m, -1, is_parabola)
     last = _end_equation(ends[1], h[::-1], m[::-1], 1, is_parabola)
-    rows = [0.0, first[1], h[:-1]], [first[0], 2 * (h[:-1] + h[1:]), last[0]], [h[1:], last[1], 0.0]
-    totals = np.concatenate([first[2][None], 3 * (wide[1:] * m[:-1] + wide[:-1] * m[1:]), last[2][None]])
-    bands = np.stack([np.hstack(row) for row in rows]).astype(totals.dtype)
-    slopes = banded(bands, totals.reshape(len(x), -1), upper=1).reshape(y.shape)
-    return _through(x, y, slopes, extrapolate, axis)
+    return _through(x, y, _smooth_slopes(h, m, first, last), extrapolate, axis)
 
 
 def _converted(plain: Any) -> Pieces:

@@ -14,6 +14,7 @@ from adinterface._core.checks import check
 from adinterface._frontend.array.dispatch import unsupported
 from adinterface._frontend.array.indexing import getitem
 from adinterface._frontend.array.operands import as_inexact
+from adinterface._frontend.functions.sampling import spline_basis
 from adinterface._libraries import Array
 from adinterface.scipy._registry import Composite, NoRule, implements, override, replaces
 from adinterface.scipy._solving import in_double, like
@@ -30,30 +31,18 @@ from adinterface.scipy.interpolate._objects import (
 from adinterface.scipy.linalg._solving import banded
 
 
-def basis(knots: Array, degree: int, points: Array, places: Array) -> list[Array]:
-    """The B-splines that are not zero at points after the knots at `places`, by de Boor's recurrence."""
-    weights: list[Array] = [np.ones(points.shape)]
-    for level in range(1, degree + 1):
-        carried, raised = 0.0, []
-        for j, weight in enumerate(weights):
-            right, left = getitem(knots, places + (j + 1)), getitem(knots, places + (j + 1 - level))
-            share = weight / (right - left)
-            raised.append(carried + (right - points) * share)
-            carried = (points - left) * share
-        weights = [*raised, carried]
-    return weights
-
-
 def combined(c: Array, knots: Sequence[Array], degrees: Sequence[int], points: Sequence[Array]) -> Array:
     """A product of splines, one along each of the first axes of `c`."""
     axes = []
     for t, degree, x in zip(knots, degrees, points, strict=True):
         places = interval_of(t, x, degree, len(t) - degree - 2)
-        axes.append([(places - (degree - j), weight) for j, weight in enumerate(basis(t, degree, x, places))])
+        axes.append([(places + j, w) for j, w in enumerate(spline_basis(t, degree, x, places), -degree)])
     rank, total = points[0].ndim + c.ndim - len(knots), 0.0
     for corner in itertools.product(*axes):
         places, weights = zip(*corner, strict=True)
-        total = total + trailing(math.prod(weights[1:], start=weights[0]), rank) * getitem(c, places)
+        total = total + trailing(as_inexact(math.prod(weights[1:], start=weights[0])), rank) * getitem(
+            c, places
+        )
     return total
 
 
@@ -75,7 +64,7 @@ def fitted(x: Array, y: Array, degree: int) -> tuple[Array, Array]:
     columns = places - degree + np.arange(degree + 1)[:, None]
     labels = np.zeros((2 * degree + 1, size), int)
     labels[degree + rows - columns, columns] = np.arange(1, columns.size + 1).reshape(columns.shape)
-    bands = np.concatenate([np.zeros(1), *basis(knots, degree, x, places)])[labels].astype(y.dtype)
+    bands = np.concatenate([np.zeros(1), *spline_basis(knots, degree, x, places)])[labels].astype(y.dtype)
     return knots, banded(bands, y.reshape(size, -1), upper=degree).reshape(y.shape)
 
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from adinterface import _primitives as p
 from adinterface._core.checks import decide
+from adinterface._core.traced import TracedArray
 from adinterface._frontend.array.axes import along
 from adinterface._frontend.array.operands import as_array
+from adinterface._frontend.functions.sampling import correlated
 from adinterface._libraries import Array
 from adinterface._primitives.matrices import conjugate
+from adinterface.scipy._overrides.borrowing import borrowed
 from adinterface.scipy._registry import NoRule, implements
-from adinterface.scipy._sliding import correlated, padded
 
 _MODES = {
     "reflect": "symmetric",
@@ -55,10 +56,9 @@ def each(option: Any, count: int) -> Sequence[Any]:
     return items
 
 
-def _by_axis(x: Array, axes: Any, *options: Any) -> Iterator[tuple[Any, ...]]:
-    """Each of `axes`, or of all axes, with its own value of each option."""
-    chosen = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
-    return zip(chosen, *(each(option, len(chosen)) for option in options), strict=True)
+def padded(x: Array, widths: Sequence[tuple[int, int]], mode: Any, fill: Any) -> Array:
+    """`np.pad`, with a constant that may be traced."""
+    return np.pad(x, widths, mode, **({"constant_values": fill} if mode == "constant" else {}))
 
 
 @implements("ndimage.correlate")
@@ -81,25 +81,39 @@ def convolve(input: Any, weights: Any, mode: str, cval: Any, origin: Any) -> Arr
     return correlate(input, conjugate(np.flip(taps)), mode, cval, origins)
 
 
-def _on_a_line(function: Any) -> Any:
-    @implements(f"ndimage.{function.__name__}1d")
-    def filtered(input: Any, weights: Any, axis: int, mode: str, cval: Any, origin: int) -> Array:
-        x = image(input)
-        axis = normalize_axis_index(axis, x.ndim)
-        if (taps := as_array(weights)).size != len(taps):
-            raise RuntimeError("no filter weights given")
-        origins = [origin * (i == axis) for i in range(x.ndim)]
-        return function(x, along(taps, axis, x.ndim), mode, cval, origins)
-
-    return filtered
+def _is_to_fill(output: Any, like: Array) -> bool:
+    """SciPy's filters hand one another the traced array that they have made for the result, or its dtype."""
+    if type(output) is TracedArray and (output.shape, output.dtype) == (like.shape, like.dtype):
+        return True
+    if output is None or (isinstance(output, np.dtype) and output == like.dtype):
+        return False
+    raise NoRule("output=")
 
 
-correlate1d, convolve1d = _on_a_line(correlate), _on_a_line(convolve)
+@implements("ndimage.correlate1d")
+def correlate1d(input: Any, weights: Any, axis: int, output: Any, mode: str, cval: Any, origin: int) -> Array:
+    x, taps = image(input), as_array(weights)
+    axis = normalize_axis_index(axis, x.ndim)
+    if taps.size != len(taps):
+        raise RuntimeError("no filter weights given")
+    y = correlate(x, along(taps, axis, x.ndim), mode, cval, [origin * (i == axis) for i in range(x.ndim)])
+    if not _is_to_fill(output, y):
+        return y
+    output[...] = y
+    return output
 
 
 @implements("ndimage.gaussian_filter1d")
 def gaussian_filter1d(
-    input: Any, sigma: Any, axis: int, order: int, mode: str, cval: Any, truncate: float, radius: int | None
+    input: Any,
+    sigma: Any,
+    axis: int,
+    order: int,
+    output: Any,
+    mode: str,
+    cval: Any,
+    truncate: float,
+    radius: Any,
 ) -> Array:
     if order < 0:
         raise ValueError("order must be non-negative")
@@ -112,70 +126,33 @@ def gaussian_filter1d(
     before, factor = 0.0, 1.0
     for k in range(order):
         before, factor = factor, z * factor - k * before
-    return correlate1d(input, factor * bell / (np.sum(bell) * sigma**order), axis, mode, cval, 0)
-
-
-@implements("ndimage.gaussian_filter")
-def gaussian_filter(
-    input: Any, sigma: Any, order: Any, mode: Any, cval: Any, truncate: float, radius: Any, axes: Any
-) -> Array:
-    x = image(input).copy()
-    for axis, width, count, way, reach in _by_axis(x, axes, sigma, order, mode, radius):
-        if width > 1e-15:
-            x = gaussian_filter1d(x, width, axis, count, way, cval, truncate, reach)
-    return x
+    return correlate1d(input, factor * bell / (np.sum(bell) * sigma**order), axis, output, mode, cval, 0)
 
 
 @implements("ndimage.uniform_filter1d")
-def uniform_filter1d(input: Any, size: int, axis: int, mode: str, cval: Any, origin: int) -> Array:
+def uniform_filter1d(
+    input: Any, size: int, axis: int, output: Any, mode: str, cval: Any, origin: int
+) -> Array:
     if size < 1:
         raise RuntimeError("incorrect filter size")
-    return correlate1d(input, np.full(int(size), 1 / int(size)), axis, mode, cval, origin)
-
-
-@implements("ndimage.uniform_filter")
-def uniform_filter(input: Any, size: Any, mode: Any, cval: Any, origin: Any, axes: Any) -> Array:
-    x = image(input).copy()
-    for axis, width, way, at in _by_axis(x, axes, size, mode, origin):
-        x = uniform_filter1d(x, width, axis, way, cval, at) if width > 1 else x
-    return x
-
-
-def _edges(name: str, smoothing: list[int]) -> None:
-    @implements(f"ndimage.{name}")
-    def edges(input: Any, axis: int, mode: Any, cval: Any) -> Array:
-        x = image(input)
-        modes, axis = each(mode, x.ndim), normalize_axis_index(axis, x.ndim)
-        x = correlate1d(x, [-1, 0, 1], axis, modes[axis], cval, 0)
-        for other in range(x.ndim):
-            x = x if other == axis else correlate1d(x, smoothing, other, modes[other], cval, 0)
-        return x
-
-
-_edges("sobel", [1, 2, 1])
-_edges("prewitt", [1, 1, 1])
-
-
-@implements("ndimage.laplace")
-def laplace(input: Any, mode: Any, cval: Any, axes: Any) -> Array:
-    x = image(input)
-    terms = (correlate1d(x, [1, -2, 1], axis, way, cval, 0) for axis, way in _by_axis(x, axes, mode))
-    return functools.reduce(operator.add, terms)
-
-
-def _partials(input: Any, sigma: Any, order: int, mode: Any, cval: Any, truncate: float) -> Array:
-    x = image(input)
-    rows = _by_axis(x, None, (order * np.eye(x.ndim, dtype=int)).tolist(), mode)
-    return np.stack([gaussian_filter(x, sigma, row, way, cval, truncate, None, None) for _, row, way in rows])
-
-
-@implements("ndimage.gaussian_laplace")
-def gaussian_laplace(input: Any, sigma: Any, mode: Any, cval: Any, truncate: float = 4.0) -> Array:
-    return np.sum(_partials(input, sigma, 2, mode, cval, truncate), 0)
+    return correlate1d(input, np.full(int(size), 1 / int(size)), axis, output, mode, cval, origin)
 
 
 @implements("ndimage.gaussian_gradient_magnitude")
 def gaussian_gradient_magnitude(input: Any, sigma: Any, mode: Any, cval: Any, truncate: float = 4.0) -> Array:
-    if np.iscomplexobj(input):
+    """As a norm, which has a slope where the image is flat. SciPy's square root has none."""
+    if (x := image(input)).dtype.kind == "c":
         raise NoRule("complex numbers")
-    return np.linalg.norm(_partials(input, sigma, 1, mode, cval, truncate), axis=0)
+    blur = functools.partial(borrowed, "ndimage.gaussian_filter", x, sigma, cval=cval, truncate=truncate)
+    rows = zip(np.eye(x.ndim, dtype=int).tolist(), each(mode, x.ndim), strict=True)
+    return np.linalg.norm(np.stack([blur(order=row, mode=way) for row, way in rows]), axis=0)
+
+
+def _by_lines(name: str, /, input: Any, output: Any = None, **options: Any) -> Array:
+    """SciPy's own Python for a filter that only runs those above along each axis."""
+    x = image(input)
+    return borrowed(name, x, output=output if _is_to_fill(output, x) else None, **options)
+
+
+for _name in "convolve1d gaussian_filter gaussian_laplace laplace prewitt sobel uniform_filter".split():  # noqa: SIM905
+    implements(f"ndimage.{_name}")(functools.partial(_by_lines, f"ndimage.{_name}"))

@@ -14,11 +14,11 @@ from adinterface._core.checks import decide
 from adinterface._frontend.array.axes import along
 from adinterface._frontend.array.operands import as_array
 from adinterface._frontend.functions.host_callbacks import linear
+from adinterface._frontend.functions.sampling import spline_basis
 from adinterface._frontend.functions.special import S
 from adinterface._libraries import Array
 from adinterface.scipy._registry import NoRule, implements
-from adinterface.scipy._sliding import padded
-from adinterface.scipy.ndimage._filtering import each, image, padding_mode
+from adinterface.scipy.ndimage._filtering import each, image, padded, padding_mode
 
 # SciPy's prefilter knows no edge like these, so it works on an image with this margin.
 _MARGINS = {"nearest": 12, "grid-constant": 12}
@@ -60,17 +60,6 @@ def spline_filter(input: Any, order: int, output: Any, mode: str) -> Array:
     return input
 
 
-def _weights(offset: Array, order: int) -> list[Array]:
-    """The B-splines on whole knots that are not zero at an `offset` between 0 and 1."""
-    weights: list[Array] = [1.0]
-    for level in range(1, order + 1):
-        pairs = enumerate(zip([0.0, *weights], [*weights, 0.0], strict=True))
-        weights = [
-            ((offset + (level - j)) * left + ((j + 1) - offset) * right) / level for j, (left, right) in pairs
-        ]
-    return weights
-
-
 def _folded(places: Array, size: int, mode: str) -> Array:
     """Whole positions, brought inside an axis."""
     if mode in ("nearest", "grid-constant") or size == 1:
@@ -93,7 +82,8 @@ def _taps(at: Array, size: int, order: int, mode: str) -> list[tuple[Array, Arra
     shifted = at if order % 2 else at + 0.5
     whole = np.floor(shifted)
     first = np.clip(np.nan_to_num(whole), -(2**40), 2**40).astype(int) - order // 2
-    pairs = ((first + j, weight) for j, weight in enumerate(_weights(shifted - whole, order)))
+    weights = spline_basis(np.arange(-order, order + 1.0), order, shifted - whole, order)
+    pairs = ((first + j, weight) for j, weight in enumerate(weights))
     return [(_folded(place, size, mode), weight, (place >= 0) & (place < size)) for place, weight in pairs]
 
 

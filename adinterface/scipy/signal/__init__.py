@@ -7,6 +7,6 @@ from adinterface.scipy.signal import _convolving, _filtering, _spectra  # noqa: 
 _borrow(
     "signal",
     "butter cheby1 cheby2 chirp coherence cont2discrete decimate deconvolve fftconvolve firwin freqs "
-    "freqz_sos gausspulse iirnotch lombscargle periodogram resample sosfilt_zi sosfreqz welch wiener",
+    "freqz_sos gausspulse hilbert iirnotch lombscargle periodogram resample sosfilt_zi sosfreqz welch wiener",
 )
 __getattr__ = _stand_in(globals())

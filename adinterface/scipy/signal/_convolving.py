@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from adinterface._frontend.array.operands import promote
+from adinterface._frontend.functions.sampling import correlated, margins
 from adinterface._libraries import Array
 from adinterface.scipy._overrides.borrowing import borrowed
 from adinterface.scipy._registry import implements
-from adinterface.scipy._sliding import correlated, padded
+from adinterface.scipy.ndimage._filtering import padded
 
 _MOST_DIRECT_TAPS = 256
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap", "symm": "symmetric"}
@@ -35,10 +36,6 @@ def _pair(in1: Any, in2: Any, mode: str) -> list[Array]:
     return [a, b]
 
 
-def _margins(width: int, mode: str) -> tuple[int, int]:
-    return {"full": (width - 1, width - 1), "same": (width // 2, (width - 1) // 2), "valid": (0, 0)}[mode]
-
-
 _fftconvolve = implements("signal.oaconvolve")(functools.partial(borrowed, "signal.fftconvolve"))
 
 
@@ -53,7 +50,7 @@ def convolve(in1: Any, in2: Any, mode: str, method: str) -> Array:
     if a.dtype.kind in "fc" and (method == "fft" or (method == "auto" and is_long)):
         return _fftconvolve(a, b, mode)
     a, b = (b, a) if mode == "full" and b.size > a.size else (a, b)
-    return correlated(np.pad(a, [_margins(width, mode) for width in b.shape]), np.flip(b))
+    return correlated(np.pad(a, [margins(width, mode) for width in b.shape]), np.flip(b))
 
 
 @implements("signal.correlate")
@@ -62,24 +59,24 @@ def correlate(in1: Any, in2: Any, mode: str, method: str) -> Array:
     return convolve(a, np.conj(np.flip(b)), mode, method)
 
 
-def _in_plane(a: Array, b: Array, margins: Sequence[tuple[int, int]], boundary: str, fill: Any) -> Array:
+def _in_plane(a: Array, b: Array, widths: Sequence[tuple[int, int]], boundary: str, fill: Any) -> Array:
     if a.ndim != 2:
         raise ValueError("The inputs must both be 2-D arrays")
     if boundary not in (*_BOUNDARIES, "symmetric"):
         raise ValueError(
             "Acceptable boundary flags are 'fill', 'circular' (or 'wrap'), and 'symmetric' (or 'symm')."
         )
-    return correlated(padded(a, margins, _BOUNDARIES.get(boundary, boundary), fill), np.flip(b))
+    return correlated(padded(a, widths, _BOUNDARIES.get(boundary, boundary), fill), np.flip(b))
 
 
 @implements("signal.convolve2d")
 def convolve2d(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any) -> Array:
     a, b = _pair(in1, in2, mode)
-    return _in_plane(a, b, [_margins(width, mode) for width in b.shape], boundary, fillvalue)
+    return _in_plane(a, b, [margins(width, mode) for width in b.shape], boundary, fillvalue)
 
 
 @implements("signal.correlate2d")
 def correlate2d(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any) -> Array:
     a, b = promote(in1, in2, weak=False)
     a, b = _pair(a, np.conj(np.flip(b)), mode)
-    return _in_plane(a, b, [_margins(width, mode)[::-1] for width in b.shape], boundary, fillvalue)
+    return _in_plane(a, b, [margins(width, mode)[::-1] for width in b.shape], boundary, fillvalue)

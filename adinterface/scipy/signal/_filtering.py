@@ -14,20 +14,19 @@ from adinterface._core.checks import check, decide
 from adinterface._frontend.array.axes import along, to_length
 from adinterface._frontend.array.operands import as_array, as_inexact, promote
 from adinterface._frontend.functions.polynomials import trimmed
+from adinterface._frontend.functions.sampling import correlated
 from adinterface._ir.callback import HostCallback, callback
 from adinterface._ir.operation import Arrays, Derivatives
 from adinterface._libraries import Array, Spec
+from adinterface.scipy._overrides.borrowing import borrowed
 from adinterface.scipy._registry import NoRule, implements, is_traced
-from adinterface.scipy._sliding import correlated
-from adinterface.scipy.ndimage._filtering import convolve1d
 
 
 def _lagged(g: Array, x: Array, count: int) -> Array:
     """The sum of `g[n] * x[n - k]`, for each lag `k` below `count`."""
     late = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(count - 1, 0)])
-    return correlated(late.reshape(-1), to_length(g, late.shape[-1]).reshape(-1)[: late.size - count + 1])[
-        ::-1
-    ]
+    taps = to_length(g, late.shape[-1]).reshape(-1)[: late.size - count + 1]
+    return correlated(late.reshape(-1), taps)[::-1]
 
 
 def _pull(cotangents: Derivatives, results: Arrays, args: Arrays, wanted: Any) -> Derivatives:
@@ -231,7 +230,7 @@ def savgol_filter(
         raise ValueError("mode must be 'mirror', 'constant', 'nearest' 'wrap' or 'interp'.")
     y, half = np.moveaxis(as_inexact(x), axis, -1), window_length // 2
     taps = scipy.signal.savgol_coeffs(window_length, polyorder, deriv, delta)
-    smooth = convolve1d(y, taps, -1, "constant" if mode == "interp" else mode, cval, 0)
+    smooth = borrowed("ndimage.convolve1d", y, taps, mode="constant" if mode == "interp" else mode, cval=cval)
     if mode == "interp" and half:
         if window_length > y.shape[-1]:
             raise ValueError(
@@ -243,14 +242,3 @@ def savgol_filter(
         ends = y[..., :window_length] @ fits[:, :half], y[..., -window_length:] @ fits[:, -half:]
         smooth = np.concatenate([ends[0], smooth[..., half:-half], ends[1]], -1)
     return np.moveaxis(smooth, -1, axis)
-
-
-@implements("signal.hilbert")
-def hilbert(x: Any, N: int | None, axis: int) -> Array:
-    signal = as_inexact(x)
-    if signal.dtype.kind == "c":
-        raise ValueError("x must be real.")
-    spectrum = np.fft.fft(signal, N, axis)
-    places, size = np.arange(spectrum.shape[axis]), spectrum.shape[axis]
-    weights = np.where((places == 0) | (2 * places == size), 1, 2 * (2 * places < size)).astype(signal.dtype)
-    return np.fft.ifft(spectrum * along(weights, axis, signal.ndim), axis=axis)
