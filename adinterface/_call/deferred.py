@@ -18,7 +18,7 @@ from adinterface._call.attachment import ATTACHMENT, Attachment
 from adinterface._call.closures import Walk, named_sources
 from adinterface._call.invocation import FORMS, Invocation
 from adinterface._call.styles import Styled, forced_style, in_style_of
-from adinterface._compat.bytecode import with_names_frozen
+from adinterface._compat.code_names import with_names_frozen
 from adinterface._compat.frames import user_line
 from adinterface._compat.torch import has_dual_level, hooks_of, is_transforming
 from adinterface._core.context import setting

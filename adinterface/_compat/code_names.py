@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from adinterface._compat.bytecode import closed_over, instructions_of
+from adinterface._compat.bytecode import closed_over, copied, instructions_of
 from adinterface._compat.frames import Frame
 
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"})
@@ -25,6 +25,7 @@ class CodeNames:
 
     Attributes:
         globals: The global variables that it reads.
+        assigned: The global and closed-over variables that it assigns.
         words: The attributes that it reads.
         methods: The attributes that it only calls.
         under: The attributes that it reads straight from each global variable, which are in neither.
@@ -38,6 +39,7 @@ class CodeNames:
     """
 
     globals: set[str] = field(default_factory=set)
+    assigned: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
     methods: set[str] = field(default_factory=set)
     under: dict[str, set[str]] = field(default_factory=dict)
@@ -79,6 +81,23 @@ def names_in(function: types.FunctionType) -> CodeNames:
 def read_in(frame: Frame) -> set[str]:
     """The `reads` of the code that a call is running."""
     return _names_in(frame._frame.f_code).reads
+
+
+def with_closure_frozen(function: Any) -> Any:
+    """A function with the present values of the variables that it closes over and does not assign."""
+    if type(function) is not types.FunctionType or not function.__closure__:
+        return function
+    assigned, values = names_in(function).assigned, closed_over(function)
+    return copied(function, {name: types.CellType(values[name]) for name in values.keys() - assigned})
+
+
+def with_names_frozen(function: Any) -> Any:
+    """`with_closure_frozen`, and with the present values of the globals that it mentions too."""
+    if type(function) is not types.FunctionType:
+        return function
+    found, namespace = names_in(function), function.__globals__
+    names = {"__name__", "__package__", "__builtins__", *found.globals, *found.assigned} & namespace.keys()
+    return copied(with_closure_frozen(function), {}, {name: namespace[name] for name in names})
 
 
 def code_key(f: Any) -> Any:
@@ -141,6 +160,8 @@ def _names_in(code: types.CodeType) -> CodeNames:
             found.index(
                 load.argval, frozenset([key.argval]) if is_indexed and type(key.argval) is str else None
             )
+        elif load.opname in ("STORE_DEREF", "STORE_GLOBAL", "DELETE_GLOBAL"):
+            found.assigned.add(load.argval)
         elif load.opname in ("LOAD_SUPER_ATTR", "IMPORT_FROM"):
             found.words.add(load.argval)
         elif load.opname == "IMPORT_NAME":

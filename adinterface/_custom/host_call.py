@@ -11,7 +11,7 @@ import numpy as np
 
 from adinterface._call import arguments
 from adinterface._call.styles import call_portably, own_backend
-from adinterface._compat.bytecode import with_closure_frozen
+from adinterface._compat.code_names import with_closure_frozen
 from adinterface._compat.frames import user_line
 from adinterface._compat.torch import is_transforming
 from adinterface._core.backend import Backend

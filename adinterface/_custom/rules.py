@@ -12,7 +12,7 @@ import numpy as np
 from adinterface._call import arguments
 from adinterface._call.deferred import detached, with_tensors
 from adinterface._call.styles import Styled, choose_style, forced_style, in_style_of
-from adinterface._compat.bytecode import with_closure_frozen
+from adinterface._compat.code_names import with_closure_frozen
 from adinterface._core.errors import StructureError, UnsupportedError
 from adinterface._core.scope import Scope, current, kind_of, scope_for
 from adinterface._core.selectors import AutoNumPy, AutoTorch, Selector, check_arguments, orders, resolve

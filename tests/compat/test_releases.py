@@ -14,7 +14,7 @@ import scipy.stats
 
 import adinterface as ad
 import adinterface.numpy as anp
-from adinterface._compat.bytecode import with_closure_frozen
+from adinterface._compat.code_names import with_closure_frozen
 from adinterface._compat.frames import stack_depth
 from adinterface._compat.loops import outermost_loop
 from adinterface.scipy import special, stats

@@ -15,7 +15,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from adinterface._call.packages import home_of, is_users
-from adinterface._compat.bytecode import closed_over, copied, with_names_frozen
+from adinterface._compat.bytecode import closed_over, copied
+from adinterface._compat.code_names import with_names_frozen
 from adinterface._core.context import setting
 from adinterface._core.errors import trace_error
 from adinterface._core.scope import current
