@@ -117,9 +117,6 @@ class Calculus:
     def specs(self, values: Values) -> list[Spec]:
         return [Spec(tuple(value.shape), self.backend.dtype(value)) for value in values]
 
-    def unwrap(self, arrays: Sequence[Array]) -> list[Value]:
-        return [value_of(self.scope.adopt(array)) for array in arrays]
-
     def _zeros(self, specs: Sequence[Spec]) -> list[Value]:
         zeros = [(self.scope.scalar(0, dtype), shape) for shape, dtype in specs]
         return [value_of(p.broadcast_to(zero, shape=shape) if shape else zero) for zero, shape in zeros]
@@ -210,11 +207,11 @@ class Calculus:
 
             def inner_product(tangents: Values) -> Values:
                 pairs = zip(real_parts(self.scope.arrays(linear(tangents))), weights, strict=True)
-                return self.unwrap([sum(np.sum(part * weight) for part, weight in pairs)])
+                return self.scope.values([sum(np.sum(part * weight) for part, weight in pairs)])
 
             scalar = Spec((), np.result_type(*(weight.dtype for weight in weights)))
             (vector,) = self.on_basis(inner_product, domain, [scalar], size_of(image))
-            return self.unwrap(from_vector(vector, domain))
+            return self.scope.values(from_vector(vector, domain))
 
         return adjoint
 

@@ -39,9 +39,9 @@ def _passive(scope: Scope, nested: bool, private: bool, leaf: Any) -> Any:
     """A leaf that is not differentiated. A write to a `private` one does not reach the original."""
     if not is_numeric_array(leaf) or issubclass(type(leaf), np.generic):
         return leaf
-    library, nested = library_of(leaf), nested or is_transformed(leaf)
+    library = library_of(leaf)
     if scope.style == "raw":
-        return _for_raw_code(leaf, library, scope, nested, private)
+        return _for_raw_code(leaf, library, scope, nested or is_transformed(leaf), private)
     if library is None:
         if not private:
             return leaf
@@ -51,7 +51,8 @@ def _passive(scope: Scope, nested: bool, private: bool, leaf: Any) -> Any:
     at_home = NUMPY if scope.backend.device == "cpu" else CUPY if scope.like.library is CUPY else None
     if scope.style == "plain" or library is at_home:
         return leaf if not private else np.array(leaf) if library is NUMPY else library.copy(leaf)
-    traced = scope.constant(leaf if nested or not scope.backend.owns(leaf) else library.detach(leaf))
+    is_cut_off = scope.backend.owns(leaf) and not (nested or is_transformed(leaf))
+    traced = scope.constant(library.detach(leaf) if is_cut_off else leaf)
     in_form(traced, "array")
     scope.stands_for(traced, like_of(leaf))
     return traced

@@ -101,7 +101,7 @@ def _dense(call: Call) -> masking.Derived:
     outputs, aux, linear = linearise(call.function, inputs)
     xs, ys = calculus.specs(inputs), calculus.specs(outputs)
     require_fits(size_of(ys), size_of(xs), "Jacobian", "ad.pushforward or ad.pullback")
-    return masking.Derived(outputs, aux, calculus.unwrap(_blocks(calculus, linear, xs, ys)))
+    return masking.Derived(outputs, aux, calculus.scope.values(_blocks(calculus, linear, xs, ys)))
 
 
 def _arranged(call: Call, blocks: Values) -> Any:

@@ -26,29 +26,22 @@ def _is_structure(treedef: TreeDef) -> bool:
 
 
 def _require_one_real_number(call: Call, specs: Sequence[Spec]) -> None:
-    y = call.y
-    if _is_structure(y.flat.treedef):
-        whole = call.y_parameters.replace([np.zeros(*spec) for spec in specs])
-        raise StructureError(
-            f"f must return one real number, but y is {describe(whole)}.\n"
-            "If f returns (loss, something else), pass has_aux=True. For several outputs, use ad.jacobian."
+    flat = call.y.flat
+    if _is_structure(flat.treedef):
+        found = describe(call.y_parameters.replace([np.zeros(*spec) for spec in specs]))
+        remedy = (
+            "If f returns (loss, something else), pass has_aux=True. For several outputs, use ad.jacobian"
         )
-    leaf = y.flat.leaves[0]
-    if not specs and not isinstance(leaf, int) and not hasattr(leaf, "dtype"):
-        raise StructureError(
-            f"f must return one real number, but y is {describe(leaf)}.\nMake f return its result."
-        )
-    spec = specs[0] if specs else spec_of(leaf)
-    if math.prod(spec.shape) != 1:
-        raise StructureError(
-            f"f must return one real number, but y is an array of shape {spec.shape}.\n"
-            "Reduce it, as with np.sum(y), or use ad.jacobian or ad.pullback."
-        )
-    if spec.dtype.kind == "c":
-        raise StructureError(
-            "f must return one real number, but y is complex.\n"
-            "Return np.real(y) or np.abs(y), or use ad.jacobian or ad.pullback."
-        )
+    elif not specs and not isinstance(flat.leaves[0], int) and not hasattr(flat.leaves[0], "dtype"):
+        found, remedy = describe(flat.leaves[0]), "Make f return its result"
+    elif math.prod((spec := specs[0] if specs else spec_of(flat.leaves[0])).shape) != 1:
+        found = f"an array of shape {spec.shape}"
+        remedy = "Reduce it, as with np.sum(y), or use ad.jacobian or ad.pullback"
+    elif spec.dtype.kind == "c":
+        found, remedy = "complex", "Return np.real(y) or np.abs(y), or use ad.jacobian or ad.pullback"
+    else:
+        return
+    raise StructureError(f"f must return one real number, but y is {found}.\n{remedy}.")
 
 
 def _gradient(call: Call) -> masking.Derived:

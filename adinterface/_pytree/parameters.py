@@ -18,7 +18,9 @@ from adinterface._pytree.walk import Flat, describe
 
 def dtype_of(leaf: Any) -> DType | None:
     """The dtype of an array of any kind; `None` for anything else."""
-    if type(leaf) is np.ndarray or type(leaf) is TracedArray:
+    if type(leaf) is np.ndarray:
+        return leaf.dtype
+    if type(leaf) is TracedArray:
         dtype: DType = bare(leaf).dtype
         return dtype
     library = library_of(leaf)

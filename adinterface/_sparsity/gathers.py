@@ -66,7 +66,7 @@ class Gathered:
 
     def flat(self, calculus: Calculus, inputs: Values) -> tuple[FlatFunction, Values]:
         """The rest as a function to differentiate, and its inputs."""
-        captured, backend = calculus.unwrap(self._captured), calculus.backend
+        captured, backend = calculus.scope.values(self._captured), calculus.backend
         rest, rows = self._rest.on(backend), self._gathers.on(backend)([*inputs, *captured])
         return lambda values: (rest([*values, *captured]), []), rows
 

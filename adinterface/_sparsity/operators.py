@@ -113,7 +113,7 @@ class SparseMatrix:
             outputs, aux = call.function(inputs)
             in_rows = replace(self, pattern=gathered.pattern)
             data = gathered.summed(in_rows._entries(calculus, *gathered.flat(calculus, inputs))[2])
-        return masking.Derived(outputs, aux, calculus.unwrap([data]))
+        return masking.Derived(outputs, aux, calculus.scope.values([data]))
 
     def _entries(
         self, calculus: Calculus, function: FlatFunction, inputs: Values
