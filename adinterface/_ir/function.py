@@ -326,15 +326,9 @@ def _place(step: Step) -> Any:
 def _bound(step: Step, backend: Backend | None) -> Callable[..., Any]:
     """A step as a function of values."""
     operation, params = step.operation, step.params
-    if backend is None:
-        if isinstance(operation, Operation):
-            return lambda *arrays: operation.default(arrays, params)
-        return functools.partial(operation.numpy, **params)
-    kernel = (
-        backend.operation(operation) if isinstance(operation, Operation) else kernel_of(backend, operation)
-    )
+    if isinstance(operation, Operation):
+        return operation._bound(backend, params)
+    kernel = operation.numpy if backend is None else kernel_of(backend, operation)
     if kernel is not None:
         return functools.partial(kernel, **params) if params else kernel
-    if isinstance(operation, Operation):
-        return lambda *values: on_values(backend, lambda arrays: operation(*arrays, **params), values)
     return lambda *values: on_values(backend, lambda arrays: [operation(*arrays, **params)], values)[0]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from adinterface._core.backend import Backend, Values
+from adinterface._core.backend import Backend, Kernel, Values
 from adinterface._core.scope import scope_for
 from adinterface._core.traced import TracedArray
 from adinterface._ir.primitive import Params, zeros
@@ -105,6 +106,14 @@ class Operation:
         """A smaller application that gives the `used` results: its arguments and results, by their positions
         in this one, and its parameters."""
         return range(count), range(len(used)), params
+
+    def _bound(self, backend: Backend | None, params: Params) -> Kernel:
+        """One application, as a function of a backend's values, or with `None`, of NumPy arrays."""
+        if backend is None:
+            return lambda *arrays: self.default(arrays, params)
+        if (kernel := backend.operation(self)) is not None:
+            return functools.partial(kernel, **params)
+        return lambda *values: on_values(backend, lambda arrays: self(*arrays, **params), values)
 
     def __call__(self, *args: Array, **params: Any) -> list[Array]:
         scope, args = scope_for(args)

@@ -142,13 +142,10 @@ def moving(y: Spec, x: Spec, second: Spec, *indices: Spec, **params: Any) -> Ite
     return [Link(0, own, own), Link(1, part, whole)]
 
 
-def mixing(axes: Callable[[Params], Iterable[int]]) -> DependencyRule:
-    """The dependency rule of a primitive that mixes the elements along some axes, and keeps its rank."""
-
-    def rule(y: Spec, x: Spec, **params: Any) -> Iterator[Link]:
-        yield Link(0, labels(x.shape, axes(params)), labels(y.shape, axes(params)))
-
-    return rule
+def mixing(y: Spec, x: Spec, **params: Any) -> Iterator[Link]:
+    """The dependency rule of a primitive that keeps the rank, and mixes along its `axes` or its `axis`."""
+    axes = params["axes"] if "axes" in params else [params["axis"]]
+    yield Link(0, labels(x.shape, axes), labels(y.shape, axes))
 
 
 def within_matrices(y: Spec, *args: Spec, **params: Any) -> Iterator[Link]:

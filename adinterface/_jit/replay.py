@@ -17,7 +17,7 @@ from adinterface._core.backend import Backend, FlatFunction, Kernel, Value, Valu
 from adinterface._core.scope import current
 from adinterface._ir.function import Function
 from adinterface._ir.operation import Operation, specs_of
-from adinterface._ir.primitive import Params, Primitive, kernel_of
+from adinterface._ir.primitive import Params
 from adinterface._ir.recorder import Recorder, close_over
 from adinterface._jit.task import FailedCheck
 from adinterface._libraries import NUMPY, Array, Spec, library_of
@@ -37,25 +37,12 @@ class _EngineCall(Operation):
     def abstract(self, args: Sequence[Spec], params: Params) -> Sequence[Spec]:
         return list(params["specs"])
 
+    def _bound(self, backend: Backend | None, params: Params) -> Kernel:
+        run: Kernel = params["run"]
+        return run
+
 
 _VJP, _PULL = _EngineCall(), _EngineCall()
-
-
-class _Repeater(Backend):
-    """An engine that also has those two operations."""
-
-    def __init__(self, target: Backend) -> None:
-        super().__init__(target.selector, target.device)
-        vars(self).update(_ambient=target._ambient, constant=target.constant)
-        self._target = target
-
-    def kernel(self, primitive: Primitive) -> Kernel | None:
-        return kernel_of(self._target, primitive)
-
-    def operation(self, operation: Operation) -> Kernel | None:
-        if operation in (_VJP, _PULL):
-            return lambda *values, run, **params: run(*values)
-        return self._target.operation(operation)
 
 
 class ReplayBackend(Recorder):
@@ -82,7 +69,7 @@ class ReplayBackend(Recorder):
 
     def _on_engine(self, function: Function) -> ValuesMap:
         with self._target.paused(), self._target.context(True, True):
-            return function.on(_Repeater(self._target))
+            return function.on(self._target)
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         (body, args, count), specs = self.stage(function, inputs), tuple(specs_of(inputs))

@@ -28,8 +28,9 @@ def _transform(name: str, abstract: Callable[..., Any], compute: Callable[..., A
 
         return compute(scipy.fft, x, **params)
 
-    depends = rules.mixing(lambda params: params["axes"] if "axes" in params else [params["axis"]])
-    return define(name, abstract, standard=standard, numpy=numpy, linear=True, batches=True, depends=depends)
+    return define(
+        name, abstract, standard=standard, numpy=numpy, linear=True, batches=True, depends=rules.mixing
+    )
 
 
 def _resized(shape: Shape, axis: int, size: int) -> Shape:

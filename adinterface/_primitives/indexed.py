@@ -139,7 +139,9 @@ slice_at: Primitive = define(
 )
 """`slice`, with `region` moved along each of `axes` by its offset, which is a scalar."""
 
-update_at = overwriting("update_at", slice_at, default=_update_by_putting, batch=_with_shared_offsets)
+update_at: Primitive = overwriting(
+    "update_at", slice_at, default=_update_by_putting, batch=_with_shared_offsets
+)
 """`update`, with `region` moved along each of `axes` by its offset, which is a scalar."""
 
 

@@ -28,8 +28,6 @@ def reduced(x: Spec, axes: Shape) -> tuple[Shape, DType]:
     return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype
 
 
-_MIXES_AXES = rules.mixing(lambda params: params["axes"])
-
 # NumPy's pairwise sum adds 16 terms one by one. Up to 128, that saves too little to be worth a second pass.
 _BLOCK, _FEW_TERMS = 16, 128
 
@@ -67,7 +65,7 @@ sum = define(
     numpy=_pairwise_sum,
     transpose=lambda dy, y, x, **_: broadcast_to(dy, shape=x.shape),
     batch=rules.shifting,
-    depends=_MIXES_AXES,
+    depends=rules.mixing,
 )
 
 
@@ -78,7 +76,7 @@ def _extreme(name: str, ufunc: np.ufunc) -> Primitive:
         standard=lambda xp: lambda x, axes: getattr(xp, name)(x, axis=axes, keepdims=True),
         numpy=lambda x, axes: ufunc.reduce(x, axes, keepdims=True),
         batch=rules.shifting,
-        depends=_MIXES_AXES,
+        depends=rules.mixing,
     )
 
 
