@@ -23,8 +23,8 @@ from adinterface._core.errors import (
     UnsupportedError,
     warn_slow,
 )
+from adinterface._core.reruns import with_shape_discovery
 from adinterface._core.scope import Scope, current, innermost, value_for
-from adinterface._core.shape_discovery import with_shape_discovery
 from adinterface._core.traced import TracedArray, bare, copy_of, form_of, in_form
 from adinterface._frontend.array.operands import NUMBERS, fresh, operand
 from adinterface._ir import control

@@ -8,15 +8,19 @@ from __future__ import annotations
 import enum
 import logging
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
+from adinterface._core.context import setting
+from adinterface._core.errors import NotConcreteError
 from adinterface._libraries import library_of
 
+_T = TypeVar("_T")
 _LOG = logging.getLogger("adinterface")
 
 IS_REFERENCE: ContextVar[bool] = ContextVar("adinterface_is_reference", default=False)
@@ -91,3 +95,33 @@ class Rerun(enum.Enum):
         with RNGState(sources):
             self.instead(start)
             yield
+
+
+@dataclass(eq=False)
+class KnownShapes:
+    """What the calls that had values found out, and how many calls have looked for something in vain."""
+
+    results: dict[Hashable, Any] = field(default_factory=dict)
+    misses: int = 0
+
+
+_KNOWN_SHAPES: ContextVar[KnownShapes | None] = ContextVar("adinterface_known_shapes", default=None)
+known_shapes = _KNOWN_SHAPES.get
+
+
+def with_shape_discovery(trace: Callable[[], _T], dry_run: Callable[[], object]) -> _T:
+    """`trace()`, of code that has no values, and so may not know what shapes an opaque function returns.
+
+    If it fails for that reason, `dry_run()` runs the same code on real values first.
+    """
+    shared = known_shapes() or KnownShapes()
+    misses = shared.misses
+    with setting(_KNOWN_SHAPES, shared):
+        try:
+            return trace()
+        except NotConcreteError:
+            if shared.misses == misses:
+                raise
+        with Rerun.SHAPES.aside():
+            dry_run()
+        return trace()

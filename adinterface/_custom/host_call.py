@@ -25,7 +25,7 @@ from adinterface._core.errors import (
     UnsupportedError,
     trace_error,
 )
-from adinterface._core.reruns import GLOBAL_SOURCES, Rerun
+from adinterface._core.reruns import GLOBAL_SOURCES, Rerun, known_shapes
 from adinterface._core.scope import (
     closed_over,
     current,
@@ -36,7 +36,6 @@ from adinterface._core.scope import (
     require_not_suspended,
     suspended,
 )
-from adinterface._core.shape_discovery import known_shapes
 from adinterface._core.traced import TracedArray, activity, scope_of, value_of
 from adinterface._custom.formulas import Compute, Formula, as_host_callback
 from adinterface._custom.layout import HostArrays, made_up, on_host

@@ -14,8 +14,8 @@ from adinterface._control.bodies import as_flag
 from adinterface._core.checks import CHOOSER
 from adinterface._core.context import setting
 from adinterface._core.errors import ADError, NotConcreteError, StructureError, warn_slow
+from adinterface._core.reruns import with_shape_discovery
 from adinterface._core.scope import current, known, recording
-from adinterface._core.shape_discovery import with_shape_discovery
 from adinterface._core.traced import TracedArray, value_of
 from adinterface._frontend.array.operands import fresh
 from adinterface._ir import control

@@ -13,10 +13,9 @@ from adinterface._call import arguments, masking
 from adinterface._call.comparing import Numbers, Reference, numbers_in, ordinary, warn_inconsistent
 from adinterface._call.styles import choose_style
 from adinterface._compat.collector import collector_paused
-from adinterface._core.reruns import Rerun, RNGState
+from adinterface._core.reruns import Rerun, RNGState, with_shape_discovery
 from adinterface._core.scope import kind_of
 from adinterface._core.selectors import Compressing, orders, resolve
-from adinterface._core.shape_discovery import with_shape_discovery
 from adinterface._core.trace_state import TraceState
 from adinterface._jit.closure_guards import ClosureGuards
 from adinterface._jit.program import GuardFailure, Program
