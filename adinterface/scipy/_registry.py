@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import Parameter, signature
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,16 +23,10 @@ from adinterface.numpy._forwarding import portable_scope
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])
 
+RULES: dict[str, Callable[..., Any]] = {}
+"""Traced forms, by a name such as `linalg.expm`. A module's entries appear when it is imported."""
 
-class Rule(NamedTuple):
-    """The traced form of a function. See `implements`."""
-
-    function: Callable[..., Any]
-    always: bool
-
-
-RULES: dict[str, Rule] = {}
-"""By a name such as `linalg.expm`. A module's entries appear when it is imported."""
+_ALWAYS: set[str] = set()
 
 REPLACEMENTS: dict[str, Any] = {}
 """Classes and other objects that stand in for SciPy's, by the same kind of name."""
@@ -70,12 +64,9 @@ def implements(*names: str, always: bool = False) -> Callable[[_F], _F]:
     portable code runs, since a callable may close over one. It returns `NotImplemented` to leave the call to
     SciPy.
     """
-
-    def declare(function: _F) -> _F:
-        RULES.update(dict.fromkeys(names, Rule(function, always)))
-        return function
-
-    return declare
+    if always:
+        _ALWAYS.update(names)
+    return registering(RULES, *names)
 
 
 def replaces(name: str) -> Callable[[_T], _T]:
@@ -126,7 +117,7 @@ def call(
 
 def override(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     """A function that is `original` unless a traced array is involved."""
-    rule, always = RULES.get(name, (None, False))
+    rule, always = RULES.get(name), name in _ALWAYS
     # With SCIPY_ARRAY_API set, a wrapper hides each ufunc, and refuses a NumPy array beside a traced one.
     bare = getattr(original, "__wrapped__", None)
 
@@ -154,8 +145,7 @@ def object_override(name: str, original: object, methods: Iterable[str], **membe
         def method(self: object, *args: Any, **keywords: Any) -> Any:
             if not is_traced(args) and not is_traced(keywords):
                 return plain(self, *args, **keywords)
-            rule = RULES[full_name].function if full_name in RULES else None
-            return call(full_name, plain.__get__(original), rule, args, keywords)
+            return call(full_name, plain.__get__(original), RULES.get(full_name), args, keywords)
 
         return method
 

@@ -55,7 +55,7 @@ def test_a_function_with_no_rule_is_named_unless_no_derivative_is_at_stake():
 
 
 def test_a_keyword_with_no_rule_is_named(monkeypatch):
-    monkeypatch.setitem(_registry.RULES, "linalg.norm", _registry.Rule(lambda a: np.linalg.norm(a), False))
+    monkeypatch.setitem(_registry.RULES, "linalg.norm", lambda a: np.linalg.norm(a))
     norm = _registry.override("linalg.norm", scipy.linalg.norm)
     found = ad.gradient(lambda x: norm(x, None, check_finite=False), NUMPY, X)
     np.testing.assert_allclose(found, X / np.linalg.norm(X))

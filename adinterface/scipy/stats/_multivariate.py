@@ -62,8 +62,8 @@ class _Frozen(Composite):
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_") or (rule := RULES.get(f"stats.{self._name}.{attribute}")) is None:
             return super().__getattr__(attribute)
-        wanted = inspect.signature(rule.function).parameters.keys() & vars(self).keys()
-        return functools.partial(rule.function, **{key: vars(self)[key] for key in wanted})
+        wanted = inspect.signature(rule).parameters.keys() & vars(self).keys()
+        return functools.partial(rule, **{key: vars(self)[key] for key in wanted})
 
 
 def _override(name: str, density: str) -> Any:

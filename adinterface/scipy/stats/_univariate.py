@@ -191,7 +191,7 @@ def _negative_log_likelihood(formulas: Formulas, original: Any, /, theta: Any, x
     is_discrete = isinstance(original, scipy.stats.rv_discrete)
     *shapes, loc, scale = [*theta, 1] if is_discrete else theta
     if original.name == "bernoulli":  # Between 0 and 1, the number of orders is not one.
-        return RULES["stats.binom.nnlf"].function([1, *theta], x)
+        return RULES["stats.binom.nnlf"]([1, *theta], x)
     # SciPy does not ask here whether counts are whole, and calls a NaN impossible.
     total = -np.sum(_Placed(formulas, False, shapes, loc, scale).logpdf(x), 0)
     return np.where(np.isnan(total), INF, total)[()]
