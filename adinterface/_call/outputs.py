@@ -13,8 +13,7 @@ from adinterface._core.scope import Scope, differentiating_bits, value_for
 from adinterface._core.traced import TracedArray, activity, scope_of
 from adinterface._frontend.array.operands import is_traced_sparse, operand
 from adinterface._libraries import NUMBER, Like, library_of, like_of
-from adinterface._pytree.parameters import Parameters
-from adinterface._pytree.partition import Partition
+from adinterface._pytree.parameters import Parameters, Partition
 from adinterface._pytree.walk import Flat
 
 

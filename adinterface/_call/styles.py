@@ -24,8 +24,7 @@ from adinterface._core.selectors import AutoAutograd, AutoCuPy, AutoJAX, AutoTor
 from adinterface._core.traced import TracedArray, is_view
 from adinterface._libraries import AUTOGRAD, CUPY, JAX, NUMPY, TORCH, Library, library_of, like_of
 from adinterface._libraries.torch import is_being_compiled, outside_the_graph
-from adinterface._pytree.parameters import is_numeric_array
-from adinterface._pytree.partition import Partition
+from adinterface._pytree.parameters import Partition, is_numeric_array
 from adinterface._pytree.walk import Flat
 
 _P = ParamSpec("_P")

@@ -14,8 +14,7 @@ from adinterface._core.traced import TracedArray, bare, form_of, veiled
 from adinterface._frontend.array.operands import NUMBERS, operand
 from adinterface._libraries import Array, DType, Form, Shape, Spec, like_of
 from adinterface._pytree.nodes import FREE, LIST, STATIC, TUPLE
-from adinterface._pytree.parameters import is_numeric_array, spec_of
-from adinterface._pytree.partition import Partition, first_tied
+from adinterface._pytree.parameters import Partition, first_tied, is_numeric_array, spec_of
 from adinterface._pytree.walk import Flat, TreeDef, describe, node_of
 
 _T = TypeVar("_T")

@@ -26,8 +26,7 @@ from adinterface._libraries import (
     is_inexact,
     like_of,
 )
-from adinterface._pytree.parameters import is_differentiated, is_numeric_array, spec_of
-from adinterface._pytree.partition import Partition
+from adinterface._pytree.parameters import Partition, is_differentiated, is_numeric_array, spec_of
 from adinterface._pytree.walk import Flat
 
 _VALUES = str | bytes | int | float | complex | type | enum.Enum | np.dtype | None

@@ -20,8 +20,7 @@ from adinterface._jit.task import Uncompilable
 from adinterface._libraries import Array
 from adinterface._pytree.keys import is_table, value_key, version_of
 from adinterface._pytree.nodes import CALLABLES, FREE, STATIC, TUPLE, Children, NodeType
-from adinterface._pytree.parameters import dtype_of, is_differentiated, is_numeric_array
-from adinterface._pytree.partition import first_tied
+from adinterface._pytree.parameters import dtype_of, first_tied, is_differentiated, is_numeric_array
 from adinterface._pytree.walk import Flat, TreeDef, build, node_of
 
 # Immutable, though they compare by identity.
