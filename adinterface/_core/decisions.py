@@ -31,11 +31,11 @@ def note_comparison(a: Array, b: Array, result: Array, if_equal: bool | None) ->
         note_kink(a, a, b)
     # A bound on a magnitude, as in `abs(p) < 1e-12`, is another way to ask whether it is zero.
     if scope.bit and (a._radicand is not None if if_equal is None else a is not b):
-        scope.equality = (a, False) if if_equal is None else (result, if_equal)
+        scope.equality = array, value = (a, False) if if_equal is None else (result, if_equal)
         if is_called_by_user(_DISPATCH):
             # It may select, as in `np.where`. But distances are zero on their diagonal wherever x is.
             is_x = scope.was_given(a if a._view is None else a._view.root)
-            _note_equality(*scope.equality, np.any if is_x else np.all)
+            _note_equality(array, value, np.any if is_x else np.all)
 
 
 def note_decision(flag: TracedArray) -> None:

@@ -23,7 +23,12 @@ from adinterface._frontend.functions.ufuncs import small_power
 from adinterface._libraries import Array, library_of
 
 _LOGICAL = np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert
-_KEEP_FLOATS = {np.add: p.add, np.subtract: p.subtract, np.multiply: p.multiply, np.divide: p.divide}
+_KEEP_FLOATS: dict[np.ufunc, p.Primitive] = {
+    np.add: p.add,
+    np.subtract: p.subtract,
+    np.multiply: p.multiply,
+    np.divide: p.divide,
+}
 
 # Where NumPy's result is not finite, these raise or turn complex.
 _PYTHONS_OWN: dict[np.ufunc, Callable[[Any, Any], Any]] = {
