@@ -55,8 +55,8 @@ def _matmul(a: Array, b: Array) -> Array:
 
 def _extreme(reduce: Any) -> Kernel:
     def kernel(x: Array, axes: tuple[int, ...]) -> Array:
-        # The backward pass counts ties in the dtype of the argument.
-        wide = x.astype(jnp.float32) if x.dtype in HALVES else x
+        # The backward pass counts ties in the dtype of the argument, and XLA is slow to reduce booleans.
+        wide = x.astype(jnp.float32) if x.dtype in HALVES or x.dtype == bool else x
         return reduce(wide, axes, keepdims=True).astype(x.dtype)
 
     return kernel
