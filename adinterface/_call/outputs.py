@@ -64,6 +64,14 @@ def gathered(result: Any, name: str) -> Flat:
     return flat
 
 
+def _read(part: Partition | None, scope: Scope, *, copy: bool) -> tuple[list[Value], list[Origin]]:
+    values, origins = [], []
+    for leaf in part.leaves if part else ():
+        values.append(value_for(scope.backend, leaf, copy=copy))
+        origins.append(_origin(leaf, scope))
+    return values, origins
+
+
 class Output:
     """A structure that `f` returned, read while `scope` is running.
 
@@ -76,11 +84,8 @@ class Output:
     def __init__(self, tree: Any, name: str, scope: Scope, *, differentiated: bool) -> None:
         self.flat = flat = gathered(tree, name)
         self.parameters = Parameters(flat) if differentiated else None
-        backend = scope.backend
-        leaves = [] if self.parameters is None else self.parameters.leaves
-        self.values: list[Value] = [value_for(backend, leaf, copy=scope.style != "raw") for leaf in leaves]
+        self.values, self.origins = _read(self.parameters, scope, copy=scope.style != "raw")
         self.shapes = [tuple(value.shape) for value in self.values]
-        self.origins = [_origin(leaf, scope) for leaf in leaves]
         slots = self.parameters.slots if self.parameters else [None] * len(flat.leaves)
         traced, self._plain_at = [], []
         for place, leaf in enumerate(flat.leaves):
@@ -91,8 +96,7 @@ class Output:
             elif (library := library_of(leaf)) and library.mutable and not isinstance(leaf, np.generic):
                 self._plain_at.append(place)
         self._others = others = Partition(flat, traced, ties=True)
-        self.extras: list[Value] = [value_for(backend, leaf) for leaf in others.leaves]
-        self.extra_origins = [_origin(leaf, scope) for leaf in others.leaves]
+        self.extras, self.extra_origins = _read(others, scope, copy=False)
         if traced:
             others.release()
 

@@ -71,26 +71,23 @@ def wrap_x(
     `nested` says that its engine is already running, and `is_followed` that other leaves keep their graph.
     """
     if scope.style == "portable":
-        if any(type(leaf) is np.ndarray and not leaf.dtype.isnative for leaf in x.leaves):
-            request_cross_check(
-                "got an x of swapped bytes in the usual order", "Convert it first, as with .astype(float)."
-            )
-        backend = scope.backend
-        bit = scope.bit if scope.differentiates else 0
+        bit, active = scope.bit if scope.differentiates else 0, []
         # Where only the framework's own transformation is running, this scope's bit stands for it.
-        outer = differentiating_bits(backend) if nested else scope.bit
-        active = [
-            with_order(scope.present(value, like, bit | _activity(leaf, value, outer, scope)), order_of(leaf))
-            for value, like, leaf in zip(values, likes, x.leaves, strict=True)
-        ]
+        outer = differentiating_bits(scope.backend) if nested else scope.bit
+        for value, like, leaf in zip(values, likes, x.leaves, strict=True):
+            if type(leaf) is np.ndarray and not leaf.dtype.isnative:
+                remedy = "Convert it first, as with .astype(float)."
+                request_cross_check("got an x of swapped bytes in the usual order", remedy)
+            shown = scope.present(value, like, bit | _activity(leaf, value, outer, scope))
+            active.append(with_order(shown, order_of(leaf)))
     else:
         active = list(map(scope.present, values, likes))
     slots, flat = x.slots, x.flat
     if len(active) == len(slots):
         return flat.build(active)
     rest = [leaf for slot, leaf in zip(slots, flat.leaves, strict=True) if slot is None]
-    shown = map_distinct(functools.partial(_passive, scope, nested or is_followed, True), rest)
-    passive = map(as_proxy, shown) if scope.style == "portable" else iter(shown)
+    rest = map_distinct(functools.partial(_passive, scope, nested or is_followed, True), rest)
+    passive = map(as_proxy, rest) if scope.style == "portable" else iter(rest)
     return flat.build([next(passive) if slot is None else active[slot] for slot in slots])
 
 

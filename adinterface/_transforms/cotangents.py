@@ -26,7 +26,8 @@ from adinterface._transforms.tape import Linearised, Sums, Tape
 class PlainSums(Sums):
     """The `Sums` of values.
 
-    The total at a place in `Tape.shapes` may have the shape of any of its reshapes.
+    The total at a place in `Tape.shapes` may have the shape of any of its reshapes. It is `None` at a place
+    that has only patches so far.
     """
 
     def __init__(self, tape: Tape, cotangents: Values) -> None:
@@ -39,9 +40,6 @@ class PlainSums(Sums):
         self._backend = None if self._is_concrete and interpreter.takes_arrays else interpreter.backend
         self._patches: dict[int, list[tuple[Primitive, Array, Spec, Values, Params]]] = {}
         self._private: set[int] = set()
-
-    def holds(self, place: int) -> bool:
-        return place in self._totals or place in self._patches
 
     def _shaped(self, total: Array, shape: Shape) -> Array:
         if total is None or total.shape == shape:
@@ -56,7 +54,7 @@ class PlainSums(Sums):
 
     def add(self, place: int, part: Array) -> None:
         totals = self._totals
-        if place not in totals:
+        if totals.get(place) is None:
             totals[place] = part
             return
         total = self._shaped(totals[place], part.shape) if place in self._shapes else totals[place]
@@ -117,6 +115,7 @@ class PlainSums(Sums):
             else:
                 return False
         elif is_small_part(y, whole):
+            self._totals.setdefault(place, None)
             self._patches.setdefault(place, []).append((read, dy, y, args, params))
         else:
             return False
@@ -137,7 +136,7 @@ class PlainSums(Sums):
                 (total,) = write.pull(self._backend, total, y, args, (0,), params)
             elif write is not add_rows:
                 total[key_of(args[2:], params)] = 0
-            if in_place and parents[0] not in self._totals:
+            if in_place and self._totals.get(parents[0]) is None:
                 self._private.add(parents[0])
             self.add(parents[0], total)
 

@@ -107,7 +107,7 @@ class Engine(Interpreter, Backend):
         return value
 
     def _lowered(self, trace: Trace, values: Values) -> Values:
-        return [self.pinned(trace.lower(value)) for value in values]
+        return [*map(self.pinned, map(trace.lower, values))]
 
     def vjp(self, function: FlatFunction, inputs: Values) -> tuple[Values, Values, ValuesMap]:
         tape = Tape(self)

@@ -66,7 +66,8 @@ class Tape(Trace):
             return Tracer(self, y, x.tag, params["shape"], x.dtype)
         wanted: tuple[int, ...]
         if len(args) == 1:
-            values, wanted, parents = [args[0].inner], (0,), (args[0].tag,)
+            (x,) = args
+            values, wanted, parents, is_nested = [x.inner], (0,), (x.tag,), type(x.inner) is Tracer
         else:
             values, positions, places = [*args], [], []
             for position, arg in enumerate(args):
@@ -75,7 +76,7 @@ class Tape(Trace):
                     places.append(arg.tag)
                     values[position] = arg.inner
             wanted, parents = tuple(positions), tuple(places)
-        is_nested = Tracer in map(type, values)
+            is_nested = Tracer in map(type, values)
         if is_nested:
             y = interpreter.apply(primitive, values, params)
         else:
@@ -126,9 +127,7 @@ class Sums:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
         self._totals: dict[int, Any] = {}
-
-    def holds(self, place: int) -> bool:
-        return place in self._totals
+        self.holds = self._totals.__contains__
 
     def add(self, place: int, part: Any) -> None:
         raise NotImplementedError

@@ -48,7 +48,7 @@ class _Basic(NamedTuple):
             x = p.slice(x, region=self.region)
         if self.flipped:
             x = p.flip(x, axes=self.flipped)
-        return with_shape(x, self.shape)
+        return x if self.shape == self.selected else p.reshape(x, shape=self.shape)
 
     def write(self, x: Array, part: Array) -> Array:
         if 0 in self.shape:
