@@ -10,7 +10,8 @@ import numpy as np
 
 from adinterface._call import masking
 from adinterface._call.call import Call
-from adinterface._call.invocation import FORMS, Invocation, fill
+from adinterface._call.filling import fill
+from adinterface._call.invocation import FORMS, Invocation
 from adinterface._core.errors import StructureError
 from adinterface._core.selectors import Selector
 from adinterface._libraries import Spec
