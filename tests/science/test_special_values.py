@@ -118,7 +118,7 @@ def test_ties_that_come_only_at_a_later_call():
 
 
 # Each of these has been wrong at a special value.
-KNOWN = """np.cond__2 linalg.sinm special.fdtr special.sph_harm_y stats.bernoulli.nnlf stats.poisson.nnlf
+KNOWN = """np.cond__2 np.var__10 linalg.sinm special.fdtr special.sph_harm_y stats.bernoulli.nnlf stats.poisson.nnlf
 stats.powerlaw.pdf stats.norm.var stats.multinomial.logpmf stats.wishart.logpdf stats.gaussian_kde
 stats.multivariate_normal ndimage.map_coordinates__wrap stats.yeojohnson stats.boxcox_llf"""
 
@@ -151,9 +151,9 @@ def test_the_sweep_calls_every_listed_function():
 @pytest.mark.parametrize(
     ("ours", "verdict"),
     [
-        (lambda x: np.where(x == 1, np.sin(1), np.sin(x)), "slope"),
+        (lambda x: np.where((x >= 1) & (x <= 1), np.sin(1), np.sin(x)), "slope"),
         (lambda x: np.sin(x) + (x == 1), "value"),
-        (lambda x: np.where(x == 1, np.sin(1) + np.cos(1) * (x - 1), np.sin(x)), "curvature"),
+        (lambda x: np.sin(at := ad.stop_gradient(x)) + np.cos(at) * (x - at), "curvature"),
         (lambda x: np.sin(1) if x == 1 else np.sin(x), "caught"),
         (lambda x: x.missing, "error"),
     ],

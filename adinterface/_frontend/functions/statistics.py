@@ -72,7 +72,7 @@ def var(
         deviation = np.where(as_mask(where), deviation, 0)
     total = reducing.sum(squared_magnitude(deviation), axis, dtype, keepdims=keepdims)
     freedom = _count(x, axis, keepdims, where, total.dtype) - ddof
-    freedom = max(freedom, 0) if type(freedom) in (int, float) else np.where(freedom > 0, freedom, _divisor)
+    freedom = max(freedom, 0) if type(freedom) in (int, float) else np.where(freedom <= 0, _divisor, freedom)
     return p.cast(total / freedom, total.dtype)
 
 
