@@ -137,14 +137,17 @@ class Reference:
                 continue
             if is_inexact(a.dtype) or is_inexact(b.dtype):
                 epsilon = max(self._epsilon, *(epsilon_of(x.dtype) for x in (a, b) if is_inexact(x.dtype)))
+                edge = min(float(finfo(x.dtype).max) for x in (a, b) if is_inexact(x.dtype)) / 16
                 a, b = doubled(a), doubled(b)
                 # The last term is for a result that should be zero, and is only what rounding left.
                 size = max(_size(a), _size(b))
                 tolerance = 16 * epsilon * size if closely else epsilon**0.4 * size + epsilon**0.7
                 with np.errstate(all="ignore"):
-                    # A complex infinity has no direction to compare, and its other part may be any size.
-                    are_infinite = np.isinf(a) & np.isinf(b) & (a.dtype.kind == "c")
-                    wrong = ~((a == b) | (np.abs(a - b) <= tolerance) | ((a != a) & (b != b)) | are_infinite)
+                    # Near the largest number, the order of a product decides whether it overflows.
+                    overflow = (np.isinf(a) | np.isinf(b)) & (np.minimum(np.abs(a), np.abs(b)) > edge)
+                    # A complex infinity has no direction to compare.
+                    overflow &= np.iscomplexobj(a) or np.sign(a) == np.sign(b)
+                    wrong = ~((a == b) | (np.abs(a - b) <= tolerance) | ((a != a) & (b != b)) | overflow)
             else:
                 wrong = a != b
             if wrong.any():

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
+import scipy.special
 from jax import lax
 
 from adinterface.extend import Array, Kernel
@@ -84,6 +85,15 @@ def _pow(a: Array, b: Array) -> Array:
     return result
 
 
+def _gammaln(x: Array) -> Array:
+    # JAX's own loses its digits beside the zeros at 1 and 2, where the Taylor series is short.
+    step = x - jnp.where(x < 1.5, 1, 2)
+    terms = [float(scipy.special.zeta(k)) * (-1) ** k / k for k in range(8, 1, -1)]
+    series = step * jnp.polyval(jnp.asarray([*terms, -np.euler_gamma], x.dtype), step)
+    near = series + jnp.where(x < 1.5, 0, jnp.log1p(step))
+    return jnp.where(jnp.abs(step) < 2**-6, near, jnp.where(x == -np.inf, x, lax.lgamma(x)))
+
+
 def _polygamma(x: Array, order: int) -> Array:
     if order:
         # JAX's own underflows too soon.
@@ -105,7 +115,7 @@ KERNELS: dict[str, Kernel | None] = {
     **_linalg.KERNELS,
     **_windows.KERNELS,
     "floor_divide": _floor_divide,
-    "gammaln": lambda x: jnp.where(x == -np.inf, x, lax.lgamma(x)),
+    "gammaln": _gammaln,
     "pow": _pow,
     "ndtri": jax.scipy.special.ndtri,
     "polygamma": _polygamma,

@@ -21,7 +21,7 @@ BOUNDS = {"f4": 1e-4, "f8": 1e-11}
 # Their digits go, as in SciPy, where the value or the slope crosses zero, and beside a pole.
 CONDITIONED = "gammaln", "gamma", "digamma", "logaddexp", "logaddexp2"
 # JAX takes half a second to compile each function.
-ON_JAX = ["tanh", "sigmoid", "arcsin", "arctan", "arctan2 in y", "hypot"]
+ON_JAX = ["tanh", "sigmoid", "arcsin", "arctan", "arctan2 in y", "hypot", "gammaln"]
 
 RUNS = [(ad.AutoNumPy(), False), (ad.AutoNumPy(), True), (ad.AutoJAX(), True)]
 RUNS += [(ad.AutoTorch(), False), (ad.AutoAutograd(), False)]
