@@ -15,7 +15,7 @@ INTERNALS = re.compile(
 )
 CALLS = {"_getframe", "getrefcount", "pythonapi", "register_at_fork", "walk_tb", "walk_stack", "currentframe"}
 # These have underscores, and are documented.
-PUBLIC = {"_replace", "_fields", "_exit"}
+PUBLIC = {"_replace", "_fields", "_exit", "_matmat", "_rmatmat"}
 
 
 def defined_in(tree):
