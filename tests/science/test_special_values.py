@@ -118,9 +118,9 @@ def test_ties_that_come_only_at_a_later_call():
 
 
 # Each of these has been wrong at a special value.
-KNOWN = """np.cond__2 np.var__10 linalg.sinm special.fdtr special.sph_harm_y stats.bernoulli.nnlf stats.poisson.nnlf
+KNOWN = """np.cond__2 linalg.sinm special.fdtr special.sph_harm_y stats.bernoulli.nnlf stats.poisson.nnlf
 stats.powerlaw.pdf stats.norm.var stats.multinomial.logpmf stats.wishart.logpdf stats.gaussian_kde
-stats.multivariate_normal ndimage.map_coordinates__wrap stats.yeojohnson stats.boxcox_llf"""
+stats.multivariate_normal ndimage.map_coordinates__wrap stats.yeojohnson stats.boxcox_llf np.var__10"""
 
 
 def faults(names, **options):
