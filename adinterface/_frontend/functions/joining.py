@@ -130,5 +130,9 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
     return [getitem(x, (*before, slice(a, b))) for a, b in itertools.pairwise([0, *cuts, size])]
 
 
-borrow(np, "append", concatenate=concatenate, ravel=lambda values: flat(as_array(values)))
+@implements(np.append)
+def append(arr: Any, values: Any, axis: int | None = None) -> Array:
+    return concatenate((arr, values), axis)
+
+
 borrow(np, "dsplit hsplit split unstack vsplit")
