@@ -278,7 +278,9 @@ ORDERS = [
     Row(np.sort, EMPTY),
     Row(np.lexsort, (V, L)),
     *each("partition argpartition", V, 2, via=lambda f, x, k: f(x, k)[k]),
-    *(each("minmax", M, 1) + each("top_k", M, 2) if hasattr(np, "top_k") else ()),
+    *each("minmax" * hasattr(np, "minmax"), M, 1),
+    # As with a partition, NumPy does not say which of equal elements it takes.
+    *each("top_k" * hasattr(np, "top_k"), M, 2, via=lambda f, x, k: f(x, k)[0]),
     Row(np.searchsorted, KNOTS, M),
     Row(np.searchsorted, [1, 2, 2, 3, 3], L, side="right"),
     Row(np.searchsorted, V, W, sorter=np.argsort(V)),

@@ -226,8 +226,7 @@ def test_other_dtypes_and_shapes_give_what_numpy_gives(variant):
 
 def test_the_table_covers_the_registry():
     tested = {row.function for row in ROWS} | {find(name) for name in FAMILIES["numpy"]}
-    # Only the newest NumPy has these two, so tests/compat has their cases.
-    assert {function.__name__ for function in FUNCTIONS if function not in tested} <= {"minmax", "top_k"}
+    assert {function.__name__ for function in FUNCTIONS if function not in tested} == set()
     assert {name for name in UFUNCS if isinstance(getattr(np, name, None), np.ufunc)} - {
         function.__name__ for function in tested
     } == set()

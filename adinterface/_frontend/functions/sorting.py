@@ -126,7 +126,7 @@ def top_k(
     x, axis = on_axis(a, axis)
     if mode not in ("largest", "smallest"):
         raise ValueError(f'mode must be "largest" or "smallest", not {mode!r}.')
-    if not 0 <= k <= x.shape[axis]:
+    if k < 0 or (x.size and k > x.shape[axis]):
         raise ValueError(f"k must lie between 0 and {x.shape[axis]}, not at {k}.")
     order = fresh(_order(x, axis, mode == "largest")[(slice(None),) * axis + (slice(k),)])
     return pick_along(x, order, axis), order
