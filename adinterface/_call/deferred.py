@@ -207,8 +207,7 @@ def in_graph(results: Sequence[Array], pull: Callable[..., Any], sources: Sequen
 
 def sources_in(flats: Sequence[Flat]) -> list[Array]:
     """The tensors in some structures that require gradients."""
-    found = {id(t): t for flat in flats for t in flat.leaves if library_of(t) is TORCH and t.requires_grad}
-    return list(found.values())
+    return [t for t in _tensors([leaf for flat in flats for leaf in flat.leaves]) if t.requires_grad]
 
 
 def _deferred(repeat: _Repeat, result: Any, named: Sequence[Array]) -> Any:

@@ -85,11 +85,14 @@ def _pow(a: Array, b: Array) -> Array:
     return result
 
 
+# Of `gammaln(1 + t) / t`, from the highest power down.
+_GAMMALN_SERIES = [*(float(scipy.special.zeta(k)) * (-1) ** k / k for k in range(8, 1, -1)), -np.euler_gamma]
+
+
 def _gammaln(x: Array) -> Array:
     # JAX's own loses its digits beside the zeros at 1 and 2, where the Taylor series is short.
     step = x - jnp.where(x < 1.5, 1, 2)
-    terms = [float(scipy.special.zeta(k)) * (-1) ** k / k for k in range(8, 1, -1)]
-    series = step * jnp.polyval(jnp.asarray([*terms, -np.euler_gamma], x.dtype), step)
+    series = step * jnp.polyval(jnp.asarray(_GAMMALN_SERIES, x.dtype), step)
     near = series + jnp.where(x < 1.5, 0, jnp.log1p(step))
     return jnp.where(jnp.abs(step) < 2**-6, near, jnp.where(x == -np.inf, x, lax.lgamma(x)))
 

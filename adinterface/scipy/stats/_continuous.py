@@ -16,6 +16,7 @@ from adinterface.scipy.stats._formulas import (
     Formulas,
     by_hazard,
     carried,
+    inverted,
     log1mexp,
     positive,
     reflected,
@@ -302,14 +303,9 @@ nakagami = carried(
     same,
     log=lambda z, nu: LOG_2 + nu * np.log(nu) - S.gammaln(nu) + S.xlogy(2 * nu - 1, z) - nu * z * z,
 )
-invgamma = carried(
+invgamma = inverted(
     gamma,
-    lambda z, a: 1 / z,
-    lambda x, a: 1 / x,
-    same,
-    falls=True,
     log=lambda z, a: -(a + 1) * np.log(z) - 1 / z - S.gammaln(a),
-    is_open=True,
     mean=lambda a: _finite_if(a > 1, 1 / (a - 1)),
     var=lambda a: _finite_if(a > 2, 1 / ((a - 1) ** 2 * (a - 2))),
 )
@@ -412,14 +408,9 @@ genextreme = carried(
     valid=_finite,
     is_open=True,
 )
-invweibull = carried(
+invweibull = inverted(
     weibull_min,
-    lambda z, c: 1 / z,
-    lambda x, c: 1 / x,
-    same,
-    falls=True,
     log=lambda z, c: np.log(c) - (c + 1) * np.log(z) - z**-c,
-    is_open=True,
 )
 fisk = carried(
     logistic,

@@ -131,6 +131,13 @@ def same(*shapes: Array) -> tuple[Array, ...]:
     return shapes
 
 
+def inverted(formulas: Formulas, **others: Any) -> Formulas:
+    """That of the reciprocal of a positive variable, with the same shapes."""
+    return carried(
+        formulas, lambda z, *s: 1 / z, lambda x, *s: 1 / x, same, falls=True, is_open=True, **others
+    )
+
+
 def reflected(formulas: Formulas) -> Formulas:
     mean: Any = formulas.mean
     return carried(
